@@ -1,0 +1,77 @@
+"""A cold build of a SigLIP target, and the rebuild after each kind of change."""
+
+import json
+import os
+import shutil
+import sys
+from collections import defaultdict
+from statistics import median
+
+from benching import DOIT, heading, peak_memory, row, timed
+from rebuilds import LAYER, PLACE, REFACTOR, Project
+
+from ipubuild.compiler.graph.ir import Graph
+from ipubuild.compiler.plan import planner
+from ipubuild.compiler.plan.recipe import Machine, parse
+from ipubuild.engine.engine import Engine
+from ipubuild.rules import load_project
+
+# A product's grid also decides how its weights are cut, so every layer is packed again.
+OPERATORS = {"encoder.attention/qk": "attention's grid", "encoder.out": "the grid of a product with weights"}
+
+
+def another_plan(root, operator):
+    """The target's recipe, with the next best grid for one operator."""
+    path = ("plans", operator, "grid")
+    with Engine(load_project(root, {}), store=root / "cache/store", remote=False) as engine:
+        args = engine.project.target("t").stage("plan").args
+        graph, machine = engine.load(args["graph"], Graph), Machine(**args["machine"])
+        recipe = parse(args["recipe"].make())
+        decision = planner.plan(graph, machine, args["scales"].make(), recipe).decisions[path]
+    return json.dumps(recipe.edited({path: decision.others[0]}).as_json())
+
+
+def empty(root):
+    for name in "cache/store", "build":
+        shutil.rmtree(root / name, ignore_errors=True)
+
+
+def changes(project):
+    """Makes each change to the first state, and yields its name, a stage that must run, and variables.
+
+    A build with no name only sets the scene.
+    """
+    empty(project.root)
+    yield "cold build, empty store", "package", []
+    yield None, None, []
+    yield "no-op", None, []
+    project.append(PLACE, REFACTOR)
+    yield "a placement refactor with the same result", "place", []
+    project.revert()
+    for operator, words in OPERATORS.items():
+        (project.root / "other.json").write_text(another_plan(project.root, operator))
+        yield f"one operator's plan changed: {words}", "schedule", ["recipe=other.json"]
+        yield None, None, []
+    project.flip(LAYER)
+    yield "one layer's weights changed", "source", []
+    project.flip(LAYER)
+
+
+def run(folder, options):
+    project = Project(folder / "project", options.rule)
+    pss, rss = peak_memory(project.build)
+    seconds, stages = defaultdict(list), {}
+    for _ in range(options.runs):
+        for change, wanted, variables in changes(project):
+            os.sync()  # So that no build pays for earlier writes.
+            seconds[change].append(timed([*DOIT, "build:t", *variables], project.root))
+            stages[change] = project.ran()
+            if wanted not in (stages[change] or {None}):
+                sys.exit(f"{change}: expected {wanted or 'nothing'} to run, not {sorted(stages[change])}.")
+    del seconds[None]
+    cold = median(next(iter(seconds.values())))
+    heading(f"Work on {options.rule.stem}", "Seconds", "Of cold", "Stages run")
+    for change, times in seconds.items():
+        row(change, median(times), f"{median(times) / cold:.0%}", len(stages[change]))
+    print(f"\nPeak memory of one cold build, over all processes: {pss / 1e9:.2f} GB (Pss).")
+    print(f"Counting shared pages once for each process, it is {rss / 1e9:.2f} GB (Rss).")

@@ -1,0 +1,86 @@
+"""Runs the manual's examples, and checks its links.
+
+python ci/manual.py [PAGE ...]
+
+Each page gets a new project from `ipubuild init`, and its fenced blocks are taken in order:
+- Python, TOML and JSON must parse.
+- A block is saved in the project if its first line is `# PATH`, or if its fence has `file=PATH`.
+- A block whose fence is `sh run` must succeed in bash. All of a page's run in one shell.
+"""
+
+import ast
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import tomllib
+from pathlib import Path
+
+from markdown_it import MarkdownIt
+
+ROOT = Path(__file__).resolve().parent.parent
+PARSERS = {"python": ast.parse, "toml": tomllib.loads, "json": json.loads}
+
+
+def tokens(page):
+    return MarkdownIt().enable("table").parse(page.read_text("utf-8"))
+
+
+def anchors(page):
+    found = tokens(page)
+    titles = [found[at + 1].content for at, token in enumerate(found) if token.type == "heading_open"]
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def broken_links(page):
+    for token in (child for parent in tokens(page) for child in parent.children or ()):
+        link = token.attrGet("href") or token.attrGet("src")
+        if link and "://" not in link:
+            name, _, anchor = link.partition("#")
+            file = page.parent / name if name else page
+            if not file.exists() or (anchor and anchor not in anchors(file)):
+                yield f"the link {link} leads nowhere"
+
+
+def failed_examples(page, folder):
+    script, examples = ["ipubuild init >/dev/null"], 0
+    for block in (token for token in tokens(page) if token.type == "fence"):
+        language, *words = block.info.split() or [""]
+        try:
+            PARSERS.get(language, str)(block.content)
+        except (SyntaxError, ValueError) as error:
+            yield f"line {block.map[0] + 1}: {error}"
+        named = re.search(r"\bfile=(\S+)", block.info) or re.match(r"# ([\w./-]+\.\w+)\n", block.content)
+        if "run" in words:
+            script.append(block.content)
+            examples += 1
+        elif named:
+            script.append(
+                f"mkdir -p {Path(named[1]).parent}; printf %s {shlex.quote(block.content)} >{named[1]}"
+            )
+    if examples:
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("IPUBUILD_")}
+        environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
+        command = ["bash", "-euxo", "pipefail", "-c", "\n".join(script)]
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        done = subprocess.run(command, cwd=folder, env=environment, **options)
+        if done.returncode:
+            yield f"an example failed:\n{done.stdout[-3000:]}"
+    print(f"{page.name}: ran {examples} examples", flush=True)
+
+
+def main(pages):
+    faults = []
+    for page in pages:
+        with tempfile.TemporaryDirectory() as folder:
+            faults += [
+                f"{page.name}: {fault}" for fault in (*broken_links(page), *failed_examples(page, folder))
+            ]
+    sys.exit("\n".join(faults) or 0)
+
+
+if __name__ == "__main__":
+    main([Path(name) for name in sys.argv[1:]] or [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])

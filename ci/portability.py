@@ -1,0 +1,99 @@
+"""Shows that packages and simulator outputs depend on neither the Python version nor numpy's SIMD paths.
+
+python ci/portability.py OTHER_PYTHON [TARGET ...]
+
+Both Pythons need ipubuild. Each variant builds every target with an empty store.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from blake3 import blake3
+from numpy._core._multiarray_umath import __cpu_dispatch__
+
+from ipubuild.package.read import read
+
+ROOT = Path(__file__).resolve().parent.parent
+SIMULATED = ("mlp", "vit")
+CLI = "import sys; from ipubuild.cli import main; sys.exit(main())"
+PROBE = """import json, sys
+from numpy._core._multiarray_umath import __cpu_dispatch__ as paths, __cpu_features__ as have
+print(json.dumps(["%d.%d" % sys.version_info[:2], [path for path in paths if have[path]]]))"""
+
+
+def variants(other: str) -> dict[str, tuple[str, str]]:
+    """The Python, and the paths that numpy is told not to use."""
+    wide = [path for path in __cpu_dispatch__ if path.startswith("AVX512") or path == "X86_V4"]
+    return {
+        "as it is": (sys.executable, ""),
+        "another Python": (other, ""),
+        "no AVX-512": (sys.executable, " ".join(wide)),
+        "no AVX-512 or AVX2": (sys.executable, " ".join(__cpu_dispatch__)),
+    }
+
+
+def digests(python: str, environment: dict[str, str], targets: list[str], folder: Path) -> dict[str, str]:
+    def run(*arguments: str) -> None:
+        subprocess.run(
+            [python, *arguments], cwd=folder, env=environment, stdout=subprocess.DEVNULL, check=True
+        )
+
+    shutil.copytree(ROOT / "rules", folder / "rules")
+    shutil.copy(ROOT / "dodo.py", folder)
+    run("-m", "doit", *(f"build:{target}" for target in targets))
+    files = {}
+    for target in targets:
+        files[f"{target} package"] = package = folder / "build" / target / f"{target}.ipupkg"
+        if target in SIMULATED:
+            content = read(package)
+            size = content.preparation.get("size")
+            shape = (2, 3, size, size) if size else content.program.inputs[0].shape
+            values = np.random.default_rng(0).integers(-1000, 1000, shape) / 1024
+            np.save(folder / "input.npy", values.astype(np.float32))
+            files[f"{target} output"] = folder / f"{target}.npy"
+            run("-c", CLI, "run", str(package), "input.npy", "-o", f"{target}.npy")
+    return {name: blake3().update_mmap(file).hexdigest() for name, file in files.items()}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("python")
+    parser.add_argument("targets", nargs="*", default=[*SIMULATED, "siglip"])
+    options = parser.parse_args()
+    found, versions = [], set()
+    with tempfile.TemporaryDirectory() as temporary:
+        # A copy, so that every variant runs the same compiler, whatever its Python has installed.
+        shutil.copytree(ROOT / "ipubuild", Path(temporary, "code/ipubuild"))
+        for name, (python, off) in variants(str(Path(options.python).absolute())).items():
+            folder = Path(temporary, name)
+            environment = os.environ | {
+                "NPY_DISABLE_CPU_FEATURES": off,
+                "IPUBUILD_CACHE_DIR": str(folder / "store"),
+                "IPUBUILD_REMOTE": "off",
+                "PYTHONPATH": str(Path(temporary, "code")),
+            }
+            version, paths = json.loads(subprocess.check_output([python, "-c", PROBE], env=environment))
+            if set(paths) & set(off.split()):
+                sys.exit(f"numpy still uses {paths}.")
+            versions.add(version)
+            print(f"{name}: Python {version}, numpy's paths {' '.join(paths) or 'baseline only'}", flush=True)
+            found.append(digests(python, environment, options.targets, folder))
+            for what, digest in found[-1].items():
+                print(
+                    f"  {what:16}{digest[:16]}{'' if digest == found[0][what] else '  DIFFERS'}", flush=True
+                )
+            shutil.rmtree(folder)
+    if len(versions) < 2:
+        sys.exit("Both Pythons have the same version, so that comparison shows nothing.")
+    return 0 if all(each == found[0] for each in found) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

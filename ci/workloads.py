@@ -1,0 +1,39 @@
+"""Graphs for which the ipu-stack project has published figures, planned with no weights."""
+
+import json
+from pathlib import Path
+
+from ipubuild.compiler.graph.builder import GraphBuilder
+from ipubuild.compiler.plan.planner import plan
+from ipubuild.compiler.plan.recipe import Machine, parse
+from ipubuild.models import calibration, mlp, siglip
+from ipubuild.target.chip import TILES
+
+RULES = Path(__file__).resolve().parent.parent / "rules"
+TOKENS, WIDTH, HIDDEN, HEADS = 729, 1152, 4304, 16
+
+
+def mid_of(graph, precision, recipe=None):
+    scales = dict.fromkeys(calibration.sites(graph), -4) if precision == "fp8" else {}
+    return plan(graph, Machine(precision, TILES), scales, parse(recipe or {})).mid
+
+
+def blocks(batch, layers):
+    return mlp.graph(batch, tokens=TOKENS, width=WIDTH, hidden=HIDDEN, layers=layers)
+
+
+def attention():
+    builder = GraphBuilder()
+    x = builder.input("x", (1, TOKENS, WIDTH))
+    q, k, v = (builder.gemm(name, x, builder.parameter(f"{name}.weight", (WIDTH, WIDTH))) for name in "qkv")
+    return builder.finish(builder.attention("attention", q, k, v, heads=HEADS))
+
+
+def so400m(batch=1, layers=27):
+    sizes = {"hidden_size": WIDTH, "intermediate_size": HIDDEN, "num_attention_heads": HEADS}
+    return siglip.graph(batch, image_size=384, patch_size=14, num_hidden_layers=layers, **sizes)
+
+
+def saved_recipe(target):
+    file = RULES / f"{target}.recipe.json"
+    return json.loads(file.read_bytes()) if file.exists() else {}

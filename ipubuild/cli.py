@@ -1,0 +1,115 @@
+"""The `ipubuild` command. Each subcommand imports what it needs, so that `--help` is quick."""
+
+import argparse
+import json
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from ipubuild.errors import BuildError
+
+_FAULT, _INTERRUPTED = 2, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        return int(options.command(options))
+    except BuildError as error:
+        print(f"ipubuild: {error}", file=sys.stderr)
+    except OSError as error:
+        print(
+            f"ipubuild: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}",
+            file=sys.stderr,
+        )
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return _FAULT
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="ipubuild",
+        description="Starts projects and works with packages. Builds are doit tasks: see `doit list`.",
+    )
+    parser.add_argument("--version", action="version", version=f"ipubuild {version('ipubuild')}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    init = commands.add_parser("init", help="write a working project")
+    init.add_argument("folder", metavar="DIR", type=Path, nargs="?", default=Path())
+    init.set_defaults(command=_init)
+
+    run = commands.add_parser("run", help="run a package on the simulator")
+    run.add_argument("package", metavar="PKG", type=Path)
+    run.add_argument(
+        "inputs", metavar="INPUT", type=Path, nargs="+", help="an image, or a float32 .npy or .npz"
+    )
+    run.add_argument("-o", "--output", metavar="OUT.npy", type=Path, required=True, help="one row per image")
+    run.set_defaults(command=_run)
+
+    inspect = commands.add_parser("inspect", help="describe a package")
+    inspect.add_argument("package", metavar="PKG", type=Path)
+    inspect.add_argument("--json", action="store_true", help="print JSON")
+    inspect.set_defaults(command=_inspect)
+
+    diff = commands.add_parser("diff", help="compare two packages, and exit with 1 if they differ")
+    diff.add_argument("a", metavar="A", type=Path)
+    diff.add_argument("b", metavar="B", type=Path)
+    diff.add_argument("--all", action="store_true", help="show every change, not each section's first few")
+    diff.set_defaults(command=_diff)
+
+    keygen = commands.add_parser("keygen", help="make a key pair for signing cache records")
+    where = "for the secret key (default: ~/.config/ipubuild/signing.key)"
+    keygen.add_argument("file", metavar="FILE", type=Path, nargs="?", help=where)
+    keygen.set_defaults(command=_keygen)
+    return parser
+
+
+def _keygen(options: argparse.Namespace) -> int:
+    from ipubuild.store.remote.signing import default_file, generate
+
+    file = options.file or default_file()
+    public, is_new = generate(file)
+    use = "Builds sign with it" if file == default_file() else "Name it in IPUBUILD_SIGNING_KEY"
+    print(f"{'Wrote the' if is_new else 'Kept the existing'} secret key {file}. {use}.", file=sys.stderr)
+    print("Add its public key to trusted_keys, under [remote] in cache/policy.toml:", file=sys.stderr)
+    print(public)
+    return 0
+
+
+def _init(options: argparse.Namespace) -> int:
+    from ipubuild.workflows.init import init
+
+    for line in init(options.folder):
+        print(line)
+    return 0
+
+
+def _run(options: argparse.Namespace) -> int:
+    from ipubuild.workflows.run import run
+
+    usual = signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python cannot interrupt a running kernel.
+    try:
+        print(run(options.package, options.inputs, options.output))
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    return 0
+
+
+def _diff(options: argparse.Namespace) -> int:
+    from ipubuild.package.diff import MOST, diff
+
+    lines = diff(options.a, options.b, None if options.all else MOST)
+    print("\n".join([f"{options.a} and {options.b} {'differ' if lines else 'are byte-identical'}.", *lines]))
+    return 1 if lines else 0
+
+
+def _inspect(options: argparse.Namespace) -> int:
+    from ipubuild.package.read import read
+    from ipubuild.package.summary import describe, summary
+
+    package = read(options.package)
+    print(json.dumps(summary(package), indent=2) if options.json else describe(package))
+    return 0

@@ -1,0 +1,1 @@
+"""The back end: SRAM addresses and timed exchange tables."""

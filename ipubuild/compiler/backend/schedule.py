@@ -1,0 +1,53 @@
+"""The schedule stage: tile programs with real addresses and timed exchange tables."""
+
+import numpy as np
+from attrs import evolve
+
+from ipubuild.compiler.backend.phases import schedule_phase
+from ipubuild.compiler.backend.placement import Placement
+from ipubuild.compiler.backend.verify import verify
+from ipubuild.compiler.low import ir
+from ipubuild.package import program as final
+
+
+def schedule(low: ir.Low, placement: Placement) -> final.Program:
+    blocks = [
+        final.Block(block.name, block.count, tuple(_step(step, low, placement) for step in block.steps))
+        for block in low.blocks
+    ]
+    symbols = []
+    for name, slot in sorted(placement.slots.items()):
+        buffer = low.buffers[name]
+        size, tiles = buffer.size * buffer.count, buffer.tiles.astype(np.int16)
+        symbols.append(final.Symbol(name, buffer.role, slot.address, size, slot.first, slot.last, tiles))
+    program = final.Program(
+        low.tiles,
+        placement.code_address,
+        placement.table_address,
+        placement.table_end,
+        tuple(blocks),
+        {name: _scatter(pieces, low, placement) for name, pieces in low.weights.items()},
+        tuple(symbols),
+    )
+    verify(program)
+    return program
+
+
+def _step(step: ir.Step, low: ir.Low, placement: Placement) -> final.Step:
+    if isinstance(step, ir.Exchange):
+        return schedule_phase(step, low, placement)
+    bases = np.array([placement.slots[name].address for name in step.buffers], np.int32)
+    if isinstance(step, ir.Host):
+        return evolve(step.port, address=step.port.address + bases)
+    strides = tuple(low.buffers[name].stride for name in step.buffers)
+    addresses, arguments = (step.offsets + bases).astype(np.int32), step.arguments.astype(np.int32)
+    return final.Calls(step.site, step.kernel, strides, step.tile.astype(np.int16), addresses, arguments)
+
+
+def _scatter(pieces: tuple[tuple[str, int], ...], low: ir.Low, placement: Placement) -> final.Scatter:
+    tables = []
+    for name, iteration in pieces:
+        buffer = low.buffers[name]
+        address = placement.slots[name].address + iteration * buffer.stride
+        tables.append([buffer.tiles, np.full(len(buffer.tiles), address), buffer.sizes])
+    return final.Scatter(*np.concatenate(tables, axis=1).astype(np.int32))

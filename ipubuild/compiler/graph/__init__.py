@@ -1,0 +1,1 @@
+"""The graph level: what a network computes, with no word of tiles or precision."""

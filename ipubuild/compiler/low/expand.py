@@ -1,0 +1,63 @@
+"""The expand stage: from whole-device steps to a row for each call and transfer."""
+
+from typing import Literal
+
+import numpy as np
+from attrs import frozen
+
+from ipubuild.compiler.geometry_cache import GeometryCache
+from ipubuild.compiler.low import computes, ir
+from ipubuild.compiler.low.batches import batches
+from ipubuild.compiler.low.buffers import Place, allocate
+from ipubuild.compiler.low.copies import Batch
+from ipubuild.compiler.low.footprint import table_bound
+from ipubuild.compiler.low.verify import verify
+from ipubuild.compiler.mid.ir import Compute, Mid
+from ipubuild.package.program import Port
+from ipubuild.target.calls import Kernel
+
+
+@frozen
+class Expanded:
+    low: ir.Low
+    kernels: dict[str, Kernel]
+
+
+def expand(mid: Mid, geometry: GeometryCache | None = None) -> Expanded:
+    geometry = geometry or GeometryCache()
+    buffers, places = allocate(mid)
+    inputs = [_host(name, "input", shape, places[name]) for name, shape in sorted(mid.inputs.items())]
+    blocks = [ir.Block("", 1, tuple(inputs))]
+    for region in mid.regions():
+        steps: list[ir.Step] = []
+        for step in batches(region.body, places):
+            if isinstance(step, list):
+                batch = Batch(buffers, places, geometry)
+                for copy in step:
+                    batch.add(copy)
+                steps += batch.steps()
+            elif isinstance(step, Compute):
+                steps.append(computes.lower(step, places))
+            else:
+                steps.append(_host(step.site, "output", step.shape, places[step.value]))
+        blocks.append(ir.Block(region.name, region.count, tuple(steps)))
+    everything = [step for block in blocks for step in block.steps]
+    kept = tuple(block for block in blocks if block.steps)
+    low = ir.Low(mid.tiles, buffers, kept, mid.weights, table_bound(everything, mid.tiles))
+    verify(low)
+    return Expanded(low, {step.kernel.name: step.kernel for step in everything if isinstance(step, ir.Calls)})
+
+
+def _host(name: str, direction: Literal["input", "output"], shape: tuple[int, ...], place: Place) -> ir.Host:
+    shards = place.value.layout.shards
+    columns = (
+        place.tiles,
+        np.full(len(place.tiles), place.offset),
+        shards.row,
+        shards.rows,
+        shards.column,
+        shards.columns,
+    )
+    return ir.Host(
+        name, (place.buffer,), Port(name, direction, shape, *(c.astype(np.int32) for c in columns))
+    )

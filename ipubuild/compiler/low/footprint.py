@@ -1,0 +1,22 @@
+"""How much room a tile's tables can need, known before any address is."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ipubuild.compiler.low.ir import Calls, Exchange, Step
+from ipubuild.target import chip, exchange
+
+
+def table_bound(steps: Iterable[Step], tiles: int) -> int:
+    """Exchange tables, as if no receive continued another, up to their cap; and the list of calls."""
+    tables, calls = np.zeros((2, tiles), np.int64)
+    for step in steps:
+        if isinstance(step, Calls):
+            calls += chip.total_by(step.tile, chip.CALL_BYTES, tiles)
+        elif isinstance(step, Exchange):
+            senders = np.concatenate([copy.sender for copy in step.copies])
+            words = np.concatenate([copy.words for copy in step.copies])
+            receivers = np.concatenate([copy.receivers[copy.audience].ravel() for copy in step.copies])
+            tables += exchange.table_bytes(tiles, senders, words, receivers, False)
+    return int((np.minimum(tables, chip.TABLE_BYTES) + calls).max())

@@ -1,0 +1,109 @@
+"""Low programs. Operands are offsets into buffers, which placement will give addresses."""
+
+from attrs import frozen
+
+from ipubuild.package.program import Port
+from ipubuild.target.calls import Kernel
+from ipubuild.target.chip import Ints
+
+
+@frozen
+class Buffer:
+    """Storage at one address on all of `tiles`, holding `count` shards of `sizes` bytes on each.
+
+    Its role is that of its mid value. Outputs, like inputs, stay out of the host aperture.
+    """
+
+    operation: str
+    role: str
+    tiles: Ints
+    sizes: Ints
+    count: int = 1
+    alignment: int = 8
+
+    @property
+    def size(self) -> int:
+        return int(self.sizes.max())
+
+    @property
+    def stride(self) -> int:
+        """How far its Repeat advances the pointer."""
+        return self.size if self.count > 1 else 0
+
+
+@frozen
+class Calls:
+    """A row for each call, in the order in which a tile makes them.
+
+    `offsets` has a column for each buffer.
+    """
+
+    site: str
+    kernel: Kernel
+    buffers: tuple[str, ...]
+    tile: Ints
+    offsets: Ints
+    arguments: Ints
+
+
+@frozen
+class Transfers:
+    """A row for each transfer, which goes to all the tiles in row `audience` of `receivers`."""
+
+    site: str
+    source: str
+    destination: str
+    receivers: Ints
+    sender: Ints
+    audience: Ints
+    source_offset: Ints
+    destination_offset: Ints
+    words: Ints
+
+
+@frozen
+class Exchange:
+    """Transfers that share one barrier."""
+
+    copies: tuple[Transfers, ...]
+
+    @property
+    def site(self) -> str:
+        return self.copies[0].site
+
+    @property
+    def buffers(self) -> tuple[str, ...]:
+        return tuple(name for copy in self.copies for name in (copy.source, copy.destination))
+
+
+@frozen
+class Host:
+    """The host writes or reads one buffer. The port's addresses are offsets."""
+
+    site: str
+    buffers: tuple[str]
+    port: Port
+
+
+Step = Calls | Exchange | Host
+
+
+@frozen
+class Block:
+    name: str
+    count: int
+    steps: tuple[Step, ...]
+
+
+@frozen
+class Low:
+    """`weights` lists each weight blob's (buffer, iteration) pairs.
+
+    `table_bytes` bounds any tile's tables.
+    """
+
+    tiles: int
+    buffers: dict[str, Buffer]
+    blocks: tuple[Block, ...]
+    weights: dict[str, tuple[tuple[str, int], ...]]
+    table_bytes: int

@@ -1,0 +1,1 @@
+"""The plan stage: from a graph and a recipe to a mid program."""

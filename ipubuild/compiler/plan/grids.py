@@ -1,0 +1,71 @@
+"""Ranks the ways to cut a matrix product into rows x columns x inner parts, by the chip's cycle formulas."""
+
+import numpy as np
+from attrs import frozen
+
+from ipubuild.compiler.geometry import enumerate_runs
+from ipubuild.target import cycles
+from ipubuild.target.chip import WORD, Ints, ceil_div
+from ipubuild.target.exchange import BARRIER
+from ipubuild.target.formats import PANEL_BYTES, Precision, panel_width
+
+Grid = tuple[int, ...]
+_KEPT = 5
+
+
+@frozen
+class Problem:
+    """`groups` products of [rows, inner] and [columns, inner]."""
+
+    groups: int
+    rows: int
+    columns: int
+    inner: int
+    precision: Precision
+
+    @property
+    def units(self) -> tuple[int, int, int]:
+        """The most parts that each axis can have."""
+        return self.rows, ceil_div(self.columns, 16), ceil_div(self.inner, panel_width(self.precision))
+
+    def ranked(self, tiles: int, budget: int) -> list[Grid]:
+        """The fastest grids that keep within `budget` bytes a tile, or else those that come nearest."""
+        grids = np.ones((0, 1), np.int64)
+        for units in self.units:
+            useful = _useful_parts(units, tiles)
+            parent, nth = enumerate_runs(
+                np.searchsorted(useful, tiles // self.groups // grids.prod(axis=0), "right")
+            )
+            grids = np.vstack([grids[:, parent], useful[nth]])
+        rows, columns, panels = (
+            ceil_div(units, parts) for units, parts in zip(self.units, grids, strict=True)
+        )
+        left, right, out = (
+            rows * panels * PANEL_BYTES,
+            16 * columns * panels * PANEL_BYTES,
+            rows * columns * PANEL_BYTES,
+        )
+        received = left + right - np.maximum(*self.saved_by_pairing(grids))
+        compute = cycles.gemm(rows, 16 * columns, panels * panel_width(self.precision), self.precision)
+        piece = ceil_div(out, grids[2])
+        summing = BARRIER + out // WORD + cycles.partial_sum(piece // 2, grids[2])
+        total = received // WORD + compute + (grids[2] > 1) * summing + piece // WORD
+        excess = np.maximum(0, np.maximum(left + right, out * (grids[2] > 1)) + out - budget)
+        best = np.lexsort([grids.prod(axis=0), total, excess])[:_KEPT]
+        return [tuple(grid) for grid in grids[:, best].T.tolist()]
+
+    def saved_by_pairing(self, grid: Ints) -> tuple[Ints, Ints]:
+        """The bytes whose time a tile saves if partners share the left operand, or else the right."""
+        rows, columns, panels = (
+            ceil_div(units, parts) for units, parts in zip(self.units, grid, strict=True)
+        )
+        half = panels * PANEL_BYTES // 2
+        return rows * half * (grid[1] % 2 == 0), 16 * columns * half * (grid[0] % 2 == 0)
+
+
+def _useful_parts(units: int, tiles: int) -> Ints:
+    """The counts that make the largest part smaller, each with the next even one, which can be paired."""
+    parts = np.arange(1, min(units, tiles) + 1)
+    smaller = np.diff(ceil_div(units, parts), prepend=0) != 0
+    useful: Ints = parts[smaller | (np.roll(smaller, 1) & (parts % 2 == 0))]
+    return useful

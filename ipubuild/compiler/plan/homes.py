@@ -1,0 +1,69 @@
+"""Parameters at rest: rotated so that tiles fill evenly, and listed by the blob that will hold them."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from attrs import evolve
+
+from ipubuild.compiler.capacity import TENSOR_BYTES, NoRoom
+from ipubuild.compiler.graph import ir as graph
+from ipubuild.compiler.mid.ir import Mid, Value
+from ipubuild.compiler.mid.layout import OwnerMap
+from ipubuild.compiler.weights import Home, WeightSet
+
+_OFFSETS = 128
+_SHARED = "shared"
+
+
+def balance(mid: Mid) -> Mid:
+    """A buffer has one address on all its tiles, so it lies on top of the fullest of them."""
+    sizes = {name: _bytes(value) for name, value in mid.values.items() if value.role == "parameter"}
+    offsets = np.unique(np.arange(_OFFSETS) * mid.tiles // _OFFSETS)
+    heights, values = np.zeros(mid.tiles, np.int64), dict(mid.values)
+    for name in sorted(sizes, key=lambda name: (-sizes[name], name)):
+        tiles = np.add.outer(offsets, np.arange(values[name].layout.owners)) % mid.tiles
+        best = int(heights[tiles].max(axis=1).argmin())
+        heights[tiles[best]] = heights[tiles[best]].max() + sizes[name]
+        values[name] = evolve(values[name], owners=OwnerMap(int(offsets[best])))
+    return evolve(mid, values=values)
+
+
+def check_room(mid: Mid) -> None:
+    """Refuses at once what placement would refuse after the weights had been packed."""
+    parameters = {name: value for name, value in mid.values.items() if value.role == "parameter"}
+    tiles = {name: value.owners.tiles(value.layout.owners, mid.tiles) for name, value in parameters.items()}
+    load = np.zeros(mid.tiles, np.int64)
+    for name, value in parameters.items():
+        load[tiles[name]] += _bytes(value)
+    if load[tile := int(load.argmax())] > TENSOR_BYTES:
+        shares = {name: _bytes(value) for name, value in parameters.items() if tile in tiles[name]}
+        operation = parameters[max(shares, key=shares.__getitem__)].operation
+        raise NoRoom(operation, tile, int(load[tile]), TENSOR_BYTES, "That is the weights alone.", shares)
+
+
+def weight_sets(
+    source: graph.Graph, mid: Mid, homes: Mapping[str, graph.Parameter]
+) -> tuple[Mid, dict[str, WeightSet]]:
+    """A blob for each iteration of a Repeat, so that a layer is packed alone, and one for the rest."""
+    loops = {
+        each.name: node.name
+        for node in source.nodes
+        if isinstance(node, graph.Repeat)
+        for each in node.iterated
+    }
+    members: dict[str, list[tuple[str, int]]] = {}
+    for name, parameter in sorted(homes.items()):
+        for iteration in range(len(parameter.sources)):
+            blob = f"{loops[parameter.name]}.{iteration}" if parameter.name in loops else _SHARED
+            members.setdefault(blob, []).append((name, iteration))
+
+    def home(name: str, iteration: int) -> Home:
+        value = mid.values[name]
+        return Home(homes[name].sources[iteration], value.layout, value.precision, value.scale)
+
+    sets = {blob: WeightSet(tuple(home(*member) for member in held)) for blob, held in members.items()}
+    return evolve(mid, weights={blob: tuple(held) for blob, held in members.items()}), sets
+
+
+def _bytes(value: Value) -> int:
+    return int(value.layout.shard_bytes(value.precision).max()) * value.count

@@ -1,0 +1,32 @@
+"""Layouts that share a matrix's blocks among more tiles: for weights at rest, packing and partial sums."""
+
+import numpy as np
+
+from ipubuild.compiler.mid.layout import Layout, cut, refine, widest
+from ipubuild.target.chip import ceil_div
+from ipubuild.target.formats import BYTES, PANEL_BYTES, Precision, matrix_bytes, panel_width
+
+_SMALLEST = 256  # Bytes. Smaller pieces would cost more in tables than they save.
+_FRAGMENT = 8  # What one more transfer for a block is worth, in bytes of its largest piece.
+
+
+def spread(blocks: Layout, tiles: int, precision: Precision, piece_rows: int | None = None) -> Layout:
+    """Cuts each block into pieces, of at most `piece_rows` rows if the tiles suffice, with no replicas."""
+    height, width = widest(blocks.rows), widest(blocks.columns)
+    panels = ceil_div(width * BYTES[precision], PANEL_BYTES)
+    room = tiles // (blocks.groups * blocks.counts["r"] * blocks.counts["c"])
+    if piece_rows is None:
+        room = min(room, ceil_div(matrix_bytes(height, width, precision), _SMALLEST))
+        down = np.arange(1, max(1, min(room, height)) + 1)
+    else:
+        down = np.array([max(1, min(room, ceil_div(height, piece_rows)))])
+    across = np.clip(room // down, 1, panels)
+    largest = ceil_div(height, down) * ceil_div(panels, across) * PANEL_BYTES
+    best = np.argmin(largest + _FRAGMENT * np.where(down > 1, down * panels, across))
+    columns = refine(blocks.columns, int(across[best]), panel_width(precision))
+    return Layout(refine(blocks.rows, int(down[best])), columns, blocks.groups)
+
+
+def by_rows(groups: int, rows: int, columns: int, tiles: int) -> Layout:
+    """The canonical layout: whole rows."""
+    return Layout(cut(rows, tiles // groups), (0, columns), groups)

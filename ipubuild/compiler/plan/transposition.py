@@ -1,0 +1,50 @@
+"""Swaps the last two axes, which no copy of panels can do."""
+
+import math
+
+from attrs import evolve
+
+from ipubuild.compiler.graph.ir import Shape
+from ipubuild.compiler.mid.layout import Layout, cut
+from ipubuild.compiler.plan.draft import Work
+from ipubuild.compiler.plan.views import View, concatenated
+from ipubuild.target.calls import Kernel
+from ipubuild.target.chip import ceil_div, round_up
+
+
+def gather(work: Work, view: View) -> str:
+    """Puts `view[G, R, C]` in small blocks that are whole panels both ways. C is padded with zeros."""
+    groups, rows, columns = view.shape
+    room, high, wide = work.tiles // groups, ceil_div(rows, 16), ceil_div(columns, 16)
+    across = min(
+        range(1, min(room, wide) + 1), key=lambda parts: ceil_div(wide, parts) * ceil_div(high, room // parts)
+    )
+    layout = Layout(cut(rows, room // across, 16), cut(round_up(columns, 16), across, 16), groups)
+    return (work / "gather").fetch(view, layout)
+
+
+def swap(work: Work, gathered: str) -> View:
+    blocks = work.draft.values[gathered].layout
+    layout = evolve(blocks, rows=blocks.columns, columns=blocks.rows, order="gcrx")
+    return work.draft.view((work / "transpose").compute(Kernel("transpose"), [gathered], layout))
+
+
+def transpose(work: Work, view: View, axes: Shape) -> View:
+    last = len(axes) - 1
+    if axes[last] == last:
+        return view.permuted(*axes[:-1])
+    others = [axis for axis in range(last) if axis != axes[last]]
+    *outer, rows, columns = (view.shape[axis] for axis in (*others, axes[last], last))
+    matrices = view.permuted(*others, axes[last]).reshaped(math.prod(outer), rows, columns)
+    parts = [
+        swap(wave, gather(wave, matrices.sliced(0, *span))) for wave, span in waves(work, math.prod(outer))
+    ]
+    swapped = concatenated(parts, 0).sliced(1, 0, columns).reshaped(*outer, columns, rows)
+    return swapped.permuted(*([*others, last].index(axis) for axis in axes[:-1]))
+
+
+def waves(work: Work, groups: int) -> list[tuple[Work, tuple[int, int]]]:
+    """Each group needs a tile of its own, so when there are too few, ranges of groups take turns."""
+    size = ceil_div(groups, ceil_div(groups, work.tiles))
+    spans = [(start, min(groups, start + size)) for start in range(0, groups, size)]
+    return [(work.at(index) if len(spans) > 1 else work, span) for index, span in enumerate(spans)]

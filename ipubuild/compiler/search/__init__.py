@@ -1,0 +1,1 @@
+"""Plan search, as pure functions: what to try, what it might cost, and what has been tried."""

@@ -1,0 +1,92 @@
+"""A search's state, and the JSON that it is saved as. See docs/search.md."""
+
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
+from typing import Any
+
+from attrs import evolve, field, frozen
+
+from ipubuild import codec
+from ipubuild.compiler.graph.dump import dump
+from ipubuild.compiler.graph.ir import Graph
+from ipubuild.compiler.plan.recipe import Machine, parse
+from ipubuild.compiler.search import legacy
+from ipubuild.compiler.search.shortlist import Candidate, Document
+from ipubuild.errors import BuildError
+
+VERSION = 4
+
+
+@frozen
+class Improvement:
+    attempts: int
+    cycles: int
+    change: str
+
+
+@frozen
+class Checkpoint:
+    """`origin` is the saved recipe as the search first saw it."""
+
+    context: str
+    recipe: Document
+    visited: tuple[Document, ...] = ()
+    attempts: int = 0
+    alternatives: Document = field(factory=dict)
+    inputs: dict[str, str] = field(factory=dict)
+    history: tuple[Improvement, ...] = ()
+    origin: Document | None = None
+    version: int = VERSION
+
+    def shortlist(self, candidates: Sequence[Candidate], steps: int) -> list[Candidate]:
+        fresh = [each for each in candidates if not any(recipe in self.visited for recipe in each.recipes)]
+        return fresh[: max(0, steps - self.attempts)]
+
+    def after(self, attempted: Sequence[Candidate], winning_cycles: int | None) -> "Checkpoint":
+        """`attempted` is the shortlist up to its winner, or all of it."""
+        visited = list(self.visited)
+        for recipe in (self.recipe, *(recipe for each in attempted for recipe in each.recipes)):
+            visited += [] if recipe in visited else [recipe]
+        state = evolve(self, visited=tuple(visited), attempts=self.attempts + len(attempted))
+        if winning_cycles is None:
+            return state
+        step = Improvement(state.attempts, winning_cycles, attempted[-1].change)
+        return evolve(state, recipe=attempted[-1].recipes[0], history=(*self.history, step))
+
+
+def context_of(graph: Graph, machine: Machine, mapping: Sequence[int] | None) -> str:
+    return f"precision {machine.precision}\ntiles {machine.tiles}\nmapping {mapping}\n{dump(graph)}"
+
+
+def read(
+    document: Any,
+    graph: Graph,
+    machine: Machine,
+    scales: Mapping[str, int],
+    mapping: Sequence[int] | None,
+) -> Checkpoint:
+    version = document.get("version") if isinstance(document, dict) else None
+    if type(version) is not int or not 1 <= version <= VERSION:
+        raise BuildError(f"its version is {version!r}, and this ipubuild reads versions 1 to {VERSION}.")
+    _same_context(str(document.get("context", "")), context_of(graph, machine, mapping))
+    if version < VERSION:
+        document = legacy.migrated(document, graph, machine, scales) | {"version": VERSION}
+    state = codec.structure(document, Checkpoint, "checkpoint")
+    if state.attempts < 0:
+        raise BuildError(f"its attempts are {state.attempts}, and cannot be negative.")
+    recipe, *visited = (parse(each).as_json() for each in (state.recipe, *state.visited))
+    return evolve(state, recipe=recipe, visited=tuple(visited))
+
+
+def _same_context(saved: str, current: str) -> None:
+    lines: list[tuple[Any, Any]] = list(zip_longest(saved.splitlines(), current.splitlines(), fillvalue=""))
+    for number, (old, new) in enumerate(lines, 1):
+        if old != new:
+            column = next(at for at, (a, b) in enumerate(zip_longest(old, new)) if a != b)
+            start = max(0, column - 60)
+            raise BuildError(
+                f"it is the checkpoint of another graph or config. They first differ at line {number}, "
+                f"column {column + 1}:\n  saved: {old[start : column + 40]}\n"
+                f"  now:   {new[start : column + 40]}\n"
+                "Delete it to start again, or name another file with state=FILE."
+            )

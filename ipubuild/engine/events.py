@@ -1,0 +1,68 @@
+"""What became of each stage, and the listener that is told."""
+
+import sys
+import time
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ipubuild.engine.stage import Stage
+from ipubuild.errors import BuildError
+from ipubuild.store.blob import Key, Tree
+from ipubuild.store.records import Record
+
+
+class StageFailed(BuildError):
+    """Its message already names the stage."""
+
+
+@dataclass(frozen=True)
+class Done:
+    stage: Stage
+    outcome: Literal["ran", "local", "remote"]
+    reason: str
+    record: Record
+    log: str = ""
+    note: str = ""
+
+    @property
+    def key(self) -> Key:
+        return self.record.key
+
+    @property
+    def outputs(self) -> Tree:
+        return self.record.outputs
+
+    def verdict(self) -> str:
+        """A verdict in words, saying so if it is an earlier one."""
+        record = self.record
+        text = f"{self.stage.name}: {'passed' if record.passed else 'FAILED'}"
+        if self.outcome != "ran":
+            when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(record.created))
+            text += f" (the verdict of {record.name} at {when} stands, as nothing that it judged has changed)"
+        return f"{text}\n{record.summary}".rstrip()
+
+    def row(self) -> dict[str, Any]:
+        ran = self.outcome == "ran"
+        seconds, peak = (self.record.seconds, self.record.peak_rss) if ran else (0, 0)
+        row = {"name": self.stage.name, "outcome": self.outcome, "seconds": seconds, "peak_rss": peak}
+        row |= {"reason": self.reason, "key": self.key} | ({"note": self.note} if self.note else {})
+        return row if self.record.passed is None else row | {"passed": self.record.passed}
+
+
+class Listener:
+    """Override what you want to show. Any thread may call these."""
+
+    def started(self, stage: Stage, reason: str) -> None:
+        pass
+
+    def progress(self, stage: Stage, done: float, total: float, what: str) -> None:
+        pass
+
+    def finished(self, stage: Stage, done: Done | None) -> None:
+        """Follows each `started`, with None after a failure."""
+
+    def remark(self, text: str) -> None:
+        """A line that belongs to no stage, such as how far a download has got."""
+
+    def warn(self, message: str) -> None:
+        print(f"warning: {message}", file=sys.stderr)

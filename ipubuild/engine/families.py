@@ -1,0 +1,26 @@
+"""Makes a family's stages from the output that lists them."""
+
+import json
+from typing import Any
+
+from ipubuild.engine.resolved import Resolved
+from ipubuild.engine.stage import Family, Stage
+from ipubuild.errors import BuildError
+from ipubuild.store.blob import Blob
+from ipubuild.store.blobs import Blobs
+
+
+def members(family: Family, over: Resolved, blobs: Blobs) -> dict[str, Stage]:
+    entries = _json(over, blobs)
+    if not isinstance(entries, dict):
+        raise BuildError(f"{family.name} needs a dict to make its stages from, not {entries!r:.60}.")
+    return {key: family.member(key, entry) for key, entry in sorted(entries.items())}
+
+
+def _json(value: Any, blobs: Blobs) -> Any:
+    if not isinstance(value, Blob):
+        return {name: _json(entry, blobs) for name, entry in value.items()}
+    if value.kind not in ("value", "text"):
+        return value
+    data = blobs.read(value)
+    return data.decode() if value.kind == "text" else json.loads(data.partition(b"\0")[0])

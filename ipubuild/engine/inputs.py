@@ -1,0 +1,67 @@
+"""Inputs of a stage that come from outside the build. Relative paths start at the project's root."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class File:
+    """One file, keyed on its content and its base name."""
+
+    path: Path | str
+
+
+@dataclass(frozen=True)
+class Files:
+    """The files under `folder` that match, by relative name. A folder that matches brings all it holds.
+
+    Each pattern must match something, unless it is among `optional`.
+    """
+
+    folder: Path | str
+    patterns: Sequence[str] = ("*",)
+    optional: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Tool:
+    """A program on PATH, or the path of a file or folder, keyed on content alone. It arrives as a Path."""
+
+    name: Path | str
+
+
+@dataclass(frozen=True)
+class Unkeyed:
+    """A value that cannot change the result, such as where to find something. Paths in it may be read."""
+
+    value: Any
+
+
+@dataclass(frozen=True)
+class Built:
+    """What another target delivers, by file name."""
+
+    target: str
+
+
+@dataclass(frozen=True)
+class Merged:
+    """Several folders of files as one."""
+
+    folders: Sequence[Any]
+
+
+@dataclass(frozen=True)
+class Function:
+    """A "module:function", keyed like a stage's own code. It arrives as the callable."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Lazy:
+    """An input that is worked out only when its stage is keyed. It cannot mention a stage."""
+
+    make: Callable[[], Any]

@@ -1,0 +1,72 @@
+// What every kernel shares: the call record, vector types and the number formats.
+//
+// A matrix is stored as [panel][row][32 bytes], and the padding in its last panel is zero.
+// Arithmetic is IEEE FP32 in a fixed order, so that every host computes the same bits.
+#pragma once
+#include <stdint.h>
+#include <wasm_simd128.h>
+
+typedef uint8_t byte;
+typedef float Floats __attribute__((vector_size(16)));
+typedef int32_t Ints __attribute__((vector_size(16)));
+typedef struct { byte *operand[4]; int32_t argument[4]; } Call;
+
+#define INLINE static inline __attribute__((always_inline))
+#define QUOTED(name) #name
+#define EXPORT(name) __attribute__((export_name(QUOTED(name)))) void name
+#define KERNEL EXPORT(NAME)(const Call *call)
+
+INLINE int panels(int columns, int width) { return (columns + width - 1) / width; }
+INLINE Floats splat(float x) { return (Floats){x, x, x, x}; }
+INLINE Floats choose(Ints mask, Floats yes, Floats no) { return (Floats)((mask & (Ints)yes) | (~mask & (Ints)no)); }
+INLINE float total(Floats x) { return (x[0] + x[1]) + (x[2] + x[3]); }
+INLINE float from_bits(int32_t bits) { return ((Floats)(Ints){bits})[0]; }
+INLINE float power_of_two(int exponent) { return from_bits((127 + exponent) << 23); }
+// Which of the four columns from `column` on are not padding.
+INLINE Ints inside(int column, int columns) { return (Ints){0, 1, 2, 3} + column < columns; }
+// The byte offsets of an element in a matrix of `rows` rows.
+INLINE int half_at(int rows, int row, int column) { return (column / 16 * rows + row) * 32 + column % 16 * 2; }
+INLINE int f143_at(int rows, int row, int column) { return (column / 32 * rows + row) * 32 + column % 32; }
+
+// Widens magnitudes that have `mantissa` bits and an exponent with `bias`. No FP32 subnormal arises.
+INLINE Floats widen(Ints magnitude, int mantissa, int bias) {
+    Floats normal = (Floats)((magnitude << (23 - mantissa)) + ((127 - bias) << 23));
+    Floats small = __builtin_convertvector(magnitude, Floats) * power_of_two(1 - bias - mantissa);
+    return choose(magnitude < (1 << mantissa), small, normal);
+}
+
+// The inverse of widen, rounding to nearest even.
+INLINE Ints narrow(Floats magnitude, int mantissa, int bias) {
+    int dropped = 23 - mantissa;
+    Ints bits = (Ints)magnitude - ((127 - bias) << 23);
+    Ints normal = (bits + ((1 << (dropped - 1)) - 1) + ((bits >> dropped) & 1)) >> dropped;
+    Floats carrier = splat(power_of_two(24 - bias - mantissa));  // Its last place is the smallest subnormal.
+    Ints small = (Ints)(magnitude + carrier) - (Ints)carrier;
+    return (Ints)choose(magnitude < power_of_two(1 - bias), (Floats)small, (Floats)normal);
+}
+
+INLINE Floats load_halves(const byte *at) {
+    Ints bits = (Ints)wasm_u32x4_load16x4(at), magnitude = bits & 0x7fff;
+    Ints special = (magnitude >= 0x7c00) & 0x7f800000;
+    return (Floats)((Ints)widen(magnitude, 10, 15) | special | (bits & 0x8000) << 16);
+}
+
+INLINE void store_halves(byte *at, Floats x) {
+    Ints magnitude = narrow((Floats)wasm_f32x4_pmin(wasm_f32x4_abs((v128_t)x), (v128_t)splat(65536)), 10, 15);
+    Ints bits = (Ints)choose(x == x, (Floats)(magnitude | ((Ints)x >> 16 & 0x8000)), (Floats)((Ints){0} + 0x7e00));
+    wasm_v128_store64_lane(at, wasm_u16x8_narrow_i32x4((v128_t)bits, (v128_t)bits), 0);
+}
+
+INLINE Floats load_f143(const byte *at) {
+    Ints bits = (Ints)wasm_u32x4_extend_low_u16x8(wasm_u16x8_extend_low_u8x16(wasm_v128_load32_zero(at)));
+    return (Floats)((Ints)widen(bits & 0x7f, 3, 8) | (bits & 0x80) << 24 | (bits == 0x80));
+}
+
+// Saturates at 240. There is one zero, and 0x80 is NaN.
+INLINE void store_f143(byte *at, Floats x) {
+    Ints magnitude = narrow((Floats)wasm_f32x4_pmin(wasm_f32x4_abs((v128_t)x), (v128_t)splat(240)), 3, 8);
+    Ints code = magnitude | ((Ints)x >> 24 & 0x80 & (magnitude != 0));
+    v128_t bits = (v128_t)choose(x == x, (Floats)code, (Floats)((Ints){0} + 0x80));
+    bits = wasm_u16x8_narrow_i32x4(bits, bits);
+    wasm_v128_store32_lane(at, wasm_u8x16_narrow_i16x8(bits, bits), 0);
+}

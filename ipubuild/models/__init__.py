@@ -1,0 +1,1 @@
+"""Checkpoints, images, graph builders and the FP32 reference."""

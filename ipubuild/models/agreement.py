@@ -1,0 +1,54 @@
+"""How close a package's outputs are to the reference's, and whether that is close enough."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from attrs import asdict, frozen
+from numpy.typing import NDArray
+
+
+@frozen
+class Agreement:
+    input: str
+    output: str
+    cosine: float
+    error: float | None
+    """The largest absolute error, or None if either side is not finite."""
+
+
+def compare(
+    labels: Sequence[str], outputs: Mapping[str, NDArray[Any]], expected: Mapping[str, NDArray[Any]]
+) -> Iterator[Agreement]:
+    """One for each row of each output's first axis. Rows past the labels go by the first label."""
+    for name, wanted in expected.items():
+        rows = len(wanted) if wanted.ndim > 1 else 1
+        pairs = [np.asarray(side, np.float64).reshape(rows, -1) for side in (outputs[name], wanted)]
+        for row, (got, want) in enumerate(zip(*pairs, strict=True)):
+            label = labels[row] if row < len(labels) else labels[0]
+            if not (np.isfinite(got).all() and np.isfinite(want).all()):
+                yield Agreement(label, name, -1.0, None)
+                continue
+            norms = np.linalg.norm(got) * np.linalg.norm(want)
+            cosine = min(1.0, got @ want / norms) if norms else float((got == want).all())
+            yield Agreement(label, name, float(cosine), float(np.abs(got - want).max()))
+
+
+def judge(
+    found: list[Agreement], min_cosine: float, max_error: float | None
+) -> tuple[bool, str, dict[str, Any]]:
+    """Whether it passes, a summary, and the details as JSON."""
+    worst = min(found, key=lambda each: each.cosine)
+    details: dict[str, Any] = {"lowest_cosine": worst.cosine, "rows": [asdict(each) for each in found]}
+    for each in found:
+        if each.error is None:
+            summary = f"{each.output} holds a NaN or an infinity for {each.input}"
+            return False, summary, details | {"largest_error": None}
+    error = max(each.error or 0 for each in found)
+    limit = "" if max_error is None else f" (at most {max_error:g} allowed)"
+    summary = (
+        f"lowest cosine {worst.cosine:.6f} on {worst.input} (at least {min_cosine:g} needed), "
+        f"largest absolute error {error:.4g}{limit}, over {len({each.input for each in found})} inputs"
+    )
+    passed = worst.cosine >= min_cosine and (max_error is None or error <= max_error)
+    return passed, summary, details | {"largest_error": error}

@@ -1,0 +1,51 @@
+"""Finds the files that a rule names for calibration and validation."""
+
+import glob
+from importlib.util import find_spec
+from pathlib import Path
+
+from ipubuild.errors import BuildError, suggestion
+from ipubuild.models.rule import GraphModel, Rule
+
+MAX_FILES = 10_000
+_PHOTO = "photo:"
+_CALIBRATION_PHOTOS = ("astronaut.png", "chelsea.png", "coffee.png")
+_PHOTOS = (*_CALIBRATION_PHOTOS, "rocket.jpg", "camera.png", "hubble_deep_field.jpg")
+
+
+def for_calibration(rule: Rule) -> dict[str, Path]:
+    return _find(rule, "calibrate", rule.calibration_inputs, _CALIBRATION_PHOTOS)
+
+
+def for_validation(rule: Rule) -> dict[str, Path]:
+    return _find(rule, "validate", rule.validation_inputs, _PHOTOS)
+
+
+def _find(rule: Rule, task: str, patterns: list[str] | None, photos: tuple[str, ...]) -> dict[str, Path]:
+    """Files by their names in reports. A graph has none by default, and gets seeded inputs."""
+    if patterns is None:
+        patterns = [] if isinstance(rule.model, GraphModel) else [_PHOTO + name for name in photos]
+    where = f"{rule.beside('toml')}: {task}.inputs"
+    files: dict[str, Path] = {}
+    for pattern in patterns:
+        if pattern.startswith(_PHOTO):
+            files[pattern] = _photo(pattern.removeprefix(_PHOTO), where)
+            continue
+        literal = (rule.root / pattern).is_file()
+        names = [pattern] if literal else glob.glob(pattern, root_dir=rule.root, recursive=True)  # noqa: PTH207
+        matches = {name: rule.root / name for name in names if (rule.root / name).is_file()}
+        if not matches:
+            raise BuildError(f"{where}: no file matches {pattern!r}")
+        files |= matches
+        if len(files) > MAX_FILES:
+            raise BuildError(f"{where} names more than the limit of {MAX_FILES} files")
+    return files
+
+
+def _photo(name: str, where: str) -> Path:
+    if name not in _PHOTOS:
+        raise BuildError(f"{where}: there is no sample photo {name!r}. {suggestion(name, _PHOTOS)}")
+    package = find_spec("skimage")
+    if package is None or package.origin is None:
+        raise BuildError(f"{where}: name your own images there, or `pip install scikit-image` for its photos")
+    return Path(package.origin).parent / "data" / name

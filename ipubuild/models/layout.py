@@ -1,0 +1,40 @@
+"""Which files of a checkpoint's folder matter."""
+
+from pathlib import Path
+
+from ipubuild.errors import BuildError
+from ipubuild.models.table import read_json
+
+CONFIG = "config.json"
+PREPROCESSOR = "preprocessor_config.json"
+PROCESSOR = "processor_config.json"
+TENSORS = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+PATTERNS = (CONFIG, PREPROCESSOR, PROCESSOR, INDEX, "*.safetensors")
+NO_PICKLE = "Pickled weights can run code and are not read; save them with transformers' save_pretrained."
+
+
+def tensor_files(folder: Path) -> list[str]:
+    if (folder / TENSORS).exists():
+        return [TENSORS]
+    if not (folder / INDEX).exists():
+        return sorted(file.name for file in folder.glob("*.safetensors") if not file.name.startswith("."))
+    shards = read_json(folder / INDEX, str(folder / INDEX)).table("weight_map")
+    names = sorted({shards.require(tensor, str) for tensor in shards.entries})
+    for name in names:
+        if Path(name).name != name or not name.endswith(".safetensors"):
+            raise BuildError(f"{folder / INDEX} names {name!r}; shards must be .safetensors files beside it")
+    return names
+
+
+def require_tensors(folder: Path) -> list[str]:
+    """`tensor_files`, or the reason why there are none."""
+    if not folder.is_dir():
+        raise BuildError(
+            f"{folder} is not a folder; name the checkpoint's folder, or a hub id as 'owner/name'"
+        )
+    if names := tensor_files(folder):
+        return names
+    if pickles := sorted(file.name for file in folder.iterdir() if file.suffix in (".bin", ".pt", ".pth")):
+        raise BuildError(f"{folder} has {pickles[0]} and no {TENSORS}. {NO_PICKLE}")
+    raise BuildError(f"{folder} has no {TENSORS}; name the folder that holds the checkpoint's weights")

@@ -1,0 +1,129 @@
+"""Parses a model target's rule. Every no-op build runs this, so it needs only the standard library."""
+
+import json
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ipubuild.errors import BuildError, suggestion
+from ipubuild.models.table import Table
+
+MAX_TILES = 1472
+MAX_BATCH = 1024
+MAX_SEED = 2**63 - 1
+BUILT_IN_GRAPHS = {name: f"ipubuild.models.{name}:graph" for name in ("mlp", "siglip", "vit")}
+_MIN_COSINE = {"fp8": 0.99, "fp16": 0.9999}
+_SHARED_KEYS = ("precision", "batch", "tiles", "calibrate", "validate")
+_MODEL_KEYS = ("model", "revision")
+_GRAPH_KEYS = ("graph", "config", "seed", "weights", "image")
+
+
+@dataclass(frozen=True)
+class HubModel:
+    id: str
+    revision: str
+
+
+@dataclass(frozen=True)
+class GraphModel:
+    function: str
+    config: dict[str, Any]
+    weights: Path | int
+    """A checkpoint's folder, or a seed."""
+    image: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    root: Path
+    model: HubModel | Path | GraphModel
+    precision: str
+    batch: int
+    tiles: int
+    calibration_inputs: list[str] | None
+    validation_inputs: list[str] | None
+    min_cosine: float
+    max_error: float | None
+
+    def beside(self, suffix: str) -> str:
+        """One of the target's files, relative to the project."""
+        return f"rules/{self.name}.{suffix}"
+
+
+def parse(name: str, entries: dict[str, Any], root: Path) -> Rule:
+    table = Table(entries, f"rules/{name}.toml").only(*_SHARED_KEYS, *_MODEL_KEYS, *_GRAPH_KEYS)
+    source = _model(table, root)
+    precision = table.require("precision", str).strip().lower()
+    if precision not in _MIN_COSINE:
+        raise table.fault("precision", f"is {precision!r}; it must be 'fp8' or 'fp16'")
+    validate = table.table("validate").only("inputs", "min_cosine", "max_error")
+    min_cosine = validate.get("min_cosine", float, _MIN_COSINE[precision])
+    if not 0 < min_cosine <= 1:
+        raise validate.fault("min_cosine", "must be above 0 and at most 1")
+    max_error = validate.get("max_error", float, None)
+    if max_error is not None and not 0 <= max_error < math.inf:
+        raise validate.fault("max_error", "must be a finite number, 0 or more")
+    return Rule(
+        name,
+        root,
+        source,
+        precision,
+        table.within("batch", 1, 1, MAX_BATCH),
+        table.within("tiles", MAX_TILES, 1, MAX_TILES),
+        _inputs(table.table("calibrate").only("inputs")),
+        _inputs(validate),
+        min_cosine,
+        max_error,
+    )
+
+
+def _model(table: Table, root: Path) -> HubModel | Path | GraphModel:
+    if "model" not in table.entries and "graph" not in table.entries:
+        raise BuildError(f"{table.file}: it needs a model, a graph or [stage.NAME] tables")
+    kind, foreign = ("model", _GRAPH_KEYS) if "model" in table.entries else ("graph", _MODEL_KEYS)
+    for key in foreign:
+        if key in table.entries:
+            raise table.fault(key, f"cannot be used with {kind}; remove one of them")
+    if kind == "graph":
+        return _graph(table, root)
+    model = table.require("model", str).strip()
+    revision = table.get("revision", str, "main").strip()
+    folder = root / Path(model).expanduser()
+    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model, re.ASCII) and not folder.exists():
+        return HubModel(model, revision)
+    return folder
+
+
+def _graph(table: Table, root: Path) -> GraphModel:
+    function = table.require("graph", str).strip()
+    function = BUILT_IN_GRAPHS.get(function.lower(), function)
+    module, _, attribute = function.partition(":")
+    if not all(part.isidentifier() for part in (*module.split("."), attribute)):
+        hint = suggestion(function, BUILT_IN_GRAPHS)
+        raise table.fault("graph", f"must be 'module:function' or a built-in graph. {hint}")
+    folder = table.get("weights", str, None)
+    if folder is not None and "seed" in table.entries:
+        raise table.fault("seed", "cannot be used with weights; remove one of them")
+    weights = table.within("seed", 0, 0, MAX_SEED) if folder is None else root / Path(folder).expanduser()
+    config = _plain(table, "config")
+    if "batch" in table.entries:
+        config["batch"] = table.entries["batch"]
+    return GraphModel(function, config, weights, _plain(table, "image"))
+
+
+def _plain(table: Table, key: str) -> dict[str, Any]:
+    entries = dict(table.table(key).entries)
+    try:
+        json.dumps(entries, allow_nan=False)
+    except (TypeError, ValueError):
+        raise table.fault(key, "cannot hold dates, times, nan or inf") from None
+    return entries
+
+
+def _inputs(table: Table) -> list[str] | None:
+    if table.entries.get("inputs") == []:
+        raise table.fault("inputs", "is empty; name some files, or remove it to use the defaults")
+    return table.several("inputs", str, ()) or None

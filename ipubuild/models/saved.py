@@ -1,0 +1,69 @@
+"""The JSON files beside a rule: its FP8 scales, its recipe, and the commit of an unpinned hub id."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from ipubuild.errors import BuildError
+from ipubuild.models import hub
+from ipubuild.models.rule import HubModel, Rule
+from ipubuild.models.table import Table, read_json
+
+VERSION = 1
+_COMMIT = re.compile("[0-9a-f]{40}", re.IGNORECASE)
+
+
+def scales(rule: Rule) -> dict[str, int]:
+    if rule.precision != "fp8":
+        return {}
+    if not (rule.root / rule.beside("scales.json")).exists():
+        raise BuildError(
+            f"{rule.beside('toml')} asks for fp8 and has no saved scales. "
+            f"Run calibrate:{rule.name} to write {rule.beside('scales.json')}."
+        )
+    table = _read(rule, "scales.json").only("version", "inputs", "scales").table("scales")
+    return {site: table.within(site, table.require(site, int), -16, 15) for site in table.entries}
+
+
+def recipe(rule: Rule, variant: str | None) -> Table:
+    """The file that `recipe=FILE` names, or else the saved recipe. With neither, the table is empty."""
+    shown = rule.beside("recipe.json") if variant is None else variant
+    file = rule.root / Path(shown).expanduser()
+    return read_json(file, shown, strict=True) if variant is not None or file.exists() else Table({}, shown)
+
+
+def commit(rule: Rule, model: HubModel) -> str:
+    """The commit to build. A branch or tag is resolved once, and then read from beside the rule."""
+    if _COMMIT.fullmatch(model.revision):
+        return model.revision.lower()
+    wanted = {"model": model.id, "revision": model.revision}
+    if (rule.root / rule.beside("revision.json")).exists():
+        table = _read(rule, "revision.json")
+        if all(table.entries.get(key) == value for key, value in wanted.items()):
+            if not _COMMIT.fullmatch(table.require("commit", str)):
+                raise table.fault(
+                    "commit", "must be 40 hexadecimal digits; delete the file to resolve it again"
+                )
+            return table.require("commit", str).lower()
+    resolved = hub.resolve(hub.folders(rule.root)["cache"], model.id, model.revision)
+    write(rule.root / rule.beside("revision.json"), wanted | {"commit": resolved})
+    return resolved
+
+
+def write(file: Path, entries: dict[str, Any]) -> None:
+    text = json.dumps({"version": VERSION} | entries, indent=2, ensure_ascii=False) + "\n"
+    aside = file.with_name(f".{file.name}.{os.urandom(4).hex()}")
+    try:
+        aside.write_text(text, "utf-8")
+        aside.replace(file)
+    finally:
+        aside.unlink(missing_ok=True)
+
+
+def _read(rule: Rule, suffix: str) -> Table:
+    table = read_json(rule.root / rule.beside(suffix), rule.beside(suffix), strict=True)
+    if (version := table.require("version", int)) != VERSION:
+        raise table.fault("version", f"is {version}, and this ipubuild reads version {VERSION}; upgrade it")
+    return table

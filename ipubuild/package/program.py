@@ -1,0 +1,137 @@
+"""What a package holds. Tables are columns of equal length. Addresses are the chip's."""
+
+from typing import Any, Literal
+
+from attrs import frozen
+
+from ipubuild.target.calls import Kernel
+from ipubuild.target.chip import Ints
+
+
+@frozen
+class Calls:
+    """A row for each call. In a loop, operand i moves on by `strides[i]` bytes each iteration."""
+
+    site: str
+    kernel: Kernel
+    strides: tuple[int, ...]
+    tile: Ints
+    addresses: Ints
+    arguments: Ints
+
+
+@frozen
+class Sends:
+    """Sorted by tile, then time. `paired` sends take 8 bytes a cycle, and the partner's lane as well."""
+
+    tile: Ints
+    time: Ints
+    address: Ints
+    words: Ints
+    stride: Ints
+    paired: Ints
+
+
+@frozen
+class Receives:
+    """Sorted by tile, then time. Each listens to what `source` starts to send at `time`."""
+
+    tile: Ints
+    time: Ints
+    address: Ints
+    words: Ints
+    source: Ints
+
+
+@frozen
+class Phase:
+    """A barrier, then transfers at fixed times after it."""
+
+    site: str
+    sends: Sends
+    receives: Receives
+
+
+@frozen
+class Port:
+    """The host writes or reads an FP16 array, as a matrix of its last axis. A row for each shard."""
+
+    name: str
+    direction: Literal["input", "output"]
+    shape: tuple[int, ...]
+    tile: Ints
+    address: Ints
+    row: Ints
+    rows: Ints
+    column: Ints
+    columns: Ints
+
+
+Step = Calls | Phase | Port
+
+
+@frozen
+class Block:
+    name: str
+    count: int
+    steps: tuple[Step, ...]
+
+
+@frozen
+class Scatter:
+    """Where the consecutive pieces of one weight blob are loaded."""
+
+    tile: Ints
+    address: Ints
+    size: Ints
+
+
+@frozen
+class Symbol:
+    """A buffer, for people and tools.
+
+    It lives from step `first` to step `last`, counted through all blocks.
+    """
+
+    name: str
+    role: str
+    address: int
+    size: int
+    first: int
+    last: int
+    tile: Ints
+
+
+@frozen
+class Program:
+    """Every tile has the code at `code_address`, and its own tables in [`table_address`, `table_end`)."""
+
+    tiles: int
+    code_address: int
+    table_address: int
+    table_end: int
+    blocks: tuple[Block, ...]
+    weights: dict[str, Scatter]
+    symbols: tuple[Symbol, ...]
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for block in self.blocks for step in block.steps]
+
+    @property
+    def inputs(self) -> list[Port]:
+        return [step for step in self.steps if isinstance(step, Port) and step.direction == "input"]
+
+    @property
+    def outputs(self) -> list[Port]:
+        return [step for step in self.steps if isinstance(step, Port) and step.direction == "output"]
+
+
+@frozen
+class Package:
+    """`preparation` says how an image becomes the input."""
+
+    program: Program
+    code: bytes
+    weights: dict[str, Ints]
+    preparation: dict[str, Any]

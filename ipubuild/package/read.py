@@ -1,0 +1,63 @@
+"""Reads a package, and refuses one that is damaged or malformed."""
+
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from blake3 import blake3
+
+from ipubuild import codec
+from ipubuild.errors import BuildError
+from ipubuild.package.file import HEADER, MAGIC, VERSION, Index
+from ipubuild.package.form import check_form
+from ipubuild.package.program import Package, Program
+from ipubuild.target.chip import Ints
+
+T = TypeVar("T")
+
+
+def read(path: Path) -> Package:
+    try:
+        return _read(Path(path))
+    except OSError as error:
+        raise BuildError(f"Cannot read {path}: {error.strerror}.") from None
+    except BuildError as error:
+        # The complaint may quote any amount of the file.
+        raise BuildError(f"{path} is not a usable package: {error!s:.400}") from None
+
+
+def _read(path: Path) -> Package:
+    with path.open("rb") as file:
+        header = file.read(HEADER.size)
+        if len(header) < HEADER.size or not header.startswith(MAGIC):
+            raise BuildError("it does not start as an .ipupkg file does.")
+        data = np.memmap(file, np.uint8, "r")
+    _, version, length, digest = HEADER.unpack(header)
+    if version != VERSION:
+        raise BuildError(f"it has format version {version}, and this ipubuild reads version {VERSION}.")
+    if header != HEADER.pack(MAGIC, version, length, digest):
+        raise BuildError("its header is damaged.")
+    at = HEADER.size + length
+    if at > len(data) or blake3(data[HEADER.size : at].data).digest() != digest:
+        raise BuildError("its index is cut short or damaged.")
+    index = _decoded(data[HEADER.size : at], Index, "index")
+    blobs = []
+    named = [(f"its weights {name!r} are", section) for name, section in sorted(index.weights.items())]
+    for subject, section in [("its program is", index.program), *named]:
+        blobs.append(blob := np.asarray(data[at : at + section.size]))
+        if len(blob) != section.size or blake3(blob.data).hexdigest() != section.digest:
+            raise BuildError(f"{subject} cut short or damaged.")
+        at += section.size
+    if at != len(data):
+        raise BuildError(f"it has {len(data) - at} bytes past its end.")
+    weights = dict(zip(sorted(index.weights), blobs[1:], strict=True))
+    package = Package(_decoded(blobs[0], Program, "program"), index.code, weights, index.preparation)
+    check_form(package)
+    return package
+
+
+def _decoded(data: Ints, kind: type[T], name: str) -> T:
+    try:
+        return codec.decode(data.tobytes(), kind, name)
+    except (TypeError, KeyError, OverflowError, RecursionError, SyntaxError) as error:
+        raise BuildError(f"its {name} is malformed ({error}).") from None

@@ -1,0 +1,57 @@
+"""What `ipubuild inspect` says about a package."""
+
+from typing import Any
+
+from ipubuild.package import costs
+from ipubuild.package.file import VERSION
+from ipubuild.package.program import Calls, Package, Phase
+from ipubuild.target import chip
+
+
+def summary(package: Package) -> dict[str, Any]:
+    program = package.program
+    operations: dict[str, dict[str, int]] = {}
+    for _, step, cycles in costs.timeline(program):
+        shares = operations.setdefault(step.site.rpartition(":")[0], {"compute": 0, "exchange": 0})
+        shares["compute" if isinstance(step, Calls) else "exchange"] += cycles
+    phases = [step for step in program.steps if isinstance(step, Phase)]
+    tables, fragments, _ = costs.total_table_usage(program).max(axis=1).tolist()
+    return {
+        "format_version": VERSION,
+        "tiles": program.tiles,
+        "inputs": {port.name: list(port.shape) for port in program.inputs},
+        "outputs": {port.name: list(port.shape) for port in program.outputs},
+        "modelled_cycles": sum(sum(shares.values()) for shares in operations.values()),
+        "cycles_by_operation": operations,
+        "peak_tile_bytes": int(costs.memory(program).max()),
+        "weight_bytes": sum(len(blob) for blob in package.weights.values()),
+        "code_bytes": len(package.code),
+        "kernels": sorted({step.kernel.name for step in program.steps if isinstance(step, Calls)}),
+        "phases": len(phases),
+        "transfers": sum(len(phase.sends.tile) for phase in phases),
+        "peak_table_bytes": tables,
+        "peak_fragments": fragments,
+    }
+
+
+def describe(package: Package) -> str:
+    facts = summary(package)
+    cycles, operations = facts["modelled_cycles"], facts["cycles_by_operation"]
+    width = max(map(len, ["operation", *operations]))
+    lines = [
+        *(
+            f"{side[:-1]:<9}{name} {shape}"
+            for side in ("inputs", "outputs")
+            for name, shape in facts[side].items()
+        ),
+        f"tiles    {facts['tiles']}, the fullest using {facts['peak_tile_bytes']:,} of {chip.TILE_BYTES:,} B",
+        f"weights  {facts['weight_bytes']:,} B",
+        f"code     {facts['code_bytes']:,} B: {', '.join(facts['kernels'])}",
+        f"exchange {facts['transfers']:,} transfers in {facts['phases']} phases; a tile has at most "
+        f"{facts['peak_fragments']:,} fragments in {facts['peak_table_bytes']:,} B",
+        f"cycles   {cycles:,} modelled, not measured ({1000 * cycles / chip.CLOCK_HZ:.2f} ms at 1.5 GHz)",
+        "",
+        f"{'operation':<{width}} {'compute':>11} {'exchange':>11}",
+        *(f"{name:<{width}} {row['compute']:11,} {row['exchange']:11,}" for name, row in operations.items()),
+    ]
+    return "\n".join(lines)

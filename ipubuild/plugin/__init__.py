@@ -1,0 +1,1 @@
+"""Turns targets into doit tasks. The only code that imports doit."""

@@ -1,0 +1,60 @@
+"""doit's record of ordinary tasks. With doit's own, a killed or overlapping run can fail the next one.
+
+doit imports this on every run of every project in the environment, so it stays tiny.
+"""
+
+import fcntl
+from pathlib import Path
+from typing import Any
+
+
+class Database:
+    desc = "JSON, merged and replaced atomically"
+
+    def __init__(self, name: str, codec: Any, module_name: str | None = None) -> None:
+        self.name = name
+        self._codec = codec
+        self._path = Path(name).absolute()
+        self._tasks = self._read()
+        self._changed: set[str] = set()
+
+    def get(self, task: str, field: str) -> Any:
+        return self._tasks.get(task, {}).get(field)
+
+    def set(self, task: str, field: str, value: Any) -> None:
+        self._tasks.setdefault(task, {})[field] = value
+        self._changed.add(task)
+
+    def in_(self, task: str) -> bool:
+        return task in self._tasks
+
+    def remove(self, task: str) -> None:
+        if self._tasks.pop(task, None):
+            self._changed.add(task)
+
+    def remove_all(self) -> None:
+        for task in list(self._tasks):
+            self.remove(task)
+
+    def dump(self) -> None:
+        changed = {task: self._tasks.get(task, {}) for task in self._changed}
+        if _telling(self._read() | changed) == self._read():
+            return
+        with Path(f"{self._path}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            aside = Path(f"{self._path}.new")
+            aside.write_text(self._codec.encode(_telling(self._read() | changed)), "utf-8")
+            aside.replace(self._path)
+
+    def _read(self) -> dict[str, dict[str, Any]]:
+        try:
+            return dict(self._codec.decode(self._path.read_text("utf-8")))
+        except (FileNotFoundError, ValueError, TypeError):
+            return {}
+
+
+def _telling(tasks: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Leaves out tasks with no files, values or result, such as stages: doit learns nothing from those."""
+    return {
+        task: saved for task, saved in tasks.items() if any(saved[key] for key in saved.keys() - {"checker:"})
+    }

@@ -1,0 +1,111 @@
+"""Runs a package: loads its weights once, then its tile programs and exchange tables for each input."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ipubuild.errors import BuildError
+from ipubuild.package.check import check
+from ipubuild.package.costs import matching_sends
+from ipubuild.package.program import Calls, Package, Phase, Port
+from ipubuild.sim.machine import Machine
+from ipubuild.target.calls import ARGUMENTS, OPERANDS
+from ipubuild.target.chip import WORD
+from ipubuild.target.formats import from_panels, matrix_bytes, to_panels
+
+Floats = NDArray[np.float32]
+
+
+class Device:
+    def __init__(self, package: Package) -> None:
+        self._program = program = package.program
+        check(program, len(package.code))
+        calls = sum(len(step.tile) for step in program.steps if isinstance(step, Calls))
+        moves = sum(len(step.receives.tile) for step in program.steps if isinstance(step, Phase))
+        self._machine = machine = Machine(package.code, program.tiles, 32 * calls + 16 * moves)
+        for name, scatter in program.weights.items():
+            blob, at = package.weights[name], 0
+            for start, size in zip(
+                machine.locate(scatter.tile, scatter.address).tolist(), scatter.size.tolist(), strict=True
+            ):
+                machine.bytes[start : start + size] = blob[at : at + size]
+                at += size
+        self._blocks = [
+            (block.count, [self._prepare(step) for step in block.steps]) for block in program.blocks
+        ]
+
+    def run(self, inputs: Mapping[str, NDArray[Any]]) -> dict[str, Floats]:
+        return {name: array for name, _, array in self.trace(inputs)}
+
+    def trace(self, inputs: Mapping[str, NDArray[Any]]) -> Iterator[tuple[str, int, Floats]]:
+        """Halts at each output, and gives its name, its loop's iteration and its value."""
+        wanted = {port.name: list(port.shape) for port in self._program.inputs}
+        given = {name: list(array.shape) for name, array in inputs.items()}
+        if given != wanted:
+            raise BuildError(f"The package takes {wanted}, and was given {given}.")
+        for count, steps in self._blocks:
+            for iteration in range(count):
+                for step in steps:
+                    if not isinstance(step, Port):
+                        step(iteration)
+                    elif step.direction == "input":
+                        self._write(step, inputs[step.name])
+                    else:
+                        yield step.name, iteration, self._read(step)
+
+    def _prepare(self, step: Calls | Phase | Port) -> Callable[[int], object] | Port:
+        if isinstance(step, Port):
+            return step
+        return self._calls(step) if isinstance(step, Calls) else self._phase(step)
+
+    def _calls(self, calls: Calls) -> Callable[[int], object]:
+        table, start, end = self._machine.reserve(len(calls.tile), OPERANDS + ARGUMENTS)
+        table[:, OPERANDS:] = calls.arguments
+        addresses = self._machine.locate(calls.tile[:, None], calls.addresses)
+        loop = self._machine.loop("call", calls.kernel.name)
+
+        def run(iteration: int) -> object:
+            table[:, : len(calls.strides)] = addresses + iteration * np.array(calls.strides)
+            return loop(start, end)
+
+        return run
+
+    def _phase(self, phase: Phase) -> Callable[[int], object]:
+        sends, receives, match = phase.sends, phase.receives, matching_sends(phase)
+        table, start, end = self._machine.reserve(len(match), 4)
+        table[:, 0] = self._machine.locate(receives.tile, receives.address)
+        table[:, 1] = self._machine.locate(sends.tile, sends.address)[match]
+        table[:, 2] = sends.stride[match]
+        table[:, 3] = WORD * receives.words.astype(np.int32)
+        table[:] = table[np.argsort(receives.time, kind="stable")]
+        loop = self._machine.loop("move")
+        return lambda iteration: loop(start, end, iteration)
+
+    def _write(self, port: Port, array: NDArray[Any]) -> None:
+        with np.errstate(over="ignore"):
+            matrix = array.astype("<f2").reshape(-1, port.shape[-1])
+        if not np.isfinite(matrix).all():
+            raise BuildError(f"The input {port.name} has a NaN, or a value past FP16's largest, 65504.")
+        for stored, block in self._shards(port, matrix):
+            stored[:] = to_panels(block).ravel()
+
+    def _read(self, port: Port) -> Floats:
+        array = np.full(port.shape, np.nan, np.float32)
+        for stored, block in self._shards(port, array.reshape(-1, port.shape[-1])):
+            block[:] = from_panels(stored, *block.shape)
+        return array
+
+    def _shards(self, port: Port, matrix: NDArray[Any]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+        """Each shard's SRAM, beside its block of `matrix`."""
+        table = [
+            self._machine.locate(port.tile, port.address),
+            port.row,
+            port.rows,
+            port.column,
+            port.columns,
+        ]
+        for start, row, rows, column, columns in np.transpose(table).tolist():
+            stored = self._machine.bytes[start : start + matrix_bytes(rows, columns, "fp16")].view("<f2")
+            yield stored, matrix[row : row + rows, column : column + columns]

@@ -1,0 +1,26 @@
+"""The simulator's two inner loops, over tables that it has checked and put in memory above the tiles."""
+
+LOOPS = """
+(module
+  (import "env" "memory" (memory 1))
+  (import "env" "kernel" (func $kernel (param i32)))
+
+  ;; A row is four addresses and four arguments.
+  (func (export "call") (param $row i32) (param $end i32)
+    (loop $next
+      (call $kernel (local.get $row))
+      (local.set $row (i32.add (local.get $row) (i32.const 32)))
+      (br_if $next (i32.lt_u (local.get $row) (local.get $end)))))
+
+  ;; A row is a destination, a source, the source's step for each iteration, and a size.
+  (func (export "move") (param $row i32) (param $end i32) (param $iteration i32)
+    (loop $next
+      (memory.copy
+        (i32.load (local.get $row))
+        (i32.add
+          (i32.load offset=4 (local.get $row))
+          (i32.mul (i32.load offset=8 (local.get $row)) (local.get $iteration)))
+        (i32.load offset=12 (local.get $row)))
+      (local.set $row (i32.add (local.get $row) (i32.const 16)))
+      (br_if $next (i32.lt_u (local.get $row) (local.get $end))))))
+"""

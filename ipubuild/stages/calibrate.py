@@ -1,0 +1,40 @@
+"""Measures FP8 scales. The result depends on BLAS, so builds read it only from a saved file."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from attrs import frozen
+
+from ipubuild.compiler.graph.ir import Graph
+from ipubuild.engine.results import progress
+from ipubuild.models import calibration, samples
+from ipubuild.models.weights import Identity, Location, reader
+
+
+@frozen
+class Calibration:
+    inputs: tuple[str, ...]
+    scales: dict[str, int]
+    errors: dict[str, float]
+
+
+def calibrate(
+    graph: Graph,
+    tensors: dict[str, Identity],
+    location: Location,
+    preparation: dict[str, Any],
+    files: dict[str, Path],
+    rule: str,
+) -> Calibration:
+    batches = samples.for_graph(graph, files, preparation, rule, first_seed=0)
+
+    def inputs() -> Iterator[dict[str, samples.Array]]:
+        for done, batch in enumerate(batches):
+            progress(done, len(batches), "batches")
+            yield batch.inputs
+
+    measured = calibration.measure(graph, reader(tensors, location, progress), inputs())
+    scales = {site: calibration.choose(errors) for site, errors in measured.items()}
+    errors = {site: float(measured[site][calibration.SCALES.index(scale)]) for site, scale in scales.items()}
+    return Calibration(tuple(sorted(files)) or ("seeded",), scales, errors)

@@ -1,0 +1,9 @@
+"""Packs one set of weights."""
+
+from ipubuild.compiler import weights as packing
+from ipubuild.engine.results import progress
+from ipubuild.models.weights import Identity, Location, reader
+
+
+def pack(weights: packing.WeightSet, tensors: dict[str, Identity], location: Location) -> bytes:
+    return packing.pack(weights, reader(tensors, location, progress))

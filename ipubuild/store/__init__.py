@@ -1,0 +1,1 @@
+"""Digests, blobs, records and their lifetimes. It knows nothing of stages."""

@@ -1,0 +1,102 @@
+"""The one place that creates a store's files, folders and locks, and so sets their modes."""
+
+import fcntl
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+LAYOUT = "v1"
+
+
+def unique_name() -> str:
+    return os.urandom(8).hex()
+
+
+def remove(path: Path) -> None:
+    """Removes a file or a whole folder, even one that a tool left read-only."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    if path.exists():
+        with suppress(OSError):
+            path.chmod(0o700)
+            for child in path.iterdir():
+                remove(child)
+            path.rmdir()
+
+
+def size_of(path: Path) -> int:
+    try:
+        return path.lstat().st_size
+    except FileNotFoundError:  # A live session replaced or dropped it.
+        return 0
+
+
+def size_of_folder(path: Path) -> int:
+    return sum(map(size_of, path.rglob("*")))
+
+
+class Disk:
+    """Everything takes the permissions of the store's top folder, whatever the writer's umask."""
+
+    def __init__(self, top: Path) -> None:
+        top.mkdir(parents=True, exist_ok=True)
+        self.folder_mode = stat.S_IMODE(top.stat().st_mode) & ~stat.S_ISVTX
+        self.file_mode = self.folder_mode & 0o666
+        self.root = self.folder(top / LAYOUT)
+        self.gate = self.root / "gate.lock"
+
+    def folder(self, path: Path) -> Path:
+        if not path.is_dir():
+            self.folder(path.parent)
+            with suppress(FileExistsError):
+                path.mkdir()
+                path.chmod(self.folder_mode)
+        return path
+
+    def open(self, path: Path, flags: int) -> int:
+        """Opens a file, creating it if need be."""
+        while True:
+            with suppress(FileNotFoundError):
+                return os.open(path, flags)
+            self.folder(path.parent)
+            with suppress(FileExistsError):
+                descriptor = os.open(path, flags | os.O_CREAT | os.O_EXCL)
+                os.fchmod(descriptor, self.file_mode)
+                return descriptor
+
+    @contextmanager
+    def aside(self, folder: Path) -> Iterator[tuple[BinaryIO, Path]]:
+        """A new file that vanishes unless it is renamed."""
+        path = folder / unique_name()
+        try:
+            with os.fdopen(self.open(path, os.O_WRONLY), "wb") as file:
+                yield file, path
+        finally:
+            path.unlink(missing_ok=True)
+
+    def write(self, path: Path, data: bytes, folder: Path, *, durable: bool = True) -> None:
+        """Replaces `path` atomically, by way of a temporary file in `folder`."""
+        with self.aside(folder) as (file, temporary):
+            file.write(data)
+            file.flush()
+            if durable:
+                os.fsync(file.fileno())
+            self.folder(path.parent)
+            temporary.replace(path)
+
+    @contextmanager
+    def locked(self, path: Path, *, shared: bool = False) -> Iterator[int]:
+        """A reader-writer lock that dies with the last process that has its descriptor."""
+        descriptor = self.open(path, os.O_RDWR)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+            yield descriptor
+        finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+            os.close(descriptor)

@@ -1,0 +1,102 @@
+"""`cache/policy.toml`: where the store is, and each pool's budget."""
+
+import math
+import os
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ipubuild.errors import BuildError, suggestion
+
+DEFAULT_TEXT = """\
+# How long results stay in the local store. Every setting here is optional, and these are the defaults.
+version = 1
+store = "cache/store"  # IPUBUILD_CACHE_DIR overrides it.
+
+# A pool over its size loses its least recently used entries, and any entry goes once it has been unused
+# for the age. A blob stays while any pool needs it. Add a line to make a pool of your own.
+[pool]
+program = { size = "4 GB", age = "30 days" }  # graphs, plans, placements, schedules; commands' outputs
+kernel = { size = "1 GB", age = "180 days" }  # compiled and linked kernels
+weights = { size = "8 GB", age = "60 days" }  # tensor digests and packed layers
+package = { size = "8 GB", age = "60 days" }  # packages, counting the weights in them
+candidate = { size = "1 GB", age = "2 days" }  # a search's trials
+expansion = { size = "500 MB", age = "180 days" }  # memos of geometry
+verdict = { size = "unlimited", age = "unlimited" }  # passes and failures
+scratch = { size = "4 GB", age = "14 days" }  # tools' own incremental state
+
+# The team's shared cache: a folder, or an http(s), s3, gs or az URL. IPUBUILD_REMOTE overrides the url.
+# [remote]
+# url = "https://cache.example.com/ipubuild"
+# mode = "read-write"  # or "read-only"
+# trusted_keys = []  # public keys from `ipubuild keygen`
+"""
+SIZES = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
+SIZES |= {"kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40}
+AGES = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
+
+
+@dataclass(frozen=True)
+class Budget:
+    size: float  # Bytes.
+    age: float  # Seconds since last use.
+
+
+@dataclass(frozen=True)
+class Policy:
+    store: Path
+    pools: dict[str, Budget]
+    remote: dict[str, Any]  # The `[remote]` table, as written.
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise BuildError(f"{path}: {error}") from None
+
+
+def check_table(table: object, known: Iterable[str], where: str) -> None:
+    if not isinstance(table, dict):
+        raise BuildError(f"{where} must be a table, not {table!r}.")
+    for name in table:
+        if name not in known:
+            raise BuildError(f"{where} has an unknown setting {name!r}. {suggestion(name, known)}")
+
+
+def load_policy(root: Path) -> Policy:
+    path = root / "cache" / "policy.toml"
+    defaults = tomllib.loads(DEFAULT_TEXT)
+    written = read_toml(path) if path.exists() else {}
+    check_table(written, [*defaults, "remote"], str(path))
+    settings: dict[str, Any] = defaults | {"remote": {}} | written
+    if settings["version"] != 1:
+        raise BuildError(f"{path} has version {settings['version']!r}, and this ipubuild reads version 1.")
+    for name, kind in ("store", str), ("pool", dict), ("remote", dict):
+        if not isinstance(settings[name], kind):
+            raise BuildError(f"{path}: {name} must be a {'string' if kind is str else 'table'}.")
+    if not settings["store"].strip():
+        raise BuildError(f'{path}: store is empty. Name a folder, such as "{defaults["store"]}".')
+    pools = {}
+    for name, table in (defaults["pool"] | settings["pool"]).items():
+        where = f"{path}: pool.{name}"
+        if not re.fullmatch(r"[\w-]+", name):
+            raise BuildError(f"{where}: a pool's name has only letters, digits, '_' and '-'.")
+        check_table(table, ["size", "age"], where)
+        table = defaults["pool"].get(name, defaults["pool"]["program"]) | table
+        size = quantity(table["size"], SIZES, f"{where}.size", "2 GB")
+        pools[name] = Budget(size, quantity(table["age"], AGES, f"{where}.age", "30 days"))
+    store = Path(os.environ.get("IPUBUILD_CACHE_DIR") or settings["store"]).expanduser()
+    return Policy(root / store, pools, settings["remote"])
+
+
+def quantity(text: object, units: Mapping[str, int], where: str, example: str) -> float:
+    if text == "unlimited":
+        return math.inf
+    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([a-z]+?)s?\s*", str(text).lower())
+    if not match or match[2] not in units:
+        raise BuildError(f'{where} is {text!r}. Write it like "{example}", or "unlimited".')
+    return float(match[1]) * units[match[2]]

@@ -1,0 +1,107 @@
+"""Records: what a key gave. Each is one file in a pool's folder, whose mtime is its last use."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ipubuild.store.blob import Key, Tree, digest_of, tree_from_json, tree_to_json
+from ipubuild.store.lease import Lease
+
+VERSION = 1
+_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
+
+
+def canonical(value: Any) -> bytes:
+    return _ENCODER.encode(value).encode()
+
+
+def key_of(manifest: dict[str, str]) -> Key:
+    return Key(digest_of(canonical(manifest)))
+
+
+@dataclass(frozen=True)
+class Record:
+    key: Key
+    manifest: dict[str, str]
+    outputs: Tree
+    name: str  # Of the stage that first made it. This field and those below are for people.
+    created: float
+    seconds: float
+    peak_rss: int
+    shared: bool = True
+    passed: bool | None = None  # Set for a verdict.
+    summary: str = ""
+    signer: str | None = None  # If it came from a remote: the trusted key that had signed it, or else "".
+
+    def encode(self) -> bytes:
+        """A line with the checksum of the rest, then JSON."""
+        body = canonical(vars(self) | {"version": VERSION, "outputs": tree_to_json(self.outputs)})
+        return f"{digest_of(body)}\n".encode() + body
+
+    @staticmethod
+    def decode(data: bytes, key: Key) -> "Record | None":
+        """None unless the data is a sound record of this very key."""
+        checksum, _, body = data.partition(b"\n")
+        if checksum != digest_of(body).encode():
+            return None
+        try:
+            fields = json.loads(body)
+            if fields["version"] != VERSION or fields["key"] != key:
+                return None
+            fields["outputs"] = tree_from_json(fields["outputs"])
+            return Record(**{name: fields[name] for name in Record.__dataclass_fields__ if name in fields})
+        except (ValueError, TypeError, LookupError):
+            return None
+
+
+class Records:
+    def __init__(self, lease: Lease, pools: list[str], trusted: tuple[str, ...] = ()) -> None:
+        self.lease = lease
+        self.root = lease.disk.root / "records"
+        self.pools = pools
+        self._trusted = trusted
+
+    def path(self, key: Key, pool: str) -> Path:
+        return self.root.joinpath(pool, key)
+
+    def find(self, key: Key, pool: str) -> Record | None:
+        """Looks in `pool` and then in the others, and leaves no trace."""
+        for candidate in (pool, *(other for other in self.pools if other != pool)):
+            if record := self._believed(self.path(key, candidate)):
+                return record
+        return None
+
+    def use(self, key: Key, pool: str) -> Record | None:
+        """Leases a key with its blobs, and renews the life of its record in `pool`."""
+        self.lease.hold([key])
+        path = self.path(key, pool)
+        if record := self._believed(path):
+            with suppress(OSError):
+                os.utime(path)
+        return record
+
+    def put(self, record: Record, pool: str) -> None:
+        """Call it once the blobs are stored. A key has one result, so copies in other pools follow."""
+        self.lease.hold([record.key])
+        data, is_own = record.encode(), record.signer is None  # A remote's can be fetched again.
+        for name in {pool, *(other for other in self.pools if self.path(record.key, other).exists())}:
+            self.lease.disk.write(self.path(record.key, name), data, self.lease.folder, durable=is_own)
+
+    def files(self) -> Iterator[Path]:
+        return self.root.glob("*/*")
+
+    def _believed(self, path: Path) -> Record | None:
+        """What was fetched before the trusted keys were listed, or under one since removed, is a miss."""
+        record = self.read(path)
+        return None if record and self._trusted and record.signer not in (None, *self._trusted) else record
+
+    @staticmethod
+    def read(path: Path) -> Record | None:
+        try:
+            return Record.decode(path.read_bytes(), Key(path.name))
+        except FileNotFoundError:
+            return None

@@ -1,0 +1,83 @@
+"""A remote in S3, GCS or Azure, through obstore, which finds credentials as each cloud's own tools do."""
+
+import os
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import Any
+
+from obstore.exceptions import BaseError, GenericError
+from obstore.store import from_url
+
+from ipubuild.store.remote.backend import ABANDON, LAYOUT, Fault, Listed
+
+_RECEIVED_AT_ONCE = 1 << 14
+_PROBE_EVERY = 0.5
+_SECRET_NAME = re.compile("key|secret|token|password|credential", re.IGNORECASE)
+
+
+class BucketBackend:
+    def __init__(self, url: str, options: dict[str, Any]) -> None:
+        named = {**os.environ, **options}.items()
+        self._secrets = [str(value) for name, value in named if _SECRET_NAME.search(name)]
+        if "@" in url or "?" in url:
+            raise Fault("a bucket's credentials go in the environment, and not in its URL")
+        # An endpoint is https unless someone writes http:// in it. The link does the retrying.
+        client: Any = {"allow_http": True, "timeout": timedelta(seconds=ABANDON)}
+        with self._faults():
+            self._store = from_url(url, client_options=client, retry_config={"max_retries": 0}, **options)
+
+    def get(self, name: str) -> Iterator[bytes]:
+        with self._faults():
+            yield from map(bytes, self._store.get(f"{LAYOUT}/{name}").stream(_RECEIVED_AT_ONCE))
+
+    def has(self, name: str) -> bool:
+        with suppress(FileNotFoundError), self._faults():
+            self._store.head(f"{LAYOUT}/{name}")
+            return True
+        return False
+
+    def put(self, name: str, data: bytes, alive: Callable[[], None]) -> None:
+        """obstore shows no progress of an upload, so a slow one is told from a dead server by asking."""
+        ended = threading.Event()
+
+        def probe() -> None:
+            with suppress(Fault):
+                while not ended.wait(_PROBE_EVERY):
+                    self.has(name)
+                    alive()
+
+        threading.Thread(target=probe, daemon=True).start()
+        try:
+            with self._faults():
+                self._store.put(f"{LAYOUT}/{name}", data, use_multipart=False)
+        except FileNotFoundError:
+            raise Fault("there is no such bucket") from None
+        finally:
+            ended.set()
+
+    def delete(self, name: str) -> None:
+        with suppress(FileNotFoundError), self._faults():
+            self._store.delete(f"{LAYOUT}/{name}")
+
+    def listing(self, folder: str) -> Iterator[Listed]:
+        with self._faults():
+            for page in self._store.list(f"{LAYOUT}/{folder}"):
+                for row in page:
+                    name = row["path"].removeprefix(f"{LAYOUT}/{folder}/")
+                    yield Listed(name, row["size"], row["last_modified"].timestamp())
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        try:
+            yield
+        except (BaseError, ValueError, TypeError) as error:
+            # obstore also quotes the URL and the server's reply, either of which may hold credentials.
+            text = re.sub(r"\?\S+", "", str(error).partition("\n")[0])
+            if status := re.search(r"status code: (\d+)", text):
+                text = f"it answered {status[1]}"
+            for secret in sorted(self._secrets, key=len, reverse=True):
+                text = text.replace(secret.strip(), "***") if len(secret.strip()) > 3 else text
+            raise Fault(text, may_pass=isinstance(error, GenericError)) from None

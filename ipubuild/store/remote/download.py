@@ -1,0 +1,96 @@
+"""Brings blobs into the local store. Each chunk is kept as it comes, so a download can resume."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from ipubuild.store.blob import Blob, Digest
+from ipubuild.store.blobs import Blobs
+from ipubuild.store.remote import objects
+from ipubuild.store.remote.backend import THREADS
+from ipubuild.store.remote.link import Link
+from ipubuild.store.remote.objects import CHUNK_SIZE, CHUNKS, DEPTH, LISTS, TEXT_LIMIT
+
+
+class Downloader:
+    def __init__(self, link: Link, blobs: Blobs, on_damage: Callable[[str], None]) -> None:
+        self._link = link
+        self._blobs = blobs
+        self._on_damage = on_damage
+        self._threads = ThreadPoolExecutor(THREADS)
+        self._locks: dict[Digest, threading.Lock] = {}
+        self._listed: set[Digest] = set()
+        self.damaged: set[str] = set()  # Names of objects. An upload replaces these.
+        # Once glibc has freed a block this large, it stops handing each chunk's buffers back to the kernel.
+        bytes(7 * CHUNK_SIZE)
+
+    def fetch(self, blobs: Sequence[Blob]) -> None:
+        """Takes the lists a level at a time, and with them whatever chunks the store lacks."""
+        for _ in range(DEPTH):
+            self._blobs.lease.hold(blob.digest for blob in blobs)
+            found = self._threads.map(self._chunk_or_parts, blobs)
+            if not (blobs := list(dict.fromkeys(part for parts in found for part in parts))):
+                return
+
+    def stream(self, blob: Blob) -> Iterator[bytes]:
+        """Fetches a blob, and yields its bytes in order as they come. The whole is not checked."""
+        pieces = [blob]
+        for _ in range(DEPTH):
+            self._blobs.lease.hold(piece.digest for piece in pieces)
+            finer = [part for parts in self._threads.map(self._cut, pieces) for part in parts]
+            if finer == pieces:
+                break
+            pieces = finer
+        coming = deque(self._threads.submit(self._if_absent, piece) for piece in pieces[:THREADS])
+        for at, piece in enumerate(pieces, THREADS):
+            coming.extend(self._threads.submit(self._if_absent, later) for later in pieces[at : at + 1])
+            if data := coming.popleft().result():
+                yield data
+            else:
+                self.fetch([piece])
+                yield from self._blobs.chunks(piece)
+
+    def _cut(self, blob: Blob) -> list[Blob]:
+        return (blob.size > CHUNK_SIZE and self._chunk_or_parts(blob)) or [blob]
+
+    def _if_absent(self, blob: Blob) -> bytes | None:
+        with self._locks.setdefault(blob.digest, threading.Lock()):
+            return None if blob.size > CHUNK_SIZE or self._blobs.has(blob) else self._chunk(blob)
+
+    def _chunk_or_parts(self, blob: Blob) -> list[Blob]:
+        with self._locks.setdefault(blob.digest, threading.Lock()):
+            if self._blobs.has(blob) or (blob.size <= CHUNK_SIZE and self._chunk(blob)):
+                return []
+            return self._parts(blob)
+
+    def _chunk(self, blob: Blob) -> bytes | None:
+        name = f"{CHUNKS}/{blob.digest}"
+        if name in self.damaged or (frame := self._link.get(name, objects.frame_limit(blob.size))) is None:
+            return None
+        if (data := objects.decode_chunk(frame, blob)) is None:
+            self._note_damage(name)
+            return None
+        self._blobs.put_download(blob.digest, data, frame)
+        return data
+
+    def _parts(self, blob: Blob) -> list[Blob]:
+        name = f"{LISTS}/{blob.digest}"
+        if blob.digest in self._listed:
+            # The store drops a list whose parts, once read, did not add up to the digest.
+            if not (kept := self._blobs.parts(blob.digest)):
+                self._note_damage(name)
+            return kept
+        if (data := self._link.get(name, TEXT_LIMIT)) is None:
+            return []
+        if (parts := objects.decode_list(data, blob)) is None:
+            self._note_damage(name)
+            return []
+        if not self._blobs.is_whole_file(blob.digest):  # Another build may just have made it.
+            self._blobs.put_parts(blob.digest, parts, durable=False)
+            self._listed.add(blob.digest)
+        return parts
+
+    def _note_damage(self, name: str) -> None:
+        self.damaged.add(name)
+        self._on_damage(name)

@@ -1,0 +1,85 @@
+"""A record as it lies on a remote: zstd of a line with the signer and the signature, then the record.
+
+`results/KEY` goes to whoever comes first. A signer also writes `results/KEY.SIGNER`, so nobody else's record
+can stand in the way of theirs.
+"""
+
+import math
+import os
+import typing
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+
+from ipubuild.store.blob import Blob, Key, Kind, leaves
+from ipubuild.store.records import Record, key_of
+from ipubuild.store.remote.objects import TEXT_LIMIT, compress, decompress
+from ipubuild.store.remote.signing import Signer, is_signed
+
+RESULTS = "results"
+_LATEST = 2**33  # Seconds, in the year 2242.
+
+
+@dataclass(frozen=True)
+class Envelope:
+    record: Record
+    signer: str  # As it claims.
+    signature: str
+    body: bytes
+
+    def accepted(self, trusted: tuple[str, ...]) -> Record | None:
+        """The record, noting who vouched for it, unless there are trusted keys and none of them did."""
+        if not trusted:
+            return replace(self.record, signer="")
+        if self.signer in trusted and is_signed(self.body, self.signer, self.signature):
+            return replace(self.record, signer=self.signer)
+        return None
+
+
+def slot(key: Key, signer: str = "") -> str:
+    return f"{RESULTS}/{key}.{signer[-32:]}" if signer else f"{RESULTS}/{key}"
+
+
+def seal(record: Record, signer: Signer | None) -> bytes:
+    body = replace(record, signer=None).encode()
+    line = f"{signer.public} {signer.sign(body)}" if signer else ""
+    return compress(f"{line}\n".encode() + body)
+
+
+def unseal(data: bytes, key: Key) -> Envelope | None:
+    """None unless it holds a well-formed record of this very key."""
+    line, _, body = (decompress(data, TEXT_LIMIT) or b"").partition(b"\n")
+    signer, _, signature = line.decode("latin-1").partition(" ")
+    try:
+        record = Record.decode(body, key)
+        return Envelope(record, signer, signature, body) if record and _is_well_formed(record) else None
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+        return None
+
+
+def _is_well_formed(record: Record) -> bool:
+    outputs = dict(leaves(record.outputs))
+    texts = [record.name, record.summary, *record.manifest.values()]
+    return (
+        key_of(record.manifest) == record.key
+        and all(isinstance(text, str) for text in texts)
+        and all(0 <= number < _LATEST for number in (record.created, record.seconds))
+        and 0 <= record.peak_rss < math.inf
+        and (isinstance(record.passed, bool) if "verdict" in record.manifest else record.passed is None)
+        and all(blob.kind in typing.get_args(Kind) and blob.size >= 0 for blob in outputs.values())
+        and all(_stays_inside(name, blob, outputs) for name, blob in outputs.items())
+    )
+
+
+def _stays_inside(name: str, blob: Blob, outputs: dict[str, Blob]) -> bool:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts or "\0" in name or name != (str(path) if path.parts else ""):
+        return False
+    if any(str(parent) in outputs for parent in path.parents):
+        return False
+    if blob.kind != "link":
+        return True
+    # A link may climb only at its start, where no other link can have led it elsewhere.
+    target = PurePosixPath(os.fsdecode(blob.inline or b"/"))
+    climbs = target.parts.count("..")
+    is_plain = not target.is_absolute() and "\0" not in str(target) and ".." not in target.parts[climbs:]
+    return is_plain and climbs < len(path.parts)

@@ -1,0 +1,146 @@
+"""Every request to a remote goes through here: it retries, counts bytes, and gives up on silence."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from pathlib import Path
+from typing import TypeVar
+
+from ipubuild.store.remote.backend import Backend, Fault, Listed
+from ipubuild.store.remote.settings import BUCKETS, Settings
+
+T = TypeVar("T")
+BACKOFF = (0.05, 0.15, 0.45)  # Seconds before each retry.
+REMARK_EVERY = 5.0
+_TICK = 0.05
+
+
+class Link:
+    """After one fault it makes no more requests, or no more writes if it was a write that was refused."""
+
+    def __init__(self, settings: Settings, remark: Callable[[str], None]) -> None:
+        self.downloaded_bytes = self.uploaded_bytes = 0
+        self.fault: str | None = None
+        self.write_fault = None if settings.writes else "it is set to read-only"
+        self._settings = settings
+        self._remark = remark
+        self._lock = threading.Lock()
+        self._backend: Backend | None = None
+        self._heard = self._remarked = time.monotonic()
+
+    def get(self, name: str, limit: int) -> bytes | None:
+        """None if there is no such object. One that is longer than `limit` reads as empty, so as damaged."""
+
+        def read(backend: Backend) -> bytes | None:
+            pieces, size = [], 0
+            try:
+                for piece in backend.get(name):
+                    self._alive(down=len(piece))
+                    pieces.append(piece)
+                    if (size := size + len(piece)) > limit:
+                        return b""
+            except FileNotFoundError:
+                return None
+            return b"".join(pieces)
+
+        return self._call(read)
+
+    def has(self, name: str) -> bool:
+        return self._call(lambda backend: backend.has(name))
+
+    def put(self, name: str, data: bytes) -> None:
+        self._call(lambda backend: backend.put(name, data, self._alive), writing=True)
+        self._alive(up=len(data))
+
+    def delete(self, name: str) -> None:
+        self._call(lambda backend: backend.delete(name), writing=True)
+
+    def listing(self, folder: str) -> list[Listed]:
+        def read(backend: Backend) -> list[Listed]:
+            rows = []
+            for row in backend.listing(folder):
+                rows.append(row)
+                self._alive()
+            return rows
+
+        return self._call(read)
+
+    def check(self, *, writing: bool = False) -> None:
+        if reason := self.fault or (writing and self.write_fault):
+            raise Fault(reason)
+
+    def _call(self, request: Callable[[Backend], T], *, writing: bool = False) -> T:
+        """The request gets a thread that can be left behind, as a name server or a mount can hang."""
+        self.check(writing=writing)
+        backend = self._connected()
+        outcome: Future[T] = Future()
+        started = time.monotonic()
+
+        def work() -> None:
+            try:
+                outcome.set_result(self._retrying(lambda: request(backend)))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=work, daemon=True).start()
+        while not wait([outcome], _TICK).done:
+            # Requests share the line, so one that is starved is no outage while another moves.
+            if time.monotonic() - max(started, self._heard) > self._settings.timeout:
+                self.fault = self.fault or f"it was silent for {self._settings.timeout:g} s"
+            self.check()
+        try:
+            result = outcome.result()
+        except (Fault, OSError) as error:
+            reason = getattr(error, "strerror", None) or str(error)
+            if writing:
+                self.write_fault = reason
+            else:
+                self.fault = self.fault or reason
+            raise Fault(reason) from None
+        self._alive()
+        return result
+
+    def _retrying(self, request: Callable[[], T]) -> T:
+        for pause in BACKOFF:
+            try:
+                return request()
+            except Fault as fault:
+                if not fault.may_pass or self.fault:
+                    raise
+            time.sleep(pause)
+        return request()
+
+    def _alive(self, down: int = 0, up: int = 0) -> None:
+        with self._lock:
+            self.downloaded_bytes += down
+            self.uploaded_bytes += up
+            now = self._heard = time.monotonic()
+            if is_due := (down or up) and now - self._remarked > REMARK_EVERY:
+                self._remarked = now
+        if is_due and self.downloaded_bytes + self.uploaded_bytes > 1e6:
+            moved = f"{self.downloaded_bytes / 1e6:,.0f} MB down, {self.uploaded_bytes / 1e6:,.0f} MB up"
+            self._remark(f"      remote: {moved}")
+
+    def _connected(self) -> Backend:
+        with self._lock:
+            try:
+                self._backend = self._backend or _backend(self._settings)
+            except Fault as fault:
+                self.fault = str(fault)
+                raise
+            return self._backend
+
+
+def _backend(settings: Settings) -> Backend:
+    if settings.scheme in BUCKETS:
+        from ipubuild.store.remote.bucket import BucketBackend
+
+        return BucketBackend(settings.url, settings.options)
+    if settings.scheme:
+        from ipubuild.store.remote.web import WebBackend
+
+        return WebBackend(settings.url)
+    from ipubuild.store.remote.folder import FolderBackend
+
+    return FolderBackend(Path(settings.url))

@@ -1,0 +1,1 @@
+"""The IPU21: its limits, number formats, kernel interface and cycle formulas."""

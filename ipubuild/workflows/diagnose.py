@@ -1,0 +1,56 @@
+"""`diagnose:T`: runs a package that halts after each operator, and names the first one to go wrong."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from attrs import frozen
+
+from ipubuild.compiler.graph.ir import Graph, Repeat
+from ipubuild.engine.project import Context
+from ipubuild.engine.results import progress
+from ipubuild.errors import BuildError
+from ipubuild.models import samples
+from ipubuild.models.diagnosis import Diagnosis
+from ipubuild.models.weights import Identity, Location, reader
+from ipubuild.package.read import read
+from ipubuild.sim.device import Device
+from ipubuild.stages.plan import Planning
+
+
+@frozen
+class _Inputs:
+    graph: Graph
+    planning: Planning
+    package: Path
+    tensors: dict[str, Identity]
+    location: Location
+    preparation: dict[str, Any]
+    files: dict[str, Path]
+    rule: str
+
+
+def run(context: Context, inputs: Mapping[str, Any]) -> None:
+    given: _Inputs = context.engine.load(inputs, _Inputs)
+    graph, scales = given.graph, given.planning.scales
+    batch = samples.for_graph(graph, given.files, given.preparation, given.rule, first_seed=1000)[0]
+    decisions = given.planning.planned(diagnostic=True).decisions
+    in_fp8 = {
+        name: scales[name]
+        for name in scales
+        if getattr(decisions.get(("plans", name, "precision")), "value", "") == "fp8"
+    }
+    context.say(f"Running {', '.join(batch.labels)}, one operator at a time.")
+    diagnosis = Diagnosis(Device(read(given.package)).trace(batch.inputs), in_fp8)
+    findings = diagnosis.run(graph, reader(given.tensors, given.location, progress), batch.inputs)
+    worst: dict[str, float] = {}
+    for finding in findings:
+        worst[finding.operator] = max(finding.error, worst.get(finding.operator, 0))
+    width = max(map(len, worst), default=0)
+    context.say("\n".join(f"{name:{width}}  {error:4.0%} of the tolerance" for name, error in worst.items()))
+    if findings and (last := findings[-1]).fault:
+        loops = [node for node in graph.nodes if isinstance(node, Repeat)]
+        looped = any(node.name == last.operator for loop in loops for node in loop.body)
+        when = f" in iteration {last.iteration}" if looped else ""
+        raise BuildError(f"{last.operator} is the first operator to go wrong{when}: {last.fault}")
+    context.say(f"All {len(findings)} results agree with FP32.")

@@ -1,0 +1,81 @@
+"""`gate`: check, repro and validate for every target.
+
+It calls the checks itself. As doit tasks they could be ignored, or cut short by another's failure.
+"""
+
+from functools import partial
+
+from ipubuild.engine.project import Context
+from ipubuild.engine.stage import Target
+from ipubuild.errors import BuildError
+from ipubuild.store.policy import check_table
+from ipubuild.workflows.gates import built, lock, reports, repro
+from ipubuild.workflows.gates.outcome import Outcome, attempt, report_file, write
+
+
+def validate(context: Context, target: Target) -> Outcome:
+    action = target.actions.get("validate")
+    stages = built.settled(context.engine, [target.outputs, action.needs if action else []])
+    verdicts = [context.engine.ensure(stage) for stage in stages if stage.pool == "verdict"]
+    if not verdicts:
+        return Outcome("skipped", "it has no verdict stage")
+    details = [line for done in verdicts for line in done.verdict().splitlines()]
+    facts = {"verdicts": [done.row() for done in verdicts]}
+    if failed := [done.stage.name for done in verdicts if not done.record.passed]:
+        return Outcome("failed", f"{', '.join(failed)} failed", details, facts)
+    is_earlier = all(done.outcome != "ran" for done in verdicts)
+    return Outcome("passed", "an earlier verdict stands" if is_earlier else "judged now", details, facts)
+
+
+CHECKS = {"check": lock.check, "repro": repro.repro, "validate": validate}
+
+
+def run(context: Context) -> None:
+    files = {suffix: report_file(context, "gate", suffix) for suffix in reports.FORMATS}
+    names = [context.target_name] if context.target_name else context.project.names()
+    outcomes = []
+    for name in names:
+        for check in CHECKS:
+            outcomes.append(attempt(check, name, partial(_unless_opted_out, context, name, check)))
+            context.say(outcomes[-1].text())
+    faults = [] if context.target_name else _orphans(context)
+    if all(outcome.status == "skipped" for outcome in outcomes):
+        why = "every one was skipped" if names else "the project has no target"
+        faults.append(Outcome("error", f"no check ran: {why}", check="gate"))
+    for fault in faults:
+        context.say(fault.text())
+    outcomes += faults
+    for suffix, render in reports.FORMATS.items():
+        write(files[suffix], render(outcomes))
+    ending = f"{reports.headline(outcomes)}. See build/{files['md'].name}."
+    if bad := [outcome.name for outcome in outcomes if outcome.is_bad]:
+        raise BuildError(f"{ending} At fault: {', '.join(bad)}.")
+    context.say(ending)
+
+
+def _unless_opted_out(context: Context, name: str, check: str) -> Outcome:
+    target = context.project.target(name)
+    where, table = f"[gate] of {name}", target.settings.get("gate", {})
+    check_table(table, CHECKS, where)
+    if not isinstance(wanted := table.get(check, True), bool):
+        raise BuildError(f"{where}: {check} must be true or false, not {wanted!r}.")
+    if not wanted:
+        return Outcome(
+            "skipped", f"the rule opts out, with {check} = false in [gate]", facts={"opted_out": True}
+        )
+    return CHECKS[check](context, target)
+
+
+def _orphans(context: Context) -> list[Outcome]:
+    """A rule that was renamed to something that is no rule would otherwise just leave the gate."""
+    locks = sorted(path.stem for path in context.root.glob("rules/[!.]*.lock"))
+    return [
+        Outcome(
+            "error",
+            f"rules/{name}.lock has no target. Restore the rule, or remove the lock.",
+            check="check",
+            target=name,
+        )
+        for name in locks
+        if name not in context.project.names()
+    ]

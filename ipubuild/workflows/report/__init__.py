@@ -1,0 +1,1 @@
+"""`report:T`: one offline HTML page about a target."""

@@ -1,0 +1,23 @@
+"""A search's progress, from its checkpoint."""
+
+from pathlib import Path
+from typing import Any
+
+from ipubuild.errors import BuildError
+from ipubuild.models.table import Table, read_json
+
+_FIELDS = {"attempts": int, "cycles": int, "change": str}
+
+
+def describe(root: Path, name: str) -> dict[str, Any]:
+    """A damaged checkpoint costs the page only this part, which then shows `fault`."""
+    try:
+        state = read_json(root / name, name) if (root / name).exists() else Table({}, name)
+        steps: list[dict[str, Any]] = [
+            {field: Table(step, name, "history.").require(field, kind) for field, kind in _FIELDS.items()}
+            for step in state.several("history", dict, ())
+        ]
+        attempts = max([state.get("attempts", int, 0), *(step["attempts"] for step in steps)])
+    except BuildError as error:
+        return {"steps": [], "attempts": 0, "fault": str(error)}
+    return {"steps": steps, "attempts": attempts, "fault": ""}

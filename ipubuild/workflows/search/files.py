@@ -1,0 +1,45 @@
+"""What a search writes: its checkpoint, and the recipe beside the rule. It loses no file that it replaces."""
+
+import itertools
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from ipubuild.errors import BuildError
+
+
+def write(file: Path, document: Any) -> None:
+    """Atomically, by way of a synced temporary file."""
+    aside = file.with_name(f".{file.name}.{os.getpid()}")
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with aside.open("w", encoding="utf-8") as stream:
+            stream.write(_text(document, "") + "\n")
+            stream.flush()
+            os.fsync(stream.fileno())
+        aside.replace(file)
+    except OSError as error:
+        raise BuildError(f"Cannot write {file}: {error.strerror}") from None
+    finally:
+        aside.unlink(missing_ok=True)
+
+
+def keep_copy(file: Path) -> Path:
+    """Copies T.recipe.json to the first free T.recipe.N.json, unless an earlier one has the same bytes."""
+    copies = (file.with_suffix(f".{number}{file.suffix}") for number in itertools.count(1))
+    content = file.read_bytes()
+    copy = next(copy for copy in copies if not copy.exists() or copy.read_bytes() == content)
+    copy.write_bytes(content)
+    return copy
+
+
+def _text(value: Any, indent: str) -> str:
+    """Indented JSON, but with a grid or an embedding on one line, so that a recipe reads well in a review."""
+    inner = indent + "  "
+    if isinstance(value, dict) and value:
+        items = [f"{inner}{_text(key, '')}: {_text(item, inner)}" for key, item in sorted(value.items())]
+        return "{\n" + ",\n".join(items) + f"\n{indent}}}"
+    if isinstance(value, list | tuple) and not all(isinstance(item, int) for item in value):
+        return "[\n" + ",\n".join(inner + _text(item, inner) for item in value) + f"\n{indent}]"
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,75 @@
+"""A greedy search with one compiled incumbent. Its result depends on nothing but its budget."""
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from attrs import evolve, frozen
+
+from ipubuild.compiler.search.checkpoint import Checkpoint
+from ipubuild.compiler.search.shortlist import Candidate, Round
+from ipubuild.engine.project import Context
+from ipubuild.engine.stage import Stage
+from ipubuild.workflows.search.trials import Trial
+
+
+class Evaluator(Protocol):
+    def width(self) -> int: ...
+    def cycles(self, trials: Sequence[Trial]) -> list[int | None]: ...
+
+
+@frozen
+class Search:
+    context: Context
+    evaluator: Evaluator
+    baseline: Trial
+    steps: int
+    propose_mappings: bool
+    fp8_attention: bool
+
+    def rounds(self, state: Checkpoint, cycles: int) -> Iterator[Checkpoint]:
+        """The state after each. `cycles` are those of the incumbent."""
+        while state.attempts < self.steps:
+            found = self._proposals(state)
+            if not (shortlist := state.shortlist(found.candidates, self.steps)):
+                self.context.say("No untried proposal promises fewer cycles.")
+                return
+            state = evolve(state, recipe=found.recipe, alternatives=found.alternatives, inputs=found.inputs)
+            attempted, winning = self._first_better(shortlist, state.attempts, cycles)
+            state, cycles = state.after(attempted, winning), winning or cycles
+            yield state
+
+    def _proposals(self, state: Checkpoint) -> Round:
+        name = f"{self.context.target.name}/round{len(state.history)}"
+        stages = evolve(self.baseline, name=name, recipe=state.recipe).stages()
+        placed = {"mid": stages["plan"]["mid"], "low": stages["expand"]["low"], "placement": stages["place"]}
+        remap = Stage(
+            f"{name}/remap", "ipubuild.compiler.search.mappings:best_transposition", placed, pool="candidate"
+        )
+        args = {
+            **self.baseline.problem,
+            "recipe": state.recipe,
+            "transposition": remap if self.propose_mappings else {},
+            "fp8_attention": self.fp8_attention,
+            "memo": stages["expand"].args["memo"],
+        }
+        propose = Stage(f"{name}/propose", "ipubuild.stages.search:propose", args, pool="candidate")
+        found: Round = self.context.engine.load(propose, Round)
+        return found
+
+    def _first_better(
+        self, shortlist: list[Candidate], attempts: int, to_beat: int
+    ) -> tuple[list[Candidate], int | None]:
+        """The shortlist up to its winner, and that one's cycles. What was compiled past it does not count."""
+        done = 0
+        while batch := shortlist[done : done + self.evaluator.width()]:
+            trials = [
+                evolve(self.baseline, name=f"{self.context.target.name}/try{number}", recipe=each.recipes[0])
+                for number, each in enumerate(batch, attempts + done + 1)
+            ]
+            for candidate, cycles in zip(batch, self.evaluator.cycles(trials), strict=True):
+                done += 1
+                outcome = "does not fit" if cycles is None else f"{cycles:,} ({cycles - to_beat:+,})"
+                self.context.say(f"Attempt {attempts + done} of {self.steps}: {outcome}  {candidate.change}")
+                if cycles is not None and cycles < to_beat:
+                    return shortlist[:done], cycles
+        return shortlist, None

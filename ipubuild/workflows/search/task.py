@@ -1,0 +1,112 @@
+"""`search:T`: starts or resumes a search, and saves what it finds."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from attrs import asdict, evolve
+
+from ipubuild.compiler.plan.recipe import plain
+from ipubuild.compiler.search.checkpoint import Checkpoint, Improvement, context_of
+from ipubuild.compiler.search.shortlist import Document
+from ipubuild.engine.project import Context
+from ipubuild.errors import BuildError
+from ipubuild.stages import variant
+from ipubuild.stages.plan import Planning
+from ipubuild.stages.variant import Given
+from ipubuild.store.blob import digest_of
+from ipubuild.workflows.search import files
+from ipubuild.workflows.search.rounds import Evaluator, Search
+from ipubuild.workflows.search.trials import Local, Program, Trial
+
+STEPS = 8
+_VARIANTS = ("recipe", "state", "mapping")
+
+
+def run(context: Context, program: Program, planning: Mapping[str, Any]) -> None:
+    """`planning` has the inputs of the plan stage, before any `state=` or `mapping=`."""
+    name, variables = context.target.name, context.variables
+    steps, attention = variables.get("steps", str(STEPS)), variables.get("attention", "fp16").lower()
+    if not steps.isdecimal() or len(steps) > 6:
+        raise BuildError(f"steps={steps} must be a whole number of attempts below a million.")
+    if attention not in ("fp8", "fp16"):
+        raise BuildError(f"attention={attention} must be fp8 or fp16.")
+    start: Planning = context.engine.load(planning, Planning)
+    mapping = _given(context, variables["mapping"]) if "mapping" in variables else None
+    fresh = _fresh(start, mapping)
+    shown = variables.get("state", f"build/{name}.search{_variant_suffix(fresh, variables)}.json")
+    file = context.root / Path(shown).expanduser()
+    state = _resumed(context, shown, start, mapping, fresh) if file.exists() else fresh
+
+    problem = {"graph": planning["graph"], "machine": plain(start.machine), "scales": start.scales}
+    baseline = Trial(program, f"{name}/start", problem, state.recipe, shown)
+    cycles = context.engine.load(baseline.stages()["cycles"], int)  # If it does not fit, that is the error.
+    state = evolve(state, history=state.history or (Improvement(state.attempts, cycles, "start"),))
+    context.say(f"Attempt {state.attempts} of {steps}: {cycles:,} modelled cycles")
+    files.write(file, plain(state))
+    with _evaluator(context, baseline) as evaluator:
+        search = Search(context, evaluator, baseline, int(steps), mapping is None, attention == "fp8")
+        for state in search.rounds(state, cycles):  # noqa: B020
+            files.write(file, plain(state))
+
+    first, best = state.history[0].cycles, state.history[-1].cycles
+    context.say(
+        f"{best:,} modelled cycles after {state.attempts} attempts, from {first:,} ({best / first - 1:+.1%})."
+    )
+    if any(each in variables for each in _VARIANTS):
+        with_mapping = f" mapping={mapping.name}" if mapping else ""
+        context.say(f"rules/ is as it was. To build this variant: build:{name} state={shown}{with_mapping}")
+    elif state.recipe != fresh.recipe:
+        _save(context, start.recipe_file, state.recipe)
+
+
+def _given(context: Context, name: str) -> Given:
+    try:
+        return Given(name, (context.root / Path(name).expanduser()).read_bytes())
+    except OSError as error:
+        raise BuildError(f"{name} cannot be read: {error.strerror}") from None
+
+
+def _fresh(start: Planning, mapping: Given | None) -> Checkpoint:
+    given = variant.recipe(**asdict(start, recurse=False), mapping=mapping)
+    recipe = evolve(start, recipe=given).planned().recipe.as_json()
+    tiles = variant.read_mapping(mapping, start.machine)
+    return Checkpoint(context_of(start.graph, start.machine, tiles), recipe, origin=recipe)
+
+
+def _variant_suffix(fresh: Checkpoint, variables: Mapping[str, str]) -> str:
+    """Each variant has a checkpoint of its own."""
+    is_variant = any(each in variables for each in _VARIANTS)
+    return f"-{digest_of(repr(fresh).encode())[:8]}" if is_variant else ""
+
+
+def _resumed(
+    context: Context, shown: str, start: Planning, mapping: Given | None, fresh: Checkpoint
+) -> Checkpoint:
+    """A saved recipe that the checkpoint has never seen was written since, and is the one to improve."""
+    state = variant.read_state(_given(context, shown), start.graph, start.machine, start.scales, mapping)
+    state = evolve(state, origin=state.origin or fresh.recipe)
+    if "state" in context.variables or fresh.recipe in (state.origin, state.recipe, *state.visited):
+        return state
+    kept = files.keep_copy(context.root / shown).relative_to(context.root)
+    context.say(f"{start.recipe_file} has changed, so the search starts again. The old checkpoint is {kept}.")
+    return fresh
+
+
+def _evaluator(context: Context, baseline: Trial) -> AbstractContextManager[Evaluator]:
+    if "scheduler" not in context.variables:
+        return nullcontext(Local(context.engine))
+    if not find_spec("distributed"):
+        raise BuildError("scheduler= needs Dask. Install it with: pip install 'ipubuild[cluster]'")
+    from ipubuild.workflows.search.cluster import Cluster
+
+    return Cluster(context, context.variables["scheduler"], baseline)
+
+
+def _save(context: Context, shown: str, recipe: Document) -> None:
+    file = context.root / shown
+    kept = f" The one before is {files.keep_copy(file).relative_to(context.root)}." if file.exists() else ""
+    files.write(file, recipe)
+    context.say(f"Saved {shown}.{kept}")

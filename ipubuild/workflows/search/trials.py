@@ -1,0 +1,58 @@
+"""Compiles a search's candidates through the same stages as a build, short of weights and package."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from attrs import frozen
+
+from ipubuild.compiler.capacity import DOES_NOT_FIT
+from ipubuild.engine.engine import Engine
+from ipubuild.engine.events import StageFailed
+from ipubuild.engine.inputs import Unkeyed
+from ipubuild.engine.stage import Stage
+
+Program = Callable[..., dict[str, Stage]]  # pipeline.program
+
+
+@frozen
+class Trial:
+    """`problem` has the inputs graph, machine and scales."""
+
+    program: Program
+    name: str
+    problem: Mapping[str, Any]
+    recipe: Mapping[str, Any]
+    recipe_file: str = "a candidate"
+
+    def stages(self) -> dict[str, Stage]:
+        planning = {**self.problem, "recipe": self.recipe, "recipe_file": Unkeyed(self.recipe_file)}
+        stages = self.program(self.name, planning, "candidate")
+        counting = "ipubuild.package.costs:modelled_cycles", {"program": stages["schedule"]}
+        return stages | {"cycles": Stage(f"{self.name}/cycles", *counting, pool="candidate")}
+
+    def cycles(self, engine: Engine) -> int | None:
+        """None if it does not fit."""
+        try:
+            return int(engine.load(self.stages()["cycles"], int))
+        except StageFailed as error:
+            if DOES_NOT_FIT in str(error):
+                return None
+            raise
+
+
+@frozen
+class Local:
+    """Each stage runs in one of the engine's processes."""
+
+    engine: Engine
+
+    def width(self) -> int:
+        return self.engine.jobs
+
+    def cycles(self, trials: Sequence[Trial]) -> list[int | None]:
+        threads = ThreadPoolExecutor(len(trials))
+        try:
+            return list(threads.map(lambda trial: trial.cycles(self.engine), trials))
+        finally:
+            threads.shutdown(wait=False)  # After Ctrl-C, the engine ends the stages that they wait for.

@@ -1,0 +1,29 @@
+"""Runs a package on many inputs, side by side."""
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ipubuild.package.program import Package
+from ipubuild.sim.device import Device
+
+Arrays = dict[str, NDArray[np.float32]]
+_MAX_DEVICES = 4  # A full device takes over 1 GB.
+
+
+def simulate(package: Package, batches: Sequence[Arrays]) -> Iterator[Arrays]:
+    """Each batch's outputs, in order. Every thread loads a device once and keeps it."""
+    local = threading.local()
+
+    def run(inputs: Arrays) -> Arrays:
+        if not hasattr(local, "device"):
+            local.device = Device(package)
+        device: Device = local.device
+        return device.run(inputs)
+
+    with ThreadPoolExecutor(min(_MAX_DEVICES, os.cpu_count() or 1)) as pool:
+        yield from pool.map(run, batches)

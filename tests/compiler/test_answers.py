@@ -1,0 +1,113 @@
+"""Whatever compiles gives numpy's answer on the simulator."""
+
+import itertools
+from random import Random
+
+import numpy as np
+import pytest
+from compiling import compiled, planned
+from random_graphs import random_graph, random_recipe
+
+from ipubuild.compiler.capacity import NoRoom
+from ipubuild.compiler.graph.builder import GraphBuilder
+from ipubuild.compiler.plan.choices import RecipeError
+from ipubuild.models import mlp
+from ipubuild.package.program import Phase
+from ipubuild.sim.device import Device
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_graph_in_fp16(seed):
+    random = Random(seed)
+    assert compiled(random_graph(random), random.choice([1, 2, 3, 7, 12, 31])).cosine() >= 0.9999
+
+
+@pytest.mark.parametrize("first", range(100, 160, 10))
+def test_random_recipes_give_a_clear_error_or_the_right_answer(first):
+    answered = 0
+    for random in map(Random, range(first, first + 10)):
+        graph, tiles = random_graph(random), random.choice([4, 9, 16])
+        precision, least = random.choice([("fp16", 0.9999), ("fp8", 0.99)])
+        try:
+            recipe = random_recipe(random, graph, tiles, precision)
+        except RecipeError as error:
+            assert str(error).startswith(("plans[", "owners[", "packing[", "reduction_groups"))
+            continue
+        assert compiled(graph, tiles, precision, recipe).cosine() >= least, recipe
+        answered += 1
+    assert answered >= 3
+
+
+def attention(queries, keys, width, heads):
+    builder = GraphBuilder()
+    q, k, v = (builder.input(name, (2, queries if name == "q" else keys, width)) for name in "qkv")
+    return builder.finish(builder.attention("attend", q, k, v, heads=heads))
+
+
+@pytest.mark.parametrize(("block", "precision"), list(itertools.product([0, 16], ["fp16", "fp8"])))
+def test_attention_keeps_its_statistics_in_typed_results(block, precision):
+    formats = {f"attend/{part}": {"precision": precision} for part in ("qk", "pv")}
+    recipe = {"plans": {"attend": {"key_block": block}, **formats}}
+    result = compiled(attention(19, 45, 72, 3), 12, precision, recipe)
+    statistics = [value for name, value in result.planned.mid.values.items() if "/statistics" in name]
+    assert len(statistics) == (3 if block else 1)
+    assert {(value.precision, value.layout.shape[2]) for value in statistics} == {("fp32", 2)}
+    assert result.cosine() >= (0.9999 if precision == "fp16" else 0.99)
+
+
+def test_weights_stay_resident_from_one_input_to_the_next():
+    device = Device(compiled(mlp.graph(tokens=9, width=40, hidden=72, layers=3)).package)
+    x = np.linspace(-1, 1, 360).reshape(1, 9, 40)
+    first, other, again = (device.run({"x": given})["block.0"] for given in (x, -x, x))
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, other)
+
+
+def test_a_repeat_is_never_unrolled():
+    few, many = (compiled(mlp.graph(tokens=9, width=40, hidden=72, layers=count)) for count in (2, 20))
+    assert [step.site for step in few.package.program.steps[1:-1]] == [
+        step.site for step in many.package.program.steps[1:-1]
+    ]
+    assert len(many.package.weights) == 20
+
+
+def test_a_multicast_to_whole_pairs_is_paired():
+    recipe = {"plans": {"block.up": {"grid": [2, 4, 1], "paired": "left"}}}
+    result = compiled(mlp.graph(tokens=32, width=64, hidden=128, layers=1), 8, recipe=recipe)
+    assert any(step.sends.paired.any() for step in result.package.program.steps if isinstance(step, Phase))
+    assert result.cosine() >= 0.9999
+
+
+@pytest.mark.parametrize(
+    ("sizes", "stage"),
+    [
+        ({"tokens": 4, "width": 512, "hidden": 512, "layers": 9}, planned),
+        ({"tokens": 800, "width": 32, "hidden": 640, "layers": 1}, compiled),
+    ],
+)
+def test_what_cannot_fit_names_operation_tile_bytes_and_remedy(sizes, stage):
+    with pytest.raises(
+        NoRoom, match=r"(?s)block\.\S+ does not fit: tile \d needs [\d,]+ B and has .*Try more"
+    ):
+        stage(mlp.graph(**sizes), 2)
+
+
+def test_a_product_in_passes_fits_where_it_otherwise_cannot():
+    builder = GraphBuilder()
+    x = builder.broadcast("wide", builder.input("x", (1, 512)), (500, 512))
+    graph = builder.finish(builder.gemm("product", x, builder.parameter("weight", (64, 512))))
+    with pytest.raises(NoRoom, match="passes"):
+        compiled(graph, 1)
+    assert compiled(graph, 1, recipe={"plans": {"product": {"passes": 2}}}).cosine() >= 0.9999
+
+
+@pytest.mark.parametrize(
+    ("start", "stop", "offered"), [(0, 33, True), (2, 32, True), (1, 33, False), (0, 31, False)]
+)
+def test_a_cast_moves_ahead_only_of_copies_that_keep_to_halfwords(start, stop, offered):
+    builder = GraphBuilder()
+    x = builder.slice("part", builder.input("x", (9, 33)), 1, start, stop)
+    graph = builder.finish(builder.gemm("product", x, builder.parameter("weight", (40, stop - start))))
+    result = compiled(graph, 4, "fp8", {"cast_before_copies": ["product:left/cast"]}, drop_stale=True)
+    assert bool(result.planned.recipe.entries) == offered
+    assert result.cosine() >= 0.99

@@ -1,0 +1,21 @@
+import pytest
+from projects import CHAIN, Folder
+
+
+@pytest.fixture(autouse=True)
+def _own_caches(monkeypatch):
+    """No test may reach the developer's store or the team's."""
+    monkeypatch.delenv("IPUBUILD_CACHE_DIR", raising=False)
+    monkeypatch.delenv("IPUBUILD_REMOTE", raising=False)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return Folder(tmp_path / "project")
+
+
+@pytest.fixture
+def chain(folder):
+    """A project whose target `t` is two commands in a row."""
+    folder.write({"rules/t.toml": CHAIN, "in.txt": "a"})
+    return folder

@@ -1,0 +1,236 @@
+"""Stages that are Python functions."""
+
+import os
+import py_compile
+import sys
+from pathlib import Path
+
+import pytest
+
+from ipubuild import BuildError, Built, Family, File, Memo, Stage, Target, Unkeyed
+from ipubuild.engine.inputs import Function
+from ipubuild.engine.syntax import analyse
+
+WORK = """
+import helper
+
+def scale(number: int) -> str:
+    return str(number * helper.FACTOR)
+"""
+
+
+def target(function, **args):
+    return Target("t", {"out": Stage("t/s", function, args)})
+
+
+def test_code_is_keyed_on_what_it_does_and_on_all_that_it_imports(folder):
+    shout = "def shout(text: str) -> str:\n    return text + '!'"
+    folder.write({"work.py": WORK, "helper.py": "FACTOR = 2", "other.py": shout, "unused.py": ""})
+
+    def build(number=3):
+        first = Stage("t/first", "work:scale", {"number": number})
+        return folder.build(Target("t", {"out": Stage("t/second", "other:shout", {"text": first})}))
+
+    assert build() == {"first", "second"}
+    folder.write({"helper.py": '"""Words."""\n\nFACTOR = (\n    2  # More.\n)', "unused.py": "A = 1"})
+    assert build() == set()
+    folder.write({"helper.py": "FACTOR = 1 + 1"})
+    assert build() == {"first"}
+    assert folder.reason("first") == "code changed: helper.py"
+    assert build(4) == {"first", "second"}
+    assert folder.reason("first") == "option changed: number (3 -> 4)"
+    assert folder.read("build/t/out") == "8!"
+
+
+def test_code_that_differs_has_another_fingerprint():
+    sources = ["a = 1", "a = 1.0", "a = True", "a = '1'", "a = b'1'", "a = [1]", "a = (1,)", "a = None"]
+    sources += ["a = ...", "a = 'Name'", "a = Name", "f(a, b)", "f(a)(b)", "f(a=b)", "{**a}", "{None: a}"]
+    sources += ["if a: b\nc", "if a: b; c", "if a: b\nelse: c", "a + b", "a - b", "a[:1]", "a[1:]"]
+    assert len({analyse(source.encode(), Path("m.py"), "").fingerprint for source in sources}) == len(sources)
+
+
+def test_a_stale_pyc_is_not_run(folder):
+    folder.write({"work.py": WORK, "helper.py": "FACTOR = 2"})
+    helper = folder.root / "helper.py"
+    py_compile.compile(helper)
+    before = helper.stat()
+    helper.write_text("FACTOR = 5")
+    os.utime(helper, ns=(before.st_atime_ns, before.st_mtime_ns))
+    folder.build(target("work:scale", number=3))
+    assert folder.read("build/t/out") == "15"
+
+
+def test_a_stage_depends_only_on_the_public_names_that_it_uses(folder):
+    folder.write({"work.py": "from ipubuild import progress\ndef run(): pass"})
+    with folder.engine() as engine:
+        sources = engine.keys.code.closure("work").sources
+    assert "ipubuild.engine.results" in sources
+    assert "ipubuild.engine.engine" not in sources
+
+
+def test_a_stage_may_search_the_path_for_a_distribution(folder, monkeypatch):
+    monkeypatch.chdir(folder.root)
+    monkeypatch.setattr(sys, "path", [*sys.path, "__editable__.other.finder.__path_hook__"])
+    work = "import importlib.metadata as m\ndef run() -> int: return len(list(m.distributions(name='none')))"
+    folder.write({"work.py": work})
+    folder.build(target("work:run"))
+    assert folder.read("build/t/out") == "0"
+
+
+FAULTY = """
+import importlib, os, signal, sys
+from pathlib import Path
+
+def reads(root: str, _=None) -> str:
+    return Path(root[::-1], "secret.txt").read_text()
+
+def imports() -> int:
+    return importlib.import_module("helper").FACTOR
+
+def edits(file: Path) -> str:
+    file.write_text("changed")
+    return file.read_text()
+
+def edits_code(root: str) -> int:
+    Path(root, "late.py").write_text("VALUE = 2")
+    import late
+    return late.VALUE
+
+def dies() -> None:
+    os.kill(os.getpid(), signal.SIGKILL)
+
+def loses_its_supervisor() -> None:
+    os.kill(os.getppid(), signal.SIGKILL)
+
+def exits() -> None:
+    sys.exit(0)
+
+def raises() -> None:
+    print("last words")
+    raise KeyError("what")
+
+def returns() -> object:
+    return object()
+"""
+
+
+def test_a_stage_that_breaks_the_rules_fails_and_nothing_is_kept(folder):
+    files = {"secret.txt": "", "in.txt": "", "helper.py": "FACTOR = 2", "late.py": "VALUE = 1"}
+    folder.write({"faulty.py": FAULTY} | files)
+    cases = [
+        ("reads", {"root": str(folder.root)[::-1]}, r"opened .*secret\.txt, which is not among its inputs"),
+        ("imports", {}, "imported helper, which no import statement"),
+        ("edits", {"file": File("in.txt")}, r"in\.txt changed while it ran"),
+        ("dies", {}, "killed by signal 9.*memory"),
+        ("exits", {}, "SystemExit"),
+        ("raises", {}, r"(?s)KeyError: 'what'.*faulty\.py.*last words"),
+        ("returns", {}, "Cannot encode object"),
+        ("raises", {"extra": 1}, "arguments do not fit"),
+        ("rases", {}, "faulty has no function 'rases'. Did you mean 'raises'"),
+        ("reads", {"root": Function("faulty:absent")}, "faulty has no function 'absent'"),
+        ("raises", {"extra": {1, 2}}, "is a set, which cannot be keyed"),
+        ("edits_code", {"root": Unkeyed(str(folder.root))}, r"late\.py was edited during the build"),
+        ("loses_its_supervisor", {}, "Its process died"),
+    ]
+    with folder.engine() as engine:
+        for function, args, message in cases:
+            with pytest.raises(BuildError, match=message):
+                engine.ensure(Stage(function, f"faulty:{function}", args))
+    assert not list(folder.store.glob("records/*/*"))
+
+
+PARTS = """
+from pathlib import Path
+
+def split(file: Path) -> dict[str, str]:
+    return dict(line.split() for line in file.read_text().splitlines())
+
+def double(word: str) -> str:
+    return 2 * word
+
+def join(parts: dict[str, str]) -> str:
+    return " ".join(parts.values())
+"""
+
+
+def test_a_family_runs_only_its_changed_members(folder):
+    def build(text):
+        folder.write({"parts.py": PARTS, "in.txt": text})
+        split = Stage("t/split", "parts:split", {"file": File("in.txt")}, split=True)
+        each = Family("t/each", split, lambda key, _: Stage(f"t/{key}", "parts:double", {"word": split[key]}))
+        return folder.build(Target("t", {"out": Stage("t/join", "parts:join", {"parts": each})}))
+
+    assert build("a x\nb y") == {"split", "a", "b", "join"}
+    assert build("a x\nb z\nc w") == {"split", "b", "c", "join"}
+    assert folder.read("build/t/out") == "xx zz ww"
+
+
+def test_the_order_of_a_dict_is_in_no_key(folder):
+    folder.write({"parts.py": PARTS})
+    folder.build(target("parts:join", parts={"b": "2", "a": "1"}))
+    assert folder.build(target("parts:join", parts={"a": "1", "b": "2"})) == set()
+    assert folder.read("build/t/out") == "1 2"
+
+
+MEMO = """
+from ipubuild import Memo, note
+
+def run(number: int, memo: Memo) -> int:
+    note(f"found {len(memo.data) // 5000}")
+    memo.data += bytes(5000)
+    return number
+"""
+
+
+def found(engine, number, memo=None, module="work"):
+    done = engine.ensure(Stage("s", f"{module}:run", {"number": number, "memo": memo or Memo("m")}))
+    return done.row().get("note")
+
+
+def test_a_memo_is_kept_by_name_and_code_and_is_in_no_key(folder):
+    folder.write({"work.py": MEMO, "edited.py": MEMO + "A = 1"})
+    with folder.engine() as engine:
+        assert [found(engine, 1), found(engine, 2), found(engine, 2)] == ["found 0", "found 1", None]
+        assert found(engine, 2, Memo("other")) is None
+        assert found(engine, 3, Memo("other")) == "found 0"
+        assert found(engine, 4, module="edited") == "found 0"
+        assert found(engine, 5, Memo("m", code="work"), "edited") == "found 2"
+    with folder.engine() as engine:
+        assert found(engine, 6) == "found 3"
+        for blob in folder.blobs():
+            blob.write_bytes(b"damage")
+        assert [found(engine, 7), found(engine, 8)] == ["found 0", "found 1"]
+    with folder.engine(always=True) as engine:
+        assert found(engine, 8) == "found 0"
+    assert len(list(folder.store.glob("records/expansion/*"))) == 3
+
+
+JUDGE = """
+from pathlib import Path
+from ipubuild import Verdict
+
+def judge(folder: Path) -> Verdict:
+    return Verdict((folder / "out").read_text().startswith("A"), "It must start with A.")
+"""
+
+
+def test_a_function_can_judge_another_target(chain):
+    chain.write({"judge.py": JUDGE})
+    check = Target(
+        "check", {"verdict.json": Stage("check/s", "judge:judge", {"folder": Built("t")}, pool="verdict")}
+    )
+    assert "s" in chain.build(check)
+    chain.write({"in.txt": "b"})
+    for expected in {"upper", "twice", "s"}, set():
+        with pytest.raises(BuildError, match=r"(?s)FAILED.*It must start with A"):
+            chain.build(check)
+        assert chain.ran() == expected
+
+
+def test_a_build_promotes_a_candidate_without_running_it(folder):
+    folder.write({"parts.py": PARTS})
+    with folder.engine() as engine:
+        trial = Stage("trial", "parts:double", {"word": "a"}, pool="candidate")
+        assert engine.load(trial, str) == "aa"
+    assert folder.build(target("parts:double", word="a")) == set()
+    assert sorted(path.parent.name for path in folder.store.glob("records/*/*")) == ["candidate", "program"]

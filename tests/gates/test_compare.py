@@ -1,0 +1,110 @@
+import json
+import shutil
+import subprocess
+import tomllib
+from pathlib import Path
+
+from projects import CHAIN, Folder, shell
+
+import ipubuild
+from ipubuild.package.read import read
+from ipubuild.package.summary import summary
+
+SOURCE = Path(ipubuild.__file__).parent
+
+
+def git(root, *arguments):
+    settings = ["user.name=test", "user.email=test@example.invalid", "commit.gpgsign=false"]
+    options = [word for setting in settings for word in ("-c", setting)]
+    return subprocess.check_output(["git", *options, *arguments], cwd=root, text=True)
+
+
+def commit(root):
+    (root / ".gitignore").write_text("build/\nstore/\n.doit.db*\n__pycache__/\n*.weights\n")
+    git(root, "init", "-q")
+    git(root, "-c", "advice.addEmbeddedRepo=false", "add", ".")
+    git(root, "commit", "-qm", "base")
+
+
+def results(folder, file="build/compare.json"):
+    return {each["target"]: each for each in json.loads(folder.read(file))["targets"]}
+
+
+def test_saved_files_and_folders(chain, tmp_path):
+    chain.doit("build:t")
+    saved = shutil.copytree(chain.root / "build", tmp_path / "saved")
+    for base in saved, saved / "t", "../saved/t/out":
+        assert "byte-identical" in chain.doit("compare", f"base={base}")
+    chain.write({"in.txt": "b"})
+    said = chain.doit("compare:t", f"base={saved}", status=1)
+    assert "-A1" in said and "+B1" in said
+    assert json.loads(chain.read("build/compare-t.json"))["identical"] is False
+
+
+def test_a_base_with_nothing_in_it_is_no_pass(chain, tmp_path):
+    assert "has neither out nor t/out" in chain.doit("compare", f"base={tmp_path}", status=1)
+    assert "nor a git revision" in chain.doit("compare", "base=nowhere", status=1)
+    assert not (chain.root / "build/compare.json").exists()
+    assert "base=REVISION" in chain.doit("compare", status=1)
+
+
+def test_a_revision_has_its_own_rules_and_leaves_the_work_tree_alone(tmp_path):
+    top = tmp_path / "repository"
+    folder = Folder(top / "project", {"rules/t.toml": CHAIN, "rules/old.toml": CHAIN, "in.txt": "a"})
+    rule = shell("cat", "cat a.weights sub/b >out", inputs=["a.weights", "sub/b"], outputs=["out"])
+    folder.write({"rules/same.toml": rule, "a.weights": "ignored", "sub/b": "in a submodule"})
+    folder.write({".gitattributes": "in.txt export-ignore"})
+    commit(folder.root / "sub")
+    commit(top)
+    folder.doit("build")
+    (folder.root / "rules/old.toml").rename(folder.root / "rules/new.toml")
+    folder.write({"rules/t.toml": CHAIN.replace("upper upper", "upper")})
+    git(top, "add", "project/rules/t.toml")
+    before = git(top, "status", "--porcelain", "--ignored"), git(top, "for-each-ref")
+
+    assert "t/twice (command changed" in folder.doit("compare", "base=HEAD", status=1)
+    found = results(folder)
+    assert {name for name in found if found[name]["status"] == "passed"} == {"same"}
+    assert set(found) == {"new", "old", "same", "t"}
+    assert found["t"]["base_stages_run"] == []
+    assert before == (git(top, "status", "--porcelain", "--ignored"), git(top, "for-each-ref"))
+
+
+def test_a_revision_with_other_pins_is_built_by_its_own_launcher(chain):
+    launcher = "import runpy; open('in.txt', 'w').write('z'); runpy.run_module('doit', run_name='__main__')"
+    chain.write({"doitw": launcher, "constraints.txt": "ziglang==1"})
+    commit(chain.root)
+    chain.doit("compare", "base=HEAD")
+    chain.write({"constraints.txt": "ziglang==2"})
+    assert "-Z1" in chain.doit("compare", "base=HEAD", status=1)
+
+
+def test_a_refactor_of_the_compiler_keeps_the_verdict_and_a_change_is_caught(folder):
+    shutil.copytree(SOURCE, folder.root / "ipubuild", ignore=shutil.ignore_patterns("starter"))
+    folder.write({"rules/mlp.toml": (SOURCE.parent / "rules/mlp.toml").read_text()})
+    folder.doit("build:mlp", "lock:mlp", "validate:mlp")
+    commit(folder.root)
+    facts = summary(read(folder.root / "build/mlp/mlp.ipupkg"))
+    figures = tomllib.loads(folder.read("rules/mlp.lock"))["figures"]["mlp.ipupkg"]
+    assert figures == {name: facts[name] for name in ("modelled_cycles", "peak_tile_bytes")}
+
+    def append(path, code):
+        path.write_text(f"{path.read_text()}\n{code}\n")
+
+    for part in "plan", "mid", "low", "backend":
+        for path in (folder.root / "ipubuild/compiler" / part).glob("*.py"):
+            append(path, "_REFACTORED = True")
+    said = folder.doit("compare:mlp", "validate:mlp", "base=HEAD")
+    assert "byte-identical" in said and "stands" in said
+    assert {"plan", "expand", "place", "schedule"} <= folder.ran() and "validate" not in folder.ran()
+
+    flip = "_pack = pack\ndef pack(*arguments):\n    return b'\\1\\2' + _pack(*arguments)[2:]"
+    append(folder.root / "ipubuild/compiler/weights.py", flip)
+    said = folder.doit("compare:mlp", "base=HEAD", status=1)
+    assert (
+        "first changed stage: mlp/weights/" in said and "code changed: ipubuild/compiler/weights.py" in said
+    )
+    assert "tensors: 3 changed" in said
+    said = folder.doit("check:mlp", status=1)
+    assert f"modelled cycles: {facts['modelled_cycles']:,}, unchanged" in said
+    assert "takes no recipe=" in folder.doit("lock:mlp", "recipe=other.json", status=1)

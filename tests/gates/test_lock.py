@@ -1,0 +1,37 @@
+import tomllib
+
+import pytest
+from blake3 import blake3
+from projects import chain_output, shell
+
+
+def test_only_the_delivered_bytes_decide(folder):
+    rule = shell("copy", "cp in.txt copy", inputs=["in.txt"], outputs=["copy"])
+    rule += shell("upper", "tr a-z A-Z <copy >'é \"1\"'", needs=["copy"], outputs=['é "1"'])
+    folder.write({"rules/t.toml": rule, "in.txt": "a"})
+    assert "run `doit lock:t`" in folder.doit("check:t", status=1)
+    folder.doit("lock:t", "check:t")
+    lock = tomllib.loads(folder.read("rules/t.lock"))
+    assert lock["files"] == {'é "1"': blake3(b"A").hexdigest()}
+    assert list(lock["stages"]) == ["copy", "upper"]
+
+    folder.write({"in.txt": "A"})
+    assert "same bytes: copy." in folder.doit("check:t")
+    folder.write({"in.txt": "b"})
+    assert "the first changed stage is t/copy" in folder.doit("check:t", status=1)
+
+
+def test_a_lock_saved_on_windows_and_an_edited_delivery_change_nothing(chain):
+    chain.doit("build:t", "lock:t")
+    lock = chain.root / "rules/t.lock"
+    assert blake3(chain_output("a").encode()).hexdigest() in lock.read_text()
+    lock.write_bytes(b"\xef\xbb\xbf" + lock.read_bytes().replace(b"\n", b"\r\n"))
+    chain.write({"build/t/out": "edited"})
+    chain.doit("check:t")
+
+
+@pytest.mark.parametrize("text", ["", "<<<<<<< HEAD", "version = 2", "version = 1\n[files]"])
+def test_a_lock_that_says_nothing_fails_and_can_be_written_again(chain, text):
+    chain.write({"rules/t.lock": text})
+    assert "`doit lock:t`" in chain.doit("check:t", status=1)
+    chain.doit("lock:t", "check:t")

@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+from checkpoints import SIZES
+
+from ipubuild.graph import GraphBuilder
+from ipubuild.models import agreement, calibration, siglip
+
+RANDOM = np.random.default_rng(0)
+X, WEIGHT = RANDOM.normal(size=(2, 256, 256)).astype(np.float32)
+
+
+def errors_of(x, weight):
+    builder = GraphBuilder()
+    product = builder.gemm("product", builder.input("x", x.shape), builder.parameter("w", weight.shape))
+    return calibration.measure(builder.finish(product), lambda tensor: weight, [{"x": x}])["product"]
+
+
+@pytest.mark.parametrize("scale", [-7, -3, 2, 4])
+def test_the_estimate_is_close_to_the_products_real_error(scale):
+    exact = X @ (WEIGHT / 20).T
+    rounded = calibration.rounded(X, scale) @ calibration.rounded(WEIGHT / 20, scale).T
+    real = np.linalg.norm(rounded - exact) / np.linalg.norm(exact)
+    assert errors_of(X, WEIGHT / 20)[calibration.SCALES.index(scale)] == pytest.approx(real, rel=0.1)
+
+
+def test_the_scale_follows_the_values():
+    chosen = calibration.choose(errors_of(X, WEIGHT))
+    assert calibration.choose(errors_of(X / 32, WEIGHT / 32)) == chosen - 5
+    assert 240 * 2.0**chosen >= 2 * np.abs(X).max()
+
+
+def test_an_outlier_counts_only_if_it_reaches_the_product():
+    x, weight = X.copy(), WEIGHT / 4
+    x[:, 0] = 2000
+    assert 240 * 2.0 ** calibration.choose(errors_of(x, weight)) >= 2000
+    weight[:, 0] = 0
+    assert 240 * 2.0 ** calibration.choose(errors_of(x, weight)) < 2000
+
+
+def test_attention_has_sites_and_fp16_gemms_do_not():
+    dense = {f"encoder.{role}" for role in ("qkv", "out", "up", "down")}
+    attention = {f"{scope}.attention/{product}" for scope in ("encoder", "head") for product in ("qk", "pv")}
+    assert set(calibration.sites(siglip.graph(**SIZES))) == dense | attention
+
+
+def judge(got, want, min_cosine=0.99, max_error=None):
+    found = agreement.compare(["first", "second"], {"y": np.array(got)}, {"y": np.array(want)})
+    return agreement.judge(list(found), min_cosine, max_error)
+
+
+def test_the_worst_row_decides():
+    passed, summary, details = judge([[100, 0], [3, 4]], [[100, 0], [4, 3]])
+    assert not passed
+    assert "lowest cosine 0.960000 on second" in summary
+    assert (details["lowest_cosine"], details["largest_error"]) == (0.96, 1)
+
+
+@pytest.mark.parametrize("row", [[np.nan, 1], [np.inf, 1], [0, 0]])
+def test_a_meaningless_row_fails(row):
+    assert not judge([[1, 1], row], [[1, 1], [1, 1]])[0]
+
+
+def test_an_error_limit_catches_what_a_cosine_cannot():
+    assert judge([[2, 2], [0, 0]], [[1, 1], [0, 0]])[0]
+    assert not judge([[2, 2], [0, 0]], [[1, 1], [0, 0]], max_error=0.5)[0]

@@ -1,0 +1,183 @@
+"""The real doit, as people run it."""
+
+import json
+import os
+import pty
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from projects import DODO, Folder, chain_output, shell
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def test_explain_and_info_say_why_and_run_nothing(chain):
+    assert "would run    t/upper: not built here before" in chain.doit("explain:t")
+    assert not list(chain.store.glob("records/*/*"))
+    chain.doit("build:t")
+    assert "nothing would run" in chain.doit("explain:t")
+    assert "up-to-date" in chain.doit("info", "build:t")
+    chain.write({"in.txt": "b"})
+    said = chain.doit("explain:t")
+    assert "would run    t/upper: file changed: in.txt" in said and "may run      t/twice" in said
+    assert "file changed: in.txt" in chain.doit("info", "t/upper", status=1)
+    assert "R t/twice" in chain.doit("list", "--all", "--status")
+    assert len(list(chain.store.glob("records/*/*"))) == 2
+
+
+def test_clean_forget_and_always(chain):
+    chain.doit()
+    chain.doit("clean", "--dry-run")
+    assert (chain.root / "build/t/out").exists()
+    chain.doit("clean", "build:t")
+    assert not (chain.root / "build/t").exists()
+    for command, expected in [
+        ((), set()),
+        (("forget", "build:t"), {"upper", "twice"}),
+        (("forget", "t/twice"), {"twice"}),
+        (("forget", "--all"), {"upper", "twice"}),
+        ((), set()),
+    ]:
+        if command:
+            chain.doit(*command)
+        chain.doit("build:t")
+        assert chain.ran() == expected
+    chain.doit("-a", "-n", "2", "-P", "process", "build:t")
+    assert chain.ran() == {"upper", "twice"}
+    assert chain.read("build/t/out") == chain_output("a")
+
+
+def test_the_json_reporter_gets_nothing_but_json(chain):
+    chain.doit("build:t")
+    chain.write({"in.txt": "A"})
+    results = {
+        task["name"]: task["result"] for task in json.loads(chain.doit("-r", "json", "build:t"))["tasks"]
+    }
+    assert results == {"t/upper": "success", "t/twice": "up-to-date", "build:t": "up-to-date"}
+
+
+def test_continue_goes_on_past_a_failed_stage_and_a_broken_rule(chain):
+    chain.write({"rules/a.toml": shell("s", "echo why; false", outputs=["o"]), "rules/broken.toml": "["})
+    assert "\nwhy" in chain.doit("-n", "1", "build:a", "build:t", status=1)
+    assert not (chain.root / "build/t").exists()
+    assert "broken.toml" in chain.doit("-c", "build", status=2)
+    assert chain.ran() == {"upper", "twice"} and chain.rows["s"]["outcome"] == "failed"
+
+
+def test_independent_stages_run_side_by_side(folder, tmp_path):
+    meet = (
+        f"touch $0; cd {tmp_path}; touch $0; for i in `seq 99`; do [ -e $1 ] && exit; sleep .1; done; false"
+    )
+    tables = [shell(me, "", run=["sh", "-c", meet, me, you], outputs=[me]) for me, you in ("ab", "ba")]
+    folder.write({"rules/t.toml": "".join(tables)})
+    folder.doit(*([] if os.cpu_count() > 1 else ["-n", "2"]), "build:t")
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        (["build:tt"], "no target 'tt'. Did you mean 't'?"),
+        (["biuld:t"], "Did you mean 'build:t'?"),
+        (["info", "t/uper"], "Did you mean 't/upper'?"),
+        (["cache:evict", "entri=x"], "no variable 'entri'. Did you mean 'entry'?"),
+        (["build:x*"], "There is no target"),
+        (["build:t", "-a"], "Put doit's options first"),
+    ],
+)
+def test_a_slip_is_refused_before_anything_runs(chain, arguments, message):
+    assert message in chain.doit(*arguments, status=3)
+    assert not (chain.root / "build").exists()
+
+
+def test_no_task_is_skipped_quietly(chain):
+    chain.write({"rules/u.toml": shell("s", "touch o", outputs=["o"])})
+    chain.doit("build:t", "build:t", "build:u")
+    assert chain.ran() == {"upper", "twice", "s"}
+    chain.doit("ignore", "t/upper")
+    assert "build:t did not run" in chain.doit("build", status=1)
+
+
+def test_cache_tasks_take_their_turn(chain):
+    chain.doit("build:t")
+    chain.doit("cache:evict", "entry=t/upper", "build:t")
+    assert chain.ran() == {"upper"}
+    chain.blobs()[0].write_bytes(b"damage")
+    said = chain.doit("cache:verify", "cache:gc", "cache:stats")
+    assert "Damaged: 1." in said and "Entries removed: 0." in said
+    program = next(line.split() for line in said.splitlines() if line.startswith("program"))
+    assert (program[1], *program[-4:-2]) == ("2", "1", "3")  # Entries, hits and runs.
+    assert "Did you mean 't/upper'" in chain.doit("cache:evict", "entry=t/uper", status=1)
+
+
+def test_ordinary_tasks_come_before_and_after_stages(folder):
+    ordinary = """
+def task_make():
+    return {"actions": ["cp seed in.txt"], "file_dep": ["seed"], "targets": ["in.txt"]}
+
+def task_ship():
+    return {"actions": ["cp build/t/out shipped"], "file_dep": ["build/t/out"]}
+"""
+    rule = shell("s", "cp in.txt out", inputs=["in.txt"], outputs=["out"], after=["make"])
+    folder.write({"dodo.py": DODO + ordinary, "rules/t.toml": rule})
+    for text in "a", "bb", "a":
+        folder.write({"seed": text})
+        folder.doit("ship")
+        assert folder.read("shipped") == text
+    assert "-- ship" in folder.doit()
+    folder.write({".doit.db.json": "{damage"})
+    assert ".  ship" in folder.doit()
+
+
+def test_a_no_op_imports_nothing_heavy(tmp_path):
+    folder = Folder(shutil.copytree(EXAMPLES / "words", tmp_path / "words"))
+    folder.doit("build:words")
+    assert json.loads(folder.read("build/words/top.json"))[0] == ["the", 5]
+    lines = folder.doit("build:words", PYTHONPROFILEIMPORTTIME="1").splitlines()
+    assert folder.ran() == set() and len(folder.rows) == 4
+    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in lines}
+    assert "ipubuild" in imported
+    assert not imported & {
+        "attrs",
+        "cattrs",
+        "filelock",
+        "http",
+        "numpy",
+        "rich",
+        "ssl",
+        "wasmtime",
+        "zstandard",
+    }
+    folder.doit("forget", "build:words")
+    folder.doit("build:words")
+    assert len(folder.ran()) == 4
+
+
+def test_a_terminal_shows_bars_and_ctrl_c_leaves_nothing(folder):
+    folder.write({"rules/t.toml": shell("slow", "exec sleep 60", outputs=["o"])})
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "doit", "build:t"]
+    with subprocess.Popen(
+        command, cwd=folder.root, stdout=theirs, env=os.environ | {"TERM": "xterm"}
+    ) as build:
+        os.close(theirs)
+        shown = b""
+        while b"0:00:01" not in shown:
+            shown += os.read(ours, 4096)
+        build.send_signal(signal.SIGINT)
+        assert build.wait(30) == 130
+    os.close(ours)
+    assert not list(folder.store.glob("sessions/*")) and not list(folder.store.glob("records/*/*"))
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_the_cc_example(tmp_path):
+    folder = Folder(shutil.copytree(EXAMPLES / "cc", tmp_path / "cc"))
+    assert "device/test: passed\nHello" in folder.doit("build:hello", "build:device")
+    assert subprocess.check_output(folder.root / "build/hello/hello") == b"Hello\n"
+    folder.write({"src/main.c": folder.read("src/main.c") + "// A comment.\n"})
+    assert "stands" in folder.doit("build:device")
+    assert folder.ran() == {"main"}

@@ -1,0 +1,203 @@
+"""`search:T` as its users run it."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+from distributed import Client
+
+import ipubuild
+from ipubuild.package.costs import modelled_cycles
+from ipubuild.package.read import read
+
+STATE, RECIPE, PACKAGE = "build/t.search.json", "rules/t.recipe.json", "build/t/t.ipupkg"
+
+
+def outcome(project):
+    return [(project.root / name).read_bytes() for name in (STATE, RECIPE, PACKAGE)]
+
+
+def state(project, name=STATE):
+    return json.loads(project.read(name))
+
+
+@contextmanager
+def running(folder, *arguments, **environment):
+    command = [sys.executable, "-m", *arguments]
+    options = {
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.STDOUT,
+        "text": True,
+        "start_new_session": True,
+    }
+    with subprocess.Popen(command, cwd=folder, env=os.environ | environment, **options) as process:
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def read_until(process, text):
+    assert any(text in line for line in process.stdout), f"It never printed {text!r}"
+
+
+@contextmanager
+def cluster(folder, *environments):
+    """A scheduler and one worker for each environment, on loopback. Each worker has a store of its own."""
+    quiet = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    file = folder / "scheduler.json"
+    with ExitStack() as stack:
+        scheduler = ["distributed.cli.dask_scheduler", *quiet, "--port", "0", "--scheduler-file", file]
+        stack.enter_context(running(folder, *scheduler))
+        workers = []
+        for index, environment in enumerate(environments):
+            (home := folder / f"worker{index}").mkdir()
+            worker = [
+                "distributed.cli.dask_worker",
+                *quiet,
+                "--no-nanny",
+                "--nthreads",
+                "1",
+                "--scheduler-file",
+                file,
+            ]
+            workers.append(stack.enter_context(running(home, *worker, **environment)))
+        with Client(scheduler_file=str(file), timeout=120, set_as_default=False) as client:
+            client.wait_for_workers(len(workers), timeout=120)
+            yield client.scheduler.address, workers
+
+
+def test_the_result_is_the_same_however_the_search_runs(copy, tmp_path):
+    whole = copy("whole")
+    before = whole.read(RECIPE)
+    whole.doit("-n", "2", "search:t", "steps=2", "build:t")
+    found = state(whole)
+    assert (found["version"], found["attempts"]) == (4, 2)
+    assert not found.keys() & {"mapping", "mapping_checked"}
+    assert (
+        found["history"][0]["cycles"]
+        > found["history"][-1]["cycles"]
+        == modelled_cycles(read(whole.root / PACKAGE).program)
+    )
+    assert whole.read("rules/t.recipe.1.json") == before
+    assert not whole.ran() & {"plan", "expand", "place", "schedule"}  # The build reuses the winner's.
+    assert not [name for name in whole.rows if "/weights" in name]
+
+    killed = copy("killed")
+    with running(killed.root, "doit", "-n", "1", "search:t", "steps=2") as search:
+        read_until(search, "round2/propose")
+    assert state(killed)["attempts"] == 1
+    killed.doit("-n", "1", "search:t", "steps=2", "build:t")
+    assert outcome(killed) == outcome(whole)
+
+    spread, remote = copy("spread"), {"IPUBUILD_REMOTE": str(tmp_path / "remote")}
+    (tmp_path / "remote").mkdir()
+    with cluster(tmp_path, remote, remote) as (address, workers):
+        arguments = ["doit", "search:t", "steps=2", f"scheduler={address}", "build:t"]
+        with running(spread.root, *arguments) as search:
+            while not list(tmp_path.glob("worker*/cache/store")):
+                assert search.poll() is None, search.stdout.read()
+                time.sleep(0.01)
+            busy = next(tmp_path.glob("worker*/cache/store")).parents[1].name
+            os.killpg(workers[int(busy[-1])].pid, signal.SIGKILL)
+            printed = search.communicate(timeout=240)[0]
+            assert search.returncode == 0, printed
+    assert outcome(spread) == outcome(whole)
+    assert not [
+        name for name in json.loads(spread.read("build/last-run.json"))["stages"] if "/try" in name["name"]
+    ]
+    assert list((tmp_path / "remote").iterdir())  # The workers' kernels.
+
+    (whole.root / STATE).unlink()
+    whole.write({RECIPE: before})
+    whole.doit("-n", "2", "search:t", "steps=2")
+    assert not whole.ran()  # A candidate seen before costs nothing.
+
+
+def test_a_worker_with_other_code_is_refused(copy, tmp_path):
+    other = shutil.copytree(Path(ipubuild.__file__).parent, tmp_path / "other/ipubuild")
+    timing = other / "compiler/backend/timing.py"
+    timing.write_text(timing.read_text().replace("_LOOKAHEAD = ", "_LOOKAHEAD = 1 + "))
+    project = copy()
+    with cluster(tmp_path, {"PYTHONPATH": str(other.parent)}) as (address, _):
+        printed = project.doit("search:t", f"scheduler={address}", status=1)
+    assert "Refused the worker" in printed
+    assert "timing.py" in printed
+    assert state(project)["attempts"] == 0
+
+
+def test_variants_leave_the_rules_alone(copy):
+    project = copy()
+    rules = {path.name: path.read_bytes() for path in (project.root / "rules").iterdir()}
+    plain = (project.root / PACKAGE).read_bytes()
+    project.write({"map.json": "\ufeff" + json.dumps([*range(1, 16), 0])})
+    assert "passed" in project.doit("build:t", "validate:t", "mapping=map.json")
+    assert (project.root / PACKAGE).read_bytes() != plain
+    project.doit("search:t", "steps=1", "mapping=map.json", "state=my state.json", "build:t")
+    assert not [name for name in project.rows if name.endswith("remap")]
+    assert (
+        modelled_cycles(read(project.root / PACKAGE).program)
+        == state(project, "my state.json")["history"][-1]["cycles"]
+    )
+    assert "another graph or config" in project.doit("build:t", "state=my state.json", status=1)
+    assert {path.name: path.read_bytes() for path in (project.root / "rules").iterdir()} == rules
+
+
+def test_a_recipe_edited_since_is_where_the_search_starts_again(copy):
+    project = copy()
+    project.doit("search:t", "steps=0")
+    earlier = project.read(STATE)
+    project.write({RECIPE: '{"packing_rows": 0}'})
+    assert "starts again" in project.doit("search:t", "steps=0")
+    assert state(project)["recipe"] == {"version": 1, "packing_rows": 0}
+    assert project.read("build/t.search.1.json") == earlier
+
+
+@pytest.mark.parametrize(
+    ("variable", "complaint"),
+    [
+        ("steps=-1", "whole number"),
+        ("mapping=rules/t.scales.json", "each tile from 0 to 15 once"),
+        ("mapping=nowhere", "nowhere cannot be read"),
+        ("state=rules/t.toml", "rules/t.toml is not valid JSON"),
+    ],
+)
+def test_bad_input_is_named_and_nothing_is_written(copy, variable, complaint):
+    project = copy()
+    assert complaint in project.doit("search:t", variable, status=1)
+    assert not list(project.root.glob("build/*.search*"))
+
+
+def test_sites_lists_what_a_recipe_can_name_even_beside_a_stale_entry(copy):
+    project = copy()
+    project.write({RECIPE: '{"plans": {"gone": {"grid": [1]}, "block.up": {"grid": [16, 1, 1]}}}'})
+    printed = project.doit("sites:t")
+    assert '* plans["block.up"]["grid"] = [16, 1, 1]' in printed
+    assert 'cast_storage["sites"]["block.down:left/cast"] = "Separate"' in printed
+
+
+def test_diagnose_passes_a_sound_build_and_names_a_bad_scale(copy):
+    project = copy()
+    assert "All 6 results agree" in project.doit("diagnose:t")
+    project.write({"rules/t.scales.json": '{"version": 1, "scales": {"block.up": -4, "block.down": -14}}'})
+    assert "block.down is the first operator to go wrong in iteration 0" in project.doit(
+        "diagnose:t", status=1
+    )
+
+
+def test_a_new_process_computes_only_the_geometry_of_a_changed_plan(copy):
+    project = copy()
+    project.write({RECIPE: project.read(RECIPE).replace("[1, 1, 7]", "[2, 1, 7]")})
+    project.build()
+    hits, misses = map(int, re.findall(r"(\d+) (?:hits|misses)", project.rows["expand"]["note"]))
+    assert hits > 0
+    assert 0 < misses < 6

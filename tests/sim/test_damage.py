@@ -1,0 +1,157 @@
+"""The simulator goes through every address, exchange entry and weight: damage is refused, or shows."""
+
+import functools
+from random import Random
+
+import numpy as np
+import pytest
+from attrs import evolve
+from compiling import compiled
+from damage import save
+
+from ipubuild.errors import BuildError
+from ipubuild.models import mlp, seeded
+from ipubuild.package.program import Calls, Phase
+from ipubuild.package.read import read
+from ipubuild.sim.device import Device
+from ipubuild.target import chip
+
+GRAPH = mlp.graph(tokens=32, width=64, hidden=128, layers=2)
+RECIPE = {"plans": {"block.up": {"grid": [2, 4, 1], "paired": "left"}, "block.down": {"grid": [2, 2, 2]}}}
+
+
+@functools.cache
+def sound():
+    return compiled(GRAPH, 8, recipe=RECIPE)
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs a package from a file whose checksums are good."""
+
+    def through_a_file(package):
+        file = save(package, tmp_path / "damaged.ipupkg")
+        return Device(read(file)).run(seeded.inputs(GRAPH, 0))["block.0"]
+
+    return through_a_file
+
+
+def steps(kind):
+    return [step for step in sound().package.program.steps if isinstance(step, kind)]
+
+
+def replacing(old, new):
+    package = sound().package
+    blocks = [
+        evolve(block, steps=tuple(new if step is old else step for step in block.steps))
+        for block in package.program.blocks
+    ]
+    return evolve(package, program=evolve(package.program, blocks=tuple(blocks)))
+
+
+def changed(table, column, index, change):
+    values = getattr(table, column).copy()
+    values[index] = change(values[index])
+    return evolve(table, **{column: values})
+
+
+def in_phase(phase, side, column, index, change):
+    return replacing(phase, evolve(phase, **{side: changed(getattr(phase, side), column, index, change)}))
+
+
+def is_noticed(run, package):
+    try:
+        return not np.array_equal(run(package), sound().run()["block.0"])
+    except BuildError as error:
+        return str(error).startswith("Refused")
+
+
+def test_an_undamaged_package_comes_through_the_same(run):
+    assert not is_noticed(run, sound().package)
+
+
+def test_every_operand_of_every_step_matters(run):
+    random = Random(0)
+    for calls in steps(Calls):
+        for operand in range(calls.addresses.shape[1]):
+            at = random.randrange(len(calls.tile)), operand
+            damaged = changed(calls, "addresses", at, lambda address: address + 32)
+            assert is_noticed(run, replacing(calls, damaged)), (calls.site, at)
+
+
+@pytest.mark.parametrize("side", ["sends", "receives"])
+def test_every_phase_matters(run, side):
+    random = Random(0)
+    for phase in steps(Phase):
+        row = random.randrange(len(getattr(phase, side).tile))
+        assert is_noticed(run, in_phase(phase, side, "address", row, lambda at: at + 8)), (phase.site, row)
+
+
+@pytest.mark.parametrize("layer", ["block.0", "block.1"])
+def test_weights_and_where_they_are_loaded_matter(run, layer):
+    package = sound().package
+    blob = package.weights[layer].copy()
+    blob[1001] ^= 0x80
+    assert is_noticed(run, evolve(package, weights=package.weights | {layer: blob}))
+    scatter = changed(package.program.weights[layer], "address", 3, lambda address: address + 8)
+    program = evolve(package.program, weights=package.program.weights | {layer: scatter})
+    assert is_noticed(run, evolve(package, program=program))
+
+
+def test_memory_that_nothing_wrote_reads_as_nan(run):
+    gelu = next(calls for calls in steps(Calls) if calls.kernel.kind == "gelu")
+    assert np.isnan(run(replacing(gelu, changed(gelu, "addresses", (0, 0), lambda _: 0xC0000)))).any()
+
+
+@pytest.mark.parametrize(
+    ("side", "column", "change", "complaint"),
+    [
+        ("sends", "address", lambda _: chip.END - 4, "a send leaves the tile"),
+        ("receives", "address", lambda _: chip.BASE - 8, "a receive leaves the tile"),
+        ("sends", "address", lambda address: address + 2, "a send is misaligned"),
+        ("receives", "address", lambda address: address + 2, "a receive is misaligned"),
+        ("receives", "address", lambda _: chip.CODE_START, "shares an element with code"),
+        ("receives", "time", lambda time: time + 1, "no matching send"),
+        ("receives", "words", lambda words: words + 2, "no matching send"),
+        ("sends", "words", lambda _: chip.TRANSFER_WORDS + 2, "too long"),
+    ],
+)
+def test_a_transfer_that_the_chip_could_not_make_is_refused(run, side, column, change, complaint):
+    with pytest.raises(BuildError, match=f"Refused: .*tile 0: .*{complaint}"):
+        run(in_phase(steps(Phase)[1], side, column, 0, change))
+
+
+def test_two_transfers_on_one_lane_are_refused(run):
+    phase = next(phase for phase in steps(Phase) if phase.sends.tile[1] == phase.sends.tile[0])
+    with pytest.raises(BuildError, match="two transfers are on its send lane"):
+        run(in_phase(phase, "sends", "time", 1, lambda _: phase.sends.time[0] + 1))
+
+
+def test_a_paired_send_needs_receivers_in_whole_pairs(run):
+    phase = next(phase for phase in steps(Phase) if len(phase.sends.tile) == len(phase.receives.tile))
+    with pytest.raises(BuildError, match="lacks its partner"):
+        run(in_phase(phase, "sends", "paired", 0, lambda _: True))
+
+
+def test_a_gemm_may_not_write_to_the_element_of_its_left_operand(run):
+    gemm = next(calls for calls in steps(Calls) if calls.kernel.kind == "gemm")
+    damaged = changed(gemm, "addresses", 0, lambda row: [0xC0000, row[1], 0xC4000])
+    with pytest.raises(BuildError, match="share a memory element"):
+        run(replacing(gemm, damaged))
+
+
+def test_an_image_past_the_loaders_limit_is_refused(run):
+    package = sound().package
+    scatter = changed(package.program.weights["block.0"], "address", 0, lambda _: chip.LOAD_LIMIT - 8)
+    program = evolve(package.program, weights=package.program.weights | {"block.0": scatter})
+    with pytest.raises(BuildError, match="passes the loader's limit"):
+        run(evolve(package, program=program))
+
+
+def test_tables_past_the_cap_are_refused(run):
+    package = sound().package
+    *blocks, last = package.program.blocks
+    busiest = max(steps(Phase), key=lambda phase: len(phase.receives.tile))
+    longer = evolve(last, steps=(*last.steps, *[busiest] * 900))
+    with pytest.raises(BuildError, match=r"more than (16,384 fragments|81,920 B)"):
+        Device(evolve(package, program=evolve(package.program, blocks=(*blocks, longer))))
