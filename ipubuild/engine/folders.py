@@ -90,7 +90,7 @@ def write_file(entry: Entry, path: Path, blobs: Blobs, arriving: Iterable[bytes]
     else:
         mode = 0o777 if blob.kind == "executable" else 0o666
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            if blob.size > LARGE:
+            if blob.size > LARGE and not arriving:  # A download has threads enough.
                 write_behind(file, chunks)
             else:
                 file.writelines(chunks)

@@ -50,6 +50,6 @@ def _installed(folder: Path) -> dict[str, tuple[str, list[str]]]:
     installed = {}
     for record in folder.glob("*.dist-info/RECORD"):
         name, _, version = record.parent.stem.partition("-")
-        tops = set(re.findall(r"^\w+", record.read_text(encoding="utf-8"), re.MULTILINE))
+        tops = set(re.findall(r"\n(\w+)", "\n" + record.read_text(encoding="utf-8")))  # Quicker than ^.
         installed[normalised(name)] = (version, sorted(tops))
     return installed

@@ -75,10 +75,9 @@ class Blobs:
                 return blob
         return self.put_chunks(file_chunks(path), kind)
 
-    def put_download(self, digest: Digest, data: bytes, frame: bytes) -> None:
-        """Keeps checked bytes, or their zstd frame. What a power cut damages can be fetched again."""
-        form, content = (".zst", frame) if len(frame) < WORTH_COMPRESSING * len(data) else ("", data)
-        self.disk.write(self._claim(digest, form), content, self.lease.folder, durable=False)
+    def put_download(self, digest: Digest, frame: bytes) -> None:
+        """Keeps the zstd frame of checked bytes. What a power cut damages can be fetched again."""
+        self.disk.write(self._claim(digest, ".zst"), frame, self.lease.folder, durable=False)
 
     def join(self, parts: Sequence[Blob], kind: Kind = "bytes") -> Blob:
         """A blob that is its parts end to end, and takes no room of its own."""

@@ -1,5 +1,6 @@
 """Brings blobs into the local store. Each chunk is kept as it comes, so a download can resume."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +20,7 @@ class Downloader:
         self._blobs = blobs
         self._on_damage = on_damage
         self._threads = ThreadPoolExecutor(THREADS)
+        self._decoders = ThreadPoolExecutor(os.cpu_count())  # More would only evict each other's chunks.
         self._locks: dict[Digest, threading.Lock] = {}
         self._listed: set[Digest] = set()
         self.damaged: set[str] = set()  # Names of objects. An upload replaces these.
@@ -68,10 +70,10 @@ class Downloader:
         name = f"{CHUNKS}/{blob.digest}"
         if name in self.damaged or (frame := self._link.get(name, objects.frame_limit(blob.size))) is None:
             return None
-        if (data := objects.decode_chunk(frame, blob)) is None:
+        if (data := self._decoders.submit(objects.decode_chunk, frame, blob).result()) is None:
             self._note_damage(name)
             return None
-        self._blobs.put_download(blob.digest, data, frame)
+        self._blobs.put_download(blob.digest, frame)
         return data
 
     def _parts(self, blob: Blob) -> list[Blob]:

@@ -7,6 +7,7 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import TypeVar
 
+from ipubuild.store.remote import threads
 from ipubuild.store.remote.backend import Backend, Fault, Listed
 from ipubuild.store.remote.settings import BUCKETS, Settings
 
@@ -83,7 +84,7 @@ class Link:
             except BaseException as error:
                 outcome.set_exception(error)
 
-        threading.Thread(target=work, daemon=True).start()
+        threads.start(work)
         while not wait([outcome], _TICK).done:
             # Requests share the line, so one that is starved is no outage while another moves.
             if time.monotonic() - max(started, self._heard) > self._settings.timeout:

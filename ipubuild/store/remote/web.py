@@ -13,9 +13,10 @@ from urllib.request import getproxies, proxy_bypass
 import urllib3
 from urllib3.exceptions import HTTPError, LocationParseError, SSLError
 
-from ipubuild.store.remote.backend import ABANDON, LAYOUT, PIECE, THREADS, Fault, Listed
+from ipubuild.store.remote.backend import ABANDON, LAYOUT, THREADS, Fault, Listed
 
 _SENT_AT_ONCE = 1 << 15
+_RECEIVED_AT_MOST = 4 << 20  # A read takes what has come, and waits for no more.
 _UNSUPPORTED = (405, 501)
 
 
@@ -79,7 +80,7 @@ class WebBackend:
         with self._request("GET", path, (404,)) as response:
             if response.status == 404:
                 raise FileNotFoundError(path)
-            while piece := response.read1(PIECE):
+            while piece := response.read1(_RECEIVED_AT_MOST):
                 yield piece
 
     @contextmanager
