@@ -13,7 +13,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-from ipubuild.engine.engine import cores
+from ipubuild.machine import cores
 
 CI = Path(__file__).resolve().parent
 

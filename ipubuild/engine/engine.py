@@ -1,6 +1,5 @@
 """One build: for each stage it keeps the stored result, restores a shared one, or runs the stage."""
 
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -22,6 +21,7 @@ from ipubuild.engine.resolver import Job
 from ipubuild.engine.stage import Family, Node, Stage, Target, in_order, needs
 from ipubuild.engine.team import Team
 from ipubuild.errors import BuildError, suggestion
+from ipubuild.machine import cores
 from ipubuild.store.blob import Tree, leaves
 from ipubuild.store.disk import unique_name
 from ipubuild.store.policy import load_policy
@@ -34,10 +34,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 LOST = "its output was evicted or damaged"
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Engine:

@@ -7,9 +7,9 @@ from typing import Any
 
 from doit.exceptions import InvalidDodoFile
 
-from ipubuild.engine.engine import cores
 from ipubuild.engine.stage import Target
 from ipubuild.errors import BuildError
+from ipubuild.machine import cores
 from ipubuild.plugin.console import print_error
 from ipubuild.plugin.graph import Graph
 from ipubuild.plugin.invocation import Invocation

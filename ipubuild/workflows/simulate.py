@@ -1,6 +1,5 @@
 """Runs a package on many inputs, side by side."""
 
-import os
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numpy.typing import NDArray
 
+from ipubuild.machine import cores
 from ipubuild.package.program import Package
 from ipubuild.sim.device import Device
 
@@ -25,5 +25,5 @@ def simulate(package: Package, batches: Sequence[Arrays]) -> Iterator[Arrays]:
         device: Device = local.device
         return device.run(inputs)
 
-    with ThreadPoolExecutor(min(_MAX_DEVICES, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(_MAX_DEVICES, cores())) as pool:
         yield from pool.map(run, batches)

@@ -11,6 +11,7 @@ from typing import Any
 from obstore.exceptions import BaseError, GenericError
 from obstore.store import from_url
 
+from ipubuild.store.remote import threads
 from ipubuild.store.remote.backend import ABANDON, LAYOUT, Fault, Listed
 
 _RECEIVED_AT_ONCE = 1 << 14
@@ -49,7 +50,7 @@ class BucketBackend:
                     self.has(name)
                     alive()
 
-        threading.Thread(target=probe, daemon=True).start()
+        threads.start(probe)
         try:
             with self._faults():
                 self._store.put(f"{LAYOUT}/{name}", data, use_multipart=False)

@@ -1,11 +1,11 @@
 """Brings blobs into the local store. Each chunk is kept as it comes, so a download can resume."""
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from ipubuild.machine import cores
 from ipubuild.store.blob import Blob, Digest
 from ipubuild.store.blobs import Blobs
 from ipubuild.store.remote import objects
@@ -20,7 +20,7 @@ class Downloader:
         self._blobs = blobs
         self._on_damage = on_damage
         self._threads = ThreadPoolExecutor(THREADS)
-        self._decoders = ThreadPoolExecutor(os.cpu_count())  # More would only evict each other's chunks.
+        self._decoders = ThreadPoolExecutor(cores())  # More would only evict each other's chunks.
         self._locks: dict[Digest, threading.Lock] = {}
         self._listed: set[Digest] = set()
         self.damaged: set[str] = set()  # Names of objects. An upload replaces these.

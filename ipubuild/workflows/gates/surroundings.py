@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ipubuild.engine import disguise
-from ipubuild.engine.engine import cores
+from ipubuild.machine import cores
 
 DAYS_AHEAD = 398  # Another year, month, day and weekday.
 
