@@ -2,6 +2,7 @@
 
 import ast
 import marshal
+from collections import defaultdict
 from collections.abc import Iterator
 from importlib.util import resolve_name
 from pathlib import Path
@@ -10,8 +11,8 @@ from typing import Any, NamedTuple
 from ipubuild.errors import BuildError
 from ipubuild.store.blob import digest_of
 
-_NAMING = (ast.Import, ast.ImportFrom, ast.Attribute)
-_DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
+_NAMING = {ast.Import, ast.ImportFrom, ast.Attribute}
+_DOCUMENTED = {ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef}
 
 
 class Analysis(NamedTuple):
@@ -25,41 +26,52 @@ def analyse(source: bytes, path: Path, package: str) -> Analysis:
         tree = ast.parse(source, path)
     except (SyntaxError, ValueError) as error:
         raise BuildError(f"{path} is not valid Python: {error}") from None
-    imports: set[str] = set()
-    bound: dict[str, str] = {}
-    attributes: set[tuple[str, str]] = set()
-    lazy: dict[str, str] = {}
+    lazy = _lazy(tree, package) if b"__getattr__" in source else {}
     running: list[ast.AST] = []
-    fingerprint = digest_of(marshal.dumps(_plain(tree, running), 2))  # Later versions show object identity.
+    fingerprint = digest_of(marshal.dumps(_flat(tree, running), 2))  # Later versions show object identity.
+    imports: set[str] = set()
+    bound: defaultdict[str, set[str]] = defaultdict(set)  # Two scopes may give one name two meanings.
+    attributes: set[tuple[str, str]] = set()
     for node in running:
-        if isinstance(node, ast.Import | ast.ImportFrom):
+        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
+            attributes.add((node.value.id, node.attr))
+        elif isinstance(node, ast.Import | ast.ImportFrom):
             for name, dotted in _imported(node, package):
                 imports.add(dotted)
-                bound[name] = name if dotted.startswith(f"{name}.") else dotted
-        elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
-            attributes.add((node.value.id, node.attr))
-    imports.update(f"{bound[name]}.{attribute}" for name, attribute in attributes if name in bound)
-    nodes = ast.walk(tree) if b"__getattr__" in source else ()  # A fresh clone analyses every module.
-    if any(isinstance(node, ast.FunctionDef) and node.name == "__getattr__" for node in nodes):
-        for node in ast.walk(tree):
-            if isinstance(node, ast.ImportFrom):
-                lazy.update(_imported(node, package))
+                bound[name].add(name if dotted.startswith(f"{name}.") else dotted)
+    imports.update(f"{owner}.{attribute}" for name, attribute in attributes for owner in bound[name])
     return Analysis(fingerprint, sorted(imports), lazy)
 
 
-def _plain(node: object, running: list[ast.AST]) -> Any:
-    """A tree as lists, less docstrings. `running` gets imports and attributes outside `if TYPE_CHECKING`."""
-    if isinstance(node, list):
-        return [_plain(item, running) for item in node]
-    if not isinstance(node, ast.AST):
-        return node
-    if isinstance(node, _NAMING):
-        running.append(node)
-    elif isinstance(node, _DOCUMENTED):
-        node.body = [statement for statement in node.body if not _is_inert(statement)]
-    elif isinstance(node, ast.If) and _is_for_checkers(node.test):
-        return ["If", _plain(node.test, []), _plain(node.body, []), _plain(node.orelse, running)]
-    return [type(node).__name__, *[_plain(getattr(node, field, None), running) for field in node._fields]]
+def _lazy(tree: ast.Module, package: str) -> dict[str, str]:
+    nodes = list(ast.walk(tree))
+    if not any(isinstance(node, ast.FunctionDef) and node.name == "__getattr__" for node in nodes):
+        return {}
+    origins = [node for node in nodes if isinstance(node, ast.ImportFrom)]
+    return {name: dotted for node in origins for name, dotted in _imported(node, package)}
+
+
+def _flat(tree: object, running: list[ast.AST]) -> list[Any]:
+    """Uses up a tree, breadth first and less docstrings. A node becomes `(kind,)`, and a list `[length]`.
+
+    `running` gets the imports and attributes outside `if TYPE_CHECKING`.
+    """
+    items: list[Any] = [tree]
+    for at, item in enumerate(items):
+        if (kind := type(item)) is list:
+            items += item
+            items[at] = [len(item)]
+        elif isinstance(item, ast.AST):
+            fields = vars(item)
+            if kind in _NAMING:
+                running.append(item)
+            elif kind in _DOCUMENTED:
+                fields["body"] = [statement for statement in fields["body"] if not _is_inert(statement)]
+            elif kind is ast.If and _is_for_checkers(fields["test"]):
+                fields["body"] = _flat(fields["body"], [])
+            items += map(fields.get, item._fields)
+            items[at] = (kind.__name__,)
+    return items
 
 
 def _is_for_checkers(test: ast.expr) -> bool:

@@ -49,6 +49,16 @@ def test_code_that_differs_has_another_fingerprint():
     assert len({analyse(source.encode(), Path("m.py"), "").fingerprint for source in sources}) == len(sources)
 
 
+def test_a_name_that_two_scopes_import_leads_to_both_modules():
+    source = b"def f():\n from a import x\n return x.one\ndef g():\n from b import x\n return x.two"
+    assert {"a.x.one", "b.x.two"} <= set(analyse(source, Path("m.py"), "").imports)
+
+
+def test_a_very_long_expression_has_a_fingerprint():
+    one, other = (analyse(f"a = {first}{' + 1' * 900}".encode(), Path("m.py"), "") for first in (1, 2))
+    assert one.fingerprint != other.fingerprint
+
+
 def test_a_stale_pyc_is_not_run(folder):
     folder.write({"work.py": WORK, "helper.py": "FACTOR = 2"})
     helper = folder.root / "helper.py"
