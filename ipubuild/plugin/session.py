@@ -69,7 +69,7 @@ class Session:
         aside = path.with_name(".last-run.json")
         try:
             path.parent.mkdir(exist_ok=True)
-            with engine.store.disk.locked(engine.store.disk.root / "locks" / "last-run"):
+            with engine.store.lock("last-run"):
                 try:
                     aside.write_text(json.dumps(report) + "\n", "utf-8")
                     aside.replace(path)

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -30,6 +30,7 @@ class Store:
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._counting = threading.Lock()
         self.has_strays = False  # Whether this session may have left blobs that no record names.
+        self._is_new = not (self.records.root.exists() or self.blobs.root.exists())
 
     def __enter__(self) -> Self:
         return self
@@ -53,15 +54,9 @@ class Store:
         with self._counting:
             self._counts[pool].update(amounts)
 
-    @contextmanager
-    def lock(self, name: str) -> Iterator[None]:
+    def lock(self, name: str) -> AbstractContextManager[int]:
         """Excludes every other thread and process that uses this store."""
-        from filelock import FileLock
-
-        path = self.disk.root / "locks" / digest_of(name.encode())
-        os.close(self.disk.open(path, os.O_RDWR))
-        with FileLock(path, mode=self.disk.file_mode).acquire(poll_interval=0.02):
-            yield
+        return self.disk.locked(self.disk.root / "locks" / digest_of(name.encode()))
 
     @contextmanager
     def temporary_folder(self) -> Iterator[Path]:
@@ -102,6 +97,8 @@ class Store:
     def _account(self) -> bool:
         """Adds this session's counts to the store's, and says whether a collection is due."""
         usage = self.read_note("usage")
+        if self._is_new:
+            usage.setdefault("collected", time.time())
         totals = usage.setdefault("pools", {})
         for pool, counts in self._counts.items():
             counts.update(totals.get(pool, {}))

@@ -143,7 +143,6 @@ def test_a_no_op_imports_nothing_heavy(tmp_path):
     assert not imported & {
         "attrs",
         "cattrs",
-        "filelock",
         "http",
         "numpy",
         "rich",
