@@ -76,8 +76,8 @@ class Blobs:
         return self.put_chunks(file_chunks(path), kind)
 
     def put_download(self, digest: Digest, frame: bytes) -> None:
-        """Keeps the zstd frame of checked bytes. What a power cut damages can be fetched again."""
-        self.disk.write(self._claim(digest, ".zst"), frame, self.lease.folder, durable=False)
+        """Keeps the zstd frame of a checked, leased blob. What a power cut damages can be fetched again."""
+        self.disk.write(self.path(digest, ".zst"), frame, self.lease.folder, durable=False)
 
     def join(self, parts: Sequence[Blob], kind: Kind = "bytes") -> Blob:
         """A blob that is its parts end to end, and takes no room of its own."""
@@ -153,7 +153,7 @@ class Blobs:
             self.path(digest, form).unlink(missing_ok=True)
 
     def path(self, digest: Digest, form: str = "") -> Path:
-        return self.root / digest[:2] / f"{digest}{form}"
+        return self.root.joinpath(digest[:2], digest + form)
 
     def _claim(self, digest: Digest, form: str) -> Path:
         """Where to put a fresh copy, once it is safe from collection and no other form can shadow it."""

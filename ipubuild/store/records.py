@@ -70,7 +70,7 @@ class Records:
 
     def find(self, key: Key, pool: str) -> Record | None:
         """Looks in `pool` and then in the others, and leaves no trace."""
-        for candidate in (pool, *(other for other in self.pools if other != pool)):
+        for candidate in dict.fromkeys([pool, *self._pools_with(key)]):
             if record := self._believed(self.path(key, candidate)):
                 return record
         return None
@@ -88,11 +88,15 @@ class Records:
         """Call it once the blobs are stored. A key has one result, so copies in other pools follow."""
         self.lease.hold([record.key])
         data, is_own = record.encode(), record.signer is None  # A remote's can be fetched again.
-        for name in {pool, *(other for other in self.pools if self.path(record.key, other).exists())}:
+        for name in {pool, *self._pools_with(record.key)}:
             self.lease.disk.write(self.path(record.key, name), data, self.lease.folder, durable=is_own)
 
     def files(self) -> Iterator[Path]:
         return self.root.glob("*/*")
+
+    def _pools_with(self, key: Key) -> list[str]:
+        """Each miss asks this more than once, and a Path costs more to make than to look up."""
+        return [pool for pool in self.pools if os.access(f"{self.root}/{pool}/{key}", os.F_OK)]
 
     def _believed(self, path: Path) -> Record | None:
         """What was fetched before the trusted keys were listed, or under one since removed, is a miss."""

@@ -30,7 +30,7 @@ class Listed:
 class Backend(Protocol):
     """A name is `folder/file`. Any thread may call these, and they fail with Fault or OSError."""
 
-    def get(self, name: str) -> Iterator[bytes]:
+    def get(self, name: str) -> Iterator[bytes | memoryview]:
         """Yields bytes as they come. Raises FileNotFoundError if there is no such object."""
 
     def has(self, name: str) -> bool: ...

@@ -30,9 +30,10 @@ class BucketBackend:
         with self._faults():
             self._store = from_url(url, client_options=client, retry_config={"max_retries": 0}, **options)
 
-    def get(self, name: str) -> Iterator[bytes]:
+    def get(self, name: str) -> Iterator[memoryview]:
         with self._faults():
-            yield from map(bytes, self._store.get(f"{LAYOUT}/{name}").stream(_RECEIVED_AT_ONCE))
+            for piece in self._store.get(f"{LAYOUT}/{name}").stream(_RECEIVED_AT_ONCE):
+                yield memoryview(piece)
 
     def has(self, name: str) -> bool:
         with suppress(FileNotFoundError), self._faults():

@@ -37,13 +37,7 @@ class Downloader:
 
     def stream(self, blob: Blob) -> Iterator[bytes]:
         """Fetches a blob, and yields its bytes in order as they come. The whole is not checked."""
-        pieces = [blob]
-        for _ in range(DEPTH):
-            self._blobs.lease.hold(piece.digest for piece in pieces)
-            finer = [part for parts in self._threads.map(self._cut, pieces) for part in parts]
-            if finer == pieces:
-                break
-            pieces = finer
+        pieces = self._pieces(blob)
         coming = deque(self._threads.submit(self._if_absent, piece) for piece in pieces[:THREADS])
         for at, piece in enumerate(pieces, THREADS):
             coming.extend(self._threads.submit(self._if_absent, later) for later in pieces[at : at + 1])
@@ -53,8 +47,18 @@ class Downloader:
                 self.fetch([piece])
                 yield from self._blobs.chunks(piece)
 
-    def _cut(self, blob: Blob) -> list[Blob]:
-        return (blob.size > CHUNK_SIZE and self._chunk_or_parts(blob)) or [blob]
+    def _pieces(self, blob: Blob) -> list[Blob]:
+        """A blob cut down to chunks, but for the parts that the store has or the remote lacks."""
+        self._blobs.lease.hold([blob.digest])
+        pieces = [blob]
+        for _ in range(DEPTH):
+            large = [piece for piece in pieces if piece.size > CHUNK_SIZE]
+            parts = dict(zip(large, self._threads.map(self._chunk_or_parts, large), strict=True))
+            if not any(parts.values()):
+                break
+            pieces = [part for piece in pieces for part in parts.get(piece) or [piece]]
+            self._blobs.lease.hold(piece.digest for piece in pieces)
+        return pieces
 
     def _if_absent(self, blob: Blob) -> bytes | None:
         with self._locks.setdefault(blob.digest, threading.Lock()):

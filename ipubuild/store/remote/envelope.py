@@ -71,10 +71,10 @@ def _is_well_formed(record: Record) -> bool:
 
 
 def _stays_inside(name: str, blob: Blob, outputs: dict[str, Blob]) -> bool:
-    path = PurePosixPath(name)
-    if path.is_absolute() or ".." in path.parts or "\0" in name or name != (str(path) if path.parts else ""):
+    parts = name.split("/") if name else []
+    if "\0" in name or not {"", ".", ".."}.isdisjoint(parts):
         return False
-    if any(str(parent) in outputs for parent in path.parents):
+    if any("/".join(parts[:end]) in outputs for end in range(1, len(parts))):
         return False
     if blob.kind != "link":
         return True
@@ -82,4 +82,4 @@ def _stays_inside(name: str, blob: Blob, outputs: dict[str, Blob]) -> bool:
     target = PurePosixPath(os.fsdecode(blob.inline or b"/"))
     climbs = target.parts.count("..")
     is_plain = not target.is_absolute() and "\0" not in str(target) and ".." not in target.parts[climbs:]
-    return is_plain and climbs < len(path.parts)
+    return is_plain and climbs < len(parts)
