@@ -143,6 +143,7 @@ def test_a_no_op_imports_nothing_heavy(tmp_path):
     assert not imported & {
         "attrs",
         "cattrs",
+        "filelock",
         "http",
         "numpy",
         "rich",
