@@ -13,7 +13,7 @@ from rebuilds import LAYER, PLACE, REFACTOR, Project
 from ipubuild.compiler.graph.ir import Graph
 from ipubuild.compiler.plan import planner
 from ipubuild.compiler.plan.recipe import Machine, parse
-from ipubuild.engine.engine import Engine
+from ipubuild.engine.build import Engine
 from ipubuild.rules import load_project
 
 # A product's grid also decides how its weights are cut, so every layer is packed again.

@@ -18,7 +18,7 @@ from pathlib import Path
 from benching import DOIT, timed
 
 import ipubuild
-from ipubuild.models import hub
+from ipubuild.models.checkpoints import hub
 from ipubuild.workflows.init import init
 
 PLACE = "ipubuild/compiler/backend/place.py"

@@ -6,7 +6,8 @@ from pathlib import Path
 from ipubuild.compiler.graph.builder import GraphBuilder
 from ipubuild.compiler.plan.planner import plan
 from ipubuild.compiler.plan.recipe import Machine, parse
-from ipubuild.models import calibration, mlp, siglip
+from ipubuild.models.architectures import mlp, siglip
+from ipubuild.models.reference import calibration
 from ipubuild.target.chip import TILES
 
 RULES = Path(__file__).resolve().parent.parent / "rules"

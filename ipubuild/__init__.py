@@ -8,28 +8,28 @@ from typing import TYPE_CHECKING
 
 # Keys follow these imports too, so a stage depends only on the names that it uses.
 if TYPE_CHECKING:
-    from ipubuild.engine.command import command as command
-    from ipubuild.engine.inputs import Built as Built
-    from ipubuild.engine.inputs import File as File
-    from ipubuild.engine.inputs import Files as Files
-    from ipubuild.engine.inputs import Tool as Tool
-    from ipubuild.engine.inputs import Unkeyed as Unkeyed
-    from ipubuild.engine.results import Memo as Memo
-    from ipubuild.engine.results import Verdict as Verdict
-    from ipubuild.engine.results import note as note
-    from ipubuild.engine.results import progress as progress
-    from ipubuild.engine.stage import Family as Family
-    from ipubuild.engine.stage import Stage as Stage
-    from ipubuild.engine.stage import Target as Target
+    from ipubuild.engine.declare.command import command as command
+    from ipubuild.engine.declare.inputs import Built as Built
+    from ipubuild.engine.declare.inputs import File as File
+    from ipubuild.engine.declare.inputs import Files as Files
+    from ipubuild.engine.declare.inputs import Tool as Tool
+    from ipubuild.engine.declare.inputs import Unkeyed as Unkeyed
+    from ipubuild.engine.declare.results import Memo as Memo
+    from ipubuild.engine.declare.results import Verdict as Verdict
+    from ipubuild.engine.declare.results import note as note
+    from ipubuild.engine.declare.results import progress as progress
+    from ipubuild.engine.declare.stage import Family as Family
+    from ipubuild.engine.declare.stage import Stage as Stage
+    from ipubuild.engine.declare.stage import Target as Target
     from ipubuild.errors import BuildError as BuildError
     from ipubuild.plugin.entry import doit_config as doit_config
     from ipubuild.plugin.entry import tasks as tasks
 else:
     _EXPORTS = {
-        "engine.command": ("command",),
-        "engine.inputs": ("Built", "File", "Files", "Tool", "Unkeyed"),
-        "engine.results": ("Memo", "Verdict", "note", "progress"),
-        "engine.stage": ("Family", "Stage", "Target"),
+        "engine.declare.command": ("command",),
+        "engine.declare.inputs": ("Built", "File", "Files", "Tool", "Unkeyed"),
+        "engine.declare.results": ("Memo", "Verdict", "note", "progress"),
+        "engine.declare.stage": ("Family", "Stage", "Target"),
         "errors": ("BuildError",),
         "plugin.entry": ("doit_config", "tasks"),
     }

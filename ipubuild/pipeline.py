@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ipubuild.engine.inputs import File, Files, Function, Lazy, Unkeyed
-from ipubuild.engine.results import Memo
-from ipubuild.engine.stage import Action, Family, Output, Stage, Target
+from ipubuild.engine.declare.inputs import File, Files, Function, Lazy, Unkeyed
+from ipubuild.engine.declare.results import Memo
+from ipubuild.engine.declare.stage import Action, Family, Output, Stage, Target
 from ipubuild.kernels.sources import sources_of
-from ipubuild.models import hub, inputs, layout, saved
+from ipubuild.models import saved
+from ipubuild.models.checkpoints import hub, layout
+from ipubuild.models.inputs import patterns
 from ipubuild.models.rule import GraphModel, HubModel, Rule, parse
 
 
@@ -155,8 +157,8 @@ def _checkpoint(folder: Path) -> Lazy:
 
 def _actions(rule: Rule, model: Model, package: Stage, planning: dict[str, Any]) -> dict[str, Action]:
     shared = vars(model) | {"rule": Unkeyed(rule.beside("toml"))}
-    samples = Lazy(lambda: {name: File(path) for name, path in inputs.for_calibration(rule).items()})
-    checks = Lazy(lambda: {name: File(path) for name, path in inputs.for_validation(rule).items()})
+    samples = Lazy(lambda: {name: File(path) for name, path in patterns.for_calibration(rule).items()})
+    checks = Lazy(lambda: {name: File(path) for name, path in patterns.for_validation(rule).items()})
     limits = {"min_cosine": rule.min_cosine, "max_error": rule.max_error}
     calibrate = Stage(
         f"{rule.name}/calibrate",

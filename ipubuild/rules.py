@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ipubuild.engine.command import command
-from ipubuild.engine.inputs import Built, Merged
-from ipubuild.engine.project import Project
-from ipubuild.engine.stage import Action, Stage, Target
+from ipubuild.engine.declare.command import command
+from ipubuild.engine.declare.inputs import Built, Merged
+from ipubuild.engine.declare.project import Project
+from ipubuild.engine.declare.stage import Action, Stage, Target
 from ipubuild.errors import BuildError, suggestion
 from ipubuild.store.policy import check_table, read_toml
 

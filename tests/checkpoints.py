@@ -6,7 +6,8 @@ import numpy as np
 from PIL import Image
 from safetensors.numpy import save_file
 
-from ipubuild.models import seeded, siglip, vit
+from ipubuild.models.architectures import siglip, vit
+from ipubuild.models.checkpoints import seeded
 
 SIZES = {
     "hidden_size": 36,

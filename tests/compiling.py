@@ -13,7 +13,8 @@ from ipubuild.compiler.plan.planner import plan
 from ipubuild.compiler.plan.recipe import Machine, parse
 from ipubuild.kernels import toolchain
 from ipubuild.kernels.sources import sources_of
-from ipubuild.models import calibration, checkpoint, reference, seeded
+from ipubuild.models.checkpoints import checkpoint, seeded
+from ipubuild.models.reference import calibration, fp32
 from ipubuild.package.program import Package
 from ipubuild.sim.device import Device
 
@@ -45,7 +46,7 @@ class Compiled:
 
     def cosine(self, seed=0):
         """The lowest over the graph's outputs."""
-        expected = reference.evaluate(self.graph, reader(self.graph), seeded.inputs(self.graph, seed))
+        expected = fp32.evaluate(self.graph, reader(self.graph), seeded.inputs(self.graph, seed))
         return min(cosine(output, expected[name]) for name, output in self.run(seed).items())
 
 

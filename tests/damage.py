@@ -14,7 +14,7 @@ from blake3 import blake3
 from ipubuild import codec
 from ipubuild.codec import ALIGNMENT
 from ipubuild.errors import BuildError
-from ipubuild.models.preparation import for_inputs
+from ipubuild.models.inputs.preparation import for_inputs
 from ipubuild.package.file import HEADER, MAGIC, VERSION, Index, Section
 from ipubuild.package.read import read
 from ipubuild.package.summary import describe

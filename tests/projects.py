@@ -6,7 +6,7 @@ import subprocess
 import sys
 from textwrap import dedent
 
-from ipubuild.engine.engine import Engine
+from ipubuild.engine.build import Engine
 from ipubuild.rules import load_project
 
 DODO = """

@@ -2,7 +2,7 @@ import random
 from pathlib import Path
 
 from ipubuild import Memo
-from ipubuild.engine.results import Joined
+from ipubuild.engine.declare.results import Joined
 from ipubuild.store.blob import Blob
 
 

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ipubuild.engine.stage import Stage
+from ipubuild.engine.declare.stage import Stage
 from ipubuild.errors import BuildError
 from ipubuild.store.blob import Key, Tree
 from ipubuild.store.records import Record

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ipubuild.engine.delivery import Delivery
-from ipubuild.engine.engine import LOST, Engine
+from ipubuild.engine.build import LOST, Engine
+from ipubuild.engine.declare.stage import Family, Node, Stage, Target, in_order, needs
+from ipubuild.engine.deliver import Delivery
 from ipubuild.engine.folders import files_of
-from ipubuild.engine.resolver import Job
-from ipubuild.engine.stage import Family, Node, Stage, Target, in_order, needs
+from ipubuild.engine.key.resolver import Job
 from ipubuild.errors import BuildError
 from ipubuild.store.blob import Blob, Digest, Tree, stored_digests
 from ipubuild.store.blobs import MissingBlob

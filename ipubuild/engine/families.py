@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from ipubuild.engine.resolved import Resolved
-from ipubuild.engine.stage import Family, Stage
+from ipubuild.engine.content import Resolved
+from ipubuild.engine.declare.stage import Family, Stage
 from ipubuild.errors import BuildError
 from ipubuild.store.blob import Blob
 from ipubuild.store.blobs import Blobs

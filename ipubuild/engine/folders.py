@@ -7,16 +7,16 @@ from pathlib import Path, PurePosixPath
 
 from blake3 import blake3
 
-from ipubuild.engine.resolved import Given, Local, LocalFolder, Resolved
+from ipubuild.engine.content import Given, LocalFile, LocalFolder, Resolved
 from ipubuild.errors import BuildError, suggestion
 from ipubuild.store.blob import Blob, Tree, inline_blob
 from ipubuild.store.blobs import Blobs
 from ipubuild.store.streams import LARGE, file_chunks, write_behind
 
-Entry = Blob | Local
+FileContent = Blob | LocalFile
 
 
-def blob_of(entry: Entry) -> Blob:
+def blob_of(entry: FileContent) -> Blob:
     return entry if isinstance(entry, Blob) else entry.blob
 
 
@@ -39,7 +39,7 @@ def select(tree: Tree, path: Sequence[str], stage: str) -> Tree:
     return tree
 
 
-def files_of(folder: Resolved) -> dict[str, Entry]:
+def files_of(folder: Resolved) -> dict[str, FileContent]:
     """Flattens nested folders. No name can lead out of the folder, whoever wrote the record."""
     files = dict(_entries(folder, ""))
     for name in files:
@@ -53,8 +53,8 @@ def files_of(folder: Resolved) -> dict[str, Entry]:
     return files
 
 
-def _entries(value: Resolved, name: str) -> Iterator[tuple[str, Entry]]:
-    if isinstance(value, Blob | Local):
+def _entries(value: Resolved, name: str) -> Iterator[tuple[str, FileContent]]:
+    if isinstance(value, Blob | LocalFile):
         yield name, value
     elif isinstance(value, LocalFolder | Mapping):
         for inner, child in (value.files if isinstance(value, LocalFolder) else value).items():
@@ -65,7 +65,7 @@ def _entries(value: Resolved, name: str) -> Iterator[tuple[str, Entry]]:
         raise BuildError(f"{name or 'The input'} is not a file or a folder.")
 
 
-def chunks_of(entry: Entry, blobs: Blobs) -> Iterator[bytes]:
+def chunks_of(entry: FileContent, blobs: Blobs) -> Iterator[bytes]:
     """Streams the bytes that were keyed, and raises at the end if they were anything else."""
     if isinstance(entry, Blob):
         yield from blobs.chunks(entry)
@@ -78,7 +78,7 @@ def chunks_of(entry: Entry, blobs: Blobs) -> Iterator[bytes]:
         raise BuildError(f"{entry.path} changed during the build. Build again.")
 
 
-def write_file(entry: Entry, path: Path, blobs: Blobs, arriving: Iterable[bytes] | None = None) -> None:
+def write_file(entry: FileContent, path: Path, blobs: Blobs, arriving: Iterable[bytes] | None = None) -> None:
     """Makes a copy, never a hard link, so that nothing done to it can reach the store."""
     blob = blob_of(entry)
     chunks = blobs.chunks(blob, arriving) if arriving else chunks_of(entry, blobs)

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Iterable
 
+from ipubuild.engine.declare.stage import Family, Node, Stage
 from ipubuild.engine.events import Done
 from ipubuild.engine.history import ARRIVALS, FORGOTTEN, KEYS, History
+from ipubuild.engine.key.resolver import Job
 from ipubuild.engine.reasons import differences
-from ipubuild.engine.resolver import Job
-from ipubuild.engine.stage import Family, Node, Stage
 from ipubuild.store.records import Records
 
 

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from ipubuild.engine.declare.stage import Stage
 from ipubuild.engine.events import Listener
-from ipubuild.engine.stage import Stage
 from ipubuild.store.blob import Blob, Key
 from ipubuild.store.blobs import MissingBlob
 from ipubuild.store.records import Record

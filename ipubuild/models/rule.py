@@ -13,7 +13,7 @@ from ipubuild.models.table import Table
 MAX_TILES = 1472
 MAX_BATCH = 1024
 MAX_SEED = 2**63 - 1
-BUILT_IN_GRAPHS = {name: f"ipubuild.models.{name}:graph" for name in ("mlp", "siglip", "vit")}
+BUILT_IN_GRAPHS = {name: f"ipubuild.models.architectures.{name}:graph" for name in ("mlp", "siglip", "vit")}
 _MIN_COSINE = {"fp8": 0.99, "fp16": 0.9999}
 _SHARED_KEYS = ("precision", "batch", "tiles", "calibrate", "validate")
 _MODEL_KEYS = ("model", "revision")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ipubuild.errors import BuildError
-from ipubuild.models import hub
+from ipubuild.models.checkpoints import hub
 from ipubuild.models.rule import HubModel, Rule
 from ipubuild.models.table import Table, read_json
 

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TextIO
 
+from ipubuild.engine.declare.stage import Stage
 from ipubuild.engine.events import Done, Listener
-from ipubuild.engine.stage import Stage
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID

@@ -7,7 +7,7 @@ from typing import Any
 
 from doit.exceptions import InvalidDodoFile
 
-from ipubuild.engine.stage import Target
+from ipubuild.engine.declare.stage import Target
 from ipubuild.errors import BuildError
 from ipubuild.machine import cores
 from ipubuild.plugin.console import print_error

@@ -7,8 +7,8 @@ from typing import Any, TextIO
 
 from doit.task import DelayedLoader
 
-from ipubuild.engine.delivery import clean
-from ipubuild.engine.stage import Action, Family, Node, Stage, Target, in_order, mentioned, needs
+from ipubuild.engine.declare.stage import Action, Family, Node, Stage, Target, in_order, mentioned, needs
+from ipubuild.engine.deliver import clean
 from ipubuild.errors import BuildError
 from ipubuild.plugin.session import Session
 from ipubuild.plugin.task import OwnTask

@@ -3,7 +3,7 @@
 import fnmatch
 from typing import Any
 
-from ipubuild.engine.stage import in_order, mentioned
+from ipubuild.engine.declare.stage import in_order, mentioned
 from ipubuild.errors import BuildError, suggestion
 from ipubuild.plugin.graph import Graph
 

@@ -8,8 +8,8 @@ from collections import Counter
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
-from ipubuild.engine.engine import Engine
-from ipubuild.engine.project import Context, Project
+from ipubuild.engine.build import Engine
+from ipubuild.engine.declare.project import Context, Project
 from ipubuild.plugin.console import Console
 from ipubuild.plugin.invocation import Invocation
 from ipubuild.plugin.reporter import Reporter

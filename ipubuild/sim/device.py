@@ -10,7 +10,7 @@ from ipubuild.errors import BuildError
 from ipubuild.package.check import check
 from ipubuild.package.costs import matching_sends
 from ipubuild.package.program import Calls, Package, Phase, Port
-from ipubuild.sim.machine import Machine
+from ipubuild.sim.sandbox import Sandbox
 from ipubuild.target.calls import ARGUMENTS, OPERANDS
 from ipubuild.target.chip import WORD
 from ipubuild.target.formats import from_panels, matrix_bytes, to_panels
@@ -24,13 +24,13 @@ class Device:
         check(program, len(package.code))
         calls = sum(len(step.tile) for step in program.steps if isinstance(step, Calls))
         moves = sum(len(step.receives.tile) for step in program.steps if isinstance(step, Phase))
-        self._machine = machine = Machine(package.code, program.tiles, 32 * calls + 16 * moves)
+        self._sandbox = sandbox = Sandbox(package.code, program.tiles, 32 * calls + 16 * moves)
         for name, scatter in program.weights.items():
             blob, at = package.weights[name], 0
             for start, size in zip(
-                machine.locate(scatter.tile, scatter.address).tolist(), scatter.size.tolist(), strict=True
+                sandbox.locate(scatter.tile, scatter.address).tolist(), scatter.size.tolist(), strict=True
             ):
-                machine.bytes[start : start + size] = blob[at : at + size]
+                sandbox.bytes[start : start + size] = blob[at : at + size]
                 at += size
         self._blocks = [
             (block.count, [self._prepare(step) for step in block.steps]) for block in program.blocks
@@ -61,10 +61,10 @@ class Device:
         return self._calls(step) if isinstance(step, Calls) else self._phase(step)
 
     def _calls(self, calls: Calls) -> Callable[[int], object]:
-        table, start, end = self._machine.reserve(len(calls.tile), OPERANDS + ARGUMENTS)
+        table, start, end = self._sandbox.reserve(len(calls.tile), OPERANDS + ARGUMENTS)
         table[:, OPERANDS:] = calls.arguments
-        addresses = self._machine.locate(calls.tile[:, None], calls.addresses)
-        loop = self._machine.loop("call", calls.kernel.name)
+        addresses = self._sandbox.locate(calls.tile[:, None], calls.addresses)
+        loop = self._sandbox.loop("call", calls.kernel.name)
 
         def run(iteration: int) -> object:
             table[:, : len(calls.strides)] = addresses + iteration * np.array(calls.strides)
@@ -74,13 +74,13 @@ class Device:
 
     def _phase(self, phase: Phase) -> Callable[[int], object]:
         sends, receives, match = phase.sends, phase.receives, matching_sends(phase)
-        table, start, end = self._machine.reserve(len(match), 4)
-        table[:, 0] = self._machine.locate(receives.tile, receives.address)
-        table[:, 1] = self._machine.locate(sends.tile, sends.address)[match]
+        table, start, end = self._sandbox.reserve(len(match), 4)
+        table[:, 0] = self._sandbox.locate(receives.tile, receives.address)
+        table[:, 1] = self._sandbox.locate(sends.tile, sends.address)[match]
         table[:, 2] = sends.stride[match]
         table[:, 3] = WORD * receives.words.astype(np.int32)
         table[:] = table[np.argsort(receives.time, kind="stable")]
-        loop = self._machine.loop("move")
+        loop = self._sandbox.loop("move")
         return lambda iteration: loop(start, end, iteration)
 
     def _write(self, port: Port, array: NDArray[Any]) -> None:
@@ -100,12 +100,12 @@ class Device:
     def _shards(self, port: Port, matrix: NDArray[Any]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
         """Each shard's SRAM, beside its block of `matrix`."""
         table = [
-            self._machine.locate(port.tile, port.address),
+            self._sandbox.locate(port.tile, port.address),
             port.row,
             port.rows,
             port.column,
             port.columns,
         ]
         for start, row, rows, column, columns in np.transpose(table).tolist():
-            stored = self._machine.bytes[start : start + matrix_bytes(rows, columns, "fp16")].view("<f2")
+            stored = self._sandbox.bytes[start : start + matrix_bytes(rows, columns, "fp16")].view("<f2")
             yield stored, matrix[row : row + rows, column : column + columns]

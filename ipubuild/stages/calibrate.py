@@ -7,9 +7,10 @@ from typing import Any
 from attrs import frozen
 
 from ipubuild.compiler.graph.ir import Graph
-from ipubuild.engine.results import progress
-from ipubuild.models import calibration, samples
-from ipubuild.models.weights import Identity, Location, reader
+from ipubuild.engine.declare.results import progress
+from ipubuild.models.checkpoints.weights import Identity, Location, reader
+from ipubuild.models.inputs import samples
+from ipubuild.models.reference import calibration
 
 
 @frozen

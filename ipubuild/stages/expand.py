@@ -3,7 +3,7 @@
 from ipubuild.compiler.geometry_cache import GeometryCache
 from ipubuild.compiler.low import expand as lowering
 from ipubuild.compiler.mid.ir import Mid
-from ipubuild.engine.results import Memo, note
+from ipubuild.engine.declare.results import Memo, note
 
 
 def expand(mid: Mid, memo: Memo) -> lowering.Expanded:

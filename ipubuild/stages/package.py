@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ipubuild.engine.results import Joined
-from ipubuild.models.preparation import for_inputs
+from ipubuild.engine.declare.results import Joined
+from ipubuild.models.inputs.preparation import for_inputs
 from ipubuild.package import write
 from ipubuild.store.blob import Blob
 

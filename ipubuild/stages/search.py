@@ -7,7 +7,7 @@ from ipubuild.compiler.graph.ir import Graph
 from ipubuild.compiler.plan.recipe import Machine, parse
 from ipubuild.compiler.search import shortlist
 from ipubuild.compiler.search.mappings import Transposition
-from ipubuild.engine.results import Memo, note, progress
+from ipubuild.engine.declare.results import Memo, note, progress
 
 
 def propose(

@@ -3,8 +3,8 @@
 from attrs import frozen
 
 from ipubuild.compiler.graph.ir import Graph
-from ipubuild.models import seeded
-from ipubuild.models.weights import Identity
+from ipubuild.models.checkpoints import seeded
+from ipubuild.models.checkpoints.weights import Identity
 
 
 @frozen

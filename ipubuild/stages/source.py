@@ -6,10 +6,11 @@ from typing import Any
 
 from attrs import frozen
 
-from ipubuild.engine.results import progress
+from ipubuild.engine.declare.results import progress
 from ipubuild.errors import BuildError
-from ipubuild.models import architectures, checkpoint, hub, layout
-from ipubuild.models.weights import Digested, Identity
+from ipubuild.models.architectures import description
+from ipubuild.models.checkpoints import checkpoint, hub, layout
+from ipubuild.models.checkpoints.weights import Digested, Identity
 
 _THREADS = 2
 
@@ -31,13 +32,13 @@ class Source:
 
 def of_hub(model: str, commit: str, folders: dict[str, Path]) -> Source:
     snapshot = hub.Snapshot(folders["cache"], model, commit, progress)
-    architectures.describe(snapshot.with_configs())  # Refuse before the long download.
+    description.describe(snapshot.with_configs())  # Refuse before the long download.
     return of_folder(snapshot.with_tensors())
 
 
 def of_folder(folder: Path) -> Source:
     layout.require_tensors(folder)
-    described = architectures.describe(folder)
+    described = description.describe(folder)
     found = _identify(checkpoint.tensors(folder))
     return Source(
         found.shapes, found.tensors, described.architecture, described.sizes, described.preparation.as_json()

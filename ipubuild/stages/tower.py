@@ -3,8 +3,8 @@
 from typing import Any
 
 from ipubuild.compiler.graph.ir import Graph
-from ipubuild.engine.results import note
-from ipubuild.models import siglip, vit
+from ipubuild.engine.declare.results import note
+from ipubuild.models.architectures import siglip, vit
 from ipubuild.stages import graph
 
 _BUILDERS = {"siglip": siglip.graph, "vit": vit.graph}

@@ -4,11 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from ipubuild.compiler.graph.ir import Graph
-from ipubuild.engine.results import Verdict, progress
-from ipubuild.models import agreement, reference, samples
-from ipubuild.models.weights import Identity, Location, reader
+from ipubuild.engine.declare.results import Verdict, progress
+from ipubuild.models.checkpoints.weights import Identity, Location, reader
+from ipubuild.models.inputs import samples
+from ipubuild.models.reference import agreement, fp32
 from ipubuild.package.read import read
-from ipubuild.workflows.simulate import simulate
+from ipubuild.sim.simulate import simulate
 
 
 def validate(
@@ -32,7 +33,7 @@ def validate(
         progress(len(results), 2 * len(batches), "simulating")
     found: list[agreement.Agreement] = []
     for done, (batch, outputs) in enumerate(zip(batches, results, strict=True)):
-        expected = reference.evaluate(graph, weights, batch.inputs)
+        expected = fp32.evaluate(graph, weights, batch.inputs)
         found += agreement.compare(batch.labels, outputs, expected)
         progress(len(batches) + done + 1, 2 * len(batches), "evaluating in FP32")
     return Verdict(*agreement.judge(found, min_cosine, max_error))

@@ -1,8 +1,8 @@
 """Packs one set of weights."""
 
 from ipubuild.compiler import weights as packing
-from ipubuild.engine.results import progress
-from ipubuild.models.weights import Identity, Location, reader
+from ipubuild.engine.declare.results import progress
+from ipubuild.models.checkpoints.weights import Identity, Location, reader
 
 
 def pack(weights: packing.WeightSet, tensors: dict[str, Identity], location: Location) -> bytes:

@@ -4,8 +4,8 @@ import math
 
 from rich.filesize import decimal
 
+from ipubuild.engine.declare.project import Context
 from ipubuild.engine.history import KEYS
-from ipubuild.engine.project import Context
 from ipubuild.errors import BuildError, suggestion
 from ipubuild.store import collect as collection
 from ipubuild.store import upkeep

@@ -1,7 +1,7 @@
 """`calibrate:T`: saves the measured FP8 scales beside the rule."""
 
-from ipubuild.engine.project import Context
-from ipubuild.engine.stage import Stage
+from ipubuild.engine.declare.project import Context
+from ipubuild.engine.declare.stage import Stage
 from ipubuild.models import saved
 from ipubuild.stages.calibrate import Calibration
 

@@ -1,6 +1,6 @@
 """The tasks that need no word in a rule. Like the pipeline, it names functions and imports none."""
 
-from ipubuild.engine.stage import Action
+from ipubuild.engine.declare.stage import Action
 
 
 def _gate(function: str, doc: str, *variables: str, in_turn: bool = True) -> Action:
@@ -10,17 +10,19 @@ def _gate(function: str, doc: str, *variables: str, in_turn: bool = True) -> Act
 
 
 _FOR_ALL_OR_ONE = {
-    "compare": _gate("compare:run", "Compare with base=REVISION, FILE or FOLDER (or compare:T)", "base"),
+    "compare": _gate(
+        "checks.compare:run", "Compare with base=REVISION, FILE or FOLDER (or compare:T)", "base"
+    ),
     "gate": _gate("gate:run", "Run check, repro and validate, and write reports (or gate:T)", "python"),
 }
 
 # Each is the task `<name>:T`.
 FOR_EVERY_TARGET = {
     **_FOR_ALL_OR_ONE,
-    "lock": _gate("lock:run_lock", "Write the digests to rules/T.lock"),
-    "check": _gate("lock:run_check", "Compare the delivered bytes with rules/T.lock", in_turn=False),
+    "lock": _gate("checks.lock:run_lock", "Write the digests to rules/T.lock"),
+    "check": _gate("checks.lock:run_check", "Compare the delivered bytes with rules/T.lock", in_turn=False),
     "repro": _gate(
-        "repro:run", "Build again with no cache, and compare every stage", "python", in_turn=False
+        "checks.repro:run", "Build again with no cache, and compare every stage", "python", in_turn=False
     ),
     "explain": Action("Say what a build would run, and why", "ipubuild.workflows.explain:run", in_turn=True),
     "report": Action(

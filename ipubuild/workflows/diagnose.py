@@ -7,12 +7,12 @@ from typing import Any
 from attrs import frozen
 
 from ipubuild.compiler.graph.ir import Graph, Repeat
-from ipubuild.engine.project import Context
-from ipubuild.engine.results import progress
+from ipubuild.engine.declare.project import Context
+from ipubuild.engine.declare.results import progress
 from ipubuild.errors import BuildError
-from ipubuild.models import samples
-from ipubuild.models.diagnosis import Diagnosis
-from ipubuild.models.weights import Identity, Location, reader
+from ipubuild.models.checkpoints.weights import Identity, Location, reader
+from ipubuild.models.inputs import samples
+from ipubuild.models.reference.diagnosis import Diagnosis
 from ipubuild.package.read import read
 from ipubuild.sim.device import Device
 from ipubuild.stages.plan import Planning

@@ -12,10 +12,10 @@ from ipubuild.compiler.low import dump as low_dump
 from ipubuild.compiler.low.ir import Low
 from ipubuild.compiler.mid import dump as mid_dump
 from ipubuild.compiler.mid.ir import Mid
-from ipubuild.engine.engine import Engine
-from ipubuild.engine.project import Context
-from ipubuild.engine.resolver import Job
-from ipubuild.engine.stage import Family, Node, Stage
+from ipubuild.engine.build import Engine
+from ipubuild.engine.declare.project import Context
+from ipubuild.engine.declare.stage import Family, Node, Stage
+from ipubuild.engine.key.resolver import Job
 from ipubuild.errors import BuildError, suggestion
 from ipubuild.package.program import Program
 from ipubuild.package.read import read

@@ -1,7 +1,7 @@
 """`explain:T`: what a build would run, and why."""
 
+from ipubuild.engine.declare.project import Context
 from ipubuild.engine.explain import Forecast
-from ipubuild.engine.project import Context
 
 
 def run(context: Context) -> None:

@@ -9,10 +9,10 @@ from rich.console import Console
 from rich.progress import track
 
 from ipubuild.errors import BuildError
-from ipubuild.models import samples
-from ipubuild.models.preparation import for_inputs
+from ipubuild.models.inputs import samples
+from ipubuild.models.inputs.preparation import for_inputs
 from ipubuild.package.read import read
-from ipubuild.workflows.simulate import simulate
+from ipubuild.sim.simulate import simulate
 
 
 def run(package_file: Path, files: list[Path], destination: Path) -> str:

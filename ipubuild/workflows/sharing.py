@@ -8,9 +8,9 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from ipubuild.engine.engine import Engine
-from ipubuild.engine.project import Context
-from ipubuild.engine.stage import Family, Node, Stage, in_order, needs
+from ipubuild.engine.build import Engine
+from ipubuild.engine.declare.project import Context
+from ipubuild.engine.declare.stage import Family, Node, Stage, in_order, needs
 from ipubuild.errors import BuildError
 from ipubuild.store.blob import Blob, Key, leaves
 from ipubuild.store.policy import AGES, SIZES, Budget, quantity

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ipubuild.compiler.plan.recipe import Path, plain, shown
-from ipubuild.engine.project import Context
+from ipubuild.engine.declare.project import Context
 from ipubuild.stages.plan import Planning
 
 _LONGEST = 72

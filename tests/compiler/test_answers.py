@@ -11,7 +11,7 @@ from random_graphs import random_graph, random_recipe
 from ipubuild.compiler.capacity import NoRoom
 from ipubuild.compiler.graph.builder import GraphBuilder
 from ipubuild.compiler.plan.choices import RecipeError
-from ipubuild.models import mlp
+from ipubuild.models.architectures import mlp
 from ipubuild.package.program import Phase
 from ipubuild.sim.device import Device
 

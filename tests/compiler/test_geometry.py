@@ -15,7 +15,7 @@ from ipubuild.compiler.low.ir import Calls
 from ipubuild.compiler.low.launches import launches
 from ipubuild.compiler.mid.ir import Mid, Value, Window, identity
 from ipubuild.compiler.mid.layout import Layout, OwnerMap, cut
-from ipubuild.models import mlp
+from ipubuild.models.architectures import mlp
 
 GRAPH = mlp.graph(tokens=33, width=72, hidden=136, layers=2)
 

@@ -9,7 +9,7 @@ from ipubuild.compiler.mid.ir import Compute
 from ipubuild.compiler.mid.layout import OwnerMap
 from ipubuild.compiler.plan.recipe import parse
 from ipubuild.errors import BuildError
-from ipubuild.models import mlp
+from ipubuild.models.architectures import mlp
 from ipubuild.package.program import Phase
 
 MLP = mlp.graph(tokens=40, width=64, hidden=96, layers=2)

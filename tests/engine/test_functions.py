@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from ipubuild import BuildError, Built, Family, File, Memo, Stage, Target, Unkeyed
-from ipubuild.engine.inputs import Function
-from ipubuild.engine.syntax import analyse
+from ipubuild.engine.declare.inputs import Function
+from ipubuild.engine.key.syntax import analyse
 
 WORK = """
 import helper
@@ -74,8 +74,8 @@ def test_a_stage_depends_only_on_the_public_names_that_it_uses(folder):
     folder.write({"work.py": "from ipubuild import progress\ndef run(): pass"})
     with folder.engine() as engine:
         sources = engine.keys.code.closure("work").sources
-    assert "ipubuild.engine.results" in sources
-    assert "ipubuild.engine.engine" not in sources
+    assert "ipubuild.engine.declare.results" in sources
+    assert "ipubuild.engine.build" not in sources
 
 
 def test_a_stage_may_search_the_path_for_a_distribution(folder, monkeypatch):

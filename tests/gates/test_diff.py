@@ -6,12 +6,12 @@ from damage import save
 
 from ipubuild import codec
 from ipubuild.cli import main
-from ipubuild.engine.stage import Stage
-from ipubuild.models import mlp
+from ipubuild.engine.declare.stage import Stage
+from ipubuild.models.architectures import mlp
 from ipubuild.package import changes
 from ipubuild.package.program import Calls, Phase
 from ipubuild.store.blob import inline_blob
-from ipubuild.workflows.gates import difference
+from ipubuild.workflows.gates.report import difference
 
 SIZES = {"tokens": 16, "width": 32, "hidden": 64, "layers": 2}
 

@@ -4,8 +4,8 @@ from xml.etree import ElementTree
 import pytest
 from projects import CHAIN, DODO, shell
 
-from ipubuild.workflows.gates import reports
-from ipubuild.workflows.gates.outcome import Outcome, attempt
+from ipubuild.workflows.gates.report import formats
+from ipubuild.workflows.gates.report.outcome import Outcome, outcome_of
 
 QUICK = CHAIN + "[gate]\nrepro = false\n"
 
@@ -89,13 +89,13 @@ def test_tasks_that_write_inputs_run_first(folder):
 
 
 def test_an_exit_with_status_0_is_an_error():
-    assert attempt("check", "t", lambda: exec("raise SystemExit(0)")).is_bad
+    assert outcome_of("check", "t", lambda: exec("raise SystemExit(0)")).is_bad
 
 
 def test_a_tools_words_stay_text_in_the_reports():
     words = "<b>a|b</b> \x1b[31m\0 ]]>"
     outcomes = [Outcome("failed", words, ["```", "# one\r# two"], check="validate", target="t")]
-    failure = ElementTree.fromstring(reports.as_junit(outcomes)).find(".//failure")
+    failure = ElementTree.fromstring(formats.as_junit(outcomes)).find(".//failure")
     assert failure.get("message") == "<b>a|b</b> \ufffd[31m\ufffd ]]>"
-    markdown = reports.as_markdown(outcomes)
+    markdown = formats.as_markdown(outcomes)
     assert r"\<b\>a\|b" in markdown and markdown.endswith("    ```\n    # one\n    # two\n")

@@ -3,7 +3,8 @@ import pytest
 from checkpoints import SIZES
 
 from ipubuild.graph import GraphBuilder
-from ipubuild.models import agreement, calibration, siglip
+from ipubuild.models.architectures import siglip
+from ipubuild.models.reference import agreement, calibration
 
 RANDOM = np.random.default_rng(0)
 X, WEIGHT = RANDOM.normal(size=(2, 256, 256)).astype(np.float32)

@@ -10,7 +10,8 @@ from huggingface_hub import constants
 
 from ipubuild.compiler.graph.ir import Tensor
 from ipubuild.errors import BuildError
-from ipubuild.models import hub, rule, saved, weights
+from ipubuild.models import rule, saved
+from ipubuild.models.checkpoints import hub, weights
 from ipubuild.stages import source, tower
 
 PROBE = "vision_model.head.probe"

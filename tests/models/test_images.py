@@ -6,8 +6,9 @@ from checkpoints import save_siglip
 from PIL import Image
 
 from ipubuild.errors import BuildError
-from ipubuild.models import architectures, images, samples
-from ipubuild.models.preparation import Preparation, for_inputs
+from ipubuild.models.architectures import description
+from ipubuild.models.inputs import images, samples
+from ipubuild.models.inputs.preparation import Preparation, for_inputs
 
 RAW = Preparation(4, 2, rescale=1, mean=(0,), deviation=(1,))
 SHAPES = {"patches": (2, 4, 12)}
@@ -65,7 +66,7 @@ def test_the_checkpoint_says_how_to_prepare(tmp_path, nested):
     file.write_text(json.dumps({"image_processor": processor} if nested else processor))
     small = np.random.default_rng(0).integers(0, 256, (15, 20, 3), np.uint8)
     Image.fromarray(small).save(tmp_path / "a.png")
-    stored = json.loads(json.dumps(architectures.describe(tmp_path).preparation.as_json()))
+    stored = json.loads(json.dumps(description.describe(tmp_path).preparation.as_json()))
     pixels = images.pixel_values(tmp_path / "a.png", for_inputs(stored, {"patches": (1, 9, 147)}, ""))
     centre = small.repeat(2, 0).repeat(2, 1)[3:26, 8:31]
     np.testing.assert_allclose(

@@ -7,7 +7,10 @@ import pytest
 from checkpoints import SIZES, tensors_of
 
 from ipubuild.graph import GraphBuilder
-from ipubuild.models import checkpoint, images, reference, seeded, siglip, vit
+from ipubuild.models.architectures import siglip, vit
+from ipubuild.models.checkpoints import checkpoint, seeded
+from ipubuild.models.inputs import images
+from ipubuild.models.reference import fp32
 
 PIXELS = np.random.default_rng(0).uniform(-1, 1, (2, 3, 23, 23)).astype(np.float32)
 
@@ -82,7 +85,7 @@ def direct_vit(model, image):
 def test_a_graph_computes_its_architecture(builder, direct):
     graph = builder(2, **SIZES)
     read = checkpoint.reader(seeded.weights(graph, 0))
-    (output,) = reference.evaluate(graph, read, {"patches": images.patches(PIXELS, 7)}).values()
+    (output,) = fp32.evaluate(graph, read, {"patches": images.patches(PIXELS, 7)}).values()
     assert output.dtype == np.float32
     np.testing.assert_allclose(output, [direct(Direct(graph), image) for image in PIXELS], atol=2e-5)
 
@@ -91,7 +94,7 @@ def test_carried_values_are_replaced_together():
     builder = GraphBuilder()
     start = [builder.input("a", (1, 1)), builder.input("b", (1, 1))]
     graph = builder.finish(*builder.repeat("fibonacci", 5, start, lambda a, b: [builder.add("sum", a, b), a]))
-    outputs = reference.evaluate(graph, None, {"a": [[1]], "b": [[1]]})
+    outputs = fp32.evaluate(graph, None, {"a": [[1]], "b": [[1]]})
     assert [output.item() for output in outputs.values()] == [13, 8]
 
 

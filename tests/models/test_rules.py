@@ -3,7 +3,9 @@ import tomllib
 import pytest
 
 from ipubuild.errors import BuildError
-from ipubuild.models import inputs, mlp, rule, saved, siglip
+from ipubuild.models import rule, saved
+from ipubuild.models.architectures import mlp, siglip
+from ipubuild.models.inputs import patterns
 from ipubuild.stages import graph
 
 HUB = 'model = "acme/tiny"\nprecision = "fp8"\n'
@@ -74,9 +76,9 @@ def test_inputs_are_globs_or_literal_names(tmp_path):
     named = parse(
         HUB + '[validate]\ninputs = ["*.png", "c [1].jpg"]\n[calibrate]\ninputs = "*.gif"', tmp_path
     )
-    assert sorted(inputs.for_validation(named)) == ["a.png", "b.png", "c [1].jpg"]
+    assert sorted(patterns.for_validation(named)) == ["a.png", "b.png", "c [1].jpg"]
     with pytest.raises(BuildError, match=r"calibrate\.inputs: no file matches '\*\.gif'"):
-        inputs.for_calibration(named)
+        patterns.for_calibration(named)
 
 
 @pytest.mark.parametrize(

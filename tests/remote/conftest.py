@@ -66,7 +66,7 @@ class Clone(Folder):
 
     def task(self, function, **variables):
         """Calls a task's function in this process, and returns what it said."""
-        from ipubuild.engine.project import Context
+        from ipubuild.engine.declare.project import Context
 
         said = []
         with self.engine() as engine:

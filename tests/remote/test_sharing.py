@@ -10,8 +10,8 @@ import pytest
 from projects import Folder, chain_output, shell
 from remotes import real_server
 
-from ipubuild.engine.command import command
-from ipubuild.engine.stage import Family, Stage, Target
+from ipubuild.engine.declare.command import command
+from ipubuild.engine.declare.stage import Family, Stage, Target
 from ipubuild.errors import BuildError
 from ipubuild.store.remote import link
 from ipubuild.store.remote.objects import CHUNK_SIZE

@@ -6,7 +6,7 @@ import zstandard
 from projects import chain_output, shell
 
 from ipubuild import cli
-from ipubuild.engine.stage import Stage, Target
+from ipubuild.engine.declare.stage import Stage, Target
 from ipubuild.errors import BuildError
 from ipubuild.store.blob import Blob, inline_blob
 from ipubuild.store.remote import link, objects

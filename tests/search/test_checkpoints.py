@@ -8,7 +8,7 @@ from ipubuild.compiler.search.checkpoint import Checkpoint, context_of, read
 from ipubuild.compiler.search.mappings import Transposition
 from ipubuild.compiler.search.shortlist import Candidate
 from ipubuild.errors import BuildError
-from ipubuild.models import mlp
+from ipubuild.models.architectures import mlp
 
 GRAPH, MACHINE = mlp.graph(tokens=70, width=64, hidden=96, layers=2), Machine("fp8", 64)
 PLANS = {"plans": {"block.up": {"grid": [8, 6, 1]}}}

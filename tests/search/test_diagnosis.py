@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from compiling import compiled, reader
 
-from ipubuild.models import mlp, seeded
-from ipubuild.models.diagnosis import Diagnosis
+from ipubuild.models.architectures import mlp
+from ipubuild.models.checkpoints import seeded
+from ipubuild.models.reference.diagnosis import Diagnosis
 from ipubuild.sim.device import Device
 
 GRAPH = mlp.graph(tokens=40, width=64, hidden=96, layers=3)

@@ -15,7 +15,7 @@ from ipubuild.compiler.search.estimate import estimate
 from ipubuild.compiler.search.fabric import Fabric
 from ipubuild.compiler.search.mappings import Transposition, best_transposition, relabelled
 from ipubuild.compiler.search.shortlist import Problem, propose
-from ipubuild.models import mlp
+from ipubuild.models.architectures import mlp
 
 GRAPH = mlp.graph(tokens=40, width=64, hidden=96, layers=2)
 PLACEMENT = Placement(0, 0, 0, {"a": Slot(0x80000, 0, 0), "b": Slot(0x90000, 0, 0)})

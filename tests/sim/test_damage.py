@@ -10,7 +10,8 @@ from compiling import compiled
 from damage import save
 
 from ipubuild.errors import BuildError
-from ipubuild.models import mlp, seeded
+from ipubuild.models.architectures import mlp
+from ipubuild.models.checkpoints import seeded
 from ipubuild.package.program import Calls, Phase
 from ipubuild.package.read import read
 from ipubuild.sim.device import Device

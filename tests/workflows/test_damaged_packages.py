@@ -5,7 +5,7 @@ import pytest
 from attrs import evolve
 from compiling import compiled
 
-from ipubuild.models import mlp
+from ipubuild.models.architectures import mlp
 from ipubuild.package.program import Block, Port
 from ipubuild.package.read import read
 

@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from checkpoints import save_siglip
 
-from ipubuild.models import hub
+from ipubuild.models.checkpoints import hub
 
 COMMIT = "c0ffee" + "0" * 34
 SETTINGS = ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HOME", "XDG_CACHE_HOME")  # In order of precedence.

@@ -10,9 +10,9 @@ from projects import Folder
 from safetensors.numpy import save_file
 
 from ipubuild import cli
-from ipubuild.engine.project import Context
+from ipubuild.engine.declare.project import Context
 from ipubuild.errors import BuildError
-from ipubuild.models import mlp
+from ipubuild.models.architectures import mlp
 from ipubuild.workflows import dump
 from ipubuild.workflows.init import init
 

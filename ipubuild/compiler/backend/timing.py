@@ -8,35 +8,37 @@ _LOOKAHEAD = 12
 _NEVER = 1 << 30
 
 
-def book(sender: Ints, paired: Ints, audience: Ints, duration: Ints, sending: Ints, hearing: Ints) -> Ints:
+def book(
+    sender: Ints, paired: Ints, audience: Ints, duration: Ints, sender_free_at: Ints, receiver_free_at: Ints
+) -> Ints:
     """Start times for transfers to disjoint audiences.
 
-    `sending` says when each tile's send lane is free and `hearing` when each audience is. Both are advanced.
+    `sender_free_at` is by tile, and `receiver_free_at` by audience. Both are advanced.
     In each round, the audiences that are free earliest pick, among their next few transfers, one whose
     sender is ready. Those that picked a sender already taken try again.
     """
     count = len(sender)
     # Shuffled, since neighbouring audiences would otherwise all wait for the same sender first.
     order = np.argsort(audience.astype(np.int64) << 32 | _scrambled(count))
-    stops = np.cumsum(np.bincount(audience, minlength=len(hearing)))
+    stops = np.cumsum(np.bincount(audience, minlength=len(receiver_free_at)))
     upcoming = np.append(0, stops[:-1])[:, None] + np.arange(_LOOKAHEAD)
     following = upcoming[:, -1] + 1
     upcoming[upcoming >= stops[:, None]] = count
     # One more transfer, on a lane that is never free, fills the empty places.
-    free = np.append(sending, _NEVER)
-    lane = np.append(sender[order], len(sending)).astype(np.intp)
-    partner = np.append((sender ^ paired)[order], len(sending)).astype(np.intp)
+    free = np.append(sender_free_at, _NEVER)
+    lane = np.append(sender[order], len(sender_free_at)).astype(np.intp)
+    partner = np.append((sender ^ paired)[order], len(sender_free_at)).astype(np.intp)
     shift, duration = int(paired.any()), duration[order]
     slack = int(np.median(duration))
     waiting = np.where(
-        upcoming[:, 0] < count, hearing, _NEVER
+        upcoming[:, 0] < count, receiver_free_at, _NEVER
     )  # A lower bound on each audience's next start.
     times = np.empty(count, np.int32)
     while (now := waiting.min()) < _NEVER:
         active = np.flatnonzero(waiting <= now + slack)
         choices = upcoming[active]
         ready = np.maximum(free[lane[choices]], free[partner[choices]]) if shift else free[lane[choices]]
-        ready = np.maximum(ready, hearing[active, None])
+        ready = np.maximum(ready, receiver_free_at[active, None])
         column = ready.argmin(axis=1)
         waiting[active] = start = ready[np.arange(len(active)), column]
         soonest = np.argsort(start, kind="stable")[: np.count_nonzero(start <= min(now + slack, _NEVER - 1))]
@@ -44,12 +46,12 @@ def book(sender: Ints, paired: Ints, audience: Ints, duration: Ints, sending: In
         active, column, start = active[winners], column[winners], start[winners]
         booked = upcoming[active, column]
         times[order[booked]] = start
-        waiting[active] = hearing[active] = free[lane[booked]] = free[partner[booked]] = (
+        waiting[active] = receiver_free_at[active] = free[lane[booked]] = free[partner[booked]] = (
             start + duration[booked]
         )
         upcoming[active, column] = np.where(following[active] < stops[active], following[active], count)
         following[active] += 1
-    sending[:] = free[:-1]
+    sender_free_at[:] = free[:-1]
     return times
 
 

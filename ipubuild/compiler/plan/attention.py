@@ -8,7 +8,7 @@ from ipubuild.compiler.mid.layout import Layout
 from ipubuild.compiler.plan import transposition
 from ipubuild.compiler.plan.draft import Work
 from ipubuild.compiler.plan.operands import Operand, deliver
-from ipubuild.compiler.plan.products import Format, Plan, choose_format, choose_plan, multiply
+from ipubuild.compiler.plan.products import Format, ProductPlan, choose_format, choose_plan, multiply
 from ipubuild.compiler.plan.spreading import by_rows
 from ipubuild.compiler.plan.views import View, concatenated
 from ipubuild.target.calls import Kernel
@@ -33,7 +33,7 @@ def attention(work: Work, q: View, k: View, v: View, heads: int) -> View:
     default = max(fitting, default=_KEY_BLOCKS[-1])
     block = work.draft.choices.count(("plans", name, "key_block"), name, default if default < keys else 0)
     if block:
-        plans = [Plan(format, (work.tiles // groups, 1, 1)) for format in (scoring, mixing)]
+        plans = [ProductPlan(format, (work.tiles // groups, 1, 1)) for format in (scoring, mixing)]
     else:
         plans = [
             choose_plan(work, f"{name}/qk", scoring, groups, queries, keys, depth),
@@ -52,7 +52,7 @@ def attention(work: Work, q: View, k: View, v: View, heads: int) -> View:
 
 
 def _attend(
-    work: Work, plans: list[Plan], operands: list[View], rows: Layout | None = None
+    work: Work, plans: list[ProductPlan], operands: list[View], rows: Layout | None = None
 ) -> tuple[View, str]:
     """The result, and the softmax's statistics. `rows` is a layout whose row cuts the softmax must share."""
     (scoring, mixing), (q, k, v) = plans, operands
@@ -73,7 +73,7 @@ def _softmax(work: Work, scores: View, layout: Layout, format: Format, multiplie
     )
 
 
-def _flash(work: Work, plans: list[Plan], operands: list[View], block: int) -> View:
+def _flash(work: Work, plans: list[ProductPlan], operands: list[View], block: int) -> View:
     """Each tile keeps its queries, and merges each block's result into an FP32 state."""
     (q, k, v), scoring = operands, plans[0].format
     (groups, queries, depth), keys = q.shape, k.shape[1]

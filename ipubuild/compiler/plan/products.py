@@ -28,7 +28,7 @@ class Format:
 
 
 @frozen
-class Plan:
+class ProductPlan:
     """`paired` names the operand that neighbouring tiles share, and so can receive at twice the rate."""
 
     format: Format
@@ -62,12 +62,12 @@ def choose_format(work: Work, name: str, prefer_fp8: bool, offer_fp8: bool = Fal
 
 def choose_plan(
     work: Work, name: str, format: Format, groups: int, rows: int, columns: int, inner: int
-) -> Plan:
+) -> ProductPlan:
     choices, problem = work.draft.choices, Problem(groups, rows, columns, inner, format.precision)
     ranked = problem.ranked(work.tiles, work.draft.budget)
     grid = choose_grid(work, name, ranked, problem.units, work.tiles // groups)
     left, right = problem.saved_by_pairing(np.array(grid))
-    return Plan(
+    return ProductPlan(
         format,
         grid,
         choices.pick(("plans", name, "paired"), work.operation, "right" if right > left else "left"),
@@ -103,7 +103,7 @@ def dense(work: Work, format: Format, left: View, right: View) -> View:
     return concatenated([part.reshaped(-1, columns) for part in parts], 0)
 
 
-def multiply(work: Work, plan: Plan, left: View, right: View, columns: int) -> View:
+def multiply(work: Work, plan: ProductPlan, left: View, right: View, columns: int) -> View:
     """`left[G, R, K]` times the transposes of `right[G, C, K]`, whose rows past `columns` are zero."""
     groups, rows, inner = left.shape
     precision, scale = plan.format.precision, plan.format.scale

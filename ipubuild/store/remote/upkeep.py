@@ -24,7 +24,7 @@ _OURS = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]{32})?|[0-9a-f]{16}")
 
 
 @dataclass(frozen=True)
-class Entry:
+class RemoteResult:
     name: str
     record: Record | None  # None if it is damaged.
     needs: frozenset[str] | None  # None if an object is missing, or the record is damaged.
@@ -49,7 +49,7 @@ class Survey:
         }
         with ThreadPoolExecutor(THREADS) as threads:
             names = [name for name in self.files if name.startswith(RESULTS)]
-            self.entries: list[Entry] = [entry for entry in threads.map(self._entry, names) if entry]
+            self.entries: list[RemoteResult] = [entry for entry in threads.map(self._entry, names) if entry]
 
     def layout(self, blob: Blob, depth: int = DEPTH) -> list[tuple[str, Blob]] | None:
         """The objects that a reader would take for a blob, chunks in order. None if one is missing."""
@@ -69,27 +69,27 @@ class Survey:
     def size_of(self, names: Iterable[str]) -> int:
         return sum(self.files[name].size for name in names)
 
-    def _entry(self, name: str) -> Entry | None:
+    def _entry(self, name: str) -> RemoteResult | None:
         if (record := self._known.get(name)) is None:
             if (data := self._link.get(name, TEXT_LIMIT)) is None:
                 return None
             if (envelope := unseal(data, _key(name))) is None:
-                return Entry(name, None, None)
+                return RemoteResult(name, None, None)
             record = envelope.record
         layouts = [self.layout(blob) for blob in _stored(record)]
         needs = frozenset(inner for layout in layouts for inner, _ in layout or ())
-        return Entry(name, record, None if None in layouts else needs)
+        return RemoteResult(name, record, None if None in layouts else needs)
 
 
 def prune(link: Link, budget: Budget) -> tuple[int, int, int]:
     """Keeps verdicts, and then the newest results that fit. Returns results removed, bytes freed and kept."""
     survey, now = Survey(link), time.time()
-    by_key: defaultdict[Key, list[Entry]] = defaultdict(list)
+    by_key: defaultdict[Key, list[RemoteResult]] = defaultdict(list)
     for entry in survey.entries:
         if entry.needs is not None:
             by_key[_key(entry.name)].append(entry)
 
-    def rank(entries: list[Entry]) -> tuple[bool, float]:
+    def rank(entries: list[RemoteResult]) -> tuple[bool, float]:
         is_verdict = any(entry.record and entry.record.passed is not None for entry in entries)
         return is_verdict, max(survey.files[entry.name].written for entry in entries)
 

@@ -5,17 +5,19 @@ It calls the checks itself. As doit tasks they could be ignored, or cut short by
 
 from functools import partial
 
-from ipubuild.engine.project import Context
-from ipubuild.engine.stage import Target
+from ipubuild.engine.declare.project import Context
+from ipubuild.engine.declare.stage import Target
 from ipubuild.errors import BuildError
 from ipubuild.store.policy import check_table
-from ipubuild.workflows.gates import built, lock, reports, repro
-from ipubuild.workflows.gates.outcome import Outcome, attempt, report_file, write
+from ipubuild.workflows.gates import products
+from ipubuild.workflows.gates.checks import lock, repro
+from ipubuild.workflows.gates.report import formats
+from ipubuild.workflows.gates.report.outcome import Outcome, outcome_of, report_file, write
 
 
 def validate(context: Context, target: Target) -> Outcome:
     action = target.actions.get("validate")
-    stages = built.settled(context.engine, [target.outputs, action.needs if action else []])
+    stages = products.settled(context.engine, [target.outputs, action.needs if action else []])
     verdicts = [context.engine.ensure(stage) for stage in stages if stage.pool == "verdict"]
     if not verdicts:
         return Outcome("skipped", "it has no verdict stage")
@@ -31,12 +33,12 @@ CHECKS = {"check": lock.check, "repro": repro.repro, "validate": validate}
 
 
 def run(context: Context) -> None:
-    files = {suffix: report_file(context, "gate", suffix) for suffix in reports.FORMATS}
+    files = {suffix: report_file(context, "gate", suffix) for suffix in formats.FORMATS}
     names = [context.target_name] if context.target_name else context.project.names()
     outcomes = []
     for name in names:
         for check in CHECKS:
-            outcomes.append(attempt(check, name, partial(_unless_opted_out, context, name, check)))
+            outcomes.append(outcome_of(check, name, partial(_unless_opted_out, context, name, check)))
             context.say(outcomes[-1].text())
     faults = [] if context.target_name else _orphans(context)
     if all(outcome.status == "skipped" for outcome in outcomes):
@@ -45,9 +47,9 @@ def run(context: Context) -> None:
     for fault in faults:
         context.say(fault.text())
     outcomes += faults
-    for suffix, render in reports.FORMATS.items():
+    for suffix, render in formats.FORMATS.items():
         write(files[suffix], render(outcomes))
-    ending = f"{reports.headline(outcomes)}. See build/{files['md'].name}."
+    ending = f"{formats.headline(outcomes)}. See build/{files['md'].name}."
     if bad := [outcome.name for outcome in outcomes if outcome.is_bad]:
         raise BuildError(f"{ending} At fault: {', '.join(bad)}.")
     context.say(ending)

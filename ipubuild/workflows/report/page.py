@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from ipubuild.engine.project import Context
+from ipubuild.engine.declare.project import Context
 from ipubuild.errors import BuildError
 from ipubuild.package.read import read
 from ipubuild.workflows.report import device, search, stages, verdicts

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from typing import Any
 
-from ipubuild.engine.engine import Engine
+from ipubuild.engine.build import Engine
+from ipubuild.engine.declare.stage import Family, Node, Stage, Target, in_order, needs
 from ipubuild.engine.history import ARRIVALS
-from ipubuild.engine.stage import Family, Node, Stage, Target, in_order, needs
 
 _OUTCOMES = ("ran", "remote", "local")
 

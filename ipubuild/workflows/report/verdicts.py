@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from ipubuild.engine.declare.project import Context
+from ipubuild.engine.declare.stage import Stage
 from ipubuild.engine.explain import Forecast
-from ipubuild.engine.project import Context
-from ipubuild.engine.stage import Stage
-from ipubuild.workflows.gates import lock
-from ipubuild.workflows.gates.outcome import attempt
+from ipubuild.workflows.gates.checks import lock
+from ipubuild.workflows.gates.report.outcome import outcome_of
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,6 @@ def find(context: Context) -> list[Judgement]:
         else:
             found.append(Judgement(stage.name, "not run", step.reason))
     if (context.root / f"rules/{target.name}.lock").exists():
-        checked = attempt("check", target.name, lambda: lock.check(context, target))
+        checked = outcome_of("check", target.name, lambda: lock.check(context, target))
         found.append(Judgement(checked.name, "failed" if checked.is_bad else "passed", checked.summary))
     return found

@@ -8,12 +8,12 @@ from typing import Self
 from attrs import evolve
 from distributed import Client, KilledWorker, get_worker
 
-from ipubuild.engine.engine import Engine
-from ipubuild.engine.inputs import Function
-from ipubuild.engine.keys import CODEC_MODULES, PYTHON
-from ipubuild.engine.project import Context
+from ipubuild.engine.build import Engine
+from ipubuild.engine.declare.inputs import Function
+from ipubuild.engine.declare.project import Context
+from ipubuild.engine.declare.stage import Stage
+from ipubuild.engine.key.manifest import CODEC_MODULES, PYTHON
 from ipubuild.engine.reasons import differences
-from ipubuild.engine.stage import Stage
 from ipubuild.errors import BuildError
 from ipubuild.kernels import sources
 from ipubuild.store.blob import Blob, digest_of

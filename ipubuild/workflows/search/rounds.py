@@ -7,8 +7,8 @@ from attrs import evolve, frozen
 
 from ipubuild.compiler.search.checkpoint import Checkpoint
 from ipubuild.compiler.search.shortlist import Candidate, Round
-from ipubuild.engine.project import Context
-from ipubuild.engine.stage import Stage
+from ipubuild.engine.declare.project import Context
+from ipubuild.engine.declare.stage import Stage
 from ipubuild.workflows.search.trials import Trial
 
 

@@ -11,7 +11,7 @@ from attrs import asdict, evolve
 from ipubuild.compiler.plan.recipe import plain
 from ipubuild.compiler.search.checkpoint import Checkpoint, Improvement, context_of
 from ipubuild.compiler.search.shortlist import Document
-from ipubuild.engine.project import Context
+from ipubuild.engine.declare.project import Context
 from ipubuild.errors import BuildError
 from ipubuild.stages import variant
 from ipubuild.stages.plan import Planning

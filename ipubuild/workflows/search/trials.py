@@ -7,10 +7,10 @@ from typing import Any
 from attrs import frozen
 
 from ipubuild.compiler.capacity import DOES_NOT_FIT
-from ipubuild.engine.engine import Engine
+from ipubuild.engine.build import Engine
+from ipubuild.engine.declare.inputs import Unkeyed
+from ipubuild.engine.declare.stage import Stage
 from ipubuild.engine.events import StageFailed
-from ipubuild.engine.inputs import Unkeyed
-from ipubuild.engine.stage import Stage
 
 Program = Callable[..., dict[str, Stage]]  # pipeline.program
 

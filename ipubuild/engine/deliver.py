@@ -1,0 +1,122 @@
+"""Keeps `build/T/` equal to a target's outputs, copying only the files that differ."""
+
+import json
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from ipubuild.engine.folders import FileContent, blob_of, is_inside, write_file
+from ipubuild.engine.key.hashing import Hasher, tick
+from ipubuild.engine.team import Team
+from ipubuild.store.blob import Blob, digest_of
+from ipubuild.store.disk import remove
+from ipubuild.store.store import Store
+
+
+class Delivery:
+    def __init__(self, folder: Path, files: dict[str, FileContent], hasher: Hasher) -> None:
+        self.folder = folder
+        self._files = files
+        self._hasher = hasher
+        self._staging = folder.with_name(f".{folder.name}.staging")
+
+    def stale(self) -> dict[str, FileContent]:
+        return {name: entry for name, entry in self._files.items() if not self._is_current(name, entry)}
+
+    def is_current(self) -> bool:
+        return (
+            _delivered(self.folder) == sorted(self._files) and not self._staging.exists() and not self.stale()
+        )
+
+    def update(self, store: Store, team: Team) -> list[str]:
+        """Nothing in the folder changes until every new file is complete and checked."""
+        with store.lock(f"deliver {self.folder}"):
+            remove(self._staging)
+            try:
+                self._staging.mkdir(parents=True)
+                stale = self.stale()
+                arriving = team.arriving([entry for entry in stale.values() if isinstance(entry, Blob)])
+                for name, entry in stale.items():
+                    download = arriving.pop(blob_of(entry), None)
+                    write_file(entry, self._staging / "files" / name, store.blobs, download)
+                (self._staging / "list").write_text(json.dumps({"version": 1, "files": sorted(self._files)}))
+                # Other files there are not ours to remove.
+                for name in _delivered(self.folder):
+                    if name not in self._files:
+                        _clear(self.folder, name)
+                (self._staging / "list").replace(_listing(self.folder))
+                for name, entry in stale.items():
+                    self._move(name, entry)
+            finally:
+                remove(self._staging)
+        return list(stale)
+
+    def _is_current(self, name: str, entry: FileContent) -> bool:
+        path, wanted = self.folder / name, blob_of(entry)
+        if path.is_symlink():
+            return wanted.kind == "link" and digest_of(os.fsencode(path.readlink())) == wanted.digest
+        if wanted.kind in ("link", "folder"):
+            return wanted.kind == "folder" and path.is_dir()
+        if not path.is_file() or path.stat().st_size != wanted.size or not os.access(path, os.R_OK):
+            return False
+        found = self._hasher.file(path).blob
+        return found.digest == wanted.digest and (found.kind == "executable") == (wanted.kind == "executable")
+
+    def _move(self, name: str, entry: FileContent) -> None:
+        source, path = self._staging / "files" / name, self.folder / name
+        for parent in _parents(self.folder, name):
+            if parent.is_symlink() or not parent.is_dir():
+                remove(parent)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_dir() or source.is_dir():
+            remove(path)
+        if blob_of(entry).kind in ("link", "folder"):
+            source.replace(path)
+            return
+        # Dated a tick back, any later write must move its mtime, so its digest can be remembered at once.
+        earlier = time.time_ns() - tick(source.stat())
+        os.utime(source, ns=(earlier, earlier))
+        before = source.stat()
+        source.replace(path)
+        after = path.stat()
+        if (after.st_ino, after.st_mtime_ns) == (before.st_ino, before.st_mtime_ns):
+            self._hasher.remember(path, after, blob_of(entry).digest)
+
+
+def clean(folder: Path, dry_run: bool) -> list[str]:
+    """Removes the files that builds delivered, and returns their names."""
+    names = [name for name in _delivered(folder) if os.path.lexists(folder / name)]
+    if not dry_run:
+        for name in names:
+            _clear(folder, name)
+        remove(_listing(folder))
+        with suppress(OSError):
+            folder.rmdir()
+    return names
+
+
+def _listing(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.delivered")
+
+
+def _delivered(folder: Path) -> list[str]:
+    try:
+        return [name for name in json.loads(_listing(folder).read_bytes())["files"] if is_inside(name)]
+    except (OSError, ValueError, LookupError, TypeError):
+        return []
+
+
+def _parents(folder: Path, name: str) -> list[Path]:
+    return [folder / parent for parent in reversed(Path(name).parents[:-1])]
+
+
+def _clear(folder: Path, name: str) -> None:
+    if not any(parent.is_symlink() for parent in _parents(folder, name)):
+        with suppress(OSError):
+            (folder / name).rmdir()
+        with suppress(OSError):
+            (folder / name).unlink()
+        with suppress(OSError):
+            for parent in reversed(_parents(folder, name)):
+                parent.rmdir()

@@ -1,0 +1,78 @@
+"""What passes between the engine and whatever runs a stage."""
+
+import signal
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ipubuild.engine.content import Resolved
+from ipubuild.errors import BuildError
+from ipubuild.store.blob import Blob, Tree
+from ipubuild.store.lease import Lease
+
+Progress = Callable[[float, float, str], None]
+LOG_TAIL = 20_000
+
+
+class Killed(BuildError):
+    """The stage's process did not end of its own accord."""
+
+
+@dataclass(frozen=True)
+class Room:
+    """A run's temporary folder."""
+
+    top: Path
+
+    @property
+    def work(self) -> Path:
+        return self.top / "work"
+
+    @property
+    def temporary(self) -> Path:
+        return self.top / "tmp"
+
+    @property
+    def log(self) -> Path:
+        return self.top / "log"
+
+    def output(self) -> str:
+        """The end of what the stage printed."""
+        with self.log.open("rb") as file:
+            cut = file.seek(max(0, self.log.stat().st_size - LOG_TAIL))
+            return ("...\n" if cut else "") + file.read().decode(errors="replace").rstrip()
+
+
+@dataclass(frozen=True)
+class Result:
+    outputs: Tree
+    peak_rss: int = 0
+    passed: bool | None = None
+    summary: str = ""
+    note: str = ""
+    memos: dict[str, Blob] = field(default_factory=dict)  # Those that changed, by argument.
+
+
+@dataclass(frozen=True)
+class Request:
+    function: str
+    inputs: Mapping[str, Resolved]
+    split: bool
+    lease: Lease
+    room: Room
+    allowed: list[Path]
+    watched: list[Path]
+    memos: dict[str, tuple[str, Blob | None]]  # By argument: the name, and what was kept.
+
+
+def ending(code: int) -> str:
+    """How a process ended, given its exit code as `subprocess` reports it."""
+    if code >= 0:
+        return f"exited with status {code}"
+    hint = ", as happens when memory runs out" if code == -signal.SIGKILL else ""
+    return f"was killed by signal {-code} ({signal.strsignal(-code)}){hint}"
+
+
+def rss_bytes(ru_maxrss: int) -> int:
+    return ru_maxrss * (1 if sys.platform == "darwin" else 1024)

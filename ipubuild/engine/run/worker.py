@@ -1,0 +1,102 @@
+"""Calls a stage's function, inside the process that was forked for it."""
+
+import inspect
+import os
+import pickle
+import tempfile
+import threading
+import time
+import traceback
+import typing
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import TYPE_CHECKING, Any
+
+from ipubuild.engine.declare import results
+from ipubuild.engine.run import values
+from ipubuild.engine.run.protocol import Request, Result, Room
+from ipubuild.errors import BuildError
+from ipubuild.store.blob import Blob
+from ipubuild.store.blobs import Blobs, MissingBlob
+
+if TYPE_CHECKING:
+    from ipubuild.engine.run.guard import Guard
+
+REPORT_EVERY = 0.1
+
+
+def work(guard: "Guard", message: bytes, connection: Connection) -> None:
+    request: Request = pickle.loads(message)
+    sending = threading.Lock()
+    last_report = 0.0
+
+    def report(done: float, total: float, what: str) -> None:
+        nonlocal last_report
+        with sending:
+            if time.monotonic() - last_report > REPORT_EVERY:
+                last_report = time.monotonic()
+                connection.send(("progress", float(done), float(total), str(what)))
+
+    results.listeners.append(report)
+    reply: tuple[str, Any]
+    try:
+        _enter(request.room)
+        result = _call(request)
+        faults = guard.faults(request.allowed, request.watched)
+        reply = ("error", " ".join(faults)) if faults else ("result", result)
+    except MissingBlob as missing:
+        reply = ("missing", missing.digests)
+    except BuildError as error:
+        reply = ("error", str(error))
+    except BaseException as error:
+        frames = [
+            frame for frame in traceback.extract_tb(error.__traceback__) if not _is_ours(frame.filename)
+        ]
+        lines = [*traceback.format_exception_only(error), *traceback.format_list(frames)]
+        reply = ("error", "".join(lines).rstrip())
+    with sending:
+        results.listeners.clear()
+        connection.send(reply)
+
+
+def _is_ours(file: str) -> bool:
+    """Whether a frame only leads to the stage's code."""
+    return file in (__file__, values.__file__) or "importlib" in file
+
+
+def _enter(room: Room) -> None:
+    os.chdir(room.work)
+    tempfile.tempdir = os.environ["TMPDIR"] = str(room.temporary)
+    with room.log.open("ab") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+
+
+def _call(request: Request) -> Result:
+    blobs = Blobs(request.lease)
+    function = values.function_named(request.function)
+    try:
+        inspect.signature(function).bind(**request.inputs, **request.memos)
+    except TypeError as error:
+        raise BuildError(f"The arguments do not fit {request.function}: {error}.") from None
+    hints = typing.get_type_hints(function)
+    arguments = {
+        name: values.load(value, hints.get(name, Any), blobs, request.room.temporary, name)
+        for name, value in request.inputs.items()
+    }
+    kept = {name: _recalled(blob, blobs) for name, (_, blob) in request.memos.items()}
+    memos = {name: results.Memo(request.memos[name][0], data=data) for name, data in kept.items()}
+    result = function(**arguments, **memos)
+    del arguments
+    outputs = values.save(result, hints.get("return", Any), blobs, 2 if request.split else 0)
+    changed = {name: blobs.put(memo.data) for name, memo in memos.items() if memo.data != kept[name]}
+    passed, summary = (
+        (bool(result.passed), result.summary) if isinstance(result, results.Verdict) else (None, "")
+    )
+    return Result(outputs, 0, passed, summary, "; ".join(results.notes), changed)
+
+
+def _recalled(blob: Blob | None, blobs: Blobs) -> bytes:
+    with suppress(MissingBlob):
+        return blobs.read(blob) if blob else b""
+    return b""

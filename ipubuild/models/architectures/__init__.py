@@ -1,0 +1,1 @@
+"""What a checkpoint's configuration describes, and the builders of those graphs."""

@@ -1,0 +1,1 @@
+"""Where weights come from: the hub, a folder of safetensors files, or a seed."""

@@ -1,0 +1,105 @@
+"""Finds and reads the tensors of a safetensors checkpoint."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from attrs import frozen
+from blake3 import blake3
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+
+from ipubuild.compiler.graph import ir
+from ipubuild.errors import BuildError
+from ipubuild.models.checkpoints import layout
+
+# A format's name in a digest, and how it is read. BF16 is widened by hand, as ml_dtypes is slow to import.
+_FLOATS = {"F16": ("float16", "<f2"), "F32": ("float32", "<f4"), "F64": ("float64", "<f8")}
+_FLOATS["BF16"] = ("bfloat16", "<u2")
+_CHUNK = 1 << 20
+_TOWER_PREFIXES = ("siglip.", "vision_model.", "vit.")
+_NOT_VISION = ("text_model.", "logit_")
+
+
+class Loadable(Protocol):
+    def load(self) -> NDArray[Any]: ...
+
+
+@frozen
+class Stored:
+    file: Path
+    key: str
+    dtype: str
+    shape: ir.Shape
+    start: int
+    stop: int
+
+    @property
+    def readable(self) -> bool:
+        return self.dtype in _FLOATS
+
+    def chunks(self, size: int = _CHUNK) -> Iterator[bytes]:
+        with self.file.open("rb") as stream:
+            stream.seek(self.start)
+            for at in range(self.start, self.stop, size):
+                yield stream.read(min(size, self.stop - at))
+
+    def digest(self, chunks: Iterable[bytes]) -> str:
+        """Identifies a tensor wherever it is saved."""
+        hasher = blake3(f"{_FLOATS[self.dtype][0]} {self.shape}".encode())
+        for chunk in chunks:
+            hasher.update(chunk)
+        return hasher.hexdigest()
+
+    def decode(self, data: bytes) -> NDArray[Any]:
+        values = np.frombuffer(data, _FLOATS[self.dtype][1]).reshape(self.shape)
+        return np.asarray(values.astype(np.uint32) << 16).view(np.float32) if self.dtype == "BF16" else values
+
+
+def tensors(folder: Path, tower: bool = True) -> dict[str, Stored]:
+    """The folder's tensors by name. With `tower`, just the vision tower's, without a whole model's prefix."""
+    found: dict[str, Stored] = {}
+    for file in (folder / name for name in layout.require_tensors(folder)):
+        for tensor in _listed(file):
+            name = _without_prefix(tensor.key) if tower else tensor.key
+            if tower and name.startswith(_NOT_VISION):
+                continue
+            if name in found:
+                raise BuildError(f"{name} is in {found[name].file} and again in {file.name}; keep one")
+            found[name] = tensor
+    return dict(sorted(found.items()))
+
+
+def reader(tensors: Mapping[str, Loadable]) -> Callable[[ir.Tensor], NDArray[Any]]:
+    """The `read` function that the reference and the weight packer take."""
+    return lambda tensor: tensors[tensor.name].load()[slice(*tensor.rows) if tensor.rows else ...]
+
+
+def _without_prefix(key: str) -> str:
+    for prefix in _TOWER_PREFIXES:
+        key = key.removeprefix(prefix)
+    return key
+
+
+def _listed(file: Path) -> list[Stored]:
+    try:
+        with file.open("rb") as stream:
+            if stream.read(64).startswith(b"version https://git-lfs"):
+                raise BuildError(f"{file} is a Git LFS pointer, not the weights; run `git lfs pull`")
+            safe_open(file, "numpy")  # It checks the header, but does not say where a tensor lies.
+            stream.seek(0)
+            header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
+            start = stream.tell()
+        return [
+            Stored(
+                file, key, each["dtype"], tuple(each["shape"]), *(start + at for at in each["data_offsets"])
+            )
+            for key, each in header.items()
+            if key != "__metadata__"
+        ]
+    except OSError as error:
+        raise BuildError(f"{file} cannot be read ({error.strerror}); download or copy it again") from None
+    except SafetensorError as error:
+        raise BuildError(f"{file} is truncated or damaged ({error}); download or copy it again") from None

@@ -1,0 +1,1 @@
+"""From users' images and arrays to the batches that a graph takes."""

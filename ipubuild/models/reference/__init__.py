@@ -1,0 +1,1 @@
+"""The FP32 evaluation of a graph, and all that is measured against it."""

@@ -1,0 +1,100 @@
+"""A git revision of the project, written out in a temporary folder and built there."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ipubuild.engine.build import Engine
+from ipubuild.errors import BuildError
+from ipubuild.workflows.gates.rebuild import project_copy
+
+_SUBMODULE = "160000"
+
+
+@dataclass(frozen=True)
+class Revision:
+    commit: str
+    root: Path
+    command: list[str]
+    environment: dict[str, str]
+
+    def rules(self) -> list[str]:
+        return sorted(path.stem for path in self.root.glob("rules/[!.]*.toml"))
+
+    def build(self, target: str) -> dict[str, dict[str, Any]]:
+        what = f"Building {target} at {self.commit[:12]}"
+        return project_copy.doit([*self.command, f"build:{target}"], self.root, self.environment, what)
+
+
+@contextmanager
+def exported(engine: Engine, name: str) -> Iterator[Revision]:
+    """Git is only read: the work tree, the index and the refs stay as they are."""
+    try:
+        top = Path(_git(engine.root, "rev-parse", "--show-toplevel").removesuffix("\n"))
+        commit = _git(top, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}").strip()
+    except BuildError as error:
+        raise BuildError(
+            f"base={name} is neither a file, a folder nor a git revision here. {error}"
+        ) from None
+    with project_copy.beside(top) as folder:
+        root = folder / engine.root.relative_to(top)
+        _check_out(top, commit, folder)
+        if not (root / "dodo.py").exists():
+            raise BuildError(
+                f"{name} has no {(root / 'dodo.py').relative_to(folder)}, so it cannot be built."
+            )
+        # What git ignores, such as a checkpoint, would outlast a checkout too.
+        ignored = _git(top, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+        installs = _has_other_pins(root, engine.root)
+        leaving = project_copy.generated(engine) + ([engine.root / ".venv"] if installs else [])
+        for path in filter(None, ignored.split("\0")):
+            project_copy.copy(top / path, folder / path, leaving)
+        # The store and the remote are shared, so today's budgets and trusted keys apply.
+        policy = engine.root / "cache/policy.toml"
+        project_copy.set_policy(root, policy.read_text("utf-8") if policy.exists() else "")
+        environment = os.environ | {
+            "IPUBUILD_CACHE_DIR": str(engine.store.disk.root.parent),
+            "PYTHONPATH": project_copy.python_path(top, folder),
+        }
+        doit = ["doitw"] if installs else ["-m", "doit"]
+        yield Revision(commit, root, [sys.executable, *doit, "-n", str(engine.jobs)], environment)
+
+
+def _check_out(repository: Path, commit: str, folder: Path) -> None:
+    """By way of an index of its own. `git archive` would leave out what is marked export-ignore."""
+    folder.mkdir(exist_ok=True)
+    index = str(folder / ".ipubuild-index")
+    _git(repository, "read-tree", commit, GIT_INDEX_FILE=index)
+    _git(repository, "checkout-index", "--all", f"--prefix={folder}/", GIT_INDEX_FILE=index)
+    for entry in _git(repository, "ls-files", "-z", "--stage", GIT_INDEX_FILE=index).split("\0"):
+        fields, _, path = entry.partition("\t")
+        if fields.startswith(_SUBMODULE) and (repository / path / ".git").exists():
+            _check_out(repository / path, fields.split()[1], folder / path)
+    Path(index).unlink()
+
+
+def _has_other_pins(old: Path, new: Path) -> bool:
+    """Whether the revision's `doitw` would install a version that today's does not, such as another Zig."""
+
+    def pins(root: Path) -> set[str]:
+        file = root / "constraints.txt"
+        return {word for word in file.read_text("utf-8").split() if "==" in word} if file.exists() else set()
+
+    return (old / "doitw").exists() and not pins(old) <= pins(new)
+
+
+def _git(folder: Path, *arguments: str, **environment: str) -> str:
+    try:
+        done = subprocess.run(
+            ["git", *arguments], cwd=folder, env=os.environ | environment, capture_output=True
+        )
+    except FileNotFoundError:
+        raise BuildError("git is not installed.") from None
+    if done.returncode:
+        raise BuildError(f"git says: {done.stderr.decode(errors='replace').strip()}")
+    return os.fsdecode(done.stdout)

@@ -1,0 +1,106 @@
+"""All that `repro:T` changes about a build, bar its folder. None of it may reach an output."""
+
+import json
+import os
+import random
+import shutil
+import site
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from ipubuild.engine.run.environment import VARIABLE
+from ipubuild.machine import cores
+
+DAYS_AHEAD = 398  # Another year, month, day and weekday.
+
+
+@dataclass(frozen=True)
+class Variation:
+    environment: dict[str, str]
+    umask: int
+    jobs: int
+    described: dict[str, str]
+
+
+def changed(home: Path, jobs: int) -> Variation:
+    """`home` is an empty folder, and `jobs` is how many stages this build runs at once."""
+    seed, zone, locale = str(random.randrange(1, 2**32)), _zone(), _locale()
+    ahead = DAYS_AHEAD * 86400 + random.randrange(3600, 7200)
+    left = max(1, cores() - 1) if hasattr(os, "sched_setaffinity") else cores()
+    umask = 0o022 if _umask(home) == 0o077 else 0o077
+    jobs = jobs - 1 or 2
+    # Checkpoints and installed libraries are inputs, so they stay where they are.
+    cache = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser()
+    kept = {"HF_HOME": str(cache / "huggingface"), "PYTHONUSERBASE": site.getuserbase()}
+    folders = {f"XDG_{kind}_HOME": str(home / kind.lower()) for kind in ("CACHE", "CONFIG", "DATA", "STATE")}
+    clock = _clock_for_programs(ahead)
+    stages = {
+        "environment": {name: os.environ.get(name, kept[name]) for name in kept}
+        | folders
+        | {"HOME": str(home)},
+        "commands": {"TZ": zone} | clock,
+        "seconds_ahead": ahead,
+        "cpu_count": left if left != os.cpu_count() else left + 1,
+    }
+    environment = {"PYTHONHASHSEED": seed, "TZ": zone, "LANG": locale, "LC_ALL": locale}
+    described = {
+        "hash seed": seed,
+        "workers": str(jobs),
+        "cores": str(left),
+        "locale": locale,
+        "time zone": zone,
+        "umask": f"{umask:03o}",
+        "home folder": "empty",
+        "clock": f"{DAYS_AHEAD} days ahead{'' if clock else ' in Python stages'}",
+    }
+    return Variation(environment | {VARIABLE: json.dumps(stages)}, umask, jobs, described)
+
+
+@contextmanager
+def a_core_short() -> Iterator[None]:
+    """For this thread, and so for the processes that it starts."""
+    if not hasattr(os, "sched_setaffinity") or len(allowed := os.sched_getaffinity(0)) == 1:
+        yield
+        return
+    os.sched_setaffinity(0, random.sample(sorted(allowed), len(allowed) - 1))
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def _zone() -> str:
+    """These are 26 hours apart, so one of them has another date than ours."""
+    is_same_day = time.gmtime(time.time() + 14 * 3600)[:3] == time.localtime()[:3]
+    return "<-12>+12" if is_same_day else "<+14>-14"
+
+
+def _locale() -> str:
+    def plain(name: str) -> str:
+        return name.lower().replace("-", "")
+
+    current = plain(os.environ.get("LC_ALL") or os.environ.get("LC_CTYPE") or os.environ.get("LANG") or "C")
+    listed = subprocess.getoutput("locale -a").split()
+    national = [name for name in listed if "_" in name and plain(name).endswith(".utf8")]
+    national.sort(key=lambda name: name.startswith("en"))
+    return next(name for name in (*national, "C.UTF-8", "C") if plain(name) != current)
+
+
+def _umask(folder: Path) -> int:
+    """os.umask could only tell by changing it, for every thread."""
+    (probe := folder / "probe").mkdir()
+    mode = probe.stat().st_mode
+    probe.rmdir()
+    return ~mode & 0o777
+
+
+def _clock_for_programs(seconds: int) -> dict[str, str]:
+    """Only libfaketime can move an outside program's clock."""
+    if not shutil.which("faketime"):
+        return {}
+    library = subprocess.check_output(["faketime", "-m", "-f", "+0", "printenv", "LD_PRELOAD"], text=True)
+    return {"LD_PRELOAD": library.strip(), "FAKETIME": f"+{seconds}", "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
