@@ -25,7 +25,7 @@ def task_bench():
     """Print the benchmark's figures: every section, or those named"""
 
     def bench(sections, runs):
-        return subprocess.call([sys.executable, "ci/bench.py", f"--runs={runs}", *sections]) == 0
+        return subprocess.call([sys.executable, "-m", "bench", f"--runs={runs}", *sections]) == 0
 
     return {
         "actions": [bench],

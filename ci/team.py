@@ -26,11 +26,13 @@ import numpy as np
 import obstore.store
 import urllib3
 import zstandard
-from rebuilds import Project
 
+sys.path.insert(0, str(Path(__file__).parents[1]))
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from projects import Folder, shell
 from remotes import FAULTS, Mock, foreign_settings, real_server
+
+from bench.project import Project
 
 SHARE, RATIO, OUTAGE = 0.06, 2, 5
 missed = []

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from statistics import median
 
-from benching import DOIT, heading, row, timed
+from bench.measure import DOIT, heading, row, timed
 
 PLAIN = """def task_copy():
     for n in range({count}):
@@ -22,7 +22,7 @@ def measure(root, count, runs):
         (root / f"src/{number}").write_text(str(number))
     (root / "rules/t.toml").write_text("".join(STAGE.format(n=number) for number in range(count)))
     (root / "plain.py").write_text(PLAIN.format(count=count))
-    shutil.copy(Path(__file__).parents[1] / "examples/cc/dodo.py", root)
+    shutil.copy(Path(__file__).parents[2] / "examples/cc/dodo.py", root)
     commands = [*DOIT, "build:t"], [*DOIT, "-f", "plain.py"]
     cold, *no_ops = ([timed(command, root) for command in commands] for _ in range(1 + runs))
     stages = json.loads((root / "build/last-run.json").read_text())["stages"]

@@ -3,9 +3,8 @@
 import math
 from unittest.mock import patch
 
-import workloads
-from benching import heading, row
-
+from bench import workloads
+from bench.measure import heading, row
 from ipubuild.compiler.backend.place import place
 from ipubuild.compiler.backend.schedule import schedule
 from ipubuild.compiler.graph import ir

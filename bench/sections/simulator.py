@@ -7,9 +7,10 @@ import sys
 from statistics import median
 
 import numpy as np
-from benching import heading, row, timed
 from PIL import Image
-from rebuilds import Project
+
+from bench.measure import heading, row, timed
+from bench.project import Project
 
 RUN = [sys.executable, "-c", "from ipubuild.cli import main; raise SystemExit(main())", "run"]
 FORWARD = """import statistics, sys, time, torch, transformers

@@ -3,9 +3,8 @@
 from collections import Counter
 from pathlib import Path
 
-from benching import heading, row
-
 import ipubuild
+from bench.measure import heading, row
 
 
 def run(folder, options):

@@ -7,9 +7,8 @@ import sys
 from collections import defaultdict
 from statistics import median
 
-from benching import DOIT, heading, peak_memory, row, timed
-from rebuilds import LAYER, PLACE, REFACTOR, Project
-
+from bench.measure import DOIT, heading, peak_memory, row, timed
+from bench.project import LAYER, PLACE, REFACTOR, Project
 from ipubuild.compiler.graph.ir import Graph
 from ipubuild.compiler.plan import planner
 from ipubuild.compiler.plan.recipe import Machine, parse

@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 from statistics import median
 
-from benching import DOIT, heading, row, timed
+from bench.measure import DOIT, heading, row, timed
 
 RULE = """graph = "siglip"
 seed = 0
@@ -34,7 +34,7 @@ def cold(root):
 
 
 def run(folder, options):
-    shutil.copy(Path(__file__).parents[1] / "examples/cc/dodo.py", folder)
+    shutil.copy(Path(__file__).parents[2] / "examples/cc/dodo.py", folder)
     (folder / "rules").mkdir()
     heading("Layers", "Graph to schedule, s", "Weights stages in all, s", "Cold build, s")
     for layers in 6, 60:

@@ -3,7 +3,7 @@
     ./doitw bench                      every section
     ./doitw bench --runs 3 engine      only those named
 
-Each ci/bench_NAME.py is a section, with a function `run(folder, options)`. Peers are looked for on PATH.
+Each module in bench/sections/ is a section. Peers are looked for on PATH.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ipubuild.machine import cores
 
-CI = Path(__file__).resolve().parent
+ROOT = Path(__file__).resolve().parents[1]
 
 
 def machine():
@@ -27,11 +27,11 @@ def machine():
 
 
 def main():
-    known = sorted(path.stem.removeprefix("bench_") for path in CI.glob("bench_*.py"))
+    known = sorted(path.stem for path in ROOT.glob("bench/sections/[!_]*.py"))
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("sections", nargs="*", help=", ".join(known))
     parser.add_argument("--runs", type=int, default=5, help="how many runs each median is of")
-    parser.add_argument("--rule", type=Path, default=CI.parent / "rules/siglip.toml", help="a SigLIP target")
+    parser.add_argument("--rule", type=Path, default=ROOT / "rules/siglip.toml", help="a SigLIP target")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(known):
         parser.error(f"there is no section {min(unknown)!r}. Choose from {', '.join(known)}.")
@@ -42,7 +42,7 @@ def main():
     for name in options.sections or known:
         print(f"\n## {name}", flush=True)
         with tempfile.TemporaryDirectory(prefix="ipubuild-bench-") as folder:
-            importlib.import_module(f"bench_{name}").run(Path(folder), options)
+            importlib.import_module(f"bench.sections.{name}").run(Path(folder), options)
 
 
 if __name__ == "__main__":

@@ -6,9 +6,8 @@ import time
 from pathlib import Path
 from statistics import median
 
-import workloads
-from benching import heading, row
-
+from bench import workloads
+from bench.measure import heading, row
 from ipubuild.compiler.geometry_cache import GeometryCache
 from ipubuild.compiler.low.expand import expand
 from ipubuild.compiler.low.footprint import table_bound

@@ -11,8 +11,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-from benching import DOIT, heading, row, timed
 from blake3 import blake3
+
+from bench.measure import DOIT, heading, row, timed
 
 COPIES = {f"o{number}": f"src/{number}" for number in range(100)}
 JOINED = [*COPIES, "big"]
@@ -60,7 +61,7 @@ class Ours(Tool):
         return ""
 
     def set_up(self):
-        shutil.copy(Path(__file__).parents[1] / "examples/cc/dodo.py", self.root)
+        shutil.copy(Path(__file__).parents[2] / "examples/cc/dodo.py", self.root)
         stages = {
             name: {"run": ["cp", source, name], "inputs": [source], "outputs": [name]}
             for name, source in COPIES.items()
