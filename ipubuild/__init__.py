@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ipubuild.engine.declare.results import progress as progress
     from ipubuild.engine.declare.stage import Family as Family
     from ipubuild.engine.declare.stage import Stage as Stage
-    from ipubuild.engine.declare.stage import Target as Target
+    from ipubuild.engine.declare.target import Target as Target
     from ipubuild.errors import BuildError as BuildError
     from ipubuild.plugin.entry import doit_config as doit_config
     from ipubuild.plugin.entry import tasks as tasks
@@ -29,7 +29,8 @@ else:
         "engine.declare.command": ("command",),
         "engine.declare.inputs": ("Built", "File", "Files", "Tool", "Unkeyed"),
         "engine.declare.results": ("Memo", "Verdict", "note", "progress"),
-        "engine.declare.stage": ("Family", "Stage", "Target"),
+        "engine.declare.stage": ("Family", "Stage"),
+        "engine.declare.target": ("Target",),
         "errors": ("BuildError",),
         "plugin.entry": ("doit_config", "tasks"),
     }

@@ -1,10 +1,24 @@
-"""The error that users are meant to read."""
+"""The errors that users are meant to read, and the phrases that messages share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from contextlib import contextmanager
 
 
 class BuildError(Exception):
     """A fault in what the user supplied or asked for. It is shown as its message, with no traceback."""
+
+
+class Infeasible(BuildError):
+    """What was asked for is well formed and cannot be made, such as a program too large for the chip."""
+
+
+@contextmanager
+def prefixed(prefix: str, kind: type[Exception] | tuple[type[Exception], ...] = BuildError) -> Iterator[None]:
+    """An error of this kind becomes a BuildError that starts with `prefix`, such as a file's name."""
+    try:
+        yield
+    except kind as error:
+        raise BuildError(f"{prefix}: {error}") from None
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -15,3 +29,13 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     if close := difflib.get_close_matches(word, names, n=1):
         return f"Did you mean {close[0]!r}?"
     return f"Known: {', '.join(names[:20]) or 'none'}{', ...' if len(names) > 20 else ''}."
+
+
+def and_more(items: Sized, most: int, noun: str = "") -> list[str]:
+    """What follows the first `most` items, such as `["and 3 more files"]`, or nothing if that was all."""
+    return [f"and {len(items) - most:,} more {noun}".rstrip()] if len(items) > most else []
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    """Such as `a, b and 3 more`."""
+    return " ".join([", ".join(names[:most]), *and_more(names, most)])

@@ -6,8 +6,8 @@ import subprocess
 import sys
 from textwrap import dedent
 
-from ipubuild.engine.build import Engine
-from ipubuild.rules import load_project
+from ipubuild.rules.project import load_project
+from ipubuild.workflows.context import opened
 
 DODO = """
 import ipubuild
@@ -56,17 +56,17 @@ class Folder:
     def blobs(self):
         return sorted(self.store.glob("blobs/*/*"))
 
-    def engine(self, *targets, **options):
-        return Engine(load_project(self.root, {}, targets), **options)
+    def open(self, *targets, **options):
+        return opened(load_project(self.root, {}, targets), **options)
 
     def build(self, target="t", **options):
         """Builds a rule or a Target, and returns the short names of the stages that ran."""
         name, own = (target, []) if isinstance(target, str) else (target.name, [target])
-        with self.engine(*own, **options) as engine:
+        with self.open(*own, **options) as context:
             try:
-                engine.deliver(engine.project.target(name))
+                context.engine.deliver(context.project.target(name))
             finally:
-                self._keep(engine.report())
+                self._keep(context.finish())
         return self.ran()
 
     def doit(self, *arguments, status=0, **environment):

@@ -12,8 +12,8 @@ from bench.project import LAYER, PLACE, REFACTOR, Project
 from ipubuild.compiler.graph.ir import Graph
 from ipubuild.compiler.plan import planner
 from ipubuild.compiler.plan.recipe import Machine, parse
-from ipubuild.engine.build import Engine
-from ipubuild.rules import load_project
+from ipubuild.rules.project import load_project
+from ipubuild.workflows.context import opened
 
 # A product's grid also decides how its weights are cut, so every layer is packed again.
 OPERATORS = {"encoder.attention/qk": "attention's grid", "encoder.out": "the grid of a product with weights"}
@@ -22,9 +22,9 @@ OPERATORS = {"encoder.attention/qk": "attention's grid", "encoder.out": "the gri
 def another_plan(root, operator):
     """The target's recipe, with the next best grid for one operator."""
     path = ("plans", operator, "grid")
-    with Engine(load_project(root, {}), store=root / "cache/store", remote=False) as engine:
-        args = engine.project.target("t").stage("plan").args
-        graph, machine = engine.load(args["graph"], Graph), Machine(**args["machine"])
+    with opened(load_project(root, {}), store=root / "cache/store", remote=False) as context:
+        args = context.project.target("t").stage("plan").args
+        graph, machine = context.engine.load(args["graph"], Graph), Machine(**args["machine"])
         recipe = parse(args["recipe"].make())
         decision = planner.plan(graph, machine, args["scales"].make(), recipe).decisions[path]
     return json.dumps(recipe.edited({path: decision.others[0]}).as_json())

@@ -1,308 +1,290 @@
-"""One build: for each stage it keeps the stored result, restores a shared one, or runs the stage."""
+"""One build. It walks the graph, and settles each stage: it keys it, looks it up, and on a miss runs it."""
 
-import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ipubuild.engine import families
-from ipubuild.engine.declare.project import Project
-from ipubuild.engine.declare.stage import Family, Node, Stage, Target, in_order, needs
+from ipubuild.engine.content import Resolved
+from ipubuild.engine.declare.stage import Family, Node, Stage
+from ipubuild.engine.declare.target import Project, Target
+from ipubuild.engine.declare.walk import Members, Visit, needs, walk
 from ipubuild.engine.deliver import Delivery
-from ipubuild.engine.events import Done, Listener, StageFailed
-from ipubuild.engine.folders import files_of
+from ipubuild.engine.events import Arrival, Done, Listener, StageFailed
+from ipubuild.engine.explain import Forecast
 from ipubuild.engine.history import History
-from ipubuild.engine.journal import Journal
-from ipubuild.engine.key.manifest import Keys
-from ipubuild.engine.key.resolver import Job
-from ipubuild.engine.recovery import Mender
-from ipubuild.engine.team import Team
-from ipubuild.errors import BuildError, suggestion
-from ipubuild.machine import cores
-from ipubuild.store.blob import Tree, leaves
+from ipubuild.engine.key.manifest import job_of
+from ipubuild.engine.key.resolver import Job, Workspace, resolve
+from ipubuild.engine.lookup import Lookup
+from ipubuild.engine.recovery import Recovery
+from ipubuild.errors import BuildError, prefixed, suggestion
+from ipubuild.store.blob import Tree
+from ipubuild.store.cache import Cache
 from ipubuild.store.disk import unique_name
-from ipubuild.store.policy import load_policy
-from ipubuild.store.records import Record
-from ipubuild.store.remote.settings import load_settings
-from ipubuild.store.store import Store
 
 if TYPE_CHECKING:
     from ipubuild.engine.run.runner import Runner
 
 T = TypeVar("T")
-LOST = "its output was evicted or damaged"
 
 
 class Engine:
     """Any thread may call it. It settles each Stage object once, so a new build needs a new engine."""
 
-    def __init__(
-        self,
-        project: Project | Path,
-        *,
-        store: Path | None = None,
-        jobs: int | None = None,
-        always: bool = False,
-        listener: Listener | None = None,
-        remote: bool = True,
-    ) -> None:
-        self.project = project if isinstance(project, Project) else Project(project.resolve(), {})
-        self.root = self.project.root
-        self.policy = load_policy(self.root)
-        sharing = load_settings(self.policy, self.root)
-        folder = (store or self.policy.store).resolve()
-        with _disk_faults(f"Cannot use the store at {folder}"):
-            self.store = Store(folder, self.policy.pools, sharing.trusted)
-        self.history = History(self.store, self.root)
-        self.keys = Keys(self.root, self.history, (self.root / "build", folder), self.project.target)
-        self.jobs = jobs or cores()
-        self.always = always
-        self.listener = listener or Listener()
-        self.journal = Journal(self.history, self.store.records, always)
-        self.team = Team(self.store, sharing if remote and sharing.url else None, self.listener)
-        self.done: dict[Stage, Done] = {}
+    def __init__(self, project: Project, cache: Cache, listener: Listener, jobs: int, always: bool) -> None:
+        self._outputs_of = project.outputs
+        self._cache, self._store = cache, cache.store
+        self._listener, self._jobs, self._always = listener, jobs, always
+        self._history = History(cache.store, project.root, always)
+        self._workspace = Workspace(project, self._history, cache.folder)
+        self._lookup = Lookup(cache, self._history)
+        self._done: dict[Stage, Done] = {}
         self._failed: dict[Stage, StageFailed] = {}
-        self._members: dict[Family, dict[str, Stage]] = {}
-        self._mender = Mender(self.done, self._remake)
+        self._members: dict[Family, Members] = {}
+        self._recovery = Recovery(self._done, self._remake)
         self._locks: dict[Node | None, threading.RLock] = {}
-        self._slots = threading.Semaphore(self.jobs)
+        self._slots = threading.Semaphore(jobs)
         self._runner: Runner | None = None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def build(self, value: Any, *, across_targets: bool = True) -> list[Visit]:
+        """Settles all that an input needs, and gives that graph. Blobs are fetched only when read."""
+        self._settle_all(value)
+        return list(walk(value, self._outputs_of if across_targets else None, self._members.get))
 
     def ensure(self, stage: Stage) -> Done:
-        """The stage's record, by whatever it takes. Its blobs are fetched or remade only when read."""
-        if stage not in self.done:
-            self.ensure_all(stage)
-        return self.done[stage]
+        if stage not in self._done:
+            self._settle_all(stage)
+        return self._done[stage]
 
-    def ensure_all(self, value: Any) -> None:
-        """Settles every stage that an input mentions, side by side where they allow it."""
-        nodes = in_order(value, self.project.target, skip=self.done)
-        nodes = [node for node in nodes if not self._is_settled(node)]
-        if len(nodes) < 2:
-            for node in nodes:
-                self._outputs(node)
-            return
-        from concurrent.futures import ThreadPoolExecutor
+    def keep(self, stage: Stage, *, remote: bool = False) -> Done | None:
+        """Settles a stage only if that takes no run, and unless `remote` no request either."""
+        with self._lock(stage), suppress(BuildError):  # `ensure` will meet it again, and report it.
+            if stage not in self._done and stage not in self._failed and self._is_ready(stage):
+                found = self._lookup.find(stage, self._job(stage), remote=remote)
+                if isinstance(found, Done):
+                    self._note(found)
+        return self._done.get(stage)
 
-        # A thread waits for what its stage reads, which was queued before it. So there are threads to spare.
-        threads = ThreadPoolExecutor(4 * self.jobs)
-        try:
-            list(threads.map(self._outputs, nodes))
-        finally:
-            threads.shutdown(cancel_futures=True)
+    def restore(self, value: Any) -> list[Node]:
+        """Settles all that the store and the remote have of what an input needs, and gives the rest."""
 
-    def keep(self, stage: Stage) -> Done | None:
-        """Settles a stage only if the local store has its record."""
-        with self._lock(stage):
-            if stage not in self.done and stage not in self._failed and not self.journal.forced(stage):
-                with suppress(BuildError, OSError):  # `ensure` will meet it again, and report it.
-                    job = self._job(stage)
-                    if record := self.team.use(stage, job.key):
-                        self._settle(Done(stage, "local", self.journal.why_kept(stage, job), record))
-            return self.done.get(stage)
+        def members_of(family: Family) -> Members | None:
+            with suppress(BuildError):
+                if self._is_ready(family):
+                    listing = self.resolve(family.over).stored
+                    if not self._cache.absent(listing) and all(map(self._store.blobs.is_sound, listing)):
+                        return self.members(family)
+            return None
 
-    def restore(self, stage: Stage) -> Done | None:
-        """Settles a stage only if the local store or the remote has its record."""
-        with self._lock(stage):
-            is_wanted = not self.keep(stage) and not self.journal.forced(stage)
-            if is_wanted and (done := self._from_remote(stage, self._job(stage))):
-                self._settle(done)
-            return self.done.get(stage)
+        nodes = []
+        for node, *_ in walk(value, self._outputs_of, members_of):
+            nodes.append(node)
+            if isinstance(node, Stage):
+                self.keep(node, remote=True)
+        return [node for node in nodes if not self._is_settled(node)]
 
-    def members(self, family: Family) -> dict[str, Stage]:
+    def members(self, family: Family) -> Members:
+        """Settles the stage that lists them, and none of the members."""
         with self._lock(family):
             if family not in self._members:
-                self._members[family] = self.reading(family.over, partial(self.expand, family))
-                if self.team.opened:
-                    self._look_ahead(self._members[family].values())
+                expand = partial(families.expand, family, self._store.blobs, self._history)
+                self._members[family] = self.read(family.over, expand)
+                try:  # Only now can a cycle through a member be seen.
+                    visits = list(walk(family, self._outputs_of, self._members.get, skip=self._done))
+                except BuildError:
+                    del self._members[family]
+                    raise
+                if self._cache.opened:
+                    self._prefetch(visits)
             return self._members[family]
 
-    def expand(self, family: Family, over: Job) -> dict[str, Stage]:
-        members = families.members(family, over.inputs, self.store.blobs)
-        self.journal.hand_down(family, members.values())
-        return members
+    def resolve(self, value: Any) -> Job:
+        """An input's content, by digest."""
+        self._settle_all(value)
+        return resolve(value, self._workspace, self._outputs)
 
-    def load(self, value: Any, annotation: Any) -> Any:
-        """Any input, such as a stage or one of its outputs, decoded. A Path lasts until the engine closes."""
-        from ipubuild.engine.run.values import load
-
-        def decode(job: Job) -> Any:
-            folder = self.store.disk.folder(self.store.lease.folder / unique_name())
-            return load(job.inputs, annotation, self.store.blobs, folder, "")
-
-        return self.reading(value, decode)
-
-    def reading(self, value: Any, read: Callable[[Job], T]) -> T:
-        """Calls `read` with the input resolved, and again after mending any blob that it finds missing."""
-        self.ensure_all(value)
+    def read(self, value: Any, reader: Callable[[Resolved], T]) -> T:
+        """Calls `reader` with an input whose blobs are in the store, and again if it finds one damaged."""
 
         def attempt() -> T:
-            job = self.keys.resolve(value, self._outputs)
-            self.team.require(job.stored)
-            return read(job)
+            job = self.resolve(value)
+            self._cache.require(job.stored)
+            return reader(job.inputs)
 
-        return self._mender.retrying(attempt)
+        return self._recovery.retrying(attempt)
 
-    def delivery(self, target: Target) -> Delivery:
-        self.ensure_all(target.outputs)
-        files = files_of(self.keys.resolve(target.outputs, self._passed_outputs).inputs)
-        return Delivery(self.root / "build" / target.name, files, self.keys.hasher)
+    def load(self, value: Any, annotation: type[T]) -> T:
+        """Any input, such as a stage or one of its outputs, decoded. A Path lasts until the cache closes."""
+        from ipubuild.engine.run.values import load
+
+        def decode(inputs: Resolved) -> T:
+            folder = self._store.disk.folder(self._store.lease.folder / unique_name())
+            return cast(T, load(inputs, annotation, self._store.blobs, folder, ""))
+
+        return self.read(value, decode)
+
+    def is_delivered(self, target: Target) -> bool:
+        return self._delivery(target).is_current()
 
     def deliver(self, target: Target) -> list[str]:
         """Brings build/T/ up to date, and returns the names of the files that it wrote."""
-        with _disk_faults(f"Cannot write build/{target.name}"):
-            return self._mender.retrying(lambda: self.delivery(target).update(self.store, self.team))
+        with prefixed(f"Cannot write build/{target.name}", OSError):
+            return self._recovery.retrying(lambda: self._delivery(target).update(self._cache))
 
-    def report(self) -> dict[str, Any]:
-        rows = [done.row() for stage, done in list(self.done.items()) if stage not in self._failed]
-        for stage, error in list(self._failed.items()):
-            rows.append(
-                {"name": stage.name, "outcome": "failed", "seconds": 0, "peak_rss": 0, "reason": str(error)}
-            )
-        return {"stages": rows} | self.team.traffic()
+    def forecast(self) -> Forecast:
+        return Forecast(self._workspace, self._lookup, self._store.blobs)
 
-    def stop(self) -> None:
+    def forget(self, nodes: Iterable[Node]) -> None:
+        """Makes these run when they are next needed in this checkout, whatever the store holds."""
+        self._history.forget(nodes)
+
+    def arrival(self, name: str) -> Arrival | None:
+        return self._history.arrival(name)
+
+    def results(self) -> dict[Stage, Done]:
+        return dict(self._done)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """What became of each stage, for build/last-run.json."""
+        failed, row = dict(self._failed), {"outcome": "failed", "seconds": 0, "peak_rss": 0}
+        rows = [done.row() for stage, done in self.results().items() if stage not in failed]
+        return rows + [{"name": stage.name, **row, "reason": str(error)} for stage, error in failed.items()]
+
+    def close(self) -> None:
         """Ends the stages that are running, and starts no more."""
         if self._runner:
             self._runner.close()
-        if self.team.opened:
-            self.team.opened.finish(abandon=isinstance(sys.exception(), KeyboardInterrupt))
+        self._history.save()
 
-    def close(self) -> None:
-        self.stop()
-        self.history.save()
+    def _settle_all(self, value: Any) -> None:
+        """Side by side, where the graph allows it."""
+        visits = walk(value, self._outputs_of, skip=self._done)
+        pending = [visit for visit in visits if not self._is_settled(visit.node)]
+        if len(pending) < 2:
+            for visit in pending:
+                self._settle(visit.node)
+            return
+        from concurrent.futures import Future, ThreadPoolExecutor
+
+        def settle(visit: Visit) -> None:
+            for need in filter(queued.__contains__, visit.needs):
+                queued[need].result()
+            self._settle(visit.node)
+
+        # A thread waits for what its stage reads, which was queued before it. So there are threads to spare.
+        threads, queued = ThreadPoolExecutor(4 * self._jobs), dict[Node, Future[None]]()
         try:
-            self.store.close()
-        except OSError as error:
-            self.listener.warn(f"could not tidy the store: {error}")
+            for visit in pending:
+                queued[visit.node] = threads.submit(settle, visit)
+            for future in queued.values():
+                future.result()
+        finally:
+            threads.shutdown(cancel_futures=True)
 
-    def _lock(self, node: Node | None) -> "threading.RLock":
-        return self._locks.setdefault(node, threading.RLock())
-
-    def _is_settled(self, node: Node) -> bool:
-        if isinstance(node, Stage):
-            return node in self.done
-        return node in self._members and all(stage in self.done for stage in self._members[node].values())
-
-    def _outputs(self, node: Node) -> Tree:
+    def _settle(self, node: Node) -> None:
+        """Looks a stage up or runs it, and tries again after recovering any input that was lost."""
         if isinstance(node, Family):
-            members = self.members(node)
-            self.ensure_all(members)
-            return {key: self.done[stage].outputs for key, stage in members.items()}
-        if node not in self.done:
-            with self._lock(node):
-                if node not in self.done:
-                    self._make(node, partial(self._mender.retrying, partial(self._keep_restore_or_run, node)))
-        return self.done[node].outputs
-
-    def _passed_outputs(self, node: Node) -> Tree:
-        """Nothing is built on a failed verdict."""
-        outputs = self._outputs(node)
-        for stage in [node] if isinstance(node, Stage) else self.members(node).values():
-            if self.done[stage].record.passed is False:
-                raise StageFailed(self.done[stage].verdict())
-        return outputs
-
-    def _job(self, stage: Stage) -> Job:
-        if stage.pool not in self.store.pools:
-            raise BuildError(f"There is no pool {stage.pool!r}. {suggestion(stage.pool, self.store.pools)}")
-        return self.keys.job(stage, self._passed_outputs)
-
-    def _make(self, stage: Stage, attempt: Callable[[], Done]) -> None:
-        if stage in self._failed:
-            raise self._failed[stage]
-        try:
-            with _disk_faults("Cannot write to the store"):
-                self._settle(attempt())
-        except StageFailed:
-            raise
-        except BuildError as error:
-            self._failed[stage] = StageFailed(f"{stage.name}: {error}")
-            raise self._failed[stage] from None
+            self._settle_all(self.members(node))
+            return
+        with self._settling(node):
+            if node not in self._done:
+                self._note(self._recovery.retrying(lambda: self._find_or_run(node)))
 
     def _remake(self, stage: Stage) -> None:
-        with self._lock(stage):
-            self._make(stage, partial(self._keep_restore_or_run, stage, recovering=True))
+        with self._settling(stage):
+            done = self._find_or_run(stage, lost=True)
+            if done.outcome == "ran" or done.outputs != self._done[stage].outputs:
+                self._note(done)
 
-    def _keep_restore_or_run(self, stage: Stage, recovering: bool = False) -> Done:
+    def _find_or_run(self, stage: Stage, lost: bool = False) -> Done:
         job = self._job(stage)
-        forced = "" if recovering else self.journal.forced(stage)
-
-        def usable(record: Record | None) -> bool:
-            if record is None or forced:
-                return False
-            return not recovering or not self.team.absent([blob for _, blob in leaves(record.outputs)])
-
-        if (record := self.team.use(stage, job.key)) and usable(record):
-            return self.done.get(stage) or Done(stage, "local", self.journal.why_kept(stage, job), record)
-        if not forced and not recovering and (restored := self._from_remote(stage, job)):
-            return restored
-        reason = forced or (LOST if recovering else self.journal.why_missed(stage, job))
-        self.team.require(job.stored)
-        with self.store.lock(job.key):
-            if (earlier := self.store.use(job.key, stage.pool)) and usable(earlier):
-                return Done(stage, "local", "just made by another build or stage", earlier)
-            done = self._run(stage, job, reason)
-        if earlier and earlier.outputs != done.outputs and earlier.passed is None:
-            self.listener.warn(f"{stage.name} is not deterministic: the same inputs gave different bytes.")
-        self.team.publish(stage, done.record)
+        found = self._lookup.find(stage, job, lost=lost)
+        if isinstance(found, Done):
+            return found
+        self._cache.require(job.stored)
+        with self._store.lock(job.key):
+            again = self._lookup.find(stage, job, remote=False, lost=lost)
+            if isinstance(again, Done):
+                return replace(again, reason="just made by another build or stage")
+            done = self._run(stage, job, found.reason)
+        if (earlier := again.earlier) and earlier.outputs != done.outputs and earlier.passed is None:
+            self._listener.warn(f"{stage.name} is not deterministic: the same inputs gave different bytes.")
+        self._lookup.publish(stage, done.record)
         return done
-
-    def _from_remote(self, stage: Stage, job: Job) -> Done | None:
-        if not (record := self.team.lookup(stage, job.key)):
-            return None
-        reason = self.journal.why_missed(stage, job)
-        self.store.add(record, stage.pool)
-        return Done(stage, "remote", reason, record)
-
-    def _look_ahead(self, stages: Iterable[Stage]) -> None:
-        """Asks for these records all at once, however few stages may run at a time."""
-        for stage in stages:
-            is_ready = not stage.after and all(map(self._is_settled, needs(stage, self.project.target)))
-            if is_ready and not self.journal.forced(stage) and (remote := self.team.remote_for(stage)):
-                with suppress(BuildError, OSError):
-                    if not self.store.records.find(key := self._job(stage).key, stage.pool):
-                        remote.expect(key)
 
     def _run(self, stage: Stage, job: Job, reason: str) -> Done:
         from ipubuild.engine.run.runner import Runner
 
         with self._lock(None):
-            runner = self._runner = self._runner or Runner(
-                self.store, self.keys, self.history.checkout, self.always
-            )
+            self._runner = self._runner or Runner(self._store, self._workspace, self._always)
         done = None
         with self._slots:
-            self.listener.started(stage, reason)
+            self._listener.started(stage, reason)
             try:
-                done = runner.run(stage, job, reason, partial(self.listener.progress, stage))
+                done = self._runner.run(stage, job, reason, partial(self._listener.progress, stage))
             finally:
-                self.listener.finished(stage, done)
+                self._listener.finished(stage, done)
         return done
 
-    def _settle(self, done: Done) -> None:
-        stage = done.stage
+    def _note(self, done: Done) -> None:
         if done.outcome == "ran":
-            self.store.count(stage.pool, runs=1)
-        elif stage not in self.done:
-            self.store.count(stage.pool, hits=1, saved_ms=round(1000 * done.record.seconds))
-        self.journal.note(done)
-        self.done[stage] = done
-        self._mender.note(done)
+            self._store.count(done.stage.pool, runs=1)
+        elif done.stage not in self._done:
+            self._store.count(done.stage.pool, hits=1, saved_ms=round(1000 * done.record.seconds))
+        self._history.note(done)
+        self._done[done.stage] = done
+        self._recovery.note(done)
 
+    @contextmanager
+    def _settling(self, stage: Stage) -> Iterator[None]:
+        """Holds the stage for this thread. A failure is remembered, so the stage is not tried twice."""
+        with self._lock(stage):
+            if stage in self._failed:
+                raise self._failed[stage]
+            try:
+                with prefixed("Cannot write to the store", OSError):
+                    yield
+            except StageFailed:
+                raise
+            except BuildError as error:
+                self._failed[stage] = StageFailed(f"{stage.name}: {error}")
+                raise self._failed[stage] from error
 
-@contextmanager
-def _disk_faults(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise BuildError(f"{doing}: {error}") from None
+    def _job(self, stage: Stage) -> Job:
+        if stage.pool not in self._store.pools:
+            raise BuildError(f"There is no pool {stage.pool!r}. {suggestion(stage.pool, self._store.pools)}")
+        return job_of(stage, self._workspace, partial(self._outputs, passed=True))
+
+    def _outputs(self, node: Node, passed: bool = False) -> Tree:
+        """Nothing is built on a failed verdict, so with `passed` one is an error."""
+        if isinstance(node, Family):
+            return {key: self._outputs(stage, passed) for key, stage in self.members(node).items()}
+        done = self.ensure(node)
+        if passed and done.record.passed is False:
+            raise StageFailed(done.verdict())
+        return done.outputs
+
+    def _delivery(self, target: Target) -> Delivery:
+        self._settle_all(target.outputs)
+        return Delivery(target, self._workspace, partial(self._outputs, passed=True))
+
+    def _prefetch(self, visits: list[Visit]) -> None:
+        """Asks for a family's records all at once, however few stages may run at a time."""
+        for node, reads, after, _ in visits:
+            if isinstance(node, Stage) and not after and all(map(self._is_settled, reads)):
+                with suppress(BuildError, OSError):
+                    self._lookup.prefetch(node, self._job(node))
+
+    def _is_ready(self, node: Node) -> bool:
+        return all(map(self._is_settled, needs(node, self._outputs_of)))
+
+    def _is_settled(self, node: Node) -> bool:
+        if isinstance(node, Stage):
+            return node in self._done
+        return node in self._members and all(stage in self._done for stage in self._members[node].values())
+
+    def _lock(self, node: Node | None) -> "threading.RLock":
+        return self._locks.setdefault(node, threading.RLock())

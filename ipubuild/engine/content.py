@@ -1,12 +1,20 @@
-"""Inputs once their content is known. These are what a key is made from, and what a worker is sent."""
+"""Inputs once their content is known, and how files and folders move into and out of the store."""
 
-from collections.abc import Mapping, Sequence
+import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TypeAlias
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple, TypeAlias
+
+from blake3 import blake3
 
 from ipubuild.engine.declare.inputs import Function
-from ipubuild.store.blob import Blob, Digest
+from ipubuild.errors import BuildError, suggestion
+from ipubuild.files import is_inside
+from ipubuild.store.blob import Blob, Digest, Tree, inline_blob
+from ipubuild.store.blobs import Blobs
+from ipubuild.store.streams import LARGE, file_chunks, write_behind
 
 
 @dataclass(frozen=True)
@@ -31,8 +39,7 @@ class Given:
     value: Any
 
 
-@dataclass(frozen=True)
-class SourceFile:
+class SourceFile(NamedTuple):
     """The file of a first-party module, with the digest of the very bytes that were fingerprinted."""
 
     path: Path
@@ -43,3 +50,108 @@ class SourceFile:
 Resolved: TypeAlias = (
     "Blob | LocalFile | LocalFolder | Given | Function | Mapping[str, Resolved] | Sequence[Resolved]"
 )
+FileContent = Blob | LocalFile
+
+
+def blob_of(entry: FileContent) -> Blob:
+    return entry if isinstance(entry, Blob) else entry.blob
+
+
+def select(tree: Tree, path: Sequence[str], stage: str) -> Tree:
+    for name in path:
+        if isinstance(tree, Blob):
+            raise BuildError(f"{stage} has one output, so none is named {name!r}. Does it need split=True?")
+        if name in tree:
+            tree = tree[name]
+        elif below := {inner[len(name) + 1 :]: tree[inner] for inner in tree if inner.startswith(f"{name}/")}:
+            tree = below
+        else:
+            raise BuildError(f"{stage} has no output {name!r}. {suggestion(name, tree)}")
+    return tree
+
+
+def files_of(folder: Resolved) -> dict[str, FileContent]:
+    """Flattens nested folders. No name can lead out of the folder, whoever wrote the record."""
+    files = dict(_entries(folder, ""))
+    for name in files:
+        path = PurePosixPath(name)
+        if not path.parts:
+            raise BuildError("A single file needs a name: give {name: stage} in place of the stage.")
+        if not is_inside(name) or str(path) != name:
+            raise BuildError(f"{name!r} is not a plain path inside a folder.")
+        if "/" in name and any(str(parent) in files for parent in path.parents):
+            raise BuildError(f"{name} is inside something that is not a folder.")
+    return files
+
+
+def _entries(value: Resolved, name: str) -> Iterator[tuple[str, FileContent]]:
+    if isinstance(value, Blob | LocalFile):
+        yield name, value
+    elif isinstance(value, LocalFolder | Mapping):
+        for inner, child in (value.files if isinstance(value, LocalFolder) else value).items():
+            yield from _entries(child, f"{name}/{inner}" if name else inner)
+    elif isinstance(value, Given) and isinstance(value.value, bytes):
+        yield name, inline_blob(value.value)
+    elif value != Given({}):
+        raise BuildError(f"{name or 'The input'} is not a file or a folder.")
+
+
+def chunks_of(entry: FileContent, blobs: Blobs) -> Iterator[bytes]:
+    """Streams the bytes that were keyed, and raises at the end if they were anything else."""
+    if isinstance(entry, Blob):
+        yield from blobs.chunks(entry)
+        return
+    hasher = blake3()
+    for chunk in file_chunks(entry.path):
+        hasher.update(chunk)
+        yield chunk
+    if hasher.hexdigest() != entry.blob.digest:
+        raise BuildError(f"{entry.path} changed during the build. Build again.")
+
+
+def write_file(entry: FileContent, path: Path, blobs: Blobs, arriving: Iterable[bytes] | None = None) -> None:
+    """Makes a copy, never a hard link, so that nothing done to it can reach the store."""
+    blob = blob_of(entry)
+    chunks = blobs.chunks(blob, arriving) if arriving else chunks_of(entry, blobs)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if blob.kind == "folder":
+        path.mkdir()
+    elif blob.kind == "link":
+        path.symlink_to(os.fsdecode(b"".join(chunks)))
+    else:
+        mode = 0o777 if blob.kind == "executable" else 0o666
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            if blob.size > LARGE and not arriving:  # A download has threads enough.
+                write_behind(file, chunks)
+            else:
+                file.writelines(chunks)
+
+
+def write_folder(folder: Resolved, path: Path, blobs: Blobs) -> None:
+    path.mkdir(exist_ok=True)
+    for name, entry in files_of(folder).items():
+        write_file(entry, path / name, blobs)
+
+
+def store_file(path: Path, blobs: Blobs) -> Blob:
+    if not path.is_file():
+        raise BuildError(f"The output {path.name} is neither a file nor a folder.")
+    return blobs.put_file(path, "executable" if path.stat().st_mode & stat.S_IXUSR else "bytes")
+
+
+def store_folder(top: Path, blobs: Blobs) -> dict[str, Blob]:
+    """Keeps empty folders, and relative links that stay inside. Other links give way to their content."""
+    files = {}
+    pending = list(top.iterdir())
+    while pending:
+        path = pending.pop()
+        name = str(path.relative_to(top))
+        if path.is_symlink() and is_inside(os.path.normpath(Path(name).parent / path.readlink())):
+            files[name] = inline_blob(os.fsencode(path.readlink()), "link")
+        elif not path.is_dir():
+            files[name] = store_file(path, blobs)
+        elif children := list(path.iterdir()):
+            pending += children
+        else:
+            files[name] = inline_blob(b"", "folder")
+    return dict(sorted(files.items()))

@@ -6,40 +6,43 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ipubuild.engine.folders import FileContent, blob_of, is_inside, write_file
-from ipubuild.engine.key.hashing import Hasher, tick
-from ipubuild.engine.team import Team
+from ipubuild.engine.content import FileContent, blob_of, files_of, write_file
+from ipubuild.engine.declare.target import Target
+from ipubuild.engine.key.hashing import tick
+from ipubuild.engine.key.resolver import Results, Workspace, resolve
+from ipubuild.files import is_inside
 from ipubuild.store.blob import Blob, digest_of
+from ipubuild.store.cache import Cache
 from ipubuild.store.disk import remove
-from ipubuild.store.store import Store
+
+STALE = "missing or different"
 
 
 class Delivery:
-    def __init__(self, folder: Path, files: dict[str, FileContent], hasher: Hasher) -> None:
-        self.folder = folder
-        self._files = files
-        self._hasher = hasher
-        self._staging = folder.with_name(f".{folder.name}.staging")
+    def __init__(self, target: Target, workspace: Workspace, results: Results) -> None:
+        self.folder = workspace.root / "build" / target.name
+        self._files = files_of(resolve(target.outputs, workspace, results).inputs)
+        self._hasher = workspace.hasher
+        self._staging = self.folder.with_name(f".{target.name}.staging")
 
     def stale(self) -> dict[str, FileContent]:
         return {name: entry for name, entry in self._files.items() if not self._is_current(name, entry)}
 
     def is_current(self) -> bool:
-        return (
-            _delivered(self.folder) == sorted(self._files) and not self._staging.exists() and not self.stale()
-        )
+        is_listed = _delivered(self.folder) == sorted(self._files)
+        return is_listed and not self._staging.exists() and not self.stale()
 
-    def update(self, store: Store, team: Team) -> list[str]:
+    def update(self, cache: Cache) -> list[str]:
         """Nothing in the folder changes until every new file is complete and checked."""
-        with store.lock(f"deliver {self.folder}"):
+        with cache.store.lock(f"deliver {self.folder}"):
             remove(self._staging)
             try:
                 self._staging.mkdir(parents=True)
                 stale = self.stale()
-                arriving = team.arriving([entry for entry in stale.values() if isinstance(entry, Blob)])
+                arriving = cache.arriving([entry for entry in stale.values() if isinstance(entry, Blob)])
                 for name, entry in stale.items():
                     download = arriving.pop(blob_of(entry), None)
-                    write_file(entry, self._staging / "files" / name, store.blobs, download)
+                    write_file(entry, self._staging / "files" / name, cache.store.blobs, download)
                 (self._staging / "list").write_text(json.dumps({"version": 1, "files": sorted(self._files)}))
                 # Other files there are not ours to remove.
                 for name in _delivered(self.folder):

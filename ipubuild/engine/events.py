@@ -3,7 +3,7 @@
 import sys
 import time
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from ipubuild.engine.declare.stage import Stage
 from ipubuild.errors import BuildError
@@ -12,7 +12,7 @@ from ipubuild.store.records import Record
 
 
 class StageFailed(BuildError):
-    """Its message already names the stage."""
+    """Its message already names the stage. Its `__cause__` is the error that the stage raised."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,16 @@ class Done:
         row = {"name": self.stage.name, "outcome": self.outcome, "seconds": seconds, "peak_rss": peak}
         row |= {"reason": self.reason, "key": self.key} | ({"note": self.note} if self.note else {})
         return row if self.record.passed is None else row | {"passed": self.record.passed}
+
+
+class Arrival(NamedTuple):
+    """How a stage came by its present key. A no-op leaves it alone."""
+
+    key: Key
+    outcome: str
+    reason: str
+    began: float  # When that build did.
+    at: float
 
 
 class Listener:

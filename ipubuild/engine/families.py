@@ -5,16 +5,19 @@ from typing import Any
 
 from ipubuild.engine.content import Resolved
 from ipubuild.engine.declare.stage import Family, Stage
+from ipubuild.engine.history import History
 from ipubuild.errors import BuildError
 from ipubuild.store.blob import Blob
 from ipubuild.store.blobs import Blobs
 
 
-def members(family: Family, over: Resolved, blobs: Blobs) -> dict[str, Stage]:
+def expand(family: Family, blobs: Blobs, history: History, over: Resolved) -> dict[str, Stage]:
     entries = _json(over, blobs)
     if not isinstance(entries, dict):
         raise BuildError(f"{family.name} needs a dict to make its stages from, not {entries!r:.60}.")
-    return {key: family.member(key, entry) for key, entry in sorted(entries.items())}
+    members = {key: family.member(key, entry) for key, entry in sorted(entries.items())}
+    history.hand_down(family, members.values())
+    return members
 
 
 def _json(value: Any, blobs: Blobs) -> Any:

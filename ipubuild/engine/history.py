@@ -2,10 +2,16 @@
 
 import os
 import sys
+import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ipubuild.store.blob import digest_of
+from ipubuild.engine.declare.stage import Family, Node, Stage
+from ipubuild.engine.events import Arrival, Done
+from ipubuild.engine.reasons import differences
+from ipubuild.store.blob import Key, digest_of
+from ipubuild.store.notes import read_note, write_note
 from ipubuild.store.store import Store
 
 VERSION = 1
@@ -15,18 +21,18 @@ FILES = "files"
 CODE = f"code for {sys.implementation.cache_tag}"
 SITES = "sites"
 BY_PATH = {FILES, CODE, SITES}
-KEYS = "keys"
-ARRIVALS = "arrivals"  # How each stage came by its present key. A no-op leaves these alone.
+ARRIVALS = "arrivals"
 FORGOTTEN = "forgotten"
 
 
 class History:
-    def __init__(self, store: Store, root: Path) -> None:
-        self._store = store
+    def __init__(self, store: Store, root: Path, always: bool) -> None:
+        self._lease, self._records = store.lease, store.records
+        self._always, self._began = always, time.time()
         # Relative, so that a checkout that moves with its store is still itself.
         self.checkout = digest_of(os.fsencode(os.path.relpath(root, store.disk.root)))[:32]
-        self._name = f"projects/{self.checkout}-{VERSION}"
-        self._sections: dict[str, dict[str, Any]] = store.read_note(self._name)
+        self._note = f"projects/{self.checkout}-{VERSION}"
+        self._sections: dict[str, dict[str, Any]] = read_note(self._lease, self._note)
         self._changes: dict[tuple[str, str], Any] = {}
 
     def get(self, section: str, name: str) -> Any:
@@ -41,8 +47,9 @@ class History:
         """Lays this build's changes over whatever overlapping builds have saved since it began."""
         if not self._changes:
             return
-        sections = self._store.read_note(self._name)
-        for (section, name), value in list(self._changes.items()):
+        sections = read_note(self._lease, self._note)
+        changes, self._changes = self._changes, {}
+        for (section, name), value in list(changes.items()):
             sections.setdefault(section, {})[name] = value
         for section, entries in sections.items():
             sections[section] = {
@@ -50,4 +57,46 @@ class History:
                 for name, value in entries.items()
                 if value is not None and (section not in BY_PATH or os.access(name, os.F_OK))
             }
-        self._store.write_note(self._name, sections)
+        write_note(self._lease, self._note, sections)
+
+    def arrival(self, name: str) -> Arrival | None:
+        return Arrival(**saved) if (saved := self.get(ARRIVALS, name)) else None
+
+    def forget(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            self.set(FORGOTTEN, node.name, True)
+
+    def hand_down(self, family: Family, members: Iterable[Stage]) -> None:
+        """A family may be forgotten before its members are known."""
+        if self.get(FORGOTTEN, family.name):
+            self.forget(members)
+            self.set(FORGOTTEN, family.name, None)
+
+    def forced(self, stage: Stage) -> str:
+        """Why the stage must run whatever the store holds, if it must."""
+        if self._always:
+            return "asked for with -a"
+        return "forgotten" if self.get(FORGOTTEN, stage.name) else ""
+
+    def why_missed(self, stage: Stage, key: Key, manifest: dict[str, str]) -> str:
+        if not (last := self.arrival(stage.name)):
+            return "not built here before"
+        if last.key == key:
+            return "its record was evicted or damaged"
+        if record := self._records.find(last.key, stage.pool):
+            return differences(record.manifest, manifest)
+        return "it changed, and its last record has gone"
+
+    def why_kept(self, stage: Stage, key: Key) -> str:
+        return "unchanged" if self._had(stage, key) else "already in the store"
+
+    def note(self, done: Done) -> None:
+        if done.stage.pool == "candidate":
+            return
+        if done.outcome != "local" or not self._had(done.stage, done.key):
+            arrival = Arrival(done.key, done.outcome, done.reason, self._began, time.time())
+            self.set(ARRIVALS, done.stage.name, arrival._asdict())
+        self.set(FORGOTTEN, done.stage.name, None)
+
+    def _had(self, stage: Stage, key: Key) -> bool:
+        return (last := self.arrival(stage.name)) is not None and last.key == key

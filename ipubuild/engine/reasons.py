@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 
+from ipubuild.errors import listed
+
 MOST = 4  # Names for each kind of change.
 # What people change comes before what follows from it.
 ORDER = ("command", "function", "option", "file", "tool", "library", "code")
@@ -21,9 +23,5 @@ def differences(old: dict[str, str], new: dict[str, str]) -> str:
             name = f"{name} ({' -> '.join(values)})" if name else " -> ".join(values)
         changes[kind, verb].append(name)
     kinds = sorted(changes, key=lambda change: ORDER.index(change[0]) if change[0] in ORDER else len(ORDER))
-    return "; ".join(_sentence(kind, verb, changes[kind, verb]) for kind, verb in kinds)
-
-
-def _sentence(kind: str, verb: str, names: list[str]) -> str:
-    more = f" and {len(names) - MOST} more" if len(names) > MOST else ""
-    return f"{kind} {verb}: {', '.join(names[:MOST])}{more}".removesuffix(": ")
+    sentences = (f"{kind} {verb}: {listed(changes[kind, verb], MOST)}" for kind, verb in kinds)
+    return "; ".join(sentence.removesuffix(": ") for sentence in sentences)

@@ -11,10 +11,10 @@ from ipubuild.store.blob import Digest, stored_digests
 from ipubuild.store.blobs import MissingBlob
 
 T = TypeVar("T")
-RECOVERIES = 3  # For one stage, before giving up on a disk that keeps losing its output.
+MOST_REMAKES = 3  # For one stage, before giving up on a disk that keeps losing its output.
 
 
-class Mender:
+class Recovery:
     def __init__(self, done: Mapping[Stage, Done], remake: Callable[[Stage], None]) -> None:
         self._done = done
         self._remake = remake
@@ -25,7 +25,10 @@ class Mender:
             self._makers[digest].append(done.stage)
 
     def retrying(self, attempt: Callable[[], T]) -> T:
-        """A stage that runs again might give other bytes, so each attempt must resolve its inputs afresh."""
+        """Calls `attempt` again after remaking the blobs that it lacks, and first any that their makers lack.
+
+        A stage that runs again might give other bytes, so each attempt must resolve its inputs afresh.
+        """
         pending: dict[Stage, None] = {}  # A stack.
         remade: Counter[Stage] = Counter()
         while True:
@@ -37,7 +40,7 @@ class Mender:
             except MissingBlob as missing:
                 for digest in missing.digests:
                     maker = self._maker(digest)
-                    if maker is None or remade[maker] >= RECOVERIES:
+                    if maker is None or remade[maker] >= MOST_REMAKES:
                         message = f"The store keeps losing or damaging the blob {digest}. Is its disk sound?"
                         raise BuildError(message) from None
                     pending.pop(maker, None)

@@ -3,9 +3,8 @@
 import json
 import math
 import re
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ipubuild.errors import BuildError, suggestion
 from ipubuild.models.table import Table
@@ -20,14 +19,12 @@ _MODEL_KEYS = ("model", "revision")
 _GRAPH_KEYS = ("graph", "config", "seed", "weights", "image")
 
 
-@dataclass(frozen=True)
-class HubModel:
+class HubModel(NamedTuple):
     id: str
     revision: str
 
 
-@dataclass(frozen=True)
-class GraphModel:
+class GraphModel(NamedTuple):
     function: str
     config: dict[str, Any]
     weights: Path | int
@@ -35,8 +32,7 @@ class GraphModel:
     image: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     name: str
     root: Path
     model: HubModel | Path | GraphModel

@@ -1,12 +1,12 @@
 """The JSON files beside a rule: its FP8 scales, its recipe, and the commit of an unpinned hub id."""
 
 import json
-import os
 import re
 from pathlib import Path
 from typing import Any
 
 from ipubuild.errors import BuildError
+from ipubuild.files import write_atomically
 from ipubuild.models.checkpoints import hub
 from ipubuild.models.rule import HubModel, Rule
 from ipubuild.models.table import Table, read_json
@@ -53,13 +53,7 @@ def commit(rule: Rule, model: HubModel) -> str:
 
 
 def write(file: Path, entries: dict[str, Any]) -> None:
-    text = json.dumps({"version": VERSION} | entries, indent=2, ensure_ascii=False) + "\n"
-    aside = file.with_name(f".{file.name}.{os.urandom(4).hex()}")
-    try:
-        aside.write_text(text, "utf-8")
-        aside.replace(file)
-    finally:
-        aside.unlink(missing_ok=True)
+    write_atomically(file, json.dumps({"version": VERSION} | entries, indent=2, ensure_ascii=False) + "\n")
 
 
 def _read(rule: Rule, suffix: str) -> Table:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from attrs import evolve
 
-from ipubuild.errors import BuildError
+from ipubuild.errors import BuildError, and_more
 from ipubuild.package import changes
 from ipubuild.package.changes import Change, tile_ranges
 from ipubuild.package.program import Package
@@ -75,8 +75,7 @@ def sections(found: Mapping[str, list[Change]], most: int | None = MOST) -> Iter
         for entry in entries[:most]:
             where = f", {tile_ranges(entry.tiles)}" if len(entry.tiles) else ""
             yield f"  {entry.name}{where}: {entry.what}"
-        if most is not None and len(entries) > most:
-            yield f"  and {len(entries) - most:,} more"
+        yield from (f"  {line}" for line in and_more(entries, most or len(entries)))
 
 
 def _with_weights_of(path: Path, sound: Package) -> Package:

@@ -3,7 +3,7 @@
 doit imports this on every run of every project in the environment, so it stays tiny.
 """
 
-import fcntl
+import os
 from pathlib import Path
 from typing import Any
 
@@ -40,11 +40,10 @@ class Database:
         changed = {task: self._tasks.get(task, {}) for task in self._changed}
         if _telling(self._read() | changed) == self._read():
             return
-        with Path(f"{self._path}.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            aside = Path(f"{self._path}.new")
-            aside.write_text(self._codec.encode(_telling(self._read() | changed)), "utf-8")
-            aside.replace(self._path)
+        from ipubuild.files import locked, write_atomically
+
+        with locked(os.open(f"{self._path}.lock", os.O_WRONLY | os.O_CREAT, 0o666)):
+            write_atomically(self._path, self._codec.encode(_telling(self._read() | changed)), durable=False)
 
     def _read(self) -> dict[str, dict[str, Any]]:
         try:
@@ -55,6 +54,4 @@ class Database:
 
 def _telling(tasks: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
     """Leaves out tasks with no files, values or result, such as stages: doit learns nothing from those."""
-    return {
-        task: saved for task, saved in tasks.items() if any(saved[key] for key in saved.keys() - {"checker:"})
-    }
+    return {task: saved for task, saved in tasks.items() if any(map(saved.get, saved.keys() - {"checker:"}))}

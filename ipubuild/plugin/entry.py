@@ -1,22 +1,23 @@
 """What a dodo.py calls."""
 
-import functools
 import gc
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from doit.exceptions import InvalidDodoFile
 
-from ipubuild.engine.declare.stage import Target
+from ipubuild.engine.declare.target import Target
 from ipubuild.errors import BuildError
 from ipubuild.machine import cores
 from ipubuild.plugin.console import print_error
-from ipubuild.plugin.graph import Graph
-from ipubuild.plugin.invocation import Invocation
+from ipubuild.plugin.doit_internals import Invocation
 from ipubuild.plugin.reporter import Reporter
 from ipubuild.plugin.selection import select
 from ipubuild.plugin.session import Session
-from ipubuild.rules import load_project
+from ipubuild.plugin.tasks import Tasks
+from ipubuild.rules.project import load_project
 
 _FAILED, _INTERRUPTED = 1, 130
 
@@ -40,22 +41,15 @@ def tasks(*targets: Target) -> None:
     # Imports and the graph last until exit. Searching them for garbage would take a fifth of a no-op.
     gc.freeze()
     gc.set_threshold(100_000)
-    command = invocation.command
-    execute = command._execute
-    if hasattr(execute, "__wrapped__"):
-        raise InvalidDodoFile("Call ipubuild.tasks once, with all the targets.")
 
     # By then the project's ordinary tasks are known, and with them which targets this command needs.
-    @functools.wraps(execute)
-    def with_targets(**options: Any) -> int | None:
-        if "par_type" in options:
-            options["par_type"] = "thread"  # The tasks share one engine, and stages have their own processes.
+    def with_targets(execute: Callable[[], int | None]) -> int | None:
         try:
             project = load_project(Path.cwd(), invocation.variables, targets)
-            with Session(project, invocation) as session:
-                selected = select(Graph(session))
-                status: int | None = execute(**options)
-                if not status and (skipped := [name for name in selected if name not in session.finished]):
+            with closing(Session(project, invocation)) as session:
+                selected = select(Tasks(session))
+                status = execute()
+                if not status and (skipped := [task.name for task in selected if task.was_skipped()]):
                     print_error(f"{skipped[0]} did not run. If it is ignored, `doit forget` it.")
                     return _FAILED
                 return status
@@ -64,4 +58,4 @@ def tasks(*targets: Target) -> None:
         except KeyboardInterrupt:
             return _INTERRUPTED
 
-    command._execute = with_targets
+    invocation.intercept(with_targets)

@@ -6,7 +6,7 @@ from doit.exceptions import UnmetDependency
 from doit.reporter import ConsoleReporter
 
 from ipubuild.plugin.console import print_error
-from ipubuild.plugin.task import OwnTask
+from ipubuild.plugin.doit_internals import OwnTask
 
 
 class Reporter(ConsoleReporter):  # type: ignore[misc]

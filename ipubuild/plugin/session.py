@@ -5,18 +5,22 @@ import sys
 import threading
 import time
 from collections import Counter
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import Any
 
 from ipubuild.engine.build import Engine
-from ipubuild.engine.declare.project import Context, Project
+from ipubuild.engine.declare.target import Project
+from ipubuild.engine.explain import Forecast
+from ipubuild.errors import BuildError
+from ipubuild.files import write_atomically
 from ipubuild.plugin.console import Console
-from ipubuild.plugin.invocation import Invocation
+from ipubuild.plugin.doit_internals import Invocation
 from ipubuild.plugin.reporter import Reporter
+from ipubuild.workflows.context import Context, opened
 
-if TYPE_CHECKING:
-    from ipubuild.engine.explain import Forecast
-
+_REPORT = "build/last-run.json"
 _OUTCOMES = {"ran": "ran", "local": "kept", "remote": "fetched", "failed": "failed"}
 
 
@@ -24,62 +28,47 @@ class Session:
     def __init__(self, project: Project, invocation: Invocation) -> None:
         self.project = project
         self.invocation = invocation
-        self.finished: set[str] = set()  # Names of tasks.
         self.concerns_targets = False
-        is_ours = invocation.options.get("reporter") is Reporter
-        self.console = Console(lambda: invocation.command.outstream if is_ours else sys.stdout, not is_ours)
-        self._engine: Engine | None = None
+        is_ours = invocation.reporter is Reporter
+        self.console = Console(lambda: invocation.stream() if is_ours else sys.stdout, not is_ours)
+        self._context: Context | None = None
         self._opening = threading.Lock()
+        self._closing = ExitStack()
         self._started = time.monotonic()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.console.close()
-        if self._engine:
-            with self._engine:
-                self._engine.stop()
-                self._report(self._engine)
 
     @property
     def engine(self) -> Engine:
-        """Opened on first use, so that `doit list` and ordinary tasks leave the store alone."""
-        with self._opening:
-            if self._engine is None:
-                options = self.invocation.options
-                jobs, always = max(1, options.get("num_process", 1)), options.get("always", False)
-                self._engine = Engine(self.project, jobs=jobs, always=always, listener=self.console)
-            return self._engine
+        return self._open().engine
 
     @cached_property
-    def forecast(self) -> "Forecast":
-        from ipubuild.engine.explain import Forecast
-
-        return Forecast(self.engine)
+    def forecast(self) -> Forecast:
+        return self.engine.forecast()
 
     def context(self, target: str | None) -> Context:
-        return Context(self.engine, self.project, self.invocation.variables, self.console.say, target)
+        return replace(self._open(), variables=self.invocation.variables, target_name=target)
 
-    def _report(self, engine: Engine) -> None:
-        report = engine.report()
+    def close(self) -> None:
+        self.console.close()
+        with self._closing:
+            if self._context:
+                self._report(self._context.finish())
+
+    def _open(self) -> Context:
+        """On first use, so that `doit list` and ordinary tasks leave the store alone."""
+        with self._opening:
+            if not self._context:
+                opening = opened(self.project, self.console, self.invocation.jobs, self.invocation.always)
+                self._context = replace(self._closing.enter_context(opening), say=self.console.say)
+            return self._context
+
+    def _report(self, report: dict[str, Any]) -> None:
         if not self.invocation.runs or not (self.concerns_targets or any(report.values())):
             return
-        path = engine.root / "build" / "last-run.json"
-        aside = path.with_name(".last-run.json")
         try:
-            path.parent.mkdir(exist_ok=True)
-            with engine.store.lock("last-run"):
-                try:
-                    aside.write_text(json.dumps(report) + "\n", "utf-8")
-                    aside.replace(path)
-                finally:
-                    aside.unlink(missing_ok=True)
-        except OSError as error:
-            self.console.warn(f"could not write build/last-run.json: {error}")
+            write_atomically(self.project.root / _REPORT, json.dumps(report) + "\n", durable=False)
+        except BuildError as error:
+            self.console.warn(str(error))
         counts = Counter(row["outcome"] for row in report["stages"])
-        if counts and not self.invocation.command.outstream.closed:
-            parts = ", ".join(
-                f"{counts[outcome]} {word}" for outcome, word in _OUTCOMES.items() if counts[outcome]
-            )
-            self.console.remark(f"Stages: {parts}, in {time.monotonic() - self._started:.2f} s.")
+        if counts and not self.invocation.stream().closed:
+            parts = [f"{counts[outcome]} {word}" for outcome, word in _OUTCOMES.items() if counts[outcome]]
+            self.console.remark(f"Stages: {', '.join(parts)}, in {time.monotonic() - self._started:.2f} s.")

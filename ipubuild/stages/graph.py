@@ -6,7 +6,7 @@ from typing import Any
 
 from ipubuild.compiler.graph import ir
 from ipubuild.compiler.graph.verify import verify
-from ipubuild.errors import BuildError, suggestion
+from ipubuild.errors import BuildError, prefixed, suggestion
 from ipubuild.models.table import KINDS, Table
 
 Shapes = dict[str, tuple[int, ...]]
@@ -16,10 +16,8 @@ def build(
     function: Callable[..., object], config: dict[str, Any], shapes: Shapes | None, rule: str
 ) -> ir.Graph:
     _check_arguments(function, Table(config, rule, "config."))
-    try:
+    with prefixed(rule):
         graph = function(**config)
-    except BuildError as error:
-        raise BuildError(f"{rule}: {error}") from None
     if not isinstance(graph, ir.Graph):
         raise BuildError(f"{rule}: the graph function returned {graph!r:.60}; return builder.finish(...)")
     verify(graph)

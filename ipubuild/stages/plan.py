@@ -10,7 +10,7 @@ from ipubuild.compiler.plan import planner
 from ipubuild.compiler.plan.choices import RecipeError
 from ipubuild.compiler.plan.recipe import Machine, parse
 from ipubuild.compiler.weights import WeightSet
-from ipubuild.errors import BuildError
+from ipubuild.errors import prefixed
 
 
 @frozen
@@ -24,14 +24,10 @@ class Planning:
     recipe_file: str
 
     def planned(self, **options: bool) -> planner.Planned:
-        try:
+        with prefixed(self.recipe_file):
             decisions = parse(self.recipe)
-        except BuildError as error:
-            raise BuildError(f"{self.recipe_file}: {error}") from None
-        try:
+        with prefixed(self.recipe_file, RecipeError):
             return planner.plan(self.graph, self.machine, self.scales, decisions, **options)
-        except RecipeError as error:
-            raise BuildError(f"{self.recipe_file}: {error}") from None
 
 
 @frozen

@@ -1,6 +1,5 @@
 """The one place that creates a store's files, folders and locks, and so sets their modes."""
 
-import fcntl
 import os
 import shutil
 import stat
@@ -49,7 +48,6 @@ class Disk:
         self.folder_mode = stat.S_IMODE(top.stat().st_mode) & ~stat.S_ISVTX
         self.file_mode = self.folder_mode & 0o666
         self.root = self.folder(top / LAYOUT)
-        self.gate = self.root / "gate.lock"
 
     def folder(self, path: Path) -> Path:
         if not path.is_dir():
@@ -89,14 +87,3 @@ class Disk:
                 os.fsync(file.fileno())
             self.folder(path.parent)
             temporary.replace(path)
-
-    @contextmanager
-    def locked(self, path: Path, *, shared: bool = False) -> Iterator[int]:
-        """A reader-writer lock that dies with the last process that has its descriptor."""
-        descriptor = self.open(path, os.O_RDWR)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
-            yield descriptor
-        finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-            os.close(descriptor)

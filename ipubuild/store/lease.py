@@ -7,8 +7,8 @@ adding to a lease holds it shared. So a name is either leased before a collectio
 
 import fcntl
 import os
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,8 +16,16 @@ from pathlib import Path
 from ipubuild.store.disk import Disk, remove, unique_name
 
 
-def gate(disk: Disk, *, shared: bool = False) -> AbstractContextManager[int]:
-    return disk.locked(disk.gate, shared=shared)
+@contextmanager
+def gate(disk: Disk, *, shared: bool = False) -> Iterator[None]:
+    """A reader-writer lock, which filelock does not offer on flock. Every build takes it, even a no-op."""
+    descriptor = disk.open(disk.root / "gate.lock", os.O_RDWR)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+        yield
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
 
 
 @dataclass(frozen=True)

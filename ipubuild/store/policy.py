@@ -5,11 +5,10 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ipubuild.errors import BuildError, suggestion
+from ipubuild.errors import BuildError, prefixed, suggestion
 
 DEFAULT_TEXT = """\
 # How long results stay in the local store. Every setting here is optional, and these are the defaults.
@@ -39,24 +38,20 @@ SIZES |= {"kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40}
 AGES = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
 
 
-@dataclass(frozen=True)
-class Budget:
+class Budget(NamedTuple):
     size: float  # Bytes.
     age: float  # Seconds since last use.
 
 
-@dataclass(frozen=True)
-class Policy:
+class Policy(NamedTuple):
     store: Path
     pools: dict[str, Budget]
     remote: dict[str, Any]  # The `[remote]` table, as written.
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    try:
+    with prefixed(str(path), (OSError, ValueError)):
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise BuildError(f"{path}: {error}") from None
 
 
 def check_table(table: object, known: Iterable[str], where: str) -> None:

@@ -1,26 +1,27 @@
 """One process's session with a store."""
 
-import json
 import os
 import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, Self
 
+from ipubuild.files import locked
 from ipubuild.store import lease
-from ipubuild.store.blob import Key, digest_of, leaves
+from ipubuild.store.blob import digest_of, leaves
 from ipubuild.store.blobs import Blobs
+from ipubuild.store.collect import collect_within_gate
 from ipubuild.store.disk import Disk, remove, unique_name
+from ipubuild.store.notes import read_note, write_note
 from ipubuild.store.policy import Budget
 from ipubuild.store.records import Record, Records
 
 COLLECT_EVERY = 86400  # Seconds. Ages are enforced at least this often while the store is in use.
 
 
-class Store:
+class Store(AbstractContextManager["Store"]):
     def __init__(self, folder: Path, pools: dict[str, Budget], trusted: tuple[str, ...] = ()) -> None:
         self.pools = pools
         self.disk = Disk(folder)
@@ -32,9 +33,6 @@ class Store:
         self.has_strays = False  # Whether this session may have left blobs that no record names.
         self._is_new = not (self.records.root.exists() or self.blobs.root.exists())
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.close()
 
@@ -43,20 +41,13 @@ class Store:
         size = sum(blob.size for _, blob in leaves(record.outputs))
         self.count(pool, size=size + self.records.path(record.key, pool).stat().st_size)
 
-    def use(self, key: Key, pool: str) -> Record | None:
-        """A record, leased with its blobs. One found in another pool joins this one too."""
-        record = self.records.use(key, pool)
-        if record is None and (record := self.records.find(key, pool)):
-            self.add(record, pool)
-        return record
-
     def count(self, pool: str, **amounts: int) -> None:
         with self._counting:
             self._counts[pool].update(amounts)
 
     def lock(self, name: str) -> AbstractContextManager[int]:
         """Excludes every other thread and process that uses this store."""
-        return self.disk.locked(self.disk.root / "locks" / digest_of(name.encode()))
+        return locked(self.disk.open(self.disk.root / "locks" / digest_of(name.encode()), os.O_RDWR))
 
     @contextmanager
     def temporary_folder(self) -> Iterator[Path]:
@@ -66,29 +57,13 @@ class Store:
         finally:
             remove(folder)
 
-    def read_note(self, name: str) -> dict[str, Any]:
-        """Notes are small JSON files that can be lost without harm, so a damaged one reads as empty."""
-        with suppress(FileNotFoundError):
-            checksum, _, body = (self.disk.root / name).read_bytes().partition(b"\n")
-            if checksum == digest_of(body).encode():
-                return dict(json.loads(body))
-        return {}
-
-    def write_note(self, name: str, content: dict[str, Any]) -> None:
-        body = json.dumps(content).encode()
-        data = f"{digest_of(body)}\n".encode() + body
-        with suppress(OSError):
-            self.disk.write(self.disk.root / name, data, self.lease.folder, durable=False)
-
     def close(self) -> None:
         """Ends the lease, clears up after killed builds, and collects if a budget calls for it."""
         try:
             self.lease.clear()
             with lease.gate(self.disk):
                 if self._account() or self.has_strays or lease.survey(self.disk)[1]:
-                    from ipubuild.store.collect import collect_within_gate
-
-                    collect_within_gate(self)
+                    collect_within_gate(self.blobs, self.records, self.pools)
                 remove(self.lease.folder)
                 lease.sweep(self.disk)
         finally:
@@ -96,7 +71,7 @@ class Store:
 
     def _account(self) -> bool:
         """Adds this session's counts to the store's, and says whether a collection is due."""
-        usage = self.read_note("usage")
+        usage = read_note(self.lease, "usage")
         if self._is_new:
             usage.setdefault("collected", time.time())
         totals = usage.setdefault("pools", {})
@@ -104,7 +79,7 @@ class Store:
             counts.update(totals.get(pool, {}))
             totals[pool] = counts
         if self._counts:
-            self.write_note("usage", usage)
+            write_note(self.lease, "usage", usage)
         since = abs(time.time() - usage.get("collected", 0))
         return any(
             totals.get(pool, {}).get("size", 0) > budget.size or since > min(COLLECT_EVERY, budget.age)

@@ -1,19 +1,19 @@
-"""Looks after a store by hand: statistics, a full check, and eviction of chosen entries."""
+"""Looks after a store by hand: statistics, a collection, a full check, and eviction of chosen entries."""
 
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ipubuild.store import lease
 from ipubuild.store.blob import Blob, Digest, Key
 from ipubuild.store.collect import Inventory, collect_within_gate
 from ipubuild.store.disk import remove, size_of
+from ipubuild.store.notes import read_note
 from ipubuild.store.records import Record
 from ipubuild.store.store import Store
 
 
-@dataclass(frozen=True)
-class PoolStatistics:
+class PoolStatistics(NamedTuple):
     name: str
     entries: int
     size: int
@@ -29,8 +29,8 @@ def records(store: Store) -> Iterator[Record]:
 def statistics(store: Store) -> tuple[list[PoolStatistics], int]:
     """Each pool, and the bytes on disk in all."""
     with lease.gate(store.disk, shared=True):
-        inventory = Inventory(store)
-    usage = store.read_note("usage").get("pools", {})
+        inventory = Inventory(store.blobs, store.records)
+    usage = read_note(store.lease, "usage").get("pools", {})
     pools = []
     for name in dict.fromkeys([*store.pools, *inventory.pools]):
         counts = usage.get(name, {})
@@ -39,6 +39,11 @@ def statistics(store: Store) -> tuple[list[PoolStatistics], int]:
         pools.append(PoolStatistics(name, len(inventory.pools[name]), size, hits, runs, saved / 1000))
     own = sum(entry.size for entries in inventory.pools.values() for entry in entries)
     return pools, own + inventory.size_of(set(inventory.files))
+
+
+def collect(store: Store) -> tuple[int, int]:
+    with lease.gate(store.disk):
+        return collect_within_gate(store.blobs, store.records, store.pools)
 
 
 def verify(store: Store) -> tuple[int, list[str]]:
@@ -67,4 +72,4 @@ def evict(store: Store, keys: Iterable[Key]) -> int:
             for path in store.records.root.glob(f"*/{key}"):
                 freed += size_of(path)
                 remove(path)
-        return freed + collect_within_gate(store)[1]
+        return freed + collect_within_gate(store.blobs, store.records, store.pools)[1]

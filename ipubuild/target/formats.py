@@ -12,7 +12,6 @@ Precision = Literal["fp8", "fp16", "fp32"]
 BYTES: dict[Precision, int] = {"fp8": 1, "fp16": 2, "fp32": 4}
 PANEL_BYTES = 32
 SCALES = range(-16, 16)
-F143_MAX = 240.0
 _RUN = 1 << 16  # Values converted at a time, so that temporaries stay in the cache.
 
 

@@ -1,9 +1,9 @@
 """`calibrate:T`: saves the measured FP8 scales beside the rule."""
 
-from ipubuild.engine.declare.project import Context
 from ipubuild.engine.declare.stage import Stage
 from ipubuild.models import saved
 from ipubuild.stages.calibrate import Calibration
+from ipubuild.workflows.context import Context
 
 
 def run(context: Context, stage: Stage, file: str) -> None:

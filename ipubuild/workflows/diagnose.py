@@ -7,7 +7,6 @@ from typing import Any
 from attrs import frozen
 
 from ipubuild.compiler.graph.ir import Graph, Repeat
-from ipubuild.engine.declare.project import Context
 from ipubuild.engine.declare.results import progress
 from ipubuild.errors import BuildError
 from ipubuild.models.checkpoints.weights import Identity, Location, reader
@@ -16,6 +15,7 @@ from ipubuild.models.reference.diagnosis import Diagnosis
 from ipubuild.package.read import read
 from ipubuild.sim.device import Device
 from ipubuild.stages.plan import Planning
+from ipubuild.workflows.context import Context
 
 
 @frozen
@@ -31,7 +31,7 @@ class _Inputs:
 
 
 def run(context: Context, inputs: Mapping[str, Any]) -> None:
-    given: _Inputs = context.engine.load(inputs, _Inputs)
+    given = context.engine.load(inputs, _Inputs)
     graph, scales = given.graph, given.planning.scales
     batch = samples.for_graph(graph, given.files, given.preparation, given.rule, first_seed=1000)[0]
     decisions = given.planning.planned(diagnostic=True).decisions

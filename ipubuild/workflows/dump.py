@@ -1,8 +1,9 @@
 """`dump:T stage=S`: a stage's output, for reading."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from ipubuild.compiler.backend.dump import dump_placement, dump_program
 from ipubuild.compiler.backend.placement import Placement
@@ -12,16 +13,22 @@ from ipubuild.compiler.low import dump as low_dump
 from ipubuild.compiler.low.ir import Low
 from ipubuild.compiler.mid import dump as mid_dump
 from ipubuild.compiler.mid.ir import Mid
-from ipubuild.engine.build import Engine
-from ipubuild.engine.declare.project import Context
+from ipubuild.engine.content import Resolved
 from ipubuild.engine.declare.stage import Family, Node, Stage
-from ipubuild.engine.key.resolver import Job
 from ipubuild.errors import BuildError, suggestion
 from ipubuild.package.program import Program
 from ipubuild.package.read import read
 from ipubuild.package.summary import describe
 from ipubuild.store.blob import Blob, Tree, leaves
+from ipubuild.workflows.context import Context
 
+# By the stage's function, and the name of the output.
+LISTINGS: dict[tuple[str, str], tuple[Any, Callable[[Any], str]]] = {
+    ("ipubuild.stages.graph:build", ""): (Graph, graph_dump.dump),
+    ("ipubuild.stages.tower:build", ""): (Graph, graph_dump.dump),
+    ("ipubuild.stages.plan:plan", "mid"): (Mid, mid_dump.dump),
+    ("ipubuild.stages.expand:expand", "low"): (Low, low_dump.dump),
+}
 _LEVELS = {"mid": "plan", "low": "expand"}
 
 
@@ -38,17 +45,15 @@ def run(context: Context) -> None:
         if member not in members:
             raise BuildError(f"{node.name} has no member {member!r}. {suggestion(member, members)}")
         node = members[member]
-    context.say(_text(engine, name, node) if isinstance(node, Stage) else _listing(engine, node))
+    context.say(_text(context, name, node) if isinstance(node, Stage) else _listing(context, node))
 
 
-def _text(engine: Engine, name: str, stage: Stage) -> str:
+def _text(context: Context, name: str, stage: Stage) -> str:
+    engine = context.engine
+    for (function, output), (kind, dump) in LISTINGS.items():
+        if stage.function == function:
+            return dump(engine.load(stage[output] if output else stage, kind))
     match name:
-        case "graph":
-            return graph_dump.dump(engine.load(stage, Graph))
-        case "plan":
-            return mid_dump.dump(engine.load(stage["mid"], Mid))
-        case "expand":
-            return low_dump.dump(engine.load(stage["low"], Low))
         case "place":
             return dump_placement(engine.load(stage.args["low"], Low), engine.load(stage, Placement))
         case "schedule":
@@ -56,20 +61,21 @@ def _text(engine: Engine, name: str, stage: Stage) -> str:
         case "package":
             return describe(read(engine.load(stage, Path)))
         case _:
-            return _listing(engine, stage)
+            return _listing(context, stage)
 
 
-def _listing(engine: Engine, node: Node) -> str:
+def _listing(context: Context, node: Node) -> str:
     """Plain values as JSON, and anything else by its size and digest."""
+    blobs = context.cache.store.blobs
 
     def line(name: str, blob: Blob) -> str:
         if blob.kind == "text":
-            return f"{name}  {engine.store.blobs.read(blob).decode()}"
-        if blob.kind == "value" and b"\0" not in (data := engine.store.blobs.read(blob)):
+            return f"{name}  {blobs.read(blob).decode()}"
+        if blob.kind == "value" and b"\0" not in (data := blobs.read(blob)):
             return f"{name}  {json.dumps(json.loads(data), indent=None if name else 2, ensure_ascii=False)}"
         return f"{name}  {blob.size:,} bytes  {blob.digest}"
 
-    def lines(job: Job) -> str:
-        return "\n".join(line(name, blob).strip() for name, blob in leaves(cast(Tree, job.inputs)))
+    def lines(outputs: Resolved) -> str:
+        return "\n".join(line(name, blob).strip() for name, blob in leaves(cast(Tree, outputs)))
 
-    return engine.reading(node, lines)
+    return context.engine.read(node, lines)

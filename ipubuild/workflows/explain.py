@@ -1,11 +1,10 @@
 """`explain:T`: what a build would run, and why."""
 
-from ipubuild.engine.declare.project import Context
-from ipubuild.engine.explain import Forecast
+from ipubuild.workflows.context import Context
 
 
 def run(context: Context) -> None:
-    steps = Forecast(context.engine).of_target(context.target)
+    steps = context.engine.forecast().of_target(context.target)
     work = [step for step in steps if step.fate != "kept"]
     for step in work:
         context.say(f"{step.fate:11}  {step.name}: {step.reason}")

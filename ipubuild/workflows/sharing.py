@@ -3,29 +3,26 @@
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import contextmanager
 
 from rich.filesize import decimal
 
-from ipubuild.engine.build import Engine
-from ipubuild.engine.declare.project import Context
-from ipubuild.engine.declare.stage import Family, Node, Stage, in_order, needs
 from ipubuild.errors import BuildError
 from ipubuild.store.blob import Blob, Key, leaves
+from ipubuild.store.cache import Cache
 from ipubuild.store.policy import AGES, SIZES, Budget, quantity
 from ipubuild.store.remote import upkeep
 from ipubuild.store.remote.backend import THREADS, Fault
 from ipubuild.store.remote.envelope import slot
 from ipubuild.store.remote.remote import Remote
+from ipubuild.workflows.context import Context
 
-_NOTHING = slot(
-    Key("0" * 64)
-)  # Asked for, so that a task with no work to do still finds a remote that is down.
+# It is asked for, so that a task with no work to do still finds a remote that is down.
+_NOTHING = slot(Key("0" * 64))
 
 
 def push(context: Context) -> None:
-    store = context.engine.store
+    store = context.cache.store
     with _remote(context) as remote, ThreadPoolExecutor(THREADS) as threads:
         remote.link.check(writing=True)
         remote.link.has(_NOTHING)
@@ -44,10 +41,10 @@ def push(context: Context) -> None:
 
 def pull(context: Context) -> None:
     """Fetches all that the remote has for this checkout's targets, and runs nothing."""
-    engine, project, name = context.engine, context.project, context.variables.get("target")
+    cache, project, name = context.cache, context.project, context.variables.get("target")
     with _remote(context) as remote:
         remote.link.has(_NOTHING)
-        settled: dict[Node, bool] = {}
+        wanted = []
         for each in [name] if name else project.names():
             try:
                 target = project.target(each)
@@ -56,15 +53,17 @@ def pull(context: Context) -> None:
                     raise
                 context.say(f"Skipped {each}: {error}")
                 continue
-            _restore(engine, [target.outputs, [action.needs for action in target.actions.values()]], settled)
-        results = [done.record for stage, done in engine.done.items() if engine.team.remote_for(stage)]
+            wanted += [target.outputs, [action.needs for action in target.actions.values()]]
+        unsettled = context.engine.restore(wanted)
+        shared = [done for done in context.engine.results().values() if done.stage.shared]
+        results = [done.record for done in shared if cache.remote_for(done.stage.pool)]
         blobs = {blob for record in results for _, blob in leaves(record.outputs)}
-        absent = [blob for blob in blobs if not engine.store.blobs.has(blob)]
+        absent = [blob for blob in blobs if not cache.store.blobs.has(blob)]
         remote.fetch(absent)
         remote.link.check()
-        lost = {blob for blob in absent if not _is_there(engine, blob)}
+        lost = {blob for blob in absent if not _is_there(cache, blob)}
         whole = sum(lost.isdisjoint(blob for _, blob in leaves(record.outputs)) for record in results)
-        lacking = sum(not is_settled for is_settled in settled.values()) + len(results) - whole
+        lacking = len(unsettled) + len(results) - whole
         downloaded = decimal(remote.link.downloaded_bytes)
         context.say(f"Stages: {whole} in the store, {lacking} not to be had. Downloaded {downloaded}.")
         if remote.has_met_damage:
@@ -98,7 +97,7 @@ def verify(context: Context) -> None:
 
 @contextmanager
 def _remote(context: Context) -> Iterator[Remote]:
-    if (remote := context.engine.team.remote) is None:
+    if (remote := context.cache.remote) is None:
         raise BuildError(
             "There is no remote. Set IPUBUILD_REMOTE, or url under [remote] in cache/policy.toml."
         )
@@ -109,28 +108,7 @@ def _remote(context: Context) -> Iterator[Remote]:
         raise BuildError(f"Cannot use the remote {remote.settings.shown}: {fault}.") from None
 
 
-def _restore(engine: Engine, value: Any, settled: dict[Node, bool]) -> None:
-    for node in in_order(value, engine.project.target, skip=settled):
-        settled[node] = False
-        if all(settled[need] for need in needs(node, engine.project.target)):
-            with suppress(BuildError):  # Such as an input that this checkout lacks. A build will say so.
-                if isinstance(node, Family):
-                    settled[node] = _restore_family(engine, node, settled)
-                else:
-                    settled[node] = engine.restore(node) is not None
-
-
-def _restore_family(engine: Engine, family: Family, settled: dict[Node, bool]) -> bool:
-    stage = family.over if isinstance(family.over, Stage) else family.over.stage
-    over = engine.keys.resolve(family.over, lambda _: engine.done[stage].outputs).stored
-    if engine.team.absent(over) or not all(map(engine.store.blobs.is_sound, over)):
-        return False
-    members = engine.members(family)
-    _restore(engine, members, settled)
-    return all(settled[stage] for stage in members.values())
-
-
-def _is_there(engine: Engine, blob: Blob) -> bool:
+def _is_there(cache: Cache, blob: Blob) -> bool:
     """Reading a blob checks that its chunks add up to it. A second request notes a list that did not."""
-    blobs = engine.store.blobs
-    return blobs.has(blob) and (blobs.is_sound(blob) or not engine.team.absent([blob]))
+    blobs = cache.store.blobs
+    return blobs.has(blob) and (blobs.is_sound(blob) or not cache.absent([blob]))

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from ipubuild.compiler.plan.recipe import Path, plain, shown
-from ipubuild.engine.declare.project import Context
 from ipubuild.stages.plan import Planning
+from ipubuild.workflows.context import Context
 
 _LONGEST = 72
 
 
 def run(context: Context, planning: Mapping[str, Any]) -> None:
     """Entries that name nothing are passed over, since this is how their author finds the right names."""
-    given: Planning = context.engine.load(planning, Planning)
+    given = context.engine.load(planning, Planning)
     planned = given.planned(drop_stale=True)
     values = planned.mid.values
     lines: dict[str, list[str]] = {

@@ -13,9 +13,9 @@ from ipubuild.compiler.chunks import SHIFT, chunks
 from ipubuild.compiler.graph.builder import GraphBuilder
 from ipubuild.compiler.mid.ir import Mid, Value, identity
 from ipubuild.compiler.mid.layout import Layout, OwnerMap
+from ipubuild.compiler.mid.storage import Binding, bind
 from ipubuild.compiler.mid.verify import verify
 from ipubuild.compiler.plan.choices import RecipeError
-from ipubuild.compiler.storage import Binding, bind
 from ipubuild.errors import BuildError
 from ipubuild.package.program import Calls
 

@@ -83,9 +83,12 @@ def test_the_content_of_the_program_and_its_tools_is_in_the_key(folder, tmp_path
 def test_only_a_stage_that_states_its_tools_is_shared(folder):
     rule = shell("private", "touch a", outputs=["a"]) + shell("public", "touch b", outputs=["b"], tools=[])
     folder.write({"rules/t.toml": rule})
-    with folder.engine() as engine:
-        stage = engine.project.target("t").stage
-        assert [engine.ensure(stage(name)).record.shared for name in ("private", "public")] == [False, True]
+    with folder.open() as context:
+        stage = context.project.target("t").stage
+        assert [context.engine.ensure(stage(name)).record.shared for name in ("private", "public")] == [
+            False,
+            True,
+        ]
 
 
 def test_an_undeclared_file_is_absent_and_named(folder):

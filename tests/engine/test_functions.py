@@ -72,8 +72,8 @@ def test_a_stale_pyc_is_not_run(folder):
 
 def test_a_stage_depends_only_on_the_public_names_that_it_uses(folder):
     folder.write({"work.py": "from ipubuild import progress\ndef run(): pass"})
-    with folder.engine() as engine:
-        sources = engine.keys.code.closure("work").sources
+    with folder.open() as context:
+        sources = context.engine.resolve(Function("work:run")).sources
     assert "ipubuild.engine.declare.results" in sources
     assert "ipubuild.engine.build" not in sources
 
@@ -142,10 +142,10 @@ def test_a_stage_that_breaks_the_rules_fails_and_nothing_is_kept(folder):
         ("edits_code", {"root": Unkeyed(str(folder.root))}, r"late\.py was edited during the build"),
         ("loses_its_supervisor", {}, "Its process died"),
     ]
-    with folder.engine() as engine:
+    with folder.open() as context:
         for function, args, message in cases:
             with pytest.raises(BuildError, match=message):
-                engine.ensure(Stage(function, f"faulty:{function}", args))
+                context.engine.ensure(Stage(function, f"faulty:{function}", args))
     assert not list(folder.store.glob("records/*/*"))
 
 
@@ -192,26 +192,26 @@ def run(number: int, memo: Memo) -> int:
 """
 
 
-def found(engine, number, memo=None, module="work"):
-    done = engine.ensure(Stage("s", f"{module}:run", {"number": number, "memo": memo or Memo("m")}))
+def found(context, number, memo=None, module="work"):
+    done = context.engine.ensure(Stage("s", f"{module}:run", {"number": number, "memo": memo or Memo("m")}))
     return done.row().get("note")
 
 
 def test_a_memo_is_kept_by_name_and_code_and_is_in_no_key(folder):
     folder.write({"work.py": MEMO, "edited.py": MEMO + "A = 1"})
-    with folder.engine() as engine:
-        assert [found(engine, 1), found(engine, 2), found(engine, 2)] == ["found 0", "found 1", None]
-        assert found(engine, 2, Memo("other")) is None
-        assert found(engine, 3, Memo("other")) == "found 0"
-        assert found(engine, 4, module="edited") == "found 0"
-        assert found(engine, 5, Memo("m", code="work"), "edited") == "found 2"
-    with folder.engine() as engine:
-        assert found(engine, 6) == "found 3"
+    with folder.open() as context:
+        assert [found(context, 1), found(context, 2), found(context, 2)] == ["found 0", "found 1", None]
+        assert found(context, 2, Memo("other")) is None
+        assert found(context, 3, Memo("other")) == "found 0"
+        assert found(context, 4, module="edited") == "found 0"
+        assert found(context, 5, Memo("m", code="work"), "edited") == "found 2"
+    with folder.open() as context:
+        assert found(context, 6) == "found 3"
         for blob in folder.blobs():
             blob.write_bytes(b"damage")
-        assert [found(engine, 7), found(engine, 8)] == ["found 0", "found 1"]
-    with folder.engine(always=True) as engine:
-        assert found(engine, 8) == "found 0"
+        assert [found(context, 7), found(context, 8)] == ["found 0", "found 1"]
+    with folder.open(always=True) as context:
+        assert found(context, 8) == "found 0"
     assert len(list(folder.store.glob("records/expansion/*"))) == 3
 
 
@@ -239,8 +239,8 @@ def test_a_function_can_judge_another_target(chain):
 
 def test_a_build_promotes_a_candidate_without_running_it(folder):
     folder.write({"parts.py": PARTS})
-    with folder.engine() as engine:
+    with folder.open() as context:
         trial = Stage("trial", "parts:double", {"word": "a"}, pool="candidate")
-        assert engine.load(trial, str) == "aa"
+        assert context.engine.load(trial, str) == "aa"
     assert folder.build(target("parts:double", word="a")) == set()
     assert sorted(path.parent.name for path in folder.store.glob("records/*/*")) == ["candidate", "program"]

@@ -7,7 +7,7 @@ import pytest
 from projects import Folder, chain_output, shell
 
 from ipubuild import Target, command
-from ipubuild.store import collect, upkeep
+from ipubuild.store import upkeep
 from ipubuild.store.blob import leaves
 
 
@@ -23,9 +23,9 @@ def test_records_alone_are_enough_until_bytes_are_needed(chain):
 
 def test_upstream_does_not_run_when_the_last_stage_hits(chain):
     chain.build()
-    with chain.engine() as engine:
-        upper = engine.ensure(engine.project.target("t").stage("upper"))
-        engine.store.blobs.drop(upper.outputs["upper"].digest)
+    with chain.open() as context:
+        upper = context.engine.ensure(context.project.target("t").stage("upper"))
+        context.cache.store.blobs.drop(upper.outputs["upper"].digest)
     shutil.rmtree(chain.root / "build")
     assert chain.build() == set()
 
@@ -68,9 +68,9 @@ def _rule(numbers):
 def _whole_keys(folder, scratch):
     """Reading a damaged blob drops it, so this reads a copy of the store."""
     shutil.rmtree(scratch, ignore_errors=True)
-    with folder.engine(store=shutil.copytree(folder.store.parent, scratch)) as engine:
-        records = list(upkeep.records(engine.store))
-        sound = engine.store.blobs.is_sound
+    with folder.open(store=shutil.copytree(folder.store.parent, scratch)) as context:
+        records = list(upkeep.records(context.cache.store))
+        sound = context.cache.store.blobs.is_sound
         return {each.key for each in records if all(sound(blob) for _, blob in leaves(each.outputs))}
 
 
@@ -83,16 +83,16 @@ def _disturb(folder, chance):
         case "rule":
             folder.write({"rules/t.toml": _rule(chance.choice([1400, 1600]))})
         case "evict":
-            with folder.engine() as engine:
-                keys = sorted(record.key for record in upkeep.records(engine.store))
-                upkeep.evict(engine.store, chance.sample(keys, min(2, len(keys))))
+            with folder.open() as context:
+                keys = sorted(record.key for record in upkeep.records(context.cache.store))
+                upkeep.evict(context.cache.store, chance.sample(keys, min(2, len(keys))))
         case "collect":
             size = chance.choice([0, 4, 12])
             folder.write(
                 {"cache/policy.toml": f"pool.{chance.choice(['program', 'package'])}.size = '{size} kB'"}
             )
-            with folder.engine() as engine:
-                collect.collect(engine.store)
+            with folder.open() as context:
+                upkeep.collect(context.cache.store)
             (folder.root / "cache/policy.toml").unlink()
         case "damage":
             for path in chance.sample(kept, min(4, len(kept))):

@@ -93,6 +93,12 @@ def test_a_slip_is_refused_before_anything_runs(chain, arguments, message):
     assert not (chain.root / "build").exists()
 
 
+def test_an_unknown_doit_is_refused(chain):
+    chain.write({"dodo.py": f"import doit\ndoit.__version__ = (0, 38, 0)\ndel doit.task\n{DODO}"})
+    said = chain.doit("build:t", status=3)
+    assert "ipubuild needs doit 0.37, not 0.38" in said and "Traceback" not in said
+
+
 def test_no_task_is_skipped_quietly(chain):
     chain.write({"rules/u.toml": shell("s", "touch o", outputs=["o"])})
     chain.doit("build:t", "build:t", "build:u")

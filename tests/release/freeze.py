@@ -22,6 +22,7 @@ from release.reports import write_reports
 
 import ipubuild
 import ipubuild.graph
+from ipubuild.store.notes import read_note, write_note
 
 
 def freeze_project(release, project):
@@ -82,7 +83,8 @@ def freeze_caches(release, project, patch):
     with stored.open_store(project.path) as store:
         for name in notes:  # The other sections are indexed by this machine's paths.
             kept = {"keys", "arrivals", "forgotten"}
-            store.write_note(name, {key: part for key, part in store.read_note(name).items() if key in kept})
+            sections = read_note(store.lease, name)
+            write_note(store.lease, name, {key: part for key, part in sections.items() if key in kept})
     pack(project.path, STORE, release / "store.tar.gz")
     pack(project.path, REMOTE, release / "remote.tar.gz")
 

@@ -9,6 +9,7 @@ import json
 from release.checkout import sha256
 
 from ipubuild.store.blob import leaves
+from ipubuild.store.notes import read_note
 from ipubuild.store.policy import load_policy
 from ipubuild.store.remote.remote import Remote
 from ipubuild.store.remote.settings import load_settings
@@ -26,7 +27,7 @@ def local_records(root, names):
     """Each name is POOL/KEY. A record that cannot be read is None."""
     with open_store(root) as store:
         places = {name: name.split("/") for name in names}
-        return {name: _describe(store, store.use(key, pool)) for name, (pool, key) in places.items()}
+        return {name: _describe(store, store.records.use(key, pool)) for name, (pool, key) in places.items()}
 
 
 def remote_records(root, keys):
@@ -40,7 +41,7 @@ def remote_records(root, keys):
 
 def notes(root, names):
     with open_store(root) as store:
-        return {name: _digest(store.read_note(name)) for name in names}
+        return {name: _digest(read_note(store.lease, name)) for name in names}
 
 
 def policy(root):

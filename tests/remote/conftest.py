@@ -1,6 +1,7 @@
 import os
 import random
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 from projects import Folder, shell
@@ -50,7 +51,7 @@ def any_remote(request, monkeypatch):
 @pytest.fixture(params=["fetched", "streamed"])
 def _either_delivery(request, monkeypatch):
     if request.param == "streamed":
-        monkeypatch.setattr("ipubuild.engine.team.STREAMED", 0)
+        monkeypatch.setattr("ipubuild.store.cache.STREAMED", 0)
 
 
 class Clone(Folder):
@@ -60,17 +61,15 @@ class Clone(Folder):
 
     @contextmanager
     def session(self):
-        with self.engine() as engine:
-            yield engine.team.remote, engine.store
-        self.moved = engine.report()
+        with self.open() as context:
+            yield context.cache.remote, context.cache.store
+        self.moved = context.finish()
 
     def task(self, function, **variables):
         """Calls a task's function in this process, and returns what it said."""
-        from ipubuild.engine.declare.project import Context
-
         said = []
-        with self.engine() as engine:
-            function(Context(engine, engine.project, variables, said.append))
+        with self.open() as context:
+            function(replace(context, variables=variables, say=said.append))
         return "\n".join(said)
 
     def share(self, name, *parts, **fields):

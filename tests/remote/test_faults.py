@@ -148,7 +148,7 @@ def test_a_stream_that_breaks_midway_is_refused(mock, clone, noise):
 
 
 def test_collection_spares_what_is_being_fetched_or_sent(shared, clone, noise):
-    from ipubuild.store.collect import collect
+    from ipubuild.store.upkeep import collect
 
     data = noise(CHUNK_SIZE + 5000)
     record = clone().share("big", data)

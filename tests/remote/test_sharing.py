@@ -11,7 +11,8 @@ from projects import Folder, chain_output, shell
 from remotes import real_server
 
 from ipubuild.engine.declare.command import command
-from ipubuild.engine.declare.stage import Family, Stage, Target
+from ipubuild.engine.declare.stage import Family, Stage
+from ipubuild.engine.declare.target import Target
 from ipubuild.errors import BuildError
 from ipubuild.store.remote import link
 from ipubuild.store.remote.objects import CHUNK_SIZE
@@ -163,8 +164,8 @@ def test_only_the_chosen_pools_and_stages_are_shared(shared, clone):
     project = clone().remote()
     project.write({"rules/t.toml": shell("unstated", "echo >out", outputs=["out"])})
     project.build()
-    with project.engine() as engine:
-        engine.ensure_all([stage(name, pool="candidate") for name in ("winner", "loser")])
+    with project.open() as context:
+        context.engine.build([stage(name, pool="candidate") for name in ("winner", "loser")])
     project.remote('pools = ["kernel"]').build(Target("p", stage("private")))
     assert "Results: none" in project.task(sharing.push)
     assert not list(shared.glob("results/*"))

@@ -6,7 +6,8 @@ import zstandard
 from projects import chain_output, shell
 
 from ipubuild import cli
-from ipubuild.engine.declare.stage import Stage, Target
+from ipubuild.engine.declare.stage import Stage
+from ipubuild.engine.declare.target import Target
 from ipubuild.errors import BuildError
 from ipubuild.store.blob import Blob, inline_blob
 from ipubuild.store.remote import link, objects
@@ -155,9 +156,9 @@ def test_a_bomb_is_not_unpacked(shared, clone):
     for path in shared.glob("chunks/*"):
         path.write_bytes(bomb)
     victim = clone()
-    with victim.engine() as engine:
-        engine.deliver(engine.project.target("t"))
-    assert engine.report()["downloaded_bytes"] < 1 << 20
+    with victim.open() as context:
+        context.engine.deliver(context.project.target("t"))
+    assert context.finish()["downloaded_bytes"] < 1 << 20
     assert victim.read("build/t/out") == chain_output("a")
 
 

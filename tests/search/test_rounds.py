@@ -18,7 +18,7 @@ def test_speculation_changes_neither_attempts_nor_visited(width, monkeypatch):
     evaluator = SimpleNamespace(
         width=lambda: width, cycles=lambda trials: [CYCLES[each.recipe["name"]] for each in trials]
     )
-    search = Search(context, evaluator, Trial(None, "", {}, {}), 6, False, False)
+    search = Search(context, evaluator, Trial("", {}, {}), 6, False, False)
     states = list(search.rounds(Checkpoint("", {"name": "-"}), 100))
     assert [(state.attempts, state.recipe["name"]) for state in states] == [(3, "c"), (4, "d"), (6, "d")]
     assert "".join(recipe["name"] for recipe in states[-1].visited) == "-abcdef"

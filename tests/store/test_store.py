@@ -10,10 +10,10 @@ from ipubuild import BuildError
 from ipubuild.store import upkeep
 from ipubuild.store.blob import digest_of
 from ipubuild.store.blobs import MissingBlob
-from ipubuild.store.collect import collect
 from ipubuild.store.policy import DEFAULT_TEXT, load_policy
 from ipubuild.store.records import Record, key_of
 from ipubuild.store.store import Store
+from ipubuild.store.upkeep import collect
 
 
 def noise(seed, size=10_000):
@@ -82,7 +82,7 @@ def test_the_least_recently_used_loses_its_blob_before_its_record(folder):
         for age, record in enumerate(records, 1):
             os.utime(store.records.path(record.key, "program"), (0, time.time() - age))
     with session(folder, "pool.program.size = '25 kB'") as store:
-        store.use(records[2].key, "program")
+        store.records.use(records[2].key, "program")
     with session(folder) as store:
         assert [store.blobs.has(record.outputs) for record in records] == [True, False, True]
         assert store.records.find(records[1].key, "program") == records[1]
@@ -103,7 +103,7 @@ def test_collection_spares_what_a_live_build_uses(folder):
     with session(folder) as store:
         record = add(store, "program", "p")
     with session(folder) as build:
-        build.use(record.key, "program")
+        build.records.use(record.key, "program")
         unrecorded = build.blobs.put(noise(9))
         with session(folder, "pool.program.size = '0 B'") as other:
             collect(other)
@@ -128,7 +128,7 @@ def test_a_record_answers_only_to_its_own_key(folder):
     with session(folder) as store:
         first, second = add(store, "program", "a"), add(store, "program", "b")
         store.records.path(first.key, "program").replace(store.records.path(second.key, "program"))
-        assert store.use(second.key, "program") is None
+        assert store.records.use(second.key, "program") is None
 
 
 def test_a_shared_folder_stays_writable_by_its_group_whatever_the_umask(chain):

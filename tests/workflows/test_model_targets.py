@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +11,6 @@ from projects import Folder
 from safetensors.numpy import save_file
 
 from ipubuild import cli
-from ipubuild.engine.declare.project import Context
 from ipubuild.errors import BuildError
 from ipubuild.models.architectures import mlp
 from ipubuild.workflows import dump
@@ -69,13 +69,13 @@ def test_every_stage_can_be_dumped(project):
         "validate": '"lowest_cosine": 0.99',
     }
     printed = []
-    with project.engine() as engine:
+    with project.open() as context:
 
         def dumped(stage):
-            dump.run(Context(engine, engine.project, {"stage": stage}, printed.append, "vit"))
+            dump.run(replace(context, variables={"stage": stage}, say=printed.append, target_name="vit"))
             return printed.pop()
 
-        for node in engine.project.target("vit").nodes():
+        for node in context.project.target("vit").nodes():
             assert expected[node.name.removeprefix("vit/")] in dumped(node.name)
         assert dumped("mid") == dumped("plan")
         assert f"encoder.1  {dumped('weights/encoder.1')}" in dumped("weights")

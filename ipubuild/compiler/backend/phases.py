@@ -13,24 +13,24 @@ from ipubuild.target.exchange import duration
 
 
 def schedule_phase(step: Exchange, low: Low, placement: Placement) -> Phase:
-    sender_free_at, receiving = np.zeros((2, low.tiles), np.int64)
+    sender_free_at, receiver_free_at = np.zeros((2, low.tiles), np.int64)
     multicasts = [copy for copy in step.copies if copy.receivers.shape[1] > 1]
     unicasts = [copy for copy in step.copies if copy.receivers.shape[1] == 1]
     timed: list[tuple[Transfers, Ints, Ints]] = []
     # A multicast needs all its receivers at once, so those go first, copy by copy, while lanes are in step.
     for copy in multicasts:
         paired = _pairable(copy, low.tiles)
-        receiver_free_at = receiving[copy.receivers].max(axis=1)
+        audience_free_at = receiver_free_at[copy.receivers].max(axis=1)
         times = book(
-            copy.sender, paired, copy.audience, duration(copy.words, paired), sender_free_at, receiver_free_at
+            copy.sender, paired, copy.audience, duration(copy.words, paired), sender_free_at, audience_free_at
         )
-        receiving[copy.receivers] = receiver_free_at[:, None]
+        receiver_free_at[copy.receivers] = audience_free_at[:, None]
         timed.append((copy, times, paired))
     if unicasts:
         columns = [(copy.sender, copy.receivers[copy.audience, 0], copy.words) for copy in unicasts]
         sender, receiver, words = map(np.concatenate, zip(*columns, strict=True))
         times = book(
-            sender, np.zeros(len(sender), bool), receiver, duration(words), sender_free_at, receiving
+            sender, np.zeros(len(sender), bool), receiver, duration(words), sender_free_at, receiver_free_at
         )
         parts = np.split(times, np.cumsum([len(copy.words) for copy in unicasts[:-1]], dtype=int))
         timed += [(copy, part, np.zeros(len(part), bool)) for copy, part in zip(unicasts, parts, strict=True)]

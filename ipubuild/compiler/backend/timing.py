@@ -30,9 +30,8 @@ def book(
     partner = np.append((sender ^ paired)[order], len(sender_free_at)).astype(np.intp)
     shift, duration = int(paired.any()), duration[order]
     slack = int(np.median(duration))
-    waiting = np.where(
-        upcoming[:, 0] < count, receiver_free_at, _NEVER
-    )  # A lower bound on each audience's next start.
+    # A lower bound on each audience's next start.
+    waiting = np.where(upcoming[:, 0] < count, receiver_free_at, _NEVER)
     times = np.empty(count, np.int32)
     while (now := waiting.min()) < _NEVER:
         active = np.flatnonzero(waiting <= now + slack)

@@ -5,7 +5,7 @@ from attrs import frozen
 
 from ipubuild.compiler.low.ir import Buffer
 from ipubuild.compiler.mid.ir import Mid, Probe, Value
-from ipubuild.compiler.storage import bind
+from ipubuild.compiler.mid.storage import bind
 from ipubuild.target.chip import ALIGNMENT, Ints
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ipubuild.compiler.mid.ir import Compute, Copy, Mid, Value
-from ipubuild.compiler.storage import bind
+from ipubuild.compiler.mid.storage import bind
 from ipubuild.errors import BuildError
 from ipubuild.target.formats import panel_width
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from ipubuild.engine.declare.inputs import Files, Merged, Tool
 from ipubuild.engine.declare.stage import Command, Stage
-from ipubuild.engine.folders import is_inside
 from ipubuild.errors import BuildError
+from ipubuild.files import is_inside
 
 
 def command(

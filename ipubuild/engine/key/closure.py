@@ -84,10 +84,8 @@ class Code:
     def _module(self, name: str) -> Module | None:
         if name not in self._modules:
             parent = name.rpartition(".")[0]
-            outer = self._module(parent) if parent else None
-            self._modules[name] = (
-                self._within(outer.folders if outer else (), name) if parent else self._top(name)
-            )
+            folders = outer.folders if parent and (outer := self._module(parent)) else ()
+            self._modules[name] = self._within(folders, name) if parent else self._top(name)
         return self._modules[name]
 
     def _top(self, name: str) -> Module | None:

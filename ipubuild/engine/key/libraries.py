@@ -19,11 +19,8 @@ class Libraries:
         self._history = history
 
     def version(self, name: str) -> str:
-        versions = {
-            library: version
-            for site in reversed(self._sites.values())
-            for library, (version, _) in site.items()
-        }
+        sites = reversed(self._sites.values())
+        versions = {library: version for site in sites for library, (version, _) in site.items()}
         if normalised(name) not in versions:
             raise BuildError(f"The library {name!r} is not installed. {suggestion(name, versions)}")
         return versions[normalised(name)]

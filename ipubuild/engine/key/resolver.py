@@ -1,24 +1,31 @@
 """Works out what an input holds, and the ingredients of a key that stand for it."""
 
 import json
+import os
 import shutil
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ipubuild.engine.content import Given, LocalFile, Resolved, SourceFile
+from ipubuild.engine.content import Given, LocalFile, Resolved, SourceFile, files_of, select
 from ipubuild.engine.declare.inputs import Built, File, Files, Function, Lazy, Merged, Tool, Unkeyed
 from ipubuild.engine.declare.stage import Family, Node, Output, Stage
-from ipubuild.engine.folders import files_of, select
+from ipubuild.engine.declare.target import Project
+from ipubuild.engine.history import History
+from ipubuild.engine.key.closure import Code
+from ipubuild.engine.key.hashing import Hasher
 from ipubuild.errors import BuildError
-from ipubuild.store.blob import Blob, Key, Tree, digest_of
+from ipubuild.store.blob import Blob, Digest, Key, Tree, digest_of
 from ipubuild.store.records import canonical
-
-if TYPE_CHECKING:
-    from ipubuild.engine.key.manifest import Keys
+from ipubuild.store.remote.settings import SECRETS
 
 SHORT = 80
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+# A function's result also depends on how it is encoded.
+CODEC_MODULES = ("ipubuild.codec", "ipubuild.engine.run.values")
+CODEC_LIBRARIES = ("attrs", "cattrs")
 
 Results = Callable[[Node], Tree]
 
@@ -39,6 +46,25 @@ class Job:
     memos: dict[str, dict[str, str]] = field(default_factory=dict)  # By argument: what each is kept under.
 
 
+class Workspace:
+    """What one build sees outside the store. Modules, tools and lazy inputs stay as they were first found."""
+
+    def __init__(self, project: Project, history: History, store: Path) -> None:
+        self.project, self.root, self.history = project, project.root, history
+        self.environ = {name: text for name, text in os.environ.items() if name not in SECRETS}
+        self.hasher = Hasher(history, self.root, (self.root / "build", store))
+        self.code = Code(self.root, self.hasher, history)
+        self.tools: dict[str, tuple[Path, Digest, list[LocalFile]]] = {}
+        self.lazy: dict[Lazy, Any] = {}
+
+
+def resolve(value: Any, workspace: Workspace, results: Results) -> Job:
+    """An input that is no stage's argument, such as what a target delivers."""
+    resolver = Resolver(workspace, results)
+    resolver.job.inputs = resolver.resolve(value, "")
+    return resolver.job
+
+
 def shown(value: Any, limit: int = SHORT) -> str:
     text = canonical(value)
     return text.decode() if len(text) <= limit else f"#{digest_of(text)}"
@@ -57,35 +83,35 @@ def _child(where: str, name: str) -> str:
 class Resolver:
     """One pass over an input gives both what the stage is handed and the ingredients that stand for it."""
 
-    def __init__(self, keys: "Keys", results: Results) -> None:
-        self.keys = keys
+    def __init__(self, workspace: Workspace, results: Results) -> None:
+        self.workspace = workspace
         self.results = results
         self.job = Job()
 
     def resolve(self, value: Any, where: str) -> Resolved:
-        keys, job = self.keys, self.job
+        workspace, job = self.workspace, self.job
         match value:
             case Stage() | Family():
                 return self._stored(self.results(value), where)
             case Output(stage, path):
                 return self._stored(select(self.results(stage), path, stage.name), where)
             case Built(target):
-                return self.resolve(keys.targets(target).outputs, where)
+                return self.resolve(workspace.project.outputs(target), where)
             case Merged(folders):
                 return self.resolve(self._merge(folders), where)
             case Lazy(make):
-                if value not in keys.lazy:
-                    keys.lazy[value] = make()
-                return self.resolve(keys.lazy[value], where)
+                if value not in workspace.lazy:
+                    workspace.lazy[value] = make()
+                return self.resolve(workspace.lazy[value], where)
             case Blob():
                 return self._stored(value, where)
             case File(path):
-                local = keys.hasher.file(keys.root / path)
+                local = workspace.hasher.file(workspace.root / path)
                 return self._file(local, f"{local.path.name} (as {where})")
             case LocalFile():
                 return self._file(value, where)
             case Files():
-                folder = keys.hasher.folder(value)
+                folder = workspace.hasher.folder(value)
                 job.folders.append(folder.path)
                 job.manifest[f"folder {where}"] = "files"
                 for name, local in folder.files.items():
@@ -94,11 +120,11 @@ class Resolver:
             case Tool(name):
                 return self._tool(str(name), where)
             case Function(name):
-                self.add_code(name)
+                self.add_function(name)
                 job.manifest[f"function {where}"] = name
                 return value
             case Unkeyed(plain):
-                job.readable += _paths_in(plain, keys.root)
+                job.readable += _paths_in(plain, workspace.root)
                 job.manifest[f"unkeyed {where}"] = "any"
                 return Given(plain)
             case bytes():
@@ -110,12 +136,22 @@ class Resolver:
                 return [self.resolve(item, f"{where}[{index}]") for index, item in enumerate(value)]
         return self._literal(value, where)
 
-    def add_code(self, function: str) -> None:
-        closure = self.keys.code.closure(function.partition(":")[0])
-        self.add_sources(closure.sources)
-        self.job.manifest |= {f"library {name}": version for name, version in closure.libraries.items()}
+    def add_function(self, function: str) -> None:
+        self.add_code(function)
+        self._add_sources({name: self.workspace.code.source(name) for name in CODEC_MODULES})
+        self.add_libraries(CODEC_LIBRARIES)
 
-    def add_sources(self, sources: dict[str, SourceFile]) -> None:
+    def add_libraries(self, names: Sequence[str]) -> None:
+        for name in names:
+            self.job.manifest[f"library {name}"] = self.workspace.code.libraries.version(name)
+
+    def add_code(self, function: str) -> None:
+        closure = self.workspace.code.closure(function.partition(":")[0])
+        self._add_sources(closure.sources)
+        self.job.manifest |= {f"library {name}": version for name, version in closure.libraries.items()}
+        self.job.manifest["Python"] = PYTHON
+
+    def _add_sources(self, sources: dict[str, SourceFile]) -> None:
         self.job.sources |= sources
         for name, source in sources.items():
             file = name.replace(".", "/") + ("/__init__.py" if source.path.stem == "__init__" else ".py")
@@ -151,14 +187,14 @@ class Resolver:
         return local
 
     def _tool(self, name: str, where: str) -> Given:
-        keys = self.keys
-        if name not in keys.tools:
-            found = None if "/" in name else shutil.which(name, path=keys.environ.get("PATH"))
-            path = keys.root / Path(found or name).expanduser()
+        workspace = self.workspace
+        if name not in workspace.tools:
+            found = None if "/" in name else shutil.which(name, path=workspace.environ.get("PATH"))
+            path = workspace.root / Path(found or name).expanduser()
             if not path.exists():
                 raise BuildError(f"The tool {name!r} is neither on PATH nor a file or folder.")
-            keys.tools[name] = (path, *keys.hasher.tool(path))
-        path, digest, files = keys.tools[name]
+            workspace.tools[name] = (path, *workspace.hasher.tool(path))
+        path, digest, files = workspace.tools[name]
         self.job.tools[path] = files
         self.job.manifest[f"tool {path.name} (as {where})"] = f"#{digest}"
         return Given(path)
@@ -166,7 +202,7 @@ class Resolver:
     def _merge(self, folders: Any) -> dict[str, Any]:
         merged: dict[str, Any] = {}
         for folder in folders:
-            for name, file in files_of(self.keys.resolve(folder, self.results).inputs).items():
+            for name, file in files_of(resolve(folder, self.workspace, self.results).inputs).items():
                 if merged.setdefault(name, file) != file:
                     raise BuildError(f"Two different files are named {name}.")
         return merged

@@ -7,12 +7,12 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ipubuild.engine.content import Given, Resolved
+from ipubuild.engine.content import Given, Resolved, files_of, store_file, store_folder, write_folder
 from ipubuild.engine.declare.stage import Command, Stage
-from ipubuild.engine.folders import files_of, is_inside, store_file, store_folder, write_folder
-from ipubuild.engine.run.environment import for_commands
+from ipubuild.engine.environment import variation
 from ipubuild.engine.run.protocol import Killed, Result, Room, ending, rss_bytes
 from ipubuild.errors import BuildError
+from ipubuild.files import is_inside
 from ipubuild.store.blob import Blob, inline_blob
 from ipubuild.store.blobs import Blobs
 
@@ -40,7 +40,7 @@ class Commands:
             "PATH": f"{program.parent}:{SYSTEM_PATH}" if program else SYSTEM_PATH,
             "HOME": str(room.temporary),
             "TMPDIR": str(room.temporary),
-            **for_commands(self._environ),
+            **variation(self._environ)["commands"],
             **{name: self._environ[name] for name in stage.env if name in self._environ},
             **stage.function.environment,
         }

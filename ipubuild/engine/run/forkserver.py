@@ -22,7 +22,7 @@ from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
-from ipubuild.engine.run import environment
+from ipubuild.engine import environment
 from ipubuild.engine.run.guard import Guard
 
 PRELOADED = ("attrs", "blake3", "cattrs", "cattrs.gen", "numpy", "numpy.typing", "zstandard")

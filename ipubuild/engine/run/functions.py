@@ -15,8 +15,6 @@ from typing import Any
 
 from ipubuild.engine.content import SourceFile
 from ipubuild.engine.run.protocol import Killed, Progress, Request, Result, ending, rss_bytes
-from ipubuild.errors import BuildError
-from ipubuild.store.blobs import MissingBlob
 
 START = """import sys
 sys.path[:] = sys.argv[2:]
@@ -45,14 +43,11 @@ class Functions:
         if "exit" not in replies:
             self.close()  # The next stage starts afresh.
             raise Killed("Its process died, perhaps killed for memory or while importing its code.")
-        code, peak = replies["exit"]
-        if "missing" in replies:
-            raise MissingBlob(*replies["missing"][0])
-        if "error" in replies:
-            raise BuildError(*replies["error"])
-        if code or "result" not in replies:
+        (code, peak), (result,) = replies["exit"], replies.get("reply", [None])
+        if isinstance(result, Exception):
+            raise result
+        if code or not isinstance(result, Result):
             raise Killed(f"Its process {ending(code)}.")
-        result: Result = replies["result"][0]
         return dataclasses.replace(result, peak_rss=rss_bytes(peak))
 
     def close(self) -> None:

@@ -10,7 +10,7 @@ POOL = "expansion"
 
 
 def recall(store: Store, manifest: dict[str, str]) -> Blob | None:
-    record = store.use(key_of(manifest), POOL)
+    record = store.records.use(key_of(manifest), POOL)
     if record is None or not isinstance(record.outputs, Blob):
         return None
     store.count(POOL, hits=1)

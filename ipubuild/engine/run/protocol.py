@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from ipubuild.engine.content import Resolved
 from ipubuild.errors import BuildError
@@ -19,23 +20,11 @@ class Killed(BuildError):
     """The stage's process did not end of its own accord."""
 
 
-@dataclass(frozen=True)
 class Room:
     """A run's temporary folder."""
 
-    top: Path
-
-    @property
-    def work(self) -> Path:
-        return self.top / "work"
-
-    @property
-    def temporary(self) -> Path:
-        return self.top / "tmp"
-
-    @property
-    def log(self) -> Path:
-        return self.top / "log"
+    def __init__(self, top: Path) -> None:
+        self.work, self.temporary, self.log = top / "work", top / "tmp", top / "log"
 
     def output(self) -> str:
         """The end of what the stage printed."""
@@ -54,8 +43,7 @@ class Result:
     memos: dict[str, Blob] = field(default_factory=dict)  # Those that changed, by argument.
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     function: str
     inputs: Mapping[str, Resolved]
     split: bool

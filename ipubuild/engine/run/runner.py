@@ -1,20 +1,21 @@
 """Runs one stage, in a temporary folder, and gives a record only for a clean finish."""
 
-import fcntl
+import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ipubuild.engine.declare.stage import Command, Stage
+from ipubuild.engine.environment import variation
 from ipubuild.engine.events import Done
-from ipubuild.engine.key.manifest import Keys
-from ipubuild.engine.key.resolver import Job
-from ipubuild.engine.run import environment, memos
+from ipubuild.engine.key.resolver import Job, Workspace
+from ipubuild.engine.run import memos
 from ipubuild.engine.run.commands import Commands
 from ipubuild.engine.run.functions import Functions
 from ipubuild.engine.run.protocol import Killed, Progress, Request, Result, Room
 from ipubuild.errors import BuildError
+from ipubuild.files import locked
 from ipubuild.store.blob import digest_of, leaves
 from ipubuild.store.disk import remove, size_of_folder, unique_name
 from ipubuild.store.records import Record
@@ -22,16 +23,13 @@ from ipubuild.store.store import Store
 
 
 class Runner:
-    def __init__(self, store: Store, keys: Keys, checkout: str, from_nothing: bool) -> None:
+    def __init__(self, store: Store, workspace: Workspace, from_nothing: bool) -> None:
         """With `from_nothing`, stages find their memos and scratch folders empty."""
-        self._from_nothing = from_nothing
+        self._store, self._workspace, self._from_nothing = store, workspace, from_nothing
         self._is_closed = False
-        self._store = store
-        self._keys = keys
-        self._checkout = checkout
-        environ = environment.for_stages(keys.environ)
-        self._functions = Functions(keys.root, environ, store.lease.folder)
-        self._commands = Commands(keys.root, environ, store.blobs)
+        environ = workspace.environ | variation(workspace.environ)["environment"]
+        self._functions = Functions(workspace.root, environ, store.lease.folder)
+        self._commands = Commands(workspace.root, environ, store.blobs)
 
     def run(self, stage: Stage, job: Job, reason: str, progress: Progress) -> Done:
         """Runs the stage, and stores its record."""
@@ -65,18 +63,10 @@ class Runner:
                 error.args = (f"{error}\n{room.output()}".rstrip(),)
                 raise
             self._check(stage, job, result)
-            seconds = round(time.monotonic() - started, 3)
+            timing = time.time(), round(time.monotonic() - started, 3), result.peak_rss
+            verdict = result.passed, result.summary
             record = Record(
-                job.key,
-                job.manifest,
-                result.outputs,
-                stage.name,
-                time.time(),
-                seconds,
-                result.peak_rss,
-                stage.shared,
-                result.passed,
-                result.summary,
+                job.key, job.manifest, result.outputs, stage.name, *timing, stage.shared, *verdict
             )
             for name, blob in result.memos.items():
                 memos.keep(self._store, job.memos[name], blob)
@@ -92,9 +82,8 @@ class Runner:
             name: (manifest["memo"], None if self._from_nothing else memos.recall(self._store, manifest))
             for name, manifest in job.memos.items()
         }
-        request = Request(
-            stage.function, job.inputs, stage.split, self._store.lease, room, allowed, job.folders, kept
-        )
+        lease = self._store.lease
+        request = Request(stage.function, job.inputs, stage.split, lease, room, allowed, job.folders, kept)
         return self._functions.run(request, job.sources, progress)
 
     def _check(self, stage: Stage, job: Job, result: Result) -> None:
@@ -104,14 +93,13 @@ class Runner:
             if not self._store.blobs.has(blob):
                 raise BuildError(f"Its output {name} names a blob that is not in the store.")
         # A command was given checked copies of its files. All else was read where it lies.
-        hasher = self._keys.hasher
+        hasher = self._workspace.hasher
         files = [] if isinstance(stage.function, Command) else job.files
         changed = [local.path for local in files if hasher.file(local.path) != local]
         changed += [path for path, files in job.tools.items() if hasher.tool(path)[1] != files]
         if changed:
-            raise BuildError(
-                f"{hasher.shown(changed[0])} changed while it ran, so nothing was kept. Build again."
-            )
+            name = hasher.shown(changed[0])
+            raise BuildError(f"{name} changed while it ran, so nothing was kept. Build again.")
 
     @contextmanager
     def _scratch(self, stage: Stage) -> Iterator[Path]:
@@ -119,7 +107,7 @@ class Runner:
 
         A new one has a new name, as the command of a killed build may still be writing to the old.
         """
-        name = digest_of(f"{self._checkout} {stage.name}".encode())
+        name = digest_of(f"{self._workspace.history.checkout} {stage.name}".encode())
         top = self._store.disk.root / "scratch" / name
         self._store.lease.hold([name])
         with self._store.lock(f"scratch {name}"):
@@ -139,16 +127,10 @@ class Runner:
             self._store.count("scratch", size=size_of_folder(files) - before)
 
 
-@contextmanager
-def _resource(name: str) -> Iterator[int]:
+def _resource(name: str) -> AbstractContextManager[int]:
     """A device belongs to the machine, so its lock depends on no store and no TMPDIR."""
     path = Path("/tmp") / f"ipubuild-{digest_of(name.encode())[:16]}.lock"
     with suppress(FileExistsError):
         path.touch(exist_ok=False)
         path.chmod(0o444)
-    with path.open("rb") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        try:
-            yield file.fileno()
-        finally:
-            fcntl.flock(file, fcntl.LOCK_UN)
+    return locked(os.open(path, os.O_RDONLY))

@@ -11,10 +11,20 @@ from pathlib import Path
 from typing import Any
 
 from ipubuild import codec
-from ipubuild.engine.content import Given, LocalFile, LocalFolder, Resolved
+from ipubuild.engine.content import (
+    Given,
+    LocalFile,
+    LocalFolder,
+    Resolved,
+    blob_of,
+    chunks_of,
+    store_file,
+    store_folder,
+    write_file,
+    write_folder,
+)
 from ipubuild.engine.declare.inputs import Function
 from ipubuild.engine.declare.results import Joined
-from ipubuild.engine.folders import chunks_of, store_file, store_folder, write_file, write_folder
 from ipubuild.errors import BuildError, suggestion
 from ipubuild.store.blob import Blob, Tree, inline_blob
 from ipubuild.store.blobs import Blobs
@@ -27,9 +37,8 @@ def function_named(name: str) -> Any:
         return attrgetter(attribute)(imported)
     except AttributeError:
         functions = [each for each, found in vars(imported).items() if inspect.isfunction(found)]
-        raise BuildError(
-            f"{module} has no function {attribute!r}. {suggestion(attribute, functions)}"
-        ) from None
+        hint = suggestion(attribute, functions)
+        raise BuildError(f"{module} has no function {attribute!r}. {hint}") from None
 
 
 def load(value: Resolved, annotation: Any, blobs: Blobs, folder: Path, where: str) -> Any:
@@ -43,7 +52,7 @@ def load(value: Resolved, annotation: Any, blobs: Blobs, folder: Path, where: st
     if wanted is Path:
         return _as_path(value, blobs, folder, where)
     if isinstance(value, Blob | LocalFile):
-        blob = value if isinstance(value, Blob) else value.blob
+        blob = blob_of(value)
         if wanted is Blob:
             return blob
         data = b"".join(chunks_of(value, blobs))

@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any
 
 from ipubuild.engine.declare import results
+from ipubuild.engine.declare.results import Verdict
 from ipubuild.engine.run import values
 from ipubuild.engine.run.protocol import Request, Result, Room
 from ipubuild.errors import BuildError
@@ -38,25 +39,24 @@ def work(guard: "Guard", message: bytes, connection: Connection) -> None:
                 connection.send(("progress", float(done), float(total), str(what)))
 
     results.listeners.append(report)
-    reply: tuple[str, Any]
+    reply: Result | Exception
     try:
         _enter(request.room)
-        result = _call(request)
-        faults = guard.faults(request.allowed, request.watched)
-        reply = ("error", " ".join(faults)) if faults else ("result", result)
+        reply = _call(request)
+        if faults := guard.faults(request.allowed, request.watched):
+            reply = BuildError(" ".join(faults))
     except MissingBlob as missing:
-        reply = ("missing", missing.digests)
-    except BuildError as error:
-        reply = ("error", str(error))
+        reply = missing
+    except BuildError as error:  # The build imports no stage's code, so it gets the nearest type that it has.
+        kind = next(kind for kind in type(error).__mro__ if kind.__module__ == BuildError.__module__)
+        reply = kind(str(error))
     except BaseException as error:
-        frames = [
-            frame for frame in traceback.extract_tb(error.__traceback__) if not _is_ours(frame.filename)
-        ]
+        frames = [each for each in traceback.extract_tb(error.__traceback__) if not _is_ours(each.filename)]
         lines = [*traceback.format_exception_only(error), *traceback.format_list(frames)]
-        reply = ("error", "".join(lines).rstrip())
+        reply = BuildError("".join(lines).rstrip())
     with sending:
         results.listeners.clear()
-        connection.send(reply)
+        connection.send(("reply", reply))
 
 
 def _is_ours(file: str) -> bool:
@@ -90,10 +90,8 @@ def _call(request: Request) -> Result:
     del arguments
     outputs = values.save(result, hints.get("return", Any), blobs, 2 if request.split else 0)
     changed = {name: blobs.put(memo.data) for name, memo in memos.items() if memo.data != kept[name]}
-    passed, summary = (
-        (bool(result.passed), result.summary) if isinstance(result, results.Verdict) else (None, "")
-    )
-    return Result(outputs, 0, passed, summary, "; ".join(results.notes), changed)
+    passed, text = (bool(result.passed), result.summary) if isinstance(result, Verdict) else (None, "")
+    return Result(outputs, 0, passed, text, "; ".join(results.notes), changed)
 
 
 def _recalled(blob: Blob | None, blobs: Blobs) -> bytes:

@@ -5,20 +5,21 @@ It calls the checks itself. As doit tasks they could be ignored, or cut short by
 
 from functools import partial
 
-from ipubuild.engine.declare.project import Context
-from ipubuild.engine.declare.stage import Target
+from ipubuild.engine.declare.target import Target
 from ipubuild.errors import BuildError
+from ipubuild.files import write_atomically
 from ipubuild.store.policy import check_table
-from ipubuild.workflows.gates import products
+from ipubuild.workflows.context import Context
 from ipubuild.workflows.gates.checks import lock, repro
+from ipubuild.workflows.gates.products import verdicts_among
 from ipubuild.workflows.gates.report import formats
-from ipubuild.workflows.gates.report.outcome import Outcome, outcome_of, report_file, write
+from ipubuild.workflows.gates.report.outcome import Outcome, outcome_of, report_file
 
 
 def validate(context: Context, target: Target) -> Outcome:
     action = target.actions.get("validate")
-    stages = products.settled(context.engine, [target.outputs, action.needs if action else []])
-    verdicts = [context.engine.ensure(stage) for stage in stages if stage.pool == "verdict"]
+    visits = context.engine.build([target.outputs, action.needs if action else []], across_targets=False)
+    verdicts = list(map(context.engine.ensure, verdicts_among(visit.node for visit in visits)))
     if not verdicts:
         return Outcome("skipped", "it has no verdict stage")
     details = [line for done in verdicts for line in done.verdict().splitlines()]
@@ -48,7 +49,7 @@ def run(context: Context) -> None:
         context.say(fault.text())
     outcomes += faults
     for suffix, render in formats.FORMATS.items():
-        write(files[suffix], render(outcomes))
+        write_atomically(files[suffix], render(outcomes))
     ending = f"{formats.headline(outcomes)}. See build/{files['md'].name}."
     if bad := [outcome.name for outcome in outcomes if outcome.is_bad]:
         raise BuildError(f"{ending} At fault: {', '.join(bad)}.")
@@ -62,22 +63,14 @@ def _unless_opted_out(context: Context, name: str, check: str) -> Outcome:
     if not isinstance(wanted := table.get(check, True), bool):
         raise BuildError(f"{where}: {check} must be true or false, not {wanted!r}.")
     if not wanted:
-        return Outcome(
-            "skipped", f"the rule opts out, with {check} = false in [gate]", facts={"opted_out": True}
-        )
+        why = f"the rule opts out, with {check} = false in [gate]"
+        return Outcome("skipped", why, facts={"opted_out": True})
     return CHECKS[check](context, target)
 
 
 def _orphans(context: Context) -> list[Outcome]:
     """A rule that was renamed to something that is no rule would otherwise just leave the gate."""
     locks = sorted(path.stem for path in context.root.glob("rules/[!.]*.lock"))
-    return [
-        Outcome(
-            "error",
-            f"rules/{name}.lock has no target. Restore the rule, or remove the lock.",
-            check="check",
-            target=name,
-        )
-        for name in locks
-        if name not in context.project.names()
-    ]
+    orphans = [name for name in locks if name not in context.project.names()]
+    fault = "rules/{}.lock has no target. Restore the rule, or remove the lock."
+    return [Outcome("error", fault.format(name), check="check", target=name) for name in orphans]

@@ -1,42 +1,48 @@
 """A target's stages and delivered files, by digest. Verdicts and their logs are no part of either."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ipubuild.engine.build import Engine
-from ipubuild.engine.content import LocalFile
+from ipubuild.engine.content import FileContent, blob_of, files_of
 from ipubuild.engine.declare.inputs import Merged
-from ipubuild.engine.declare.stage import Node, Output, Stage, Target, Targets, in_order
-from ipubuild.engine.folders import FileContent, files_of
-from ipubuild.store.blob import Blob, Tree, digest_of, leaves
-from ipubuild.store.records import canonical
+from ipubuild.engine.declare.stage import Command, Node, Output, Stage
+from ipubuild.engine.declare.target import Target
+from ipubuild.engine.declare.walk import mentioned
+from ipubuild.store.records import Record
+from ipubuild.store.store import Store
 
 ONLY_VERDICTS = "it delivers nothing but verdicts"
 
 
-@dataclass(frozen=True)
-class Build:
-    stages: list[Stage]  # Each after those that it reads.
-    files: dict[str, FileContent]
+class Products:
+    def __init__(self, engine: Engine, target: Target) -> None:
+        """Settles the stages, from the cache where it can. It fetches no bytes, and delivers nothing."""
+        self.engine, self.target = engine, target
+        wanted = without_verdicts(target.outputs)
+        stages = [visit.node for visit in engine.build(wanted) if isinstance(visit.node, Stage)]
+        self.results = [engine.ensure(stage) for stage in stages if stage.pool != "verdict"]
+        self.files = dict(sorted(files_of(engine.resolve(wanted).inputs).items()))
+        self.digests: dict[str, str] = {name: blob_of(file).digest for name, file in self.files.items()}
 
-    @property
-    def digests(self) -> dict[str, str]:
-        return {name: blob_of(entry).digest for name, entry in sorted(self.files.items())}
+    def diverged(self, rows: Mapping[str, Any], store: Store) -> dict[Stage, Record | None]:
+        """The stages that another build lacks or gave other outputs for, in order, with its records."""
+        found = {}
+        for ours in self.results:
+            row = rows.get(ours.stage.name)
+            theirs = store.records.find(row["key"], ours.stage.pool) if row else None
+            if theirs is None or theirs.outputs != ours.outputs:
+                found[ours.stage] = theirs
+        return found
+
+    def path(self, file: FileContent) -> Path:
+        """A copy to read, which lasts until the cache closes."""
+        return self.engine.load(file, Path)
 
 
-def build(engine: Engine, target: Target) -> Build:
-    """Settles the stages, from the cache where it can. It fetches no bytes for that, and delivers nothing."""
-
-    def outputs(node: Node) -> Tree:
-        if isinstance(node, Stage):
-            return engine.ensure(node).outputs
-        return {key: outputs(stage) for key, stage in engine.members(node).items()}
-
-    wanted = without_verdicts(target.outputs)
-    stages = [stage for stage in settled(engine, wanted, engine.project.target) if stage.pool != "verdict"]
-    return Build(stages, files_of(engine.keys.resolve(wanted, outputs).inputs))
+def verdicts_among(nodes: Iterable[Node]) -> list[Stage]:
+    return [node for node in nodes if isinstance(node, Stage) and node.pool == "verdict"]
 
 
 def without_verdicts(outputs: Any) -> Any:
@@ -50,36 +56,14 @@ def without_verdicts(outputs: Any) -> Any:
     return {} if isinstance(stage, Stage) and stage.pool == "verdict" else outputs
 
 
+def verdict_files(target: Target) -> list[str]:
+    """The files and folders that its verdicts deliver."""
+    functions = [stage.function for stage in verdicts_among(mentioned(target.outputs))]
+    names = [name for function in functions if isinstance(function, Command) for name in function.outputs]
+    if isinstance(target.outputs, Mapping):
+        names += target.outputs.keys() - without_verdicts(target.outputs).keys()
+    return names
+
+
 def has_products(target: Target) -> bool:
     return bool(without_verdicts(target.outputs) != {})
-
-
-def settled(engine: Engine, value: Any, targets: Targets | None = None) -> list[Stage]:
-    """Every stage behind an input, with the members of families and all that those read."""
-    engine.ensure_all(value)
-    seen: dict[Node, None] = {}
-
-    def visit(value: Any) -> None:
-        for node in in_order(value, targets, skip=seen):
-            if not isinstance(node, Stage):
-                visit(engine.members(node))
-            seen[node] = None
-
-    visit(value)
-    return [node for node in seen if isinstance(node, Stage)]
-
-
-def digest_of_outputs(outputs: Tree) -> str:
-    if isinstance(outputs, Blob):
-        return outputs.digest
-    return digest_of(canonical({name: blob.digest for name, blob in leaves(outputs)}))
-
-
-def blob_of(entry: FileContent) -> Blob:
-    return entry.blob if isinstance(entry, LocalFile) else entry
-
-
-def path_of(engine: Engine, entry: FileContent) -> Path:
-    """A file to read, which lasts until the engine closes."""
-    path: Path = engine.load(entry, Path)
-    return path

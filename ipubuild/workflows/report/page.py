@@ -7,32 +7,27 @@ from typing import Any
 
 import jinja2
 
-from ipubuild.engine.declare.project import Context
-from ipubuild.errors import BuildError
+from ipubuild.files import write_atomically
 from ipubuild.package.read import read
+from ipubuild.workflows.context import Context
 from ipubuild.workflows.report import device, search, stages, verdicts
 
 
 def run(context: Context) -> None:
     engine, target = context.engine, context.target
-    engine.ensure_all(target.outputs)
+    engine.build(target.outputs)
     package = target.outputs.get(f"{target.name}.ipupkg") if isinstance(target.outputs, Mapping) else None
     judged = verdicts.find(context)  # It settles their stages, so it comes before the rest.
+    state = context.variables.get("state", f"build/{target.name}.search.json")
     page = render(
         target=target.name,
         verdicts=judged,
         build=stages.describe(engine, target),
         device=device.describe(read(engine.load(package, Path))) if package else None,
-        search=search.describe(
-            context.root, context.variables.get("state", f"build/{target.name}.search.json")
-        ),
+        search=search.describe(context.root, state),
     )
     name = f"build/{target.name}.report.html"
-    try:
-        (context.root / "build").mkdir(exist_ok=True)
-        (context.root / name).write_text(page, "utf-8", "backslashreplace")
-    except OSError as error:
-        raise BuildError(f"Cannot write {name}: {error.strerror}.") from None
+    write_atomically(context.root / name, page)
     context.say(f"Wrote {name}")
 
 

@@ -1,13 +1,14 @@
 """The stage graph and the timeline of the last build that did any work for a target."""
 
-from collections import Counter, deque
+from collections import Counter
 from dataclasses import dataclass
-from graphlib import TopologicalSorter
 from typing import Any
 
 from ipubuild.engine.build import Engine
-from ipubuild.engine.declare.stage import Family, Node, Stage, Target, in_order, needs
-from ipubuild.engine.history import ARRIVALS
+from ipubuild.engine.declare.stage import Family, Node, Stage
+from ipubuild.engine.declare.target import Target
+from ipubuild.engine.declare.walk import Visit
+from ipubuild.engine.events import Arrival
 
 _OUTCOMES = ("ran", "remote", "local")
 
@@ -49,60 +50,61 @@ class Box:
 
 
 def describe(engine: Engine, target: Target) -> dict[str, Any]:
-    built = _graph(engine, in_order(target.outputs, engine.project.target))
-    graph = _graph(engine, [*built, *(node for node in target.nodes() if node in engine.done)])
+    making = {visit.node for visit in engine.build(target.outputs)}
+    results = engine.results()
+    judged = [node for node in target.nodes() if node in results]
+    graph = {visit.node: visit for visit in engine.build([target.outputs, judged])}
     arrivals = {
-        stage: arrival
+        node: arrival
         for node in graph
-        for stage in _stages(engine, node)
-        if (arrival := engine.history.get(ARRIVALS, stage.name)) and arrival["key"] == engine.done[stage].key
+        if isinstance(node, Stage) and (arrival := engine.arrival(node.name))
+        if arrival.key == engine.ensure(node).key
     }
-    making = {stage for node in built for stage in _stages(engine, node)}
-    began = max((arrivals[stage]["began"] for stage in making & arrivals.keys()), default=0)
-    recent = {stage: arrival for stage, arrival in arrivals.items() if arrival["began"] >= began}
+    began = max((arrival.began for stage, arrival in arrivals.items() if stage in making), default=0)
+    recent = {stage: arrival for stage, arrival in arrivals.items() if arrival.began >= began}
     origins, length = _end_to_end(list(recent.values()))
 
     def bar(stage: Stage) -> Bar:
-        name, seconds = stage.name.removeprefix(f"{target.name}/"), engine.done[stage].record.seconds
+        name, seconds = stage.name.removeprefix(f"{target.name}/"), engine.ensure(stage).record.seconds
         if not (arrival := recent.get(stage)):
             return Bar(name, "local", "unchanged", seconds)
-        end = arrival["at"] - origins[arrival["began"]]
-        start = end - seconds if arrival["outcome"] == "ran" else end
-        return Bar(name, arrival["outcome"], arrival["reason"], seconds, max(0, start))
+        end = arrival.at - origins[arrival.began]
+        start = end - seconds if arrival.outcome == "ran" else end
+        return Bar(name, arrival.outcome, arrival.reason, seconds, max(0, start))
 
     boxes: dict[Node, Box] = {}
     rows = Counter[int]()
-    for node in TopologicalSorter(graph).static_order():
-        before = [boxes[need] for need in graph[node]]
+    for node, needs in _folded(graph).items():
+        before = [boxes[need] for need in needs]
         column = max((box.column + 1 for box in before), default=0)
-        name, bars = node.name.removeprefix(f"{target.name}/"), list(map(bar, _stages(engine, node)))
+        name, bars = node.name.removeprefix(f"{target.name}/"), list(map(bar, _stages(graph[node])))
         boxes[node] = Box(name, bars, isinstance(node, Family), column, rows[column], before)
         rows[column] += 1
     counts = Counter(bar.outcome for box in boxes.values() for bar in box.bars)
     return {"boxes": list(boxes.values()), "counts": counts, "began": began, "seconds": length}
 
 
-def _stages(engine: Engine, node: Node) -> list[Stage]:
-    return list(engine.members(node).values()) if isinstance(node, Family) else [node]
+def _stages(visit: Visit) -> list[Stage]:
+    return [visit.node] if isinstance(visit.node, Stage) else list((visit.members or {}).values())
 
 
-def _graph(engine: Engine, nodes: list[Node]) -> dict[Node, list[Node]]:
-    """What each node needs, and so on. A family also needs what its members do."""
-    graph: dict[Node, list[Node]] = {}
-    pending = deque(nodes)
-    while pending:
-        if (node := pending.popleft()) not in graph:
-            parts = [node, *_stages(engine, node)]
-            found = (need for part in parts for need in needs(part, engine.project.target))
-            graph[node] = [need for need in dict.fromkeys(found) if need not in parts]
-            pending += graph[node]
-    return graph
+def _folded(graph: dict[Node, Visit]) -> dict[Node, list[Node]]:
+    """What each box needs. A family stands for its members, but for one that is also read from outside it."""
+    members = {stage for visit in graph.values() for stage in (visit.members or {}).values()}
+    needs = {}
+    for node, visit in graph.items():
+        parts = dict.fromkeys([node, *_stages(visit)])
+        needs[node] = list({need: None for part in parts for need in graph[part].needs if need not in parts})
+    shown = graph.keys() - members
+    for node in reversed(graph):
+        shown.update(needs[node] if node in shown else ())
+    return {node: needs[node] for node in graph if node in shown}
 
 
-def _end_to_end(arrivals: list[dict[str, Any]]) -> tuple[dict[float, float], float]:
+def _end_to_end(arrivals: list[Arrival]) -> tuple[dict[float, float], float]:
     """Leaves out the pauses between commands: gives what to take off each one's times, and the length."""
     origins, length = {}, 0.0
-    for began in sorted({arrival["began"] for arrival in arrivals}):
+    for began in sorted({arrival.began for arrival in arrivals}):
         origins[began] = began - length
-        length += max(arrival["at"] for arrival in arrivals if arrival["began"] == began) - began
+        length += max(arrival.at for arrival in arrivals if arrival.began == began) - began
     return origins, length

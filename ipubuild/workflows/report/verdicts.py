@@ -1,16 +1,14 @@
 """The verdicts that stand for a target's present inputs. Looking them up runs no stage."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from ipubuild.engine.declare.project import Context
-from ipubuild.engine.declare.stage import Stage
-from ipubuild.engine.explain import Forecast
+from ipubuild.workflows.context import Context
 from ipubuild.workflows.gates.checks import lock
+from ipubuild.workflows.gates.products import verdicts_among
 from ipubuild.workflows.gates.report.outcome import outcome_of
 
 
-@dataclass(frozen=True)
-class Judgement:
+class Judgement(NamedTuple):
     name: str
     result: str
     summary: str
@@ -19,16 +17,12 @@ class Judgement:
 
 def find(context: Context) -> list[Judgement]:
     engine, target = context.engine, context.target
-    forecast, found = Forecast(engine), []
-    for stage in target.nodes():
-        if not isinstance(stage, Stage) or stage.pool != "verdict":
-            continue
+    forecast, found = engine.forecast(), []
+    for stage in verdicts_among(target.nodes()):
         step = forecast.step(stage)
-        if step.fate in ("kept", "would fetch"):
-            engine.ensure(stage)
-        elif step.fate == "would fail":
-            engine.keep(stage)
-        if done := engine.done.get(stage):
+        if step.fate in ("kept", "would fetch", "would fail"):
+            engine.restore(stage)
+        if done := engine.results().get(stage):
             result = "passed" if done.record.passed else "failed"
             found.append(Judgement(stage.name, result, done.record.summary, done.record.created))
         else:

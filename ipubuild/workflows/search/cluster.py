@@ -1,39 +1,36 @@
 """Compiles a search's candidates on the workers of a Dask cluster."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Self
 
 from attrs import evolve
 from distributed import Client, KilledWorker, get_worker
 
 from ipubuild.engine.build import Engine
 from ipubuild.engine.declare.inputs import Function
-from ipubuild.engine.declare.project import Context
 from ipubuild.engine.declare.stage import Stage
-from ipubuild.engine.key.manifest import CODEC_MODULES, PYTHON
+from ipubuild.engine.declare.target import Project
 from ipubuild.engine.reasons import differences
 from ipubuild.errors import BuildError
 from ipubuild.kernels import sources
-from ipubuild.store.blob import Blob, digest_of
+from ipubuild.store.blob import digest_of
+from ipubuild.workflows.context import Context, opened
 from ipubuild.workflows.search.trials import Trial
 
 _CONNECT_SECONDS = 10
 
 
-class Cluster:
+class Cluster(AbstractContextManager["Cluster"]):
     def __init__(self, context: Context, address: str, baseline: Trial) -> None:
         engine, self._say = context.engine, context.say
-        self._graph = engine.reading(baseline.problem["graph"], lambda job: _content(engine, job.inputs))
+        self._graph = engine.load(baseline.problem["graph"], Path).read_bytes()
         self._fingerprint = _fingerprint(engine, baseline)
         try:
             self._client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
         except (OSError, ValueError) as error:
             raise BuildError(f"Cannot use scheduler={address}: {error}") from None
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._client.close()  # type: ignore[no-untyped-call]
@@ -56,30 +53,24 @@ class Cluster:
             raise BuildError(f"The cluster failed: {error}. Run the search again to resume it.") from None
 
 
-def _content(engine: Engine, blob: object) -> bytes:
-    assert isinstance(blob, Blob)
-    return engine.store.blobs.read(blob)
-
-
 def _on_worker(trial: Trial, graph: bytes, fingerprint: dict[str, str]) -> int | None:
     """The store and the remote are those of the folder and the environment in which the worker started."""
-    with Engine(Path.cwd(), jobs=1) as engine:
+    with opened(Project(Path.cwd(), {}), jobs=1) as context:
+        engine = context.engine
         if (own := _fingerprint(engine, trial)) != fingerprint:
             raise BuildError(
                 f"Refused the worker at {get_worker().address}, whose compiler is not this one: "
                 f"{differences(fingerprint, own)}. Restart it with this ipubuild, then resume the search."
             )
-        problem = {**trial.problem, "graph": engine.store.blobs.put(graph, "value")}
+        problem = {**trial.problem, "graph": context.cache.store.blobs.put(graph, "value")}
         return evolve(trial, problem=problem).cycles(engine)
 
 
 def _fingerprint(engine: Engine, trial: Trial) -> dict[str, str]:
     """All that a trial's keys hold beside its inputs."""
     stages: list[Stage] = list(trial.stages().values())
-    modules = [trial.program.__module__, *CODEC_MODULES]
-    functions = [*(str(stage.function) for stage in stages), *(f"{module}:" for module in modules)]
-    found = engine.keys.resolve([Function(name) for name in functions], lambda node: {}).manifest
+    functions = [*(str(stage.function) for stage in stages), "ipubuild.pipeline:program"]
+    found = engine.resolve([Function(name) for name in functions]).manifest
     kernels = Path(sources.__file__).parent.glob("*.[ch]")
     found |= {f"code ipubuild/kernels/{file.name}": f"#{digest_of(file.read_bytes())}" for file in kernels}
-    found |= {f"library {name}": version(name) for stage in stages for name in stage.libraries}
-    return found | {"Python": PYTHON}
+    return found | {f"library {name}": version(name) for stage in stages for name in stage.libraries}

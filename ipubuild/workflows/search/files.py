@@ -2,27 +2,14 @@
 
 import itertools
 import json
-import os
 from pathlib import Path
 from typing import Any
 
-from ipubuild.errors import BuildError
+from ipubuild.files import write_atomically
 
 
 def write(file: Path, document: Any) -> None:
-    """Atomically, by way of a synced temporary file."""
-    aside = file.with_name(f".{file.name}.{os.getpid()}")
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with aside.open("w", encoding="utf-8") as stream:
-            stream.write(_text(document, "") + "\n")
-            stream.flush()
-            os.fsync(stream.fileno())
-        aside.replace(file)
-    except OSError as error:
-        raise BuildError(f"Cannot write {file}: {error.strerror}") from None
-    finally:
-        aside.unlink(missing_ok=True)
+    write_atomically(file, _text(document, "") + "\n")
 
 
 def keep_copy(file: Path) -> Path:

@@ -1,14 +1,15 @@
 """A greedy search with one compiled incumbent. Its result depends on nothing but its budget."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Protocol
 
 from attrs import evolve, frozen
 
+from ipubuild import pipeline
 from ipubuild.compiler.search.checkpoint import Checkpoint
 from ipubuild.compiler.search.shortlist import Candidate, Round
-from ipubuild.engine.declare.project import Context
-from ipubuild.engine.declare.stage import Stage
+from ipubuild.workflows.context import Context
 from ipubuild.workflows.search.trials import Trial
 
 
@@ -42,9 +43,8 @@ class Search:
         name = f"{self.context.target.name}/round{len(state.history)}"
         stages = evolve(self.baseline, name=name, recipe=state.recipe).stages()
         placed = {"mid": stages["plan"]["mid"], "low": stages["expand"]["low"], "placement": stages["place"]}
-        remap = Stage(
-            f"{name}/remap", "ipubuild.compiler.search.mappings:best_transposition", placed, pool="candidate"
-        )
+        stage = partial(pipeline.stage, name, pool="candidate")
+        remap = stage("remap", "compiler.search.mappings:best_transposition", placed)
         args = {
             **self.baseline.problem,
             "recipe": state.recipe,
@@ -52,9 +52,7 @@ class Search:
             "fp8_attention": self.fp8_attention,
             "memo": stages["expand"].args["memo"],
         }
-        propose = Stage(f"{name}/propose", "ipubuild.stages.search:propose", args, pool="candidate")
-        found: Round = self.context.engine.load(propose, Round)
-        return found
+        return self.context.engine.load(stage("propose", "stages.search:propose", args), Round)
 
     def _first_better(
         self, shortlist: list[Candidate], attempts: int, to_beat: int

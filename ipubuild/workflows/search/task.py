@@ -11,21 +11,21 @@ from attrs import asdict, evolve
 from ipubuild.compiler.plan.recipe import plain
 from ipubuild.compiler.search.checkpoint import Checkpoint, Improvement, context_of
 from ipubuild.compiler.search.shortlist import Document
-from ipubuild.engine.declare.project import Context
 from ipubuild.errors import BuildError
 from ipubuild.stages import variant
 from ipubuild.stages.plan import Planning
 from ipubuild.stages.variant import Given
 from ipubuild.store.blob import digest_of
+from ipubuild.workflows.catalog import VARIANTS
+from ipubuild.workflows.context import Context
 from ipubuild.workflows.search import files
 from ipubuild.workflows.search.rounds import Evaluator, Search
-from ipubuild.workflows.search.trials import Local, Program, Trial
+from ipubuild.workflows.search.trials import ThisMachine, Trial
 
 STEPS = 8
-_VARIANTS = ("recipe", "state", "mapping")
 
 
-def run(context: Context, program: Program, planning: Mapping[str, Any]) -> None:
+def run(context: Context, planning: Mapping[str, Any]) -> None:
     """`planning` has the inputs of the plan stage, before any `state=` or `mapping=`."""
     name, variables = context.target.name, context.variables
     steps, attention = variables.get("steps", str(STEPS)), variables.get("attention", "fp16").lower()
@@ -33,7 +33,7 @@ def run(context: Context, program: Program, planning: Mapping[str, Any]) -> None
         raise BuildError(f"steps={steps} must be a whole number of attempts below a million.")
     if attention not in ("fp8", "fp16"):
         raise BuildError(f"attention={attention} must be fp8 or fp16.")
-    start: Planning = context.engine.load(planning, Planning)
+    start = context.engine.load(planning, Planning)
     mapping = _given(context, variables["mapping"]) if "mapping" in variables else None
     fresh = _fresh(start, mapping)
     shown = variables.get("state", f"build/{name}.search{_variant_suffix(fresh, variables)}.json")
@@ -41,7 +41,7 @@ def run(context: Context, program: Program, planning: Mapping[str, Any]) -> None
     state = _resumed(context, shown, start, mapping, fresh) if file.exists() else fresh
 
     problem = {"graph": planning["graph"], "machine": plain(start.machine), "scales": start.scales}
-    baseline = Trial(program, f"{name}/start", problem, state.recipe, shown)
+    baseline = Trial(f"{name}/start", problem, state.recipe, shown)
     cycles = context.engine.load(baseline.stages()["cycles"], int)  # If it does not fit, that is the error.
     state = evolve(state, history=state.history or (Improvement(state.attempts, cycles, "start"),))
     context.say(f"Attempt {state.attempts} of {steps}: {cycles:,} modelled cycles")
@@ -55,7 +55,7 @@ def run(context: Context, program: Program, planning: Mapping[str, Any]) -> None
     context.say(
         f"{best:,} modelled cycles after {state.attempts} attempts, from {first:,} ({best / first - 1:+.1%})."
     )
-    if any(each in variables for each in _VARIANTS):
+    if any(each in variables for each in VARIANTS):
         with_mapping = f" mapping={mapping.name}" if mapping else ""
         context.say(f"rules/ is as it was. To build this variant: build:{name} state={shown}{with_mapping}")
     elif state.recipe != fresh.recipe:
@@ -78,7 +78,7 @@ def _fresh(start: Planning, mapping: Given | None) -> Checkpoint:
 
 def _variant_suffix(fresh: Checkpoint, variables: Mapping[str, str]) -> str:
     """Each variant has a checkpoint of its own."""
-    is_variant = any(each in variables for each in _VARIANTS)
+    is_variant = any(each in variables for each in VARIANTS)
     return f"-{digest_of(repr(fresh).encode())[:8]}" if is_variant else ""
 
 
@@ -97,7 +97,7 @@ def _resumed(
 
 def _evaluator(context: Context, baseline: Trial) -> AbstractContextManager[Evaluator]:
     if "scheduler" not in context.variables:
-        return nullcontext(Local(context.engine))
+        return nullcontext(ThisMachine(context))
     if not find_spec("distributed"):
         raise BuildError("scheduler= needs Dask. Install it with: pip install 'ipubuild[cluster]'")
     from ipubuild.workflows.search.cluster import Cluster

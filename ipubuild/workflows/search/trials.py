@@ -1,25 +1,24 @@
 """Compiles a search's candidates through the same stages as a build, short of weights and package."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from attrs import frozen
 
-from ipubuild.compiler.capacity import DOES_NOT_FIT
+from ipubuild import pipeline
 from ipubuild.engine.build import Engine
 from ipubuild.engine.declare.inputs import Unkeyed
 from ipubuild.engine.declare.stage import Stage
 from ipubuild.engine.events import StageFailed
-
-Program = Callable[..., dict[str, Stage]]  # pipeline.program
+from ipubuild.errors import Infeasible
+from ipubuild.workflows.context import Context
 
 
 @frozen
 class Trial:
     """`problem` has the inputs graph, machine and scales."""
 
-    program: Program
     name: str
     problem: Mapping[str, Any]
     recipe: Mapping[str, Any]
@@ -27,32 +26,32 @@ class Trial:
 
     def stages(self) -> dict[str, Stage]:
         planning = {**self.problem, "recipe": self.recipe, "recipe_file": Unkeyed(self.recipe_file)}
-        stages = self.program(self.name, planning, "candidate")
-        counting = "ipubuild.package.costs:modelled_cycles", {"program": stages["schedule"]}
-        return stages | {"cycles": Stage(f"{self.name}/cycles", *counting, pool="candidate")}
+        stages = pipeline.program(self.name, planning, "candidate")
+        counting = "package.costs:modelled_cycles", {"program": stages["schedule"]}
+        return stages | {"cycles": pipeline.stage(self.name, "cycles", *counting, pool="candidate")}
 
     def cycles(self, engine: Engine) -> int | None:
         """None if it does not fit."""
         try:
-            return int(engine.load(self.stages()["cycles"], int))
+            return engine.load(self.stages()["cycles"], int)
         except StageFailed as error:
-            if DOES_NOT_FIT in str(error):
+            if isinstance(error.__cause__, Infeasible):
                 return None
             raise
 
 
 @frozen
-class Local:
+class ThisMachine:
     """Each stage runs in one of the engine's processes."""
 
-    engine: Engine
+    context: Context
 
     def width(self) -> int:
-        return self.engine.jobs
+        return self.context.jobs
 
     def cycles(self, trials: Sequence[Trial]) -> list[int | None]:
         threads = ThreadPoolExecutor(len(trials))
         try:
-            return list(threads.map(lambda trial: trial.cycles(self.engine), trials))
+            return list(threads.map(lambda trial: trial.cycles(self.context.engine), trials))
         finally:
             threads.shutdown(wait=False)  # After Ctrl-C, the engine ends the stages that they wait for.

@@ -2,24 +2,25 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from ipubuild.engine.build import Engine
-from ipubuild.engine.declare.project import Context
-from ipubuild.engine.declare.stage import Command, Stage, Target, mentioned
+from ipubuild.engine.content import blob_of
+from ipubuild.engine.declare.inputs import File
+from ipubuild.engine.declare.target import Target
 from ipubuild.engine.reasons import differences
-from ipubuild.errors import BuildError
-from ipubuild.store.blob import digest_of
-from ipubuild.workflows.gates import products
+from ipubuild.errors import BuildError, and_more
+from ipubuild.files import write_atomically
+from ipubuild.store.blob import Blob, digest_of
+from ipubuild.workflows.context import Context
+from ipubuild.workflows.gates.products import ONLY_VERDICTS, Products, has_products, verdict_files
 from ipubuild.workflows.gates.rebuild.revision import Revision, exported
 from ipubuild.workflows.gates.report import difference
-from ipubuild.workflows.gates.report.outcome import Outcome, outcome_of, report_file, write
+from ipubuild.workflows.gates.report.outcome import Outcome, outcome_of, report_file
 
 VERSION = 1
 MOST = 4  # Files whose differences are shown.
-Comparison = Callable[[Engine, Target, products.Build], Outcome]
 
 
 def run(context: Context) -> None:
@@ -29,8 +30,8 @@ def run(context: Context) -> None:
     names = [context.target_name] if context.target_name else context.project.names()
     outcomes: list[Outcome] = []
 
-    def each(name: str, work: Comparison) -> None:
-        outcomes.append(outcome_of("compare", name, lambda: _of_target(context, name, work)))
+    def each(name: str, work: Callable[[], Outcome]) -> None:
+        outcomes.append(outcome_of("compare", name, work))
         context.say(outcomes[-1].text())
 
     about = {"base": base}
@@ -38,81 +39,62 @@ def run(context: Context) -> None:
         if not saved.is_dir() and len(names) > 1:
             raise BuildError(f"{base} is one file. Name its target: compare:T base={base}.")
         for name in names:
-            each(name, partial(_with_saved, saved))
+            each(name, partial(_of_target, context, name, partial(_with_saved, saved)))
     else:
-        with exported(context.engine, base) as revision:
+        with exported(context, base) as revision:
             about["commit"] = revision.commit
             for name in names:
-                each(name, partial(_with_revision, revision))
+                each(name, partial(_of_target, context, name, partial(_with_revision, revision)))
             for name in [] if context.target_name else sorted(set(revision.rules()) - set(names)):
-                outcomes.append(
-                    outcome_of("compare", name, lambda: Outcome("failed", "only the base has it"))
-                )
-                context.say(outcomes[-1].text())
+                each(name, lambda: Outcome("failed", "only the base has it"))
     bad = [outcome.target for outcome in outcomes if outcome.is_bad]
     identical = not bad and any(outcome.status == "passed" for outcome in outcomes)
-    targets = [outcome.as_json() for outcome in outcomes]
-    write(
-        report,
-        json.dumps({"version": VERSION, **about, "identical": identical, "targets": targets}, indent=2),
-    )
+    found = {"identical": identical, "targets": [outcome.as_json() for outcome in outcomes]}
+    write_atomically(report, json.dumps({"version": VERSION, **about, **found}, indent=2))
     if not identical:
         fault = f"Not byte-identical to {base}: {', '.join(bad)}" if bad else "There was nothing to compare"
         raise BuildError(f"{fault}. See build/{report.name}.")
 
 
-def _of_target(context: Context, name: str, compare: Comparison) -> Outcome:
+def _of_target(context: Context, name: str, compare: Callable[[Products], Outcome]) -> Outcome:
     target = context.project.target(name)
-    if not products.has_products(target):
-        return Outcome("skipped", products.ONLY_VERDICTS)
-    return compare(context.engine, target, products.build(context.engine, target))
+    if not has_products(target):
+        return Outcome("skipped", ONLY_VERDICTS)
+    return compare(Products(context.engine, target))
 
 
-def _with_saved(saved: Path, engine: Engine, target: Target, build: products.Build) -> Outcome:
+def _with_saved(saved: Path, products: Products) -> Outcome:
     """`saved` is one file, a copy of build/, or a folder that has the files themselves among others."""
+    target, files = products.target, products.files
     if not saved.is_dir():
-        if len(build.files) != 1:
-            raise BuildError(
-                f"{target.name} delivers {len(build.files)} files, so give a folder as the base."
-            )
-        return _of_files(engine, build, dict.fromkeys(build.files, saved))
-    if any(os.path.lexists(saved / target.name / name) for name in build.files):
-        return _of_files(engine, build, _listing(saved / target.name, target))
-    if found := {name: saved / name for name in build.files if os.path.lexists(saved / name)}:
-        return _of_files(engine, build, found)
-    name = min(build.files, default="")
+        if len(files) != 1:
+            raise BuildError(f"{target.name} delivers {len(files)} files, so give a folder as the base.")
+        return _of_files(products, dict.fromkeys(files, saved))
+    if any(os.path.lexists(saved / target.name / name) for name in files):
+        return _of_files(products, _listing(saved / target.name, target))
+    if found := {name: saved / name for name in files if os.path.lexists(saved / name)}:
+        return _of_files(products, found)
+    name = min(files, default="")
     return Outcome("failed", f"{saved} has neither {name} nor {target.name}/{name}")
 
 
-def _with_revision(revision: Revision, engine: Engine, target: Target, build: products.Build) -> Outcome:
+def _with_revision(revision: Revision, products: Products) -> Outcome:
+    target = products.target
     rows = revision.build(target.name)
-    outcome = _of_files(engine, build, _listing(revision.root / "build" / target.name, target))
+    outcome = _of_files(products, _listing(revision.root / "build" / target.name, target))
     outcome.facts["base_stages_run"] = [name for name, row in rows.items() if row["outcome"] == "ran"]
-    for stage in build.stages if outcome.is_bad else ():
-        record = (
-            engine.store.records.find(rows[stage.name]["key"], stage.pool) if stage.name in rows else None
-        )
-        ours = engine.ensure(stage).record
-        if record is None or record.outputs != ours.outputs:
-            why = differences(record.manifest, ours.manifest) if record else "the base lacks it"
-            outcome.details.insert(
-                0, f"first changed stage: {stage.name} ({why or 'it is not deterministic'})"
-            )
-            outcome.facts["first_changed_stage"] = stage.name
-            break
+    if outcome.is_bad and (diverged := products.diverged(rows, revision.store)):
+        stage, theirs = next(iter(diverged.items()))
+        ours = products.engine.ensure(stage).record
+        why = differences(theirs.manifest, ours.manifest) if theirs else "the base lacks it"
+        outcome.details.insert(0, f"first changed stage: {stage.name} ({why or 'it is not deterministic'})")
+        outcome.facts["first_changed_stage"] = stage.name
     return outcome
 
 
 def _listing(folder: Path, target: Target) -> dict[str, Path]:
     """What a build delivered there, less what its verdicts wrote."""
-    verdicts = [
-        node for node in mentioned(target.outputs) if isinstance(node, Stage) and node.pool == "verdict"
-    ]
-    logs = [
-        name for stage in verdicts if isinstance(stage.function, Command) for name in stage.function.outputs
-    ]
-    if isinstance(target.outputs, Mapping):
-        logs += target.outputs.keys() - products.without_verdicts(target.outputs).keys()
+    logs = verdict_files(target)
     return {
         str(path.relative_to(folder)): path
         for path in sorted(folder.rglob("*"))
@@ -121,14 +103,14 @@ def _listing(folder: Path, target: Target) -> dict[str, Path]:
     }
 
 
-def _of_files(engine: Engine, build: products.Build, base: dict[str, Path]) -> Outcome:
-    ours = {name: products.blob_of(entry) for name, entry in build.files.items()}
+def _of_files(products: Products, base: dict[str, Path]) -> Outcome:
+    ours = {name: blob_of(entry) for name, entry in products.files.items()}
 
     def digest(name: str) -> str:
         path = base[name]
         if path.is_symlink() and (not path.is_file() or (name in ours and ours[name].kind == "link")):
             return digest_of(os.fsencode(path.readlink()))
-        return digest_of(b"") if path.is_dir() else engine.keys.hasher.file(path).blob.digest
+        return digest_of(b"") if path.is_dir() else products.engine.load(File(path), Blob).digest
 
     files = {
         name: {
@@ -147,7 +129,7 @@ def _of_files(engine: Engine, build: products.Build, base: dict[str, Path]) -> O
         elif ours[name].kind in ("link", "folder") or not base[name].is_file():
             lines = ["a link or a folder changed"]
         else:
-            lines = difference.of_files(base[name], products.path_of(engine, build.files[name]))
+            lines = difference.of_files(base[name], products.path(products.files[name]))
         details += difference.titled(name, lines)
-    details += [f"and {len(changed) - MOST} more files"] if len(changed) > MOST else []
+    details += and_more(changed, MOST, "files")
     return Outcome("failed", "the delivered bytes differ from the base", details, {"files": files})

@@ -8,21 +8,23 @@ from typing import Any
 from attrs import field, frozen
 
 from ipubuild import codec
-from ipubuild.engine.build import Engine
-from ipubuild.engine.declare.project import Context
-from ipubuild.engine.declare.stage import Target
-from ipubuild.engine.folders import FileContent
-from ipubuild.errors import BuildError
+from ipubuild.engine.declare.target import Target
+from ipubuild.engine.events import Done
+from ipubuild.errors import BuildError, and_more, listed
+from ipubuild.files import write_atomically
 from ipubuild.package import diff
 from ipubuild.package.read import read
+from ipubuild.store.blob import Blob, Tree, digest_of, leaves
 from ipubuild.store.policy import read_toml
-from ipubuild.workflows.gates import products
-from ipubuild.workflows.gates.report.outcome import Outcome, conclude, outcome_of, write
+from ipubuild.store.records import canonical
+from ipubuild.workflows.catalog import VARIANTS
+from ipubuild.workflows.context import Context
+from ipubuild.workflows.gates.products import ONLY_VERDICTS, Products, has_products
+from ipubuild.workflows.gates.report.outcome import Outcome, conclude
 
 VERSION = 1
 STAGE_DIGITS = 16  # A stage's digest decides nothing, so it is cut to suit a reader.
 MOST = 8
-_VARIANTS = ("recipe", "state", "mapping")
 
 
 @frozen
@@ -34,59 +36,52 @@ class Lock:
 
 
 def run_lock(context: Context) -> None:
-    engine, target = context.engine, context.target
-    if variant := next((name for name in _VARIANTS if name in context.variables), None):
+    target = context.target
+    if variant := next((name for name in VARIANTS if name in context.variables), None):
         raise BuildError(f"A lock is for what rules/ gives, so lock:{target.name} takes no {variant}=.")
-    if not products.has_products(target):
-        context.say(f"{target.name} needs no lock: {products.ONLY_VERDICTS}.")
+    if not has_products(target):
+        context.say(f"{target.name} needs no lock: {ONLY_VERDICTS}.")
         return
-    build = products.build(engine, target)
-    lock = Lock(VERSION, build.digests, _figures(engine, build.files), _stages(engine, target, build))
-    path, changes = _path(context.root, target), []
+    products = Products(context.engine, target)
+    lock = Lock(VERSION, products.digests, _figures(products), _stages(products))
+    path, changes = context.root / f"rules/{target.name}.lock", []
     with suppress(BuildError):
         old = _read(path)
         changes = _changes(old, lock) if old.files != lock.files else ["The delivered bytes are unchanged."]
-    write(path, _text(lock))
+    write_atomically(path, _text(lock))
     context.say("\n  ".join([f"Wrote rules/{path.name}. Commit it with the change.", *changes]))
 
 
 def run_check(context: Context) -> None:
-    conclude(context, outcome_of("check", context.target.name, lambda: check(context, context.target)))
+    conclude(context, "check", check)
 
 
 def check(context: Context, target: Target) -> Outcome:
-    engine, path = context.engine, _path(context.root, target)
-    where, remedy = f"rules/{path.name}", f"run `doit lock:{target.name}` and commit the file"
-    if not path.exists():
-        if products.has_products(target):
+    where, remedy = f"rules/{target.name}.lock", f"run `doit lock:{target.name}` and commit the file"
+    if not (path := context.root / where).exists():
+        if has_products(target):
             return Outcome("failed", f"{where} is missing. To make it, {remedy}.")
-        return Outcome("skipped", products.ONLY_VERDICTS)
+        return Outcome("skipped", ONLY_VERDICTS)
     try:
         old = _read(path)
     except BuildError as error:
         raise BuildError(f"{error}\nTo write it afresh, {remedy}.") from None
-    build = products.build(engine, target)
-    stages = _stages(engine, target, build)
+    products = Products(context.engine, target)
+    stages = _stages(products)
     changed = _changed(old.stages, stages)
-    facts: dict[str, Any] = {
-        "files": build.digests,
-        "first_changed_stage": _full_name(target, build, changed),
-    }
-    if old.files == build.digests:
-        note = [f"Stages changed on the way to the same bytes: {_listed(changed)}."] if changed else []
+    stage = _full_name(products, changed[0]) if changed else None
+    facts: dict[str, Any] = {"files": products.digests, "first_changed_stage": stage}
+    if old.files == products.digests:
+        note = [f"Stages changed on the way to the same bytes: {listed(changed, MOST)}."] if changed else []
         return Outcome("passed", f"the delivered bytes are those of {where}", note, facts)
-    new = Lock(VERSION, build.digests, _figures(engine, build.files), stages)
-    first = f"; the first changed stage is {facts['first_changed_stage']}" if changed else ""
+    new = Lock(VERSION, products.digests, _figures(products), stages)
+    first = f"; the first changed stage is {stage}" if changed else ""
     details = [
         *_changes(old, new),
         f"To see what differs, run `doit compare:{target.name} base=REVISION`. To accept it, {remedy}.",
     ]
     facts |= {"figures": new.figures, "locked_figures": old.figures}
     return Outcome("failed", f"the delivered bytes differ from {where}{first}", details, facts)
-
-
-def _path(root: Path, target: Target) -> Path:
-    return root / "rules" / f"{target.name}.lock"
 
 
 def _read(path: Path) -> Lock:
@@ -108,26 +103,29 @@ def _text(lock: Lock) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _stages(engine: Engine, target: Target, build: products.Build) -> dict[str, str]:
-    return {
-        _short(target, stage.name): products.digest_of_outputs(engine.ensure(stage).outputs)[:STAGE_DIGITS]
-        for stage in build.stages
-    }
+def _stages(products: Products) -> dict[str, str]:
+    return {name: _digest(done.outputs)[:STAGE_DIGITS] for name, done in _by_name(products).items()}
 
 
-def _short(target: Target, stage: str) -> str:
-    return stage.removeprefix(f"{target.name}/")
+def _digest(outputs: Tree) -> str:
+    if isinstance(outputs, Blob):
+        return outputs.digest
+    return digest_of(canonical({name: blob.digest for name, blob in leaves(outputs)}))
 
 
-def _full_name(target: Target, build: products.Build, changed: list[str]) -> str | None:
-    names = {_short(target, stage.name): stage.name for stage in build.stages}
-    return names.get(changed[0], f"{target.name}/{changed[0]}") if changed else None
+def _by_name(products: Products) -> dict[str, Done]:
+    """A lock leaves the target's name off its own stages."""
+    return {done.stage.name.removeprefix(f"{products.target.name}/"): done for done in products.results}
 
 
-def _figures(engine: Engine, files: dict[str, FileContent]) -> dict[str, dict[str, int]]:
+def _full_name(products: Products, short: str) -> str:
+    return done.stage.name if (done := _by_name(products).get(short)) else f"{products.target.name}/{short}"
+
+
+def _figures(products: Products) -> dict[str, dict[str, int]]:
     figures = {}
-    for name in sorted(name for name in files if name.endswith(".ipupkg")):
-        path = products.path_of(engine, files[name])
+    for name in (name for name in products.files if name.endswith(".ipupkg")):
+        path = products.path(products.files[name])
         with suppress(BuildError):  # A command may write a file of that name in a format of its own.
             figures[name] = diff.figures(read(path))
     return figures
@@ -137,16 +135,12 @@ def _changed(old: dict[str, str], new: dict[str, str]) -> list[str]:
     return [name for name in {**new, **old} if old.get(name) != new.get(name)]
 
 
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:MOST]) + (f" and {len(names) - MOST} more" if len(names) > MOST else "")
-
-
 def _changes(old: Lock, new: Lock) -> list[str]:
     lines = []
     files = _changed(old.files, new.files)
     for name in files[:MOST]:
         lines.append(f"{name}: {old.files.get(name, 'absent')[:12]} -> {new.files.get(name, 'absent')[:12]}")
         lines += diff.compared(old.figures.get(name, {}), new.figures.get(name, {}))
-    lines += [f"and {len(files) - MOST} more files"] if len(files) > MOST else []
+    lines += and_more(files, MOST, "files")
     stages = _changed(old.stages, new.stages)
-    return [*lines, f"changed stages: {_listed(stages) or 'none'}"]
+    return [*lines, f"changed stages: {listed(stages, MOST) or 'none'}"]

@@ -5,67 +5,55 @@ import os
 import shutil
 import sys
 import time
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ipubuild.engine.build import Engine
-from ipubuild.engine.declare.project import Context
-from ipubuild.engine.declare.stage import Stage, Target, mentioned
-from ipubuild.engine.folders import write_file
+from ipubuild.engine.content import write_file
+from ipubuild.engine.declare.target import Target
+from ipubuild.engine.declare.walk import mentioned
 from ipubuild.engine.reasons import differences
-from ipubuild.errors import BuildError
+from ipubuild.errors import BuildError, listed
 from ipubuild.store.blob import Blob
 from ipubuild.store.disk import unique_name
 from ipubuild.store.store import Store
-from ipubuild.workflows.gates import products
+from ipubuild.workflows.context import Context
+from ipubuild.workflows.gates.products import Products, without_verdicts
 from ipubuild.workflows.gates.rebuild import project_copy, variation
 from ipubuild.workflows.gates.report import difference
-from ipubuild.workflows.gates.report.outcome import Outcome, conclude, outcome_of
+from ipubuild.workflows.gates.report.outcome import Outcome, conclude
 
 MOST = 8
 
 
 def run(context: Context) -> None:
-    conclude(context, outcome_of("repro", context.target.name, lambda: repro(context, context.target)))
+    conclude(context, "repro", repro)
 
 
 def repro(context: Context, target: Target) -> Outcome:
-    engine, python = context.engine, _python(context)
-    stages = products.build(engine, target).stages
-    if not stages:
+    python, products = _python(context), Products(context.engine, target)
+    if not (count := len(products.results)):
         return Outcome("skipped", "no stage makes what it delivers, verdicts aside")
-    with engine.store.temporary_folder() as folder, project_copy.beside(engine.root) as root:
+    with context.cache.store.temporary_folder() as folder, project_copy.beside(context.root) as root:
         (folder / "home").mkdir()
-        changed = variation.changed(folder / "home", engine.jobs)
+        changed = variation.changed(folder / "home", context.jobs)
         described = {"folder": "a copy", **changed.described} | ({"Python": python} if python else {})
-        words = "; ".join(f"{name}: {value}" for name, value in described.items())
-        context.say(f"repro:{target.name} builds {len(stages)} stages again, with no cache ({words})")
-        _copy(engine, root)
-        environment = (
-            os.environ
-            | changed.environment
-            | {
-                "IPUBUILD_REMOTE": "off",
-                "IPUBUILD_CACHE_DIR": str(folder / "store"),
-                "PYTHONPATH": project_copy.python_path(engine.root, root),
-            }
-        )
+        how = "; ".join(f"{name}: {value}" for name, value in described.items())
+        context.say(f"repro:{target.name} builds {count} stages again, with no cache ({how})")
+        _copy(context, root)
+        environment = os.environ | changed.environment
+        environment |= {"IPUBUILD_REMOTE": "off", "IPUBUILD_CACHE_DIR": str(folder / "store")}
+        environment["PYTHONPATH"] = project_copy.python_path(context.root, root)
         # By stage, as `build:T` would also ask for the target's verdicts, and so for the device.
-        tasks = [
-            node.name for node in mentioned(products.without_verdicts(target.outputs), engine.project.target)
-        ]
-        variables = [
-            f"{name}={value}" for name, value in context.variables.items() if name in target.variables
-        ]
-        command = [python or sys.executable, "-m", "doit", "-n", str(changed.jobs), *tasks, *variables]
+        words = [node.name for node in mentioned(without_verdicts(target.outputs), context.project.outputs)]
+        words += [f"{name}={value}" for name, value in context.variables.items() if name in target.variables]
+        command = [python or sys.executable, "-m", "doit", "-n", str(changed.jobs), *words]
         # Even a clock that could not be moved must read another second.
-        newest = max(engine.ensure(stage).record.created for stage in stages)
+        newest = max(done.record.created for done in products.results)
         time.sleep(min(1, max(0, newest + 1 - time.time())))
         with variation.a_core_short():
             rows = project_copy.doit(command, root, environment, "The second build", changed.umask)
-        with Store(folder / "store", engine.policy.pools) as store:
-            return _compare(engine, stages, store, rows, {"stages": len(stages), "changed": described})
+        with Store(folder / "store", context.cache.store.pools) as store:
+            return _compare(products, store, rows, {"stages": count, "changed": described})
 
 
 def _python(context: Context) -> str | None:
@@ -76,53 +64,42 @@ def _python(context: Context) -> str | None:
     return str(Path(found).absolute())
 
 
-def _copy(engine: Engine, root: Path) -> None:
+def _copy(context: Context, root: Path) -> None:
     """Its policy names no remote, and evicts nothing."""
-    project_copy.copy(engine.root, root, project_copy.generated(engine))
-    pools = (
-        f'{json.dumps(name)} = {{ size = "unlimited", age = "unlimited" }}' for name in engine.policy.pools
-    )
+    project_copy.copy(context.root, root, project_copy.generated(context))
+    unlimited = '{ size = "unlimited", age = "unlimited" }'
+    pools = (f"{json.dumps(name)} = {unlimited}" for name in context.cache.store.pools)
     project_copy.set_policy(root, "\n".join(["[pool]", *pools]))
 
 
 def _compare(
-    engine: Engine, stages: list[Stage], store: Store, rows: dict[str, dict[str, Any]], facts: dict[str, Any]
+    products: Products, store: Store, rows: dict[str, dict[str, Any]], facts: dict[str, Any]
 ) -> Outcome:
     if fetched := [name for name, row in rows.items() if row["outcome"] == "remote"]:
         raise BuildError(f"The second build fetched {fetched[0]} from a cache, so it proves nothing.")
-    records = {
-        stage: store.records.find(rows[stage.name]["key"], stage.pool) if stage.name in rows else None
-        for stage in stages
-    }
-    diverged = [
-        stage
-        for stage, record in records.items()
-        if record is None or record.outputs != engine.ensure(stage).outputs
-    ]
+    diverged = products.diverged(rows, store)
     facts |= {"diverged": [stage.name for stage in diverged]}
     if not diverged:
-        return Outcome("passed", f"all {len(stages)} stages are byte-identical", facts=facts)
+        return Outcome("passed", f"all {len(products.results)} stages are byte-identical", facts=facts)
     first, *later = diverged
     facts |= {"first_diverged_stage": first.name}
-    if (theirs := records[first]) is None:
+    if (theirs := diverged[first]) is None:
         return Outcome("failed", f"the second build has no stage {first.name}", facts=facts)
 
     def read(blob: Blob) -> Path:
         write_file(blob, path := store.lease.folder / unique_name(), store.blobs)
         return path
 
-    engine.reading(first, lambda job: None)  # If its bytes were evicted, it runs again, and may give others.
+    engine = products.engine
+    engine.read(first, lambda _: None)  # If its bytes were evicted, it runs again, and may give others.
     ours = engine.ensure(first)
-    details = difference.of_outputs(
-        first, ours.outputs, theirs.outputs, partial(products.path_of, engine), read
-    )
+    details = difference.of_outputs(first, ours.outputs, theirs.outputs, products.path, read)
     if not details:
         details = ["Its stored bytes were evicted, and running it here again gave those of the second build."]
     if inputs := differences(ours.record.manifest, theirs.manifest):
         details.append(f"The two builds keyed it differently: {inputs}.")
     if later:
-        more = f" and {len(later) - MOST} more" if len(later) > MOST else ""
-        details.append(f"Later stages that differ: {', '.join(stage.name for stage in later[:MOST])}{more}.")
+        details.append(f"Later stages that differ: {listed([stage.name for stage in later], MOST)}.")
     origin = "ran just now" if ours.outcome == "ran" else f"came from the {ours.outcome} cache"
     details.insert(0, f"From this build's output, which {origin}, to the second build's:")
     return Outcome("failed", f"the first stage that diverged is {first.name}", details, facts)

@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import Any
 
 import ipubuild
-from ipubuild.engine.build import Engine
 from ipubuild.errors import BuildError
 from ipubuild.store.disk import remove
+from ipubuild.workflows.context import Context
 
 LARGE = 16 << 20  # A file above this size, such as a checkpoint, is linked and not copied.
 LOG_LINES = 30
@@ -43,8 +43,8 @@ def beside(folder: Path) -> Iterator[Path]:
         remove(top)
 
 
-def generated(engine: Engine) -> list[Path]:
-    return [engine.root / "build", engine.root / "cache/store", engine.store.disk.root.parent]
+def generated(context: Context) -> list[Path]:
+    return [context.root / "build", context.root / "cache/store", context.cache.folder]
 
 
 def copy(source: Path, destination: Path, leaving: Collection[Path]) -> None:

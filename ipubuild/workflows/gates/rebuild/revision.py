@@ -5,23 +5,23 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ipubuild.engine.build import Engine
 from ipubuild.errors import BuildError
+from ipubuild.store.store import Store
+from ipubuild.workflows.context import Context
 from ipubuild.workflows.gates.rebuild import project_copy
 
 _SUBMODULE = "160000"
 
 
-@dataclass(frozen=True)
-class Revision:
+class Revision(NamedTuple):
     commit: str
     root: Path
     command: list[str]
     environment: dict[str, str]
+    store: Store
 
     def rules(self) -> list[str]:
         return sorted(path.stem for path in self.root.glob("rules/[!.]*.toml"))
@@ -32,37 +32,35 @@ class Revision:
 
 
 @contextmanager
-def exported(engine: Engine, name: str) -> Iterator[Revision]:
+def exported(context: Context, name: str) -> Iterator[Revision]:
     """Git is only read: the work tree, the index and the refs stay as they are."""
     try:
-        top = Path(_git(engine.root, "rev-parse", "--show-toplevel").removesuffix("\n"))
+        top = Path(_git(context.root, "rev-parse", "--show-toplevel").removesuffix("\n"))
         commit = _git(top, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}").strip()
     except BuildError as error:
-        raise BuildError(
-            f"base={name} is neither a file, a folder nor a git revision here. {error}"
-        ) from None
+        fault = f"base={name} is neither a file, a folder nor a git revision here."
+        raise BuildError(f"{fault} {error}") from None
     with project_copy.beside(top) as folder:
-        root = folder / engine.root.relative_to(top)
+        root = folder / context.root.relative_to(top)
         _check_out(top, commit, folder)
-        if not (root / "dodo.py").exists():
-            raise BuildError(
-                f"{name} has no {(root / 'dodo.py').relative_to(folder)}, so it cannot be built."
-            )
+        if not (dodo := root / "dodo.py").exists():
+            raise BuildError(f"{name} has no {dodo.relative_to(folder)}, so it cannot be built.")
         # What git ignores, such as a checkpoint, would outlast a checkout too.
         ignored = _git(top, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-        installs = _has_other_pins(root, engine.root)
-        leaving = project_copy.generated(engine) + ([engine.root / ".venv"] if installs else [])
+        installs = _has_other_pins(root, context.root)
+        leaving = project_copy.generated(context) + ([context.root / ".venv"] if installs else [])
         for path in filter(None, ignored.split("\0")):
             project_copy.copy(top / path, folder / path, leaving)
         # The store and the remote are shared, so today's budgets and trusted keys apply.
-        policy = engine.root / "cache/policy.toml"
+        policy = context.root / "cache/policy.toml"
         project_copy.set_policy(root, policy.read_text("utf-8") if policy.exists() else "")
         environment = os.environ | {
-            "IPUBUILD_CACHE_DIR": str(engine.store.disk.root.parent),
+            "IPUBUILD_CACHE_DIR": str(context.cache.folder),
             "PYTHONPATH": project_copy.python_path(top, folder),
         }
         doit = ["doitw"] if installs else ["-m", "doit"]
-        yield Revision(commit, root, [sys.executable, *doit, "-n", str(engine.jobs)], environment)
+        command = [sys.executable, *doit, "-n", str(context.jobs)]
+        yield Revision(commit, root, command, environment, context.cache.store)
 
 
 def _check_out(repository: Path, commit: str, folder: Path) -> None:

@@ -9,17 +9,16 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from ipubuild.engine.run.environment import VARIABLE
+from ipubuild.engine.environment import VARIABLE
 from ipubuild.machine import cores
 
 DAYS_AHEAD = 398  # Another year, month, day and weekday.
 
 
-@dataclass(frozen=True)
-class Variation:
+class Variation(NamedTuple):
     environment: dict[str, str]
     umask: int
     jobs: int

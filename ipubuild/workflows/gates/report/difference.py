@@ -11,17 +11,12 @@ from typing import Any
 import numpy as np
 
 from ipubuild import codec
-from ipubuild.compiler.graph import dump as graph_dump
-from ipubuild.compiler.graph.ir import Graph
-from ipubuild.compiler.low import dump as low_dump
-from ipubuild.compiler.low.ir import Low
-from ipubuild.compiler.mid import dump as mid_dump
-from ipubuild.compiler.mid.ir import Mid
 from ipubuild.engine.declare.stage import Stage
-from ipubuild.errors import BuildError
+from ipubuild.errors import BuildError, and_more
 from ipubuild.package import changes, diff
 from ipubuild.package.program import Program
 from ipubuild.store.blob import Blob, Tree, leaves
+from ipubuild.workflows.dump import LISTINGS
 
 MOST = 12  # Lines for each output.
 MOST_OUTPUTS = 4
@@ -29,14 +24,6 @@ WIDTH = 240
 LONGEST_TEXT = 4 << 20
 Reader = Callable[[Blob], Path]
 _ABSENT = object()
-
-# By the stage's function, and the name of the output.
-_LISTINGS: dict[tuple[str, str], tuple[Any, Callable[[Any], str]]] = {
-    ("ipubuild.stages.graph:build", ""): (Graph, graph_dump.dump),
-    ("ipubuild.stages.tower:build", ""): (Graph, graph_dump.dump),
-    ("ipubuild.stages.plan:plan", "mid"): (Mid, mid_dump.dump),
-    ("ipubuild.stages.expand:expand", "low"): (Low, low_dump.dump),
-}
 _SCHEDULE = "ipubuild.compiler.backend.schedule:schedule"
 
 
@@ -55,7 +42,7 @@ def of_outputs(stage: Stage, a: Tree, b: Tree, read_a: Reader, read_b: Reader) -
         else:
             found = of_files(read_a(x), read_b(y))
         lines += titled(name, found)
-    return lines + ([f"and {len(names) - MOST_OUTPUTS} more outputs"] if len(names) > MOST_OUTPUTS else [])
+    return lines + and_more(names, MOST_OUTPUTS, "outputs")
 
 
 def of_files(a: Path, b: Path) -> list[str]:
@@ -84,7 +71,7 @@ def _of_encoded(stage: Stage, name: str, a: bytes, b: bytes) -> list[str]:
     lines: list[str] = []
     if stage.function == _SCHEDULE:
         lines = list(diff.sections(changes.of_programs(codec.decode(a, Program), codec.decode(b, Program))))
-    elif listing := _LISTINGS.get((stage.description(), name)):
+    elif listing := LISTINGS.get((stage.description(), name)):
         kind, dump = listing
         lines = _of_texts(dump(codec.decode(a, kind)), dump(codec.decode(b, kind)))
     # A listing leaves much out.

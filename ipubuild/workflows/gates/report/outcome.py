@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from ipubuild.engine.declare.project import Context
+from ipubuild.engine.declare.target import Target
 from ipubuild.errors import BuildError
-from ipubuild.store.disk import unique_name
+from ipubuild.workflows.context import Context
 
 
 @dataclass(frozen=True)
@@ -55,29 +55,16 @@ def outcome_of(check: str, target: str, work: Callable[[], Outcome]) -> Outcome:
     return replace(outcome, check=check, target=target, seconds=round(time.monotonic() - started, 3))
 
 
-def conclude(context: Context, outcome: Outcome) -> None:
-    """Ends a task that makes one check."""
-    if outcome.is_bad:
+def conclude(context: Context, name: str, check: Callable[[Context, Target], Outcome]) -> None:
+    """Makes a check that is a task of its own."""
+    target = context.target
+    if (outcome := outcome_of(name, target.name, lambda: check(context, target))).is_bad:
         raise BuildError(outcome.text())
     context.say(outcome.text())
 
 
 def report_file(context: Context, task: str, suffix: str) -> Path:
     """An earlier run's report is removed, so that it cannot pass for this one's."""
-    path = (
-        context.root / "build" / f"{task}{f'-{context.target_name}' if context.target_name else ''}.{suffix}"
-    )
-    path.unlink(missing_ok=True)
+    stem = f"{task}-{context.target_name}" if context.target_name else task
+    (path := context.root / "build" / f"{stem}.{suffix}").unlink(missing_ok=True)
     return path
-
-
-def write(path: Path, text: str) -> None:
-    aside = path.with_name(f".{path.name}.{unique_name()}")
-    try:
-        path.parent.mkdir(exist_ok=True)
-        aside.write_text(text, "utf-8", errors="backslashreplace")
-        aside.replace(path)
-    except OSError as error:
-        raise BuildError(f"Cannot write {path}: {error.strerror}.") from None
-    finally:
-        aside.unlink(missing_ok=True)

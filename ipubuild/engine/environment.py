@@ -12,22 +12,15 @@ from typing import Any
 VARIABLE = "IPUBUILD_VARIATION"
 
 
-def for_stages(environ: Mapping[str, str]) -> dict[str, str]:
-    return {**environ, **_settings(environ).get("environment", {})}
-
-
-def for_commands(environ: Mapping[str, str]) -> dict[str, str]:
-    return dict(_settings(environ).get("commands", {}))
+def variation(environ: Mapping[str, str]) -> dict[str, Any]:
+    """Its `environment` is for all stages, and its `commands` for those alone."""
+    return {"environment": {}, "commands": {}, **json.loads(environ.get(VARIABLE, "{}"))}
 
 
 def vary_environment() -> None:
     """In the process that Python stages are forked from."""
-    if settings := _settings(os.environ):
+    if "seconds_ahead" in (settings := variation(os.environ)):
         import time_machine
 
         time_machine.travel(time.time() + settings["seconds_ahead"]).start()
         os.cpu_count = lambda: settings["cpu_count"]
-
-
-def _settings(environ: Mapping[str, str]) -> dict[str, Any]:
-    return dict(json.loads(environ.get(VARIABLE, "{}")))

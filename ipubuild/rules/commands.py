@@ -1,18 +1,14 @@
-"""Reads a project's `rules/T.toml` files as targets."""
+"""The target of a rule that has `[stage.NAME]` tables."""
 
 import graphlib
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 from ipubuild.engine.declare.command import command
 from ipubuild.engine.declare.inputs import Built, Merged
-from ipubuild.engine.declare.project import Project
-from ipubuild.engine.declare.stage import Action, Stage, Target
+from ipubuild.engine.declare.stage import Stage
+from ipubuild.engine.declare.target import Action, Target
 from ipubuild.errors import BuildError, suggestion
-from ipubuild.store.policy import check_table, read_toml
+from ipubuild.store.policy import check_table
 
 _LISTS = ("run", "inputs", "outputs", "needs", "targets", "tools", "after")
 _KINDS: dict[str, tuple[Any, str]] = dict.fromkeys(_LISTS, (list, "a list of strings"))
@@ -20,39 +16,7 @@ _KINDS |= dict.fromkeys(("pool", "scratch", "exclusive"), (str, "a string"))
 _KINDS["env"] = (list | dict, "a list of names or a table of strings")
 
 
-def load_project(root: Path, variables: Mapping[str, str], own: Iterable[Target] = ()) -> Project:
-    """`own` are the targets that the project's dodo.py declares."""
-    files = [path for path in (root / "rules").glob("*.toml") if not path.name.startswith(".")]
-    makers: dict[str, Callable[[], Target]] = {
-        path.stem: partial(_target, path, root, variables) for path in files
-    }
-    for target in own:
-        if not isinstance(target, Target):
-            raise BuildError(f"ipubuild.tasks takes Targets, not {target!r}.")
-        if target.name in makers:
-            raise BuildError(f"Two targets are named {target.name!r}.")
-        makers[target.name] = partial(lambda made: made, target)
-    return Project(root, makers)
-
-
-def _target(path: Path, root: Path, variables: Mapping[str, str]) -> Target:
-    entries = read_toml(path)
-    settings = {"gate": entries.pop("gate", {})}
-    return replace(_declared(path, entries, root, variables), settings=settings)
-
-
-def _declared(path: Path, entries: dict[str, Any], root: Path, variables: Mapping[str, str]) -> Target:
-    if "stage" not in entries:
-        from ipubuild import pipeline
-
-        return pipeline.target(path.stem, entries, root, variables)
-    try:
-        return _command_target(path.stem, entries)
-    except BuildError as error:
-        raise BuildError(f"rules/{path.name}: {error}") from None
-
-
-def _command_target(name: str, entries: dict[str, Any]) -> Target:
+def target(name: str, entries: dict[str, Any]) -> Target:
     check_table(entries, ["stage"], "A rule with stages")
     tables = entries["stage"]
     if not isinstance(tables, dict) or not tables:

@@ -1,0 +1,77 @@
+"""Targets, their actions, and the project that has them."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ipubuild.engine.declare.stage import Node, check_name
+from ipubuild.engine.declare.walk import walk
+from ipubuild.errors import BuildError, suggestion
+
+
+@dataclass(frozen=True)
+class Action:
+    """The task `<action>:<target>`: makes `needs`, then calls `function(context, **args)` in doit."""
+
+    doc: str
+    function: str | None = None
+    _: KW_ONLY
+    needs: Sequence[Any] = ()
+    args: Mapping[str, Any] = field(default_factory=dict)
+    variables: Sequence[str] = ()
+    in_turn: bool = False  # It follows the tasks before it on the command line, and precedes those after.
+    builds: bool = False  # Its function makes stages itself, so it follows the tasks that they are `after`.
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """What `build:<name>` delivers to `build/<name>/`: a stage that makes a folder, or inputs by name."""
+
+    name: str
+    outputs: Any
+    _: KW_ONLY
+    actions: Mapping[str, Action] = field(default_factory=dict)
+    variables: Sequence[str] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)  # For workflows, such as the rule's `[gate]`.
+
+    def __post_init__(self) -> None:
+        check_name(self.name)
+        if "/" in self.name or self.name.startswith(".") or self.name == "last-run.json":
+            raise BuildError(f"{self.name!r} cannot name a target, whose name is that of a folder in build/.")
+
+    def nodes(self) -> list[Node]:
+        """Its own stages and families, each after those that it reads."""
+        needs = [action.needs for action in self.actions.values()]
+        return [visit.node for visit in walk([self.outputs, needs])]
+
+    def stage(self, name: str) -> Node:
+        nodes = {node.name.removeprefix(f"{self.name}/"): node for node in self.nodes()}
+        if name not in nodes:
+            raise BuildError(f"{self.name} has no stage {name!r}. {suggestion(name, nodes)}")
+        return nodes[name]
+
+
+class Project:
+    """Targets are made on first use, so a broken rule stops only what needs it."""
+
+    def __init__(self, root: Path, makers: Mapping[str, Callable[[], Target]]) -> None:
+        self.root = root
+        self._makers = makers
+        self._targets: dict[str, Target] = {}
+        self._lock = threading.RLock()
+
+    def names(self) -> list[str]:
+        return sorted(self._makers)
+
+    def target(self, name: str) -> Target:
+        if name not in self._makers:
+            raise BuildError(f"There is no target {name!r}. {suggestion(name, self._makers)}")
+        with self._lock:
+            if name not in self._targets:
+                self._targets[name] = self._makers[name]()
+            return self._targets[name]
+
+    def outputs(self, name: str) -> Any:
+        return self.target(name).outputs

@@ -1,0 +1,124 @@
+"""The target of a model rule: its `source` and `graph` stages, the plan's inputs, and its actions."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ipubuild import pipeline
+from ipubuild.engine.declare.inputs import File, Files, Function, Lazy, Unkeyed
+from ipubuild.engine.declare.stage import Stage
+from ipubuild.engine.declare.target import Action, Target
+from ipubuild.models import saved
+from ipubuild.models.checkpoints import hub, layout
+from ipubuild.models.inputs import patterns
+from ipubuild.models.rule import GraphModel, HubModel, Rule, parse
+from ipubuild.pipeline import Model, stage
+from ipubuild.workflows.catalog import VARIANTS, action
+
+
+def target(name: str, entries: dict[str, Any], root: Path, variables: Mapping[str, str]) -> Target:
+    rule = parse(name, entries, root)
+    model = _model(rule)
+    package = pipeline.package(name, _planning(rule, model, variables), model)
+    actions = _actions(rule, model, package, variables)
+    return Target(name, {f"{name}.ipupkg": package}, actions=actions, variables=VARIANTS)
+
+
+def _model(rule: Rule) -> Model:
+    model, rule_file = rule.model, Unkeyed(rule.beside("toml"))
+
+    def source(function: str, /, **args: Any) -> Stage:
+        return stage(rule.name, "source", f"stages.{function}", args, pool="weights", split=True)
+
+    def graph(function: str, /, **args: Any) -> Stage:
+        return stage(rule.name, "graph", f"stages.{function}", args | {"rule": rule_file})
+
+    location: Any
+    if isinstance(model, GraphModel):
+        call = {"function": Function(model.function), "config": model.config}
+        if isinstance(model.weights, int):
+            built = graph("graph:build", shapes=None, **call)
+            found, location = source("seed:seed", graph=built, seed=model.weights), {}
+        else:
+            found = source("source:of_weights", folder=_checkpoint(model.weights))
+            built = graph("graph:build", shapes=found["shapes"], **call)
+            location = Unkeyed({"folder": model.weights, "tower": False})
+        return Model(built, found["tensors"], location, model.image, rule_file)
+    if isinstance(model, HubModel):
+        folders, commit = hub.folders(rule.root), partial(saved.commit, rule, model)
+        found = source("source:of_hub", model=model.id, commit=Lazy(commit), folders=Unkeyed(folders))
+        location = Lazy(lambda: Unkeyed({"model": model.id, "commit": commit(), "tower": True, **folders}))
+    else:
+        found = source("source:of_folder", folder=_checkpoint(model))
+        location = Unkeyed({"folder": model, "tower": True})
+    described = {field: found[field] for field in ("architecture", "sizes", "shapes")}
+    built = graph("tower:build", batch=rule.batch, **described)
+    return Model(built, found["tensors"], location, found["preparation"], rule_file)
+
+
+def _checkpoint(folder: Path) -> Lazy:
+    def files() -> Files:
+        layout.require_tensors(folder)
+        return Files(folder, layout.PATTERNS, optional=layout.PATTERNS)
+
+    return Lazy(files)
+
+
+def _given(rule: Rule, model: Model, variables: Mapping[str, str]) -> dict[str, Any]:
+    """A Lazy is read once. So that a build sees what a search has just saved, each has its own."""
+    return {
+        "graph": model.graph,
+        "machine": {"precision": rule.precision, "tiles": rule.tiles},
+        "scales": Lazy(lambda: saved.scales(rule)),
+        "recipe": Lazy(lambda: saved.recipe(rule, variables.get("recipe")).entries),
+        "recipe_file": Unkeyed(variables.get("recipe", rule.beside("recipe.json"))),
+    }
+
+
+def _planning(rule: Rule, model: Model, variables: Mapping[str, str]) -> dict[str, Any]:
+    """The plan's inputs. A checkpoint or a tile mapping takes one more stage to become a recipe."""
+    given = _given(rule, model, variables)
+    files = {
+        key: {"name": Unkeyed(variables[key]), "content": File(Path(variables[key]).expanduser())}
+        for key in ("state", "mapping")
+        if key in variables
+    }
+    if files:
+        given["recipe"] = stage(rule.name, "recipe", "stages.variant:recipe", given | files)
+    return given | ({"recipe_file": Unkeyed(variables["state"])} if "state" in files else {})
+
+
+def _actions(rule: Rule, model: Model, package: Stage, variables: Mapping[str, str]) -> dict[str, Action]:
+    name, planning = rule.name, _planning(rule, model, variables)
+    samples = Lazy(lambda: {label: File(path) for label, path in patterns.for_calibration(rule).items()})
+    checks = Lazy(lambda: {label: File(path) for label, path in patterns.for_validation(rule).items()})
+    limits = {"min_cosine": rule.min_cosine, "max_error": rule.max_error}
+    sampled = vars(model) | {"files": samples}
+    calibrate = stage(name, "calibrate", "stages.calibrate:calibrate", sampled, shared=False)
+    judged = vars(model) | {"package": package, "files": checks}
+    validate = stage(name, "validate", "stages.validate:validate", judged | limits, pool="verdict")
+    halting = pipeline.package(f"{name}/diagnostic", planning | {"diagnostic": True}, model)
+    diagnosing = {"inputs": judged | {"planning": planning, "package": halting}}
+    saving = {"stage": calibrate, "file": rule.beside("scales.json")}
+    return {
+        "calibrate": action(
+            "calibrate:run",
+            "Pick FP8 scales and save them beside the rule",
+            needs=[calibrate],
+            args=saving,
+            in_turn=True,
+        ),
+        "validate": Action("Run the package on the simulator and compare it with FP32", needs=[validate]),
+        "sites": action("sites:run", "List what a recipe can name", args={"planning": planning}),
+        "diagnose": action("diagnose:run", "Find the first operator that computes wrongly", args=diagnosing),
+        "dump": action("dump:run", "Print the output of stage=S", "stage"),
+        "search": action(
+            "search.task:run",
+            "Improve the recipe until steps=N attempts in all, and save it beside the rule",
+            *("steps", "attention", "scheduler"),
+            needs=[model.graph],
+            args={"planning": _given(rule, model, variables)},
+            in_turn=True,
+        ),
+    }

@@ -1,0 +1,82 @@
+"""A project's local store, with the team's remote behind it if there is one."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ipubuild.errors import prefixed
+from ipubuild.store.blob import Blob
+from ipubuild.store.blobs import MissingBlob
+from ipubuild.store.policy import load_policy
+from ipubuild.store.remote.settings import load_settings
+from ipubuild.store.store import Store
+
+if TYPE_CHECKING:
+    from ipubuild.store.remote.remote import Remote
+
+STREAMED = 64 << 20  # Enough chunks to fill the line alone.
+Say = Callable[[str], None]
+
+
+class Cache:
+    def __init__(
+        self, root: Path, warn: Say, remark: Say, *, store: Path | None = None, remote: bool = True
+    ) -> None:
+        policy = load_policy(root)
+        settings = load_settings(policy, root)
+        self.folder = (store or policy.store).resolve()
+        with prefixed(f"Cannot use the store at {self.folder}", OSError):
+            self.store = Store(self.folder, policy.pools, settings.trusted)
+        self.opened: Remote | None = None
+        self._settings = settings if remote and settings.url else None
+        self._warn, self._remark = warn, remark
+        self._opening = threading.Lock()
+
+    @property
+    def remote(self) -> "Remote | None":
+        """Opened on first use, so that a no-op imports no network library."""
+        if self._settings and not self.opened:
+            from ipubuild.store.remote.remote import Remote
+
+            with self._opening:
+                self.opened = self.opened or Remote(self._settings, self.store, self._warn, self._remark)
+        return self.opened
+
+    def remote_for(self, pool: str) -> "Remote | None":
+        return self.remote if self._settings and pool in self._settings.pools else None
+
+    def absent(self, blobs: Sequence[Blob]) -> list[Blob]:
+        """Those that the store still lacks after asking the remote for all of them at once."""
+        absent = [blob for blob in blobs if not self.store.blobs.has(blob)]
+        if absent and self.remote:
+            self.remote.fetch(absent)
+            return [blob for blob in absent if not self.store.blobs.has(blob)]
+        return absent
+
+    def require(self, blobs: Sequence[Blob]) -> None:
+        if absent := self.absent(blobs):
+            raise MissingBlob(*(blob.digest for blob in absent))
+
+    def arriving(self, blobs: Sequence[Blob]) -> dict[Blob, Iterator[bytes]]:
+        """As `require`, but each very large download is left to run while its bytes are read."""
+        large = [blob for blob in blobs if blob.size > STREAMED and not self.store.blobs.has(blob)]
+        streams = {blob: self.remote.stream(blob) for blob in large if self.remote}
+        self.require([blob for blob in blobs if blob not in streams])
+        return streams
+
+    def finish(self) -> dict[str, int]:
+        """Waits for the uploads, unless Ctrl-C is being handled, and gives the traffic."""
+        if not self.opened:
+            return {"downloaded_bytes": 0, "uploaded_bytes": 0}
+        self.opened.finish(abandon=isinstance(sys.exception(), KeyboardInterrupt))
+        link = self.opened.link
+        return {"downloaded_bytes": link.downloaded_bytes, "uploaded_bytes": link.uploaded_bytes}
+
+    def close(self) -> None:
+        self.finish()
+        try:
+            self.store.close()
+        except OSError as error:
+            self._warn(f"could not tidy the store: {error}")

@@ -1,0 +1,52 @@
+"""A command's key has a version in place of the code that runs it, so that results outlast an upgrade."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import ipubuild
+from ipubuild.engine.key.manifest import COMMAND_VERSION
+from ipubuild.store.blob import digest_of
+
+CODE_OF_VERSION = {"1": "cf8cad2682f77c55"}
+
+ENGINE = Path(ipubuild.__file__).parent / "engine"
+FOR_FUNCTIONS_ALONE = {"forkserver", "functions", "guard", "memos", "values", "worker"}
+PROSE = re.compile(r'(?s:""".*?""")|(^|  )# .*', re.MULTILINE)
+
+
+def code():
+    """A new module in run/ counts, unless it is listed above."""
+    running = [path for path in sorted(ENGINE.glob("run/**/*.py")) if path.stem not in FOR_FUNCTIONS_ALONE]
+    return "\n".join(
+        path.read_text("utf-8") for path in (*running, ENGINE / "content.py", ENGINE / "environment.py")
+    )
+
+
+def fingerprint(text):
+    """Unlike a syntax tree, lines of text are the same in every Python."""
+    lines = (line.rstrip() for line in PROSE.sub("", text).splitlines())
+    return digest_of("\n".join(filter(None, lines)).encode())[:16]
+
+
+def test_the_version_moves_with_the_code():
+    assert CODE_OF_VERSION.get(COMMAND_VERSION) == fingerprint(code()), (
+        "The code that runs commands has changed. Raise COMMAND_VERSION, and add it to CODE_OF_VERSION. Keep "
+        "the version only if no command can see the change, and its outputs are stored as before."
+    )
+
+
+@pytest.mark.parametrize(
+    "old, new, counts",
+    [
+        (":/usr/bin:", ":/opt/bin:", True),
+        ("0o777", "0o755", True),
+        ("symlink_to(stack", "hardlink_to(stack", True),
+        ("Runs an outside program", "Starts an outside program", False),
+        ("# What a shell exits with", "# A shell's status", False),
+    ],
+)
+def test_code_counts_and_prose_does_not(old, new, counts):
+    assert old in code()
+    assert (fingerprint(code().replace(old, new)) != fingerprint(code())) == counts
