@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from ipubuild.errors import BuildError
 
@@ -12,8 +12,7 @@ POLL_EVERY = 0.01  # Seconds.
 
 def is_inside(name: str) -> bool:
     """Whether a relative path stays within the folder that it starts from."""
-    path = PurePosixPath(name)
-    return not path.is_absolute() and ".." not in path.parts and "\0" not in name
+    return not name.startswith("/") and ".." not in name.split("/") and "\0" not in name
 
 
 def write_atomically(path: Path, text: str, *, durable: bool = True) -> None:

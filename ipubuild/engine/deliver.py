@@ -106,7 +106,7 @@ def _listing(folder: Path) -> Path:
 def _delivered(folder: Path) -> list[str]:
     try:
         return [name for name in json.loads(_listing(folder).read_bytes())["files"] if is_inside(name)]
-    except (OSError, ValueError, LookupError, TypeError):
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return []
 
 

@@ -48,6 +48,7 @@ class Disk:
         self.folder_mode = stat.S_IMODE(top.stat().st_mode) & ~stat.S_ISVTX
         self.file_mode = self.folder_mode & 0o666
         self.root = self.folder(top / LAYOUT)
+        self.gate = self.root / "gate.lock"
 
     def folder(self, path: Path) -> Path:
         if not path.is_dir():

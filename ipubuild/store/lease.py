@@ -19,7 +19,7 @@ from ipubuild.store.disk import Disk, remove, unique_name
 @contextmanager
 def gate(disk: Disk, *, shared: bool = False) -> Iterator[None]:
     """A reader-writer lock, which filelock does not offer on flock. Every build takes it, even a no-op."""
-    descriptor = disk.open(disk.root / "gate.lock", os.O_RDWR)
+    descriptor = disk.open(disk.gate, os.O_RDWR)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
         yield

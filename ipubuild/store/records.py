@@ -70,7 +70,7 @@ class Records:
 
     def find(self, key: Key, pool: str) -> Record | None:
         """Looks in `pool` and then in the others, and leaves no trace."""
-        for candidate in dict.fromkeys([pool, *self._pools_with(key)]):
+        for candidate in sorted(self._pools_with(key), key=lambda other: other != pool):
             if record := self._believed(self.path(key, candidate)):
                 return record
         return None
