@@ -60,9 +60,9 @@ class Engine:
         return self._done[stage]
 
     def keep(self, stage: Stage, *, remote: bool = False) -> Done | None:
-        """Settles a stage only if that takes no run, and unless `remote` no request either."""
+        """Settles a stage only if the local store has it, or with `remote` the remote."""
         with self._lock(stage), suppress(BuildError):  # `ensure` will meet it again, and report it.
-            if stage not in self._done and stage not in self._failed and self._is_ready(stage):
+            if stage not in self._done and stage not in self._failed:
                 found = self._lookup.find(stage, self._job(stage), remote=remote)
                 if isinstance(found, Done):
                     self._note(found)
@@ -73,16 +73,16 @@ class Engine:
 
         def members_of(family: Family) -> Members | None:
             with suppress(BuildError):
-                if self._is_ready(family):
+                if all(map(self._is_settled, needs(family, self._outputs_of))):
                     listing = self.resolve(family.over).stored
                     if not self._cache.absent(listing) and all(map(self._store.blobs.is_sound, listing)):
                         return self.members(family)
             return None
 
         nodes = []
-        for node, *_ in walk(value, self._outputs_of, members_of):
+        for node, reads, *_ in walk(value, self._outputs_of, members_of):
             nodes.append(node)
-            if isinstance(node, Stage):
+            if isinstance(node, Stage) and all(map(self._is_settled, reads)):
                 self.keep(node, remote=True)
         return [node for node in nodes if not self._is_settled(node)]
 
@@ -277,9 +277,6 @@ class Engine:
             if isinstance(node, Stage) and not after and all(map(self._is_settled, reads)):
                 with suppress(BuildError, OSError):
                     self._lookup.prefetch(node, self._job(node))
-
-    def _is_ready(self, node: Node) -> bool:
-        return all(map(self._is_settled, needs(node, self._outputs_of)))
 
     def _is_settled(self, node: Node) -> bool:
         if isinstance(node, Stage):

@@ -81,10 +81,12 @@ class Forecast:
             try:
                 listing = resolve(family.over, self._workspace, self._known.__getitem__)
                 self._members[family] = families.expand(family, self._blobs, self._history, listing.inputs)
+                list(walk(family, self._outputs_of, self._members.get, skip=self._steps))  # It may be faulty.
             except MissingBlob:
                 self._needing(listing.stored)
                 self._steps[family] = Step(family.name, "may run", "its members are not known yet")
             except BuildError as error:
+                self._members.pop(family, None)
                 self._steps[family] = Step(family.name, "would fail", str(error))
         return self._members.get(family)
 

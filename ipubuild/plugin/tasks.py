@@ -10,7 +10,7 @@ from ipubuild.engine.declare.target import Action, Target
 from ipubuild.engine.declare.walk import in_order, mentioned, walk
 from ipubuild.engine.deliver import STALE, clean
 from ipubuild.errors import BuildError, listed
-from ipubuild.plugin.doit_internals import OwnTask, dependencies
+from ipubuild.plugin.doit_internals import OwnTask
 from ipubuild.plugin.session import Session
 from ipubuild.workflows import catalog
 
@@ -75,7 +75,7 @@ class Tasks:
 
         def edges(name: str) -> list[str]:
             task = self.own.get(name) or self.ordinary.get(name)
-            return dependencies(task) if task else []
+            return list(task.task_dep) if task else []
 
         if self._has_after:
             list(in_order(names, edges, str))
@@ -123,7 +123,7 @@ class Tasks:
             self.own[family.name] = OwnTask(family.name, needs=self._names(members))
             self.refuse_cycles([family.name])
             yield from (*added, self.own[family.name])
-        except BuildError as error:
+        except (BuildError, SystemExit) as error:
             yield OwnTask(family.name, partial(_fail, error))
 
     def _add_action(self, name: str, action: Action, target: Target | None) -> None:
@@ -178,5 +178,5 @@ class Tasks:
             stream.write(f"build:{target} - removing file 'build/{target}/{name}'\n")
 
 
-def _fail(error: BuildError) -> None:
+def _fail(error: BaseException) -> None:
     raise error

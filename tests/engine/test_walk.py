@@ -80,7 +80,7 @@ def test_a_cycle_through_a_member_is_named(folder, task):
     assert "each other: t/each -> t/a -> t/join -> t/each" in project(folder, THROUGH_A_MEMBER).doit(
         task, status=1
     )
-    assert "each other: t/join -> t/each -> t/a -> t/join" in folder.doit("explain:t", status=1)
+    assert "would fail   t/each: These stages need each other" in folder.doit("explain:t")
 
 
 def test_a_cycle_through_after_is_named(folder):
@@ -92,6 +92,36 @@ def test_a_cycle_through_after_is_named(folder):
 def test_a_cycle_through_a_member_s_after_is_named(folder):
     project(folder, THROUGH_A_MEMBER.replace('{"x": join}', 'after=["t/join"]'))
     assert "each other: t/each -> t/a -> t/join -> t/each" in folder.doit("build:t", status=1)
+
+
+@pytest.mark.parametrize(
+    "member, message",
+    [
+        ('Stage(key, "work:same", {"x": Built("absent")})', "There is no target 'absent'"),
+        ("None", "t/each: its member for 'a' must be a Stage, not None"),
+    ],
+)
+def test_a_bad_member_fails_its_family(folder, member, message):
+    project(folder, THROUGH_A_MEMBER.replace('Stage(f"t/{key}", "work:same", {"x": join})', member))
+    assert message in folder.doit("build:t", status=1)
+    said = folder.doit("explain:t")
+    assert "would fail   t/each" in said and message in said and "may run      t/join" in said
+
+
+def test_a_member_function_that_exits_is_no_success(folder):
+    project(folder, "import sys" + THROUGH_A_MEMBER.replace('{"x": join}', "sys.exit(0)"))
+    assert "SystemExit" in folder.doit("build:t", status=2)
+
+
+def test_the_setup_of_a_task_that_is_up_to_date_closes_no_cycle(folder):
+    declarations = """
+def task_ready():
+    return {"actions": ["false"], "setup": ["build:t"], "uptodate": [True]}
+
+outputs = {"out": Stage("t/s", "work:same", after=["ready"])}
+"""
+    project(folder, declarations).doit("build:t")
+    assert folder.ran() == {"s"}
 
 
 def test_explain_covers_what_only_a_member_reads(folder):

@@ -58,6 +58,8 @@ def test_the_json_reporter_gets_nothing_but_json(chain):
         task["name"]: task["result"] for task in json.loads(chain.doit("-r", "json", "build:t"))["tasks"]
     }
     assert results == {"t/upper": "success", "t/twice": "up-to-date", "build:t": "up-to-date"}
+    (alone,) = json.loads(chain.doit("-r", "json", "-s", "t/twice"))["tasks"]
+    assert alone["result"] == "up-to-date"
 
 
 def test_continue_goes_on_past_a_failed_stage_and_a_broken_rule(chain):
