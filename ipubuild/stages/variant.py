@@ -10,7 +10,7 @@ from attrs import frozen
 from ipubuild.compiler.graph.ir import Graph
 from ipubuild.compiler.plan.recipe import Machine, parse
 from ipubuild.compiler.search import checkpoint, mappings
-from ipubuild.errors import BuildError
+from ipubuild.errors import BuildError, prefixed
 
 
 @frozen
@@ -56,8 +56,7 @@ def read_mapping(mapping: Given | None, machine: Machine) -> list[int] | None:
 @contextmanager
 def naming(file: str) -> Iterator[None]:
     try:
-        yield
+        with prefixed(file):
+            yield
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise BuildError(f"{file} is not valid JSON: {error}") from None
-    except BuildError as error:
-        raise BuildError(f"{file}: {error}") from None

@@ -54,18 +54,14 @@ def describe(engine: Engine, target: Target) -> dict[str, Any]:
     results = engine.results()
     judged = [node for node in target.nodes() if node in results]
     graph = {visit.node: visit for visit in engine.build([target.outputs, judged])}
-    arrivals = {
-        node: arrival
-        for node in graph
-        if isinstance(node, Stage) and (arrival := engine.arrival(node.name))
-        if arrival.key == engine.ensure(node).key
-    }
+    last = {node: engine.arrival(node.name) for node in graph if isinstance(node, Stage)}
+    arrivals = {stage: each for stage, each in last.items() if each and each.key == results[stage].key}
     began = max((arrival.began for stage, arrival in arrivals.items() if stage in making), default=0)
     recent = {stage: arrival for stage, arrival in arrivals.items() if arrival.began >= began}
     origins, length = _end_to_end(list(recent.values()))
 
     def bar(stage: Stage) -> Bar:
-        name, seconds = stage.name.removeprefix(f"{target.name}/"), engine.ensure(stage).record.seconds
+        name, seconds = stage.name.removeprefix(f"{target.name}/"), results[stage].record.seconds
         if not (arrival := recent.get(stage)):
             return Bar(name, "local", "unchanged", seconds)
         end = arrival.at - origins[arrival.began]

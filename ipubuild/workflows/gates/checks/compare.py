@@ -104,7 +104,7 @@ def _listing(folder: Path, target: Target) -> dict[str, Path]:
 
 
 def _of_files(products: Products, base: dict[str, Path]) -> Outcome:
-    ours = {name: blob_of(entry) for name, entry in products.files.items()}
+    ours = {name: blob_of(file) for name, file in products.files.items()}
 
     def digest(name: str) -> str:
         path = base[name]
@@ -113,10 +113,7 @@ def _of_files(products: Products, base: dict[str, Path]) -> Outcome:
         return digest_of(b"") if path.is_dir() else products.engine.load(File(path), Blob).digest
 
     files = {
-        name: {
-            "base": digest(name) if name in base else None,
-            "current": ours[name].digest if name in ours else None,
-        }
+        name: {"base": digest(name) if name in base else None, "current": products.digests.get(name)}
         for name in sorted({*base, *ours})
     }
     changed = [name for name, sides in files.items() if sides["base"] != sides["current"]]
