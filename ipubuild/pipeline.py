@@ -38,7 +38,8 @@ def program(name: str, planning: Mapping[str, Any], pool: str = "program") -> di
 
 
 def package(name: str, planning: Mapping[str, Any], model: Model) -> Stage:
-    plan, _, link, _, schedule = program(name, planning).values()
+    stages = program(name, planning)
+    plan, link, schedule = stages["plan"], stages["link"], stages["schedule"]
     weights = Family(f"{name}/weights", plan["tensor_names"], partial(_weights, name, plan, model))
     parts = {"program": schedule, "code": link["code"], "weights": weights, "inputs": plan["inputs"]}
     head = {"preparation": model.preparation, "rule": model.rule}

@@ -88,14 +88,15 @@ class History:
         return "it changed, and its last record has gone"
 
     def why_kept(self, stage: Stage, key: Key) -> str:
-        last = self.arrival(stage.name)
-        return "unchanged" if last and last.key == key else "already in the store"
+        return "unchanged" if self._had(stage, key) else "already in the store"
 
     def note(self, done: Done) -> None:
         if done.stage.pool == "candidate":
             return
-        name, last = done.stage.name, self.arrival(done.stage.name)
-        if done.outcome != "local" or not last or last.key != done.key:
+        if done.outcome != "local" or not self._had(done.stage, done.key):
             arrival = Arrival(done.key, done.outcome, done.reason, self._began, time.time())
-            self.set(ARRIVALS, name, arrival._asdict())
-        self.set(FORGOTTEN, name, None)
+            self.set(ARRIVALS, done.stage.name, arrival._asdict())
+        self.set(FORGOTTEN, done.stage.name, None)
+
+    def _had(self, stage: Stage, key: Key) -> bool:
+        return (last := self.arrival(stage.name)) is not None and last.key == key

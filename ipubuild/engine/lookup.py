@@ -60,7 +60,7 @@ class Lookup:
             team.publish(record)
 
     def remote_for(self, stage: Stage) -> "Remote | None":
-        return self._cache.remote_for(stage.pool) if stage.shared else None
+        return self._cache.remote_for(stage.pool, stage.shared)
 
     def _use(self, stage: Stage, key: Key) -> Record | None:
         """A record from another pool, such as a search's trial, is as new to the team as one just made."""

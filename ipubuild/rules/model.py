@@ -116,7 +116,9 @@ def _actions(rule: Rule, model: Model, package: Stage, variables: Mapping[str, s
         "search": action(
             "search.task:run",
             "Improve the recipe until steps=N attempts in all, and save it beside the rule",
-            *("steps", "attention", "scheduler"),
+            "steps",
+            "attention",
+            "scheduler",
             needs=[model.graph],
             args={"planning": _given(rule, model, variables)},
             in_turn=True,

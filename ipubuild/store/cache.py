@@ -44,8 +44,8 @@ class Cache:
                 self.opened = self.opened or Remote(self._settings, self.store, self._warn, self._remark)
         return self.opened
 
-    def remote_for(self, pool: str) -> "Remote | None":
-        return self.remote if self._settings and pool in self._settings.pools else None
+    def remote_for(self, pool: str, shared: bool) -> "Remote | None":
+        return self.remote if shared and self._settings and pool in self._settings.pools else None
 
     def absent(self, blobs: Sequence[Blob]) -> list[Blob]:
         """Those that the store still lacks after asking the remote for all of them at once."""

@@ -55,8 +55,8 @@ def pull(context: Context) -> None:
                 continue
             wanted += [target.outputs, [action.needs for action in target.actions.values()]]
         unsettled = context.engine.restore(wanted)
-        shared = [done for done in context.engine.results().values() if done.stage.shared]
-        results = [done.record for done in shared if cache.remote_for(done.stage.pool)]
+        settled = context.engine.results().items()
+        results = [done.record for stage, done in settled if cache.remote_for(stage.pool, stage.shared)]
         blobs = {blob for record in results for _, blob in leaves(record.outputs)}
         absent = [blob for blob in blobs if not cache.store.blobs.has(blob)]
         remote.fetch(absent)

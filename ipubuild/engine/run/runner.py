@@ -63,10 +63,17 @@ class Runner:
                 error.args = (f"{error}\n{room.output()}".rstrip(),)
                 raise
             self._check(stage, job, result)
-            timing = time.time(), round(time.monotonic() - started, 3), result.peak_rss
-            verdict = result.passed, result.summary
             record = Record(
-                job.key, job.manifest, result.outputs, stage.name, *timing, stage.shared, *verdict
+                job.key,
+                job.manifest,
+                result.outputs,
+                stage.name,
+                created=time.time(),
+                seconds=round(time.monotonic() - started, 3),
+                peak_rss=result.peak_rss,
+                shared=stage.shared,
+                passed=result.passed,
+                summary=result.summary,
             )
             for name, blob in result.memos.items():
                 memos.keep(self._store, job.memos[name], blob)

@@ -13,7 +13,7 @@ from ipubuild.engine.declare.inputs import Function
 from ipubuild.engine.declare.stage import Stage
 from ipubuild.engine.declare.target import Project
 from ipubuild.engine.reasons import differences
-from ipubuild.errors import BuildError
+from ipubuild.errors import BuildError, prefixed
 from ipubuild.kernels import sources
 from ipubuild.store.blob import digest_of
 from ipubuild.workflows.context import Context, opened
@@ -27,10 +27,8 @@ class Cluster(AbstractContextManager["Cluster"]):
         engine, self._say = context.engine, context.say
         self._graph = engine.load(baseline.problem["graph"], Path).read_bytes()
         self._fingerprint = _fingerprint(engine, baseline)
-        try:
+        with prefixed(f"Cannot use scheduler={address}", (OSError, ValueError)):
             self._client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
-        except (OSError, ValueError) as error:
-            raise BuildError(f"Cannot use scheduler={address}: {error}") from None
 
     def __exit__(self, *_: object) -> None:
         self._client.close()  # type: ignore[no-untyped-call]

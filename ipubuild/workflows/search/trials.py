@@ -27,8 +27,9 @@ class Trial:
     def stages(self) -> dict[str, Stage]:
         planning = {**self.problem, "recipe": self.recipe, "recipe_file": Unkeyed(self.recipe_file)}
         stages = pipeline.program(self.name, planning, "candidate")
-        counting = "package.costs:modelled_cycles", {"program": stages["schedule"]}
-        return stages | {"cycles": pipeline.stage(self.name, "cycles", *counting, pool="candidate")}
+        args = {"program": stages["schedule"]}
+        cycles = pipeline.stage(self.name, "cycles", "package.costs:modelled_cycles", args, pool="candidate")
+        return stages | {"cycles": cycles}
 
     def cycles(self, engine: Engine) -> int | None:
         """None if it does not fit."""
