@@ -42,7 +42,7 @@ class Engine:
         self._workspace = Workspace(project, self._history, cache.folder)
         self._lookup = Lookup(cache, self._history)
         self._done: dict[Stage, Done] = {}
-        self._failed: dict[Stage, StageFailed] = {}
+        self._failed: dict[Node, StageFailed] = {}
         self._members: dict[Family, Members] = {}
         self._recovery = Recovery(self._done, self._remake)
         self._locks: dict[Node | None, threading.RLock] = {}
@@ -88,7 +88,7 @@ class Engine:
 
     def members(self, family: Family) -> Members:
         """Settles the stage that lists them, and none of the members."""
-        with self._lock(family):
+        with self._settling(family):
             if family not in self._members:
                 expand = partial(families.expand, family, self._store.blobs, self._history)
                 self._members[family] = self.read(family.over, expand)
@@ -151,7 +151,7 @@ class Engine:
         """What became of each stage, for build/last-run.json."""
         failed, row = dict(self._failed), {"outcome": "failed", "seconds": 0, "peak_rss": 0}
         rows = [done.row() for stage, done in self.results().items() if stage not in failed]
-        return rows + [{"name": stage.name, **row, "reason": str(error)} for stage, error in failed.items()]
+        return rows + [{"name": node.name, **row, "reason": str(error)} for node, error in failed.items()]
 
     def close(self) -> None:
         """Ends the stages that are running, and starts no more."""
@@ -199,6 +199,7 @@ class Engine:
             if done.outcome == "ran" or done.outputs != self._done[stage].outputs:
                 self._note(done)
 
+    @prefixed("Cannot write to the store", OSError)
     def _find_or_run(self, stage: Stage, lost: bool = False) -> Done:
         job = self._job(stage)
         found = self._lookup.find(stage, job, lost=lost)
@@ -239,19 +240,18 @@ class Engine:
         self._recovery.note(done)
 
     @contextmanager
-    def _settling(self, stage: Stage) -> Iterator[None]:
-        """Holds the stage for this thread. A failure is remembered, so the stage is not tried twice."""
-        with self._lock(stage):
-            if stage in self._failed:
-                raise self._failed[stage]
+    def _settling(self, node: Node) -> Iterator[None]:
+        """Holds a stage or a family for this thread. A failure is remembered, so it is not tried twice."""
+        with self._lock(node):
+            if node in self._failed:
+                raise self._failed[node]
             try:
-                with prefixed("Cannot write to the store", OSError):
-                    yield
+                yield
             except StageFailed:
                 raise
             except BuildError as error:
-                self._failed[stage] = StageFailed(f"{stage.name}: {error}")
-                raise self._failed[stage] from error
+                self._failed[node] = StageFailed(f"{node.name}: {error}")
+                raise self._failed[node] from error
 
     def _job(self, stage: Stage) -> Job:
         if stage.pool not in self._store.pools:

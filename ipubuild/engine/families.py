@@ -14,11 +14,11 @@ from ipubuild.store.blobs import Blobs
 def expand(family: Family, blobs: Blobs, history: History, over: Resolved) -> dict[str, Stage]:
     entries = _json(over, blobs)
     if not isinstance(entries, dict):
-        raise BuildError(f"{family.name} needs a dict to make its stages from, not {entries!r:.60}.")
+        raise BuildError(f"it needs a dict to make its stages from, not {entries!r:.60}.")
     members = {key: family.member(key, entry) for key, entry in sorted(entries.items())}
     for key, stage in members.items():
         if not isinstance(stage, Stage):
-            raise BuildError(f"{family.name}: its member for {key!r} must be a Stage, not {stage!r:.60}.")
+            raise BuildError(f"its member for {key!r} must be a Stage, not {stage!r:.60}.")
     history.hand_down(family, members.values())
     return members
 

@@ -1,5 +1,7 @@
 """The one walk over the graph, and the tasks that rest on it."""
 
+import json
+
 import pytest
 from projects import DODO
 
@@ -106,6 +108,15 @@ def test_a_bad_member_fails_its_family(folder, member, message):
     assert message in folder.doit("build:t", status=1)
     said = folder.doit("explain:t")
     assert "would fail   t/each" in said and message in said and "may run      t/join" in said
+
+
+@pytest.mark.parametrize("task", ["build:t", "lock:t", "gate:t", "report:t"])
+def test_a_failed_family_is_in_the_last_run(folder, task):
+    project(folder, THROUGH_A_MEMBER.replace('Stage(f"t/{key}", "work:same", {"x": join})', "None"))
+    assert "1 failed" in folder.doit(task, status=1)
+    rows = json.loads((folder.root / "build/last-run.json").read_text())["stages"]
+    failures = {row["name"]: row["reason"] for row in rows if row["outcome"] == "failed"}
+    assert failures == {"t/each": "t/each: its member for 'a' must be a Stage, not None."}
 
 
 def test_a_member_function_that_exits_is_no_success(folder):
