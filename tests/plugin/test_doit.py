@@ -169,7 +169,11 @@ def test_a_terminal_shows_bars_and_ctrl_c_leaves_nothing(folder):
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "doit", "build:t"]
     with subprocess.Popen(
-        command, cwd=folder.root, stdout=theirs, env=os.environ | {"TERM": "xterm"}
+        command,
+        cwd=folder.root,
+        stdout=theirs,
+        env=os.environ | {"TERM": "xterm"},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job ignores it.
     ) as build:
         os.close(theirs)
         shown = b""
