@@ -1,7 +1,5 @@
 """The one walk over the graph, and the tasks that rest on it."""
 
-import json
-
 import pytest
 from projects import DODO
 
@@ -114,8 +112,7 @@ def test_a_bad_member_fails_its_family(folder, member, message):
 def test_a_failed_family_is_in_the_last_run(folder, task):
     project(folder, THROUGH_A_MEMBER.replace('Stage(f"t/{key}", "work:same", {"x": join})', "None"))
     assert "1 failed" in folder.doit(task, status=1)
-    rows = json.loads((folder.root / "build/last-run.json").read_text())["stages"]
-    failures = {row["name"]: row["reason"] for row in rows if row["outcome"] == "failed"}
+    failures = {row["name"]: row["reason"] for row in folder.rows.values() if row["outcome"] == "failed"}
     assert failures == {"t/each": "t/each: its member for 'a' must be a Stage, not None."}
 
 
