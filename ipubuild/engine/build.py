@@ -18,10 +18,13 @@ from ipubuild.engine.explain import Forecast
 from ipubuild.engine.history import History
 from ipubuild.engine.key.manifest import job_of
 from ipubuild.engine.key.resolver import Job, Workspace, resolve
+from ipubuild.engine.locks import Locks
 from ipubuild.engine.lookup import Lookup
 from ipubuild.engine.recovery import Recovery
+from ipubuild.engine.settled import Settled
 from ipubuild.errors import BuildError, prefixed, suggestion
 from ipubuild.store.blob import Tree
+from ipubuild.store.blobs import CANNOT_WRITE
 from ipubuild.store.cache import Cache
 from ipubuild.store.disk import unique_name
 
@@ -40,14 +43,21 @@ class Engine:
         self._listener, self._jobs, self._always = listener, jobs, always
         self._history = History(cache.store, project.root, always)
         self._workspace = Workspace(project, self._history, cache.folder)
-        self._lookup = Lookup(cache, self._history)
-        self._done: dict[Stage, Done] = {}
+        self._lookup = Lookup(cache, self._workspace)
+        self._settled = Settled(project.outputs)
+        self._done, self._members = self._settled.done, self._settled.members
         self._failed: dict[Node, StageFailed] = {}
-        self._members: dict[Family, Members] = {}
         self._recovery = Recovery(self._done, self._remake)
         self._locks: dict[Node | None, threading.RLock] = {}
         self._slots = threading.Semaphore(jobs)
+        self._file_locks = Locks(cache.store, listener)
         self._runner: Runner | None = None
+        self._is_closed = False
+
+    @property
+    def changes(self) -> int:
+        """How often a lost output has been made again with other bytes."""
+        return self._settled.changes
 
     def build(self, value: Any, *, across_targets: bool = True) -> list[Visit]:
         """Settles all that an input needs, and gives that graph. Blobs are fetched only when read."""
@@ -55,17 +65,28 @@ class Engine:
         return list(walk(value, self._outputs_of if across_targets else None, self._members.get))
 
     def ensure(self, stage: Stage) -> Done:
-        if stage not in self._done:
+        while not (done := self._done.get(stage)):
             self._settle_all(stage)
-        return self._done[stage]
+        return done
+
+    def settle_again(self) -> None:
+        """Settles all that was built on bytes that have been replaced. Verdicts come first, and must pass."""
+        while nodes := [node for node in list(self._settled.unsettled) if node not in self._settled]:
+            verdicts = [node for node in nodes if isinstance(node, Stage) and node.pool == "verdict"]
+            self._settle_all(verdicts or nodes)
+            for verdict in verdicts:
+                self._outputs(verdict, passed=True)
+        for node in list(self._settled.unsettled):
+            self._outputs(node, passed=True)
 
     def keep(self, stage: Stage, *, remote: bool = False) -> Done | None:
         """Settles a stage only if the local store has it, or with `remote` the remote."""
-        with self._lock(stage), suppress(BuildError):  # `ensure` will meet it again, and report it.
+        with self._lock(stage), suppress(BuildError, OSError):  # `ensure` will meet it again, and report it.
             if stage not in self._done and stage not in self._failed:
+                changes = self.changes
                 found = self._lookup.find(stage, self._job(stage), remote=remote)
                 if isinstance(found, Done):
-                    self._note(found)
+                    self._note(found, changes)
         return self._done.get(stage)
 
     def restore(self, value: Any) -> list[Node]:
@@ -73,7 +94,7 @@ class Engine:
 
         def members_of(family: Family) -> Members | None:
             with suppress(BuildError):
-                if all(map(self._is_settled, needs(family, self._outputs_of))):
+                if all(need in self._settled for need in needs(family, self._outputs_of)):
                     listing = self.resolve(family.over).stored
                     if not self._cache.absent(listing) and all(map(self._store.blobs.is_sound, listing)):
                         return self.members(family)
@@ -82,24 +103,25 @@ class Engine:
         nodes = []
         for node, reads, *_ in walk(value, self._outputs_of, members_of):
             nodes.append(node)
-            if isinstance(node, Stage) and all(map(self._is_settled, reads)):
+            if isinstance(node, Stage) and all(read in self._settled for read in reads):
                 self.keep(node, remote=True)
-        return [node for node in nodes if not self._is_settled(node)]
+        return [node for node in nodes if node not in self._settled]
 
     def members(self, family: Family) -> Members:
         """Settles the stage that lists them, and none of the members."""
         with self._settling(family):
-            if family not in self._members:
-                expand = partial(families.expand, family, self._store.blobs, self._history)
-                self._members[family] = self.read(family.over, expand)
-                try:  # Only now can a cycle through a member be seen.
-                    visits = list(walk(family, self._outputs_of, self._members.get, skip=self._done))
-                except BuildError:
-                    del self._members[family]
-                    raise
+            while (members := self._members.get(family)) is None:
+                changes = self.changes
+                members = self.read(
+                    family.over, partial(families.expand, family, self._store.blobs, self._history)
+                )
+                # Only now can a cycle through a member be seen.
+                known = {**self._members, family: members}
+                visits = list(walk(family, self._outputs_of, known.get, skip=self._done))
+                self._settled.add_members(family, members, changes)
                 if self._cache.opened:
                     self._prefetch(visits)
-            return self._members[family]
+            return members
 
     def resolve(self, value: Any) -> Job:
         """An input's content, by digest."""
@@ -131,8 +153,13 @@ class Engine:
 
     def deliver(self, target: Target) -> list[str]:
         """Brings build/T/ up to date, and returns the names of the files that it wrote."""
+
+        def attempt() -> list[str]:
+            self.settle_again()
+            return self._delivery(target).update(self._cache, self._file_locks)
+
         with prefixed(f"Cannot write build/{target.name}", OSError):
-            return self._recovery.retrying(lambda: self._delivery(target).update(self._cache))
+            return self._recovery.retrying(attempt)
 
     def forecast(self) -> Forecast:
         return Forecast(self._workspace, self._lookup, self._store.blobs)
@@ -155,6 +182,9 @@ class Engine:
 
     def close(self) -> None:
         """Ends the stages that are running, and starts no more."""
+        with self._lock(None):
+            self._is_closed = True
+        self._file_locks.close()
         if self._runner:
             self._runner.close()
         self._history.save()
@@ -162,7 +192,7 @@ class Engine:
     def _settle_all(self, value: Any) -> None:
         """Side by side, where the graph allows it."""
         visits = walk(value, self._outputs_of, skip=self._done)
-        pending = [visit for visit in visits if not self._is_settled(visit.node)]
+        pending = [visit for visit in visits if visit.node not in self._settled]
         if len(pending) < 2:
             for visit in pending:
                 self._settle(visit.node)
@@ -181,6 +211,9 @@ class Engine:
                 queued[visit.node] = threads.submit(settle, visit)
             for future in queued.values():
                 future.result()
+        except KeyboardInterrupt:
+            self.close()
+            raise
         finally:
             threads.shutdown(cancel_futures=True)
 
@@ -191,53 +224,70 @@ class Engine:
             return
         with self._settling(node):
             if node not in self._done:
-                self._note(self._recovery.retrying(lambda: self._find_or_run(node)))
+                self._recovery.retrying(partial(self._make, node))
 
     def _remake(self, stage: Stage) -> None:
         with self._settling(stage):
-            done = self._find_or_run(stage, lost=True)
-            if done.outcome == "ran" or done.outputs != self._done[stage].outputs:
-                self._note(done)
+            self._make(stage, lost=True)
 
-    @prefixed("Cannot write to the store", OSError)
-    def _find_or_run(self, stage: Stage, lost: bool = False) -> Done:
-        job = self._job(stage)
-        found = self._lookup.find(stage, job, lost=lost)
-        if isinstance(found, Done):
-            return found
-        self._cache.require(job.stored)
-        with self._store.lock(job.key):
+    def _make(self, stage: Stage, lost: bool = False) -> None:
+        """If any output changes meanwhile, it checks that the stage's key still stands."""
+        done, key = None, None
+        while True:
+            changes, job = self.changes, self._job(stage)
+            if done is None or job.key != key:
+                done, key = self._find_or_run(stage, job, lost), job.key
+            if self._note(done, changes):
+                return
+
+    def _find_or_run(self, stage: Stage, job: Job, lost: bool) -> Done:
+        with prefixed("Cannot use the store", OSError):
+            found = self._lookup.find(stage, job, lost=lost)
+            if isinstance(found, Done):
+                return found
+            self._cache.require(job.stored)
+        with self._file_locks.in_store(job.key, stage.name, "another build or stage, which is making it"):
             again = self._lookup.find(stage, job, remote=False, lost=lost)
             if isinstance(again, Done):
                 return replace(again, reason="just made by another build or stage")
             done = self._run(stage, job, found.reason)
-        if (earlier := again.earlier) and earlier.outputs != done.outputs and earlier.passed is None:
+            with prefixed(CANNOT_WRITE, OSError):
+                self._lookup.add(stage, job, done.record)
+        earlier = again.earlier
+        if earlier and earlier.key == done.key and earlier.outputs != done.outputs and earlier.passed is None:
             self._listener.warn(f"{stage.name} is not deterministic: the same inputs gave different bytes.")
-        self._lookup.publish(stage, done.record)
         return done
 
     def _run(self, stage: Stage, job: Job, reason: str) -> Done:
         from ipubuild.engine.run.runner import Runner
 
         with self._lock(None):
+            if self._is_closed:
+                raise BuildError("The build was interrupted.")
             self._runner = self._runner or Runner(self._store, self._workspace, self._always)
         done = None
-        with self._slots:
+        with self._runner.reserved(stage, self._file_locks) as locks, self._slots:
             self._listener.started(stage, reason)
             try:
-                done = self._runner.run(stage, job, reason, partial(self._listener.progress, stage))
+                done = self._runner.run(stage, job, reason, locks, partial(self._listener.progress, stage))
             finally:
                 self._listener.finished(stage, done)
         return done
 
-    def _note(self, done: Done) -> None:
+    def _note(self, done: Done, changes: int) -> bool:
+        """Settles a stage that was keyed after this many `changes`, unless there has been another."""
+        before = self._done.get(done.stage)
+        if before and before.outputs == done.outputs and done.outcome != "ran":
+            return True
+        if not self._settled.add(done, changes):
+            return False
         if done.outcome == "ran":
             self._store.count(done.stage.pool, runs=1)
-        elif done.stage not in self._done:
+        elif not before:
             self._store.count(done.stage.pool, hits=1, saved_ms=round(1000 * done.record.seconds))
         self._history.note(done)
-        self._done[done.stage] = done
         self._recovery.note(done)
+        return True
 
     @contextmanager
     def _settling(self, node: Node) -> Iterator[None]:
@@ -249,7 +299,7 @@ class Engine:
                 yield
             except StageFailed:
                 raise
-            except BuildError as error:
+            except (BuildError, OSError) as error:
                 self._failed[node] = StageFailed(f"{node.name}: {error}")
                 raise self._failed[node] from error
 
@@ -274,14 +324,9 @@ class Engine:
     def _prefetch(self, visits: list[Visit]) -> None:
         """Asks for a family's records all at once, however few stages may run at a time."""
         for node, reads, after, _ in visits:
-            if isinstance(node, Stage) and not after and all(map(self._is_settled, reads)):
+            if isinstance(node, Stage) and not after and all(read in self._settled for read in reads):
                 with suppress(BuildError, OSError):
                     self._lookup.prefetch(node, self._job(node))
-
-    def _is_settled(self, node: Node) -> bool:
-        if isinstance(node, Stage):
-            return node in self._done
-        return node in self._members and all(stage in self._done for stage in self._members[node].values())
 
     def _lock(self, node: Node | None) -> "threading.RLock":
         return self._locks.setdefault(node, threading.RLock())

@@ -10,6 +10,7 @@ from ipubuild.engine.content import FileContent, blob_of, files_of, write_file
 from ipubuild.engine.declare.target import Target
 from ipubuild.engine.key.hashing import tick
 from ipubuild.engine.key.resolver import Results, Workspace, resolve
+from ipubuild.engine.locks import Locks
 from ipubuild.files import is_inside
 from ipubuild.store.blob import Blob, digest_of
 from ipubuild.store.cache import Cache
@@ -32,9 +33,10 @@ class Delivery:
         is_listed = _delivered(self.folder) == sorted(self._files)
         return is_listed and not self._staging.exists() and not self.stale()
 
-    def update(self, cache: Cache) -> list[str]:
+    def update(self, cache: Cache, locks: Locks) -> list[str]:
         """Nothing in the folder changes until every new file is complete and checked."""
-        with cache.store.lock(f"deliver {self.folder}"):
+        waiter = f"build/{self.folder.name}/"
+        with locks.in_store(f"deliver {self.folder}", waiter, "another build, which is writing it"):
             remove(self._staging)
             try:
                 self._staging.mkdir(parents=True)
@@ -51,12 +53,17 @@ class Delivery:
                 (self._staging / "list").replace(_listing(self.folder))
                 for name, entry in stale.items():
                     self._move(name, entry)
+                for name, entry in self._files.items():
+                    if blob_of(entry).kind == "folder":  # It may have gone with the last file that it held.
+                        (self.folder / name).mkdir(parents=True, exist_ok=True)
             finally:
                 remove(self._staging)
         return list(stale)
 
     def _is_current(self, name: str, entry: FileContent) -> bool:
         path, wanted = self.folder / name, blob_of(entry)
+        if any(parent.is_symlink() for parent in _parents(self.folder, name)):
+            return False
         if path.is_symlink():
             return wanted.kind == "link" and digest_of(os.fsencode(path.readlink())) == wanted.digest
         if wanted.kind in ("link", "folder"):

@@ -2,6 +2,8 @@
 
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -70,6 +72,12 @@ class Listener:
 
     def finished(self, stage: Stage, done: Done | None) -> None:
         """Follows each `started`, with None after a failure."""
+
+    @contextmanager
+    def waiting(self, name: str, what: str) -> Iterator[None]:
+        """Surrounds the wait of a stage or a delivery for a lock."""
+        self.remark(f"wait  {name}: for {what}")
+        yield
 
     def remark(self, text: str) -> None:
         """A line that belongs to no stage, such as how far a download has got."""

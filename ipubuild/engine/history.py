@@ -19,8 +19,9 @@ VERSION = 1
 # Sections.
 FILES = "files"
 CODE = f"code for {sys.implementation.cache_tag}"
-SITES = "sites"
-BY_PATH = {FILES, CODE, SITES}
+SITES = "distributions"
+LIBRARIES = "libraries"
+BY_PATH = {FILES, CODE, SITES, LIBRARIES}
 ARRIVALS = "arrivals"
 FORGOTTEN = "forgotten"
 

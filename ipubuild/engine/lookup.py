@@ -1,12 +1,13 @@
 """The one choice between a local hit, a remote hit and a run."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from ipubuild.engine.declare.stage import Stage
 from ipubuild.engine.events import Done
-from ipubuild.engine.history import History
-from ipubuild.engine.key.resolver import Job
-from ipubuild.store.blob import Key, leaves
+from ipubuild.engine.key import observations
+from ipubuild.engine.key.resolver import Job, Workspace
+from ipubuild.store.blob import Key, is_portable, leaves
 from ipubuild.store.cache import Cache
 from ipubuild.store.records import Record
 
@@ -22,10 +23,11 @@ class Miss(NamedTuple):
 
 
 class Lookup:
-    def __init__(self, cache: Cache, history: History) -> None:
+    def __init__(self, cache: Cache, workspace: Workspace) -> None:
         self._cache = cache
         self._store = cache.store
-        self._history = history
+        self._workspace = workspace
+        self._history = workspace.history
 
     def find(
         self, stage: Stage, job: Job, *, remote: bool = True, dry_run: bool = False, lost: bool = False
@@ -34,20 +36,38 @@ class Lookup:
 
         A record is enough for a hit. Once the stage's output has been `lost`, its blobs are needed too.
         """
-        record = self._store.records.find(job.key, stage.pool) if dry_run else self._use(stage, job.key)
+
+        def local(key: Key) -> Record | None:
+            return self._store.records.find(key, stage.pool) if dry_run else self._use(stage, key)
+
+        def fetched(key: Key) -> Record | None:
+            team = self.remote_for(stage) if remote else None
+            if (record := team.lookup(key) if team else None) and not dry_run:
+                self._store.add(record, stage.pool)
+            return record
+
+        keyed, record = self._search(stage, job, local)
         if lost:
             if not record or self._cache.absent([blob for _, blob in leaves(record.outputs)]):
                 return Miss(LOST, record)
         elif forced := self._history.forced(stage):
             return Miss(forced, record)
         if record:
-            return Done(stage, "local", self._history.why_kept(stage, job.key), record)
-        reason = self._history.why_missed(stage, job.key, job.manifest)
-        if remote and (team := self.remote_for(stage)) and (record := team.lookup(job.key)):
-            if not dry_run:
-                self._store.add(record, stage.pool)
+            return Done(stage, "local", self._history.why_kept(stage, keyed.key), record)
+        reason = self._history.why_missed(stage, keyed.key, keyed.manifest)
+        if record := self._search(stage, job, fetched)[1]:
             return Done(stage, "remote", reason, record)
         return Miss(reason)
+
+    def add(self, stage: Stage, job: Job, record: Record) -> None:
+        """Makes a new result, which is in the store, one that later builds and the team can find."""
+        self._publish(stage, record)
+        if record.key != job.key:
+            lead = observations.lead_to(record, job)
+            is_first = not self._store.records.find(lead.key, stage.pool)
+            self._store.add(lead, stage.pool)
+            if is_first:
+                self._publish(stage, lead)
 
     def prefetch(self, stage: Stage, job: Job) -> None:
         """Starts the request that `find` would make of the remote."""
@@ -55,17 +75,27 @@ class Lookup:
         if team and not self._store.records.find(job.key, stage.pool):
             team.expect(job.key)
 
-    def publish(self, stage: Stage, record: Record) -> None:
-        if team := self.remote_for(stage):
-            team.publish(record)
-
     def remote_for(self, stage: Stage) -> "Remote | None":
         return self._cache.remote_for(stage.pool, stage.shared)
+
+    def _search(
+        self, stage: Stage, job: Job, get: Callable[[Key], Record | None]
+    ) -> tuple[Job, Record | None]:
+        """By the job's key, and failing that by the one that its lead gives."""
+        record = get(job.key)
+        if not record and isinstance(stage.function, str) and (lead := get(observations.lead_key(job))):
+            job = observations.followed(lead, job, self._workspace)
+            record = get(job.key)
+        return job, record
+
+    def _publish(self, stage: Stage, record: Record) -> None:
+        if is_portable(record.outputs) and (team := self.remote_for(stage)):
+            team.publish(record)
 
     def _use(self, stage: Stage, key: Key) -> Record | None:
         """A record from another pool, such as a search's trial, is as new to the team as one just made."""
         record = self._store.records.use(key, stage.pool)
         if not record and (record := self._store.records.find(key, stage.pool)):
             self._store.add(record, stage.pool)
-            self.publish(stage, record)
+            self._publish(stage, record)
         return record

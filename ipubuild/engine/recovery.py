@@ -49,5 +49,6 @@ class Recovery:
     def _maker(self, digest: Digest) -> Stage | None:
         """The earliest, since a later one may only have passed the blob on."""
         makers = self._makers[digest]
-        current = (stage for stage in makers if digest in stored_digests(self._done[stage].outputs))
+        settled = filter(None, map(self._done.get, makers))
+        current = (done.stage for done in settled if digest in stored_digests(done.outputs))
         return next(current, makers[0] if makers else None)

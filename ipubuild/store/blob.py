@@ -1,8 +1,10 @@
 """Names for content, and trees of them."""
 
 import binascii
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 from typing import Any, Literal, NewType, TypeAlias
 
 from blake3 import blake3
@@ -47,6 +49,19 @@ def leaves(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Blob]]:
 def stored_digests(tree: Tree) -> set[Digest]:
     """The blobs of a tree that have files of their own."""
     return {blob.digest for _, blob in leaves(tree) if blob.inline is None}
+
+
+def is_portable(tree: Tree) -> bool:
+    """Whether its links all stay inside it, and so mean the same on every machine."""
+    return all(_stays_inside(name, blob) for name, blob in leaves(tree) if blob.kind == "link")
+
+
+def _stays_inside(name: str, link: Blob) -> bool:
+    # A link may climb only at its start, where no other link can have led it elsewhere.
+    target = PurePosixPath(os.fsdecode(link.inline or b"/"))
+    climbs = target.parts.count("..")
+    is_plain = not target.is_absolute() and "\0" not in str(target) and ".." not in target.parts[climbs:]
+    return is_plain and climbs < len(PurePosixPath(name).parts)
 
 
 def tree_to_json(tree: Tree) -> Any:

@@ -14,6 +14,7 @@ from ipubuild.store.disk import unique_name
 from ipubuild.store.lease import Lease
 from ipubuild.store.streams import CHUNK, LARGE, file_chunks, synced_digest
 
+CANNOT_WRITE = "Cannot write to the store"
 FORMS = ("", ".zst", ".parts")
 WORTH_COMPRESSING = 0.6  # FP8 weights shrink to 0.8, which does not repay the time on a local disk.
 
@@ -62,13 +63,14 @@ class Blobs:
         return blob
 
     def put_file(self, path: Path, kind: Kind) -> Blob:
-        """Copies a file, or adopts a large one whose only name is about to go with this session's folder."""
+        """Copies a file, or adopts a large one whose only name is about to go with a stage's folder."""
         status = path.stat()
-        is_ours = status.st_nlink == 1 and path.resolve().is_relative_to(self.lease.folder)
+        is_ours = status.st_nlink == 1 and path.resolve().is_relative_to(self.lease.rooms)
         is_plain = kind == "bytes" and status.st_size > LARGE
         if is_ours and is_plain and not _is_compressible(next(file_chunks(path))):
             with suppress(OSError):  # Not every file system has hard links.
                 (link := self.lease.folder / unique_name()).hardlink_to(path.resolve())
+                os.chown(link, -1, self.lease.folder.stat().st_gid)  # A team's store may have a group.
                 link.chmod(self.disk.file_mode)
                 blob = Blob(synced_digest(link), status.st_size)
                 link.replace(self._claim(blob.digest, ""))

@@ -16,17 +16,28 @@ def unique_name() -> str:
 
 
 def remove(path: Path) -> None:
-    """Removes a file or a whole folder, even one that a tool left read-only."""
+    """Removes a file or a whole folder, however deep, even one that a tool left read-only."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
-    shutil.rmtree(path, ignore_errors=True)
-    if path.exists():
+    with suppress(RecursionError):
+        shutil.rmtree(path, ignore_errors=True)
+    if not path.exists():
+        return
+    # Each folder moves to the top before it is emptied, so no path grows long.
+    folders = [path]
+    for folder in folders:
         with suppress(OSError):
-            path.chmod(0o700)
-            for child in path.iterdir():
-                remove(child)
-            path.rmdir()
+            folder.chmod(0o700)
+            for child in list(folder.iterdir()):
+                if child.is_symlink() or not child.is_dir():
+                    child.unlink()
+                else:
+                    child.chmod(0o700)
+                    folders.append(child.rename(path / unique_name()))
+    for folder in reversed(folders):
+        with suppress(OSError):
+            folder.rmdir()
 
 
 def size_of(path: Path) -> int:
@@ -37,7 +48,15 @@ def size_of(path: Path) -> int:
 
 
 def size_of_folder(path: Path) -> int:
-    return sum(map(size_of, path.rglob("*")))
+    """It leaves out what cannot be read, or lies too deep to have a path."""
+    size, pending = 0, [path]
+    while pending:
+        with suppress(OSError):
+            for child in pending.pop().iterdir():
+                status = child.lstat()
+                size += status.st_size
+                pending += [child] if stat.S_ISDIR(status.st_mode) else []
+    return size
 
 
 class Disk:

@@ -7,13 +7,18 @@ adding to a lease holds it shared. So a name is either leased before a collectio
 
 import fcntl
 import os
+import sys
+import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from ipubuild.store.disk import Disk, remove, unique_name
+
+OUTSIDE = "outside"  # In a session's folder, a link to the folder in which its stages run.
+QUIET = 2.0  # Seconds of waiting for the gate that need no word.
 
 
 @contextmanager
@@ -21,11 +26,24 @@ def gate(disk: Disk, *, shared: bool = False) -> Iterator[None]:
     """A reader-writer lock, which filelock does not offer on flock. Every build takes it, even a no-op."""
     descriptor = disk.open(disk.gate, os.O_RDWR)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+        _lock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX, disk.gate)
         yield
     finally:
         fcntl.flock(descriptor, fcntl.LOCK_UN)
         os.close(descriptor)
+
+
+def _lock(descriptor: int, kind: int, path: Path) -> None:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        line = f"wait  for {path}, which another build holds while it tidies the store\n"
+        timer = threading.Timer(QUIET, sys.stderr.write, [line])
+        timer.start()
+        try:
+            fcntl.flock(descriptor, kind)
+        finally:
+            timer.cancel()
 
 
 @dataclass(frozen=True)
@@ -34,6 +52,12 @@ class Lease:
 
     disk: Disk
     folder: Path
+    outside: Path  # For the folders of running stages, which must not lie in the project.
+
+    @cached_property
+    def rooms(self) -> Path:
+        """All that is in here goes when its stage ends."""
+        return self.outside / "rooms"
 
     @cached_property
     def file(self) -> Path:
@@ -51,13 +75,13 @@ class Lease:
         os.truncate(self.file, 0)
 
 
-def begin(disk: Disk) -> tuple[Lease, int]:
+def begin(disk: Disk, work: Path) -> tuple[Lease, int]:
     """A new lease, and the descriptor that keeps it alive."""
     folder = disk.root / "sessions" / unique_name()
     with gate(disk, shared=True):
         descriptor = disk.open(folder / "lease", os.O_RDWR)
         fcntl.flock(descriptor, fcntl.LOCK_EX)
-    return Lease(disk, folder), descriptor
+    return Lease(disk, folder, work / _outside_name(folder)), descriptor
 
 
 def survey(disk: Disk) -> tuple[list[Path], list[Path]]:
@@ -73,10 +97,21 @@ def sweep(disk: Disk) -> set[str]:
     """Clears up after dead sessions, and returns all that live ones hold. Call it while holding the gate."""
     live, dead = survey(disk)
     for folder in dead:
-        remove(folder)
+        _clear_up(folder)
     if not live:
         remove(disk.root / "locks")
     return {name for folder in live for name in (folder / "lease").read_text().split()}
+
+
+def _clear_up(session: Path) -> None:
+    with suppress(OSError):
+        if (outside := (session / OUTSIDE).readlink()).name == _outside_name(session):
+            remove(outside)
+    remove(session)
+
+
+def _outside_name(session: Path) -> str:
+    return f"ipubuild-{session.name}"
 
 
 def _is_locked(path: Path) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from ipubuild.files import locked
+from ipubuild.errors import prefixed
 from ipubuild.store import lease
 from ipubuild.store.blob import digest_of, leaves
 from ipubuild.store.blobs import Blobs
@@ -22,14 +22,16 @@ COLLECT_EVERY = 86400  # Seconds. Ages are enforced at least this often while th
 
 
 class Store(AbstractContextManager["Store"]):
-    def __init__(self, folder: Path, pools: dict[str, Budget], trusted: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, folder: Path, pools: dict[str, Budget], trusted: tuple[str, ...] = (), work: Path = Path("/tmp")
+    ) -> None:
         self.pools = pools
         self.disk = Disk(folder)
-        self.lease, self._alive = lease.begin(self.disk)
+        self.lease, self._alive = lease.begin(self.disk, work)
         self.blobs = Blobs(self.lease)
         self.records = Records(self.lease, list(pools), trusted)
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self._counting = threading.Lock()
+        self._counting, self._making = threading.Lock(), threading.Lock()
         self.has_strays = False  # Whether this session may have left blobs that no record names.
         self._is_new = not (self.records.root.exists() or self.blobs.root.exists())
 
@@ -45,9 +47,18 @@ class Store(AbstractContextManager["Store"]):
         with self._counting:
             self._counts[pool].update(amounts)
 
-    def lock(self, name: str) -> AbstractContextManager[int]:
-        """Excludes every other thread and process that uses this store."""
-        return locked(self.disk.open(self.disk.root / "locks" / digest_of(name.encode()), os.O_RDWR))
+    def open_lock(self, name: str) -> int:
+        return self.disk.open(self.disk.root / "locks" / digest_of(os.fsencode(name)), os.O_RDWR)
+
+    def outside_folder(self) -> Path:
+        """Makes `lease.outside`. It goes with this session, or with the next if this one is killed."""
+        outside = self.lease.outside
+        with prefixed(f"Cannot make a folder for stages in {outside.parent}", OSError), self._making:
+            if not (link := self.lease.folder / lease.OUTSIDE).exists():
+                remove(link)
+                link.symlink_to(outside)
+                outside.mkdir(0o700, parents=True)
+        return outside
 
     @contextmanager
     def temporary_folder(self) -> Iterator[Path]:
@@ -59,15 +70,15 @@ class Store(AbstractContextManager["Store"]):
 
     def close(self) -> None:
         """Ends the lease, clears up after killed builds, and collects if a budget calls for it."""
-        try:
+        # The lease is closed before its folder goes, as NFS keeps a file that is still open.
+        with os.fdopen(self._alive) as alive:
+            remove(self.lease.outside)
             self.lease.clear()
             with lease.gate(self.disk):
                 if self._account() or self.has_strays or lease.survey(self.disk)[1]:
                     collect_within_gate(self.blobs, self.records, self.pools)
-                remove(self.lease.folder)
+                alive.close()
                 lease.sweep(self.disk)
-        finally:
-            os.close(self._alive)
 
     def _account(self) -> bool:
         """Adds this session's counts to the store's, and says whether a collection is due."""

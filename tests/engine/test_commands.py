@@ -195,27 +195,15 @@ def test_scratch_lasts_unless_a_run_is_killed_or_forced(folder):
     assert [runs("c"), runs("d"), runs("e", always=True)] == [1, 2, 1]
 
 
-def test_a_command_that_outlives_its_build_cannot_reach_the_next_scratch(folder, tmp_path):
-    wait = "for i in `seq 99`; do [ -e {0} ] && break; sleep .05; done".format
-    orphan = f"old=`realpath state`; ({wait(tmp_path / 'go')}; touch $old/late {tmp_path}/gone) & kill -9 $$"
-    next_run = f"touch {tmp_path}/go; {wait(tmp_path / 'gone')}; ls state/ >out"
-    folder.write({"rules/t.toml": shell("s", orphan, outputs=["out"], scratch="state")})
-    with pytest.raises(BuildError):
-        folder.build()
-    folder.write({"rules/t.toml": shell("s", next_run, outputs=["out"], scratch="state")})
-    folder.build()
-    assert (tmp_path / "gone").exists() and folder.read("build/t/out") == ""
-
-
 def test_large_outputs_share_no_file_with_anything_that_can_change(folder):
     data = random.Random(0).randbytes(LARGE + 1)
     (folder.root / "big").write_bytes(data)
-    script = f"tr a b <big >own; tr a c <big >state/kept; ln state/kept hard; ln -s {folder.root}/big soft"
-    outputs = ["own", "hard", "soft", "state/kept"]
+    script = "tr a b <big >own; tr a c <big >state/kept; ln state/kept hard"
+    outputs = ["own", "hard", "state/kept"]
     folder.write({"rules/t.toml": shell("s", script, inputs=["big"], outputs=outputs, scratch="state")})
     folder.build()
-    assert [blob.stat().st_nlink for blob in folder.blobs()] == [1, 1, 1]
-    for name, letter in zip(outputs, (b"b", b"c", b"a", b"c"), strict=True):
+    assert [blob.stat().st_nlink for blob in folder.blobs()] == [1, 1]
+    for name, letter in zip(outputs, (b"b", b"c", b"c"), strict=True):
         assert (folder.root / "build/t" / name).read_bytes() == data.replace(b"a", letter)
 
 

@@ -1,4 +1,4 @@
-"""The code that a module can reach by importing: first-party sources, and versions of everything else.
+"""The code that a module can reach by importing: first-party sources, and the libraries that have the rest.
 
 First-party means ipubuild itself, and any module that is neither Python's own nor from a distribution.
 Nothing is imported to find this out.
@@ -39,7 +39,7 @@ class Code:
     """It looks at each module once, so all the stages of one build see the same code."""
 
     def __init__(self, root: Path, hasher: Hasher, history: History) -> None:
-        self.libraries = Libraries(history)
+        self.libraries = Libraries(history, hasher)
         self._root = root
         self._hasher = hasher
         self._history = history
@@ -100,9 +100,10 @@ class Code:
         if spec is None:
             return None
         places = [Path(place) for place in spec.submodule_search_locations or [spec.origin or ""]]
-        libraries = [pair for place in places for pair in self.libraries.providing(name, place).items()]
+        owners = self.libraries.owners
+        libraries = [each for place in places for each in owners.get(f"{place.parent}/{name}", ())]
         if libraries and name != "ipubuild":
-            return Module(libraries=tuple(libraries))
+            return Module(libraries=tuple(self.libraries.with_requirements(libraries).items()))
         return self._within(tuple(place.parent for place in places), name)
 
     def _within(self, folders: tuple[Path, ...], name: str) -> Module | None:

@@ -1,15 +1,14 @@
 """Digests of files outside the store, remembered for as long as the file system vouches for them."""
 
-import glob
 import os
 import stat
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 from ipubuild.engine.content import LocalFile, LocalFolder
 from ipubuild.engine.declare.inputs import Files
 from ipubuild.engine.history import FILES, History
+from ipubuild.engine.key import globs
 from ipubuild.errors import BuildError
 from ipubuild.store.blob import Blob, Digest, digest_of
 from ipubuild.store.records import canonical
@@ -27,11 +26,16 @@ def tick(status: os.stat_result) -> int:
     return 2 * SECOND if status.st_ctime_ns % SECOND == 0 else SECOND // 20
 
 
+def is_settled(status: os.stat_result) -> bool:
+    """Whether any change from now on must give another stamp."""
+    return time.time_ns() - status.st_ctime_ns > tick(status)
+
+
 class Hasher:
     def __init__(self, history: History, root: Path, generated: tuple[Path, ...]) -> None:
         self._history = history
         self._root = root
-        self._generated = generated
+        self._generated = {folder.resolve() for folder in generated}
 
     def file(self, path: Path) -> LocalFile:
         try:
@@ -41,7 +45,7 @@ class Hasher:
             stamp = stamp_of(status)
             known_stamp, digest = self._history.get(FILES, str(path)) or ("", Digest(""))
             if stamp != known_stamp:
-                settled = time.time_ns() - status.st_ctime_ns > tick(status)
+                settled = is_settled(status)
                 digest = file_digest(path)
                 if settled and stamp_of(path.stat()) == stamp:
                     self.remember(path, status, digest)
@@ -57,11 +61,7 @@ class Hasher:
         top = self._root / files.folder
         found: dict[str, Path] = {}
         for pattern in (*files.patterns, *files.optional):
-            matches = self._matches(top, pattern)
-            if not matches and pattern not in files.optional:
-                raise BuildError(f"No file matches {self.shown(top / pattern)}.")
-            for match in matches:
-                found.update(self._walk(top / match, os.path.normpath(match)))
+            found |= self._matching(top, pattern, is_optional=pattern in files.optional)
         return LocalFolder(top, {name: self.file(found[name]) for name in sorted(found)})
 
     def tool(self, path: Path) -> tuple[Digest, list[LocalFile]]:
@@ -69,27 +69,20 @@ class Hasher:
         if not path.is_dir():
             local = self.file(path)
             return local.blob.digest, [local]
-        files = {name: self.file(file) for name, file in self._walk(path, ".") if file.is_file()}
+        files = {name: self.file(file) for name, file in self._matching(path, ".").items() if file.is_file()}
         listing = {name: [local.blob.digest, local.blob.kind] for name, local in files.items()}
         return digest_of(canonical(listing)), list(files.values())
 
     def shown(self, path: Path) -> str:
         return str(path.relative_to(self._root) if path.is_relative_to(self._root) else path)
 
-    def _matches(self, top: Path, pattern: str) -> list[str]:
-        """Wildcards pass over hidden names, and over what builds write unless the pattern starts there."""
-        if (top / pattern).exists():
-            return [pattern]
-        unwanted = [folder for folder in self._generated if not (top / pattern).is_relative_to(folder)]
-        matches = glob.glob(pattern, root_dir=top, recursive=True)  # noqa: PTH207
-        return [name for name in matches if not any((top / name).is_relative_to(bad) for bad in unwanted)]
-
-    def _walk(self, path: Path, name: str, above: tuple[Path, ...] = ()) -> Iterator[tuple[str, Path]]:
-        """Follows links, but not round a loop."""
-        if not path.is_dir():
-            yield name, path
-        elif (real := path.resolve()) not in above:
-            for child in sorted(path.iterdir()):
-                if child not in self._generated:
-                    inner = child.name if name == "." else f"{name}/{child.name}"
-                    yield from self._walk(child, inner, (*above, real))
+    def _matching(self, top: Path, pattern: str, is_optional: bool = False) -> dict[str, Path]:
+        try:
+            matches = globs.matches(top, pattern, self._generated)
+            if not matches and not is_optional:
+                raise BuildError(f"No file matches {self.shown(top / pattern)}.")
+            return {
+                file.name: file.path for each in matches for file in globs.files_in(each, self._generated)
+            }
+        except OSError as error:
+            raise BuildError(f"Cannot read {self.shown(Path(error.filename))}: {error.strerror}.") from None

@@ -1,13 +1,29 @@
-"""Versions of installed distributions. importlib.metadata would take longer than a whole no-op build."""
+"""Identifies installed distributions. importlib.metadata would take longer than a whole no-op build."""
 
+import os
 import re
 import sys
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
-from ipubuild.engine.history import SITES, History
-from ipubuild.engine.key.hashing import stamp_of
+from ipubuild.engine.content import LocalFile
+from ipubuild.engine.history import LIBRARIES, SITES, History
+from ipubuild.engine.key.hashing import Hasher, is_settled, stamp_of
 from ipubuild.errors import BuildError, suggestion
+from ipubuild.store.blob import digest_of
+
+# What an installer writes for itself, or with the paths of this machine in it.
+_LOCAL = re.compile(r'"?(\.\./|/|bin/|__editable__|[^/]*\.dist-info/|[^/]*\.pth,)|.*\.pyc"?,')
+_REQUIREMENT = re.compile(r"^Requires-Dist: *([\w.-]+)(?!.*\bextra *==)", re.MULTILINE)
+
+
+class Installation(NamedTuple):
+    record: LocalFile
+    identity: str
+    requirements: list[str]
 
 
 def normalised(name: str) -> str:
@@ -15,38 +31,106 @@ def normalised(name: str) -> str:
 
 
 class Libraries:
-    def __init__(self, history: History) -> None:
-        self._history = history
+    """It looks at each once, so all the stages of one build see the same libraries."""
+
+    def __init__(self, history: History, hasher: Hasher) -> None:
+        self._history, self._hasher = history, hasher
+        self._installations: dict[str, list[Installation]] = {}
+        self._closures: dict[tuple[str, ...], dict[str, str]] = {}
+
+    def identity(self, name: str) -> str:
+        """Its version, and a digest of the files that its installer listed."""
+        return ", ".join(each.identity for each in self._installed(name)) or "absent"
 
     def version(self, name: str) -> str:
-        sites = reversed(self._sites.values())
-        versions = {library: version for site in sites for library, (version, _) in site.items()}
-        if normalised(name) not in versions:
-            raise BuildError(f"The library {name!r} is not installed. {suggestion(name, versions)}")
-        return versions[normalised(name)]
+        return self.with_requirements([name])[normalised(name)]
 
-    def providing(self, top: str, location: Path) -> dict[str, str]:
-        """The distributions that installed a top-level module, found at `location`, with their versions."""
-        site = self._sites.get(location.parent, {})
-        return {library: version for library, (version, tops) in site.items() if top in tops}
+    def with_requirements(self, names: Iterable[str]) -> dict[str, str]:
+        """The identities of these, and of all that they require and that is installed."""
+        if (names := tuple(names)) not in self._closures:
+            found = list(map(normalised, names))
+            for given, name in zip(names, found, strict=True):
+                if name not in self._folders:
+                    hint = suggestion(given, self._folders)
+                    raise BuildError(f"The library {given!r} is not installed. {hint}")
+            for name in found:
+                required = {each for library in self._installed(name) for each in library.requirements}
+                found += sorted(required.intersection(self._folders).difference(found))
+            self._closures[names] = {name: self.identity(name) for name in found}
+        return self._closures[names]
+
+    def changed(self, manifest: Iterable[str]) -> list[str]:
+        """The libraries in a key that have been installed again since the build first saw them."""
+        names = [name.removeprefix("library ") for name in manifest if name.startswith("library ")]
+        records = [(name, each.record) for name in names for each in self._installed(name)]
+        return [
+            f"The library {name}"
+            for name, record in records
+            if not record.path.exists() or stamp_of(record.path.stat()) != record.stamp
+        ]
 
     @cached_property
-    def _sites(self) -> dict[Path, dict[str, tuple[str, list[str]]]]:
-        sites: dict[Path, dict[str, tuple[str, list[str]]]] = {}
-        for folder in map(Path, sys.path):
-            if folder.is_dir():
-                stamp = stamp_of(folder.stat())
+    def owners(self) -> dict[str, list[str]]:
+        """Libraries, by the path of a top-level file or folder of theirs, up to its first dot or dash."""
+        owners = defaultdict(list)
+        for site, installed in self._sites.items():
+            for folder, tops in installed.items():
+                for top in tops:
+                    owners[f"{site}/{top}"].append(_name(folder))
+        return dict(owners)
+
+    @cached_property
+    def _folders(self) -> dict[str, list[str]]:
+        folders = defaultdict(list)
+        for site, installed in self._sites.items():
+            for folder in installed:
+                folders[_name(folder)].append(f"{site}/{folder}")
+        return dict(folders)
+
+    @cached_property
+    def _sites(self) -> dict[Path, dict[str, list[str]]]:
+        """For each folder of Python's path, the top-level names that each `.dist-info` there lists."""
+        sites: dict[Path, dict[str, list[str]]] = {}
+        for folder in (Path(entry).absolute() for entry in sys.path):
+            if os.path.isdir(folder):  # noqa: PTH112
+                status = folder.stat()
                 known_stamp, installed = self._history.get(SITES, str(folder)) or (None, {})
-                if stamp != known_stamp and (installed := _installed(folder)):
-                    self._history.set(SITES, str(folder), [stamp, installed])
+                if stamp_of(status) != known_stamp:
+                    can_remember = is_settled(status)
+                    if (installed := _distributions(folder)) and can_remember:
+                        self._history.set(SITES, str(folder), [stamp_of(status), installed])
                 sites[folder] = installed
         return sites
 
+    def _installed(self, name: str) -> list[Installation]:
+        if name not in self._installations:
+            found = [self._read(Path(folder)) for folder in self._folders.get(name, ())]
+            self._installations.setdefault(name, found)
+        return self._installations[name]
 
-def _installed(folder: Path) -> dict[str, tuple[str, list[str]]]:
+    def _read(self, folder: Path) -> Installation:
+        record = self._hasher.file(folder / "RECORD")
+        known = self._history.get(LIBRARIES, str(folder))
+        if not known or known[0] != record.blob.digest:
+            files = sorted(line for line in _text(record.path).splitlines() if not _LOCAL.match(line))
+            identity = f"{folder.stem.partition('-')[2]} #{digest_of(ascii(files).encode())[:16]}"
+            requirements = _REQUIREMENT.findall(_text(folder / "METADATA").partition("\n\n")[0])
+            known = [record.blob.digest, identity, list(map(normalised, requirements))]
+            self._history.set(LIBRARIES, str(folder), known)
+        return Installation(record, *known[1:])
+
+
+def _name(folder: str) -> str:
+    return normalised(folder.partition("-")[0])
+
+
+def _text(path: Path) -> str:
+    return path.read_text("utf-8", "replace") if path.exists() else ""
+
+
+def _distributions(site: Path) -> dict[str, list[str]]:
     installed = {}
-    for record in folder.glob("*.dist-info/RECORD"):
-        name, _, version = record.parent.stem.partition("-")
-        tops = set(re.findall(r"\n(\w+)", "\n" + record.read_text(encoding="utf-8")))  # Quicker than ^.
-        installed[normalised(name)] = (version, sorted(tops))
+    for record in sorted(site.glob("*.dist-info/RECORD")):
+        tops = set(re.findall(r"\n(\w+)", "\n" + _text(record)))  # Quicker than ^.
+        installed[record.parent.name] = sorted(tops - {"__pycache__"})
     return installed

@@ -3,13 +3,15 @@
 import os
 import sys
 
+from ipubuild.engine.declare.inputs import Tool
 from ipubuild.engine.declare.results import Memo
 from ipubuild.engine.declare.stage import Command, Stage
 from ipubuild.engine.key.resolver import Job, Resolver, Results, Workspace, shown
+from ipubuild.store.blob import Blob
 from ipubuild.store.records import key_of
 
 # It stands for the code that runs commands. tests/engine/test_command_version.py fails if they part ways.
-COMMAND_VERSION = "1"
+COMMAND_VERSION = "2"
 
 
 def job_of(stage: Stage, workspace: Workspace, results: Results) -> Job:
@@ -32,6 +34,8 @@ def job_of(stage: Stage, workspace: Workspace, results: Results) -> Job:
             keyed.add_code(memo.code or stage.function)
             job.memos[name] = keyed.job.manifest | {"memo": memo.name}
     resolver.add_libraries(stage.libraries)
+    for target in _outside_links(job.stored):
+        resolver.resolve(Tool(target) if os.path.isfile(target) or os.path.isdir(target) else None, target)  # noqa: PTH112, PTH113
     for name in stage.env:  # By digest alone, as it may be a secret.
         manifest[f"environment {name}"] = shown(workspace.environ.get(name), limit=0)
     if stage.pool == "verdict":
@@ -40,3 +44,9 @@ def job_of(stage: Stage, workspace: Workspace, results: Results) -> Job:
         manifest["scratch"] = stage.scratch
     job.key = key_of(manifest)
     return job
+
+
+def _outside_links(blobs: list[Blob]) -> set[str]:
+    """A stage can read through a link that another made, so what lies there is one of its tools."""
+    targets = {os.fsdecode(blob.inline or b"") for blob in blobs if blob.kind == "link"}
+    return {target for target in targets if target.startswith("/")}

@@ -3,21 +3,23 @@
 import os
 import re
 import shlex
-import subprocess
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from ipubuild.engine.content import Given, Resolved, files_of, store_file, store_folder, write_folder
+from ipubuild.engine.content import FileContent, Given, Resolved, blob_of, files_of, write_folder
 from ipubuild.engine.declare.stage import Command, Stage
 from ipubuild.engine.environment import variation
-from ipubuild.engine.run.protocol import Killed, Result, Room, ending, rss_bytes
-from ipubuild.errors import BuildError
+from ipubuild.engine.run.outputs import store_outputs
+from ipubuild.engine.run.protocol import Killed, Result, Room, ending
+from ipubuild.errors import BuildError, prefixed
 from ipubuild.files import is_inside
-from ipubuild.store.blob import Blob, inline_blob
+from ipubuild.processes.programs import FOLDER, Programs
+from ipubuild.store.blob import Blob
 from ipubuild.store.blobs import Blobs
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 CANNOT_RUN = (126, 127)  # What a shell exits with when it could not start a program.
+UMASK = 0o022
 
 
 class Commands:
@@ -25,26 +27,29 @@ class Commands:
         self._root = root
         self._environ = environ
         self._blobs = blobs
-        self._running: set[subprocess.Popen[bytes]] = set()
+        self._programs = Programs()
 
     def run(self, stage: Stage, inputs: Mapping[str, Resolved], room: Room, locks: Sequence[int]) -> Result:
-        """The process shares `locks`, so they stay held if it outlives a killed build."""
         assert isinstance(stage.function, Command) and isinstance(inputs["program"], Given)
         run, outputs = stage.function.run, stage.function.outputs
-        both = {**files_of(inputs["inputs"]), **files_of(inputs["needs"])}
-        write_folder(both, room.work, self._blobs)
-        for output in outputs:
-            (room.work / output).parent.mkdir(parents=True, exist_ok=True)
+        with prefixed(f"Cannot copy its inputs to {room.work}", OSError):
+            self._prepare(_without_overlaps(inputs, stage.scratch), outputs, room)
         program = inputs["program"].value
         environment = {
             "PATH": f"{program.parent}:{SYSTEM_PATH}" if program else SYSTEM_PATH,
             "HOME": str(room.temporary),
             "TMPDIR": str(room.temporary),
+            "PWD": FOLDER,
             **variation(self._environ)["commands"],
             **{name: self._environ[name] for name in stage.env if name in self._environ},
             **stage.function.environment,
         }
-        code, peak = self._wait([str(program or run[0]), *run[1:]], environment, room, locks)
+        words = [str(program or run[0]), *run[1:]]
+        with prefixed(f"Cannot start {words[0]}", (OSError, ValueError)):
+            ended = self._programs.run(words, room.work, environment, room.log, UMASK, locks)
+        if ended is None:
+            raise Killed(f"`{shlex.join(run)}` was interrupted.")
+        code, peak = ended
         is_verdict = stage.pool == "verdict"
         if code < 0:
             raise Killed(f"`{shlex.join(run)}` {ending(code)}.")
@@ -57,43 +62,27 @@ class Commands:
         return Result(files, peak, code == 0, (failure + room.output()).strip())
 
     def close(self) -> None:
-        for process in list(self._running):
-            process.kill()
+        self._programs.close()
 
-    def _wait(
-        self, arguments: list[str], environment: dict[str, str], room: Room, locks: Sequence[int]
-    ) -> tuple[int, int]:
-        try:
-            with room.log.open("ab") as log:
-                process = subprocess.Popen(
-                    arguments,
-                    cwd=room.work,
-                    env=environment,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    pass_fds=locks,
-                )
-        except (OSError, ValueError) as error:
-            raise BuildError(f"Cannot start {arguments[0]}: {error}") from None
-        self._running.add(process)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        self._running.discard(process)
-        return process.returncode, rss_bytes(usage.ru_maxrss)
+    def _prepare(self, files: Mapping[str, FileContent], outputs: Sequence[str], room: Room) -> None:
+        """The modes are the same for everyone, whatever the build's own umask."""
+        write_folder(files, room.work, self._blobs)
+        for output in outputs:
+            _parent_of(output, room).mkdir(parents=True, exist_ok=True)
+        room.temporary.chmod(0o777 & ~UMASK)
+        for folder, _, names in os.walk(room.work):
+            Path(folder).chmod(0o777 & ~UMASK)
+            for path in (Path(folder, name) for name in names):
+                if not path.is_symlink():
+                    is_program = blob_of(files[str(path.relative_to(room.work))]).kind == "executable"
+                    path.chmod((0o777 if is_program else 0o666) & ~UMASK)
 
     def _collect(self, outputs: Sequence[str], room: Room) -> dict[str, Blob]:
-        files = {}
         for name in outputs:
-            path = room.work / name
-            if not path.exists():
+            if not os.path.lexists(_parent_of(name, room) / Path(name).name):
                 raise BuildError(f"The command did not write its output {name}.")
-            if not path.is_dir():
-                files[name] = store_file(path, self._blobs)
-            elif held := store_folder(path, self._blobs):
-                files |= {f"{name}/{inner}": blob for inner, blob in held.items()}
-            else:
-                files[name] = inline_blob(b"", "folder")
+        files = store_outputs(room.work, outputs, self._blobs)
+        files_of(files)  # One output may lie behind another that is a link.
         return files
 
     def _undeclared(self, run: Sequence[str], room: Room) -> str:
@@ -107,3 +96,24 @@ class Commands:
             if is_inside(str(path)) and (self._root / path).is_file() and not (room.work / path).exists()
         ]
         return f" The project has {', '.join(names[:5])}, but inputs does not list it." if names else ""
+
+
+def _without_overlaps(inputs: Mapping[str, Resolved], scratch: str | None) -> dict[str, FileContent]:
+    """Its inputs and its needs' outputs as one folder, in which none may hide another."""
+    own, needed = files_of(inputs["inputs"]), files_of(inputs["needs"])
+    for files, others, which in (own, needed, "an input"), (needed, own, "a needed stage's output"):
+        for name, file in files.items():
+            path = PurePosixPath(name)
+            if path.parts[0] == scratch:
+                raise BuildError(f"{name} is {which}, and overlaps the scratch folder. Rename one of them.")
+            is_hidden = blob_of(others.get(name, file)) != blob_of(file)
+            if is_hidden or any(str(parent) in others for parent in path.parents):
+                raise BuildError(f"Its inputs and a needed stage's outputs overlap at {name}. Rename one.")
+    return own | needed
+
+
+def _parent_of(output: str, room: Room) -> Path:
+    parent = Path(os.path.realpath((room.work / output).parent))
+    if not any(folder and parent.is_relative_to(folder) for folder in (room.work, room.scratch)):
+        raise BuildError(f"Its output {output} is behind a link that leads out of the stage's folder.")
+    return parent

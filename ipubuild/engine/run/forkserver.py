@@ -1,93 +1,85 @@
 """The processes that run Python stages. Each stage gets a fresh one, for the price of a fork.
 
-    server (has imported numpy and cattrs)
-      template, one for each body of code (has imported that code, from the sources that were keyed)
-        supervisor, one for each run (says how the worker ended; kills it if the build goes away)
-          worker
-
-Each level is handed a socket by the build, and exits when the build's end of its own socket closes.
+server (has imported numpy and cattrs)
+  template, one for each body of code (has imported that code, if its forks cannot tell)
+    supervisor, one for each run (says how the worker ended, once all its processes have gone)
+      worker
 """
 
-import gc
 import importlib
 import os
 import signal
-import socket
 import sys
 import threading
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 from ipubuild.engine import environment
 from ipubuild.engine.run.guard import Guard
+from ipubuild.processes import descendants
+from ipubuild.processes.server import fork, run_server, serve
+from ipubuild.processes.supervisor import supervise
 
 PRELOADED = ("attrs", "blake3", "cattrs", "cattrs.gen", "numpy", "numpy.typing", "zstandard")
+KERNEL_FILES = [Path("/dev"), Path("/proc"), Path("/sys")]
 
 
-def main(descriptor: int) -> None:
+def main(control: int) -> None:
     for name in PRELOADED:
         importlib.import_module(name)
     environment.vary_environment()
-    _serve(descriptor, _template)
+    run_server(control, _template)
 
 
-def _serve(descriptor: int, handle: Callable[[int], None]) -> None:
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    gc.freeze()  # Or each child's collector would walk, and so copy, all that it inherits.
-    control = socket.socket(fileno=descriptor)
-    while received := socket.recv_fds(control, 1, 1)[1]:
-        if _fork() == 0:
-            try:
-                control.close()
-                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                os.set_inheritable(received[0], False)
-                handle(received[0])
-            finally:
-                os._exit(0)
-        os.close(received[0])
+def _template(control: int, _: list[int]) -> None:
+    with Connection(os.dup(control)) as build:
+        module, *settings = build.recv()
+    guard = Guard(*settings)
+    work = partial(importlib.import_module("ipubuild.engine.run.worker").work, guard)
+    guard.start()
+
+    def serve_imported() -> None:
+        if not _import_ahead(module, guard):
+            descendants.send(signal.SIGTERM)
+            descendants.kill_after(descendants.GRACE)
+            sys.exit(1)
+        serve(control, partial(_supervise, work))
+
+    if os.waitpid(fork(serve_imported), 0)[1]:
+        serve(control, partial(_supervise, work))  # Each worker imports the code for itself.
 
 
-def _fork() -> int:
-    with warnings.catch_warnings(action="ignore"):  # Of BLAS's idle threads, which survive a fork well.
-        return os.fork()
+def _import_ahead(module: str, guard: Guard) -> bool:
+    """Whether a fork of this process is now as good as a process that imports the module afresh.
 
-
-def _template(descriptor: int) -> None:
-    with Connection(os.dup(descriptor)) as connection:
-        root, module, sources = connection.recv()
-    guard = Guard(root, sources)
-    worker = importlib.import_module("ipubuild.engine.run.worker")
-    guard.watch()
-    with suppress(BaseException):  # The worker will meet the same fault, and report it.
+    It is not if the import read a file, which may change between stages, or started a thread or a process,
+    which a fork lacks. If it failed, a worker will meet the same fault, and report it.
+    """
+    descendants.adopt_orphans()
+    guard.watch([Path("/")], KERNEL_FILES)
+    threads = _threads()
+    try:
         importlib.import_module(module)
-    _serve(descriptor, partial(_supervise, partial(worker.work, guard)))
+    except BaseException:
+        return False
+    return not guard.has_looked() and _threads() <= threads and descendants.have_ended()
 
 
-def _supervise(work: Callable[[Any, Connection], None], descriptor: int) -> None:
-    connection = Connection(descriptor)
-    request = connection.recv()
-    if (pid := _fork()) == 0:
-        os.setpgid(0, 0)
-        work(request, connection)
-        sys.stdout.flush()
-        sys.stderr.flush()
-        return
-
-    def kill_group() -> None:
-        with suppress(OSError):
-            os.killpg(pid, signal.SIGKILL)
-
-    def kill_when_abandoned() -> None:
-        connection.poll(None)
-        kill_group()
-
+def _threads() -> int:
+    """Only Linux counts those of compiled code too."""
     with suppress(OSError):
-        os.setpgid(pid, pid)
-    threading.Thread(target=kill_when_abandoned, daemon=True).start()
-    _, status, usage = os.wait4(pid, 0)
-    kill_group()
-    connection.send(("exit", os.waitstatus_to_exitcode(status), usage.ru_maxrss))
+        return len(list(Path("/proc/self/task").iterdir()))
+    return threading.active_count()
+
+
+def _supervise(work: Callable[[Any, Connection], None], channel: int, locks: list[int]) -> None:
+    build = Connection(channel)
+    request = build.recv_bytes()
+    ending = supervise(partial(fork, partial(work, request, build)), channel)
+    for lock in locks:
+        os.close(lock)
+    build.send(("exit", ending))

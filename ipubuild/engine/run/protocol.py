@@ -1,7 +1,6 @@
 """What passes between the engine and whatever runs a stage."""
 
 import signal
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,6 +24,7 @@ class Room:
 
     def __init__(self, top: Path) -> None:
         self.work, self.temporary, self.log = top / "work", top / "tmp", top / "log"
+        self.scratch: Path | None = None  # Where the stage's scratch folder lies while it runs.
 
     def output(self) -> str:
         """The end of what the stage printed."""
@@ -41,6 +41,7 @@ class Result:
     summary: str = ""
     note: str = ""
     memos: dict[str, Blob] = field(default_factory=dict)  # Those that changed, by argument.
+    observations: dict[str, str | None] = field(default_factory=dict)  # See key/observations.py.
 
 
 class Request(NamedTuple):
@@ -60,7 +61,3 @@ def ending(code: int) -> str:
         return f"exited with status {code}"
     hint = ", as happens when memory runs out" if code == -signal.SIGKILL else ""
     return f"was killed by signal {-code} ({signal.strsignal(-code)}){hint}"
-
-
-def rss_bytes(ru_maxrss: int) -> int:
-    return ru_maxrss * (1 if sys.platform == "darwin" else 1024)

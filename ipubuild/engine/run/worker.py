@@ -1,8 +1,11 @@
 """Calls a stage's function, inside the process that was forked for it."""
 
+import dataclasses
 import inspect
 import os
 import pickle
+import signal
+import sys
 import tempfile
 import threading
 import time
@@ -10,15 +13,16 @@ import traceback
 import typing
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
 from ipubuild.engine.declare import results
 from ipubuild.engine.declare.results import Verdict
 from ipubuild.engine.run import values
-from ipubuild.engine.run.protocol import Request, Result, Room
-from ipubuild.errors import BuildError
+from ipubuild.engine.run.protocol import Killed, Request, Result, Room, ending
+from ipubuild.errors import BuildError, prefixed
 from ipubuild.store.blob import Blob
-from ipubuild.store.blobs import Blobs, MissingBlob
+from ipubuild.store.blobs import CANNOT_WRITE, Blobs, MissingBlob
 
 if TYPE_CHECKING:
     from ipubuild.engine.run.guard import Guard
@@ -26,42 +30,63 @@ if TYPE_CHECKING:
 REPORT_EVERY = 0.1
 
 
+class Terminated(KeyboardInterrupt):
+    """Raised on SIGTERM, so that the stage's `finally` blocks run."""
+
+
 def work(guard: "Guard", message: bytes, connection: Connection) -> None:
+    os.setpgid(0, 0)
+    signal.signal(signal.SIGTERM, _terminate)
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     request: Request = pickle.loads(message)
     sending = threading.Lock()
     last_report = 0.0
 
     def report(done: float, total: float, what: str) -> None:
         nonlocal last_report
-        with sending:
+        with sending, suppress(ConnectionError):  # If the build has gone, SIGTERM is on its way.
             if time.monotonic() - last_report > REPORT_EVERY:
                 last_report = time.monotonic()
-                connection.send(("progress", float(done), float(total), str(what)))
+                connection.send(("progress", (float(done), float(total), str(what))))
 
     results.listeners.append(report)
-    reply: Result | Exception
-    try:
-        _enter(request.room)
-        reply = _call(request)
-        if faults := guard.faults(request.allowed, request.watched):
-            reply = BuildError(" ".join(faults))
-    except MissingBlob as missing:
-        reply = missing
-    except BuildError as error:  # The build imports no stage's code, so it gets the nearest type that it has.
-        kind = next(kind for kind in type(error).__mro__ if kind.__module__ == BuildError.__module__)
-        reply = kind(str(error))
-    except BaseException as error:
-        frames = [each for each in traceback.extract_tb(error.__traceback__) if not _is_ours(each.filename)]
-        lines = [*traceback.format_exception_only(error), *traceback.format_list(frames)]
-        reply = BuildError("".join(lines).rstrip())
+    reply = _reply(guard, request)
+    sys.stdout.flush()
+    sys.stderr.flush()
     with sending:
         results.listeners.clear()
         connection.send(("reply", reply))
 
 
+def _terminate(*_: object) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    raise Terminated
+
+
+def _reply(guard: "Guard", request: Request) -> Result | Exception:
+    try:
+        guard.watch(request.watched, request.allowed)
+        _enter(request.room)
+        result = _call(request)
+        if faults := guard.faults():
+            return BuildError(" ".join(faults))
+        return dataclasses.replace(result, observations=guard.observations())
+    except Terminated:
+        return Killed(f"Its process {ending(-signal.SIGTERM)}.")
+    except MissingBlob as missing:
+        return missing
+    except BuildError as error:  # The build imports no stage's code, so it gets the nearest type that it has.
+        kind = next(kind for kind in type(error).__mro__ if kind.__module__ == BuildError.__module__)
+        return cast(BuildError, kind(str(error)))
+    except BaseException as error:
+        frames = [each for each in traceback.extract_tb(error.__traceback__) if not _is_ours(each.filename)]
+        lines = [*traceback.format_exception_only(error), *traceback.format_list(frames)]
+        return BuildError("".join(lines).rstrip())
+
+
 def _is_ours(file: str) -> bool:
     """Whether a frame only leads to the stage's code."""
-    return file in (__file__, values.__file__) or "importlib" in file
+    return file.startswith(f"{Path(__file__).parent}/") or "importlib" in file
 
 
 def _enter(room: Room) -> None:
@@ -88,8 +113,9 @@ def _call(request: Request) -> Result:
     memos = {name: results.Memo(request.memos[name][0], data=data) for name, data in kept.items()}
     result = function(**arguments, **memos)
     del arguments
-    outputs = values.save(result, hints.get("return", Any), blobs, 2 if request.split else 0)
-    changed = {name: blobs.put(memo.data) for name, memo in memos.items() if memo.data != kept[name]}
+    with prefixed(CANNOT_WRITE, OSError):
+        outputs = values.save(result, hints.get("return", Any), blobs, 2 if request.split else 0)
+        changed = {name: blobs.put(memo.data) for name, memo in memos.items() if memo.data != kept[name]}
     passed, text = (bool(result.passed), result.summary) if isinstance(result, Verdict) else (None, "")
     return Result(outputs, 0, passed, text, "; ".join(results.notes), changed)
 

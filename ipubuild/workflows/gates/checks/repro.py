@@ -33,16 +33,15 @@ def repro(context: Context, target: Target) -> Outcome:
     python, products = _python(context), Products(context.engine, target)
     if not (count := len(products.results)):
         return Outcome("skipped", "no stage makes what it delivers, verdicts aside")
-    with context.cache.store.temporary_folder() as folder, project_copy.beside(context.root) as root:
+    with context.cache.store.temporary_folder() as folder, project_copy.beside(context.root, context) as root:
         (folder / "home").mkdir()
         changed = variation.changed(folder / "home", context.jobs)
         described = {"folder": "a copy", **changed.described} | ({"Python": python} if python else {})
         how = "; ".join(f"{name}: {value}" for name, value in described.items())
         context.say(f"repro:{target.name} builds {count} stages again, with no cache ({how})")
         _copy(context, root)
-        environment = os.environ | changed.environment
+        environment = project_copy.environment(context, context.root, root) | changed.environment
         environment |= {"IPUBUILD_REMOTE": "off", "IPUBUILD_CACHE_DIR": str(folder / "store")}
-        environment["PYTHONPATH"] = project_copy.python_path(context.root, root)
         # By stage, as `build:T` would also ask for the target's verdicts, and so for the device.
         words = [node.name for node in mentioned(without_verdicts(target.outputs), context.project.outputs)]
         words += [f"{name}={value}" for name, value in context.variables.items() if name in target.variables]
@@ -67,6 +66,7 @@ def _python(context: Context) -> str | None:
 def _copy(context: Context, root: Path) -> None:
     """Its policy names no remote, and evicts nothing."""
     project_copy.copy(context.root, root, project_copy.generated(context))
+    project_copy.redirect_links(context.root, root)
     unlimited = '{ size = "unlimited", age = "unlimited" }'
     pools = (f"{json.dumps(name)} = {unlimited}" for name in context.cache.store.pools)
     project_copy.set_policy(root, "\n".join(["[pool]", *pools]))

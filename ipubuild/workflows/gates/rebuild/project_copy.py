@@ -7,40 +7,54 @@ import atexit
 import json
 import os
 import shutil
-import subprocess
 import sys
 import sysconfig
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import ipubuild
-from ipubuild.errors import BuildError
-from ipubuild.store.disk import remove
+from ipubuild.errors import BuildError, prefixed
+from ipubuild.processes.programs import Programs
+from ipubuild.store.disk import remove, unique_name
 from ipubuild.workflows.context import Context
 
-LARGE = 16 << 20  # A file above this size, such as a checkpoint, is linked and not copied.
 LOG_LINES = 30
 _LITTER = ("__pycache__", ".doit.db", ".mypy_cache", ".ruff_cache", ".pytest_cache")
+# Git sets these for a hook. They name the repository, its index or its work tree, wherever git is then run.
+_GITS_OWN = (
+    *("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_IMPLICIT_WORK_TREE", "GIT_PREFIX", "GIT_INDEX_FILE"),
+    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH", "GIT_NAMESPACE"),
+    *("GIT_GRAFT_FILE", "GIT_SHALLOW_FILE", "GIT_REPLACE_REF_BASE", "GIT_NO_REPLACE_OBJECTS", "GIT_CONFIG"),
+    *("GIT_LITERAL_PATHSPECS", "GIT_GLOB_PATHSPECS", "GIT_NOGLOB_PATHSPECS", "GIT_ICASE_PATHSPECS"),
+)
 
 
 @contextmanager
-def beside(folder: Path) -> Iterator[Path]:
+def beside(folder: Path, context: Context) -> Iterator[Path]:
     """A new, empty folder from which `../x` leads where it does from `folder`."""
-    top = Path(tempfile.mkdtemp(prefix="ipubuild-")).resolve()
-    atexit.register(remove, top)  # Ctrl-C ends a task's thread without running its `finally`.
+    top = context.cache.store.outside_folder() / unique_name()
     try:
         for above in reversed(folder.parents):
-            mirror = top / "tree" / above.relative_to(above.anchor)
+            mirror = top / above.relative_to(above.anchor)
             mirror.mkdir()
             for entry in above.iterdir() if os.access(above, os.R_OK) else ():
-                if entry not in folder.parents and entry != top:
+                if entry not in folder.parents and entry != context.cache.store.lease.outside:
                     (mirror / entry.name).symlink_to(entry)
         yield Path(tempfile.mkdtemp(prefix="copy-", dir=mirror))
     finally:
         remove(top)
+
+
+def environment(context: Context, original: Path, copied: Path) -> dict[str, str]:
+    """For a build in a copy. Its temporary files go with this build's."""
+    kept = {name: value for name, value in without_git().items() if not name.startswith("DOIT_")}
+    return kept | {
+        "PYTHONPATH": _python_path(original, copied),
+        "TMPDIR": str(context.cache.store.lease.outside),
+    }
 
 
 def generated(context: Context) -> list[Path]:
@@ -48,22 +62,41 @@ def generated(context: Context) -> list[Path]:
 
 
 def copy(source: Path, destination: Path, leaving: Collection[Path]) -> None:
-    if source in leaving or source.name.startswith(_LITTER):
-        return
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    if source.is_symlink():
-        if not os.path.lexists(destination):
-            destination.symlink_to(source.readlink())
-    elif source.is_dir() and os.access(source, os.R_OK | os.X_OK) and not _is_installed(source):
-        destination.mkdir(exist_ok=True)
-        for child in source.iterdir():
-            copy(child, destination / child.name, leaving)
-    elif os.path.lexists(destination):
-        return
-    elif source.is_file() and source.stat().st_size <= LARGE and os.access(source, os.R_OK):
-        shutil.copy(source, destination)
-    else:
-        destination.symlink_to(source)
+    """However large a file is, it is copied: a task could write through a link. What is there stays."""
+    pending = [(source, destination)]
+    with prefixed("Cannot copy the project", OSError):
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        while pending:
+            source, destination = pending.pop()
+            is_folder = source.is_dir() and not source.is_symlink()
+            if source in leaving or source.name.startswith(_LITTER) or destination.is_symlink():
+                continue
+            if destination.exists() and not (is_folder and destination.is_dir()):
+                continue
+            if source.is_symlink():
+                destination.symlink_to(source.readlink())
+            elif not os.access(source, os.R_OK | os.X_OK if is_folder else os.R_OK):
+                continue
+            elif _is_shared(source) and not destination.exists():
+                destination.symlink_to(source)
+            elif is_folder:
+                destination.mkdir(exist_ok=True)
+                pending += [(child, destination / child.name) for child in source.iterdir()]
+            elif source.is_file():
+                shutil.copy(source, destination)
+
+
+def redirect_links(original: Path, copied: Path) -> None:
+    """Links in and around a copy that lead into the original now lead into the copy."""
+    folders = [copied]
+    around = [entry for above in copied.parents[: len(original.parents)] for entry in above.iterdir()]
+    for folder in folders:
+        around += (children := list(folder.iterdir()))
+        folders += [child for child in children if not child.is_symlink() and child.is_dir()]
+    for link in filter(Path.is_symlink, around):
+        if (target := Path(os.path.realpath(link))).is_relative_to(original) and not _is_shared(target):
+            link.unlink()
+            link.symlink_to(copied / target.relative_to(original))
 
 
 def set_policy(root: Path, text: str) -> None:
@@ -75,7 +108,7 @@ def set_policy(root: Path, text: str) -> None:
     (root / "cache/policy.toml").write_text(text, "utf-8")
 
 
-def python_path(original: Path, copied: Path) -> str:
+def _python_path(original: Path, copied: Path) -> str:
     """Code in `original` is imported from its copy. If ipubuild lies elsewhere, it is this very one."""
     package = Path(ipubuild.__file__).resolve().parent
     listed = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
@@ -91,27 +124,26 @@ def python_path(original: Path, copied: Path) -> str:
 
 
 def doit(
-    command: Sequence[str], root: Path, environment: Mapping[str, str], what: str, umask: int = -1
+    command: Sequence[str], root: Path, environment: Mapping[str, str], what: str, umask: int | None = None
 ) -> dict[str, dict[str, Any]]:
     """Runs a build, and returns its stages' rows by name. `what` names the build in an error."""
-    report = root / "build/last-run.json"
+    report, log = root / "build/last-run.json", root / "build/.log"
     report.unlink(missing_ok=True)
-    done = subprocess.run(
-        command,
-        cwd=root,
-        env={name: value for name, value in environment.items() if not name.startswith("DOIT_")}
-        | {"PWD": str(root)},
-        umask=umask,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-    )
-    if done.returncode or not report.exists():
-        lines = done.stdout.decode(errors="replace").splitlines()
+    report.parent.mkdir(exist_ok=True)
+    log.write_bytes(b"")
+    with closing(Programs()) as programs, prefixed(f"Cannot start {command[0]}", OSError):
+        atexit.register(programs.close)  # Ctrl-C ends a task's thread without running its `finally`.
+        code, _ = programs.run(command, root, {**environment, "PWD": str(root)}, log, umask) or (-1, 0)
+    if code or not report.exists():
+        lines = log.read_bytes().decode(errors="replace").splitlines()
         lines = [line for line in lines if not line.startswith(("run   ", "done  "))]
-        ending = "failed" if done.returncode else "exited with status 0, and built nothing"
+        ending = "failed" if code else "exited with status 0, and built nothing"
         raise BuildError("\n".join([f"{what} {ending}.", *lines[-LOG_LINES:]]))
     return {row["name"]: row for row in json.loads(report.read_bytes())["stages"]}
+
+
+def without_git() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _GITS_OWN}
 
 
 def _is_pythons(path: Path) -> bool:
@@ -120,5 +152,7 @@ def _is_pythons(path: Path) -> bool:
     return any(path.is_relative_to(Path(home).resolve()) for home in homes)
 
 
-def _is_installed(folder: Path) -> bool:
-    return folder.name == ".git" or (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
+def _is_shared(folder: Path) -> bool:
+    """An installed environment works only where it is, and git's objects never change."""
+    is_objects = folder.name == "objects" and ".git" in folder.parts
+    return is_objects or (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()

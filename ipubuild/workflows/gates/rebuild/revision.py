@@ -40,7 +40,7 @@ def exported(context: Context, name: str) -> Iterator[Revision]:
     except BuildError as error:
         fault = f"base={name} is neither a file, a folder nor a git revision here."
         raise BuildError(f"{fault} {error}") from None
-    with project_copy.beside(top) as folder:
+    with project_copy.beside(top, context) as folder:
         root = folder / context.root.relative_to(top)
         _check_out(top, commit, folder)
         if not (dodo := root / "dodo.py").exists():
@@ -50,14 +50,14 @@ def exported(context: Context, name: str) -> Iterator[Revision]:
         installs = _has_other_pins(root, context.root)
         leaving = project_copy.generated(context) + ([context.root / ".venv"] if installs else [])
         for path in filter(None, ignored.split("\0")):
-            project_copy.copy(top / path, folder / path, leaving)
+            if (folder / path).parent.resolve().is_relative_to(folder):  # The revision may have a link there.
+                project_copy.copy(top / path, folder / path, leaving)
+        project_copy.redirect_links(top, folder)
         # The store and the remote are shared, so today's budgets and trusted keys apply.
         policy = context.root / "cache/policy.toml"
         project_copy.set_policy(root, policy.read_text("utf-8") if policy.exists() else "")
-        environment = os.environ | {
-            "IPUBUILD_CACHE_DIR": str(context.cache.folder),
-            "PYTHONPATH": project_copy.python_path(top, folder),
-        }
+        environment = project_copy.environment(context, top, folder)
+        environment["IPUBUILD_CACHE_DIR"] = str(context.cache.folder)
         doit = ["doitw"] if installs else ["-m", "doit"]
         command = [sys.executable, *doit, "-n", str(context.jobs)]
         yield Revision(commit, root, command, environment, context.cache.store)
@@ -89,7 +89,7 @@ def _has_other_pins(old: Path, new: Path) -> bool:
 def _git(folder: Path, *arguments: str, **environment: str) -> str:
     try:
         done = subprocess.run(
-            ["git", *arguments], cwd=folder, env=os.environ | environment, capture_output=True
+            ["git", *arguments], cwd=folder, env=project_copy.without_git() | environment, capture_output=True
         )
     except FileNotFoundError:
         raise BuildError("git is not installed.") from None
