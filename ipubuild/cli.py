@@ -5,15 +5,18 @@ import json
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
 from ipubuild.errors import BuildError
+from ipubuild.output import protect_standard_streams
 
 _FAULT, _INTERRUPTED = 2, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    protect_standard_streams()
     options = _parser().parse_args(arguments)
     try:
         return int(options.command(options))
@@ -42,7 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     init.set_defaults(command=_init)
 
     run = commands.add_parser("run", help="run a package on the simulator")
-    run.add_argument("package", metavar="PKG", type=Path)
+    run.add_argument("package", metavar="PKG", type=_package)
     run.add_argument(
         "inputs", metavar="INPUT", type=Path, nargs="+", help="an image, or a float32 .npy or .npz"
     )
@@ -50,13 +53,13 @@ def _parser() -> argparse.ArgumentParser:
     run.set_defaults(command=_run)
 
     inspect = commands.add_parser("inspect", help="describe a package")
-    inspect.add_argument("package", metavar="PKG", type=Path)
+    inspect.add_argument("package", metavar="PKG", type=_package)
     inspect.add_argument("--json", action="store_true", help="print JSON")
     inspect.set_defaults(command=_inspect)
 
     diff = commands.add_parser("diff", help="compare two packages, and exit with 1 if they differ")
-    diff.add_argument("a", metavar="A", type=Path)
-    diff.add_argument("b", metavar="B", type=Path)
+    diff.add_argument("a", metavar="A", type=_package)
+    diff.add_argument("b", metavar="B", type=_package)
     diff.add_argument("--all", action="store_true", help="show every change, not each section's first few")
     diff.set_defaults(command=_diff)
 
@@ -65,6 +68,14 @@ def _parser() -> argparse.ArgumentParser:
     keygen.add_argument("file", metavar="FILE", type=Path, nargs="?", help=where)
     keygen.set_defaults(command=_keygen)
     return parser
+
+
+def _package(name: str) -> Path:
+    """A package is mapped into memory, so a pipe cannot serve, and opening one might wait for ever."""
+    with suppress(OSError):  # Reading it will say what is wrong.
+        if Path(name).is_fifo():
+            raise argparse.ArgumentTypeError(f"{name} is a pipe, and a package must be a regular file")
+    return Path(name)
 
 
 def _keygen(options: argparse.Namespace) -> int:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from ipubuild.engine.declare.stage import Stage
 from ipubuild.engine.events import Done, Listener
+from ipubuild.output import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -35,7 +36,7 @@ class Console(Listener):
             if self._display:
                 self._display.console.out(text, highlight=False)
             else:
-                print(text, file=self._stream(), flush=True)
+                print(printable(text), file=self._stream(), flush=True)
 
     def remark(self, text: str) -> None:
         if not self._quiet:

@@ -3,14 +3,21 @@
 import gc
 from collections.abc import Callable
 from contextlib import closing
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from doit.exceptions import InvalidDodoFile
 
+if not find_spec("fcntl"):  # The imports below need it.
+    raise InvalidDodoFile(
+        "ipubuild needs file locks like those of Linux or macOS, and this Python has no fcntl."
+    )
+
 from ipubuild.engine.declare.target import Target
 from ipubuild.errors import BuildError
 from ipubuild.machine import cores
+from ipubuild.output import protect_standard_streams
 from ipubuild.plugin.console import print_error
 from ipubuild.plugin.doit_internals import Invocation
 from ipubuild.plugin.reporter import Reporter
@@ -35,6 +42,7 @@ def doit_config() -> dict[str, Any]:
 
 def tasks(*targets: Target) -> None:
     """Call it once, in a task creator. It adds the tasks of `targets` and of every rule in rules/."""
+    protect_standard_streams()
     invocation = Invocation.current()
     if invocation is None:
         return
