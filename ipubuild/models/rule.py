@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ipubuild.errors import BuildError, suggestion
+from ipubuild.files import expand_home
 from ipubuild.models.table import Table
 
 MAX_TILES = 1472
@@ -87,7 +88,7 @@ def _model(table: Table, root: Path) -> HubModel | Path | GraphModel:
         return _graph(table, root)
     model = table.require("model", str).strip()
     revision = table.get("revision", str, "main").strip()
-    folder = root / Path(model).expanduser()
+    folder = root / expand_home(model, f"{table.file}: model")
     if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model, re.ASCII) and not folder.exists():
         return HubModel(model, revision)
     return folder
@@ -103,7 +104,8 @@ def _graph(table: Table, root: Path) -> GraphModel:
     folder = table.get("weights", str, None)
     if folder is not None and "seed" in table.entries:
         raise table.fault("seed", "cannot be used with weights; remove one of them")
-    weights = table.within("seed", 0, 0, MAX_SEED) if folder is None else root / Path(folder).expanduser()
+    seed = table.within("seed", 0, 0, MAX_SEED)
+    weights = seed if folder is None else root / expand_home(folder, f"{table.file}: weights")
     config = _plain(table, "config")
     if "batch" in table.entries:
         config["batch"] = table.entries["batch"]

@@ -1,12 +1,13 @@
 """The JSON files beside a rule: its FP8 scales, its recipe, and the commit of an unpinned hub id."""
 
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any
 
 from ipubuild.errors import BuildError
-from ipubuild.files import write_atomically
+from ipubuild.files import expand_home, write_atomically
 from ipubuild.models.checkpoints import hub
 from ipubuild.models.rule import HubModel, Rule
 from ipubuild.models.table import Table, read_json
@@ -18,7 +19,7 @@ _COMMIT = re.compile("[0-9a-f]{40}", re.IGNORECASE)
 def scales(rule: Rule) -> dict[str, int]:
     if rule.precision != "fp8":
         return {}
-    if not (rule.root / rule.beside("scales.json")).exists():
+    if not os.path.lexists(rule.root / rule.beside("scales.json")):
         raise BuildError(
             f"{rule.beside('toml')} asks for fp8 and has no saved scales. "
             f"Run calibrate:{rule.name} to write {rule.beside('scales.json')}."
@@ -29,9 +30,12 @@ def scales(rule: Rule) -> dict[str, int]:
 
 def recipe(rule: Rule, variant: str | None) -> Table:
     """The file that `recipe=FILE` names, or else the saved recipe. With neither, the table is empty."""
-    shown = rule.beside("recipe.json") if variant is None else variant
-    file = rule.root / Path(shown).expanduser()
-    return read_json(file, shown, strict=True) if variant is not None or file.exists() else Table({}, shown)
+    if variant is not None:
+        file = rule.root / expand_home(variant, f"recipe={variant}")
+        return read_json(file, variant, strict=True, may_be_pipe=True)
+    shown = rule.beside("recipe.json")
+    file = rule.root / shown
+    return read_json(file, shown, strict=True) if os.path.lexists(file) else Table({}, shown)
 
 
 def commit(rule: Rule, model: HubModel) -> str:
@@ -39,7 +43,7 @@ def commit(rule: Rule, model: HubModel) -> str:
     if _COMMIT.fullmatch(model.revision):
         return model.revision.lower()
     wanted = {"model": model.id, "revision": model.revision}
-    if (rule.root / rule.beside("revision.json")).exists():
+    if os.path.lexists(rule.root / rule.beside("revision.json")):
         table = _read(rule, "revision.json")
         if all(table.entries.get(key) == value for key, value in wanted.items()):
             if not _COMMIT.fullmatch(table.require("commit", str)):

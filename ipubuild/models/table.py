@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ipubuild.errors import BuildError, suggestion
+from ipubuild.files import TOO_DEEP, check_depth, read_file
 
 T = TypeVar("T")
 D = TypeVar("D")
@@ -72,7 +73,19 @@ class Table:
         return typed
 
 
-def read_json(file: Path, shown: str, *, strict: bool = False) -> Table:
+def read_json(file: Path, shown: str, *, strict: bool = False, may_be_pipe: bool = False) -> Table:
+    try:
+        if file.stat().st_size > MAX_JSON_BYTES:
+            raise BuildError(f"{shown} is larger than the limit of {MAX_JSON_BYTES // 2**20} MiB")
+        entries = parse_json(read_file(file, may_be_pipe=may_be_pipe), shown, strict=strict)
+    except OSError as error:
+        raise BuildError(f"{shown} cannot be read: {error.strerror}") from None
+    if not isinstance(entries, dict):
+        raise BuildError(f"{shown} must hold a JSON object")
+    return Table(entries, shown)
+
+
+def parse_json(content: bytes, shown: str, *, strict: bool = False) -> Any:
     """`strict` is for files that people edit: it refuses a repeated key, whose first value would be lost."""
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -82,13 +95,10 @@ def read_json(file: Path, shown: str, *, strict: bool = False) -> Table:
         return dict(pairs)
 
     try:
-        if file.stat().st_size > MAX_JSON_BYTES:
-            raise BuildError(f"{shown} is larger than the limit of {MAX_JSON_BYTES // 2**20} MiB")
-        entries = json.loads(file.read_bytes(), object_pairs_hook=unique if strict else None)
-    except OSError as error:
-        raise BuildError(f"{shown} cannot be read: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
+        document = json.loads(content, object_pairs_hook=unique if strict else None)
+    except ValueError as error:
         raise BuildError(f"{shown} is not valid JSON: {error}") from None
-    if not isinstance(entries, dict):
-        raise BuildError(f"{shown} must hold a JSON object")
-    return Table(entries, shown)
+    except RecursionError:
+        raise BuildError(f"{shown} {TOO_DEEP}") from None
+    check_depth(document, shown)
+    return document

@@ -9,6 +9,7 @@ from ipubuild import pipeline
 from ipubuild.engine.declare.inputs import File, Files, Function, Lazy, Unkeyed
 from ipubuild.engine.declare.stage import Stage
 from ipubuild.engine.declare.target import Action, Target
+from ipubuild.files import expand_home
 from ipubuild.models import saved
 from ipubuild.models.checkpoints import hub, layout
 from ipubuild.models.inputs import patterns
@@ -80,9 +81,9 @@ def _planning(rule: Rule, model: Model, variables: Mapping[str, str]) -> dict[st
     """The plan's inputs. A checkpoint or a tile mapping takes one more stage to become a recipe."""
     given = _given(rule, model, variables)
     files = {
-        key: {"name": Unkeyed(variables[key]), "content": File(Path(variables[key]).expanduser())}
+        key: {"name": Unkeyed(name), "content": File(expand_home(name, f"{key}={name}"))}
         for key in ("state", "mapping")
-        if key in variables
+        if (name := variables.get(key)) is not None
     }
     if files:
         given["recipe"] = stage(rule.name, "recipe", "stages.variant:recipe", given | files)

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ipubuild.errors import BuildError, prefixed, suggestion
+from ipubuild.errors import BuildError, suggestion
+from ipubuild.files import TOO_DEEP, check_depth, expand_home, read_file
 
 DEFAULT_TEXT = """\
 # How long results stay in the local store. Every setting here is optional, and these are the defaults.
@@ -36,6 +37,8 @@ scratch = { size = "4 GB", age = "14 days" }  # tools' own incremental state
 SIZES = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
 SIZES |= {"kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40}
 AGES = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
+# tomllib's time and memory grow with the square of a dotted key's length, so it is given no long one.
+_LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){1000}""")
 
 
 class Budget(NamedTuple):
@@ -50,8 +53,19 @@ class Policy(NamedTuple):
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    with prefixed(str(path), (OSError, ValueError)):
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    try:
+        text = read_file(path).decode("utf-8-sig")
+        if _LONG_KEY.search(text):
+            raise BuildError(f"{path} {TOO_DEEP}")
+        entries = tomllib.loads(text)
+    except OSError as error:
+        raise BuildError(f"{path} cannot be read: {error.strerror}") from None
+    except ValueError as error:
+        raise BuildError(f"{path}: {error}") from None
+    except RecursionError:
+        raise BuildError(f"{path} {TOO_DEEP}") from None
+    check_depth(entries, str(path))
+    return entries
 
 
 def check_table(table: object, known: Iterable[str], where: str) -> None:
@@ -65,7 +79,7 @@ def check_table(table: object, known: Iterable[str], where: str) -> None:
 def load_policy(root: Path) -> Policy:
     path = root / "cache" / "policy.toml"
     defaults = tomllib.loads(DEFAULT_TEXT)
-    written = read_toml(path) if path.exists() else {}
+    written = read_toml(path) if os.path.lexists(path) else {}
     check_table(written, [*defaults, "remote"], str(path))
     settings: dict[str, Any] = defaults | {"remote": {}} | written
     if settings["version"] != 1:
@@ -84,7 +98,8 @@ def load_policy(root: Path) -> Policy:
         table = defaults["pool"].get(name, defaults["pool"]["program"]) | table
         size = quantity(table["size"], SIZES, f"{where}.size", "2 GB")
         pools[name] = Budget(size, quantity(table["age"], AGES, f"{where}.age", "30 days"))
-    store = Path(os.environ.get("IPUBUILD_CACHE_DIR") or settings["store"]).expanduser()
+    override = os.environ.get("IPUBUILD_CACHE_DIR")
+    store = expand_home(override or settings["store"], "IPUBUILD_CACHE_DIR" if override else f"{path}: store")
     return Policy(root / store, pools, settings["remote"])
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from ipubuild.files import read_file
 from ipubuild.store.policy import DEFAULT_TEXT
 
 _RULES = Path(__file__).with_name("starter")  # A link to the repository's rules/, which a wheel copies.
@@ -30,9 +31,9 @@ def init(folder: Path) -> Iterator[str]:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, "utf-8")
             yield f"wrote {path}"
-        elif name == "dodo.py" and b"ipubuild" not in path.read_bytes():
+        elif name == "dodo.py" and b"ipubuild" not in read_file(path):
             yield f"kept {path}; add this to it, merging any DOIT_CONFIG of yours with `|`:\n\n{_DODO}"
-        elif name == ".gitignore" and b"cache/store" not in path.read_bytes():
+        elif name == ".gitignore" and b"cache/store" not in read_file(path):
             yield f"kept {path}; add build/ and cache/store/ to it"
         else:
             yield f"kept {path}"

@@ -1,6 +1,7 @@
 """`ipubuild run`: a package's outputs for input files, from the package alone."""
 
 import io
+import os
 import sys
 from pathlib import Path
 
@@ -19,7 +20,7 @@ def run(package_file: Path, files: list[Path], destination: Path) -> str:
     """Writes the outputs, joined along their first axis, and says what it wrote."""
     if destination.is_dir() or not destination.parent.is_dir():
         raise BuildError(f"{destination} cannot be written; name a file in a folder that exists")
-    if destination.resolve() in {file.resolve() for file in (package_file, *files)}:
+    if os.path.realpath(destination) in {os.path.realpath(file) for file in (package_file, *files)}:
         raise BuildError(f"{destination} is also an input; name another file for the output")
     package = read(package_file)
     archive = destination.suffix.lower() == ".npz"

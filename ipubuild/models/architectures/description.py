@@ -1,5 +1,6 @@
 """Reads a checkpoint's configuration files, keeping only what affects the package."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -51,9 +52,9 @@ def describe(folder: Path) -> Description:
 
 
 def _processor(folder: Path) -> Table:
-    if (folder / layout.PREPROCESSOR).exists():
+    if os.path.lexists(folder / layout.PREPROCESSOR):
         return _read(folder / layout.PREPROCESSOR)
-    if (folder / layout.PROCESSOR).exists():
+    if os.path.lexists(folder / layout.PROCESSOR):
         return _read(folder / layout.PROCESSOR).table("image_processor")
     return Table({}, layout.PREPROCESSOR)
 

@@ -1,5 +1,6 @@
 """Which files of a checkpoint's folder matter."""
 
+import os
 from pathlib import Path
 
 from ipubuild.errors import BuildError
@@ -15,9 +16,9 @@ NO_PICKLE = "Pickled weights can run code and are not read; save them with trans
 
 
 def tensor_files(folder: Path) -> list[str]:
-    if (folder / TENSORS).exists():
+    if os.path.lexists(folder / TENSORS):
         return [TENSORS]
-    if not (folder / INDEX).exists():
+    if not os.path.lexists(folder / INDEX):
         return sorted(file.name for file in folder.glob("*.safetensors") if not file.name.startswith("."))
     shards = read_json(folder / INDEX, str(folder / INDEX)).table("weight_map")
     names = sorted({shards.require(tensor, str) for tensor in shards.entries})

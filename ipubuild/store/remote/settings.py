@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ipubuild.errors import BuildError, suggestion
+from ipubuild.files import expand_home
 from ipubuild.store.policy import AGES, Policy, check_table, quantity
 
 BUCKETS = ("s3", "gs", "az")
@@ -81,5 +82,5 @@ def _absolute(url: str, root: Path) -> str:
     if url.startswith("file:///"):
         from urllib.parse import unquote
 
-        return unquote(url.removeprefix("file://"))
-    return url if "://" in url else str(root / Path(url).expanduser())
+        return unquote(url.removeprefix("file://"), errors="surrogateescape")
+    return url if "://" in url else str(root / expand_home(url, "The remote's folder"))

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from ipubuild.errors import BuildError
+from ipubuild.files import expand_home, read_file
 
 _SECRET_PREFIX = "ed25519-secret:"
 _SECRET_KEY = re.compile(f"{_SECRET_PREFIX}([0-9a-f]{{64}})".encode())
@@ -34,22 +35,23 @@ def is_signed(data: bytes, public: str, signature: str) -> bool:
 
 
 def default_file() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config").expanduser() / "ipubuild" / "signing.key"
+    folder = expand_home(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "XDG_CONFIG_HOME")
+    return folder / "ipubuild" / "signing.key"
 
 
 def own_signer() -> Signer | None:
     """IPUBUILD_SIGNING_KEY is a key's file, or the key itself. No message quotes it."""
     given = os.environ.get("IPUBUILD_SIGNING_KEY", "").strip()
     if not given:
-        return _read(default_file(), str(default_file())) if default_file().exists() else None
+        return _read(default_file(), str(default_file())) if os.path.lexists(default_file()) else None
     if given.startswith(_SECRET_PREFIX):
         return _parse(os.fsencode(given), "IPUBUILD_SIGNING_KEY")
-    return _read(Path(given).expanduser(), "the file that IPUBUILD_SIGNING_KEY names")
+    return _read(expand_home(given, "IPUBUILD_SIGNING_KEY"), "the file that IPUBUILD_SIGNING_KEY names")
 
 
 def generate(file: Path) -> tuple[str, bool]:
     """The public half of the key in `file`, and whether it is new. It never replaces a file."""
-    if file.exists():
+    if os.path.lexists(file):
         return _read(file, str(file)).public, False
     seed = os.urandom(32)
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -60,7 +62,7 @@ def generate(file: Path) -> tuple[str, bool]:
 
 def _read(file: Path, where: str) -> Signer:
     try:
-        return _parse(file.read_bytes(), where)
+        return _parse(read_file(file, may_be_pipe=True), where)
     except OSError as error:
         raise BuildError(f"cannot read {where}: {error.strerror}") from None
 

@@ -1,5 +1,6 @@
 """The verdicts that stand for a target's present inputs. Looking them up runs no stage."""
 
+import os
 from typing import NamedTuple
 
 from ipubuild.workflows.context import Context
@@ -27,7 +28,7 @@ def find(context: Context) -> list[Judgement]:
             found.append(Judgement(stage.name, result, done.record.summary, done.record.created))
         else:
             found.append(Judgement(stage.name, "not run", step.reason))
-    if (context.root / f"rules/{target.name}.lock").exists():
+    if os.path.lexists(context.root / f"rules/{target.name}.lock"):
         checked = outcome_of("check", target.name, lambda: lock.check(context, target))
         found.append(Judgement(checked.name, "failed" if checked.is_bad else "passed", checked.summary))
     return found

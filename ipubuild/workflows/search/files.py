@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,11 @@ def keep_copy(file: Path) -> Path:
     """Copies T.recipe.json to the first free T.recipe.N.json, unless an earlier one has the same bytes."""
     copies = (file.with_suffix(f".{number}{file.suffix}") for number in itertools.count(1))
     content = file.read_bytes()
-    copy = next(copy for copy in copies if not copy.exists() or copy.read_bytes() == content)
+    copy = next(
+        copy
+        for copy in copies
+        if not os.path.lexists(copy) or (copy.is_file() and copy.read_bytes() == content)
+    )
     copy.write_bytes(content)
     return copy
 

@@ -1,9 +1,9 @@
 """`search:T`: starts or resumes a search, and saves what it finds."""
 
+import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 from attrs import asdict, evolve
@@ -12,6 +12,7 @@ from ipubuild.compiler.plan.recipe import plain
 from ipubuild.compiler.search.checkpoint import Checkpoint, Improvement, context_of
 from ipubuild.compiler.search.shortlist import Document
 from ipubuild.errors import BuildError
+from ipubuild.files import expand_home, read_file
 from ipubuild.stages import variant
 from ipubuild.stages.plan import Planning
 from ipubuild.stages.variant import Given
@@ -37,8 +38,8 @@ def run(context: Context, planning: Mapping[str, Any]) -> None:
     mapping = _given(context, variables["mapping"]) if "mapping" in variables else None
     fresh = _fresh(start, mapping)
     shown = variables.get("state", f"build/{name}.search{_variant_suffix(fresh, variables)}.json")
-    file = context.root / Path(shown).expanduser()
-    state = _resumed(context, shown, start, mapping, fresh) if file.exists() else fresh
+    file = context.root / expand_home(shown, f"state={shown}")
+    state = _resumed(context, shown, start, mapping, fresh) if os.path.lexists(file) else fresh
 
     problem = {"graph": planning["graph"], "machine": plain(start.machine), "scales": start.scales}
     baseline = Trial(f"{name}/start", problem, state.recipe, shown)
@@ -64,7 +65,7 @@ def run(context: Context, planning: Mapping[str, Any]) -> None:
 
 def _given(context: Context, name: str) -> Given:
     try:
-        return Given(name, (context.root / Path(name).expanduser()).read_bytes())
+        return Given(name, read_file(context.root / expand_home(name, name), may_be_pipe=True))
     except OSError as error:
         raise BuildError(f"{name} cannot be read: {error.strerror}") from None
 

@@ -1,6 +1,7 @@
 """`lock:T` and `check:T`: the digests in `rules/T.lock`."""
 
 import json
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from ipubuild.engine.declare.target import Target
 from ipubuild.engine.events import Done
 from ipubuild.errors import BuildError, and_more, listed
 from ipubuild.files import write_atomically
+from ipubuild.output import printable
 from ipubuild.package import diff
 from ipubuild.package.read import read
 from ipubuild.store.blob import Blob, Tree, digest_of, leaves
@@ -43,7 +45,7 @@ def run_lock(context: Context) -> None:
         context.say(f"{target.name} needs no lock: {ONLY_VERDICTS}.")
         return
     products = Products(context.engine, target)
-    lock = Lock(VERSION, products.digests, _figures(products), _stages(products))
+    lock = Lock(VERSION, _files(products), _figures(products), _stages(products))
     path, changes = context.root / f"rules/{target.name}.lock", []
     with suppress(BuildError):
         old = _read(path)
@@ -58,7 +60,7 @@ def run_check(context: Context) -> None:
 
 def check(context: Context, target: Target) -> Outcome:
     where, remedy = f"rules/{target.name}.lock", f"run `doit lock:{target.name}` and commit the file"
-    if not (path := context.root / where).exists():
+    if not os.path.lexists(path := context.root / where):
         if has_products(target):
             return Outcome("failed", f"{where} is missing. To make it, {remedy}.")
         return Outcome("skipped", ONLY_VERDICTS)
@@ -71,10 +73,10 @@ def check(context: Context, target: Target) -> Outcome:
     changed = _changed(old.stages, stages)
     stage = _full_name(products, changed[0]) if changed else None
     facts: dict[str, Any] = {"files": products.digests, "first_changed_stage": stage}
-    if old.files == products.digests:
+    if old.files == _files(products):
         note = [f"Stages changed on the way to the same bytes: {listed(changed, MOST)}."] if changed else []
         return Outcome("passed", f"the delivered bytes are those of {where}", note, facts)
-    new = Lock(VERSION, products.digests, _figures(products), stages)
+    new = Lock(VERSION, _files(products), _figures(products), stages)
     first = f"; the first changed stage is {stage}" if changed else ""
     details = [
         *_changes(old, new),
@@ -103,6 +105,11 @@ def _text(lock: Lock) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _files(products: Products) -> dict[str, str]:
+    """TOML cannot hold a name that is not UTF-8, so all of a lock's names are `printable`."""
+    return {printable(name): digest for name, digest in products.digests.items()}
+
+
 def _stages(products: Products) -> dict[str, str]:
     return {name: _digest(done.outputs)[:STAGE_DIGITS] for name, done in _by_name(products).items()}
 
@@ -115,7 +122,8 @@ def _digest(outputs: Tree) -> str:
 
 def _by_name(products: Products) -> dict[str, Done]:
     """A lock leaves the target's name off its own stages."""
-    return {done.stage.name.removeprefix(f"{products.target.name}/"): done for done in products.results}
+    prefix = f"{products.target.name}/"
+    return {printable(done.stage.name.removeprefix(prefix)): done for done in products.results}
 
 
 def _full_name(products: Products, short: str) -> str:
@@ -127,7 +135,7 @@ def _figures(products: Products) -> dict[str, dict[str, int]]:
     for name in (name for name in products.files if name.endswith(".ipupkg")):
         path = products.path(products.files[name])
         with suppress(BuildError):  # A command may write a file of that name in a format of its own.
-            figures[name] = diff.figures(read(path))
+            figures[printable(name)] = diff.figures(read(path))
     return figures
 
 
