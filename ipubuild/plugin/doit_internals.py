@@ -50,6 +50,10 @@ class Invocation:
     def tasks(self) -> dict[str, Any]:
         return {task.name: task for task in self._command.task_list}
 
+    def names_so_far(self) -> Iterable[str]:
+        """During a run, the name of every task, with those that delayed tasks have made by now."""
+        return list(self._command.control.tasks)
+
     def add(self, tasks: Iterable["OwnTask"], selection: list[str]) -> None:
         self._command.task_list += tasks
         self._command.sel_tasks = selection
@@ -168,6 +172,8 @@ class _Status:
             self.reason = self._why()
         except (BuildError, OSError) as error:  # The work will meet it again, and report it.
             self.reason = str(error)
+        except Exception as error:  # Such as from the function that makes a family's members.
+            self.reason = repr(error)
         return not self.reason
 
     def __str__(self) -> str:

@@ -29,6 +29,7 @@ class Session:
         self.project = project
         self.invocation = invocation
         self.concerns_targets = False
+        self.failed_families: dict[str, str] = {}  # The reason for each, by its name.
         is_ours = invocation.reporter is Reporter
         self.console = Console(lambda: invocation.stream() if is_ours else sys.stdout, not is_ours)
         self._context: Context | None = None
@@ -62,6 +63,10 @@ class Session:
             return self._context
 
     def _report(self, report: dict[str, Any]) -> None:
+        failed = {"outcome": "failed", "seconds": 0, "peak_rss": 0}
+        report["stages"] += [
+            {"name": name, **failed, "reason": why} for name, why in self.failed_families.items()
+        ]
         if not self.invocation.runs or not (self.concerns_targets or any(report.values())):
             return
         try:

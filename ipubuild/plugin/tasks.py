@@ -1,15 +1,16 @@
 """Makes a doit task of each stage, family, delivery and action. doit orders them; the engine decides."""
 
 import pkgutil
+import traceback
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, TextIO
 
 from ipubuild.engine.declare.stage import Family, Node, Stage
 from ipubuild.engine.declare.target import Action, Target
-from ipubuild.engine.declare.walk import in_order, mentioned, walk
+from ipubuild.engine.declare.walk import Members, in_order, mentioned, walk
 from ipubuild.engine.deliver import STALE, clean
-from ipubuild.errors import BuildError, listed
+from ipubuild.errors import BuildError, listed, suggestion
 from ipubuild.plugin.doit_internals import OwnTask
 from ipubuild.plugin.session import Session
 from ipubuild.workflows import catalog
@@ -115,6 +116,7 @@ class Tasks:
         """doit calls it once the stages that the family reads have ended, even in failure."""
         try:
             members = self.session.engine.members(family)
+            self._check_after(family, members)
             turn = self.turns.get(family.name, len(self.turns))
             added = self._add_nodes(members, target)
             for task in added:
@@ -125,6 +127,23 @@ class Tasks:
             yield from (*added, self.own[family.name])
         except (BuildError, SystemExit) as error:
             yield OwnTask(family.name, partial(_fail, error))
+        except Exception as error:
+            yield OwnTask(family.name, partial(_fail, self._failure(family, _users_traceback(error))))
+
+    def _check_after(self, family: Family, members: Members) -> None:
+        """doit checks the dependencies only of the tasks that it starts with."""
+        visits = list(walk(members, self._outputs_of, skip=self._nodes))
+        known = {*self.session.invocation.names_so_far(), *(visit.node.name for visit in visits)}
+        for visit in visits:
+            for name in visit.after:
+                if name not in known and "*" not in name:
+                    fault = f"{visit.node.name} is after {name!r}, which is no task."
+                    raise self._failure(family, f"{fault} {suggestion(name, known)}")
+
+    def _failure(self, family: Family, fault: str) -> BuildError:
+        """Notes a failure that the engine has not recorded, for build/last-run.json."""
+        self.session.failed_families[family.name] = message = f"{family.name}: {fault}"
+        return BuildError(message)
 
     def _add_action(self, name: str, action: Action, target: Target | None) -> None:
         def work() -> None:
@@ -176,6 +195,14 @@ class Tasks:
     def _clean(self, target: str, stream: TextIO, dry_run: bool) -> None:
         for name in clean(self.session.project.root / "build" / target, dry_run):
             stream.write(f"build:{target} - removing file 'build/{target}/{name}'\n")
+
+
+def _users_traceback(error: BaseException) -> str:
+    """Starts at the first frame that is not ours. If all are ours, it keeps them all."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("ipubuild."):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames or error.__traceback__)).rstrip()
 
 
 def _fail(error: BaseException) -> None:
