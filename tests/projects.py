@@ -2,8 +2,12 @@
 
 import json
 import os
+import shutil
+import signal
 import subprocess
 import sys
+import time
+from pathlib import Path
 from textwrap import dedent
 
 from ipubuild.rules.project import load_project
@@ -33,6 +37,43 @@ CHAIN = shell("upper", "(tr a-z A-Z <in.txt; seq 2000) >upper", inputs=["in.txt"
 
 def chain_output(text):
     return 2 * (text.upper() + "".join(f"{number}\n" for number in range(1, 2001)))
+
+
+def shape(top):
+    """All that a folder holds: bytes with the executable bit, a link's target, or None for a folder."""
+
+    def entry(path):
+        if path.is_symlink():
+            return str(path.readlink())
+        return None if path.is_dir() else (path.read_bytes(), bool(path.stat().st_mode & 0o100))
+
+    found = (Path(parent, name) for parent, folders, files in os.walk(top) for name in folders + files)
+    return {str(path.relative_to(top)): entry(path) for path in found}
+
+
+def install(site, name, version, code, requires=()):
+    """Lays out a library of one module as pip does."""
+    for old in site.glob(f"{name}-*.dist-info"):
+        shutil.rmtree(old)
+    (info := site / f"{name}-{version}.dist-info").mkdir(parents=True)
+    (site / f"{name}.py").write_text(code)
+    (info / "METADATA").write_text("".join(f"Requires-Dist: {each}\n" for each in requires))
+    own = f"../../bin/{name},sha256={os.urandom(4).hex()},1\n{info.name}/RECORD,,\n"
+    (info / "RECORD").write_text(f"{name}.py,sha256={code.encode().hex()},{len(code)}\n{own}")
+
+
+def wait_until(holds):
+    deadline = time.monotonic() + 60
+    while not holds():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
 
 
 class Folder:
@@ -84,6 +125,18 @@ class Folder:
         if (self.root / "build/last-run.json").exists():
             self._keep(json.loads(self.read("build/last-run.json")))
         return done.stdout
+
+    def start(self, *arguments, **environment):
+        """A doit that Ctrl-C can reach, even if these tests run as a background job."""
+        return subprocess.Popen(
+            [sys.executable, "-m", "doit", *arguments],
+            cwd=self.root,
+            env=os.environ | environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
 
     def ran(self):
         return {name for name, row in self.rows.items() if row["outcome"] == "ran"}

@@ -76,7 +76,6 @@ class Listener:
     @contextmanager
     def waiting(self, name: str, what: str) -> Iterator[None]:
         """Surrounds the wait of a stage or a delivery for a lock."""
-        self.remark(f"wait  {name}: for {what}")
         yield
 
     def remark(self, text: str) -> None:

@@ -3,12 +3,14 @@
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, TextIO
 
 from ipubuild.engine.declare.stage import Stage
 from ipubuild.engine.events import Done, Listener
 from ipubuild.output import printable
+from ipubuild.plugin.doit_internals import stepping_aside
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -41,6 +43,15 @@ class Console(Listener):
     def remark(self, text: str) -> None:
         if not self._quiet:
             self.say(text)
+
+    @contextmanager
+    def waiting(self, name: str, what: str) -> Iterator[None]:
+        line = f"wait  {name}: for {what}"
+        if self._quiet:
+            print(line, file=sys.stderr)
+        self.remark(line)
+        with stepping_aside():
+            yield
 
     def started(self, stage: Stage, reason: str) -> None:
         with self._lock:

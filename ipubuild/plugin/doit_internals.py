@@ -6,12 +6,18 @@ told, would need a second file in every project. So the running command is read 
 
 import functools
 import inspect
+import threading
 import traceback
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from queue import SimpleQueue
 from typing import Any, TextIO
 
 import doit
-from doit.exceptions import InvalidDodoFile, TaskError, TaskFailed
+import doit.cmd_run
+import doit.runner
+from doit.exceptions import InvalidDodoFile, InvalidTask, TaskError, TaskFailed
 
 from ipubuild.errors import BuildError
 
@@ -19,6 +25,9 @@ KNOWN = "0.37"  # As in pyproject.toml.
 FOUND = ".".join(map(str, doit.__version__[:2]))
 if FOUND != KNOWN:
     raise InvalidDodoFile(f"ipubuild needs doit {KNOWN}, not {FOUND}. Run: pip install 'doit=={KNOWN}.*'")
+
+MOST_ASIDE = 64  # Each holds a thread and a few open files.
+_TASK = threading.local()
 
 
 class Invocation:
@@ -68,9 +77,63 @@ class Invocation:
         def wrapper(**options: Any) -> int | None:
             if "par_type" in options:
                 options["par_type"] = "thread"  # They share one engine, and stages have their own processes.
-            return around(functools.partial(execute, **options))
+            usual, doit.cmd_run.MThreadRunner = doit.cmd_run.MThreadRunner, _Runner
+            try:
+                return around(functools.partial(execute, **options))
+            finally:
+                doit.cmd_run.MThreadRunner = usual
 
         self._command._execute = wrapper
+
+
+class _Runner(doit.runner.MThreadRunner):  # type: ignore[misc]
+    """Runs `-n` tasks at a time, as doit's does, but does not count those that are `stepping_aside`."""
+
+    def run_tasks(self, dispatcher: Any) -> None:
+        self._run_tasks_init(dispatcher)
+        events: SimpleQueue[Any] = SimpleQueue()
+        ready: deque[Any] = deque()
+        running, aside, ended = 0, 0, None
+        while True:
+            free = self.num_process + min(aside, MOST_ASIDE) - running
+            while ended or len(ready) < free:
+                job, ended = self.get_next_job(ended), None
+                if not isinstance(job, doit.runner.JobTaskPickle):
+                    break
+                ready.append(dispatcher.nodes[job.name])
+            for _ in range(0 if self._stop_running else min(free, len(ready))):
+                threading.Thread(target=self._execute, args=(ready.popleft(), events), daemon=True).start()
+                running += 1
+            if not running:
+                break
+            match events.get():
+                case int(change):
+                    aside += change
+                case BaseException() as error:
+                    raise error
+                case (ended, failure):
+                    running -= 1
+                    self.process_task_result(ended, failure)
+        if isinstance(job, doit.runner.JobHold):
+            raise InvalidTask("The remaining tasks all wait for each other.")
+
+    def _execute(self, node: Any, events: SimpleQueue[Any]) -> None:
+        _TASK.events = events
+        try:
+            events.put((node, self.execute_task(node.task)))
+        except BaseException as error:
+            events.put(error)
+
+
+@contextmanager
+def stepping_aside() -> Iterator[None]:
+    """Lets another task start while the one on this thread waits."""
+    events: SimpleQueue[int] = getattr(_TASK, "events", SimpleQueue())
+    events.put(1)
+    try:
+        yield
+    finally:
+        events.put(-1)
 
 
 def on_forgetting(forget: Callable[[str], None], names: Iterable[str]) -> None:
@@ -135,6 +198,11 @@ class OwnTask(doit.task.Task):  # type: ignore[misc]
         is_current = self._status is not None and self._status.reason == ""
         return self._work is not None and not self._work.is_done and not is_current
 
+    def do_again(self) -> None:
+        """If its work was done, or found to be needless."""
+        if self._work and not self.was_skipped():
+            self._work.work()
+
     def clean(self, outstream: TextIO, dryrun: bool) -> None:
         if self._tidy:
             self._tidy(outstream, dryrun)
@@ -144,14 +212,14 @@ class _Work(doit.action.BaseAction):  # type: ignore[misc]
     """doit's PythonAction would swap sys.stdout, which all threads share."""
 
     def __init__(self, work: Callable[[], str | None]) -> None:
-        self._work = work
+        self.work = work
         self.out = self.err = self.result = None
         self.values: dict[str, Any] = {}
         self.is_done = False
 
     def execute(self, out: object = None, err: object = None) -> Any:
         try:
-            self.out = self._work()  # type: ignore[assignment]
+            self.out = self.work()  # type: ignore[assignment]
         except BuildError as error:
             return TaskFailed(str(error))
         except (Exception, SystemExit):  # doit would take sys.exit(0) for the success of the whole run.

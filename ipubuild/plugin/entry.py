@@ -1,8 +1,10 @@
 """What a dodo.py calls."""
 
 import gc
-from collections.abc import Callable
-from contextlib import closing
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -26,7 +28,7 @@ from ipubuild.plugin.session import Session
 from ipubuild.plugin.tasks import Tasks
 from ipubuild.rules.project import load_project
 
-_FAILED, _INTERRUPTED = 1, 130
+_FAILED, _SIGNALLED = 1, 128
 
 
 def doit_config() -> dict[str, Any]:
@@ -54,16 +56,40 @@ def tasks(*targets: Target) -> None:
     def with_targets(execute: Callable[[], int | None]) -> int | None:
         try:
             project = load_project(Path.cwd(), invocation.variables, targets)
-            with closing(Session(project, invocation)) as session:
-                selected = select(Tasks(session))
-                status = execute()
-                if not status and (skipped := [task.name for task in selected if task.was_skipped()]):
-                    print_error(f"{skipped[0]} did not run. If it is ignored, `doit forget` it.")
-                    return _FAILED
-                return status
+            with _interruptible(), closing(Session(project, invocation)) as session:
+                selected = select(tasks := Tasks(session))
+                if status := execute():
+                    return status
+                skipped = [task.name for task in selected if task.was_skipped()]
+                errors = [f"{name} did not run. If it is ignored, `doit forget` it." for name in skipped[:1]]
+                for error in (errors := errors or tasks.conclude()):
+                    print_error(error)
+                return _FAILED if errors else status
         except BuildError as error:
             raise InvalidDodoFile(str(error)) from None
-        except KeyboardInterrupt:
-            return _INTERRUPTED
+        except KeyboardInterrupt as interrupt:
+            return _SIGNALLED + int(interrupt.args[0] if isinstance(interrupt, _Stop) else signal.SIGINT)
 
     invocation.intercept(with_targets)
+
+
+class _Stop(KeyboardInterrupt):
+    """Its argument is the signal's number."""
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """SIGTERM and SIGHUP end a build as Ctrl-C does, unless they are ignored or handled already."""
+
+    def stop(number: int, _: object) -> None:
+        raise _Stop(number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [each for each in (signal.SIGTERM, signal.SIGHUP) if is_main and not signal.getsignal(each)]
+    for number in numbers:
+        signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)

@@ -41,6 +41,10 @@ class Session:
     def engine(self) -> Engine:
         return self._open().engine
 
+    @property
+    def changes(self) -> int:
+        return self._context.engine.changes if self._context else 0
+
     @cached_property
     def forecast(self) -> Forecast:
         return self.engine.forecast()

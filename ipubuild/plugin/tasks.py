@@ -26,6 +26,7 @@ class Tasks:
         self.in_turn: set[str] = set()
         self.turns: dict[str, int] = {}  # The place on the command line of the first task that needs each.
         self.builders: list[str] = []  # Tasks that may make any target's stages.
+        self._conclusions: list[OwnTask] = []  # Deliveries and checks, which speak for the stages' bytes.
         self._outputs_of = session.project.outputs
         self._nodes: set[Node] = set()
         self._has_after = False
@@ -40,7 +41,7 @@ class Tasks:
         work, why = partial(self._deliver, target), partial(self._why_deliver, target)
         needs, tidy, doc = self._names(target.outputs), partial(self._clean, name), f"Write build/{name}/"
         task = OwnTask(f"build:{name}", work, why, needs, tidy, doc=doc, subtask_of="build")
-        self._add(task, target.outputs, target.variables)
+        self._conclusions.append(self._add(task, target.outputs, target.variables))
         for verb, action in actions.items():
             self._add_action(f"{verb}:{name}", action, target)
         visits = walk(target.outputs, self._outputs_of) if self._has_after else ()
@@ -80,6 +81,25 @@ class Tasks:
 
         if self._has_after:
             list(in_order(names, edges, str))
+
+    def conclude(self) -> list[str]:
+        """If a lost output came back with other bytes, all that spoke for the old ones is done again.
+
+        It returns the errors.
+        """
+        errors: dict[str, None] = {}
+        changes = 0
+        while changes != self.session.changes and not errors:
+            changes = self.session.changes
+            self.session.console.remark(
+                "A lost output was made again with other bytes. Checking all that used it."
+            )
+            for work in self.session.engine.settle_again, *(task.do_again for task in self._conclusions):
+                try:
+                    work()
+                except BuildError as error:
+                    errors[str(error)] = None
+        return list(errors)
 
     def forget(self, name: str) -> None:
         if inputs := self.inputs.get(name):
@@ -156,6 +176,7 @@ class Tasks:
         task = OwnTask(name, work, None, self._names(action.needs), doc=action.doc, subtask_of=group)
         self._add(task, action.needs, [*action.variables, *(target.variables if target else ())])
         self.in_turn.update([name] if action.in_turn else [])
+        self._conclusions += [task] if action.builds else []
 
     def _why_ensure(self, stage: Stage) -> str:
         if not self.session.invocation.runs:

@@ -1,6 +1,5 @@
 """A project's local store, with the team's remote behind it if there is one."""
 
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -21,10 +20,6 @@ STREAMED = 64 << 20  # Enough chunks to fill the line alone.
 Say = Callable[[str], None]
 
 
-def work_folder(root: Path) -> Path:
-    return Path(os.environ.get("TMPDIR") or "/tmp").resolve()
-
-
 class Cache:
     def __init__(
         self, root: Path, warn: Say, remark: Say, *, store: Path | None = None, remote: bool = True
@@ -33,7 +28,7 @@ class Cache:
         settings = load_settings(policy, root)
         self.folder = (store or policy.store).resolve()
         with prefixed(f"Cannot use the store at {self.folder}", OSError):
-            self.store = Store(self.folder, policy.pools, settings.trusted, work_folder(root))
+            self.store = Store(self.folder, policy.pools, settings.trusted, policy.work)
         self.opened: Remote | None = None
         self._settings = settings if remote and settings.url else None
         self._warn, self._remark = warn, remark

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from ipubuild.store.disk import Disk, remove, unique_name
 
-OUTSIDE = "outside"  # In a session's folder, a link to the folder in which its stages run.
+OUTSIDE = "outside"  # In a session's folder, a file with the path of the folder in which its stages run.
 QUIET = 2.0  # Seconds of waiting for the gate that need no word.
 
 
@@ -105,7 +105,7 @@ def sweep(disk: Disk) -> set[str]:
 
 def _clear_up(session: Path) -> None:
     with suppress(OSError):
-        if (outside := (session / OUTSIDE).readlink()).name == _outside_name(session):
+        if (outside := Path(os.fsdecode((session / OUTSIDE).read_bytes()))).name == _outside_name(session):
             remove(outside)
     remove(session)
 

@@ -15,6 +15,7 @@ DEFAULT_TEXT = """\
 # How long results stay in the local store. Every setting here is optional, and these are the defaults.
 version = 1
 store = "cache/store"  # IPUBUILD_CACHE_DIR overrides it.
+# work = "/tmp"  # Where stages run, outside the project. The default is TMPDIR, or else this.
 
 # A pool over its size loses its least recently used entries, and any entry goes once it has been unused
 # for the age. A blob stays while any pool needs it. Add a line to make a pool of your own.
@@ -50,6 +51,7 @@ class Policy(NamedTuple):
     store: Path
     pools: dict[str, Budget]
     remote: dict[str, Any]  # The `[remote]` table, as written.
+    work: Path
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -80,11 +82,11 @@ def load_policy(root: Path) -> Policy:
     path = root / "cache" / "policy.toml"
     defaults = tomllib.loads(DEFAULT_TEXT)
     written = read_toml(path) if os.path.lexists(path) else {}
-    check_table(written, [*defaults, "remote"], str(path))
-    settings: dict[str, Any] = defaults | {"remote": {}} | written
+    check_table(written, [*defaults, "remote", "work"], str(path))
+    settings: dict[str, Any] = defaults | {"remote": {}, "work": ""} | written
     if settings["version"] != 1:
         raise BuildError(f"{path} has version {settings['version']!r}, and this ipubuild reads version 1.")
-    for name, kind in ("store", str), ("pool", dict), ("remote", dict):
+    for name, kind in ("store", str), ("work", str), ("pool", dict), ("remote", dict):
         if not isinstance(settings[name], kind):
             raise BuildError(f"{path}: {name} must be a {'string' if kind is str else 'table'}.")
     if not settings["store"].strip():
@@ -100,7 +102,17 @@ def load_policy(root: Path) -> Policy:
         pools[name] = Budget(size, quantity(table["age"], AGES, f"{where}.age", "30 days"))
     override = os.environ.get("IPUBUILD_CACHE_DIR")
     store = expand_home(override or settings["store"], "IPUBUILD_CACHE_DIR" if override else f"{path}: store")
-    return Policy(root / store, pools, settings["remote"])
+    return Policy(root / store, pools, settings["remote"], _work(root, settings["work"], f"{path}: work"))
+
+
+def _work(root: Path, setting: str, where: str) -> Path:
+    """Tools search upward from their folder, so inside the project they would find undeclared files."""
+    places = [expand_home(setting, where)] if setting else [os.environ.get("TMPDIR", ""), "/tmp", "/var/tmp"]
+    for place in places:
+        folder = Path(os.path.realpath(root / place))
+        if not folder.is_relative_to(root.resolve()) and (setting or os.access(folder, os.W_OK | os.X_OK)):
+            return folder
+    raise BuildError(f"{where} must name a folder outside the project, for stages to run in.")
 
 
 def quantity(text: object, units: Mapping[str, int], where: str, example: str) -> float:

@@ -11,7 +11,7 @@ from pathlib import Path
 from ipubuild.errors import prefixed
 from ipubuild.store import lease
 from ipubuild.store.blob import digest_of, leaves
-from ipubuild.store.blobs import Blobs
+from ipubuild.store.blobs import CANNOT_WRITE, Blobs
 from ipubuild.store.collect import collect_within_gate
 from ipubuild.store.disk import Disk, remove, unique_name
 from ipubuild.store.notes import read_note, write_note
@@ -32,6 +32,7 @@ class Store(AbstractContextManager["Store"]):
         self.records = Records(self.lease, list(pools), trusted)
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._counting, self._making = threading.Lock(), threading.Lock()
+        self._has_outside = False
         self.has_strays = False  # Whether this session may have left blobs that no record names.
         self._is_new = not (self.records.root.exists() or self.blobs.root.exists())
 
@@ -53,11 +54,15 @@ class Store(AbstractContextManager["Store"]):
     def outside_folder(self) -> Path:
         """Makes `lease.outside`. It goes with this session, or with the next if this one is killed."""
         outside = self.lease.outside
-        with prefixed(f"Cannot make a folder for stages in {outside.parent}", OSError), self._making:
-            if not (link := self.lease.folder / lease.OUTSIDE).exists():
-                remove(link)
-                link.symlink_to(outside)
-                outside.mkdir(0o700, parents=True)
+        with self._making:
+            if not self._has_outside:
+                with prefixed(CANNOT_WRITE, OSError):
+                    self.disk.write(
+                        self.lease.folder / lease.OUTSIDE, bytes(outside), self.lease.folder, durable=False
+                    )
+                with prefixed(f"Cannot make a folder for stages in {outside.parent}", OSError):
+                    outside.mkdir(0o700, parents=True)
+                self._has_outside = True
         return outside
 
     @contextmanager
@@ -72,7 +77,8 @@ class Store(AbstractContextManager["Store"]):
         """Ends the lease, clears up after killed builds, and collects if a budget calls for it."""
         # The lease is closed before its folder goes, as NFS keeps a file that is still open.
         with os.fdopen(self._alive) as alive:
-            remove(self.lease.outside)
+            if self._has_outside:
+                remove(self.lease.outside)
             self.lease.clear()
             with lease.gate(self.disk):
                 if self._account() or self.has_strays or lease.survey(self.disk)[1]:

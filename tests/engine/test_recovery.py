@@ -1,14 +1,13 @@
 """Builds on a store that has lost or damaged things."""
 
-import random
 import shutil
 
+import histories
 import pytest
-from projects import Folder, chain_output, shell
+from projects import chain_output, shell
 
-from ipubuild import Target, command
-from ipubuild.store import upkeep
-from ipubuild.store.blob import leaves
+from ipubuild import Family, Stage, Target, command
+from ipubuild.store.disk import remove
 
 
 def test_records_alone_are_enough_until_bytes_are_needed(chain):
@@ -54,71 +53,62 @@ def test_a_long_chain_that_passes_one_blob_on_is_mended(folder):
     assert folder.read("build/t/249") == expected
 
 
-def _rule(numbers):
-    return (
-        shell("a", f"(tr a-z A-Z <a.txt; seq {numbers}) >a", inputs=["a.txt"], outputs=["a"])
-        + shell("b", "(cat b.txt; seq 1500) >b; cp b.txt small", inputs=["b.txt"], outputs=["b", "small"])
-        + shell("copy", "cp a copy", needs=["a"], outputs=["copy"], pool="kernel")
-        + shell("both", "cat a b >both", needs=["a", "b"], outputs=["both"])
-        + shell("out", "cat both copy >out", needs=["both", "copy"], outputs=["out"], pool="package")
-        + shell("other", "tac b small >other", needs=["b"], outputs=["other"])
-    )
+@pytest.fixture
+def lucky(folder, tmp_path):
+    """`s` gives whatever the file `luck` holds, which its key cannot know."""
+    (luck := tmp_path / "luck").write_text("good 1\n")
+    rule = shell("s", f"(cat {luck}; seq 2000) >s", outputs=["s"])
+    folder.write({"rules/t.toml": rule})
+
+    def lose_it(text):
+        luck.write_text(f"{text}\n")
+        shutil.rmtree(folder.store / "blobs")
+        remove(folder.root / "build/t/s")
+
+    return lose_it
 
 
-def _whole_keys(folder, scratch):
-    """Reading a damaged blob drops it, so this reads a copy of the store."""
-    shutil.rmtree(scratch, ignore_errors=True)
-    with folder.open(store=shutil.copytree(folder.store.parent, scratch)) as context:
-        records = list(upkeep.records(context.cache.store))
-        sound = context.cache.store.blobs.is_sound
-        return {each.key for each in records if all(sound(blob) for _, blob in leaves(each.outputs))}
+def test_a_verdict_on_lost_bytes_is_given_again_before_anything_is_delivered(folder, lucky):
+    folder.write({"rules/device.toml": shell("test", "grep -q good s", targets=["t"], pool="verdict")})
+    folder.doit("validate:device", "build:t")
+    lucky("bad")
+    assert "device/test: FAILED" in folder.doit("-n", "0", "validate:device", "build:t", status=1)
+    assert not (folder.root / "build/t/s").exists()
 
 
-def _disturb(folder, chance):
-    files = [path for path in sorted(folder.root.rglob("*")) if path.is_file()]
-    kept = [path for path in files if path.is_relative_to(folder.store) or "build" in path.parts[-3:]]
-    match chance.choice(["edit", "edit", "rule", "evict", "collect", "damage", "damage", "delete"]):
-        case "edit":
-            folder.write({chance.choice(["a.txt", "b.txt"]): chance.choice("xXyz")})
-        case "rule":
-            folder.write({"rules/t.toml": _rule(chance.choice([1400, 1600]))})
-        case "evict":
-            with folder.open() as context:
-                keys = sorted(record.key for record in upkeep.records(context.cache.store))
-                upkeep.evict(context.cache.store, chance.sample(keys, min(2, len(keys))))
-        case "collect":
-            size = chance.choice([0, 4, 12])
-            folder.write(
-                {"cache/policy.toml": f"pool.{chance.choice(['program', 'package'])}.size = '{size} kB'"}
-            )
-            with folder.open() as context:
-                upkeep.collect(context.cache.store)
-            (folder.root / "cache/policy.toml").unlink()
-        case "damage":
-            for path in chance.sample(kept, min(4, len(kept))):
-                data = bytearray(path.read_bytes() or b"?")
-                data[chance.randrange(len(data))] ^= 1 << chance.randrange(8)
-                path.write_bytes(data)
-        case "delete":
-            for path in chance.sample(kept, min(4, len(kept))):
-                path.unlink()
+def test_a_target_that_was_up_to_date_follows_the_new_bytes(folder, lucky):
+    folder.write({"rules/u.toml": shell("head", "head -1 s >first", targets=["t"], outputs=["first"])})
+    folder.doit("build")
+    lucky("good 2")
+    folder.doit("-n", "0", "build:u", "build:t")
+    assert folder.read("build/u/first") == "good 2\n"
+
+
+def test_a_check_that_passed_on_lost_bytes_is_made_again(folder, lucky):
+    folder.doit("lock:t", "build:t")
+    lucky("good 2")
+    assert "differ from rules/t.lock" in folder.doit("-n", "0", "check:t", "build:t", status=1)
+
+
+def test_a_family_follows_its_new_list(folder, tmp_path):
+    work = f"""
+        from pathlib import Path
+        def make() -> dict:
+            word = Path("{tmp_path}/luck").read_text()
+            return {{"names": {{word: 1}}, "big": word * 5000}}
+        def same(name: str) -> str: return name
+    """
+    folder.write({"work.py": work})
+    make = Stage("t/make", "work:make", split=True)
+    each = Family("t/each", make["names"], lambda key, _: Stage(f"t/{key}", "work:same", {"name": key}))
+    for word in "ab":
+        (tmp_path / "luck").write_text(word)
+        remove(folder.store / "blobs")
+        remove(folder.root / "build/t/big")
+        folder.build(Target("t", {"big": make["big"], "each": each}))
+        assert [path.name for path in folder.root.glob("build/t/each/*")] == [word]
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_any_history_ends_as_a_clean_build_would_and_runs_nothing_needless(tmp_path, seed):
-    chance = random.Random(seed)
-    folder = Folder(tmp_path / "project", {"rules/t.toml": _rule(1400), "a.txt": "x", "b.txt": "x"})
-    folder.build()
-    clean = {}
-    for step in range(20):
-        for _ in range(chance.randint(1, 4)):
-            _disturb(folder, chance)
-        whole = _whole_keys(folder, tmp_path / "copy")
-        ran = folder.build()
-        assert not {folder.rows[name]["key"] for name in ran} & whole
-        sources = {name: folder.read(name) for name in ("rules/t.toml", "a.txt", "b.txt")}
-        if (state := tuple(sources.values())) not in clean:
-            clean[state] = Folder(tmp_path / f"clean {step}", sources)
-            clean[state].build()
-        for name in "build/t/out", "build/t/other":
-            assert folder.read(name) == clean[state].read(name)
+    assert histories.play(tmp_path, seed, 60).total() >= 60

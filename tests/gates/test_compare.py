@@ -4,6 +4,7 @@ import subprocess
 import tomllib
 from pathlib import Path
 
+import pytest
 from projects import CHAIN, Folder, shell
 
 import ipubuild
@@ -108,3 +109,32 @@ def test_a_refactor_of_the_compiler_keeps_the_verdict_and_a_change_is_caught(fol
     said = folder.doit("check:mlp", status=1)
     assert f"modelled cycles: {facts['modelled_cycles']:,}, unchanged" in said
     assert "takes no recipe=" in folder.doit("lock:mlp", "recipe=other.json", status=1)
+
+
+WRITER = """
+def task_write():
+    paths = "large.weights linked/file around/file ../project/data/file"
+    return {"actions": [f"for path in {paths}; do echo $PWD >>$path; done", "git add -A || true"]}
+"""
+
+
+@pytest.mark.parametrize("task", [["compare", "base=HEAD"], ["repro:t"]])
+def test_a_second_build_cannot_write_to_the_work_tree(folder, task):
+    rule = shell("s", "touch o", outputs=["o"], after=["write"])
+    folder.write({"rules/t.toml": rule, "data/file": "", "large.weights": "x" * (17 << 20)})
+    folder.write({"dodo.py": folder.read("dodo.py") + WRITER})
+    (folder.root / "linked").symlink_to(folder.root / "data")
+    (folder.root / "around").symlink_to("../project/data")
+    commit(folder.root)
+    folder.doit(*task)
+    assert set(folder.read("data/file").split()) == {str(folder.root)}
+    assert folder.read("large.weights").lstrip("x") == f"{folder.root}\n"
+    assert git(folder.root, "show", ":data/file") == folder.read("data/file")
+
+
+def test_the_variables_of_a_hook_do_not_mislead_git(tmp_path):
+    other, folder = (Folder(tmp_path / name, {"rules/t.toml": CHAIN, "in.txt": name}) for name in "ab")
+    commit(other.root)
+    commit(folder.root)
+    hook = {"GIT_DIR": f"{other.root}/.git", "GIT_WORK_TREE": str(other.root), "GIT_INDEX_FILE": "nowhere"}
+    assert "byte-identical" in folder.doit("compare", "base=HEAD", **hook)

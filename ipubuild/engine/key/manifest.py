@@ -2,11 +2,13 @@
 
 import os
 import sys
+from pathlib import Path
 
 from ipubuild.engine.declare.inputs import Tool
 from ipubuild.engine.declare.results import Memo
 from ipubuild.engine.declare.stage import Command, Stage
 from ipubuild.engine.key.resolver import Job, Resolver, Results, Workspace, shown
+from ipubuild.errors import prefixed
 from ipubuild.store.blob import Blob
 from ipubuild.store.records import key_of
 
@@ -35,7 +37,8 @@ def job_of(stage: Stage, workspace: Workspace, results: Results) -> Job:
             job.memos[name] = keyed.job.manifest | {"memo": memo.name}
     resolver.add_libraries(stage.libraries)
     for target in _outside_links(job.stored):
-        resolver.resolve(Tool(target) if os.path.isfile(target) or os.path.isdir(target) else None, target)  # noqa: PTH112, PTH113
+        with prefixed(f"It needs a link to {target}"):
+            resolver.resolve(Tool(target) if target.is_file() or target.is_dir() else None, str(target))
     for name in stage.env:  # By digest alone, as it may be a secret.
         manifest[f"environment {name}"] = shown(workspace.environ.get(name), limit=0)
     if stage.pool == "verdict":
@@ -46,7 +49,7 @@ def job_of(stage: Stage, workspace: Workspace, results: Results) -> Job:
     return job
 
 
-def _outside_links(blobs: list[Blob]) -> set[str]:
+def _outside_links(blobs: list[Blob]) -> set[Path]:
     """A stage can read through a link that another made, so what lies there is one of its tools."""
-    targets = {os.fsdecode(blob.inline or b"") for blob in blobs if blob.kind == "link"}
-    return {target for target in targets if target.startswith("/")}
+    targets = {Path(os.fsdecode(blob.inline or b"")) for blob in blobs if blob.kind == "link"}
+    return {target for target in targets if target.is_absolute()}

@@ -5,12 +5,10 @@ can stand in the way of theirs.
 """
 
 import math
-import os
 import typing
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
 
-from ipubuild.store.blob import Blob, Key, Kind, leaves
+from ipubuild.store.blob import Blob, Key, Kind, is_portable, leaves
 from ipubuild.store.records import Record, key_of
 from ipubuild.store.remote.objects import TEXT_LIMIT, compress, decompress
 from ipubuild.store.remote.signing import Signer, is_signed
@@ -66,20 +64,13 @@ def _is_well_formed(record: Record) -> bool:
         and 0 <= record.peak_rss < math.inf
         and (isinstance(record.passed, bool) if "verdict" in record.manifest else record.passed is None)
         and all(blob.kind in typing.get_args(Kind) and blob.size >= 0 for blob in outputs.values())
-        and all(_stays_inside(name, blob, outputs) for name, blob in outputs.items())
+        and all(_is_plain(name, outputs) for name in outputs)
+        and is_portable(record.outputs)
     )
 
 
-def _stays_inside(name: str, blob: Blob, outputs: dict[str, Blob]) -> bool:
+def _is_plain(name: str, outputs: dict[str, Blob]) -> bool:
     parts = name.split("/") if name else []
     if "\0" in name or not {"", ".", ".."}.isdisjoint(parts):
         return False
-    if any("/".join(parts[:end]) in outputs for end in range(1, len(parts))):
-        return False
-    if blob.kind != "link":
-        return True
-    # A link may climb only at its start, where no other link can have led it elsewhere.
-    target = PurePosixPath(os.fsdecode(blob.inline or b"/"))
-    climbs = target.parts.count("..")
-    is_plain = not target.is_absolute() and "\0" not in str(target) and ".." not in target.parts[climbs:]
-    return is_plain and climbs < len(parts)
+    return not any("/".join(parts[:end]) in outputs for end in range(1, len(parts)))

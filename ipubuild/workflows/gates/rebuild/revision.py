@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ipubuild.errors import BuildError
+from ipubuild.files import read_file
 from ipubuild.store.store import Store
 from ipubuild.workflows.context import Context
 from ipubuild.workflows.gates.rebuild import project_copy
@@ -55,7 +56,7 @@ def exported(context: Context, name: str) -> Iterator[Revision]:
         project_copy.redirect_links(top, folder)
         # The store and the remote are shared, so today's budgets and trusted keys apply.
         policy = context.root / "cache/policy.toml"
-        project_copy.set_policy(root, policy.read_text("utf-8") if policy.exists() else "")
+        project_copy.set_policy(root, read_file(policy).decode("utf-8-sig") if policy.exists() else "")
         environment = project_copy.environment(context, top, folder)
         environment["IPUBUILD_CACHE_DIR"] = str(context.cache.folder)
         doit = ["doitw"] if installs else ["-m", "doit"]
@@ -79,9 +80,10 @@ def _check_out(repository: Path, commit: str, folder: Path) -> None:
 def _has_other_pins(old: Path, new: Path) -> bool:
     """Whether the revision's `doitw` would install a version that today's does not, such as another Zig."""
 
-    def pins(root: Path) -> set[str]:
+    def pins(root: Path) -> set[bytes]:
         file = root / "constraints.txt"
-        return {word for word in file.read_text("utf-8").split() if "==" in word} if file.exists() else set()
+        words = file.read_bytes().split() if file.is_file() else []
+        return {word for word in words if b"==" in word}
 
     return (old / "doitw").exists() and not pins(old) <= pins(new)
 

@@ -1,0 +1,160 @@
+"""What a Python stage learns of the project and its libraries is in its key, or else the stage fails."""
+
+import shutil
+import sys
+
+import pytest
+from projects import Folder, install
+
+from ipubuild import BuildError, File, Files, Stage, Target
+
+START = "import glob, importlib, os\nfrom pathlib import Path\nHERE = Path(__file__).parent\n"
+
+
+def result(folder, **args):
+    folder.build(Target("t", {"o": Stage("t/s", "work:run", args)}))
+    return folder.read("build/t/o")
+
+
+def returning(expression, on_import=False):
+    if on_import:
+        return f"{START}SEEN = {expression}\ndef run(**_) -> str: return str(SEEN)"
+    return f"{START}def run(data: Path = None) -> str: return str({expression})"
+
+
+@pytest.mark.parametrize("on_import", [False, True])
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "(HERE / '.data/x').exists()",
+        "os.access(HERE / '.data/x', os.R_OK)",
+        "os.path.lexists(f'{HERE}/.data/x')",
+        "bool(os.listdir(HERE / '.data'))",
+        "bool(glob.glob(f'{HERE}/.data/*'))",
+        "any(files for _, _, files in os.walk(HERE / '.data'))",
+    ],
+)
+def test_a_path_that_it_probes_or_lists_is_in_the_key(folder, expression, on_import):
+    folder.write({"work.py": returning(expression, on_import)})
+    (folder.root / ".data").mkdir()
+    assert result(folder) == "False"
+    folder.write({"unrelated": ""})
+    assert (result(folder), folder.ran()) == ("False", set())
+    folder.write({".data/x": ""})
+    assert result(folder) == "True"
+    assert ".data" in folder.reason("s")
+    (folder.root / ".data/x").unlink()
+    assert (result(folder), folder.ran()) == ("False", set())
+
+
+@pytest.mark.parametrize("on_import", [False, True])
+@pytest.mark.parametrize("way", ["HERE", "HERE.with_name('alias')"])
+def test_a_file_in_a_hidden_folder_must_be_declared(folder, way, on_import):
+    folder.write({"work.py": returning(f"({way} / '.config/x').read_text()", on_import), ".config/x": ""})
+    folder.root.with_name("alias").symlink_to(folder.root)
+    with pytest.raises(BuildError, match=r"opened .*\.config/x, which is not among its inputs"):
+        result(folder)
+
+
+def test_a_file_that_it_failed_to_open_must_stay_absent(folder):
+    work = f"{START}def run() -> str:\n try: return (HERE / 'x').read_text()\n except OSError: return 'none'"
+    folder.write({"work.py": work})
+    assert result(folder) == "none"
+    folder.write({"x": ""})
+    with pytest.raises(BuildError, match="not among its inputs"):
+        result(folder)
+
+
+def test_what_lies_beside_an_input_depends_on_where_that_is(folder):
+    folder.write(
+        {"work.py": returning("data.with_name('beside').exists()"), "a/x": "", "b/x": "", "b/beside": ""}
+    )
+    assert [result(folder, data=File(name)) for name in ("a/x", "b/x")] == ["False", "True"]
+
+
+def test_a_declared_folder_outside_the_project_is_watched_too(folder):
+    folder.write({"work.py": returning("len(os.listdir(data))"), "../data/a.txt": ""})
+    assert result(folder, data=Files("../data", ["*.txt"])) == "1"
+    folder.write({"../data/b.dat": ""})
+    assert result(folder, data=Files("../data", ["*.txt"])) == "2"
+
+
+def test_a_path_that_changes_under_it_gives_no_hit(folder):
+    folder.write({"work.py": returning("[(HERE / 'x').exists(), os.system(f'rm -f {HERE}/x')][0]")})
+    for _ in range(2):
+        folder.write({"x": ""})
+        assert (result(folder), folder.ran()) == ("True", {"s"})
+
+
+def test_a_fresh_clone_finds_the_result_only_if_it_sees_the_same(tmp_path, monkeypatch):
+    (tmp_path / "remote").mkdir()
+    monkeypatch.setenv("IPUBUILD_REMOTE", str(tmp_path / "remote"))
+    first, same, other = (
+        Folder(tmp_path / name, {"work.py": returning("(HERE / 'x').exists()")}) for name in "abc"
+    )
+    other.write({"x": ""})
+    assert [result(clone) for clone in (first, same, other)] == ["False", "False", "True"]
+    assert same.rows["s"]["outcome"] == "remote"
+
+
+def test_a_file_that_is_read_on_import_is_read_again_for_each_stage(folder):
+    folder.write({"work.py": returning("(HERE / 'x').read_text()", on_import=True)})
+    with folder.open() as context:
+        for text in "old", "new":
+            folder.write({"x": text})
+            assert context.engine.load(Stage(text, "work:run", {"x": File("x")}), str) == text
+
+
+@pytest.fixture(params=["../site-packages", "vendor"])
+def site(request, folder, monkeypatch):
+    (site := (folder.root / request.param).resolve()).mkdir()
+    monkeypatch.setattr(sys, "path", [*sys.path, str(site)])
+    return site
+
+
+@pytest.mark.parametrize(
+    "way, requires",
+    [
+        ("import outer", ["Inner (>=1)"]),
+        ("import outer", ["inner; extra == 'fast'"]),
+        ("outer = importlib.import_module('outer')", []),
+    ],
+)
+def test_a_library_counts_by_its_files_however_it_is_reached(folder, site, way, requires):
+    install(site, "outer", "1", "from inner import VALUE", requires)
+    folder.write({"work.py": f"{START}def run() -> str:\n {way}\n return outer.VALUE"})
+    for version, text in ("1", "a"), ("2", "b"), ("2", "c"):
+        install(site, "inner", version, f"VALUE = {text!r}")
+        assert result(folder) == text
+    assert "library changed: inner" in folder.reason("s")
+    install(site, "inner", "2", "VALUE = 'c'")
+    install(site, "unused", "1", "")
+    assert (result(folder), folder.ran()) == ("c", set())
+
+
+def test_a_declared_library_brings_its_requirements(folder, site):
+    install(site, "outer", "1", "", ["inner", "absent"])
+    folder.write({"work.py": returning("1")})
+    for version in "12":
+        install(site, "inner", version, "")
+        assert folder.build(Target("t", {"o": Stage("t/s", "work:run", libraries=["Outer"])})) == {"s"}
+
+
+def test_a_library_may_read_its_own_files(folder, site):
+    install(
+        site, "mine", "1", "from pathlib import Path\nVALUE = Path(__file__).with_suffix('.txt').read_text()"
+    )
+    (site / "mine.txt").write_text("data")
+    folder.write({"work.py": "import mine\ndef run() -> str: return mine.VALUE"})
+    assert result(folder) == "data"
+
+
+def test_an_upgrade_during_a_build_keeps_nothing(folder, site):
+    install(site, "mine", "1", "VALUE = 'old'")
+    folder.write({"work.py": "def run(n: int) -> str:\n import mine\n return mine.VALUE"})
+    with folder.open() as context:
+        context.engine.ensure(Stage("first", "work:run", {"n": 1}))
+        shutil.rmtree(site / "__pycache__", ignore_errors=True)
+        install(site, "mine", "2", "VALUE = 'new'")
+        with pytest.raises(BuildError, match="The library mine changed while it ran"):
+            context.engine.ensure(Stage("second", "work:run", {"n": 2}))

@@ -1,0 +1,169 @@
+"""No process outlives its stage or its build, and no wait for a lock is silent or holds up other work."""
+
+import fcntl
+import os
+import signal
+
+import pytest
+from projects import is_alive, shell, wait_until
+
+from ipubuild import Stage, Target
+from ipubuild.engine.run.runner import _resource
+
+SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
+DODO = """
+from ipubuild import *
+DOIT_CONFIG = doit_config()
+def task_ipubuild():
+    return tasks(Target("t", {"o": Stage("t/s", "work:run")}))
+"""
+
+
+def pid_in(path):
+    wait_until(lambda: path.exists() and path.read_text())
+    return int(path.read_text())
+
+
+@pytest.fixture
+def card(tmp_path):
+    """The name of a resource that no other test uses, and its open lock file."""
+    descriptor = _resource(name := str(tmp_path))
+    yield name, descriptor
+    os.unlink(os.path.realpath(f"/proc/self/fd/{descriptor}"))  # noqa: PTH108
+    os.close(descriptor)
+
+
+def test_a_daemon_ends_with_its_command(folder, tmp_path):
+    script = f"(setsid sleep 99 & echo $! >{tmp_path}/pid); touch o"
+    folder.write({"rules/t.toml": shell("s", script, outputs=["o"])})
+    with folder.open() as context:
+        context.engine.build(context.project.outputs("t"))
+        assert not is_alive(pid_in(tmp_path / "pid"))
+
+
+def test_a_daemon_ends_with_its_function(folder):
+    daemon = "subprocess.Popen(['sleep', '99'], start_new_session=True)"
+    folder.write({"work.py": f"import subprocess\ndef run() -> int: return {daemon}.pid"})
+    with folder.open() as context:
+        assert not is_alive(context.engine.load(Stage("s", "work:run"), int))
+
+
+@pytest.mark.parametrize("number", SIGNALS)
+def test_a_command_may_clean_up_and_gives_no_verdict(folder, tmp_path, number):
+    script = f"trap 'sleep .2; touch {tmp_path}/tidy; exit 0' TERM; sleep 99 & echo $! >{tmp_path}/pid; wait"
+    folder.write({"rules/t.toml": shell("s", script, pool="verdict")})
+    (work := tmp_path / "work").mkdir()
+    build = folder.start("build:t", TMPDIR=str(work))
+    pid = pid_in(tmp_path / "pid")
+    build.send_signal(number)
+    assert "Traceback" not in build.communicate(timeout=60)[0]
+    assert build.returncode == (-number if number == signal.SIGKILL else 128 + number)
+    assert (tmp_path / "tidy").exists() and not is_alive(pid)
+    assert not list(folder.store.glob("records/*/*"))
+    assert bool(list(work.iterdir())) == (number == signal.SIGKILL)
+    folder.doit("cache:stats")
+    assert not list(work.iterdir())
+
+
+@pytest.mark.parametrize("number", SIGNALS)
+def test_a_function_may_clean_up_and_gives_no_result(folder, tmp_path, number):
+    work = f"""
+        import os, pathlib, time
+        def run() -> int:
+            try:
+                pathlib.Path("{tmp_path}/pid").write_text(str(os.getpid()))
+                time.sleep(99)
+            finally:
+                time.sleep(0.2)
+                pathlib.Path("{tmp_path}/tidy").touch()
+                return 1
+    """
+    folder.write({"dodo.py": DODO, "work.py": work})
+    build = folder.start("-n", "0", "build:t")
+    pid = pid_in(tmp_path / "pid")
+    build.send_signal(number)
+    build.communicate(timeout=60)
+    assert (tmp_path / "tidy").exists() and not is_alive(pid)
+    assert not list(folder.store.glob("records/*/*"))
+
+
+def test_a_resource_is_held_until_a_stubborn_daemon_is_killed(folder, tmp_path, card):
+    daemon = f"trap '' TERM; exec 3>&- 4>&- 5>&- 6>&-; setsid sleep 99 & echo $! >{tmp_path}/pid; wait"
+    folder.write({"rules/t.toml": shell("s", daemon, pool="verdict", exclusive=card[0])})
+    build = folder.start("build:t")
+    pid = pid_in(tmp_path / "pid")
+    build.kill()
+    fcntl.flock(card[1], fcntl.LOCK_EX)
+    assert not is_alive(pid)
+    build.communicate(timeout=60)
+
+
+def test_an_import_that_never_ends_goes_with_the_build(folder, tmp_path):
+    work = (
+        f"import os, time\nprint(os.getpid(), file=open('{tmp_path}/pid', 'w'), flush=True)\ntime.sleep(99)"
+    )
+    folder.write({"dodo.py": DODO, "work.py": work})
+    build = folder.start("build:t")
+    pid = pid_in(tmp_path / "pid")
+    build.kill()
+    build.communicate(timeout=60)
+    assert not is_alive(pid)
+
+
+def test_a_second_build_ends_with_the_first(folder, tmp_path):
+    script = f"mkdir {tmp_path}/once || {{ sleep 99 & echo $! >{tmp_path}/pid; wait; }}; touch o"
+    folder.write({"rules/t.toml": shell("s", script, outputs=["o"])})
+    build = folder.start("repro:t")
+    pid = pid_in(tmp_path / "pid")
+    build.kill()
+    build.communicate(timeout=60)
+    assert not is_alive(pid)
+
+
+@pytest.mark.parametrize("pool", ["concurrent.futures.ThreadPoolExecutor", "multiprocessing.Pool"])
+def test_a_pool_that_is_started_on_import_works(folder, pool):
+    work = f"""
+        import concurrent.futures, multiprocessing
+        POOL = {pool}(1)
+        list(POOL.map(abs, [-1]))
+        def run() -> int: return sum(POOL.map(abs, [-1, -2]))
+    """
+    folder.write({"dodo.py": DODO, "work.py": work})
+    folder.doit("build:t")
+    assert folder.read("build/t/o") == "3"
+
+
+def test_other_modules_are_imported_once_for_all_their_stages(folder):
+    folder.write({"work.py": "import os\nPID = os.getpid()\ndef run(n: int) -> int: return PID"})
+    folder.build(Target("t", {name: Stage(name, "work:run", {"n": ord(name)}) for name in "ab"}))
+    assert folder.read("build/t/a") == folder.read("build/t/b")
+
+
+@pytest.mark.parametrize("task", ["build:t", "lock:t"])
+def test_a_wait_is_announced_holds_no_job_slot_and_can_be_interrupted(folder, tmp_path, card, task):
+    rule = "".join(shell(name, f"touch {name}", outputs=[name], exclusive=card[0]) for name in "ab")
+    folder.write({"rules/t.toml": rule + shell("free", f"touch free {tmp_path}/ran", outputs=["free"])})
+    fcntl.flock(card[1], fcntl.LOCK_EX)
+    build = folder.start("-n", "1", task)
+    try:
+        wait_until((tmp_path / "ran").exists)
+        assert any(f"wait  t/b: for the resource {card[0]}" in line for line in build.stdout)
+    finally:
+        build.send_signal(signal.SIGINT)
+        build.communicate(timeout=60)
+    assert build.returncode == 130
+
+
+def test_stages_that_waited_still_keep_to_the_job_limit(folder, tmp_path, card):
+    script = f"mkdir {tmp_path}/slot && sleep .1 && rmdir {tmp_path}/slot && touch $0"
+    rule = "".join(
+        shell(name, "", run=["sh", "-c", script, name], outputs=[name], exclusive=card[0]) for name in "ab"
+    )
+    rule += "".join(shell(name, "", run=["sh", "-c", script, name], outputs=[name]) for name in "cde")
+    folder.write({"rules/t.toml": rule})
+    fcntl.flock(card[1], fcntl.LOCK_EX)
+    build = folder.start("-n", "1", "build:t")
+    assert any(line.startswith("run   t/c") for line in build.stdout)
+    fcntl.flock(card[1], fcntl.LOCK_UN)
+    said = build.communicate(timeout=60)[0]
+    assert build.returncode == 0, said

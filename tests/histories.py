@@ -1,0 +1,231 @@
+"""Plays a seeded history of edits, losses, upgrades and signals. Each build must equal a clean one."""
+
+import random
+import shutil
+import signal
+import sys
+import time
+from collections import Counter
+from functools import cache
+from unittest import mock
+
+from projects import Folder, install, is_alive, shape, shell, wait_until
+
+from ipubuild import BuildError, Files, Stage, Target
+from ipubuild.store import upkeep
+from ipubuild.store.blob import leaves
+from ipubuild.store.disk import remove
+
+SHAPES = (
+    "seq 1500 >o",
+    "seq 1500 >o; chmod +x o",
+    "mkdir o",
+    "ln -s nowhere o",
+    "mkdir -p o/v1; seq 1500 >o/v1/f; ln -s v1 o/now",
+    "mkdir -p o/v1 o/now; seq 1500 | tee o/v1/f >o/now/f",
+    "mkdir -p o/v1 o/now/f; ln -s ../now o/v1/f",
+    "mkdir o; seq 1500 >o/v1; ln -s $PWD/o/v1 o/now",
+)
+WORK = """
+from pathlib import Path
+import outer
+
+def look(data: Path) -> str:
+    names = sorted(str(path.relative_to(data)) for path in data.rglob("*"))
+    return f"{names} {Path(__file__).with_name('flag').exists()} {outer.VALUE} " * 200
+
+def shout(text: str) -> str:
+    return text.upper()
+"""
+PYTHON = """
+look = Stage("python/look", "work:look", {"data": Files("data", ["*.txt"])})
+python = Target("python", {"out": Stage("python/shout", "work:shout", {"text": look})})
+"""
+DODO = f"""
+from ipubuild import *
+DOIT_CONFIG = doit_config()
+{PYTHON}
+def task_ipubuild():
+    return tasks(python)
+"""
+# What each target's result depends on.
+SETTINGS = {
+    "chain": {"a": "xXyz", "b": "xXyz", "numbers": (1400, 1600)},
+    "shapes": {"shape": SHAPES, "source": ("file", "folder", "link")},
+    "python": {"extra": ("absent", "file", "folder"), "flag": (False, True), "inner": ("1 a", "1 b", "2 c")},
+    "lucky": {"luck": ("good 1", "good 2", "good 3", "bad")},
+}
+EVENTS = {"chain": 12, "shapes": 18, "python": 12, "lucky": 10}
+EVENTS |= {"evict": 8, "collect": 8, "damage": 10, "delete": 10, "lose": 8, "interrupt": 4}
+
+
+class Checkout(Folder):
+    """The project in some state, with a folder of libraries and other outside files of its own."""
+
+    def __init__(self, top, state):
+        super().__init__(top / "project", {"dodo.py": DODO, "work.py": WORK, "data/a.txt": ""})
+        self.top, self.state = top, {}
+        install(top / "site", "outer", "1", "from inner import VALUE", ["inner"])
+        for name, value in state.items():
+            self.set(name, value)
+
+    def set(self, name, value):
+        self.state[name] = value
+        match name:
+            case "a" | "b":
+                self.write({f"{name}.txt": value})
+            case "numbers":
+                self.write({"rules/chain.toml": _chain(value)})
+            case "shape":
+                pause = (
+                    f"if [ -e {self.top}/pause ]; then setsid sleep 99 & echo $! >{self.top}/pid; wait; fi"
+                )
+                rule = shell("make", f"{pause}; {value}", outputs=["o"])
+                both = {"needs": ["make"], "inputs": ["source"], "outputs": ["o", "listed"]}
+                rule += shell("list", "find o source -printf '%p %y %l\\n' | sort >listed", **both)
+                self.write({"rules/shapes.toml": rule})
+            case "source" | "extra":
+                remove(path := self.root / {"source": "source", "extra": "data/extra"}[name])
+                if value == "link":
+                    path.symlink_to("data/a.txt")
+                elif value != "absent":
+                    self.write({path / "inner" if value == "folder" else path: "text"})
+            case "flag":
+                (self.root / "flag").touch() if value else remove(self.root / "flag")
+            case "inner":
+                version, text = value.split()
+                install(self.top / "site", "inner", version, f"VALUE = {text!r}")
+            case "luck":
+                (self.top / "luck").write_text(f"{value}\n")
+                rule = shell("noise", f"(cat {self.top}/luck; seq 1500) >noise", outputs=["noise"])
+                rule += shell("first", "head -1 noise >first", needs=["noise"], outputs=["first"])
+                rule += shell("keep", "cp noise kept", needs=["noise"], outputs=["kept"])
+                rule += shell("judge", "grep -q good noise", needs=["noise"], pool="verdict")
+                self.write({"rules/lucky.toml": rule})
+
+    def deliver(self, names):
+        """Returns the keys of the stages that ran, by name, and the error if there was one."""
+        space = {"Files": Files, "Stage": Stage, "Target": Target}
+        exec(PYTHON, space)
+        with (
+            mock.patch.object(sys, "path", [str(self.top / "site"), *sys.path]),
+            self.open(space["python"]) as context,
+        ):
+            failure = ""
+            try:
+                for name in names:
+                    context.engine.deliver(context.project.target(name))
+            except BuildError as error:
+                failure = str(error)
+            rows = context.finish()["stages"]
+        return {row["name"]: row["key"] for row in rows if row["outcome"] == "ran"}, failure
+
+    def whole_keys(self):
+        """Reading a damaged blob drops it, so this reads a copy of the store."""
+        remove(copy := self.top / "copy")
+        with self.open(store=shutil.copytree(self.store.parent, copy, symlinks=True)) as context:
+            records = list(upkeep.records(context.cache.store))
+            sound = context.cache.store.blobs.is_sound
+            whole = [each for each in records if all(sound(blob) for _, blob in leaves(each.outputs))]
+            return {each.key for each in whole}
+
+    def disturb(self, event, chance):
+        files = [*self.store.rglob("*"), *self.root.glob("build/[!.]*/**/*")]
+        files = sorted(path for path in files if path.is_file() and not path.is_symlink())
+        match event:
+            case "evict":
+                with self.open() as context:
+                    keys = sorted(record.key for record in upkeep.records(context.cache.store))
+                    upkeep.evict(context.cache.store, chance.sample(keys, min(2, len(keys))))
+            case "collect":
+                pool, size = chance.choice(["program", "package"]), chance.choice([0, 12, 40])
+                self.write({"cache/policy.toml": f"pool.{pool}.size = '{size} kB'"})
+                with self.open() as context:
+                    upkeep.collect(context.cache.store)
+                (self.root / "cache/policy.toml").unlink()
+            case "damage":
+                for path in chance.sample(files, min(4, len(files))):
+                    data = bytearray(path.read_bytes() or b"?")
+                    data[chance.randrange(len(data))] ^= 1 << chance.randrange(8)
+                    path.write_bytes(data)
+            case "delete":
+                for path in chance.sample(files, min(4, len(files))):
+                    path.unlink()
+            case "lose":
+                remove(self.store / "blobs")
+                remove(self.root / "build" / chance.choice(["lucky", *SETTINGS]))
+            case "interrupt":
+                self.interrupt(chance)
+            case target:
+                name, values = chance.choice(list(SETTINGS[target].items()))
+                self.set(name, chance.choice(values))
+
+    def interrupt(self, chance):
+        """At any moment of a build in which one stage never ends."""
+        (self.top / "pause").touch()
+        remove(pid := self.top / "pid")
+        build = self.start("-a", "-c", "build", PYTHONPATH=str(self.top / "site"))
+        if chance.random() < 0.5:
+            wait_until(lambda: pid.exists() and pid.read_text())
+        time.sleep(chance.uniform(0, 0.5))
+        build.send_signal(chance.choice([signal.SIGINT, signal.SIGTERM, signal.SIGKILL]))
+        build.communicate(timeout=60)
+        assert build.returncode
+        assert not (pid.exists() and pid.read_text() and is_alive(int(pid.read_text())))
+        (self.top / "pause").unlink()
+
+
+def play(top, seed, events):
+    """Returns how often each kind of event happened."""
+    chance, played = random.Random(seed), Counter()
+    start = {name: values[0] for settings in SETTINGS.values() for name, values in settings.items()}
+    checkout = Checkout(top / "played", start)
+    checkout.deliver(SETTINGS)
+
+    @cache
+    def clean(target, *values):
+        remove(top / "clean")
+        fresh = Checkout(top / "clean", start | dict(zip(SETTINGS[target], values, strict=True)))
+        assert not fresh.deliver([target])[1]
+        return shape(fresh.root / "build" / target)
+
+    while played.total() < events:
+        for event in chance.choices(list(EVENTS), list(EVENTS.values()), k=chance.randint(1, 6)):
+            checkout.disturb(event, chance)
+            played[event] += 1
+        whole = checkout.whole_keys()
+        ran, failure = checkout.deliver(SETTINGS)
+        # A stage with a lead also runs if only that is lost.
+        assert not {key for name, key in ran.items() if name != "python/look"} & whole
+        if failure:
+            _overturn(checkout, failure)
+        # The lucky stage may stand from any earlier luck. All else must be as if that were today's.
+        state = checkout.state | {"luck": checkout.read("build/lucky/kept").partition("\n")[0]}
+        for target, settings in SETTINGS.items():
+            expected = clean(target, *map(state.get, settings))
+            assert shape(checkout.root / "build" / target) == expected, (seed, played.total(), target)
+        assert not [*checkout.store.glob("sessions/*"), *checkout.root.glob("build/*.staging")]
+    return played
+
+
+def _overturn(checkout, failure):
+    """Only the verdict on bad bytes may fail a build. Better luck and a new run then mend it."""
+    assert "lucky/judge: FAILED" in failure
+    checkout.set("luck", "good 1")
+    with checkout.open() as context:
+        noise = context.project.target("lucky").stage("noise")
+        judged = context.engine.ensure(noise).outputs["noise"]
+        assert judged.size == len("bad\n" + "".join(f"{number}\n" for number in range(1, 1501)))
+        context.engine.forget([noise])
+    assert not checkout.deliver(SETTINGS)[1]
+
+
+def _chain(numbers):
+    return (
+        shell("a", f"(tr a-z A-Z <a.txt; seq {numbers}) >a", inputs=["a.txt"], outputs=["a"])
+        + shell("b", "(cat b.txt; seq 1500) >b; cp b.txt small", inputs=["b.txt"], outputs=["b", "small"])
+        + shell("copy", "cp a copy", needs=["a"], outputs=["copy"], pool="kernel")
+        + shell("both", "cat a b >both", needs=["a", "b"], outputs=["both"])
+        + shell("out", "cat both copy >out", needs=["both", "copy"], outputs=["out"], pool="package")
+        + shell("other", "tac b small >other", needs=["b"], outputs=["other"])
+    )
