@@ -29,4 +29,10 @@ def _json(value: Any, blobs: Blobs) -> Any:
     if value.kind not in ("value", "text"):
         return value
     data = blobs.read(value)
-    return data.decode() if value.kind == "text" else json.loads(data.partition(b"\0")[0])
+    if value.kind == "text":
+        return data.decode()
+    if b"\0" not in data:
+        return json.loads(data)
+    from ipubuild import codec  # Only bytes and arrays need it, and it is slow to import.
+
+    return codec.decode(data, Any)
