@@ -225,8 +225,8 @@ def _write_key(key: Any, shape: Shape) -> Any:
 
 def needs_tag(kind: Any, shape: Shape) -> bool:
     """Whether an instance's fields alone would let it be taken for one of another class."""
-    if kind is shape.origin:
-        return False
+    if kind is shape.origin:  # A reader may ask for its base.
+        return typeinfo.passes_for_its_base(kind)
     is_choice = bool(shape.members) or (shape.has_fields and bool(shape.origin.__subclasses__()))
     return is_choice or (not shape.is_mapping and typeinfo.passes_for_its_base(kind))
 

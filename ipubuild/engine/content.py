@@ -1,7 +1,6 @@
-"""Inputs once their content is known, and how files and folders move into and out of the store."""
+"""Inputs once their content is known, and how files and folders are copied out of the store."""
 
 import os
-import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -72,7 +71,10 @@ def select(tree: Tree, path: Sequence[str], stage: str) -> Tree:
 
 def files_of(folder: Resolved) -> dict[str, FileContent]:
     """Flattens nested folders. No name can lead out of the folder, whoever wrote the record."""
-    files = dict(_entries(folder, ""))
+    files: dict[str, FileContent] = {}
+    for name, entry in _entries(folder, ""):
+        if files.setdefault(name, entry) != entry:
+            raise BuildError(f"Two different files are named {name}.")
     for name in files:
         path = PurePosixPath(name)
         if not path.parts:
@@ -131,27 +133,3 @@ def write_folder(folder: Resolved, path: Path, blobs: Blobs) -> None:
     path.mkdir(exist_ok=True)
     for name, entry in files_of(folder).items():
         write_file(entry, path / name, blobs)
-
-
-def store_file(path: Path, blobs: Blobs) -> Blob:
-    if not path.is_file():
-        raise BuildError(f"The output {path.name} is neither a file nor a folder.")
-    return blobs.put_file(path, "executable" if path.stat().st_mode & stat.S_IXUSR else "bytes")
-
-
-def store_folder(top: Path, blobs: Blobs) -> dict[str, Blob]:
-    """Keeps empty folders, and relative links that stay inside. Other links give way to their content."""
-    files = {}
-    pending = list(top.iterdir())
-    while pending:
-        path = pending.pop()
-        name = str(path.relative_to(top))
-        if path.is_symlink() and is_inside(os.path.normpath(Path(name).parent / path.readlink())):
-            files[name] = inline_blob(os.fsencode(path.readlink()), "link")
-        elif not path.is_dir():
-            files[name] = store_file(path, blobs)
-        elif children := list(path.iterdir()):
-            pending += children
-        else:
-            files[name] = inline_blob(b"", "folder")
-    return dict(sorted(files.items()))

@@ -1,6 +1,7 @@
 """Makes a family's stages from the output that lists them."""
 
 import json
+import traceback
 from typing import Any
 
 from ipubuild.engine.content import Resolved
@@ -15,12 +16,22 @@ def expand(family: Family, blobs: Blobs, history: History, over: Resolved) -> di
     entries = _json(over, blobs)
     if not isinstance(entries, dict):
         raise BuildError(f"it needs a dict to make its stages from, not {entries!r:.60}.")
-    members = {key: family.member(key, entry) for key, entry in sorted(entries.items())}
-    for key, stage in members.items():
-        if not isinstance(stage, Stage):
-            raise BuildError(f"its member for {key!r} must be a Stage, not {stage!r:.60}.")
+    members = {key: _member(family, key, entry) for key, entry in sorted(entries.items())}
     history.hand_down(family, members.values())
     return members
+
+
+def _member(family: Family, key: str, entry: Any) -> Stage:
+    try:
+        stage = family.member(key, entry)
+    except BuildError:
+        raise
+    except (Exception, SystemExit) as error:
+        theirs = error.__traceback__ and error.__traceback__.tb_next
+        raise BuildError("".join(traceback.format_exception(type(error), error, theirs)).rstrip()) from None
+    if not isinstance(stage, Stage):
+        raise BuildError(f"its member for {key!r} must be a Stage, not {stage!r:.60}.")
+    return stage
 
 
 def _json(value: Any, blobs: Blobs) -> Any:

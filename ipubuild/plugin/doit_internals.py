@@ -240,8 +240,6 @@ class _Status:
             self.reason = self._why()
         except (BuildError, OSError) as error:  # The work will meet it again, and report it.
             self.reason = str(error)
-        except Exception as error:  # Such as from the function that makes a family's members.
-            self.reason = repr(error)
         return not self.reason
 
     def __str__(self) -> str:

@@ -1,7 +1,6 @@
 """Makes a doit task of each stage, family, delivery and action. doit orders them; the engine decides."""
 
 import pkgutil
-import traceback
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, TextIO
@@ -145,10 +144,8 @@ class Tasks:
             self.own[family.name] = OwnTask(family.name, needs=self._names(members))
             self.refuse_cycles([family.name])
             yield from (*added, self.own[family.name])
-        except (BuildError, SystemExit) as error:
+        except BuildError as error:
             yield OwnTask(family.name, partial(_fail, error))
-        except Exception as error:
-            yield OwnTask(family.name, partial(_fail, self._failure(family, _users_traceback(error))))
 
     def _check_after(self, family: Family, members: Members) -> None:
         """doit checks the dependencies only of the tasks that it starts with."""
@@ -158,12 +155,9 @@ class Tasks:
             for name in visit.after:
                 if name not in known and "*" not in name:
                     fault = f"{visit.node.name} is after {name!r}, which is no task."
-                    raise self._failure(family, f"{fault} {suggestion(name, known)}")
-
-    def _failure(self, family: Family, fault: str) -> BuildError:
-        """Notes a failure that the engine has not recorded, for build/last-run.json."""
-        self.session.failed_families[family.name] = message = f"{family.name}: {fault}"
-        return BuildError(message)
+                    message = f"{family.name}: {fault} {suggestion(name, known)}"
+                    self.session.failed_families[family.name] = message  # The engine knows nothing of it.
+                    raise BuildError(message)
 
     def _add_action(self, name: str, action: Action, target: Target | None) -> None:
         def work() -> None:
@@ -216,14 +210,6 @@ class Tasks:
     def _clean(self, target: str, stream: TextIO, dry_run: bool) -> None:
         for name in clean(self.session.project.root / "build" / target, dry_run):
             stream.write(f"build:{target} - removing file 'build/{target}/{name}'\n")
-
-
-def _users_traceback(error: BaseException) -> str:
-    """Starts at the first frame that is not ours. If all are ours, it keeps them all."""
-    frames = error.__traceback__
-    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("ipubuild."):
-        frames = frames.tb_next
-    return "".join(traceback.format_exception(type(error), error, frames or error.__traceback__)).rstrip()
 
 
 def _fail(error: BaseException) -> None:

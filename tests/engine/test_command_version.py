@@ -19,9 +19,12 @@ PROSE = re.compile(r'(?s:""".*?""")|(^|  )# .*', re.MULTILINE)
 def code():
     """A new module in run/ counts, unless it is listed above."""
     running = [path for path in sorted(ENGINE.glob("run/**/*.py")) if path.stem not in FOR_FUNCTIONS_ALONE]
-    return "\n".join(
-        path.read_text("utf-8") for path in (*running, ENGINE / "content.py", ENGINE / "environment.py")
-    )
+    running += [
+        *sorted(ENGINE.parent.glob("processes/*.py")),
+        ENGINE / "content.py",
+        ENGINE / "environment.py",
+    ]
+    return "\n".join(path.read_text("utf-8") for path in running)
 
 
 def fingerprint(text):
@@ -42,7 +45,7 @@ def test_the_version_moves_with_the_code():
     [
         (":/usr/bin:", ":/opt/bin:", True),
         ("0o777", "0o755", True),
-        ("symlink_to(stack", "hardlink_to(stack", True),
+        ("symlink_to(room", "hardlink_to(room", True),
         ("Runs an outside program", "Starts an outside program", False),
         ("# What a shell exits with", "# A shell's status", False),
     ],

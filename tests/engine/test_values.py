@@ -263,7 +263,7 @@ def test_an_argument_that_would_change_is_refused(value, annotation, words):
 @pytest.mark.parametrize(
     ("value", "annotation", "data"),
     [
-        (Square(1), Square, b'{"n":1}'),
+        (Op(1), Op, b'{"n":1}'),
         (Square(1), Op, b'{"_type":"Square","n":1}'),
         ({10: 1, 9: 2}, dict[int, float], b'{"9":2.0,"10":1.0}'),
         ({"_at": 0}, Any, b'{"_at":0}'),
@@ -308,6 +308,8 @@ class Wide(Cell):
     extra: int
 
 def square() -> Op: return Square(3)
+
+def exact() -> Square: return Square(3)
 def wide() -> list[Cell]: return [Wide(1, 2)]
 def unannotated(): return Square(3)
 """
@@ -346,7 +348,7 @@ def shown(folder, function, value):
 def test_a_subclass_arrives_if_the_stage_imports_it_and_is_refused_if_not(folder, kinds):
     made = [
         Stage("t/m", f"kinds:{name}", split=split)
-        for name in ("square", "unannotated")
+        for name in ("square", "exact", "unannotated")
         for split in (False, True)
     ]
     for value in kinds.Square(3), *made:

@@ -66,7 +66,10 @@ def in_order(
 
 
 def needs(node: Node, outputs_of: OutputsOf | None) -> list[Node]:
-    return list(dict.fromkeys(mentioned(node.args if isinstance(node, Stage) else node.over, outputs_of)))
+    try:
+        return list(dict.fromkeys(mentioned(node.args if isinstance(node, Stage) else node.over, outputs_of)))
+    except RecursionError:
+        raise BuildError(f"{node.name} has an input that is circular, or nested too deeply.") from None
 
 
 def mentioned(value: Any, outputs_of: OutputsOf | None = None) -> Iterator[Node]:

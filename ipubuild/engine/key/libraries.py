@@ -42,9 +42,6 @@ class Libraries:
         """Its version, and a digest of the files that its installer listed."""
         return ", ".join(each.identity for each in self._installed(name)) or "absent"
 
-    def version(self, name: str) -> str:
-        return self.with_requirements([name])[normalised(name)]
-
     def with_requirements(self, names: Iterable[str]) -> dict[str, str]:
         """The identities of these, and of all that they require and that is installed."""
         if (names := tuple(names)) not in self._closures:

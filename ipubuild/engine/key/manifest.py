@@ -7,7 +7,8 @@ from pathlib import Path
 from ipubuild.engine.declare.inputs import Tool
 from ipubuild.engine.declare.results import Memo
 from ipubuild.engine.declare.stage import Command, Stage
-from ipubuild.engine.key.resolver import Job, Resolver, Results, Workspace, shown
+from ipubuild.engine.key.labels import shown
+from ipubuild.engine.key.resolver import Job, Resolver, Results, Workspace
 from ipubuild.errors import prefixed
 from ipubuild.store.blob import Blob
 from ipubuild.store.records import key_of

@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ipubuild.engine.key import paths
-from ipubuild.engine.key.resolver import Job, Workspace, shown
+from ipubuild.engine.key.labels import shown
+from ipubuild.engine.key.resolver import Job, Workspace
 from ipubuild.store.blob import Blob, Key, inline_blob
 from ipubuild.store.records import Record, canonical, key_of
 

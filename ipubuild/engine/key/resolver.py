@@ -5,15 +5,11 @@ import os
 import pickle
 import shutil
 import sys
-from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import Enum
 from pathlib import Path
 from typing import Any
 
-from ipubuild import typeinfo
 from ipubuild.engine.content import Given, LocalFile, Resolved, SourceFile, files_of, select
 from ipubuild.engine.declare.inputs import Built, File, Files, Function, Lazy, Merged, Tool, Unkeyed
 from ipubuild.engine.declare.results import Memo
@@ -22,21 +18,22 @@ from ipubuild.engine.declare.target import Project
 from ipubuild.engine.history import History
 from ipubuild.engine.key.closure import Code
 from ipubuild.engine.key.hashing import Hasher
-from ipubuild.engine.literals import Form, Typed
+from ipubuild.engine.key.labels import blob_shown, child, quoted
+from ipubuild.engine.key.literals import Literals, unkeyable
 from ipubuild.errors import BuildError, prefixed
-from ipubuild.store.blob import Blob, Digest, Key, Tree, digest_of
-from ipubuild.store.records import canonical
+from ipubuild.files import expand_home
+from ipubuild.store.blob import Blob, Digest, Key, Tree
 from ipubuild.store.remote.settings import SECRETS
 
-SHORT = 80
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 # A function's result also depends on how it is encoded.
 CODEC_MODULES = (
     "ipubuild.codec",
     "ipubuild.codec.reading",
     "ipubuild.codec.writing",
-    "ipubuild.engine.literals",
+    "ipubuild.engine.run.outputs",
     "ipubuild.engine.run.values",
+    "ipubuild.engine.typed",
     "ipubuild.typeinfo",
 )
 CODEC_LIBRARIES = ("attrs", "cattrs")
@@ -57,8 +54,6 @@ _DECLARED = (
     Unkeyed,
     Memo,
 )
-_FIELD_COLLECTIONS = (set, frozenset, deque, range)  # Like paths, they may be fields but not arguments.
-_JSON_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 Results = Callable[[Node], Tree]
 
@@ -98,26 +93,6 @@ def resolve(value: Any, workspace: Workspace, results: Results) -> Job:
     return resolver.job
 
 
-def shown(value: Any, limit: int = SHORT) -> str:
-    text = canonical(value)
-    return text.decode() if len(text) <= limit else f"#{digest_of(text)}"
-
-
-def _blob_shown(blob: Blob) -> str:
-    if blob.kind == "value" and blob.inline and blob.size <= SHORT and b"\0" not in blob.inline:
-        return blob.inline.decode()
-    return f"#{blob.digest} {blob.kind}"
-
-
-def _child(where: str, name: str) -> str:
-    return f"{where}.{name}" if name.isidentifier() else f"{where}[{json.dumps(name)}]"
-
-
-def _quoted(file: str) -> str:
-    """A file's name in a label, where it must not pass for the part that says which argument it is in."""
-    return json.dumps(file) if " (" in file or file.startswith('"') else file
-
-
 class Resolver:
     """One pass over an input gives both what the stage is handed and the ingredients that stand for it."""
 
@@ -125,13 +100,11 @@ class Resolver:
         self.workspace = workspace
         self.results = results
         self.job = Job()
-        self._is_argument = False
-        self._instances = 0  # How many instances with fields enclose the value at hand.
-        self._declared = 0  # How many inputs so far were no literals.
+        self._literals = Literals(self.job.manifest, self._resolve)
 
     def resolve(self, value: Any, name: str) -> Resolved:
         """`name` is the argument's, or empty for an input that is no argument."""
-        self._is_argument = bool(name)
+        self._literals.is_argument = bool(name)
         try:
             return self._resolve(value, name if name.isidentifier() or not name else json.dumps(name))
         except RecursionError:
@@ -139,8 +112,8 @@ class Resolver:
 
     def _resolve(self, value: Any, where: str) -> Resolved:
         if not isinstance(value, _DECLARED):
-            return self._literal(value, where)
-        self._declared += 1
+            return self._literals.resolve(value, where)
+        self._literals.declared += 1
         workspace, job = self.workspace, self.job
         match value:
             case Stage() | Family():
@@ -159,7 +132,7 @@ class Resolver:
                 return self._stored(value, where)
             case File(path):
                 local = workspace.hasher.file(workspace.root / path)
-                return self._file(local, f"{_quoted(local.path.name)} (as {where})")
+                return self._file(local, f"{quoted(local.path.name)} (as {where})")
             case LocalFile():
                 return self._file(value, where)
             case Files():
@@ -167,7 +140,7 @@ class Resolver:
                 job.folders.append(folder.path)
                 job.manifest[f"folder {where}"] = "files"
                 for name, local in folder.files.items():
-                    self._file(local, _quoted(name) + ("" if where == "inputs" else f" (in {where})"))
+                    self._file(local, quoted(name) + ("" if where == "inputs" else f" (in {where})"))
                 return folder
             case Tool(name):
                 return self._tool(str(name), where)
@@ -180,7 +153,7 @@ class Resolver:
                 job.readable += _paths_in(plain, workspace.root)
                 job.manifest[f"unkeyed {where}"] = "any"
                 return Given(plain)
-        raise _unkeyable(value, where)
+        raise unkeyable(value, where)
 
     def add_function(self, function: str) -> None:
         self.add_code(function)
@@ -188,8 +161,8 @@ class Resolver:
         self.add_libraries(CODEC_LIBRARIES)
 
     def add_libraries(self, names: Sequence[str]) -> None:
-        for name in names:
-            self.job.manifest[f"library {name}"] = self.workspace.code.libraries.version(name)
+        libraries = self.workspace.code.libraries.with_requirements(names)
+        self.job.manifest |= {f"library {name}": identity for name, identity in libraries.items()}
 
     def add_code(self, function: str) -> None:
         closure = self.workspace.code.closure(function.partition(":")[0])
@@ -206,101 +179,11 @@ class Resolver:
     def _stored(self, tree: Tree, where: str) -> Tree:
         if isinstance(tree, Blob):
             self.job.stored.append(tree)
-            self.job.manifest[f"input {where}"] = _blob_shown(tree)
+            self.job.manifest[f"input {where}"] = blob_shown(tree)
             return tree
         if not tree:
             self.job.manifest[f"input {where}"] = "empty"
-        return {name: self._stored(tree[name], _child(where, name)) for name in sorted(tree)}
-
-    def _literal(self, value: Any, where: str) -> Resolved:
-        kind = type(value)
-        if kind in _JSON_SCALARS:
-            return self._option(value, where)
-        if kind is bytes:
-            self.job.manifest[f"input {where}"] = f"#{digest_of(value)} bytes"
-            return Given(value)
-        if kind is list or kind is tuple:
-            if all(type(item) in (str, int, float, bool) for item in value):
-                return self._option(list(value), where)
-            return self._items(value, where)
-        if typeinfo.has_fields(kind) and not isinstance(value, Enum):
-            return self._instance(value, where)
-        if isinstance(value, Mapping):
-            return self._mapping(value, where)
-        return self._other(value, where)
-
-    def _option(self, plain: Any, where: str) -> Given:
-        with prefixed(f"The input {where} cannot be keyed", ValueError):
-            _check_texts(plain if isinstance(plain, list) else [plain])
-            self.job.manifest[f"option {where}"] = shown(plain)
-        return Given(plain)
-
-    def _items(self, items: Iterable[Any], where: str) -> list[Resolved]:
-        return [self._resolve(item, f"{where}[{index}]") for index, item in enumerate(items)]
-
-    def _mapping(self, value: Mapping[Any, Any], where: str) -> Resolved:
-        has_class = self._is_argument and isinstance(value, dict) and type(value) not in (dict, defaultdict)
-        are_names = all(type(key) is str or (isinstance(key, str) and not self._is_argument) for key in value)
-        if has_class or not are_names:
-            keys = value if isinstance(value, OrderedDict) else _ordered(value)
-            pairs = [self._items((key, value[key]), f"{where}[{index}]") for index, key in enumerate(keys)]
-            return self._typed(value if has_class else {}, "pairs", pairs, where)
-        if not value:
-            return self._option({}, where)
-        with prefixed(f"The input {where} cannot be keyed", ValueError):
-            _check_texts(value)
-        return {name: self._resolve(value[name], _child(where, name)) for name in sorted(value)}
-
-    def _instance(self, value: Any, where: str) -> Resolved:
-        restored = [name for name in typeinfo.not_rebuilt(value) if hasattr(value, name)]
-        taken = [field.name for field in typeinfo.fields_of(value.__class__) if field.parameter]
-        declared = self._declared
-        self._instances += 1
-        names = sorted({*taken, *restored})
-        content = {name: self._resolve(getattr(value, name), _child(where, name)) for name in names}
-        self._instances -= 1
-        as_dict = None
-        if not self._instances and declared == self._declared and not restored:
-            from ipubuild import codec
-
-            # The annotations of its fields shape this form, and the stage's key may lack their code.
-            with suppress(BuildError):
-                as_dict = codec.unstructure(value, type(value))
-                self.job.manifest[f"fields {where}"] = f"#{digest_of(codec.encode(value, type(value)))}"
-        return self._typed(value, "fields", content, where, restored, as_dict)
-
-    def _other(self, value: Any, where: str) -> Resolved:
-        numpy = sys.modules.get("numpy")
-        if numpy and isinstance(value, numpy.generic):
-            if value.dtype.kind in "biufSU" and type(value.item()) in typeinfo.SCALARS:
-                return self._literal(value.item(), where)
-        elif isinstance(value, Enum):
-            return self._typed(value, "scalar", self._resolve(value.value, f"{where}.value"), where)
-        elif isinstance(value, bytes) and not self._is_argument:
-            return self._literal(typeinfo.base_value(value), where)
-        elif isinstance(value, str | bytes | int | float):
-            return self._typed(value, "scalar", self._literal(typeinfo.base_value(value), where), where)
-        elif isinstance(value, Path) and self._instances:
-            return self._typed(value, "scalar", self._option(str(value), where), where)
-        elif isinstance(value, list | tuple) or (self._instances and isinstance(value, _FIELD_COLLECTIONS)):
-            items = _ordered(value) if isinstance(value, set | frozenset) else value
-            return self._typed(value, "items", self._items(items, where), where)
-        raise _unkeyable(value, where)
-
-    def _typed(
-        self,
-        value: Any,
-        form: Form,
-        content: Any,
-        where: str,
-        restored: Sequence[str] = (),
-        as_dict: Any = None,
-    ) -> Given:
-        classes = tuple(map(typeinfo.full_name, type(value).__mro__[:-1]))
-        if form != "fields" and not isinstance(value, Enum | Path):
-            restored = typeinfo.attributes_of(value)
-        self.job.manifest[f"class {where}"] = " ".join([*classes, *restored])
-        return Given(Typed(classes, form, content, tuple(restored), as_dict))
+        return {name: self._stored(tree[name], child(where, name)) for name in sorted(tree)}
 
     def _file(self, local: LocalFile, label: str) -> LocalFile:
         self.job.files.append(local)
@@ -311,15 +194,15 @@ class Resolver:
         workspace = self.workspace
         if name not in workspace.tools:
             found = None if "/" in name else shutil.which(name, path=workspace.environ.get("PATH"))
-            with prefixed(f"Cannot look for the tool {name!r}", (RuntimeError, OSError, ValueError)):
-                path = workspace.root / Path(found or name).expanduser()
+            path = workspace.root / expand_home(found or name, f"The tool {name!r}")
+            with prefixed(f"Cannot look for the tool {name!r}", OSError):
                 exists = path.exists()
             if not exists:
                 raise BuildError(f"The tool {name!r} is neither on PATH nor a file or folder.")
             workspace.tools[name] = (path, *workspace.hasher.tool(path))
         path, digest, files = workspace.tools[name]
         self.job.tools[path] = files
-        self.job.manifest[f"tool {_quoted(path.name)} (as {where})"] = f"#{digest}"
+        self.job.manifest[f"tool {quoted(path.name)} (as {where})"] = f"#{digest}"
         return Given(path)
 
     def _merge(self, folders: Any) -> dict[str, Any]:
@@ -331,32 +214,11 @@ class Resolver:
         return merged
 
 
-def _unkeyable(value: Any, where: str) -> BuildError:
-    return BuildError(
-        f"The input {where} is a {type(value).__name__}, which cannot be keyed. "
-        "Pass JSON, bytes or an attrs instance, or wrap a path in File, Files, Tool or Unkeyed."
-    )
-
-
-def _check_texts(items: Iterable[Any]) -> None:
-    for item in items:
-        if isinstance(item, str):
-            typeinfo.check_text(item)
-
-
 def _check_sendable(value: Any, where: str) -> None:
     try:
         pickle.dumps(value)
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise BuildError(f"The input {where} cannot be sent to a stage's process: {error}") from None
-
-
-def _ordered(items: Iterable[Any]) -> list[Any]:
-    """In their own order, or else in that of their text."""
-    ordered = sorted(items, key=repr)
-    with suppress(TypeError):
-        return sorted(ordered)
-    return ordered
 
 
 def _paths_in(value: Any, root: Path) -> list[Path]:

@@ -20,14 +20,13 @@ from ipubuild.engine.content import (
     Resolved,
     blob_of,
     chunks_of,
-    store_file,
-    store_folder,
     write_file,
     write_folder,
 )
 from ipubuild.engine.declare.inputs import Function
 from ipubuild.engine.declare.results import Joined
-from ipubuild.engine.literals import Typed
+from ipubuild.engine.run.outputs import store_result
+from ipubuild.engine.typed import Typed
 from ipubuild.errors import BuildError, prefixed, suggestion
 from ipubuild.store.blob import Blob, Tree, inline_blob, leaves
 from ipubuild.store.blobs import Blobs
@@ -72,7 +71,7 @@ def _save(value: Any, shape: Shape, blobs: Blobs, split: int, where: str) -> Tre
             data = typeinfo.base_value(value) if isinstance(value, bytes) else str.encode(value)
         return blobs.put(data, "bytes" if isinstance(value, bytes) else "text")
     if isinstance(value, Path):
-        return store_folder(value, blobs) if value.is_dir() else store_file(value, blobs)
+        return store_result(value, blobs)
     if isinstance(value, Joined):
         return blobs.join([part if isinstance(part, Blob) else blobs.put(part) for part in value.parts])
     if split and isinstance(value, Mapping) and all(isinstance(name, str) for name in value):
