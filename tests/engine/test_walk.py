@@ -118,7 +118,7 @@ def test_a_failed_family_is_in_the_last_run(folder, task):
 
 def test_a_member_function_that_exits_is_no_success(folder):
     project(folder, "import sys" + THROUGH_A_MEMBER.replace('{"x": join}', "sys.exit(0)"))
-    assert "SystemExit" in folder.doit("build:t", status=2)
+    assert "SystemExit" in folder.doit("build:t", status=1)
 
 
 def test_the_setup_of_a_task_that_is_up_to_date_closes_no_cycle(folder):

@@ -81,8 +81,8 @@ class Literals:
 
             # The annotations of its fields shape this form, and the stage's key may lack their code.
             with suppress(BuildError):
-                as_dict = codec.unstructure(value, type(value))
-                self._manifest[f"fields {where}"] = f"#{digest_of(codec.encode(value, type(value)))}"
+                as_dict = codec.unstructure(value, dict)
+                self._manifest[f"fields {where}"] = f"#{digest_of(codec.encode(as_dict))}"
         return self._typed(value, "fields", content, where, restored, as_dict)
 
     def _other(self, value: Any, where: str) -> Resolved:
