@@ -7,12 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numpy.typing import NDArray
 
-from ipubuild.machine import cores
+from ipubuild.machine import cores, memory
 from ipubuild.package.program import Package
 from ipubuild.sim.device import Device
 
 Arrays = dict[str, NDArray[np.float32]]
-_MAX_DEVICES = 4  # A full device takes over 1 GB.
+_MAX_DEVICES = 4
+_DEVICE_BYTES = 1 << 30  # A full device takes a little less.
+_OTHER_BYTES = 1 << 30  # For the package, the inputs and the rest of the build.
 
 
 def simulate(package: Package, batches: Sequence[Arrays]) -> Iterator[Arrays]:
@@ -25,5 +27,6 @@ def simulate(package: Package, batches: Sequence[Arrays]) -> Iterator[Arrays]:
         device: Device = local.device
         return device.run(inputs)
 
-    with ThreadPoolExecutor(min(_MAX_DEVICES, cores())) as pool:
+    fitting = max(1, (memory() - _OTHER_BYTES) // _DEVICE_BYTES)
+    with ThreadPoolExecutor(min(_MAX_DEVICES, cores(), fitting)) as pool:
         yield from pool.map(run, batches)

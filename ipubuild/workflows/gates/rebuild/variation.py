@@ -29,7 +29,7 @@ def changed(home: Path, jobs: int) -> Variation:
     """`home` is an empty folder, and `jobs` is how many stages this build runs at once."""
     seed, zone, locale = str(random.randrange(1, 2**32)), _zone(), _locale()
     ahead = DAYS_AHEAD * 86400 + random.randrange(3600, 7200)
-    left = max(1, cores() - 1) if hasattr(os, "sched_setaffinity") else cores()
+    left = _cores_left()
     umask = 0o022 if _umask(home) == 0o077 else 0o077
     jobs = jobs - 1 or 2
     # Checkpoints and installed libraries are inputs, so they stay where they are.
@@ -62,14 +62,20 @@ def changed(home: Path, jobs: int) -> Variation:
 @contextmanager
 def a_core_short() -> Iterator[None]:
     """For this thread, and so for the processes that it starts."""
-    if not hasattr(os, "sched_setaffinity") or len(allowed := os.sched_getaffinity(0)) == 1:
+    if not hasattr(os, "sched_setaffinity"):
         yield
         return
-    os.sched_setaffinity(0, random.sample(sorted(allowed), len(allowed) - 1))
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, random.sample(sorted(allowed), _cores_left()))
     try:
         yield
     finally:
         os.sched_setaffinity(0, allowed)
+
+
+def _cores_left() -> int:
+    """One fewer than this build may use, which under a quota is not all that it may run on."""
+    return max(1, cores() - 1) if hasattr(os, "sched_setaffinity") else cores()
 
 
 def _zone() -> str:
