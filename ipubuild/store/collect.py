@@ -13,8 +13,10 @@ from ipubuild.store.notes import read_note, write_note
 from ipubuild.store.policy import Budget
 from ipubuild.store.records import Records
 
-# The rest of a pool is for records whose blobs have gone: keys can still be worked out from those.
-BLOB_SHARE = 0.9
+# A full pool is trimmed to this share of its budget, so that the next builds can add to it and not collect.
+TRIMMED_SHARE = 0.9
+# Beyond this share it keeps only records, without their blobs: keys can still be worked out from those.
+BLOB_SHARE = 0.85
 NOTE_AGE = 180 * 86400
 
 
@@ -55,7 +57,9 @@ class Inventory:
         return sum(sum(self.files[digest].values()) for digest in digests)
 
     def pool_size(self, pool: str) -> int:
-        entries = self.pools[pool]
+        return self.size_of_entries(self.pools[pool])
+
+    def size_of_entries(self, entries: list[Entry]) -> int:
         blobs = {digest for entry in entries for digest in entry.blobs}
         return sum(entry.size for entry in entries) + self.size_of(blobs)
 
@@ -69,24 +73,17 @@ def collect_within_gate(blobs: Blobs, records: Records, pools: dict[str, Budget]
     needed = set(inventory.with_parts({Digest(name) for name in held}))
     removed = freed = 0
     for pool in {*pools, *inventory.pools}:
+        entries = inventory.pools[pool]
         # A pool that only another project's policy names is not ours to trim.
-        budget = pools.get(pool)
-        kept: set[Digest] = set()
-        size = 0
-        for entry in sorted(inventory.pools[pool], key=lambda entry: -entry.used):
-            pinned = budget is None or entry.path.name in held
-            if budget and not pinned and (now - entry.used > budget.age or size + entry.size > budget.size):
+        kept = _kept(inventory, entries, held, pools[pool], now) if pool in pools else entries
+        paths = {entry.path for entry in kept}
+        for entry in entries:
+            if entry.path not in paths:
                 remove(entry.path)
                 removed += 1
                 freed += entry.size
-                continue
-            size += entry.size
-            extra = inventory.size_of(entry.blobs - kept)
-            if pinned or (budget and size + extra <= BLOB_SHARE * budget.size):
-                kept |= entry.blobs
-                size += extra
-        needed |= kept
-        usage.setdefault("pools", {}).setdefault(pool, {})["size"] = size
+        needed.update(*(entry.blobs for entry in kept))
+        usage.setdefault("pools", {}).setdefault(pool, {})["size"] = inventory.size_of_entries(kept)
     for digest in inventory.files.keys() - needed:
         for path, size in inventory.files[digest].items():
             remove(path)
@@ -96,3 +93,32 @@ def collect_within_gate(blobs: Blobs, records: Records, pools: dict[str, Budget]
             remove(path)
     write_note(blobs.lease, "usage", usage | {"collected": now})
     return removed, freed
+
+
+def _kept(
+    inventory: Inventory, entries: list[Entry], held: set[str], budget: Budget, now: float
+) -> list[Entry]:
+    """The entries of a pool that stay, each with the blobs that it keeps."""
+    kept = [entry for entry in entries if entry.path.name in held]
+    others = [entry for entry in entries if entry.path.name not in held and now - entry.used <= budget.age]
+    if inventory.size_of_entries(kept + others) <= budget.size:
+        return kept + others
+    counted = {digest for entry in kept for digest in entry.blobs}
+    size = inventory.size_of_entries(kept)
+    keeps_blobs = True
+    for entry in sorted(others, key=lambda entry: -entry.used):
+        # What could never fit must not push out all that is older.
+        if entry.size > budget.size:
+            continue
+        blobs = entry.blobs if inventory.size_of_entries([entry]) <= budget.size else frozenset()
+        extra = inventory.size_of(blobs - counted)
+        if kept:  # The first may take the whole budget, or the next build would only make it again.
+            if size + entry.size > TRIMMED_SHARE * budget.size:
+                break
+            keeps_blobs &= size + entry.size + extra <= BLOB_SHARE * budget.size
+        if not keeps_blobs:
+            blobs, extra = frozenset(), 0
+        kept.append(entry._replace(blobs=blobs))
+        counted |= blobs
+        size += entry.size + extra
+    return kept

@@ -88,6 +88,62 @@ def test_the_least_recently_used_loses_its_blob_before_its_record(folder):
         assert store.records.find(records[1].key, "program") == records[1]
 
 
+def add_to(store, kind, number, size=1000):
+    """Adds a record, a blob or a scratch folder, used later than those with lower numbers."""
+    if kind == "scratch":
+        path = store.disk.folder(store.disk.root / "scratch" / str(number))
+        (path / "state").write_bytes(bytes(size))
+        store.count("scratch", size=size)
+    else:
+        is_inline = kind == "inline" or (kind == "mixed" and number % 4)
+        blob = store.blobs.put(noise(number, size if is_inline else max(size, 5000)))
+        path = store.records.path(add(store, "program", str(number), blob).key, "program")
+    os.utime(path, (0, time.time() - 1000 + number))
+    return path
+
+
+def budgets(size):
+    return f"pool.program.size = '{size} B'\npool.scratch.size = '{size} B'"
+
+
+def used(store):
+    return sum(pool.size for pool in upkeep.statistics(store)[0])
+
+
+@pytest.mark.parametrize("kind", ["inline", "blob", "mixed", "scratch"])
+def test_a_full_pool_is_trimmed_so_that_the_next_build_does_not_collect(folder, monkeypatch, kind):
+    with session(folder, budgets(100_000)) as store:
+        paths = [add_to(store, kind, number) for number in range(120)]
+    monkeypatch.setattr("ipubuild.store.store.collect_within_gate", lambda *_: pytest.fail("It collected."))
+    with session(folder, budgets(100_000)) as store:
+        assert 85_000 < used(store) <= 90_000
+        kept = [path.exists() for path in paths]
+        assert kept == sorted(kept)
+        add_to(store, kind, 120, size=4000)
+
+
+@pytest.mark.parametrize("kind", ["inline", "blob", "mixed", "scratch"])
+def test_a_pool_within_its_budget_loses_nothing_but_what_expired(folder, kind):
+    with session(folder) as store:
+        for number in range(10):
+            add_to(store, kind, number)
+        size = used(store)
+        os.utime(add_to(store, kind, 10), (0, 0))
+    with session(folder, budgets(size)) as store:
+        assert collect(store)[0] == 1
+        assert used(store) == size
+
+
+@pytest.mark.parametrize("kind", ["blob", "scratch"])
+@pytest.mark.parametrize("newest, left", [(95_000, 95_000), (105_000, 20_000)])
+def test_the_newest_entry_stays_if_it_fits_and_else_pushes_nothing_out(folder, kind, newest, left):
+    with session(folder, budgets(100_000)) as store:
+        add_to(store, kind, 0, size=20_000)
+        add_to(store, kind, 1, size=newest)
+    with session(folder) as store:
+        assert left <= used(store) < left + 1000
+
+
 def test_entries_expire_but_verdicts_do_not(folder):
     with session(folder) as store:
         verdict = add(store, "verdict", "v")
