@@ -3,10 +3,13 @@
 import hashlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
+from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 from checkpoints import save_siglip
@@ -15,6 +18,23 @@ from ipubuild.models.checkpoints import hub
 
 COMMIT = "c0ffee" + "0" * 34
 SETTINGS = ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HOME", "XDG_CACHE_HOME")  # In order of precedence.
+# It is interrupted as the engine interrupts a Python stage.
+DOWNLOAD = """
+import pathlib, signal, sys
+from ipubuild.models.checkpoints import hub
+
+class Interrupted(KeyboardInterrupt):
+    pass
+
+def interrupt(*_):
+    raise Interrupted
+
+signal.signal(signal.SIGTERM, interrupt)
+try:
+    hub.Snapshot(pathlib.Path(sys.argv[1]), "acme/tiny", sys.argv[2], lambda *_: None).with_tensors()
+except Interrupted:
+    sys.exit(3)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +45,15 @@ def _no_settings(monkeypatch):
 
 @pytest.fixture
 def server(tmp_path):
-    folder, downloads = save_siglip(tmp_path / "served", shards=2), []
+    """If `stalls` is "http" or "xet", the next shard comes that way, and stalls until `resume` is set."""
+    folder = save_siglip(tmp_path / "served", shards=2)
+    state = SimpleNamespace(downloads=[], stalls=None, stalled=threading.Event(), resume=threading.Event())
+
+    def stall(transport):
+        if state.stalls == transport:
+            state.stalls = None
+            state.stalled.set()
+        state.resume.wait()
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -38,32 +66,118 @@ def server(tmp_path):
                 self.send_header("ETag", hashlib.sha256(content).hexdigest())
             else:
                 self.send_header("X-Error-Code", "EntryNotFound")
+            if content and state.stalls == "xet" and file.suffix == ".safetensors":
+                self.send_header("X-Xet-Hash", hashlib.sha256(content).hexdigest())
+                self.send_header("X-Xet-Refresh-Route", f"{state.url}/token")
             self.end_headers()
             return content
 
         def do_GET(self):
-            if content := self.do_HEAD():
-                downloads.append(self.path)
-                self.wfile.write(content)
+            if self.path == "/token":  # Some versions of the client read the headers, and some the body.
+                self.send_response(200)
+                self.send_header("X-Xet-Cas-Url", f"{state.url}/xet")
+                self.send_header("X-Xet-Access-Token", "dummy")
+                self.send_header("X-Xet-Token-Expiration", 2**32)
+                self.end_headers()
+                token = {"casUrl": f"{state.url}/xet", "accessToken": "dummy", "exp": 2**32}
+                self.wfile.write(json.dumps(token).encode())
+            elif self.path.startswith("/xet/"):
+                stall("xet")
+            elif content := self.do_HEAD():
+                state.downloads.append(self.path)
+                self.wfile.write(content[:100])
+                if state.stalls == "http" and self.path.endswith(".safetensors"):
+                    stall("http")
+                with suppress(ConnectionError):
+                    self.wfile.write(content[100:])
 
         def log_message(self, *_):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as serving:
         threading.Thread(target=serving.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{serving.server_port}", downloads
+        state.url = f"http://127.0.0.1:{serving.server_port}"
+        yield state
+        state.resume.set()
         serving.shutdown()
 
 
+@pytest.fixture
+def download(server, tmp_path):
+    """Starts a process that downloads the model, and returns it. One that is to stall has done so by then."""
+    settings = {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path / "home"), "NO_PROXY": "127.0.0.1"}
+    environment = os.environ | settings | {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_XET": "0"}
+    environment["HF_HUB_DOWNLOAD_TIMEOUT"] = "600"
+
+    def start(stalls=None):
+        server.stalls = stalls
+        server.stalled.clear()
+        command = [sys.executable, "-c", DOWNLOAD, tmp_path / "hub", COMMIT]
+        process = stack.enter_context(subprocess.Popen(command, env=environment))
+        stack.callback(process.kill)
+        while stalls and not server.stalled.wait(0.05):
+            assert process.poll() is None
+        return process
+
+    with ExitStack() as stack:
+        yield start
+
+
+def partial_files(folder):
+    return set(folder.rglob("*.incomplete"))
+
+
 def test_a_model_is_downloaded_once_into_a_cache_inside_the_project(project, server):
-    endpoint, downloads = server
     project.write({"rules/t.toml": 'model = "acme/tiny"\nprecision = "fp16"\ntiles = 7\n'})
-    settings = {"HF_ENDPOINT": endpoint, "HF_HOME": "downloads", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    settings = {"HF_ENDPOINT": server.url, "HF_HOME": "downloads", "HF_HUB_DISABLE_TELEMETRY": "1"}
     project.doit("t/weights", NO_PROXY="127.0.0.1", **settings)
     assert json.loads(project.read("rules/t.revision.json"))["commit"] == COMMIT
-    assert len(downloads) == 4  # The config, the index and two shards.
+    assert len(server.downloads) == 4  # The config, the index and two shards.
     project.doit("-a", "t/weights", HF_HUB_OFFLINE="1", **settings)
     assert "source" in project.ran()
+
+
+@pytest.mark.parametrize("transport", ["http", "xet"])
+def test_an_interrupted_download_leaves_no_partial_file(download, tmp_path, transport):
+    process = download(stalls=transport)
+    assert partial_files(tmp_path)
+    process.send_signal(signal.SIGTERM)
+    assert process.wait(60) == 3
+    assert not partial_files(tmp_path)
+
+
+@pytest.mark.parametrize("transport", ["http", "xet"])
+def test_what_a_kill_left_is_gone_before_the_next_download_needs_the_room(download, tmp_path, transport):
+    killed = download(stalls=transport)
+    killed.kill()
+    killed.wait()
+    assert partial_files(tmp_path)
+    download(stalls="http")
+    assert len(partial_files(tmp_path)) == 1
+
+
+def test_a_download_clears_up_after_one_that_was_killed_while_it_ran(download, server, tmp_path):
+    process = download(stalls="http")
+    (live,) = partial_files(tmp_path)
+    live.with_name(f"{live.name.partition('.')[0]}.0123abcd.incomplete").write_text("left")
+    server.resume.set()
+    assert process.wait(60) == 0
+    assert not partial_files(tmp_path)
+
+
+def test_a_live_download_is_left_alone(download, server, tmp_path):
+    process = download(stalls="http")
+    (live,) = partial_files(tmp_path)
+    live.with_name("dead.0123abcd.incomplete").write_text("left")
+    hub._remove_partial_files(tmp_path / "hub", "acme/tiny")
+    assert partial_files(tmp_path) == {live}
+    server.resume.set()
+    assert process.wait(60) == 0
+
+
+def test_an_unknown_user_s_home_is_a_plain_name(monkeypatch, tmp_path):
+    monkeypatch.setenv("HF_HOME", "~no-such-user/models")
+    assert hub.folders(tmp_path)["cache"] == tmp_path / "~no-such-user/models/hub"
 
 
 @pytest.mark.parametrize("first", range(len(SETTINGS) + 1))

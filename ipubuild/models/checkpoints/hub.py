@@ -5,6 +5,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,8 @@ def folders(root: Path) -> dict[str, Path]:
     """Where `huggingface_hub` keeps its files. A relative setting starts at the project's root."""
 
     def setting(name: str, default: Path) -> Path:
-        return root / Path(os.path.expandvars(os.environ.get(name) or default)).expanduser()
+        # Like the hub's client, and unlike `Path.expanduser`, this leaves an unknown `~user` as it is.
+        return root / os.path.expanduser(os.path.expandvars(os.environ.get(name) or default))  # noqa: PTH111
 
     home = setting("HF_HOME", setting("XDG_CACHE_HOME", Path("~/.cache")) / "huggingface")
     return {"home": home, "cache": setting("HF_HUB_CACHE", setting("HUGGINGFACE_HUB_CACHE", home / "hub"))}
@@ -42,7 +44,7 @@ class Snapshot:
 
     @property
     def folder(self) -> Path:
-        return self.cache / f"models--{self.model.replace('/', '--')}" / "snapshots" / self.commit
+        return self.cache / _folder_name(self.model) / "snapshots" / self.commit
 
     def with_configs(self) -> Path:
         """The folder, with the configuration files that the commit has."""
@@ -68,6 +70,22 @@ class Snapshot:
         )
 
 
+def _folder_name(model: str) -> str:
+    return f"models--{model.replace('/', '--')}"
+
+
+def _remove_partial_files(cache: Path, model: str) -> None:
+    """Removes what killed downloads left. A live one holds the lock that is named for its file's ETag."""
+    from huggingface_hub.utils import WeakFileLock  # type: ignore[attr-defined]
+
+    name = _folder_name(model)
+    for partial in (cache / name / "blobs").glob("*.incomplete"):
+        lock = cache / ".locks" / name / f"{partial.name.partition('.')[0]}.lock"
+        # The lock's timeout is an OSError, as is a file of another user's that we may not remove.
+        with suppress(OSError), WeakFileLock(lock, timeout=0.1):
+            partial.unlink()
+
+
 def _download(cache: Path, model: str, revision: str, name: str, progress: Progress) -> Path | None:
     """None if the revision is known not to have the file."""
     from huggingface_hub import _CACHED_NO_EXIST, errors, hf_hub_download, try_to_load_from_cache
@@ -84,7 +102,11 @@ def _download(cache: Path, model: str, revision: str, name: str, progress: Progr
     try:
         if try_to_load_from_cache(model, name, cache_dir=cache, revision=revision) is _CACHED_NO_EXIST:
             return None
-        return Path(hf_hub_download(model, name, cache_dir=cache, revision=revision, tqdm_class=Bar))
+        _remove_partial_files(cache, model)
+        try:
+            return Path(hf_hub_download(model, name, cache_dir=cache, revision=revision, tqdm_class=Bar))
+        finally:  # We may have waited for a download that was then killed.
+            _remove_partial_files(cache, model)
     except errors.RemoteEntryNotFoundError:
         return None
     except errors.LocalEntryNotFoundError:
