@@ -158,7 +158,7 @@ class Engine:
             self.settle_again()
             return self._delivery(target).update(self._cache, self._file_locks)
 
-        with prefixed(f"Cannot write build/{target.name}", OSError):
+        with prefixed(f"Cannot write build/{target.name}", (OSError, UnicodeError)):
             return self._recovery.retrying(attempt)
 
     def forecast(self) -> Forecast:
@@ -299,7 +299,7 @@ class Engine:
                 yield
             except StageFailed:
                 raise
-            except (BuildError, OSError) as error:
+            except (BuildError, OSError, UnicodeError) as error:
                 self._failed[node] = StageFailed(f"{node.name}: {error}")
                 raise self._failed[node] from error
 

@@ -9,7 +9,7 @@ import ipubuild
 from ipubuild.engine.key.manifest import COMMAND_VERSION
 from ipubuild.store.blob import digest_of
 
-CODE_OF_VERSION = {"1": "80fff87bda3096f5"}
+CODE_OF_VERSION = {"1": "80fff87bda3096f5", "2": "aa65b532d6b4917a"}
 
 ENGINE = Path(ipubuild.__file__).parent / "engine"
 FOR_FUNCTIONS_ALONE = {"forkserver", "functions", "guard", "memos", "values", "worker"}

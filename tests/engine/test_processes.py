@@ -9,6 +9,7 @@ from projects import is_alive, shell, wait_until
 
 from ipubuild import Stage, Target
 from ipubuild.engine.run.runner import _resource
+from ipubuild.store import lease
 
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
 DODO = """
@@ -165,5 +166,14 @@ def test_stages_that_waited_still_keep_to_the_job_limit(folder, tmp_path, card):
     build = folder.start("-n", "1", "build:t")
     assert any(line.startswith("run   t/c") for line in build.stdout)
     fcntl.flock(card[1], fcntl.LOCK_UN)
+    said = build.communicate(timeout=60)[0]
+    assert build.returncode == 0, said
+
+
+def test_a_wait_for_the_store_is_announced(chain):
+    chain.build()
+    with chain.open() as context, lease.gate(disk := context.cache.store.disk):
+        build = chain.start("build:t")
+        assert build.stdout.readline().startswith(f"wait  for {disk.gate}")
     said = build.communicate(timeout=60)[0]
     assert build.returncode == 0, said

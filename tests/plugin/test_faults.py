@@ -94,6 +94,16 @@ def test_a_rule_whose_name_is_not_utf8_is_listed(folder):
     assert "build:caf\\udce9" in folder.doit("list", "--all", **STRICT)
 
 
+@pytest.mark.parametrize("arguments", [["build:t"], ["t/b"]])
+def test_a_kept_name_that_the_locale_cannot_spell_is_an_error(folder, arguments):
+    rule = shell("a", "mkdir o; touch o/café", outputs=["o"])
+    rule += shell("b", "touch p", needs=["a"], outputs=["p"]) * ("t/b" in arguments)
+    folder.write({"rules/t.toml": rule})
+    folder.doit("t/a")
+    said = folder.doit(*arguments, status=1, LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0")
+    assert "can't encode" in said and "Traceback" not in said
+
+
 def test_without_fcntl_only_a_project_that_uses_ipubuild_is_refused(chain):
     refused = python(chain, *NO_FCNTL)
     assert (refused.returncode, refused.stderr.count("\n")) == (3, 1)

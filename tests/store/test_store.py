@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from ipubuild import BuildError
-from ipubuild.store import upkeep
+from ipubuild.store import lease, upkeep
 from ipubuild.store.blob import digest_of
 from ipubuild.store.blobs import MissingBlob
+from ipubuild.store.disk import remove
 from ipubuild.store.policy import DEFAULT_TEXT, load_policy
 from ipubuild.store.records import Record, key_of
 from ipubuild.store.store import Store
@@ -218,3 +219,19 @@ def test_the_shipped_policy_states_the_defaults():
 def test_a_bad_policy_gets_its_cause(folder, policy, message):
     with pytest.raises(BuildError, match=message):
         session(folder, policy)
+
+
+def test_no_file_of_a_session_is_open_when_its_folder_is_removed(folder, monkeypatch):
+    """NFS would keep such a file under another name, and so the folder too."""
+    open_files = {}
+
+    def noting(path):
+        found = (Path(os.path.realpath(each)) for each in Path("/proc/self/fd").iterdir())
+        open_files[path] = [each for each in found if each.is_relative_to(path)]
+        remove(path)
+
+    monkeypatch.setattr(lease, "remove", noting)
+    with session(folder) as store:
+        add(store, "program", "a")
+    assert open_files[store.lease.folder] == []
+    assert not store.lease.folder.exists()

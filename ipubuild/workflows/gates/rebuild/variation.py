@@ -33,7 +33,7 @@ def changed(home: Path, jobs: int) -> Variation:
     umask = 0o022 if _umask(home) == 0o077 else 0o077
     jobs = jobs - 1 or 2
     # Checkpoints and installed libraries are inputs, so they stay where they are.
-    cache = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser()
+    cache = Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME", "~/.cache")))  # noqa: PTH111
     kept = {"HF_HOME": str(cache / "huggingface"), "PYTHONUSERBASE": site.getuserbase()}
     folders = {f"XDG_{kind}_HOME": str(home / kind.lower()) for kind in ("CACHE", "CONFIG", "DATA", "STATE")}
     clock = _clock_for_programs(ahead)
