@@ -387,5 +387,5 @@ def test_a_split_result_that_would_change_fails_its_stage(folder, kinds, functio
 
 @pytest.mark.parametrize("name", ["~nobody9/x", "./" + "b" * 300], ids=["user", "long"])
 def test_a_tool_that_cannot_be_looked_for_is_a_clear_error(folder, kinds, name):
-    with pytest.raises(BuildError, match="no home folder is known|Cannot look for the tool"):
+    with pytest.raises(BuildError, match=r"no home folder is known|Cannot look for the tool"):
         shown(folder, "blind:anything", Tool(name))
