@@ -172,7 +172,9 @@ def loaded_class(name: str) -> Any:
 
 
 def attributes_of(value: Any) -> list[str]:
-    """The names of what an object holds in its `__dict__`, less the caches that it can fill again."""
+    """The names of what an object holds besides its content, less the caches that it can fill again."""
+    if isinstance(value, deque) and value.maxlen is not None:
+        return ["maxlen"]
     names = [name for name in getattr(value, "__dict__", ()) if not name.startswith("__")]
     return [name for name in names if not isinstance(getattr(type(value), name, None), cached_property)]
 

@@ -73,7 +73,7 @@ def check_builtin(value: Any, shape: Shape) -> None:
     is_wanted = shape.origin is Any or shape.origin is kind
     if is_wanted and isinstance(value, OrderedDict) and list(value) != sorted(value, key=_in_order):
         raise ValueError("dicts are stored sorted, so an OrderedDict would lose its order. Use pairs")
-    is_builtin = isinstance(value, str | bytes | int | float | list | tuple | dict | set | frozenset)
+    is_builtin = isinstance(value, str | bytes | int | float | list | tuple | dict | set | frozenset | deque)
     if is_wanted and is_builtin and not isinstance(value, Enum) and (names := typeinfo.attributes_of(value)):
         raise ValueError(f"this {kind.__name__} would lose its attribute {names[0]!r}. Use an attrs class")
 

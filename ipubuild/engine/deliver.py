@@ -11,7 +11,7 @@ from ipubuild.engine.declare.target import Target
 from ipubuild.engine.key.hashing import tick
 from ipubuild.engine.key.resolver import Results, Workspace, resolve
 from ipubuild.engine.locks import Locks
-from ipubuild.files import is_inside
+from ipubuild.files import is_inside, read_file
 from ipubuild.store.blob import Blob, digest_of
 from ipubuild.store.cache import Cache
 from ipubuild.store.disk import remove
@@ -112,7 +112,7 @@ def _listing(folder: Path) -> Path:
 
 def _delivered(folder: Path) -> list[str]:
     try:
-        return [name for name in json.loads(_listing(folder).read_bytes())["files"] if is_inside(name)]
+        return [name for name in json.loads(read_file(_listing(folder)))["files"] if is_inside(name)]
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return []
 

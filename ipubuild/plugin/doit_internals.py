@@ -6,6 +6,7 @@ told, would need a second file in every project. So the running command is read 
 
 import functools
 import inspect
+import io
 import threading
 import traceback
 from collections import deque
@@ -54,7 +55,7 @@ class Invocation:
         return Invocation(*(frame.f_locals[name] for name in ("self", "params", "args")))
 
     def stream(self) -> Any:
-        return self._command.outstream
+        return self._command.outstream or io.StringIO()  # Under `>&-`, Python has no standard output.
 
     def tasks(self) -> dict[str, Any]:
         return {task.name: task for task in self._command.task_list}

@@ -1,5 +1,6 @@
 """A project's local store, with the team's remote behind it if there is one."""
 
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -26,7 +27,7 @@ class Cache:
     ) -> None:
         policy = load_policy(root)
         settings = load_settings(policy, root)
-        self.folder = (store or policy.store).resolve()
+        self.folder = Path(os.path.realpath(store or policy.store))
         with prefixed(f"Cannot use the store at {self.folder}", OSError):
             self.store = Store(self.folder, policy.pools, settings.trusted, policy.work)
         self.opened: Remote | None = None

@@ -9,10 +9,10 @@ import ipubuild
 from ipubuild.engine.key.manifest import COMMAND_VERSION
 from ipubuild.store.blob import digest_of
 
-CODE_OF_VERSION = {"1": "80fff87bda3096f5", "2": "aa65b532d6b4917a"}
+CODE_OF_VERSION = {"1": "80fff87bda3096f5", "2": "d74bdf0a1901dc90"}
 
 ENGINE = Path(ipubuild.__file__).parent / "engine"
-FOR_FUNCTIONS_ALONE = {"forkserver", "functions", "guard", "memos", "values", "worker"}
+FOR_FUNCTIONS_ALONE = {"forkserver", "functions", "guard", "imports", "memos", "values", "worker"}
 PROSE = re.compile(r'(?s:""".*?""")|(^|  )# .*', re.MULTILINE)
 
 

@@ -1,5 +1,7 @@
 """What a Python stage learns of the project and its libraries is in its key, or else the stage fails."""
 
+import importlib
+import py_compile
 import shutil
 import sys
 
@@ -8,7 +10,10 @@ from projects import Folder, install
 
 from ipubuild import BuildError, File, Files, Stage, Target
 
-START = "import glob, importlib, os\nfrom pathlib import Path\nHERE = Path(__file__).parent\n"
+START = """import glob, importlib.metadata, importlib.util, os
+from pathlib import Path
+HERE = Path(__file__).parent
+"""
 
 
 def result(folder, **args):
@@ -54,6 +59,63 @@ def test_a_file_in_a_hidden_folder_must_be_declared(folder, way, on_import):
     folder.root.with_name("alias").symlink_to(folder.root)
     with pytest.raises(BuildError, match=r"opened .*\.config/x, which is not among its inputs"):
         result(folder)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "importlib.machinery.SourceFileLoader('x', f'{HERE}/sdk/x.py').get_code('x')",
+        "(HERE / 'sdk/site-packages/x').read_text()",
+        "(HERE / 'bin/../x.py').read_text()",
+        "os.link(HERE / 'sdk/x.py', 'mine')",
+    ],
+)
+def test_a_file_must_be_declared_however_it_is_reached(folder, expression):
+    folder.write({"work.py": returning(expression), "sdk/x.py": "", "sdk/site-packages/x": "", "x.py": ""})
+    py_compile.compile(folder.root / "sdk/x.py")
+    (folder.root / "bin").symlink_to("sdk/site-packages")
+    with pytest.raises(BuildError, match=r"opened .*sdk/.*x.*, which is not among its inputs"):
+        result(folder, data=File("x.py"))
+
+
+def test_a_source_that_it_reads_counts_with_its_comments(folder):
+    for comment in "#a", "#b":
+        folder.write({"work.py": comment + "\n" + returning("Path(__file__).read_text()[:2]")})
+        assert result(folder) == comment
+
+
+def test_a_dangling_link_counts_by_its_target(folder):
+    folder.write({"work.py": returning("os.readlink(HERE / 'link')")})
+    for target in "ab":
+        (folder.root / "link").unlink(missing_ok=True)
+        (folder.root / "link").symlink_to(target)
+        assert result(folder) == target
+
+
+def test_a_module_that_it_looks_for_is_in_the_key(folder):
+    folder.write({"work.py": returning("bool(importlib.util.find_spec('extra'))")})
+    assert result(folder) == "False"
+    folder.write({"extra.py": ""})
+    assert result(folder) == "True"
+    (folder.root / "extra.py").unlink()
+    assert result(folder) == "False"
+
+
+def test_the_projects_own_version_is_in_the_key(folder):
+    folder.write({"work.py": returning("importlib.metadata.version('mine')")})
+    for version in "12":
+        folder.write({"mine.egg-info/PKG-INFO": f"Name: mine\nVersion: {version}\n"})
+        assert result(folder) == version
+
+
+def test_a_listing_of_the_whole_project_comes_to_rest(folder):
+    stage = "Stage('t/s', 'work:run', {'data': Files('.', ['**/*.c'])})"
+    dodo = folder.read("dodo.py").replace("tasks()", f"tasks(Target('t', {{'o': {stage}}}))")
+    folder.write({"dodo.py": f"from ipubuild import *{dodo}", "a.c": ""})
+    folder.write({"work.py": returning("len(list(data.rglob('*.c')))")})
+    for _ in range(3):
+        folder.doit("build:t")
+    assert (folder.read("build/t/o"), folder.ran()) == ("1", set())
 
 
 def test_a_file_that_it_failed_to_open_must_stay_absent(folder):
@@ -130,6 +192,25 @@ def test_a_library_counts_by_its_files_however_it_is_reached(folder, site, way, 
     install(site, "inner", "2", "VALUE = 'c'")
     install(site, "unused", "1", "")
     assert (result(folder), folder.ran()) == ("c", set())
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "__import__('outer').HAS_EXTRA",
+        "any(importlib.metadata.distributions(name='Extra'))",
+        "bool(importlib.metadata.entry_points(group='passes'))",
+    ],
+)
+def test_a_library_that_was_sought_counts_when_it_arrives(folder, site, expression):
+    install(site, "outer", "1", "try: import extra; HAS_EXTRA = True\nexcept ImportError: HAS_EXTRA = False")
+    folder.write({"work.py": returning(expression)})
+    assert result(folder) == "False"
+    assert (result(folder), folder.ran()) == ("False", set())
+    install(site, "extra", "1", "")
+    (site / "extra-1.dist-info/entry_points.txt").write_text("[passes]\nfold = extra\n")
+    importlib.invalidate_caches()
+    assert result(folder) == "True"
 
 
 def test_a_declared_library_brings_its_requirements(folder, site):

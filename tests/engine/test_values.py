@@ -5,7 +5,7 @@ import enum
 import importlib
 import random
 import sys
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, deque
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -221,6 +221,7 @@ def test_an_argument_needs_no_more_help_than_this(value, annotation):
         ({None: 1, 2: 2}, dict[int | None, int], "cannot be sorted"),
         ({(1, 2): 1}, Any, "cannot be a key"),
         ([OrderedDict(b=1, a=2)], Any, r"v\[0\].*lose its order"),
+        (deque([1], maxlen=2), deque[int], "attribute 'maxlen'"),
         (Op(np.ma.masked_array([1], [True])), Op, r"v\.n: a MaskedArray"),
         (np.datetime64(1, "ns"), Any, "datetime64"),
         (Doubling(1), Doubling, "another 'n'"),

@@ -133,11 +133,13 @@ def test_what_an_outside_link_leads_to_is_keyed_and_never_shared(folder, tmp_pat
     "script, output, message",
     [
         ("ln -s ../../x o", "o", "outside the stage's folder"),
+        ("mkdir -p o/a; ln -s .. o/a/up; ln -s a/up/../.. o/out", "o", "outside the stage's folder"),
+        ("ln -s $TMPDIR o", "o", "outside the stage's folder"),
         ("rmdir d; ln -s /etc d", "d/passwd", "behind a link that leads out"),
         ("mkfifo o", "o", "neither a file nor a folder"),
         ("mkdir -p o/" + "a/" * 600, "o", "a path of more than 1024 bytes"),
     ],
-    ids=["climbing", "behind a link", "fifo", "deep"],
+    ids=["climbing", "by another link", "temporary", "behind a link", "fifo", "deep"],
 )
 def test_an_output_that_cannot_be_kept_is_refused(folder, script, output, message):
     with pytest.raises(BuildError, match=message):
@@ -186,6 +188,20 @@ def test_a_folder_that_cannot_be_read_is_an_error(folder, monkeypatch, settings)
     monkeypatch.setattr(Path, "iterdir", refusing)
     with pytest.raises(BuildError, match="t/s: Cannot read src/closed: Permission denied"):
         build(folder, "touch o", **settings)
+
+
+@pytest.mark.parametrize("tool", ["./sdk", "./sdk/cc"])
+def test_a_tool_counts_by_its_real_name_and_its_mode(folder, tool):
+    rule = shell("s", "touch o", outputs=["o"], tools=[tool])
+    folder.write({"sdk/arm": "", "sdk/x86": "", "rules/t.toml": rule})
+    for name in "arm", "x86":
+        remove(folder.root / "sdk/cc")
+        (folder.root / "sdk/cc").symlink_to(name)
+        assert folder.build() == {"s"}
+    (folder.root / "sdk/x86").chmod(0o755)
+    assert folder.build() == {"s"}
+    (folder.root / "sdk/empty").mkdir()
+    assert folder.build() == ({"s"} if tool == "./sdk" else set())
 
 
 def test_every_change_of_shape_gives_a_clean_delivery(folder):

@@ -132,6 +132,34 @@ def test_a_second_build_cannot_write_to_the_work_tree(folder, task):
     assert git(folder.root, "show", ":data/file") == folder.read("data/file")
 
 
+@pytest.mark.parametrize("layout", ["plain", "worktree", "subfolder"])
+@pytest.mark.parametrize("task", [["compare", "base=HEAD"], ["repro:t"]])
+def test_a_second_build_has_a_repository_of_its_own(tmp_path, task, layout):
+    folder = Folder(tmp_path / "top" / ("inner" if layout == "subfolder" else ""))
+    tagger = "def task_tag(): return {'actions': ['git tag -f in-$(basename $PWD)']}"
+    rule = shell("s", "touch o", outputs=["o"], after=["tag"])
+    folder.write({"rules/t.toml": rule, "dodo.py": folder.read("dodo.py") + tagger})
+    commit(tmp_path / "top")
+    if layout == "worktree":
+        git(folder.root, "worktree", "add", "-q", "../second")
+        folder = Folder(tmp_path / "second")
+    before = git(folder.root, "symbolic-ref", "HEAD")
+    folder.doit(*task)
+    assert git(folder.root, "tag").split() == [f"in-{folder.root.name}"]
+    assert git(folder.root, "symbolic-ref", "HEAD") == before
+
+
+def test_a_revision_is_not_delivered_through_a_tracked_link(folder, tmp_path):
+    (tmp_path / "big").mkdir()
+    (folder.root / "build").symlink_to(tmp_path / "big")
+    folder.write({"rules/t.toml": CHAIN, "in.txt": "old"})
+    commit(folder.root)
+    folder.write({"in.txt": "new"})
+    folder.doit("build:t")
+    folder.doit("compare:t", "base=HEAD", status=1)
+    assert folder.read("build/t/out").startswith("NEW")
+
+
 def test_the_variables_of_a_hook_do_not_mislead_git(tmp_path):
     other, folder = (Folder(tmp_path / name, {"rules/t.toml": CHAIN, "in.txt": name}) for name in "ab")
     commit(other.root)

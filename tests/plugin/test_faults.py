@@ -9,6 +9,8 @@ from xml.etree import ElementTree
 import pytest
 from projects import DODO, Folder, chain_output, shell
 
+from ipubuild import BuildError, Stage, Target
+
 ODD = os.fsdecode(b"caf\xe9")
 STRICT = {"PYTHONIOENCODING": "utf-8:strict"}  # As in a locale such as en_US.UTF-8.
 DOIT = ("-m", "doit")
@@ -102,6 +104,34 @@ def test_a_kept_name_that_the_locale_cannot_spell_is_an_error(folder, arguments)
     folder.doit("t/a")
     said = folder.doit(*arguments, status=1, LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0")
     assert "can't encode" in said and "Traceback" not in said
+
+
+def test_a_build_needs_no_standard_output(chain):
+    done = subprocess.run(["sh", "-c", '"$0" -m doit build:t >&-', sys.executable], cwd=chain.root)
+    assert done.returncode == 0
+    assert chain.read("build/t/out") == chain_output("a")
+
+
+@pytest.mark.parametrize("name", ["build", "cache/store"])
+def test_a_link_to_itself_is_an_error(chain, name):
+    (chain.root / "cache").mkdir(exist_ok=True)
+    (chain.root / name).symlink_to(chain.root / name)
+    done = python(chain, *DOIT, "build:t")
+    assert done.returncode and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "work, said",
+    [
+        ("X = " + "1+" * 50_000 + "1", "work.py is not valid Python"),
+        ("def run() -> 'Later': ...", "annotations of work:run are needed when it runs"),
+    ],
+    ids=["deep", "annotation"],
+)
+def test_a_module_that_cannot_be_used_is_named(folder, work, said):
+    folder.write({"work.py": work})
+    with pytest.raises(BuildError, match=said):
+        folder.build(Target("t", {"o": Stage("t/s", "work:run")}))
 
 
 def test_without_fcntl_only_a_project_that_uses_ipubuild_is_refused(chain):

@@ -60,6 +60,14 @@ class Code:
         assert module and module.source
         return module.source
 
+    def found(self, name: str) -> str:
+        """Stands for what a search for a module finds."""
+        with self._lock:
+            if not (module := self._module(name)):
+                return "absent"
+        facts = [module.source and module.source.fingerprint, module.libraries]
+        return f"#{digest_of(ascii(facts).encode())}"
+
     def _follow(self, start: str) -> Closure:
         top = self._module(start.partition(".")[0])
         if top is None or (top.folders and self._module(start) is None):

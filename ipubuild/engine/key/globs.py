@@ -41,14 +41,13 @@ def matches(top: Path, pattern: str, generated: Collection[Path]) -> list[Found]
     return [each for each in found if each.real or not pattern.endswith("/")]
 
 
-def files_in(found: Found, generated: Collection[Path]) -> Iterator[Found]:
-    """A file itself, or all that a folder holds."""
+def within(found: Found, generated: Collection[Path]) -> Iterator[Found]:
+    """A file itself, or a folder and all that it holds."""
     pending = [found]
     while pending:
-        if (each := pending.pop()).real:
+        yield (each := pending.pop())
+        if each.real:
             pending += reversed(_children(each, generated))
-        else:
-            yield each
 
 
 def _at(path: Path, name: str) -> Found | None:

@@ -35,7 +35,7 @@ class Hasher:
     def __init__(self, history: History, root: Path, generated: tuple[Path, ...]) -> None:
         self._history = history
         self._root = root
-        self._generated = {folder.resolve() for folder in generated}
+        self._generated = {Path(os.path.realpath(folder)) for folder in generated}
 
     def file(self, path: Path) -> LocalFile:
         try:
@@ -61,28 +61,37 @@ class Hasher:
         top = self._root / files.folder
         found: dict[str, Path] = {}
         for pattern in (*files.patterns, *files.optional):
-            found |= self._matching(top, pattern, is_optional=pattern in files.optional)
+            matching = self._matching(top, pattern, is_optional=pattern in files.optional)
+            found |= {each.name: each.path for each in matching if not each.real}
         return LocalFolder(top, {name: self.file(found[name]) for name in sorted(found)})
 
     def tool(self, path: Path) -> tuple[Digest, list[LocalFile]]:
-        """One digest for a file or a whole folder. An SDK's dangling links are passed over."""
-        if not path.is_dir():
-            local = self.file(path)
-            return local.blob.digest, [local]
-        files = {name: self.file(file) for name, file in self._matching(path, ".").items() if file.is_file()}
-        listing = {name: [local.blob.digest, local.blob.kind] for name, local in files.items()}
-        return digest_of(canonical(listing)), list(files.values())
+        """One digest for a file or a whole folder. A program may act on its real name, so that counts too."""
+        files: list[LocalFile] = []
+
+        def described(each: Path, is_file: bool) -> list[str]:
+            real = Path(os.path.realpath(each)).name if each.is_symlink() else each.name
+            if not is_file:  # An SDK's dangling links are no error.
+                return [real, "folder" if each.is_dir() else "other"]
+            files.append(local := self.file(each))
+            return [real, local.blob.digest, local.blob.kind]
+
+        listing: object
+        if path.is_dir():
+            inside = self._matching(path, ".")[1:]
+            listing = {each.name: described(each.path, each.path.is_file()) for each in inside}
+        else:
+            listing = described(path, is_file=True)
+        return digest_of(canonical(listing)), files
 
     def shown(self, path: Path) -> str:
         return str(path.relative_to(self._root) if path.is_relative_to(self._root) else path)
 
-    def _matching(self, top: Path, pattern: str, is_optional: bool = False) -> dict[str, Path]:
+    def _matching(self, top: Path, pattern: str, is_optional: bool = False) -> list[globs.Found]:
         try:
             matches = globs.matches(top, pattern, self._generated)
             if not matches and not is_optional:
                 raise BuildError(f"No file matches {self.shown(top / pattern)}.")
-            return {
-                file.name: file.path for each in matches for file in globs.files_in(each, self._generated)
-            }
+            return [inner for each in matches for inner in globs.within(each, self._generated)]
         except OSError as error:
             raise BuildError(f"Cannot read {self.shown(Path(error.filename))}: {error.strerror}.") from None

@@ -42,6 +42,13 @@ class Libraries:
         """Its version, and a digest of the files that its installer listed."""
         return ", ".join(each.identity for each in self._installed(name)) or "absent"
 
+    def answer(self, name: str) -> str:
+        """Stands for what importlib.metadata says of one distribution, or for "*" of them all."""
+        if name != "*":
+            return self.identity(normalised(name))
+        identities = {each: self.identity(each) for each in sorted(self._folders)}
+        return f"#{digest_of(ascii(identities).encode())}"
+
     def with_requirements(self, names: Iterable[str]) -> dict[str, str]:
         """The identities of these, and of all that they require and that is installed."""
         if (names := tuple(names)) not in self._closures:

@@ -1,4 +1,4 @@
-"""Ingredients that only a run can reveal: the paths that a function lists or probes, and late imports.
+"""Ingredients that only a run can reveal: the paths that a function lists or probes, and what it looks up.
 
 Such a result is kept under a key that has them too. Its first key leads to a small record, the lead, that
 names them. So a lookup can see how they stand now, and work out the second key.
@@ -63,5 +63,9 @@ def _now(ingredient: str, workspace: Workspace) -> str:
         return paths.STATES[kind](workspace.root / name)
     if kind == "library":
         return workspace.code.libraries.identity(name)
+    if kind == "distribution":
+        return workspace.code.libraries.answer(name)
+    if kind == "import":
+        return workspace.code.found(name)
     module = workspace.root / name
     return f"#{workspace.hasher.file(module).blob.digest}" if module.is_file() else "absent"

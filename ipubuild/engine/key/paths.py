@@ -1,19 +1,22 @@
-"""What a stage can learn of a path without opening it, as text for a manifest."""
+"""What a stage can learn of a path that is none of its inputs, as text for a manifest."""
 
-import os
 import stat
 from collections.abc import Callable
 from pathlib import Path
 
+from ipubuild.files import read_file
 from ipubuild.store.blob import digest_of
+
+_BOOKKEEPING = ("last-run.json", ".doit.db")  # Every build writes these, so they would never let a key stand.
 
 
 def probe(path: Path) -> str:
+    link = ""
     try:
         link = f"link to {path.readlink()}, " if path.is_symlink() else ""
         status = path.stat()
     except (FileNotFoundError, NotADirectoryError):
-        return "dangling link" if os.path.lexists(path) else "absent"
+        return f"{link}absent"
     except (OSError, ValueError):
         return "unreadable"
     if not stat.S_ISREG(status.st_mode):
@@ -23,10 +26,17 @@ def probe(path: Path) -> str:
 
 def listing(path: Path) -> str:
     try:
-        entries = {child.name: probe(child) for child in sorted(path.iterdir())}
+        children = [child for child in sorted(path.iterdir()) if not child.name.startswith(_BOOKKEEPING)]
     except (OSError, ValueError):
         return probe(path)
-    return f"#{digest_of(ascii(entries).encode())}"
+    return f"#{digest_of(ascii({child.name: probe(child) for child in children}).encode())}"
 
 
-STATES: dict[str, Callable[[Path], str]] = {"probe": probe, "listing": listing}
+def content(path: Path) -> str:
+    try:
+        return f"#{digest_of(read_file(path))}"
+    except (OSError, ValueError):
+        return probe(path)
+
+
+STATES: dict[str, Callable[[Path], str]] = {"probe": probe, "listing": listing, "content": content}

@@ -24,7 +24,7 @@ class Analysis(NamedTuple):
 def analyse(source: bytes, path: Path, package: str) -> Analysis:
     try:
         tree = ast.parse(source, path)
-    except (SyntaxError, ValueError) as error:
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise BuildError(f"{path} is not valid Python: {error}") from None
     lazy = _lazy(tree, package) if b"__getattr__" in source else {}
     running: list[ast.AST] = []

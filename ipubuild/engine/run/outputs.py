@@ -36,7 +36,7 @@ def store_outputs(top: Path, names: Iterable[str], blobs: Blobs) -> dict[str, Bl
             if stat.S_ISREG(mode):
                 path.open("rb").close()
         if stat.S_ISLNK(mode):
-            files[name] = inline_blob(os.fsencode(_link_target(top, name)), "link")
+            files[name] = inline_blob(os.fsencode(_link_target(top, name, blobs.lease.outside)), "link")
         elif stat.S_ISREG(mode):
             with prefixed(CANNOT_WRITE, OSError):
                 files[name] = blobs.put_file(path, "executable" if mode & stat.S_IXUSR else "bytes")
@@ -54,12 +54,17 @@ def _names_in(folder: Path, name: str) -> list[str]:
         return [child.name for child in folder.iterdir()]
 
 
-def _link_target(top: Path, name: str) -> str:
+def _link_target(top: Path, name: str, temporary: Path) -> str:
     """`top` is about to go, so an absolute link into it becomes relative."""
-    target, start = (top / name).readlink(), Path(name).parent
-    for alias in top.resolve(), Path(FOLDER):
+    target, start, real = (top / name).readlink(), Path(name).parent, top.resolve()
+    for alias in real, Path(FOLDER):
         if target.is_relative_to(alias):
             target = Path(os.path.relpath(target, alias / start))
-    if not target.is_absolute() and not is_inside(os.path.normpath(start / target)):
+    if target.is_absolute():
+        is_lost = target.is_relative_to(temporary)
+    else:  # It may climb from where another link has led it.
+        climbed = os.path.realpath(top / start / "".join(f"{target}/".rpartition("../")[:2]))
+        is_lost = not is_inside(os.path.normpath(start / target)) or not Path(climbed).is_relative_to(real)
+    if is_lost:
         raise BuildError(f"Its output {name} is a link to {target}, which is outside the stage's folder.")
     return str(target)

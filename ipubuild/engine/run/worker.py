@@ -104,7 +104,8 @@ def _call(request: Request) -> Result:
         inspect.signature(function).bind(**request.inputs, **request.memos)
     except TypeError as error:
         raise BuildError(f"The arguments do not fit {request.function}: {error}.") from None
-    hints = typing.get_type_hints(function)
+    with prefixed(f"The annotations of {request.function} are needed when it runs", NameError):
+        hints = typing.get_type_hints(function)
     arguments = {
         name: values.load(value, hints.get(name, Any), blobs, request.room.temporary, name)
         for name, value in request.inputs.items()

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from ipubuild.store.store import Store
 from ipubuild.workflows.context import Context
 from ipubuild.workflows.gates.products import Products, without_verdicts
 from ipubuild.workflows.gates.rebuild import project_copy, variation
+from ipubuild.workflows.gates.rebuild.git import git_path
 from ipubuild.workflows.gates.report import difference
 from ipubuild.workflows.gates.report.outcome import Outcome, conclude
 
@@ -67,9 +69,18 @@ def _copy(context: Context, root: Path) -> None:
     """Its policy names no remote, and evicts nothing."""
     project_copy.copy(context.root, root, project_copy.generated(context))
     project_copy.redirect_links(context.root, root)
+    if top := _work_tree(context.root):
+        project_copy.copy_repository(top, [root, *root.parents][len(context.root.relative_to(top).parts)])
     unlimited = '{ size = "unlimited", age = "unlimited" }'
     pools = (f"{json.dumps(name)} = {unlimited}" for name in context.cache.store.pools)
     project_copy.set_policy(root, "\n".join(["[pool]", *pools]))
+
+
+def _work_tree(folder: Path) -> Path | None:
+    with suppress(BuildError):
+        if folder.is_relative_to(top := git_path(folder, "--show-toplevel")):
+            return top
+    return None
 
 
 def _compare(

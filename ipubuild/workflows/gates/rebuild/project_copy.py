@@ -20,16 +20,10 @@ from ipubuild.errors import BuildError, prefixed
 from ipubuild.processes.programs import Programs
 from ipubuild.store.disk import remove, unique_name
 from ipubuild.workflows.context import Context
+from ipubuild.workflows.gates.rebuild.git import git, git_path, without_git
 
 LOG_LINES = 30
 _LITTER = ("__pycache__", ".doit.db", ".mypy_cache", ".ruff_cache", ".pytest_cache")
-# Git sets these for a hook. They name the repository, its index or its work tree, wherever git is then run.
-_GITS_OWN = (
-    *("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_IMPLICIT_WORK_TREE", "GIT_PREFIX", "GIT_INDEX_FILE"),
-    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH", "GIT_NAMESPACE"),
-    *("GIT_GRAFT_FILE", "GIT_SHALLOW_FILE", "GIT_REPLACE_REF_BASE", "GIT_NO_REPLACE_OBJECTS", "GIT_CONFIG"),
-    *("GIT_LITERAL_PATHSPECS", "GIT_GLOB_PATHSPECS", "GIT_NOGLOB_PATHSPECS", "GIT_ICASE_PATHSPECS"),
-)
 
 
 @contextmanager
@@ -84,6 +78,18 @@ def copy(source: Path, destination: Path, leaving: Collection[Path]) -> None:
                 pending += [(child, destination / child.name) for child in source.iterdir()]
             elif source.is_file():
                 shutil.copy(source, destination)
+
+
+def copy_repository(original: Path, copied: Path) -> None:
+    """Gives the copy of a work tree a repository of its own, in place of a `.git` that names the real one."""
+    own, common = (git_path(original, option) for option in ("--git-dir", "--git-common-dir"))
+    leaving = ("commondir", "gitdir", "worktrees", "config", "config.worktree", "index.lock", "HEAD.lock")
+    remove(copied / ".git")
+    for folder in dict.fromkeys([own, common]):  # A linked work tree has its own HEAD and index.
+        copy(folder, copied / ".git", [folder / name for name in leaving])
+    config = shutil.copyfile(common / "config", copied / ".git/config")
+    for name, value in ("core.bare", "false"), ("core.worktree", str(copied)):
+        git(original, "config", "--file", str(config), name, value)
 
 
 def redirect_links(original: Path, copied: Path) -> None:
@@ -142,10 +148,6 @@ def doit(
     return {row["name"]: row for row in json.loads(report.read_bytes())["stages"]}
 
 
-def without_git() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name not in _GITS_OWN}
-
-
 def _is_pythons(path: Path) -> bool:
     """An interpreter or a virtual environment may lie inside the project."""
     homes = (sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
@@ -154,5 +156,5 @@ def _is_pythons(path: Path) -> bool:
 
 def _is_shared(folder: Path) -> bool:
     """An installed environment works only where it is, and git's objects never change."""
-    is_objects = folder.name == "objects" and ".git" in folder.parts
+    is_objects = folder.name == "objects" and any(part.endswith(".git") for part in folder.parts)
     return is_objects or (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()

@@ -1,7 +1,5 @@
 """A git revision of the project, written out in a temporary folder and built there."""
 
-import os
-import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,9 +8,11 @@ from typing import Any, NamedTuple
 
 from ipubuild.errors import BuildError
 from ipubuild.files import read_file
+from ipubuild.store.disk import remove
 from ipubuild.store.store import Store
 from ipubuild.workflows.context import Context
 from ipubuild.workflows.gates.rebuild import project_copy
+from ipubuild.workflows.gates.rebuild.git import git, git_path
 
 _SUBMODULE = "160000"
 
@@ -36,8 +36,8 @@ class Revision(NamedTuple):
 def exported(context: Context, name: str) -> Iterator[Revision]:
     """Git is only read: the work tree, the index and the refs stay as they are."""
     try:
-        top = Path(_git(context.root, "rev-parse", "--show-toplevel").removesuffix("\n"))
-        commit = _git(top, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}").strip()
+        top = git_path(context.root, "--show-toplevel")
+        commit = git(top, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}").strip()
     except BuildError as error:
         fault = f"base={name} is neither a file, a folder nor a git revision here."
         raise BuildError(f"{fault} {error}") from None
@@ -47,13 +47,17 @@ def exported(context: Context, name: str) -> Iterator[Revision]:
         if not (dodo := root / "dodo.py").exists():
             raise BuildError(f"{name} has no {dodo.relative_to(folder)}, so it cannot be built.")
         # What git ignores, such as a checkpoint, would outlast a checkout too.
-        ignored = _git(top, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+        ignored = git(top, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
         installs = _has_other_pins(root, context.root)
         leaving = project_copy.generated(context) + ([context.root / ".venv"] if installs else [])
         for path in filter(None, ignored.split("\0")):
             if (folder / path).parent.resolve().is_relative_to(folder):  # The revision may have a link there.
                 project_copy.copy(top / path, folder / path, leaving)
         project_copy.redirect_links(top, folder)
+        remove(root / "build")  # Git may track it, as a link to the real one.
+        project_copy.copy_repository(top, folder)
+        git(folder, "update-ref", "--no-deref", "HEAD", commit)
+        git(folder, "read-tree", commit)
         # The store and the remote are shared, so today's budgets and trusted keys apply.
         policy = context.root / "cache/policy.toml"
         project_copy.set_policy(root, read_file(policy).decode("utf-8-sig") if policy.exists() else "")
@@ -68,9 +72,9 @@ def _check_out(repository: Path, commit: str, folder: Path) -> None:
     """By way of an index of its own. `git archive` would leave out what is marked export-ignore."""
     folder.mkdir(exist_ok=True)
     index = str(folder / ".ipubuild-index")
-    _git(repository, "read-tree", commit, GIT_INDEX_FILE=index)
-    _git(repository, "checkout-index", "--all", f"--prefix={folder}/", GIT_INDEX_FILE=index)
-    for entry in _git(repository, "ls-files", "-z", "--stage", GIT_INDEX_FILE=index).split("\0"):
+    git(repository, "read-tree", commit, GIT_INDEX_FILE=index)
+    git(repository, "checkout-index", "--all", f"--prefix={folder}/", GIT_INDEX_FILE=index)
+    for entry in git(repository, "ls-files", "-z", "--stage", GIT_INDEX_FILE=index).split("\0"):
         fields, _, path = entry.partition("\t")
         if fields.startswith(_SUBMODULE) and (repository / path / ".git").exists():
             _check_out(repository / path, fields.split()[1], folder / path)
@@ -86,15 +90,3 @@ def _has_other_pins(old: Path, new: Path) -> bool:
         return {word for word in words if b"==" in word}
 
     return (old / "doitw").exists() and not pins(old) <= pins(new)
-
-
-def _git(folder: Path, *arguments: str, **environment: str) -> str:
-    try:
-        done = subprocess.run(
-            ["git", *arguments], cwd=folder, env=project_copy.without_git() | environment, capture_output=True
-        )
-    except FileNotFoundError:
-        raise BuildError("git is not installed.") from None
-    if done.returncode:
-        raise BuildError(f"git says: {done.stderr.decode(errors='replace').strip()}")
-    return os.fsdecode(done.stdout)
