@@ -1,8 +1,10 @@
 """What a Python stage learns of the project and its libraries is in its key, or else the stage fails."""
 
 import importlib
+import os
 import py_compile
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -68,6 +70,7 @@ def test_a_file_in_a_hidden_folder_must_be_declared(folder, way, on_import):
         "(HERE / 'sdk/site-packages/x').read_text()",
         "(HERE / 'bin/../x.py').read_text()",
         "os.link(HERE / 'sdk/x.py', 'mine')",
+        "__import__('sqlite3').connect(HERE / 'sdk/x.py')",
     ],
 )
 def test_a_file_must_be_declared_however_it_is_reached(folder, expression):
@@ -76,6 +79,15 @@ def test_a_file_must_be_declared_however_it_is_reached(folder, expression):
     (folder.root / "bin").symlink_to("sdk/site-packages")
     with pytest.raises(BuildError, match=r"opened .*sdk/.*x.*, which is not among its inputs"):
         result(folder, data=File("x.py"))
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+def test_a_shared_library_must_be_declared(folder):
+    folder.write({"work.py": returning("bool(__import__('ctypes').CDLL(f'{HERE}/own.so'))")})
+    subprocess.run(["cc", "-shared", "-xc", os.devnull, "-o", folder.root / "own.so"], check=True)
+    with pytest.raises(BuildError, match=r"opened .*own\.so"):
+        result(folder)
+    assert result(folder, data=File("own.so")) == "True"
 
 
 def test_a_source_that_it_reads_counts_with_its_comments(folder):
@@ -226,6 +238,7 @@ def test_a_library_may_read_its_own_files(folder, site):
         site, "mine", "1", "from pathlib import Path\nVALUE = Path(__file__).with_suffix('.txt').read_text()"
     )
     (site / "mine.txt").write_text("data")
+    py_compile.compile(site / "mine.py")
     folder.write({"work.py": "import mine\ndef run() -> str: return mine.VALUE"})
     assert result(folder) == "data"
 

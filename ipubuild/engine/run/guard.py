@@ -16,6 +16,7 @@ from ipubuild.engine.key import paths
 from ipubuild.engine.run.imports import Imports
 
 PROBES = ("stat", "lstat", "access", "readlink")  # These raise no audit event.
+OTHER_READS = ("os.link", "os.rename", "ctypes.dlopen", "sqlite3.connect")  # Each reaches a file's content.
 
 
 class Guard:
@@ -67,7 +68,7 @@ class Guard:
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
             self._meet("create" if arguments[2] & os.O_CREAT else "open", arguments[0])
-        elif event in ("os.link", "os.rename"):  # Its content could then be read by another name.
+        elif event in OTHER_READS:
             self._meet("open", arguments[0])
         elif event in ("os.listdir", "os.scandir"):
             self._meet("listing", arguments[0] or ".")
@@ -102,6 +103,8 @@ class Guard:
             del self._inside.is_noting
 
     def _note(self, kind: str, path: Path) -> None:
+        if "__pycache__" in path.parts:  # No module of the project is loaded from there.
+            return
         installed = self._imports.installed
         is_metadata = kind == "open" and path.parent.suffix in (".egg-info", ".dist-info")
         if path in installed:
