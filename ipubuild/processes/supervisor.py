@@ -46,7 +46,9 @@ def _wait(child: int) -> Ending:
 
 
 def _hung_up(channel: int) -> Ending:
-    select.select([channel], [], [])
+    watch = select.poll()  # Unlike select, it takes a channel that a short run has closed already.
+    watch.register(channel, select.POLLIN)
+    watch.poll()
     return None
 
 

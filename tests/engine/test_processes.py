@@ -9,6 +9,7 @@ from projects import is_alive, shell, wait_until
 
 from ipubuild import Stage, Target
 from ipubuild.engine.run.runner import _resource
+from ipubuild.processes.supervisor import _hung_up
 from ipubuild.store import lease
 
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
@@ -177,3 +178,9 @@ def test_a_wait_for_the_store_is_announced(chain):
         assert build.stdout.readline().startswith(f"wait  for {disk.gate}")
     said = build.communicate(timeout=60)[0]
     assert build.returncode == 0, said
+
+
+def test_a_channel_may_close_before_its_supervisor_watches_it():
+    """As it can after a very short run on a busy machine."""
+    os.close(channel := os.open(os.devnull, os.O_RDONLY))
+    assert _hung_up(channel) is None
