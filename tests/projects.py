@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from textwrap import dedent
 
@@ -112,15 +113,7 @@ class Folder:
 
     def doit(self, *arguments, status=0, **environment):
         """Returns all that it printed."""
-        done = subprocess.run(
-            [sys.executable, "-m", "doit", *arguments],
-            cwd=self.root,
-            env=os.environ | environment,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            timeout=120,
-        )
+        done = self._launch(subprocess.run, arguments, environment, timeout=120)
         assert done.returncode == status, done.stdout
         if (self.root / "build/last-run.json").exists():
             self._keep(json.loads(self.read("build/last-run.json")))
@@ -128,14 +121,18 @@ class Folder:
 
     def start(self, *arguments, **environment):
         """A doit that Ctrl-C can reach, even if these tests run as a background job."""
-        return subprocess.Popen(
+        reset = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        return self._launch(subprocess.Popen, arguments, environment, preexec_fn=reset)
+
+    def _launch(self, how, arguments, environment, **options):
+        return how(
             [sys.executable, "-m", "doit", *arguments],
             cwd=self.root,
             env=os.environ | environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            **options,
         )
 
     def ran(self):

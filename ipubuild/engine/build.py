@@ -13,7 +13,7 @@ from ipubuild.engine.declare.stage import Family, Node, Stage
 from ipubuild.engine.declare.target import Project, Target
 from ipubuild.engine.declare.walk import Members, Visit, needs, walk
 from ipubuild.engine.deliver import Delivery
-from ipubuild.engine.events import Arrival, Done, Listener, StageFailed
+from ipubuild.engine.events import Arrival, Done, Listener, StageFailed, failed_row
 from ipubuild.engine.explain import Forecast
 from ipubuild.engine.history import History
 from ipubuild.engine.key.manifest import job_of
@@ -176,9 +176,9 @@ class Engine:
 
     def rows(self) -> list[dict[str, Any]]:
         """What became of each stage, for build/last-run.json."""
-        failed, row = dict(self._failed), {"outcome": "failed", "seconds": 0, "peak_rss": 0}
+        failed = dict(self._failed)
         rows = [done.row() for stage, done in self.results().items() if stage not in failed]
-        return rows + [{"name": node.name, **row, "reason": str(error)} for node, error in failed.items()]
+        return rows + [failed_row(node.name, str(error)) for node, error in failed.items()]
 
     def close(self) -> None:
         """Ends the stages that are running, and starts no more."""

@@ -71,10 +71,7 @@ def select(tree: Tree, path: Sequence[str], stage: str) -> Tree:
 
 def files_of(folder: Resolved) -> dict[str, FileContent]:
     """Flattens nested folders. No name can lead out of the folder, whoever wrote the record."""
-    files: dict[str, FileContent] = {}
-    for name, entry in _entries(folder, ""):
-        if files.setdefault(name, entry) != entry:
-            raise BuildError(f"Two different files are named {name}.")
+    files = by_name(_entries(folder, ""))
     for name in files:
         path = PurePosixPath(name)
         if not path.parts:
@@ -83,6 +80,15 @@ def files_of(folder: Resolved) -> dict[str, FileContent]:
             raise BuildError(f"{name!r} is not a plain path inside a folder.")
         if "/" in name and any(str(parent) in files for parent in path.parents):
             raise BuildError(f"{name} is inside something that is not a folder.")
+    return files
+
+
+def by_name(entries: Iterable[tuple[str, FileContent]]) -> dict[str, FileContent]:
+    """A name may come twice, if it is the same file."""
+    files: dict[str, FileContent] = {}
+    for name, entry in entries:
+        if files.setdefault(name, entry) != entry:
+            raise BuildError(f"Two different files are named {name}.")
     return files
 
 

@@ -51,6 +51,11 @@ class Done:
         return row if self.record.passed is None else row | {"passed": self.record.passed}
 
 
+def failed_row(name: str, reason: str) -> dict[str, Any]:
+    """In place of `Done.row`, for a stage or a family that failed."""
+    return {"name": name, "outcome": "failed", "seconds": 0, "peak_rss": 0, "reason": reason}
+
+
 class Arrival(NamedTuple):
     """How a stage came by its present key. A no-op leaves it alone."""
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from ipubuild.engine.build import Engine
 from ipubuild.engine.declare.target import Project
+from ipubuild.engine.events import failed_row
 from ipubuild.engine.explain import Forecast
 from ipubuild.errors import BuildError
 from ipubuild.files import write_atomically
@@ -67,10 +68,7 @@ class Session:
             return self._context
 
     def _report(self, report: dict[str, Any]) -> None:
-        failed = {"outcome": "failed", "seconds": 0, "peak_rss": 0}
-        report["stages"] += [
-            {"name": name, **failed, "reason": why} for name, why in self.failed_families.items()
-        ]
+        report["stages"] += [failed_row(name, why) for name, why in self.failed_families.items()]
         if not self.invocation.runs or not (self.concerns_targets or any(report.values())):
             return
         try:

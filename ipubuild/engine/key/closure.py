@@ -16,6 +16,7 @@ from ipubuild.engine.content import SourceFile
 from ipubuild.engine.history import CODE, History
 from ipubuild.engine.key import syntax
 from ipubuild.engine.key.hashing import Hasher
+from ipubuild.engine.key.labels import shown
 from ipubuild.engine.key.libraries import Libraries
 from ipubuild.engine.key.syntax import Analysis
 from ipubuild.errors import BuildError
@@ -65,8 +66,7 @@ class Code:
         with self._lock:
             if not (module := self._module(name)):
                 return "absent"
-        facts = [module.source and module.source.fingerprint, module.libraries]
-        return f"#{digest_of(ascii(facts).encode())}"
+        return shown([module.source and module.source.fingerprint, module.libraries], limit=0)
 
     def _follow(self, start: str) -> Closure:
         top = self._module(start.partition(".")[0])

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from ipubuild.engine.content import LocalFile
 from ipubuild.engine.history import LIBRARIES, SITES, History
 from ipubuild.engine.key.hashing import Hasher, is_settled, stamp_of
+from ipubuild.engine.key.labels import shown
 from ipubuild.errors import BuildError, suggestion
 from ipubuild.store.blob import digest_of
 
@@ -46,8 +47,7 @@ class Libraries:
         """Stands for what importlib.metadata says of one distribution, or for "*" of them all."""
         if name != "*":
             return self.identity(normalised(name))
-        identities = {each: self.identity(each) for each in sorted(self._folders)}
-        return f"#{digest_of(ascii(identities).encode())}"
+        return shown({each: self.identity(each) for each in sorted(self._folders)}, limit=0)
 
     def with_requirements(self, names: Iterable[str]) -> dict[str, str]:
         """The identities of these, and of all that they require and that is installed."""

@@ -4,6 +4,7 @@ import stat
 from collections.abc import Callable
 from pathlib import Path
 
+from ipubuild.engine.key.labels import shown
 from ipubuild.files import read_file
 from ipubuild.store.blob import digest_of
 
@@ -29,7 +30,7 @@ def listing(path: Path) -> str:
         children = [child for child in sorted(path.iterdir()) if not child.name.startswith(_BOOKKEEPING)]
     except (OSError, ValueError):
         return probe(path)
-    return f"#{digest_of(ascii({child.name: probe(child) for child in children}).encode())}"
+    return shown({child.name: probe(child) for child in children}, limit=0)
 
 
 def content(path: Path) -> str:

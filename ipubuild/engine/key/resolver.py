@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ipubuild.engine.content import Given, LocalFile, Resolved, SourceFile, files_of, select
+from ipubuild.engine.content import Given, LocalFile, Resolved, SourceFile, by_name, files_of, select
 from ipubuild.engine.declare.inputs import Built, File, Files, Function, Lazy, Merged, Tool, Unkeyed
 from ipubuild.engine.declare.results import Memo
 from ipubuild.engine.declare.stage import Family, Node, Output, Stage
@@ -206,12 +206,8 @@ class Resolver:
         return Given(path)
 
     def _merge(self, folders: Any) -> dict[str, Any]:
-        merged: dict[str, Any] = {}
-        for folder in folders:
-            for name, file in files_of(resolve(folder, self.workspace, self.results).inputs).items():
-                if merged.setdefault(name, file) != file:
-                    raise BuildError(f"Two different files are named {name}.")
-        return merged
+        resolved = (resolve(folder, self.workspace, self.results).inputs for folder in folders)
+        return by_name(entry for folder in resolved for entry in files_of(folder).items())
 
 
 def _check_sendable(value: Any, where: str) -> None:

@@ -67,9 +67,11 @@ def _python(context: Context) -> str | None:
 
 def _copy(context: Context, root: Path) -> None:
     """Its policy names no remote, and evicts nothing."""
-    project_copy.copy(context.root, root, project_copy.generated(context))
+    top = _work_tree(context.root)
+    repository = [top / ".git"] if top else []
+    project_copy.copy(context.root, root, project_copy.generated(context) + repository)
     project_copy.redirect_links(context.root, root)
-    if top := _work_tree(context.root):
+    if top:
         project_copy.copy_repository(top, [root, *root.parents][len(context.root.relative_to(top).parts)])
     unlimited = '{ size = "unlimited", age = "unlimited" }'
     pools = (f"{json.dumps(name)} = {unlimited}" for name in context.cache.store.pools)
