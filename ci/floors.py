@@ -17,6 +17,7 @@ EXTRAS = ("cluster", "photos", "test")
 TESTS = {
     "attrs": "engine/test_codec.py",
     "blake3": "store/test_store.py",
+    "boto3": "remote/test_networks.py::test_a_profile_gives_credentials_region_and_endpoint",
     "cattrs": "engine/test_codec.py",
     "distributed": "search/test_search.py::test_the_result_is_the_same_however_the_search_runs",
     "doit": "plugin/test_doit.py::test_explain_and_info_say_why_and_run_nothing",
@@ -27,6 +28,7 @@ TESTS = {
     "numpy": "release/test_packages.py",
     "obstore": "remote/test_sharing.py::test_each_cloud_s_client_reads_and_writes",
     "Pillow": "models/test_images.py",
+    "pyfastcdc": "remote/test_chunks.py",
     "PyNaCl": "remote/test_trust.py::test_a_planted_result_is_ignored_and_cannot_block_a_signed_one",
     "rich": "plugin/test_doit.py::test_a_terminal_shows_bars_and_ctrl_c_leaves_nothing",
     "safetensors": "models/test_checkpoints.py",

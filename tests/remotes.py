@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import ssl
 import threading
 import time
 from contextlib import suppress
@@ -31,11 +32,17 @@ class Mock(ThreadingHTTPServer):
 
     request_queue_size = 128
 
-    def __init__(self):
+    def __init__(self, certificate=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.objects, self.requests, self.credentials = {}, [], set()
         self.fault, self.when = None, lambda method, path: True
+        self.intercept = lambda handler: False  # It returns True if it has answered the request itself.
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
+            self.url = self.url.replace("http:", "https:")
         self.closed = threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
@@ -67,6 +74,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def answer(self):
         server, method, path = self.server, self.command, self.path
+        if server.intercept(self):
+            return
         sent = self.rfile.read(length := int(self.headers.get("Content-Length", 0)))
         server.requests.append((method, path))
         server.credentials.add(self.headers.get("Authorization"))
@@ -86,8 +95,14 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_GET = do_HEAD = do_PUT = answer
 
-    def reply(self, status, body, fault):
+    def do_DELETE(self):
+        if not self.server.intercept(self):
+            self.reply(405, b"", None)
+
+    def reply(self, status, body=b"", fault=None, **headers):
         self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
         self.send_header("Content-Length", len(body))
         self.send_header("ETag", '"1"')
         self.send_header("Last-Modified", formatdate(usegmt=True))

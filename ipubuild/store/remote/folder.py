@@ -1,13 +1,13 @@
 """A remote that is a shared folder. It needs an atomic rename, and no locks."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from ipubuild.store.disk import Disk
-from ipubuild.store.remote.backend import LAYOUT, PIECE, Listed
+from ipubuild.store.remote.backend import LAYOUT, PIECE, Alive, Listed
 
 UNFINISHED = "unfinished"
 
@@ -30,7 +30,7 @@ class FolderBackend:
     def has(self, name: str) -> bool:
         return (self._root / name).exists()
 
-    def put(self, name: str, data: bytes, alive: Callable[[], None]) -> None:
+    def put(self, name: str, data: bytes, alive: Alive) -> None:
         path = self._root / name
         with self._disk.aside(self._root / UNFINISHED) as (file, temporary):
             for at in range(0, len(data), PIECE):
@@ -44,9 +44,10 @@ class FolderBackend:
     def delete(self, name: str) -> None:
         (self._root / name).unlink(missing_ok=True)
 
-    def listing(self, folder: str) -> Iterator[Listed]:
+    def listing(self, folder: str, alive: Alive) -> Iterator[Listed]:
         self._top.stat()  # A share that is not mounted is not an empty one.
         for path in (self._root / folder).iterdir() if (self._root / folder).exists() else ():
             with suppress(FileNotFoundError):
                 found = path.stat()
+                alive()
                 yield Listed(path.name, found.st_size, found.st_mtime)

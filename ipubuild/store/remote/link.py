@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from ipubuild.store.remote import threads
-from ipubuild.store.remote.backend import Backend, Fault, Listed
+from ipubuild.store.remote.backend import Backend, Fault, Listed, NoBucket, Unsupported
 from ipubuild.store.remote.settings import BUCKETS, Settings
 
 T = TypeVar("T")
 BACKOFF = (0.05, 0.15, 0.45)  # Seconds before each retry.
 REMARK_EVERY = 5.0
+SLOWEST = 100_000  # Bytes a second at which an upload may drain, unseen, from the buffers on its way.
 _TICK = 0.05
 
 
@@ -24,10 +25,12 @@ class Link:
         self.downloaded_bytes = self.uploaded_bytes = 0
         self.fault: str | None = None
         self.write_fault = None if settings.writes else "it is set to read-only"
+        self.lacks_bucket = False  # It is no fault yet, as some servers make one for the first upload.
         self._settings = settings
         self._remark = remark
         self._lock = threading.Lock()
         self._backend: Backend | None = None
+        self._buffered: dict[object, int] = {}  # By upload that has been sent, and not yet answered.
         self._heard = self._remarked = time.monotonic()
 
     def get(self, name: str, limit: int) -> bytes | None:
@@ -41,7 +44,8 @@ class Link:
                     pieces.append(piece)
                     if (size := size + len(piece)) > limit:
                         return b""
-            except FileNotFoundError:
+            except FileNotFoundError as error:
+                self.lacks_bucket = isinstance(error, NoBucket)
                 return None
             return b"".join(pieces)
 
@@ -51,21 +55,22 @@ class Link:
         return self._call(lambda backend: backend.has(name))
 
     def put(self, name: str, data: bytes) -> None:
-        self._call(lambda backend: backend.put(name, data, self._alive), writing=True)
+        def alive(*, buffered: int = 0) -> None:
+            self._buffered[alive] = buffered
+            self._alive()
+
+        try:
+            self._call(lambda backend: backend.put(name, data, alive), writing=True)
+        finally:
+            self._buffered.pop(alive, None)
+        self.lacks_bucket = False
         self._alive(up=len(data))
 
     def delete(self, name: str) -> None:
         self._call(lambda backend: backend.delete(name), writing=True)
 
     def listing(self, folder: str) -> list[Listed]:
-        def read(backend: Backend) -> list[Listed]:
-            rows = []
-            for row in backend.listing(folder):
-                rows.append(row)
-                self._alive()
-            return rows
-
-        return self._call(read)
+        return self._call(lambda backend: list(backend.listing(folder, lambda **_: self._alive())))
 
     def check(self, *, writing: bool = False) -> None:
         if reason := self.fault or (writing and self.write_fault):
@@ -87,11 +92,14 @@ class Link:
         threads.start(work)
         while not wait([outcome], _TICK).done:
             # Requests share the line, so one that is starved is no outage while another moves.
-            if time.monotonic() - max(started, self._heard) > self._settings.timeout:
-                self.fault = self.fault or f"it was silent for {self._settings.timeout:g} s"
+            patience = self._settings.timeout + sum(self._buffered.copy().values()) // SLOWEST
+            if time.monotonic() - max(started, self._heard) > patience:
+                self.fault = self.fault or f"it was silent for {patience:g} s"
             self.check()
         try:
             result = outcome.result()
+        except Unsupported:
+            raise
         except (Fault, OSError) as error:
             reason = getattr(error, "strerror", None) or str(error)
             if writing:
@@ -137,11 +145,11 @@ def _backend(settings: Settings) -> Backend:
     if settings.scheme in BUCKETS:
         from ipubuild.store.remote.bucket import BucketBackend
 
-        return BucketBackend(settings.url, settings.options)
+        return BucketBackend(settings)
     if settings.scheme:
         from ipubuild.store.remote.web import WebBackend
 
-        return WebBackend(settings.url)
+        return WebBackend(settings)
     from ipubuild.store.remote.folder import FolderBackend
 
     return FolderBackend(Path(settings.url))

@@ -76,6 +76,8 @@ class Remote:
         try:
             while self._publishing and not abandon:
                 self._publishing.pop().result()
+            if self.link.lacks_bucket:
+                self._warn_once("fault", f"the remote {self.settings.shown} has no such bucket.")
         except BaseException:
             abandon = True
             raise

@@ -27,6 +27,7 @@ class Settings:
     trusted: tuple[str, ...]
     timeout: float  # Seconds of silence.
     options: dict[str, Any] = field(repr=False)  # For obstore.
+    ca_file: Path | None
 
     @property
     def scheme(self) -> str:
@@ -45,6 +46,7 @@ def load_settings(policy: Policy, root: Path) -> Settings:
         "trusted_keys": [],
         "timeout": "4 seconds",
         "options": {},
+        "ca_file": "",
     }
     check_table(policy.remote, defaults, _WHERE)
     table = defaults | policy.remote
@@ -68,7 +70,10 @@ def load_settings(policy: Policy, root: Path) -> Settings:
     if not timeout:
         raise BuildError(f"{_WHERE}.timeout must be above zero.")
     url = _absolute((os.environ.get("IPUBUILD_REMOTE") or table["url"]).strip(), root)
-    settings = Settings(url, mode == MODES[0], frozenset(table["pools"]), trusted, timeout, table["options"])
+    named = os.environ.get("IPUBUILD_REMOTE_CA_FILE") or table["ca_file"]
+    ca_file = root / expand_home(named, "The remote's ca_file") if named else None
+    pools = frozenset(table["pools"])
+    settings = Settings(url, mode == MODES[0], pools, trusted, timeout, table["options"], ca_file)
     if settings.scheme not in ("", "http", "https", *BUCKETS):
         raise BuildError(
             f"The remote {settings.shown} is neither a folder nor an http, https, s3, gs or az URL."
