@@ -58,4 +58,6 @@ def _weights(name: str, plan: Stage, model: Model, key: str, names: list[str]) -
 
 
 def stage(name: str, short: str, function: str, args: Mapping[str, Any], **settings: Any) -> Stage:
+    """ci/portability.py checks that the compiler gives the same bytes under another Python."""
+    settings.setdefault("any_python", True)
     return Stage(f"{name}/{short}", f"ipubuild.{function}", args, **settings)

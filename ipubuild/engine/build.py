@@ -7,14 +7,14 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from ipubuild.engine import families
+from ipubuild.engine import families, logs
 from ipubuild.engine.content import Resolved
 from ipubuild.engine.declare.stage import Family, Node, Stage
 from ipubuild.engine.declare.target import Project, Target
 from ipubuild.engine.declare.walk import Members, Visit, needs, walk
 from ipubuild.engine.deliver import Delivery
-from ipubuild.engine.events import Arrival, Done, Listener, StageFailed, failed_row
-from ipubuild.engine.explain import Forecast
+from ipubuild.engine.events import Arrival, Done, Failure, Listener, StageFailed, failed_row
+from ipubuild.engine.explain import Forecast, Reach
 from ipubuild.engine.history import History
 from ipubuild.engine.key.manifest import job_of
 from ipubuild.engine.key.resolver import Job, Workspace, resolve
@@ -42,10 +42,15 @@ class Engine:
         self._cache, self._store = cache, cache.store
         self._listener, self._jobs, self._always = listener, jobs, always
         self._history = History(cache.store, project.root, always)
-        self._workspace = Workspace(project, self._history, cache.folder)
+        self._workspace = Workspace(project, self._history, cache.folder, cache.policy.salt)
         self._lookup = Lookup(cache, self._workspace)
-        self._settled = Settled(project.outputs)
+        self._is_revoked = cache.store.records.is_revoked
+        self._settled = Settled(project.outputs, self._is_revoked)
+        cache.store.records.on_revoked = partial(
+            self._settled.withdraw, lambda done: self._is_revoked(done.record)
+        )
         self._done, self._members = self._settled.done, self._settled.members
+        self._restored: set[Stage] = set()  # Fetched ahead of any build, so not yet in the history.
         self._failed: dict[Node, StageFailed] = {}
         self._recovery = Recovery(self._done, self._remake)
         self._locks: dict[Node | None, threading.RLock] = {}
@@ -56,8 +61,20 @@ class Engine:
 
     @property
     def changes(self) -> int:
-        """How often a lost output has been made again with other bytes."""
+        """How often a result that was in use has been withdrawn, or made again with other bytes."""
         return self._settled.changes
+
+    @property
+    def checkout(self) -> str:
+        return self._history.checkout
+
+    def consult_team(self) -> None:
+        """From here on, nothing that was revoked is used, nor a verdict if the remote has a newer one."""
+        with self._lock(None):
+            if (remote := self._cache.remote) and not self._lookup.doubts_passes:
+                self._lookup.doubts_passes = True
+                self._settled.withdraw(lambda done: done.outcome == "local" and done.record.passed is True)
+                remote.contact()
 
     def build(self, value: Any, *, across_targets: bool = True) -> list[Visit]:
         """Settles all that an input needs, and gives that graph. Blobs are fetched only when read."""
@@ -85,8 +102,12 @@ class Engine:
             if stage not in self._done and stage not in self._failed:
                 changes = self.changes
                 found = self._lookup.find(stage, self._job(stage), remote=remote)
-                if isinstance(found, Done):
+                if isinstance(found, Done) and (remote or not self._lookup.doubts(stage, found.record)):
+                    self._restored.update([stage] if remote else [])
                     self._note(found, changes)
+            if not remote and stage in self._restored and (done := self._done.get(stage)):
+                self._restored.remove(stage)
+                self._announce(done)
         return self._done.get(stage)
 
     def restore(self, value: Any) -> list[Node]:
@@ -159,10 +180,15 @@ class Engine:
             return self._delivery(target).update(self._cache, self._file_locks)
 
         with prefixed(f"Cannot write build/{target.name}", (OSError, UnicodeError)):
-            return self._recovery.retrying(attempt)
+            changes, names = self.changes, self._recovery.retrying(attempt)
+            # Its own download may have been the first to hear of a revocation.
+            return names if changes == self.changes else sorted({*names, *self._recovery.retrying(attempt)})
 
-    def forecast(self) -> Forecast:
-        return Forecast(self._workspace, self._lookup, self._store.blobs)
+    def forecast(self, reach: Reach = "records") -> Forecast:
+        return Forecast(self._workspace, self._lookup, self._cache, reach)
+
+    def failure(self, name: str) -> Failure | None:
+        return self._history.failure(name)
 
     def forget(self, nodes: Iterable[Node]) -> None:
         """Makes these run when they are next needed in this checkout, whatever the store holds."""
@@ -235,17 +261,21 @@ class Engine:
         done, key = None, None
         while True:
             changes, job = self.changes, self._job(stage)
-            if done is None or job.key != key:
+            if done is None or job.key != key or self._is_revoked(done.record):
                 done, key = self._find_or_run(stage, job, lost), job.key
-            if self._note(done, changes):
+            if done and self._note(done, changes):
                 return
 
-    def _find_or_run(self, stage: Stage, job: Job, lost: bool) -> Done:
+    def _find_or_run(self, stage: Stage, job: Job, lost: bool) -> Done | None:
+        """None if an input may have been withdrawn meanwhile."""
+        changes = self.changes
         with prefixed("Cannot use the store", OSError):
             found = self._lookup.find(stage, job, lost=lost)
             if isinstance(found, Done):
                 return found
             self._cache.require(job.stored)
+        if changes != self.changes:
+            return None
         with self._file_locks.in_store(job.key, stage.name, "another build or stage, which is making it"):
             again = self._lookup.find(stage, job, remote=False, lost=lost)
             if isinstance(again, Done):
@@ -264,7 +294,7 @@ class Engine:
         with self._lock(None):
             if self._is_closed:
                 raise BuildError("The build was interrupted.")
-            self._runner = self._runner or Runner(self._store, self._workspace, self._always)
+            self._runner = self._runner or Runner(self._cache, self._workspace, self._always)
         done = None
         with self._runner.reserved(stage, self._file_locks) as locks, self._slots:
             self._listener.started(stage, reason)
@@ -285,9 +315,14 @@ class Engine:
             self._store.count(done.stage.pool, runs=1)
         elif not before:
             self._store.count(done.stage.pool, hits=1, saved_ms=round(1000 * done.record.seconds))
-        self._history.note(done)
         self._recovery.note(done)
+        if done.outcome == "ran" or done.stage not in self._restored:
+            self._announce(done)
         return True
+
+    def _announce(self, done: Done) -> None:
+        if self._history.note(done) and done.outcome != "ran" and done.record.log:
+            self._listener.arrived(replace(done, log=logs.shown(self._cache.log(done.record) or b"")))
 
     @contextmanager
     def _settling(self, node: Node) -> Iterator[None]:

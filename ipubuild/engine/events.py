@@ -25,6 +25,7 @@ class Done:
     record: Record
     log: str = ""
     note: str = ""
+    unconfirmed: str = ""  # For a kept verdict: why the remote could not be asked for a newer one.
 
     @property
     def key(self) -> Key:
@@ -39,8 +40,13 @@ class Done:
         record = self.record
         text = f"{self.stage.name}: {'passed' if record.passed else 'FAILED'}"
         if self.outcome != "ran":
-            when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(record.created))
+            when = moment(record.created)
             text += f" (the verdict of {record.name} at {when} stands, as nothing that it judged has changed)"
+        if record.contradicted:
+            other = "failed" if record.passed else "passed"
+            text += f"\nIt is flaky: the same inputs {other} at {moment(record.contradicted)}."
+        if self.unconfirmed:
+            text += f"\nThe remote could not be asked for a newer verdict: {self.unconfirmed}."
         return f"{text}\n{record.summary}".rstrip()
 
     def row(self) -> dict[str, Any]:
@@ -48,7 +54,12 @@ class Done:
         seconds, peak = (self.record.seconds, self.record.peak_rss) if ran else (0, 0)
         row = {"name": self.stage.name, "outcome": self.outcome, "seconds": seconds, "peak_rss": peak}
         row |= {"reason": self.reason, "key": self.key} | ({"note": self.note} if self.note else {})
+        row |= {"flaky": True} if self.record.contradicted else {}
         return row if self.record.passed is None else row | {"passed": self.record.passed}
+
+
+def moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds))
 
 
 def failed_row(name: str, reason: str) -> dict[str, Any]:
@@ -66,6 +77,14 @@ class Arrival(NamedTuple):
     at: float
 
 
+class Failure(NamedTuple):
+    """A run that gave no result. It is kept in this checkout alone, until the stage has one."""
+
+    at: float
+    error: str
+    log: str
+
+
 class Listener:
     """Override what you want to show. Any thread may call these."""
 
@@ -77,6 +96,9 @@ class Listener:
 
     def finished(self, stage: Stage, done: Done | None) -> None:
         """Follows each `started`, with None after a failure."""
+
+    def arrived(self, done: Done) -> None:
+        """A cache hit that is new to this checkout has a log."""
 
     @contextmanager
     def waiting(self, name: str, what: str) -> Iterator[None]:

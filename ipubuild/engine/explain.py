@@ -2,19 +2,27 @@
 
 from typing import Any, Literal, NamedTuple
 
-from ipubuild.engine import families
+from ipubuild.engine import families, unshared
 from ipubuild.engine.declare.stage import Family, Node, Stage
 from ipubuild.engine.declare.target import Target
 from ipubuild.engine.declare.walk import Members, Visit, needs, walk
 from ipubuild.engine.deliver import STALE, Delivery
+from ipubuild.engine.events import Done, moment
+from ipubuild.engine.key import observations
 from ipubuild.engine.key.manifest import job_of
-from ipubuild.engine.key.resolver import Workspace, resolve
+from ipubuild.engine.key.resolver import Job, Workspace, resolve
 from ipubuild.engine.lookup import LOST, Lookup, Miss
+from ipubuild.engine.reasons import differences
 from ipubuild.errors import BuildError, listed
-from ipubuild.store.blob import Blob, Digest, Tree, stored_digests
-from ipubuild.store.blobs import Blobs, MissingBlob
+from ipubuild.store import origin
+from ipubuild.store.blob import Blob, Digest, Key, Tree, stored_digests
+from ipubuild.store.blobs import MissingBlob
+from ipubuild.store.cache import Cache
 
+MOST_NAMES = 20
 Fate = Literal["kept", "would fetch", "would run", "may run", "would fail", "would write"]
+# What it may ask of the remote: nothing, records, or also the lists from which families' members are made.
+Reach = Literal["local", "records", "members"]
 
 
 class Step(NamedTuple):
@@ -24,8 +32,12 @@ class Step(NamedTuple):
 
 
 class Forecast:
-    def __init__(self, workspace: Workspace, lookup: Lookup, blobs: Blobs) -> None:
-        self._workspace, self._lookup, self._blobs = workspace, lookup, blobs
+    def __init__(self, workspace: Workspace, lookup: Lookup, cache: Cache, reach: Reach) -> None:
+        self.hits: dict[Stage, Done] = {}
+        self.keys: dict[Key, list[Stage]] = {}  # Of the hits, and of the leads to them.
+        self._workspace, self._lookup, self._cache, self._reach = workspace, lookup, cache, reach
+        self._blobs = cache.store.blobs
+        self._misses: dict[Stage, Job] = {}
         self._outputs_of, self._history = workspace.project.outputs, workspace.history
         self._steps: dict[Node, Step] = {}
         self._known: dict[Node, Tree] = {}
@@ -35,6 +47,29 @@ class Forecast:
     def step(self, node: Node) -> Step:
         self._visit(node)
         return self._steps[node]
+
+    def stages(self, value: Any) -> list[Stage]:
+        """All that an input needs, with the members of families as far as they are known."""
+        self._visit(value)
+        visits = walk(value, self._outputs_of, self._members.get)
+        return [visit.node for visit in visits if isinstance(visit.node, Stage)]
+
+    def against_team(self, stage: Stage) -> str:
+        """For a miss, how its key differs from that of the team's latest result for the stage."""
+        if not (job := self._misses.get(stage)):
+            return ""
+        if not (team := self._lookup.remote_for(stage)):
+            return f"it is not shared, as {unshared.reason(stage, {}, self._cache)}"
+        if not (key := team.latest.key(stage.name)):
+            return "the team has no result for this stage"
+        if not (theirs := team.lookup(key)):
+            return f"the team's latest result ({key[:12]}) was revoked, pruned, or signed by no trusted key"
+        if isinstance(stage.function, str):
+            seen = [name for name in theirs.manifest if name.partition(" ")[0] in observations.KINDS]
+            job = observations.extended(job, dict.fromkeys(seen), self._workspace)
+        made = f"{moment(theirs.created)}{origin.described(theirs.origin)}"
+        found = differences(theirs.manifest, job.manifest, MOST_NAMES) or "the key is the same"
+        return f"from the team's latest ({key[:12]}, made {made}) to here: {found}"
 
     def of_target(self, target: Target) -> list[Step]:
         """A step for each stage that the target needs, and for each file that a build would write."""
@@ -65,10 +100,14 @@ class Forecast:
             self._known[node] = {key: self._known[stage] for key, stage in members.items()}
             return "kept", ""
         job = job_of(node, self._workspace, self._known.__getitem__)
-        found = self._lookup.find(node, job, dry_run=True)
+        found = self._lookup.find(node, job, remote=self._reach != "local", dry_run=True)
         if isinstance(found, Miss):
+            self._misses[node] = job
             self._needing(job.stored)
             return "would run", found.reason
+        self.hits[node] = found
+        for key in [found.key] if found.key == job.key else [found.key, observations.lead_key(job)]:
+            self.keys.setdefault(key, []).append(node)
         if found.record.passed is False:
             return "would fail", "its failed verdict stands"
         self._known[node] = found.outputs
@@ -80,6 +119,8 @@ class Forecast:
         if all(need in self._known for need in needs(family, self._outputs_of)):
             try:
                 listing = resolve(family.over, self._workspace, self._known.__getitem__)
+                if self._reach == "members":
+                    self._cache.require(listing.stored)
                 self._members[family] = families.expand(family, self._blobs, self._history, listing.inputs)
                 list(walk(family, self._outputs_of, self._members.get, skip=self._steps))  # It may be faulty.
             except MissingBlob:

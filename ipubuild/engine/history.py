@@ -4,14 +4,16 @@ import os
 import sys
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ipubuild.engine.declare.stage import Family, Node, Stage
-from ipubuild.engine.events import Arrival, Done
+from ipubuild.engine.events import Arrival, Done, Failure
 from ipubuild.engine.reasons import differences
 from ipubuild.store.blob import Key, digest_of
 from ipubuild.store.notes import read_note, write_note
+from ipubuild.store.records import Record
 from ipubuild.store.store import Store
 
 VERSION = 1
@@ -20,10 +22,11 @@ VERSION = 1
 FILES = "files"
 CODE = f"code for {sys.implementation.cache_tag}"
 SITES = "distributions"
-LIBRARIES = "libraries"
+LIBRARIES = "installations"
 BY_PATH = {FILES, CODE, SITES, LIBRARIES}
 ARRIVALS = "arrivals"
 FORGOTTEN = "forgotten"
+FAILURES = "failures"
 
 
 class History:
@@ -63,6 +66,19 @@ class History:
     def arrival(self, name: str) -> Arrival | None:
         return Arrival(**saved) if (saved := self.get(ARRIVALS, name)) else None
 
+    def last_record(self, stage: Stage) -> Record | None:
+        return self._records.find(last.key, stage.pool) if (last := self.arrival(stage.name)) else None
+
+    def failure(self, name: str) -> Failure | None:
+        saved = read_note(self._lease, note) if (note := self.get(FAILURES, name)) else {}
+        return Failure(**saved) if saved else None
+
+    def note_failure(self, name: str, error: str, log: bytes) -> None:
+        """It has a file of its own, as every build reads the history and a log may be long."""
+        note = f"{self._note}-failure-{digest_of(os.fsencode(name))[:32]}"
+        write_note(self._lease, note, Failure(time.time(), error, log.decode(errors="replace"))._asdict())
+        self.set(FAILURES, name, note)
+
     def forget(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             self.set(FORGOTTEN, node.name, True)
@@ -84,20 +100,26 @@ class History:
             return "not built here before"
         if last.key == key:
             return "its record was evicted or damaged"
-        if record := self._records.find(last.key, stage.pool):
+        if record := self.last_record(stage):
             return differences(record.manifest, manifest)
         return "it changed, and its last record has gone"
 
     def why_kept(self, stage: Stage, key: Key) -> str:
         return "unchanged" if self._had(stage, key) else "already in the store"
 
-    def note(self, done: Done) -> None:
+    def note(self, done: Done) -> bool:
+        """Returns whether the result is new to this checkout."""
         if done.stage.pool == "candidate":
-            return
-        if done.outcome != "local" or not self._had(done.stage, done.key):
+            return False
+        if is_new := done.outcome != "local" or not self._had(done.stage, done.key):
             arrival = Arrival(done.key, done.outcome, done.reason, self._began, time.time())
             self.set(ARRIVALS, done.stage.name, arrival._asdict())
         self.set(FORGOTTEN, done.stage.name, None)
+        if note := self.get(FAILURES, done.stage.name):
+            self.set(FAILURES, done.stage.name, None)
+            with suppress(OSError):
+                (self._lease.disk.root / note).unlink()
+        return is_new
 
     def _had(self, stage: Stage, key: Key) -> bool:
         return (last := self.arrival(stage.name)) is not None and last.key == key

@@ -6,10 +6,10 @@ from ipubuild.errors import listed
 
 MOST = 4  # Names for each kind of change.
 # What people change comes before what follows from it.
-ORDER = ("command", "function", "option", "file", "tool", "library", "code")
+ORDER = ("salt", "Python", "command", "function", "option", "file", "tool", "library", "code")
 
 
-def differences(old: dict[str, str], new: dict[str, str]) -> str:
+def differences(old: dict[str, str], new: dict[str, str], most: int = MOST) -> str:
     """Such as `option changed: tiles (64 -> 128); code changed: a/b.py`."""
     changes: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for ingredient in sorted(old.keys() | new.keys()):
@@ -23,5 +23,5 @@ def differences(old: dict[str, str], new: dict[str, str]) -> str:
             name = f"{name} ({' -> '.join(values)})" if name else " -> ".join(values)
         changes[kind, verb].append(name)
     kinds = sorted(changes, key=lambda change: ORDER.index(change[0]) if change[0] in ORDER else len(ORDER))
-    sentences = (f"{kind} {verb}: {listed(changes[kind, verb], MOST)}" for kind, verb in kinds)
+    sentences = (f"{kind} {verb}: {listed(changes[kind, verb], most)}" for kind, verb in kinds)
     return "; ".join(sentence.removesuffix(": ") for sentence in sentences)

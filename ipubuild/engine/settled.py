@@ -1,24 +1,27 @@
 """What one build has settled. Its results belong together: each was built on the others as they stand."""
 
 import threading
+from collections.abc import Callable
 
 from ipubuild.engine.declare.stage import Family, Node, Stage
 from ipubuild.engine.declare.walk import Members, OutputsOf, walk
 from ipubuild.engine.events import Done
+from ipubuild.store.records import Record
 
 
 class Settled:
-    """A lost output may be made again with other bytes. That is a change, and it unsettles all its readers.
+    """A lost output may be made again with other bytes, and a result may turn out to be withdrawn.
 
-    So whoever settles a node reads `changes` first, and starts again if it is no longer the same.
+    Either is a change, and unsettles all its readers. So whoever settles a node reads `changes` first, and
+    starts again if it is no longer the same.
     """
 
-    def __init__(self, outputs_of: OutputsOf) -> None:
+    def __init__(self, outputs_of: OutputsOf, is_revoked: Callable[[Record], bool]) -> None:
         self.done: dict[Stage, Done] = {}
         self.members: dict[Family, Members] = {}
         self.unsettled: dict[Node, None] = {}  # All that changes have reached, in the order of the graph.
         self.changes = 0
-        self._outputs_of = outputs_of
+        self._outputs_of, self._is_revoked = outputs_of, is_revoked
         self._lock = threading.Lock()
 
     def __contains__(self, node: object) -> bool:
@@ -34,13 +37,21 @@ class Settled:
 
     def add(self, done: Done, changes: int) -> bool:
         with self._lock:
-            if changes != self.changes:
+            if changes != self.changes or self._is_revoked(done.record):
                 return False
             before = self.done.get(done.stage)
             if before and before.outputs != done.outputs:
                 self._unsettle_readers(done.stage)
             self.done[done.stage] = done
             return True
+
+    def withdraw(self, is_withdrawn: Callable[[Done], bool]) -> None:
+        with self._lock:
+            for stage in [stage for stage, done in self.done.items() if is_withdrawn(done)]:
+                if stage in self.done:
+                    self.unsettled[stage] = None
+                    self._unsettle_readers(stage)
+                    del self.done[stage]
 
     def _unsettle_readers(self, changed: Stage) -> None:
         self.changes += 1

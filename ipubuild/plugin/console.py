@@ -79,6 +79,10 @@ class Console(Listener):
                 log = f"\n{done.log}" if done.log and done.log not in done.record.summary else ""
                 self.remark(f"done  {stage.name} in {done.record.seconds:.2f} s{note}{log}")
 
+    def arrived(self, done: Done) -> None:
+        if done.log not in done.record.summary:
+            self.remark(f"hit   {done.stage.name}: from the {done.outcome} cache\n{done.log}")
+
     def close(self) -> None:
         with self._lock:
             if self._display:

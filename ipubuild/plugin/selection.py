@@ -33,6 +33,7 @@ def select(tasks: Tasks) -> list[OwnTask]:
             hint = suggestion(variable, known)
             raise BuildError(f"{' '.join(selected)} takes no variable {variable!r}. {hint}")
     tasks.refuse_cycles(selected)
+    tasks.session.consults_team = not tasks.consulting.isdisjoint(_with_dependencies(selected, tasks))
     _keep_order(selected, tasks)
     own = [tasks.own[name] for name in selected if name in tasks.own]
     members = [tasks.own[name] for task in own if task.has_subtask for name in task.task_dep]
@@ -78,6 +79,16 @@ def _check_selection(asked: list[str], tasks: Tasks) -> list[str]:
             break
     tasks.session.invocation.add(tasks.own.values(), words)
     return selected
+
+
+def _with_dependencies(selected: list[str], tasks: Tasks) -> set[str]:
+    found, pending = set(), list(selected)
+    while pending:
+        if (name := pending.pop()) not in found:
+            found.add(name)
+            if task := tasks.own.get(name) or tasks.ordinary.get(name):
+                pending += dependencies(task)
+    return found
 
 
 def _keep_order(selected: list[str], tasks: Tasks) -> None:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from ipubuild.engine import unshared
 from ipubuild.engine.build import Engine
 from ipubuild.engine.declare.target import Project
 from ipubuild.engine.events import failed_row
@@ -30,6 +31,7 @@ class Session:
         self.project = project
         self.invocation = invocation
         self.concerns_targets = False
+        self.consults_team = False  # From its first stage on, as a task's stages are settled before it runs.
         self.failed_families: dict[str, str] = {}  # The reason for each, by its name.
         is_ours = invocation.reporter is Reporter
         self.console = Console(lambda: invocation.stream() if is_ours else sys.stdout, not is_ours)
@@ -57,7 +59,7 @@ class Session:
         self.console.close()
         with self._closing:
             if self._context:
-                self._report(self._context.finish())
+                self._report(self._context.finish(), self._context)
 
     def _open(self) -> Context:
         """On first use, so that `doit list` and ordinary tasks leave the store alone."""
@@ -65,9 +67,11 @@ class Session:
             if not self._context:
                 opening = opened(self.project, self.console, self.invocation.jobs, self.invocation.always)
                 self._context = replace(self._closing.enter_context(opening), say=self.console.say)
+                if self.consults_team:
+                    self._context.engine.consult_team()
             return self._context
 
-    def _report(self, report: dict[str, Any]) -> None:
+    def _report(self, report: dict[str, Any], context: Context) -> None:
         report["stages"] += [failed_row(name, why) for name, why in self.failed_families.items()]
         if not self.invocation.runs or not (self.concerns_targets or any(report.values())):
             return
@@ -77,5 +81,8 @@ class Session:
             self.console.warn(str(error))
         counts = Counter(row["outcome"] for row in report["stages"])
         if counts and not self.invocation.stream().closed:
+            made = [done for done in context.engine.results().values() if done.outcome == "ran"]
+            if notice := unshared.notice(made, context.cache):
+                self.console.remark(notice)
             parts = [f"{counts[outcome]} {word}" for outcome, word in _OUTCOMES.items() if counts[outcome]]
             self.console.remark(f"Stages: {', '.join(parts)}, in {time.monotonic() - self._started:.2f} s.")

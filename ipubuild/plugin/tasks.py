@@ -23,6 +23,7 @@ class Tasks:
         self.variables: dict[str, Sequence[str]] = {}  # What each task takes, by its name.
         self.inputs: dict[str, Any] = {}  # The stages that each task stands for.
         self.in_turn: set[str] = set()
+        self.consulting: set[str] = set()  # Tasks that need the team's word on every result.
         self.turns: dict[str, int] = {}  # The place on the command line of the first task that needs each.
         self.builders: list[str] = []  # Tasks that may make any target's stages.
         self._conclusions: list[OwnTask] = []  # Deliveries and checks, which speak for the stages' bytes.
@@ -62,7 +63,7 @@ class Tasks:
             if task.name.startswith(f"{task.subtask_of}:"):
                 groups.setdefault(task.subtask_of, []).append(task)
         for verb, members in groups.items():
-            if verb not in self.own:
+            if verb not in self.own and not self._yields(verb):
                 names = [task.name for task in members]
                 doc = "Write build/T/" if verb == "build" else members[0].doc
                 targets = ", ".join(name.partition(":")[2] for name in names) or "rules/"
@@ -82,7 +83,7 @@ class Tasks:
             list(in_order(names, edges, str))
 
     def conclude(self) -> list[str]:
-        """If a lost output came back with other bytes, all that spoke for the old ones is done again.
+        """If a result was withdrawn, or came back with other bytes, all that spoke for it is done again.
 
         It returns the errors.
         """
@@ -91,7 +92,7 @@ class Tasks:
         while changes != self.session.changes and not errors:
             changes = self.session.changes
             self.session.console.remark(
-                "A lost output was made again with other bytes. Checking all that used it."
+                "A result was revoked, or lost and made again with other bytes. Checking all that used it."
             )
             for work in self.session.engine.settle_again, *(task.do_again for task in self._conclusions):
                 try:
@@ -104,6 +105,11 @@ class Tasks:
         if inputs := self.inputs.get(name):
             nodes = [visit.node for visit in walk(inputs)] if name.startswith("build:") else mentioned(inputs)
             self.session.engine.forget(nodes)
+
+    def _yields(self, name: str) -> bool:
+        return name in self.ordinary and (
+            name in catalog.YIELDING or name.partition(":")[0] in catalog.YIELDING
+        )
 
     def _add(self, task: OwnTask, inputs: Any = (), variables: Sequence[str] = ()) -> OwnTask:
         if self.own.setdefault(task.name, task) is not task:
@@ -166,10 +172,13 @@ class Tasks:
             if action.function:
                 pkgutil.resolve_name(action.function)(context, **action.args)
 
+        if self._yields(name):
+            return
         group = name.partition(":")[0] if target else None
         task = OwnTask(name, work, None, self._names(action.needs), doc=action.doc, subtask_of=group)
         self._add(task, action.needs, [*action.variables, *(target.variables if target else ())])
         self.in_turn.update([name] if action.in_turn else [])
+        self.consulting.update([name] if action.consults_team else [])
         self._conclusions += [task] if action.builds else []
 
     def _why_ensure(self, stage: Stage) -> str:

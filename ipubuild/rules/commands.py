@@ -10,7 +10,7 @@ from ipubuild.engine.declare.target import Action, Target
 from ipubuild.errors import BuildError, suggestion
 from ipubuild.store.policy import check_table
 
-_LISTS = ("run", "inputs", "outputs", "needs", "targets", "tools", "after")
+_LISTS = ("run", "inputs", "outputs", "needs", "targets", "tools", "after", "secrets")
 _KINDS: dict[str, tuple[Any, str]] = dict.fromkeys(_LISTS, (list, "a list of strings"))
 _KINDS |= dict.fromkeys(("pool", "scratch", "exclusive"), (str, "a string"))
 _KINDS["env"] = (list | dict, "a list of names or a table of strings")
@@ -38,7 +38,11 @@ def target(name: str, entries: dict[str, Any]) -> Target:
     # What a verdict judges is still delivered.
     used = {need for short, stage in stages.items() if stage.pool != "verdict" for need in graph[short]}
     outputs = Merged([stage for short, stage in stages.items() if short not in used])
-    actions = {"validate": Action("Run the target's checks", needs=verdicts)} if verdicts else {}
+    actions = (
+        {"validate": Action("Run the target's checks", needs=verdicts, consults_team=True)}
+        if verdicts
+        else {}
+    )
     return Target(name, outputs, actions=actions)
 
 

@@ -13,7 +13,7 @@ from ipubuild.files import expand_home
 from ipubuild.models import saved
 from ipubuild.models.checkpoints import hub, layout
 from ipubuild.models.inputs import patterns
-from ipubuild.models.rule import GraphModel, HubModel, Rule, parse
+from ipubuild.models.rule import BUILT_IN_GRAPHS, GraphModel, HubModel, Rule, parse
 from ipubuild.pipeline import Model, stage
 from ipubuild.workflows.catalog import VARIANTS, action
 
@@ -33,7 +33,8 @@ def _model(rule: Rule) -> Model:
         return stage(rule.name, "source", f"stages.{function}", args, pool="weights", split=True)
 
     def graph(function: str, /, **args: Any) -> Stage:
-        return stage(rule.name, "graph", f"stages.{function}", args | {"rule": rule_file})
+        is_ours = not isinstance(model, GraphModel) or model.function in BUILT_IN_GRAPHS.values()
+        return stage(rule.name, "graph", f"stages.{function}", args | {"rule": rule_file}, any_python=is_ours)
 
     location: Any
     if isinstance(model, GraphModel):
@@ -110,7 +111,9 @@ def _actions(rule: Rule, model: Model, package: Stage, variables: Mapping[str, s
             args=saving,
             in_turn=True,
         ),
-        "validate": Action("Run the package on the simulator and compare it with FP32", needs=[validate]),
+        "validate": Action(
+            "Run the package on the simulator and compare it with FP32", needs=[validate], consults_team=True
+        ),
         "sites": action("sites:run", "List what a recipe can name", args={"planning": planning}),
         "diagnose": action("diagnose:run", "Find the first operator that computes wrongly", args=diagnosing),
         "dump": action("dump:run", "Print the output of stage=S", "stage"),

@@ -77,9 +77,9 @@ class Blobs:
                 return blob
         return self.put_chunks(file_chunks(path), kind)
 
-    def put_download(self, digest: Digest, frame: bytes) -> None:
-        """Keeps the zstd frame of a checked, leased blob. What a power cut damages can be fetched again."""
-        self.disk.write(self.path(digest, ".zst"), frame, self.lease.folder, durable=False)
+    def put_download(self, digest: Digest, data: bytes, form: str = ".zst") -> None:
+        """Keeps a chunk that is checked and leased. What a power cut damages can be fetched again."""
+        self.disk.write(self.path(digest, form), data, self.lease.folder, durable=False)
 
     def join(self, parts: Sequence[Blob], kind: Kind = "bytes") -> Blob:
         """A blob that is its parts end to end, and takes no room of its own."""

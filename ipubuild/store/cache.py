@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ from ipubuild.errors import prefixed
 from ipubuild.store.blob import Blob
 from ipubuild.store.blobs import MissingBlob
 from ipubuild.store.policy import load_policy
+from ipubuild.store.records import Record
 from ipubuild.store.remote.settings import load_settings
 from ipubuild.store.store import Store
 
@@ -25,7 +27,7 @@ class Cache:
     def __init__(
         self, root: Path, warn: Say, remark: Say, *, store: Path | None = None, remote: bool = True
     ) -> None:
-        policy = load_policy(root)
+        self.policy = policy = load_policy(root)
         settings = load_settings(policy, root)
         self.folder = Path(os.path.realpath(store or policy.store))
         with prefixed(f"Cannot use the store at {self.folder}", OSError):
@@ -45,8 +47,15 @@ class Cache:
                 self.opened = self.opened or Remote(self._settings, self.store, self._warn, self._remark)
         return self.opened
 
+    @property
+    def has_remote(self) -> bool:
+        return self._settings is not None
+
+    def shares(self, pool: str) -> bool:
+        return self._settings is not None and pool in self._settings.pools
+
     def remote_for(self, pool: str, shared: bool) -> "Remote | None":
-        return self.remote if shared and self._settings and pool in self._settings.pools else None
+        return self.remote if shared and self.shares(pool) else None
 
     def absent(self, blobs: Sequence[Blob]) -> list[Blob]:
         """Those that the store still lacks after asking the remote for all of them at once."""
@@ -59,6 +68,15 @@ class Cache:
     def require(self, blobs: Sequence[Blob]) -> None:
         if absent := self.absent(blobs):
             raise MissingBlob(*(blob.digest for blob in absent))
+
+    def log(self, record: Record) -> bytes | None:
+        """What its stage printed. None if that has been evicted."""
+        if record.log is None:
+            return b""
+        with suppress(MissingBlob):
+            self.require([record.log])
+            return self.store.blobs.read(record.log)
+        return None
 
     def arriving(self, blobs: Sequence[Blob]) -> dict[Blob, Iterator[bytes]]:
         """As `require`, but each very large download is left to run while its bytes are read."""

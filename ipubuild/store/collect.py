@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ipubuild.store import lease
-from ipubuild.store.blob import Digest, stored_digests
+from ipubuild.store.blob import Digest
 from ipubuild.store.blobs import Blobs
 from ipubuild.store.disk import remove, size_of, size_of_folder
 from ipubuild.store.notes import read_note, write_note
@@ -38,7 +38,7 @@ class Inventory:
         self.pools: defaultdict[str, list[Entry]] = defaultdict(list)
         for path in records.files():
             record = records.read(path)
-            digests = self.with_parts(stored_digests(record.outputs)) if record else frozenset()
+            digests = self.with_parts({blob.digest for blob in record.stored()} if record else set())
             entry = Entry(path, path.stat().st_mtime, size_of(path), digests)
             self.pools[path.parent.name].append(entry)
         for path in blobs.disk.root.glob("scratch/*"):

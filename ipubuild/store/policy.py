@@ -16,6 +16,8 @@ DEFAULT_TEXT = """\
 version = 1
 store = "cache/store"  # IPUBUILD_CACHE_DIR overrides it.
 # work = "/tmp"  # Where stages run, outside the project. The default is TMPDIR, or else this.
+# salt = "2"  # It is in every key, so a new one starts the whole team afresh.
+# anonymous = true  # Leaves the user and the host out of records.
 
 # A pool over its size loses its least recently used entries, and any entry goes once it has been unused
 # for the age. A blob stays while any pool needs it. Add a line to make a pool of your own.
@@ -38,6 +40,7 @@ scratch = { size = "4 GB", age = "14 days" }  # tools' own incremental state
 SIZES = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
 SIZES |= {"kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40}
 AGES = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
+KINDS: dict[type, str] = {str: "a string", list: "a list", dict: "a table", bool: "true or false"}
 # tomllib's time and memory grow with the square of a dotted key's length, so it is given no long one.
 _LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){1000}""")
 
@@ -52,6 +55,8 @@ class Policy(NamedTuple):
     pools: dict[str, Budget]
     remote: dict[str, Any]  # The `[remote]` table, as written.
     work: Path
+    salt: str
+    anonymous: bool
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -82,13 +87,16 @@ def load_policy(root: Path) -> Policy:
     path = root / "cache" / "policy.toml"
     defaults = tomllib.loads(DEFAULT_TEXT)
     written = read_toml(path) if os.path.lexists(path) else {}
-    check_table(written, [*defaults, "remote", "work"], str(path))
-    settings: dict[str, Any] = defaults | {"remote": {}, "work": ""} | written
+    defaults |= {"remote": {}, "work": "", "salt": "", "anonymous": False}
+    check_table(written, defaults, str(path))
+    settings: dict[str, Any] = defaults | written
     if settings["version"] != 1:
         raise BuildError(f"{path} has version {settings['version']!r}, and this ipubuild reads version 1.")
-    for name, kind in ("store", str), ("work", str), ("pool", dict), ("remote", dict):
-        if not isinstance(settings[name], kind):
-            raise BuildError(f"{path}: {name} must be a {'string' if kind is str else 'table'}.")
+    if type(settings["salt"]) is int:
+        settings["salt"] = str(settings["salt"])
+    for name in "store", "work", "salt", "anonymous", "pool", "remote":
+        if not isinstance(settings[name], kind := type(defaults[name])):
+            raise BuildError(f"{path}: {name} must be {KINDS[kind]}.")
     if not settings["store"].strip():
         raise BuildError(f'{path}: store is empty. Name a folder, such as "{defaults["store"]}".')
     pools = {}
@@ -102,7 +110,8 @@ def load_policy(root: Path) -> Policy:
         pools[name] = Budget(size, quantity(table["age"], AGES, f"{where}.age", "30 days"))
     override = os.environ.get("IPUBUILD_CACHE_DIR")
     store = expand_home(override or settings["store"], "IPUBUILD_CACHE_DIR" if override else f"{path}: store")
-    return Policy(root / store, pools, settings["remote"], _work(root, settings["work"], f"{path}: work"))
+    work = _work(root, settings["work"], f"{path}: work")
+    return Policy(root / store, pools, settings["remote"], work, settings["salt"], settings["anonymous"])
 
 
 def _work(root: Path, setting: str, where: str) -> Path:

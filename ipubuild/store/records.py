@@ -2,16 +2,18 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ipubuild.store.blob import Key, Tree, digest_of, tree_from_json, tree_to_json
-from ipubuild.store.lease import Lease
+from ipubuild.store.blob import Blob, Key, Tree, digest_of, leaves, tree_from_json, tree_to_json
+from ipubuild.store.lease import Lease, gate
 
 VERSION = 1
+# These are written only if they are set, so that a record without them encodes as it was signed.
+_OPTIONAL = ("log", "origin", "contradicted", "signature", "checkout")
 _ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 
@@ -36,10 +38,22 @@ class Record:
     passed: bool | None = None  # Set for a verdict.
     summary: str = ""
     signer: str | None = None  # If it came from a remote: the trusted key that had signed it, or else "".
+    log: Blob | None = None  # What the stage printed. The result stands without it.
+    origin: Mapping[str, Any] = field(default_factory=dict)  # See origin.py.
+    contradicted: float | None = None  # For a flaky verdict: when the same inputs last got the opposite one.
+    signature: str = ""  # If it came from a remote: the public key and the signature that it came with.
+    checkout: str = ""  # If it was made with this store: which checkout made it.
+
+    def stored(self) -> list[Blob]:
+        """Its outputs and its log, less what is inline."""
+        blobs = [*(blob for _, blob in leaves(self.outputs)), self.log]
+        return [blob for blob in blobs if blob and blob.inline is None]
 
     def encode(self) -> bytes:
         """A line with the checksum of the rest, then JSON."""
-        body = canonical(vars(self) | {"version": VERSION, "outputs": tree_to_json(self.outputs)})
+        fields = vars(self) | {"version": VERSION, "outputs": tree_to_json(self.outputs)}
+        fields["log"] = self.log and tree_to_json(self.log)
+        body = canonical({name: value for name, value in fields.items() if value or name not in _OPTIONAL})
         return f"{digest_of(body)}\n".encode() + body
 
     @staticmethod
@@ -53,6 +67,7 @@ class Record:
             if fields["version"] != VERSION or fields["key"] != key:
                 return None
             fields["outputs"] = tree_from_json(fields["outputs"])
+            fields["log"] = tree_from_json(fields["log"]) if "log" in fields else None
             return Record(**{name: fields[name] for name in Record.__dataclass_fields__ if name in fields})
         except (ValueError, TypeError, LookupError):
             return None
@@ -63,6 +78,8 @@ class Records:
         self.lease = lease
         self.root = lease.disk.root / "records"
         self.pools = pools
+        self.revoked: dict[Key, float] = {}  # Results made up to these times are withdrawn.
+        self.on_revoked: Callable[[], None] = lambda: None
         self._trusted = trusted
 
     def path(self, key: Key, pool: str) -> Path:
@@ -91,6 +108,19 @@ class Records:
         for name in {pool, *self._pools_with(record.key)}:
             self.lease.disk.write(self.path(record.key, name), data, self.lease.folder, durable=is_own)
 
+    def revoke(self, times: Mapping[Key, float]) -> None:
+        """Drops these keys' results that were made up to those times."""
+        self.revoked |= times
+        self.on_revoked()
+        paths = [self.path(key, pool) for key in times for pool in self._pools_with(key)]
+        with gate(self.lease.disk, shared=True):
+            for path in paths:
+                if (record := self.read(path)) and self.is_revoked(record):
+                    path.unlink(missing_ok=True)
+
+    def is_revoked(self, record: Record) -> bool:
+        return record.created <= self.revoked.get(record.key, -1)
+
     def files(self) -> Iterator[Path]:
         return self.root.glob("*/*")
 
@@ -100,8 +130,9 @@ class Records:
 
     def _believed(self, path: Path) -> Record | None:
         """What was fetched before the trusted keys were listed, or under one since removed, is a miss."""
-        record = self.read(path)
-        return None if record and self._trusted and record.signer not in (None, *self._trusted) else record
+        if (record := self.read(path)) is None or self.is_revoked(record):
+            return None
+        return None if self._trusted and record.signer not in (None, *self._trusted) else record
 
     @staticmethod
     def read(path: Path) -> Record | None:

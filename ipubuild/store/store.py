@@ -41,7 +41,7 @@ class Store(AbstractContextManager["Store"]):
 
     def add(self, record: Record, pool: str) -> None:
         self.records.put(record, pool)
-        size = sum(blob.size for _, blob in leaves(record.outputs))
+        size = sum(blob.size for _, blob in leaves(record.outputs)) + (record.log.size if record.log else 0)
         self.count(pool, size=size + self.records.path(record.key, pool).stat().st_size)
 
     def count(self, pool: str, **amounts: int) -> None:

@@ -13,8 +13,8 @@ def action(function: str, doc: str, *variables: str, **settings: Any) -> Action:
     return Action(doc, f"ipubuild.workflows.{function}", variables=variables, **settings)
 
 
-def _gate(function: str, doc: str, *variables: str, in_turn: bool = True) -> Action:
-    return action(f"gates.{function}", doc, *variables, in_turn=in_turn, builds=True)
+def _gate(function: str, doc: str, *variables: str, in_turn: bool = True, **settings: Any) -> Action:
+    return action(f"gates.{function}", doc, *variables, in_turn=in_turn, builds=True, **settings)
 
 
 _check = partial(_gate, in_turn=False)
@@ -23,8 +23,16 @@ _FOR_ALL_OR_ONE = {
     "compare": _gate(
         "checks.compare:run", "Compare with base=REVISION, FILE or FOLDER (or compare:T)", "base"
     ),
-    "gate": _gate("gate:run", "Run check, repro and validate, and write reports (or gate:T)", "python"),
+    "gate": _gate(
+        "gate:run",
+        "Run check, repro and validate, and write reports (or gate:T)",
+        "python",
+        consults_team=True,
+    ),
 }
+
+# A dodo.py may have had tasks of these names before ipubuild did, and they stay its own.
+YIELDING = ("log", "cache:show", "cache:revoke")
 
 # Each is the task `<name>:T`.
 FOR_EVERY_TARGET = {
@@ -32,7 +40,10 @@ FOR_EVERY_TARGET = {
     "lock": _gate("checks.lock:run_lock", "Write the digests to rules/T.lock"),
     "check": _check("checks.lock:run_check", "Compare the delivered bytes with rules/T.lock"),
     "repro": _check("checks.repro:run", "Build again with no cache, and compare every stage", "python"),
-    "explain": _task("explain:run", "Say what a build would run, and why"),
+    "explain": _task(
+        "explain:run", "Say what a build would run, and why; against=team explains misses", "against"
+    ),
+    "log": _task("log:run", "Print what the stages printed, or stage=S", "stage"),
     "report": _task("report.page:run", "Write build/T.report.html", builds=True),
 }
 
@@ -42,7 +53,9 @@ FOR_THE_PROJECT = {
     "cache:gc": _task("cache:collect", "Trim each pool to its budget"),
     "cache:verify": _task("cache:verify", "Read the whole store, and drop what is damaged"),
     "cache:evict": _task("cache:evict", "Drop entry=STAGE or entry=KEY from the store", "entry"),
-    "cache:push": _task("sharing:push", "Send the remote all that it lacks of the shared pools"),
+    "cache:show": _task("entries:show", "Say who made entry=STAGE, KEY or FILE, and from what", "entry"),
+    "cache:revoke": _task("entries:revoke", "Withdraw entry=STAGE, KEY or FILE for the whole team", "entry"),
+    "cache:push": _task("sharing:push", "Send the remote all that it lacks of this project's shared results"),
     "cache:pull": _task(
         "sharing:pull", "Fetch all that the remote has for every target, or target=T", "target"
     ),

@@ -7,59 +7,59 @@ from contextlib import contextmanager
 
 from rich.filesize import decimal
 
+from ipubuild.engine import unshared
 from ipubuild.errors import BuildError
 from ipubuild.store.blob import Blob, Key, leaves
 from ipubuild.store.cache import Cache
 from ipubuild.store.policy import AGES, SIZES, Budget, quantity
 from ipubuild.store.remote import upkeep
 from ipubuild.store.remote.backend import THREADS, Fault
-from ipubuild.store.remote.envelope import slot
+from ipubuild.store.remote.choice import Checkout, is_offered
 from ipubuild.store.remote.remote import Remote
 from ipubuild.workflows.context import Context
 
-# It is asked for, so that a task with no work to do still finds a remote that is down.
-_NOTHING = slot(Key("0" * 64))
-
 
 def push(context: Context) -> None:
-    store = context.cache.store
-    with _remote(context) as remote, ThreadPoolExecutor(THREADS) as threads:
+    cache, store = context.cache, context.cache.store
+    with required_remote(context) as remote, ThreadPoolExecutor(THREADS) as threads:
+        remote.results.revocations()
         remote.link.check(writing=True)
-        remote.link.has(_NOTHING)
-        files = [path for path in store.records.files() if path.parent.name in remote.settings.pools]
+        forecast = context.engine.forecast("local")
+        stages = forecast.stages([target.nodes() for target in context.targets(context.say)])
+        private = {stage for stage in stages if not cache.remote_for(stage.pool, stage.shared)}
+        current = {key: not private.issuperset(users) for key, users in forecast.keys.items()}
+        checkout = Checkout(context.engine.checkout, current, {stage.name for stage in private})
+        names = {done.key: stage.name for stage, done in forecast.hits.items() if stage not in private}
 
-        def send(key: Key, pool: str) -> str:
+        def send(key: Key, pool: str) -> str | None:
             store.lease.hold([key])
             record = store.records.find(key, pool)
-            return remote.push(record) if record and record.shared else "not shared"
+            return (
+                remote.push(record, names.get(key, "")) if record and is_offered(record, checkout) else None
+            )
 
+        files = [path for path in store.records.files() if cache.shares(path.parent.name)]
         pools = {Key(path.name): path.parent.name for path in files}
-        counts = Counter(threads.map(send, pools, pools.values()))
+        counts = Counter(filter(None, threads.map(send, pools, pools.values())))
         outcomes = ", ".join(f"{count} {outcome}" for outcome, count in sorted(counts.items())) or "none"
         context.say(f"Results: {outcomes}. Uploaded {decimal(remote.link.uploaded_bytes)}.")
+        if notice := unshared.notice(forecast.hits.values(), cache):
+            context.say(notice)
 
 
 def pull(context: Context) -> None:
     """Fetches all that the remote has for this checkout's targets, and runs nothing."""
-    cache, project, name = context.cache, context.project, context.variables.get("target")
-    with _remote(context) as remote:
-        remote.link.has(_NOTHING)
-        wanted = []
-        for each in [name] if name else project.names():
-            try:
-                target = project.target(each)
-            except BuildError as error:
-                if name:
-                    raise
-                context.say(f"Skipped {each}: {error}")
-                continue
-            wanted += [target.outputs, [action.needs for action in target.actions.values()]]
-        unsettled = context.engine.restore(wanted)
+    cache, name = context.cache, context.variables.get("target")
+    with required_remote(context) as remote:
+        remote.results.revocations()
+        context.engine.consult_team()
+        targets = [context.project.target(name)] if name else context.targets(context.say)
+        unsettled = context.engine.restore([[target.outputs, target.nodes()] for target in targets])
         settled = context.engine.results().items()
         results = [done.record for stage, done in settled if cache.remote_for(stage.pool, stage.shared)]
         blobs = {blob for record in results for _, blob in leaves(record.outputs)}
         absent = [blob for blob in blobs if not cache.store.blobs.has(blob)]
-        remote.fetch(absent)
+        remote.fetch([*absent, *(record.log for record in results if record.log)])
         remote.link.check()
         lost = {blob for blob in absent if not _is_there(cache, blob)}
         whole = sum(lost.isdisjoint(blob for _, blob in leaves(record.outputs)) for record in results)
@@ -78,25 +78,29 @@ def prune(context: Context) -> None:
         quantity(size or "unlimited", SIZES, "size", "50GB"),
         quantity(age or "unlimited", AGES, "age", "30days"),
     )
-    with _remote(context) as remote:
+    with required_remote(context) as remote:
         remote.link.check(writing=True)
         removed, freed, kept = upkeep.prune(remote.link, budget)
     context.say(f"Results removed: {removed}. Freed {decimal(freed)}, and kept {decimal(kept)}.")
 
 
 def verify(context: Context) -> None:
-    with _remote(context) as remote:
+    with required_remote(context) as remote:
         checked, faults = upkeep.verify(remote.link, repair=remote.settings.writes)
     for name, fault in sorted(faults.items()):
         context.say(f"{name}: {fault}")
     context.say(f"Objects checked: {checked}. Damaged: {len(faults)}.")
     if faults:
-        done = "They were removed" if remote.settings.writes else "They were left, as it is set to read-only"
+        done = (
+            "They were removed or mended"
+            if remote.settings.writes
+            else "They were left, as it is set to read-only"
+        )
         raise BuildError(f"The remote had damaged objects. {done}.")
 
 
 @contextmanager
-def _remote(context: Context) -> Iterator[Remote]:
+def required_remote(context: Context) -> Iterator[Remote]:
     if (remote := context.cache.remote) is None:
         raise BuildError(
             "There is no remote. Set IPUBUILD_REMOTE, or url under [remote] in cache/policy.toml."

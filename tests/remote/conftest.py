@@ -1,5 +1,6 @@
 import os
 import random
+import time
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -7,7 +8,10 @@ import pytest
 from projects import Folder, shell
 from remotes import Mock, foreign_settings, real_server
 
+from ipubuild.engine.declare.target import Target
+from ipubuild.engine.history import History
 from ipubuild.store.records import Record, key_of
+from ipubuild.store.remote.signing import generate
 
 # Both outputs are too big to inline.
 RULE = shell("upper", "(tr a-z A-Z <in.txt; seq 2000) >upper", inputs=["in.txt"], outputs=["upper"], tools=[])
@@ -65,11 +69,11 @@ class Clone(Folder):
             yield context.cache.remote, context.cache.store
         self.moved = context.finish()
 
-    def task(self, function, **variables):
+    def task(self, function, about=None, **variables):
         """Calls a task's function in this process, and returns what it said."""
-        said = []
-        with self.open() as context:
-            function(replace(context, variables=variables, say=said.append))
+        said, (name, own) = [], (about.name, [about]) if isinstance(about, Target) else (about, [])
+        with self.open(*own) as context:
+            function(replace(context, variables=variables, say=said.append, target_name=name))
         return "\n".join(said)
 
     def share(self, name, *parts, **fields):
@@ -77,7 +81,8 @@ class Clone(Folder):
         with self.session() as (remote, store):
             blob = store.blobs.join([store.blobs.put(part) for part in parts])
             manifest = {"name": name} | ({"verdict": "true"} if "passed" in fields else {})
-            record = Record(key_of(manifest), manifest, blob, name, 0, 0, 0, **fields)
+            fields["checkout"] = History(store, self.root, False).checkout
+            record = Record(key_of(manifest), manifest, blob, name, time.time(), 0, 0, **fields)
             store.add(record, "program")
             remote.push(record)
         return record
@@ -101,6 +106,30 @@ def clone(tmp_path):
         return made[-1]
 
     return make
+
+
+@pytest.fixture
+def sign_as(tmp_path, monkeypatch):
+    """Makes later builds sign with this person's key, and returns the policy's line that trusts it."""
+
+    def choose(name):
+        monkeypatch.setenv("IPUBUILD_SIGNING_KEY", str(tmp_path / name) if name else "")
+        return f'trusted_keys = ["{generate(tmp_path / name)[0]}"]' if name else None
+
+    return choose
+
+
+@pytest.fixture
+def outside(tmp_path, clone):
+    """A file that no key covers, and a maker of checkouts whose stages read it."""
+    (file := tmp_path / "outside").write_text("bad")
+
+    def make(rule):
+        project = clone()
+        project.write({"rules/t.toml": rule.replace("OUTSIDE", str(file))})
+        return project
+
+    return file, make
 
 
 @pytest.fixture

@@ -7,15 +7,16 @@ import tracemalloc
 from dataclasses import replace
 
 import pytest
-from projects import Folder, chain_output, shell
+from projects import DODO, Folder, chain_output, shell
 from remotes import real_server
 
 from ipubuild.engine.declare.command import command
 from ipubuild.engine.declare.stage import Family, Stage
 from ipubuild.engine.declare.target import Target
 from ipubuild.errors import BuildError
+from ipubuild.store.blob import digest_of
 from ipubuild.store.remote import link
-from ipubuild.store.remote.objects import CHUNK_SIZE
+from ipubuild.store.remote.objects import CHUNK_SIZE, cut
 from ipubuild.workflows import explain, sharing
 from ipubuild.workflows.init import init
 
@@ -66,7 +67,8 @@ def test_a_changed_part_moves_alone(any_remote, clone, noise):
 
 def test_transfers_resume_by_the_chunk(mock, clone, noise, monkeypatch):
     monkeypatch.setattr(link, "BACKOFF", ())
-    data, author, teammate = noise(2 * CHUNK_SIZE + 5000), clone(), clone()
+    data, author, teammate = noise(2 * CHUNK_SIZE), clone(), clone()
+    *others, last = cut([data])
     mock.fault, mock.when = "drop", lambda method, path: method == "PUT" and "/lists/" in path
     with pytest.raises(BuildError):
         author.share("big", data)
@@ -76,9 +78,9 @@ def test_transfers_resume_by_the_chunk(mock, clone, noise, monkeypatch):
     assert author.moved["uploaded_bytes"] < 1000
 
     def once_the_others_are_in(method, path):
-        if "/chunks/" not in path or len(mock.objects[path]) > 6000:
+        if "/chunks/" not in path or digest_of(last) not in path:
             return False
-        while len(teammate.blobs()) < 3:  # The list, and two chunks.
+        while len(teammate.blobs()) <= len(others):  # The list is one of them.
             time.sleep(0.01)
         return True
 
@@ -86,7 +88,7 @@ def test_transfers_resume_by_the_chunk(mock, clone, noise, monkeypatch):
     assert teammate.take(record) is None
     mock.fault = None
     assert teammate.take(record) == data
-    assert 5000 < teammate.moved["downloaded_bytes"] < 7000
+    assert 0 < teammate.moved["downloaded_bytes"] - len(last) < 2000
 
 
 def test_memory_does_not_grow_with_the_blob(shared, clone):
@@ -117,7 +119,7 @@ def test_a_family_s_records_are_asked_for_together(mock, clone):
     first.build(target)
     mock.requests.clear()
     together = threading.Barrier(8, timeout=3)
-    mock.when = lambda *_: len(mock.requests) > 1 and together.wait()
+    mock.when = lambda *_: len(mock.requests) > 2 and together.wait()
     assert second.build(target, jobs=1) == set()
     assert not together.broken
 
@@ -172,6 +174,63 @@ def test_only_the_chosen_pools_and_stages_are_shared(shared, clone):
     assert project.remote().build(Target("w", stage("winner"))) == set()
     assert len(list(shared.glob("results/*"))) == 1
     assert clone().build(Target("w", stage("winner"))) == set()
+
+
+def test_a_push_sends_this_project_s_results_and_no_other_s(shared, clone, tmp_path, monkeypatch):
+    monkeypatch.setenv("IPUBUILD_CACHE_DIR", str(tmp_path / "one store"))
+    ours, theirs = clone("earlier"), clone("private")
+    ours.build(remote=False)
+    ours.write({"in.txt": "present"})
+    for project in clone("present"), theirs:  # What another checkout made is ours if we would use it.
+        project.build(remote=False)
+    assert "Results: 4 sent." in ours.task(sharing.push)
+    monkeypatch.delenv("IPUBUILD_CACHE_DIR")
+    assert [len(clone(text).build()) for text in ("earlier", "present", "private")] == [0, 0, 2]
+
+
+@pytest.mark.parametrize("then, now", [([], None), (None, [])])
+def test_today_s_rule_decides_what_a_push_shares(shared, clone, then, now):
+    def rule(tools):
+        return {
+            "rules/t.toml": shell("s", "echo >o", outputs=["o"], **({} if tools is None else {"tools": []}))
+        }
+
+    author, teammate = clone(), clone()
+    author.write(rule(then))
+    author.build(remote=False)
+    author.write(rule(now))
+    assert ("t/s, as `tools` is not stated" in author.task(sharing.push)) == (now is None)
+    teammate.write(rule([]))
+    assert teammate.build() == ({"s"} if now is None else set())
+
+
+def test_a_push_sends_the_lead_to_a_result_that_another_checkout_made(shared, clone, tmp_path, monkeypatch):
+    def project():
+        dodo = DODO.replace(
+            "tasks()", 'tasks(ipubuild.Target("p", {"o": ipubuild.Stage("p/s", "probe:run")}))'
+        )
+        code = "import os\ndef run() -> bool:\n    return os.path.exists(os.path.dirname(__file__) + '/x')"
+        (made := clone()).write({"dodo.py": dodo, "probe.py": code})
+        return made
+
+    store = str(tmp_path / "one store")
+    project().doit("build:p", IPUBUILD_CACHE_DIR=store, IPUBUILD_REMOTE="off")
+    assert "Results: 2 sent." in project().doit("cache:push", IPUBUILD_CACHE_DIR=store)
+    assert "1 fetched" in project().doit("build:p")
+
+
+def test_a_build_says_once_what_it_does_not_share(shared, clone):
+    rule = "".join(shell(name, f"echo >{name}", outputs=[name]) for name in "ab")
+    rule += shell("c", "ln -s /etc/hostname c", outputs=["c"], tools=[])
+    rule += shell("d", "echo >d", outputs=["d"], tools=[], pool="kernel")
+    rule += shell("e", "echo >e", outputs=["e"], tools=[])
+    project = clone().remote('pools = ["program"]')
+    project.write({"rules/t.toml": rule})
+    assert [line for line in project.doit("build:t").splitlines() if "shared" in line] == [
+        "Not shared with the team: t/a, t/b, as `tools` is not stated; t/c, as an output is an absolute "
+        "link; t/d, as the pool kernel is not among the remote's pools."
+    ]
+    assert "shared" not in project.doit("build:t") + project.doit("-a", "build:t", IPUBUILD_REMOTE="off")
 
 
 def test_a_second_user_can_write_a_shared_folder(shared, clone):
@@ -253,6 +312,7 @@ def test_the_set_ups_keep_readers_from_writing_and_strangers_out(any_remote, clo
         ('trusted_keys = "x"', "must be a list"),
         ('trusted_keys = ["ed25519-secret:hunter2"]', "entry 1 is not a public key"),
         ('timeout = "soon"', "4 seconds"),
+        ("ca_file = 1", "must be a string"),
     ],
 )
 def test_a_bad_setting_gets_its_cause(clone, line, message):

@@ -12,21 +12,9 @@ from ipubuild.errors import BuildError
 from ipubuild.store.blob import Blob, inline_blob
 from ipubuild.store.remote import link, objects
 from ipubuild.store.remote.envelope import seal, unseal
-from ipubuild.store.remote.signing import generate
 from ipubuild.workflows import sharing
 
 RANDOM = shell("dice", "head -c 5000 /dev/urandom | od >out", outputs=["out"], tools=[])
-
-
-@pytest.fixture
-def sign_as(tmp_path, monkeypatch):
-    """Makes later builds sign with this person's key, and returns the policy's line that trusts it."""
-
-    def choose(name):
-        monkeypatch.setenv("IPUBUILD_SIGNING_KEY", str(tmp_path / name) if name else "")
-        return f'trusted_keys = ["{generate(tmp_path / name)[0]}"]' if name else None
-
-    return choose
 
 
 def plant(shared, **changes):
@@ -34,8 +22,7 @@ def plant(shared, **changes):
     for path in shared.glob("results/*"):
         envelope = unseal(path.read_bytes(), path.name[:64])
         if envelope.record.name == "t/twice":
-            line = f"{envelope.signer} {envelope.signature}\n".encode()
-            path.write_bytes(zstandard.compress(line + replace(envelope.record, **changes).encode()))
+            path.write_bytes(seal(replace(envelope.record, **changes).encode(), envelope.signature))
 
 
 def test_keygen_keeps_the_secret_and_never_replaces_it(tmp_path, shared, clone, capsys, monkeypatch):
@@ -98,6 +85,18 @@ def test_a_push_signs_earlier_results_and_a_removed_key_counts_no_more(shared, c
     assert reader.remote(other_trust).build() == {"upper", "twice"}
 
 
+def test_another_s_result_is_passed_on_under_its_maker_s_signature(shared, clone, sign_as):
+    only_maker = sign_as("maker")
+    clone().build()
+    only_relay = sign_as("relay")
+    relay = clone().remote(only_maker.replace("]", ", ") + only_relay.partition("[")[2])
+    relay.task(sharing.pull)
+    relay.task(sharing.prune, size="0B")
+    assert "2 sent" in relay.task(sharing.push)
+    assert clone().remote(only_maker).build() == set()
+    assert clone().remote(only_relay).build() == {"upper", "twice"}
+
+
 def test_a_bad_signing_key_fails_a_push_and_no_build(shared, clone, monkeypatch, capsys):
     monkeypatch.setenv("IPUBUILD_SIGNING_KEY", "hunter2")
     project = clone()
@@ -126,6 +125,9 @@ FILE, UP = inline_blob(b"planted"), inline_blob(b"..", "link")
         {"created": float("inf")},
         {"manifest": []},
         {"passed": False},
+        {"origin": ["someone"]},
+        {"contradicted": 1e300},
+        {"log": {"a": FILE}},
     ],
 )
 def test_a_malformed_record_is_a_miss_and_writes_nothing_outside(shared, clone, changes):
@@ -177,9 +179,8 @@ def test_secrets_reach_no_message_record_or_stage(mock, clone, sign_as, monkeypa
     said = capsys.readouterr().err
     assert ("warning:" in said) == bool(fault)
     files = [path.read_bytes() for path in project.root.rglob("*") if path.is_file()]
-    assert b"hunter2" not in b"".join(
-        [said.encode(), *files, *map(zstandard.decompress, mock.objects.values())]
-    )
+    files += [objects.decompress(data, objects.TEXT_LIMIT) or data for data in mock.objects.values()]
+    assert b"hunter2" not in b"".join([said.encode(), *files])
 
 
 def test_a_stage_is_not_given_the_credentials(shared, clone, sign_as, monkeypatch):
@@ -214,11 +215,11 @@ def test_verdicts_differ_only_if_one_passed_and_the_later_stands(shared, clone, 
     record = clone().share("device", b"0.92", passed=False)
     assert not capsys.readouterr().err
     clone().share("device", b"0.99", passed=True)
-    assert "not deterministic" in capsys.readouterr().err
+    assert "device is flaky" in capsys.readouterr().err
     assert clone().take(record) == b"0.99"
 
 
 def test_a_signed_record_answers_only_its_own_key(shared, clone):
     one, other = (clone().share(name, name.encode()) for name in ("one", "other"))
-    assert unseal(seal(one, None), one.key)
-    assert unseal(seal(one, None), other.key) is None
+    assert unseal(seal(one.encode(), ""), one.key)
+    assert unseal(seal(one.encode(), ""), other.key) is None

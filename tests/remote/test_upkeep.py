@@ -24,9 +24,9 @@ def test_a_prune_empties_any_remote_but_for_its_verdicts(any_remote, clone, nois
     keeper = clone()
     big, verdict = keeper.share("big", noise(CHUNK_SIZE + 1)), keeper.share("v", noise(5000), passed=True)
     assert "Results removed: 0" in keeper.task(sharing.prune, size="1 GB", age="1 day")
-    assert "Objects checked: 6. Damaged: 0" in keeper.task(sharing.verify)
+    assert "Objects checked: 7. Damaged: 0" in keeper.task(sharing.verify)
     assert "Results removed: 1. Freed 4.2 MB" in keeper.task(sharing.prune, size="1kB")
-    assert "Objects checked: 2. Damaged: 0" in keeper.task(sharing.verify)
+    assert "Objects checked: 3. Damaged: 0" in keeper.task(sharing.verify)
     assert clone().take(big) is None
     assert clone().take(verdict)
 

@@ -23,6 +23,7 @@ def command(
     scratch: str | None = None,
     exclusive: str | None = None,
     after: Sequence[str] = (),
+    secrets: Sequence[str] = (),
 ) -> Stage:
     """A stage that runs a program. The arguments are the settings of a `[stage.NAME]` table in a rule."""
     for label, items in ("run", run), ("inputs", inputs), ("outputs", outputs), ("tools", tools or ()):
@@ -54,6 +55,7 @@ def command(
         exclusive=exclusive,
         shared=tools is not None,
         after=after,
+        secrets=secrets,
     )
 
 

@@ -33,6 +33,8 @@ class Stage:
     exclusive: str | None = None
     shared: bool = True
     after: Sequence[str] = ()
+    secrets: Sequence[str] = ()
+    any_python: bool = False
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -40,6 +42,16 @@ class Stage:
             raise BuildError(f'{self.name}: name the function as "module:function", not {self.function!r}.')
         if self.scratch is not None and not re.fullmatch(r"\.?\w[\w.-]*", self.scratch):
             raise BuildError(f"{self.name}: scratch must be a folder's plain name, not {self.scratch!r}.")
+        if not isinstance(self.secrets, list | tuple) or not all(
+            isinstance(name, str) for name in self.secrets
+        ):
+            raise BuildError(f"{self.name}: secrets must be a list of the names of environment variables.")
+        settings = self.function.environment if isinstance(self.function, Command) else {}
+        for name in self.secrets:
+            if name in self.env or name in settings:
+                raise BuildError(
+                    f"{self.name}: {name} is in env, which is keyed, and in secrets, which is not."
+                )
 
     def description(self) -> str:
         return " ".join(self.function.run) if isinstance(self.function, Command) else self.function

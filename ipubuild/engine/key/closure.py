@@ -61,12 +61,13 @@ class Code:
         assert module and module.source
         return module.source
 
-    def found(self, name: str) -> str:
+    def found(self, name: str, any_python: bool) -> str:
         """Stands for what a search for a module finds."""
         with self._lock:
             if not (module := self._module(name)):
                 return "absent"
-        return shown([module.source and module.source.fingerprint, module.libraries], limit=0)
+        libraries = [(each, self.libraries.identity(each, any_python)) for each, _ in module.libraries]
+        return shown([module.source and module.source.fingerprint, libraries], limit=0)
 
     def _follow(self, start: str) -> Closure:
         top = self._module(start.partition(".")[0])

@@ -19,12 +19,15 @@ from ipubuild.store.blob import digest_of
 # What an installer writes for itself, or with the paths of this machine in it.
 _LOCAL = re.compile(r'"?(\.\./|/|bin/|__editable__|[^/]*\.dist-info/|[^/]*\.pth,)|.*\.pyc"?,')
 _REQUIREMENT = re.compile(r"^Requires-Dist: *([\w.-]+)(?!.*\bextra *==)", re.MULTILINE)
+# A wheel that was compiled for an index. A local build's platform is plain `linux`.
+_PUBLISHED = re.compile(r"^Tag: cp3\d+-(?:cp3\d+|abi3)-(manylinux|musllinux|macosx)", re.MULTILINE)
 
 
 class Installation(NamedTuple):
     record: LocalFile
     identity: str
     requirements: list[str]
+    release: str  # An identity that its wheels for other Pythons have too.
 
 
 def normalised(name: str) -> str:
@@ -39,15 +42,16 @@ class Libraries:
         self._installations: dict[str, list[Installation]] = {}
         self._closures: dict[tuple[str, ...], dict[str, str]] = {}
 
-    def identity(self, name: str) -> str:
+    def identity(self, name: str, any_python: bool = False) -> str:
         """Its version, and a digest of the files that its installer listed."""
-        return ", ".join(each.identity for each in self._installed(name)) or "absent"
+        found = (each.release if any_python else each.identity for each in self._installed(name))
+        return ", ".join(found) or "absent"
 
-    def answer(self, name: str) -> str:
+    def answer(self, name: str, any_python: bool) -> str:
         """Stands for what importlib.metadata says of one distribution, or for "*" of them all."""
         if name != "*":
-            return self.identity(normalised(name))
-        return shown({each: self.identity(each) for each in sorted(self._folders)}, limit=0)
+            return self.identity(normalised(name), any_python)
+        return shown({each: self.identity(each, any_python) for each in sorted(self._folders)}, limit=0)
 
     def with_requirements(self, names: Iterable[str]) -> dict[str, str]:
         """The identities of these, and of all that they require and that is installed."""
@@ -117,9 +121,14 @@ class Libraries:
         known = self._history.get(LIBRARIES, str(folder))
         if not known or known[0] != record.blob.digest:
             files = sorted(line for line in _text(record.path).splitlines() if not _LOCAL.match(line))
-            identity = f"{folder.stem.partition('-')[2]} #{digest_of(ascii(files).encode())[:16]}"
+            version = folder.stem.partition("-")[2]
+            identity = f"{version} #{digest_of(ascii(files).encode())[:16]}"
             requirements = _REQUIREMENT.findall(_text(folder / "METADATA").partition("\n\n")[0])
-            known = [record.blob.digest, identity, list(map(normalised, requirements))]
+            published = not (folder / "direct_url.json").exists() and _PUBLISHED.search(
+                _text(folder / "WHEEL")
+            )
+            release = f"{version} {published[1]} {os.uname().machine}" if published else identity
+            known = [record.blob.digest, identity, list(map(normalised, requirements)), release]
             self._history.set(LIBRARIES, str(folder), known)
         return Installation(record, *known[1:])
 

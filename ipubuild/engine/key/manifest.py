@@ -14,7 +14,7 @@ from ipubuild.store.blob import Blob
 from ipubuild.store.records import key_of
 
 # It stands for the code that runs commands. tests/engine/test_command_version.py fails if they part ways.
-COMMAND_VERSION = "2"
+COMMAND_VERSION = "3"
 
 
 def job_of(stage: Stage, workspace: Workspace, results: Results) -> Job:
@@ -22,6 +22,8 @@ def job_of(stage: Stage, workspace: Workspace, results: Results) -> Job:
     job, manifest = resolver.job, resolver.job.manifest
     memos = {name: value for name, value in stage.args.items() if isinstance(value, Memo)}
     names = sorted(stage.args.keys() - memos)
+    salt = {"salt": shown(workspace.salt)} if workspace.salt else {}
+    manifest |= salt
     job.inputs = {name: resolver.resolve(stage.args[name], name) for name in names}
     if isinstance(stage.function, Command):
         manifest["command"] = shown(list(stage.function.run), limit=400)
@@ -35,8 +37,10 @@ def job_of(stage: Stage, workspace: Workspace, results: Results) -> Job:
         for name, memo in memos.items():
             keyed = Resolver(workspace, results)
             keyed.add_code(memo.code or stage.function)
-            job.memos[name] = keyed.job.manifest | {"memo": memo.name}
+            job.memos[name] = keyed.job.manifest | {"memo": memo.name} | salt
     resolver.add_libraries(stage.libraries)
+    if stage.any_python:
+        resolver.allow_any_python()
     for target in _outside_links(job.stored):
         with prefixed(f"It needs a link to {target}"):
             resolver.resolve(Tool(target) if target.is_file() or target.is_dir() else None, str(target))

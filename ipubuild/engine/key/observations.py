@@ -11,17 +11,18 @@ from dataclasses import replace
 
 from ipubuild.engine.key import paths
 from ipubuild.engine.key.labels import shown
-from ipubuild.engine.key.resolver import Job, Workspace
+from ipubuild.engine.key.resolver import Job, Workspace, is_for_any_python
 from ipubuild.store.blob import Blob, Key, inline_blob
 from ipubuild.store.records import Record, canonical, key_of
 
 PLACES = "places of its inputs"
+KINDS = (*paths.STATES, "library", "distribution", "import", "module")
 
 
 def extended(job: Job, seen: Mapping[str, str | None], workspace: Workspace) -> Job:
     """Adds what a run saw. An ingredient that is None is taken as it stands now."""
     new = {
-        name: _now(name, workspace) if state is None else state
+        name: _now(name, workspace, is_for_any_python(job.manifest)) if state is None else state
         for name, state in seen.items()
         if name not in job.manifest and name != PLACES
     }
@@ -41,7 +42,8 @@ def lead_key(job: Job) -> Key:
 def lead_to(result: Record, job: Job) -> Record:
     names = inline_blob(canonical(sorted(result.manifest.keys() - job.manifest.keys())), "value")
     name = f"lead/{result.name}"
-    return Record(lead_key(job), _lead_manifest(job), names, name, time.time(), 0, 0, shared=result.shared)
+    lead = Record(lead_key(job), _lead_manifest(job), names, name, time.time(), 0, 0, shared=result.shared)
+    return replace(lead, checkout=result.checkout)
 
 
 def followed(lead: Record, job: Job, workspace: Workspace) -> Job:
@@ -57,15 +59,15 @@ def _lead_manifest(job: Job) -> dict[str, str]:
     return {"lead from": f"#{job.key}"}
 
 
-def _now(ingredient: str, workspace: Workspace) -> str:
+def _now(ingredient: str, workspace: Workspace, any_python: bool) -> str:
     kind, _, name = ingredient.partition(" ")
     if kind in paths.STATES:
         return paths.STATES[kind](workspace.root / name)
     if kind == "library":
-        return workspace.code.libraries.identity(name)
+        return workspace.code.libraries.identity(name, any_python)
     if kind == "distribution":
-        return workspace.code.libraries.answer(name)
+        return workspace.code.libraries.answer(name, any_python)
     if kind == "import":
-        return workspace.code.found(name)
+        return workspace.code.found(name, any_python)
     module = workspace.root / name
     return f"#{workspace.hasher.file(module).blob.digest}" if module.is_file() else "absent"

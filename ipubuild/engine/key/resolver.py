@@ -26,6 +26,7 @@ from ipubuild.store.blob import Blob, Digest, Key, Tree
 from ipubuild.store.remote.settings import SECRETS
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+ANY_PYTHON = "any"
 # A function's result also depends on how it is encoded.
 CODEC_MODULES = (
     "ipubuild.codec",
@@ -77,13 +78,17 @@ class Job:
 class Workspace:
     """What one build sees outside the store. Modules, tools and lazy inputs stay as they were first found."""
 
-    def __init__(self, project: Project, history: History, store: Path) -> None:
-        self.project, self.root, self.history = project, project.root, history
+    def __init__(self, project: Project, history: History, store: Path, salt: str) -> None:
+        self.project, self.root, self.history, self.salt = project, project.root, history, salt
         self.environ = {name: text for name, text in os.environ.items() if name not in SECRETS}
         self.hasher = Hasher(history, self.root, (self.root / "build", store))
         self.code = Code(self.root, self.hasher, history)
         self.tools: dict[str, tuple[Path, Digest, list[LocalFile]]] = {}
         self.lazy: dict[Lazy, Any] = {}
+
+
+def is_for_any_python(manifest: Mapping[str, str]) -> bool:
+    return manifest.get("Python") == ANY_PYTHON
 
 
 def resolve(value: Any, workspace: Workspace, results: Results) -> Job:
@@ -169,6 +174,13 @@ class Resolver:
         self._add_sources(closure.sources)
         self.job.manifest |= {f"library {name}": version for name, version in closure.libraries.items()}
         self.job.manifest["Python"] = PYTHON
+
+    def allow_any_python(self) -> None:
+        manifest, libraries = self.job.manifest, self.workspace.code.libraries
+        for kind, _, name in [ingredient.partition(" ") for ingredient in manifest]:
+            if kind == "library":
+                manifest[f"library {name}"] = libraries.identity(name, any_python=True)
+        manifest["Python"] = ANY_PYTHON
 
     def _add_sources(self, sources: dict[str, SourceFile]) -> None:
         self.job.sources |= sources

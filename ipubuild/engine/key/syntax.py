@@ -52,8 +52,9 @@ def _lazy(tree: ast.Module, package: str) -> dict[str, str]:
 
 
 def _flat(tree: object, running: list[ast.AST]) -> list[Any]:
-    """Uses up a tree, breadth first and less docstrings. A node becomes `(kind,)`, and a list `[length]`.
+    """Uses up a tree, breadth first and less docstrings. A node becomes `(kind, *field names)`.
 
+    A list becomes `[length]`. Empty fields are left out, so that those that a later Python adds do not count.
     `running` gets the imports and attributes outside `if TYPE_CHECKING`.
     """
     items: list[Any] = [tree]
@@ -69,8 +70,11 @@ def _flat(tree: object, running: list[ast.AST]) -> list[Any]:
                 fields["body"] = [statement for statement in fields["body"] if not _is_inert(statement)]
             elif kind is ast.If and _is_for_checkers(fields["test"]):
                 fields["body"] = _flat(fields["body"], [])
-            items += map(fields.get, item._fields)
-            items[at] = (kind.__name__,)
+            elif kind is ast.JoinedStr:  # Some Pythons put empty strings between the parts.
+                fields["values"] = [part for part in fields["values"] if vars(part).get("value") != ""]
+            names = [name for name in item._fields if fields.get(name) not in (None, [])]
+            items += map(fields.get, names)
+            items[at] = (kind.__name__, *names)
     return items
 
 

@@ -18,7 +18,8 @@ from ipubuild.store.blob import Blob
 from ipubuild.store.blobs import Blobs
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
-CANNOT_RUN = (126, 127)  # What a shell exits with when it could not start a program.
+# What a shell exits with when its program was busy (EX_TEMPFAIL), timed out, could not start or was killed.
+NO_VERDICT = {75, 124, 126, 127, *range(129, 256)}
 UMASK = 0o022
 
 
@@ -41,7 +42,7 @@ class Commands:
             "TMPDIR": str(room.temporary),
             "PWD": FOLDER,
             **variation(self._environ)["commands"],
-            **{name: self._environ[name] for name in stage.env if name in self._environ},
+            **{name: self._environ[name] for name in (*stage.env, *stage.secrets) if name in self._environ},
             **stage.function.environment,
         }
         words = [str(program or run[0]), *run[1:]]
@@ -53,8 +54,9 @@ class Commands:
         is_verdict = stage.pool == "verdict"
         if code < 0:
             raise Killed(f"`{shlex.join(run)}` {ending(code)}.")
-        if code and (not is_verdict or code in CANNOT_RUN):
-            raise BuildError(f"`{shlex.join(run)}` {ending(code)}.{self._undeclared(run, room)}")
+        if code and (not is_verdict or code in NO_VERDICT):
+            meaning = ", which is no verdict" if is_verdict else ""
+            raise BuildError(f"`{shlex.join(run)}` {ending(code)}{meaning}.{self._undeclared(run, room)}")
         files = {} if code else self._collect(outputs, room)
         if not is_verdict:
             return Result(files, peak)

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from ipubuild.engine import logs
 from ipubuild.engine.content import Resolved
+from ipubuild.engine.run.masking import Mask
 from ipubuild.errors import BuildError
 from ipubuild.store.blob import Blob, Tree
 from ipubuild.store.lease import Lease
 
 Progress = Callable[[float, float, str], None]
-LOG_TAIL = 20_000
 
 
 class Killed(BuildError):
@@ -22,15 +23,17 @@ class Killed(BuildError):
 class Room:
     """A run's temporary folder."""
 
-    def __init__(self, top: Path) -> None:
+    def __init__(self, top: Path, mask: Mask) -> None:
+        self.mask = mask
         self.work, self.temporary, self.log = top / "work", top / "tmp", top / "log"
         self.scratch: Path | None = None  # Where the stage's scratch folder lies while it runs.
 
+    def kept_log(self) -> bytes:
+        return logs.kept(self.log, self.mask, self.mask.longest)
+
     def output(self) -> str:
-        """The end of what the stage printed."""
-        with self.log.open("rb") as file:
-            cut = file.seek(max(0, self.log.stat().st_size - LOG_TAIL))
-            return ("...\n" if cut else "") + file.read().decode(errors="replace").rstrip()
+        """What a build shows of what the stage printed."""
+        return logs.shown(self.kept_log())
 
 
 @dataclass(frozen=True)

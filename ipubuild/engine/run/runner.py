@@ -1,11 +1,14 @@
 """Runs one stage, in a temporary folder outside the project, and gives a record only for a clean finish."""
 
+import math
 import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
+from ipubuild.engine import logs
 from ipubuild.engine.declare.stage import Command, Stage
 from ipubuild.engine.environment import variation
 from ipubuild.engine.events import Done
@@ -15,21 +18,25 @@ from ipubuild.engine.locks import Locks
 from ipubuild.engine.run import memos, scratch
 from ipubuild.engine.run.commands import Commands
 from ipubuild.engine.run.functions import Functions
+from ipubuild.engine.run.masking import Mask
 from ipubuild.engine.run.protocol import Killed, Progress, Request, Result, Room
 from ipubuild.errors import BuildError, prefixed
+from ipubuild.store import origin, verdicts
 from ipubuild.store.blob import digest_of, is_portable, leaves
 from ipubuild.store.blobs import CANNOT_WRITE
+from ipubuild.store.cache import Cache
 from ipubuild.store.disk import remove, unique_name
 from ipubuild.store.records import Record
-from ipubuild.store.store import Store
 
 
 class Runner:
-    def __init__(self, store: Store, workspace: Workspace, from_nothing: bool) -> None:
+    def __init__(self, cache: Cache, workspace: Workspace, from_nothing: bool) -> None:
         """With `from_nothing`, stages find their memos and scratch folders empty."""
+        store = cache.store
         self._store, self._workspace, self._from_nothing = store, workspace, from_nothing
+        self._origin = origin.current(workspace.root, cache.folder, cache.policy.anonymous)
         self._is_closed = False
-        environ = workspace.environ | variation(workspace.environ)["environment"]
+        self._environ = environ = workspace.environ | variation(workspace.environ)["environment"]
         self._functions = Functions(workspace, environ, store.outside_folder())
         self._commands = Commands(workspace.root, environ, store.blobs)
 
@@ -52,11 +59,12 @@ class Runner:
             raise Killed("The build was interrupted.")
         held = self._store.lease.size()
         try:
-            with self._room(stage) as room:
+            with self._room(stage) as room, self._keeping_a_failure(stage, room):
                 started = time.monotonic()
                 result = self._attempt(stage, job, room, locks, progress)
-                record = self._record(stage, job, result, time.monotonic() - started)
-                return Done(stage, "ran", reason, record, room.output(), result.note)
+                seconds, log = time.monotonic() - started, room.kept_log()
+                record = self._record(stage, job, result, seconds, log)
+                return Done(stage, "ran", reason, record, logs.shown(log), result.note)
         except (BuildError, OSError):
             self._store.has_strays |= self._store.lease.size() != held
             raise
@@ -71,7 +79,7 @@ class Runner:
         with ExitStack() as stack:
             top = self._store.lease.rooms / unique_name()
             stack.callback(remove, top)
-            room = Room(top)
+            room = Room(top, Mask([*stage.secrets, *stage.env], self._environ))
             with prefixed("Cannot make its working folder", OSError):
                 room.work.mkdir(parents=True)
                 room.temporary.mkdir()
@@ -82,16 +90,23 @@ class Runner:
                     (room.work / stage.scratch).symlink_to(room.scratch)
             yield room
 
+    @contextmanager
+    def _keeping_a_failure(self, stage: Stage, room: Room) -> Iterator[None]:
+        try:
+            yield
+        except BuildError as error:
+            log = room.kept_log()
+            if stage.pool != "candidate" and not self._is_closed:
+                self._workspace.history.note_failure(stage.name, str(error), log)
+            error.args = (f"{error}\n{logs.shown(log)}".rstrip(),)
+            raise
+
     def _attempt(self, stage: Stage, job: Job, room: Room, locks: list[int], progress: Progress) -> Result:
         assert isinstance(job.inputs, Mapping)
-        try:
-            if isinstance(stage.function, Command):
-                return self._commands.run(stage, job.inputs, room, locks)
-            request = self._request(stage.function, stage.split, job, room)
-            return self._functions.run(request, job.sources, locks, progress)
-        except BuildError as error:
-            error.args = (f"{error}\n{room.output()}".rstrip(),)
-            raise
+        if isinstance(stage.function, Command):
+            return self._commands.run(stage, job.inputs, room, locks)
+        request = self._request(stage.function, stage.split, job, room)
+        return self._functions.run(request, job.sources, locks, progress)
 
     def _request(self, function: str, split: bool, job: Job, room: Room) -> Request:
         assert isinstance(job.inputs, Mapping)
@@ -104,7 +119,7 @@ class Runner:
         }
         return Request(function, job.inputs, split, lease, room, allowed, job.folders, kept)
 
-    def _record(self, stage: Stage, job: Job, result: Result, seconds: float) -> Record:
+    def _record(self, stage: Stage, job: Job, result: Result, seconds: float, log: bytes) -> Record:
         job = observations.extended(job, result.observations, self._workspace)
         self._check(stage, job, result)
         record = Record(
@@ -118,12 +133,23 @@ class Runner:
             shared=stage.shared and is_portable(result.outputs),
             passed=result.passed,
             summary=result.summary,
+            origin=self._origin,
+            checkout=self._workspace.history.checkout,
         )
         with prefixed(CANNOT_WRITE, OSError):
+            record = replace(self._in_order(record), log=self._store.blobs.put(log) if log else None)
             for name, blob in result.memos.items():
                 memos.keep(self._store, job.memos[name], blob)
             self._store.add(record, stage.pool)
         return record
+
+    def _in_order(self, record: Record) -> Record:
+        """It is dated after the revocation and the verdict that it follows, even if this clock is behind."""
+        records = self._store.records
+        earlier = records.find(record.key, "verdict") if record.passed is not None else None
+        follows = max(records.revoked.get(record.key, 0), earlier.created if earlier else 0)
+        record = replace(record, created=max(record.created, math.nextafter(follows, math.inf)))
+        return verdicts.newest([record, earlier]) if earlier else record
 
     def _check(self, stage: Stage, job: Job, result: Result) -> None:
         if (result.passed is not None) != (stage.pool == "verdict"):
@@ -141,7 +167,9 @@ class Runner:
             raise BuildError(f"{changed[0]} changed while it ran, so nothing was kept. Build again.")
 
     def _scratch(self, stage: Stage) -> str:
-        return digest_of(os.fsencode(f"{self._workspace.history.checkout} {stage.name}"))
+        return digest_of(
+            os.fsencode(f"{self._workspace.history.checkout} {stage.name}{self._workspace.salt}")
+        )
 
 
 def _resource(name: str) -> int:

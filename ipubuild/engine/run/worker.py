@@ -39,7 +39,7 @@ def work(guard: "Guard", message: bytes, connection: Connection) -> None:
     signal.signal(signal.SIGTERM, _terminate)
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     request: Request = pickle.loads(message)
-    sending = threading.Lock()
+    sending, mask = threading.Lock(), request.room.mask
     last_report = 0.0
 
     def report(done: float, total: float, what: str) -> None:
@@ -47,7 +47,7 @@ def work(guard: "Guard", message: bytes, connection: Connection) -> None:
         with sending, suppress(ConnectionError):  # If the build has gone, SIGTERM is on its way.
             if time.monotonic() - last_report > REPORT_EVERY:
                 last_report = time.monotonic()
-                connection.send(("progress", (float(done), float(total), str(what))))
+                connection.send(("progress", (float(done), float(total), mask(str(what)))))
 
     results.listeners.append(report)
     reply = _reply(guard, request)
@@ -69,7 +69,7 @@ def _reply(guard: "Guard", request: Request) -> Result | Exception:
         _enter(request.room)
         result = _call(request)
         if faults := guard.faults():
-            return BuildError(" ".join(faults))
+            return BuildError(request.room.mask(" ".join(faults)))
         return dataclasses.replace(result, observations=guard.observations())
     except Terminated:
         return Killed(f"Its process {ending(-signal.SIGTERM)}.")
@@ -77,11 +77,11 @@ def _reply(guard: "Guard", request: Request) -> Result | Exception:
         return missing
     except BuildError as error:  # The build imports no stage's code, so it gets the nearest type that it has.
         kind = next(kind for kind in type(error).__mro__ if kind.__module__ == BuildError.__module__)
-        return cast(BuildError, kind(str(error)))
+        return cast(BuildError, kind(request.room.mask(str(error))))
     except BaseException as error:
         frames = [each for each in traceback.extract_tb(error.__traceback__) if not _is_ours(each.filename)]
         lines = [*traceback.format_exception_only(error), *traceback.format_list(frames)]
-        return BuildError("".join(lines).rstrip())
+        return BuildError(request.room.mask("".join(lines).rstrip()))
 
 
 def _is_ours(file: str) -> bool:
@@ -114,11 +114,13 @@ def _call(request: Request) -> Result:
     memos = {name: results.Memo(request.memos[name][0], data=data) for name, data in kept.items()}
     result = function(**arguments, **memos)
     del arguments
+    if isinstance(result, Verdict) and isinstance(result.summary, str):
+        result = dataclasses.replace(result, summary=request.room.mask(result.summary))
     with prefixed(CANNOT_WRITE, OSError):
         outputs = values.save(result, hints.get("return", Any), blobs, 2 if request.split else 0)
         changed = {name: blobs.put(memo.data) for name, memo in memos.items() if memo.data != kept[name]}
     passed, text = (bool(result.passed), result.summary) if isinstance(result, Verdict) else (None, "")
-    return Result(outputs, 0, passed, text, "; ".join(results.notes), changed)
+    return Result(outputs, 0, passed, text, request.room.mask("; ".join(results.notes)), changed)
 
 
 def _recalled(blob: Blob | None, blobs: Blobs) -> bytes:

@@ -4,10 +4,11 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from ipubuild.machine import cores
-from ipubuild.store.blob import Blob, Digest
-from ipubuild.store.blobs import Blobs
+from ipubuild.store.blob import Blob, Digest, Tree, digest_of, leaves
+from ipubuild.store.blobs import Blobs, MissingBlob
 from ipubuild.store.remote import objects
 from ipubuild.store.remote.backend import THREADS
 from ipubuild.store.remote.link import Link
@@ -23,9 +24,18 @@ class Downloader:
         self._decoders = ThreadPoolExecutor(cores())  # More would only evict each other's chunks.
         self._locks: dict[Digest, threading.Lock] = {}
         self._listed: set[Digest] = set()
+        self._similar: dict[Digest, Blob] = {}
         self.damaged: set[str] = set()  # Names of objects. An upload replaces these.
         # Once glibc has freed a block this large, it stops handing each chunk's buffers back to the kernel.
         bytes(7 * CHUNK_SIZE)
+
+    def note_similar(self, outputs: Tree, earlier: Tree) -> None:
+        """Pairs each large output with its namesake. A name may hold a version, so else with the largest."""
+        old = dict(leaves(earlier))
+        largest = max(old.values(), key=lambda blob: blob.size, default=None)
+        for name, blob in leaves(outputs):
+            if blob.size > CHUNK_SIZE and largest:
+                self._similar[blob.digest] = old.get(name, largest)
 
     def fetch(self, blobs: Sequence[Blob]) -> None:
         """Takes the lists a level at a time, and with them whatever chunks the store lacks."""
@@ -95,7 +105,17 @@ class Downloader:
         if not self._blobs.is_whole_file(blob.digest):  # Another build may just have made it.
             self._blobs.put_parts(blob.digest, parts, durable=False)
             self._listed.add(blob.digest)
+            self._reuse(self._similar.pop(blob.digest, None), parts)
         return parts
+
+    def _reuse(self, similar: Blob | None, parts: list[Blob]) -> None:
+        """What was built here is stored whole, so it must be cut to show the chunks that it has."""
+        if similar and self._blobs.is_whole_file(similar.digest):
+            wanted = {part.digest for part in parts if not self._blobs.has(part)}
+            with suppress(MissingBlob):
+                for chunk in objects.cut(self._blobs.chunks(similar) if wanted else ()):
+                    if (digest := digest_of(chunk)) in wanted:
+                        self._blobs.put_download(digest, chunk, form="")
 
     def _note_damage(self, name: str) -> None:
         self.damaged.add(name)

@@ -1,9 +1,10 @@
 """A blob on a remote: `chunks/DIGEST`, its bytes, or `lists/DIGEST`, the blobs that it is made of."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import zstandard
+from pyfastcdc import FastCDC
 
 from ipubuild.store.blob import Blob, checked_digest, digest_of
 from ipubuild.store.records import canonical
@@ -12,6 +13,19 @@ CHUNKS, LISTS = "chunks", "lists"
 CHUNK_SIZE = 4 << 20  # Part of the format: a reader looks for a chunk only if the blob is no larger.
 TEXT_LIMIT = 64 << 20  # For a list or a record, compressed or not.
 DEPTH = 16  # Of lists within lists.
+
+
+def cut(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Cuts a stream into chunks by its content, so that an insertion changes only those around it."""
+    cutter = FastCDC(CHUNK_SIZE // 2, min_size=CHUNK_SIZE // 4, max_size=CHUNK_SIZE, normalized_chunking=2)
+    held = bytearray()
+    for piece in pieces:
+        held += piece
+        while len(held) > CHUNK_SIZE:
+            yield (chunk := bytes(next(cutter.cut_buf(held[:CHUNK_SIZE])).data))
+            del held[: len(chunk)]
+    if held:
+        yield bytes(held)
 
 
 def compress(data: bytes) -> bytes:

@@ -8,14 +8,13 @@ from typing import Any
 
 from ipubuild.errors import BuildError, suggestion
 from ipubuild.files import expand_home
-from ipubuild.store.policy import AGES, Policy, check_table, quantity
+from ipubuild.store.policy import AGES, KINDS, Policy, check_table, quantity
 
 BUCKETS = ("s3", "gs", "az")
 MODES = ("read-write", "read-only")
 PUBLIC_KEY = re.compile("ed25519:[0-9a-f]{64}")
 # No stage is given these.
 SECRETS = ("IPUBUILD_REMOTE", "IPUBUILD_REMOTE_TOKEN", "IPUBUILD_REMOTE_PASSWORD", "IPUBUILD_SIGNING_KEY")
-_KINDS: dict[type, str] = {str: "string", list: "list", dict: "table"}
 _WHERE = "cache/policy.toml: remote"
 
 
@@ -28,6 +27,7 @@ class Settings:
     timeout: float  # Seconds of silence.
     options: dict[str, Any] = field(repr=False)  # For obstore.
     ca_file: Path | None
+    anonymous: bool
 
     @property
     def scheme(self) -> str:
@@ -52,7 +52,7 @@ def load_settings(policy: Policy, root: Path) -> Settings:
     table = defaults | policy.remote
     for name, default in defaults.items():
         if not isinstance(table[name], type(default)):
-            raise BuildError(f"{_WHERE}.{name} must be a {_KINDS[type(default)]}.")
+            raise BuildError(f"{_WHERE}.{name} must be {KINDS[type(default)]}.")
     for pool in map(str, table["pools"]):
         if pool not in policy.pools:
             raise BuildError(f"{_WHERE}.pools: there is no pool {pool!r}. {suggestion(pool, policy.pools)}")
@@ -72,8 +72,8 @@ def load_settings(policy: Policy, root: Path) -> Settings:
     url = _absolute((os.environ.get("IPUBUILD_REMOTE") or table["url"]).strip(), root)
     named = os.environ.get("IPUBUILD_REMOTE_CA_FILE") or table["ca_file"]
     ca_file = root / expand_home(named, "The remote's ca_file") if named else None
-    pools = frozenset(table["pools"])
-    settings = Settings(url, mode == MODES[0], pools, trusted, timeout, table["options"], ca_file)
+    writes, pools = mode == MODES[0], frozenset(table["pools"])
+    settings = Settings(url, writes, pools, trusted, timeout, table["options"], ca_file, policy.anonymous)
     if settings.scheme not in ("", "http", "https", *BUCKETS):
         raise BuildError(
             f"The remote {settings.shown} is neither a folder nor an http, https, s3, gs or az URL."

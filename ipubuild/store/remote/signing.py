@@ -20,13 +20,25 @@ class Signer:
         self.public = f"ed25519:{bytes(self._key.verify_key).hex()}"
 
     def sign(self, data: bytes) -> str:
-        return self._key.sign(_PURPOSE + data).signature.hex()
+        """The public key, a space, and the signature."""
+        return f"{self.public} {self._key.sign(_PURPOSE + data).signature.hex()}"
 
 
-def is_signed(data: bytes, public: str, signature: str) -> bool:
+def is_believed(data: bytes, signed: str, trusted: tuple[str, ...]) -> bool:
+    """With no trusted keys, everything is."""
+    return not trusted or (signer_of(signed) in trusted and is_signed(data, signed))
+
+
+def signer_of(signed: str) -> str:
+    """As it claims."""
+    return signed.partition(" ")[0]
+
+
+def is_signed(data: bytes, signed: str) -> bool:
     from nacl.exceptions import BadSignatureError
     from nacl.signing import VerifyKey
 
+    public, _, signature = signed.partition(" ")
     try:
         VerifyKey(bytes.fromhex(public.partition(":")[2])).verify(_PURPOSE + data, bytes.fromhex(signature))
     except (BadSignatureError, ValueError):

@@ -12,7 +12,7 @@ from blake3 import blake3
 from ipubuild.store.blob import Blob, Digest, Key, digest_of, leaves
 from ipubuild.store.policy import Budget
 from ipubuild.store.records import Record
-from ipubuild.store.remote import objects
+from ipubuild.store.remote import latest, objects, revocations
 from ipubuild.store.remote.backend import THREADS, Listed
 from ipubuild.store.remote.envelope import RESULTS, unseal
 from ipubuild.store.remote.folder import UNFINISHED
@@ -77,12 +77,16 @@ class Survey:
                 return RemoteResult(name, None, None)
             record = envelope.record
         layouts = [self.layout(blob) for blob in _stored(record)]
-        needs = frozenset(inner for layout in layouts for inner, _ in layout or ())
+        log = self.layout(record.log) if record.log and record.log.inline is None else None
+        needs = frozenset(inner for layout in (*layouts, log) for inner, _ in layout or ())
         return RemoteResult(name, record, None if None in layouts else needs)
 
 
 def prune(link: Link, budget: Budget) -> tuple[int, int, int]:
     """Keeps verdicts, and then the newest results that fit. Returns results removed, bytes freed and kept."""
+    pointers = [
+        f"{latest.LATEST}/{row.name}" for row in link.listing(latest.LATEST) if _OURS.fullmatch(row.name)
+    ]
     survey, now = Survey(link), time.time()
     by_key: defaultdict[Key, list[RemoteResult]] = defaultdict(list)
     for entry in survey.entries:
@@ -109,6 +113,7 @@ def prune(link: Link, budget: Budget) -> tuple[int, int, int]:
     _delete(link, records)  # First, so that a prune that is killed leaves no record without its blobs.
     _delete(link, swept)
     _drop_incomplete(link, survey)
+    _drop_dangling(link, pointers, {_key(name) for name in kept if name.startswith(RESULTS)})
     return len(set(map(_key, records))), survey.size_of(records | swept), size
 
 
@@ -138,6 +143,10 @@ def verify(link: Link, *, repair: bool) -> tuple[int, dict[str, str]]:
         _delete(link, faults.keys() - damaged)
         _delete(link, damaged)
         _drop_incomplete(link, survey)
+    if not revocations.is_index_complete(link):
+        faults[revocations.INDEX] = "damaged, or it lacks a revocation"
+        if repair:
+            revocations.complete_index(link)
     return len(survey.files), faults
 
 
@@ -161,6 +170,12 @@ def _adds_up_wrongly(link: Link, survey: Survey, whole: Blob) -> bool:
 def _drop_incomplete(link: Link, earlier: Survey) -> None:
     """A record that came meanwhile may have counted on an object that has now gone."""
     _delete(link, [entry.name for entry in Survey(link, earlier).entries if entry.needs is None])
+
+
+def _drop_dangling(link: Link, pointers: list[str], kept: set[Key]) -> None:
+    with ThreadPoolExecutor(THREADS) as threads:
+        keys = threads.map(lambda name: latest.read(link, name)[0], pointers)
+        _delete(link, [name for name, key in zip(pointers, keys, strict=True) if key not in kept])
 
 
 def _delete(link: Link, names: Iterable[str]) -> None:

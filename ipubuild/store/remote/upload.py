@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from ipubuild.store.blob import Blob, Digest, digest_of
@@ -10,7 +10,7 @@ from ipubuild.store.blobs import Blobs, MissingBlob
 from ipubuild.store.remote import objects
 from ipubuild.store.remote.backend import THREADS, Fault
 from ipubuild.store.remote.link import Link
-from ipubuild.store.remote.objects import CHUNK_SIZE, CHUNKS, LISTS, TEXT_LIMIT
+from ipubuild.store.remote.objects import CHUNKS, LISTS, TEXT_LIMIT
 
 
 class Uploader:
@@ -65,7 +65,7 @@ class Uploader:
     def _send_chunks(self, blob: Blob) -> list[Blob]:
         """Each is named by its own digest, so a damaged local blob can plant nothing wrong."""
         sending: list[Future[Blob]] = []
-        for data in _cut(self._blobs.chunks(blob)):
+        for data in objects.cut(self._blobs.chunks(blob)):
             self._link.check(writing=True)
             self._room.acquire()
             sending.append(self._threads.submit(self._send_chunk, data))
@@ -82,14 +82,3 @@ class Uploader:
             return chunk
         finally:
             self._room.release()
-
-
-def _cut(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    held = bytearray()
-    for piece in pieces:
-        held += piece
-        while len(held) >= CHUNK_SIZE:
-            yield bytes(held[:CHUNK_SIZE])
-            del held[:CHUNK_SIZE]
-    if held:
-        yield bytes(held)

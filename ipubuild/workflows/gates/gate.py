@@ -24,10 +24,12 @@ def validate(context: Context, target: Target) -> Outcome:
         return Outcome("skipped", "it has no verdict stage")
     details = [line for done in verdicts for line in done.verdict().splitlines()]
     facts = {"verdicts": [done.row() for done in verdicts]}
+    doubts = "".join(f"; {done.stage.name} is flaky" for done in verdicts if done.record.contradicted)
+    doubts += "; the remote could not be asked" if any(done.unconfirmed for done in verdicts) else ""
     if failed := [done.stage.name for done in verdicts if not done.record.passed]:
-        return Outcome("failed", f"{', '.join(failed)} failed", details, facts)
-    is_earlier = all(done.outcome != "ran" for done in verdicts)
-    return Outcome("passed", "an earlier verdict stands" if is_earlier else "judged now", details, facts)
+        return Outcome("failed", f"{', '.join(failed)} failed{doubts}", details, facts)
+    how = "an earlier verdict stands" if all(done.outcome != "ran" for done in verdicts) else "judged now"
+    return Outcome("passed", how + doubts, details, facts)
 
 
 CHECKS = {"check": lock.check, "repro": repro.repro, "validate": validate}
@@ -35,6 +37,7 @@ CHECKS = {"check": lock.check, "repro": repro.repro, "validate": validate}
 
 def run(context: Context) -> None:
     files = {suffix: report_file(context, "gate", suffix) for suffix in formats.FORMATS}
+    context.engine.consult_team()
     names = [context.target_name] if context.target_name else context.project.names()
     outcomes = []
     for name in names:

@@ -14,13 +14,13 @@ from ipubuild.engine.declare.target import Target
 from ipubuild.engine.declare.walk import mentioned
 from ipubuild.engine.reasons import differences
 from ipubuild.errors import BuildError, listed
+from ipubuild.git import git_path
 from ipubuild.store.blob import Blob
 from ipubuild.store.disk import unique_name
 from ipubuild.store.store import Store
 from ipubuild.workflows.context import Context
 from ipubuild.workflows.gates.products import Products, without_verdicts
 from ipubuild.workflows.gates.rebuild import project_copy, variation
-from ipubuild.workflows.gates.rebuild.git import git_path
 from ipubuild.workflows.gates.report import difference
 from ipubuild.workflows.gates.report.outcome import Outcome, conclude
 
@@ -75,7 +75,8 @@ def _copy(context: Context, root: Path) -> None:
         project_copy.copy_repository(top, [root, *root.parents][len(context.root.relative_to(top).parts)])
     unlimited = '{ size = "unlimited", age = "unlimited" }'
     pools = (f"{json.dumps(name)} = {unlimited}" for name in context.cache.store.pools)
-    project_copy.set_policy(root, "\n".join(["[pool]", *pools]))
+    salt = json.dumps(context.cache.policy.salt, ensure_ascii=False)
+    project_copy.set_policy(root, "\n".join([f"salt = {salt}", "[pool]", *pools]))
 
 
 def _work_tree(folder: Path) -> Path | None:

@@ -17,10 +17,10 @@ from typing import Any
 
 import ipubuild
 from ipubuild.errors import BuildError, prefixed
+from ipubuild.git import git, git_path, without_git
 from ipubuild.processes.programs import Programs
 from ipubuild.store.disk import remove, unique_name
 from ipubuild.workflows.context import Context
-from ipubuild.workflows.gates.rebuild.git import git, git_path, without_git
 
 LOG_LINES = 30
 _LITTER = ("__pycache__", ".doit.db", ".mypy_cache", ".ruff_cache", ".pytest_cache")

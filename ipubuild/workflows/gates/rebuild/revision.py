@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from ipubuild.errors import BuildError
 from ipubuild.files import read_file
+from ipubuild.git import git, git_path
 from ipubuild.store.disk import remove
 from ipubuild.store.store import Store
 from ipubuild.workflows.context import Context
 from ipubuild.workflows.gates.rebuild import project_copy
-from ipubuild.workflows.gates.rebuild.git import git, git_path
 
 _SUBMODULE = "160000"
 

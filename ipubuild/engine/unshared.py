@@ -1,0 +1,31 @@
+"""Says which results the team does not get, and why."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from ipubuild.engine.declare.stage import Command, Stage
+from ipubuild.engine.events import Done
+from ipubuild.errors import listed
+from ipubuild.store.blob import Tree, is_portable
+from ipubuild.store.cache import Cache
+
+MOST = 10
+
+
+def reason(stage: Stage, outputs: Tree, cache: Cache) -> str:
+    """Empty if it is shared."""
+    if not stage.shared:
+        return "`tools` is not stated" if isinstance(stage.function, Command) else "`shared` is False"
+    if not cache.shares(stage.pool):
+        return f"the pool {stage.pool} is not among the remote's pools"
+    return "" if is_portable(outputs) else "an output is an absolute link"
+
+
+def notice(results: Iterable[Done], cache: Cache) -> str:
+    """One line, or none. A search's trials are left out, as nobody expects to share them."""
+    names = defaultdict(list)
+    for done in results if cache.has_remote else ():
+        if done.stage.pool != "candidate" and (why := reason(done.stage, done.outputs, cache)):
+            names[why].append(done.stage.name)
+    parts = [f"{listed(sorted(stages), MOST)}, as {why}" for why, stages in sorted(names.items())]
+    return f"Not shared with the team: {'; '.join(parts)}." if parts else ""

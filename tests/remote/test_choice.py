@@ -1,0 +1,84 @@
+"""What a push sends, as tables."""
+
+from dataclasses import replace
+
+import pytest
+
+from ipubuild.store.blob import inline_blob
+from ipubuild.store.records import Record
+from ipubuild.store.remote.choice import Checkout, Present, choose, is_offered
+from ipubuild.store.remote.envelope import slot, verdict_slot
+
+RESULT = Record("k", {}, inline_blob(b"ours"), "t/s", 5, 0, 0, checkout="here")
+OTHER = replace(RESULT, outputs=inline_blob(b"theirs"))
+LINKED = replace(RESULT, outputs={"o": inline_blob(b"/etc", "link")})
+ME, US, THEM = "me", ("me", "them"), ("them",)
+SLOTS = {"common": slot("k"), "own": slot("k", ME), "pass": verdict_slot("k", True)}
+
+
+@pytest.mark.parametrize(
+    "record, current, unshared, offered",
+    [
+        (RESULT, {"k": True}, [], True),
+        (RESULT, {"k": False}, ["t/s"], False),
+        (replace(RESULT, shared=False), {"k": True}, [], True),
+        (replace(RESULT, checkout="there"), {"k": True}, [], True),
+        (replace(RESULT, checkout="there"), {}, [], False),
+        (replace(RESULT, checkout=""), {}, [], False),
+        (RESULT, {}, [], True),
+        (RESULT, {}, ["t/s"], False),
+        (replace(RESULT, shared=False), {}, [], False),
+        (LINKED, {"k": True}, [], False),
+    ],
+)
+def test_which_results_are_offered(record, current, unshared, offered):
+    assert is_offered(record, Checkout("here", current, unshared)) == offered
+
+
+def check(ours, present, signer, trusted, outcome, slots):
+    choice = choose(ours, present, signer, trusted)
+    assert (choice.outcome, sorted(choice.slots)) == (outcome, sorted(map(SLOTS.get, slots.split())))
+
+
+@pytest.mark.parametrize(
+    "present, signer, trusted, outcome, slots",
+    [
+        (Present(), "", (), "sent", "common"),
+        (Present(), ME, US, "sent", "own common"),
+        (Present([], "unsigned"), ME, US, "sent", "own"),
+        (Present([], "signed"), "", US, "already there", ""),
+        (Present([RESULT], "unsigned"), "", (), "already there", ""),
+        (Present([RESULT], "unsigned"), ME, (), "sent", "own common"),
+        (Present([RESULT], "signed"), ME, (), "already there", ""),
+        (Present([RESULT], "unsigned"), ME, US, "already there", ""),
+        (Present([RESULT], "signed", lacks_bytes=True), ME, US, "already there", ""),
+        (Present([OTHER], "unsigned"), "", (), "different", ""),
+        (Present([OTHER], "signed"), ME, US, "different", ""),
+        (Present([OTHER], "signed", lacks_bytes=True), ME, US, "sent", "own common"),
+        (Present([OTHER], "signed", lacks_bytes=True), ME, THEM, "different", ""),
+    ],
+)
+def test_where_a_result_is_written(present, signer, trusted, outcome, slots):
+    check(RESULT, present, signer, trusted, outcome, slots)
+
+
+@pytest.mark.parametrize(
+    "theirs, signer, trusted, outcome, slots",
+    [
+        ({}, "", (), "sent", "pass common"),
+        ({4: False}, "", (), "sent", "pass common"),
+        ({4: True}, "", (), "sent", "pass common"),
+        ({4: False}, ME, US, "sent", "pass own common"),
+        ({4: False}, ME, THEM, "different", ""),
+        ({5: True}, "", (), "already there", ""),
+        ({5: True}, ME, (), "sent", "pass own common"),
+        ({6: True}, ME, (), "already there", ""),
+        ({6: False}, ME, (), "superseded", "pass"),
+        ({6: False, 4: True}, ME, US, "superseded", "pass"),
+        ({7: False, 6: True}, ME, US, "already there", ""),
+    ],
+)
+def test_where_a_pass_that_was_made_at_5_is_written(theirs, signer, trusted, outcome, slots):
+    believed = [replace(OTHER, created=created, passed=passed) for created, passed in theirs.items()]
+    present = Present(believed, "unsigned" if theirs else "free")
+    check(replace(RESULT, passed=True), present, signer, trusted, outcome, slots)

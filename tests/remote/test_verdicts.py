@@ -1,0 +1,111 @@
+import json
+import time
+from contextlib import suppress
+
+import pytest
+import time_machine
+from projects import shell
+
+from ipubuild.errors import BuildError
+from ipubuild.workflows import entries, sharing
+
+CARD = shell("test", "exit $(cat OUTSIDE)", pool="verdict", tools=[])
+
+
+@pytest.fixture
+def card(outside):
+    """Runs the test, or finds its verdict, while the card answers with this status."""
+    file, make = outside
+
+    def judge(status, project=None, *policy, **options):
+        file.write_text(str(status))
+        project = project or make(CARD).remote(*policy)
+        with suppress(BuildError):
+            project.build(**options)
+        return project
+
+    return judge
+
+
+def verdict(project):
+    row = project.rows["test"]
+    return row["outcome"], row.get("passed"), row.get("flaky", False)
+
+
+@pytest.mark.parametrize("status", [75, 124, 126, 127, 129, 137, 255])
+def test_these_statuses_are_no_verdict(shared, card, status):
+    first = card(status)
+    assert "which is no verdict" in first.reason("test")
+    assert verdict(card(0)) == ("ran", True, False)
+
+
+@pytest.mark.parametrize("status", [1, 74, 125, 128])
+def test_the_others_are_failures(shared, card, status):
+    card(status)
+    assert verdict(card(0)) == ("remote", False, False)
+
+
+@pytest.mark.parametrize("signed", [False, True])
+@pytest.mark.parametrize("older", [0, 1])
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_newer_wins_in_whichever_order_they_arrive(any_remote, card, sign_as, signed, older, order):
+    keys = [sign_as(name).partition("[")[2][:-1] for name in "ab"]
+    trust = f"trusted_keys = [{', '.join(keys)}]" if signed else ""
+    made = [
+        (name, card(status, None, trust, remote=False)) for name, status in [("a", older), ("b", 1 - older)]
+    ]
+    for name, project in made[::order]:
+        sign_as(name if signed else None)
+        project.task(sharing.push)
+    assert verdict(card(75, None, trust)) == ("remote", bool(older), True)
+
+
+def test_a_pass_that_is_repeated_outlasts_a_failure_from_in_between(shared, card):
+    first, offline = card(0), card(1, remote=False)
+    card(0, first, always=True)
+    assert "1 superseded" in offline.task(sharing.push)
+    assert verdict(card(75)) == ("remote", True, True)
+
+
+@pytest.mark.parametrize("task", ["gate", "validate:t", "check_it"])
+def test_a_warm_store_takes_the_newer_verdict(any_remote, card, task):
+    first, warm = card(0), card(75)
+    ordinary = "def task_check_it():\n    return {'actions': None, 'task_dep': ['validate:t']}\n"
+    warm.write({"dodo.py": warm.read("dodo.py") + ordinary})
+    card(1, first, always=True)
+    assert "flaky" not in warm.doit("build:t")
+    assert "It is flaky: the same inputs passed at" in warm.doit(task, status=1)
+    card(0, first, always=True)
+    assert verdict(card(75, warm)) == ("remote", True, True)  # A build that would fail asks too.
+
+
+def test_a_pull_takes_it_and_an_older_one_does_not_replace_ours(shared, card):
+    first, warm = card(0), card(75)
+    card(1, first, always=True, remote=False)
+    first.doit("validate:t", status=1)  # It finds the older pass, and sends its own failure.
+    warm.task(sharing.pull)
+    assert verdict(card(75, warm, remote=False)) == ("local", False, True)
+
+
+def test_a_verdict_from_a_clock_that_is_ahead_can_be_overturned(shared, card):
+    with time_machine.travel(time.time() + 86400):
+        card(1)
+    card(0, always=True)
+    assert verdict(card(75)) == ("remote", True, True)
+
+
+def test_a_revoked_verdict_is_judged_again_and_is_not_flaky(any_remote, card):
+    first, warm = card(1), card(75)
+    first.task(entries.revoke, entry="t/test")
+    assert verdict(card(0, warm)) == ("ran", True, False)
+    assert verdict(card(75)) == ("remote", True, False)
+
+
+def test_a_gate_says_that_it_could_not_ask_and_what_is_flaky(mock, card):
+    project = card(0, card(1), always=True)
+    mock.fail("403")
+    assert "could not be asked for a newer verdict: it answered 403" in project.doit("validate:t")
+    project.doit("gate")
+    summaries = json.dumps(json.loads(project.read("build/gate.json")))
+    assert "an earlier verdict stands; t/test is flaky; the remote could not be asked" in summaries
+    assert "could not" not in project.doit("validate:t", IPUBUILD_REMOTE="off")
