@@ -2,7 +2,8 @@
 
 python ci/portability.py OTHER_PYTHON [TARGET ...]
 
-Both Pythons need ipubuild. Each variant builds every target with an empty store.
+Both Pythons need ipubuild. Each variant builds every target with an empty store. Last, the other Python must
+find on a remote all that this one made.
 """
 
 import argparse
@@ -45,8 +46,7 @@ def digests(python: str, environment: dict[str, str], targets: list[str], folder
             [python, *arguments], cwd=folder, env=environment, stdout=subprocess.DEVNULL, check=True
         )
 
-    shutil.copytree(ROOT / "rules", folder / "rules")
-    shutil.copy(ROOT / "dodo.py", folder)
+    copy_project(folder)
     run("-m", "doit", *(f"build:{target}" for target in targets))
     files = {}
     for target in targets:
@@ -62,16 +62,33 @@ def digests(python: str, environment: dict[str, str], targets: list[str], folder
     return {name: blake3().update_mmap(file).hexdigest() for name, file in files.items()}
 
 
+def missed_by_other(other: str, environment: dict[str, str], targets: list[str], top: Path) -> list[str]:
+    """The stages that the other Python runs, although this one has put their results on the remote."""
+    tasks = [f"{'validate' if target in SIMULATED else 'build'}:{target}" for target in targets]
+    for python, folder in (sys.executable, top / "author"), (other, top / "teammate"):
+        own = {"IPUBUILD_REMOTE": str(top / "remote"), "IPUBUILD_CACHE_DIR": str(folder / "store")}
+        copy_project(folder)
+        command = [python, "-m", "doit", *tasks]
+        subprocess.run(command, cwd=folder, env=environment | own, stdout=subprocess.DEVNULL, check=True)
+    rows = json.loads((folder / "build/last-run.json").read_text())["stages"]
+    return [row["name"] for row in rows if row["outcome"] == "ran"]
+
+
+def copy_project(folder: Path) -> None:
+    shutil.copytree(ROOT / "rules", folder / "rules")
+    shutil.copy(ROOT / "dodo.py", folder)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("python")
     parser.add_argument("targets", nargs="*", default=[*SIMULATED, "siglip"])
     options = parser.parse_args()
-    found, versions = [], set()
+    found, versions, other = [], set(), str(Path(options.python).absolute())
     with tempfile.TemporaryDirectory() as temporary:
         # A copy, so that every variant runs the same compiler, whatever its Python has installed.
         shutil.copytree(ROOT / "ipubuild", Path(temporary, "code/ipubuild"))
-        for name, (python, off) in variants(str(Path(options.python).absolute())).items():
+        for name, (python, off) in variants(other).items():
             folder = Path(temporary, name)
             environment = os.environ | {
                 "NPY_DISABLE_CPU_FEATURES": off,
@@ -90,9 +107,12 @@ def main() -> int:
                     f"  {what:16}{digest[:16]}{'' if digest == found[0][what] else '  DIFFERS'}", flush=True
                 )
             shutil.rmtree(folder)
+        environment = os.environ | {"PYTHONPATH": str(Path(temporary, "code"))}
+        missed = missed_by_other(other, environment, options.targets, Path(temporary))
+        print(f"Stages that the other Python could not fetch: {', '.join(missed) or 'none'}")
     if len(versions) < 2:
         sys.exit("Both Pythons have the same version, so that comparison shows nothing.")
-    return 0 if all(each == found[0] for each in found) else 1
+    return 0 if all(each == found[0] for each in found) and not missed else 1
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Measures the team cache. Run it through ci/servers.sh to include nginx and SeaweedFS.
 
     python ci/team.py transfers rules/siglip.toml   a fresh clone, and one changed layer
+    python ci/team.py insertion                     ten bytes inserted at the start of a 400 MB output
     python ci/team.py outages                       what each fault of a remote costs a build
     python ci/team.py crowd                         eight clients at once, of which some are killed
 
@@ -34,7 +35,7 @@ from remotes import FAULTS, Mock, foreign_settings, real_server
 
 from bench.project import Project
 
-SHARE, RATIO, OUTAGE = 0.06, 2, 5
+SHARE, SHIFTED_SHARE, RATIO, OUTAGE = 0.06, 0.03, 2, 5
 missed = []
 
 
@@ -170,6 +171,27 @@ def transfers(top, options):
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
+def insertion(top, options):
+    (bulk := top / "bulk").write_bytes(np.random.default_rng(0).bytes(size := 400_000_000))
+    rule = shell("join", f"cat head {bulk} >out", inputs=["head"], outputs=["out"], tools=[])
+    print("| Remote | Uploaded | Downloaded, had fetched | Downloaded, had built |\n|---|---|---|---|")
+    for name, settings in remotes(top, options):
+        folders = [Folder(top / "team" / each, {"rules/t.toml": rule, "head": ""}) for each in "abc"]
+        for folder, remote in zip(folders, [settings, settings, {}], strict=True):
+            doit(folder.root, remote, "build:t")
+            folder.write({"head": "0123456789"})
+        reports = [doit(folder.root, settings, "build:t") for folder in folders]
+        outputs = [folder.root / "build/t/out" for folder in folders]
+        assert [bool(report["ran"]) for report in reports] == [True, False, False]
+        assert all(filecmp.cmp(outputs[0], other, shallow=False) for other in outputs[1:])
+        moved = [report["uploaded_bytes"] + report["downloaded_bytes"] for report in reports]
+        cells = [
+            judge(f"{each / 1e6:.1f} MB, {each / size:.2%}", each <= SHIFTED_SHARE * size) for each in moved
+        ]
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        shutil.rmtree(top / "team")
+
+
 def outages(top, options):
     rule = "".join(
         shell(f"s{index}", f"seq {index} 9000 >{index}", outputs=[str(index)], tools=[]) for index in range(8)
@@ -245,7 +267,7 @@ def crowd(top, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("check", choices=["transfers", "outages", "crowd"])
+    parser.add_argument("check", choices=["transfers", "insertion", "outages", "crowd"])
     parser.add_argument(
         "rule", type=Path, nargs="?", default=Path("rules/siglip.toml"), help="pinned, SigLIP"
     )
