@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 
 import zstandard
-from pyfastcdc import FastCDC
 
 from ipubuild.store.blob import Blob, checked_digest, digest_of
 from ipubuild.store.records import canonical
@@ -17,7 +16,9 @@ DEPTH = 16  # Of lists within lists.
 
 def cut(pieces: Iterable[bytes]) -> Iterator[bytes]:
     """Cuts a stream into chunks by its content, so that an insertion changes only those around it."""
-    cutter = FastCDC(CHUNK_SIZE // 2, min_size=CHUNK_SIZE // 4, max_size=CHUNK_SIZE, normalized_chunking=2)
+    from pyfastcdc import FastCDC
+
+    cutter = FastCDC(CHUNK_SIZE // 2, min_size=CHUNK_SIZE // 4, max_size=CHUNK_SIZE)
     held = bytearray()
     for piece in pieces:
         held += piece
