@@ -68,13 +68,16 @@ class Engine:
     def checkout(self) -> str:
         return self._history.checkout
 
-    def consult_team(self) -> None:
-        """From here on, nothing that was revoked is used, nor a verdict if the remote has a newer one."""
+    def consult_team(self) -> str:
+        """From here on, nothing that was revoked is used, nor a verdict if the remote has a newer one.
+
+        It returns why the remote could not be asked, if it could not.
+        """
         with self._lock(None):
             if (remote := self._cache.remote) and not self._lookup.doubts_passes:
                 self._lookup.doubts_passes = True
                 self._settled.withdraw(lambda done: done.outcome == "local" and done.record.passed is True)
-                remote.contact()
+        return remote.contact() if remote else ""
 
     def build(self, value: Any, *, across_targets: bool = True) -> list[Visit]:
         """Settles all that an input needs, and gives that graph. Blobs are fetched only when read."""

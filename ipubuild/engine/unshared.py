@@ -15,7 +15,11 @@ MOST = 10
 def reason(stage: Stage, outputs: Tree, cache: Cache) -> str:
     """Empty if it is shared."""
     if not stage.shared:
-        return "`tools` is not stated" if isinstance(stage.function, Command) else "`shared` is False"
+        return (
+            "`tools` is not stated, not even as []"
+            if isinstance(stage.function, Command)
+            else "`shared` is False"
+        )
     if not cache.shares(stage.pool):
         return f"the pool {stage.pool} is not among the remote's pools"
     return "" if is_portable(outputs) else "an output is an absolute link"

@@ -44,6 +44,10 @@ class Record:
     signature: str = ""  # If it came from a remote: the public key and the signature that it came with.
     checkout: str = ""  # If it was made with this store: which checkout made it.
 
+    @property
+    def began(self) -> float:
+        return self.created - self.seconds
+
     def stored(self) -> list[Blob]:
         """Its outputs and its log, less what is inline."""
         blobs = [*(blob for _, blob in leaves(self.outputs)), self.log]
@@ -78,7 +82,8 @@ class Records:
         self.lease = lease
         self.root = lease.disk.root / "records"
         self.pools = pools
-        self.revoked: dict[Key, float] = {}  # Results made up to these times are withdrawn.
+        self.revoked: dict[Key, float] = {}  # A run that began by this time may have met the fault.
+        self.dropped: set[Key] = set()
         self.on_revoked: Callable[[], None] = lambda: None
         self._trusted = trusted
 
@@ -109,7 +114,7 @@ class Records:
             self.lease.disk.write(self.path(record.key, name), data, self.lease.folder, durable=is_own)
 
     def revoke(self, times: Mapping[Key, float]) -> None:
-        """Drops these keys' results that were made up to those times."""
+        """Drops these keys' results whose runs had begun by those times."""
         self.revoked |= times
         self.on_revoked()
         paths = [self.path(key, pool) for key in times for pool in self._pools_with(key)]
@@ -117,9 +122,10 @@ class Records:
             for path in paths:
                 if (record := self.read(path)) and self.is_revoked(record):
                     path.unlink(missing_ok=True)
+                    self.dropped.add(record.key)
 
     def is_revoked(self, record: Record) -> bool:
-        return record.created <= self.revoked.get(record.key, -1)
+        return record.key in self.revoked and record.began <= self.revoked[record.key]
 
     def files(self) -> Iterator[Path]:
         return self.root.glob("*/*")

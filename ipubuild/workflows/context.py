@@ -9,7 +9,6 @@ from typing import Any
 from ipubuild.engine.build import Engine
 from ipubuild.engine.declare.target import Project, Target
 from ipubuild.engine.events import Listener
-from ipubuild.errors import BuildError
 from ipubuild.machine import cores
 from ipubuild.store.cache import Cache
 
@@ -32,17 +31,6 @@ class Context:
     def target(self) -> Target:
         assert self.target_name is not None
         return self.project.target(self.target_name)
-
-    def targets(self, on_error: Callable[[str], None] = lambda _: None) -> list[Target]:
-        """All but those whose rules are broken."""
-        found = []
-        for name in self.project.names():
-            try:
-                (target := self.project.target(name)).nodes()
-                found.append(target)
-            except BuildError as error:
-                on_error(f"Skipped {name}: {error}")
-        return found
 
     def finish(self) -> dict[str, Any]:
         """Ends the build, and gives what goes in build/last-run.json."""

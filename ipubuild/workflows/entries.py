@@ -5,15 +5,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from ipubuild.engine.declare.stage import Node
+from ipubuild.engine.declare.stage import Family, Node
 from ipubuild.engine.declare.walk import mentioned
 from ipubuild.engine.events import moment
-from ipubuild.errors import BuildError, prefixed, suggestion
+from ipubuild.errors import BuildError, listed, prefixed, suggestion
 from ipubuild.store import origin, upkeep
 from ipubuild.store.blob import Key, leaves
 from ipubuild.store.records import Record
 from ipubuild.store.remote.backend import Fault, Unsupported
 from ipubuild.store.remote.envelope import RESULTS
+from ipubuild.store.remote.revocations import Revocation
 from ipubuild.store.streams import file_digest
 from ipubuild.workflows.context import Context
 from ipubuild.workflows.sharing import required_remote
@@ -22,15 +23,17 @@ Found = dict[Key, Record | None]  # None if neither the store nor the remote has
 
 
 def show(context: Context) -> None:
-    entry, remote = _entry(context, "show"), context.cache.remote
-    found = _find(context, entry)
-    revocations = remote.results.revocations() if remote and not remote.contact() else {}
+    found = _find(context, entry := _entry(context, "show"))
+    revocations = _revocations(context)
     for key, record in found.items():
         if record:
             context.say("\n".join(_lines(record)))
         if revoked := revocations.get(key):
             by = origin.described(revoked.origin)
-            context.say(f"Results for {key[:12]} made up to {moment(revoked.until)} were revoked{by}.")
+            stands = " This one is later, and stands." if record and record.began > revoked.until else ""
+            context.say(
+                f"Results for {key[:12]} made up to {moment(revoked.until)} were revoked{by}.{stands}"
+            )
         elif not record:
             raise BuildError(f"No result for {entry} is kept (key {key[:12]}).")
 
@@ -62,12 +65,18 @@ def _entry(context: Context, verb: str) -> str:
 
 
 def _find(context: Context, entry: str) -> Found:
-    nodes = [node for target in context.targets() for node in target.nodes()]
+    nodes = [node for target in context.project.targets() for node in target.nodes()]
     if found := _by_stage(context, entry, nodes) or _by_key(context, entry) or _by_file(context, entry):
         return found
     names = [node.name for node in nodes]
+    if families := [node for node in nodes if node.name == entry and isinstance(node, Family)]:
+        stages = context.engine.forecast("members").stages(families)
+        members = [stage.name for stage in stages if stage.name.startswith(f"{entry}/")]
+        raise BuildError(
+            f"{entry} is a family. Name one of its members: {listed(members, 5) or 'none is known'}."
+        )
     if entry in names:
-        raise BuildError(f"No result for {entry} is kept, or it is a family: name one of its members.")
+        raise BuildError(f"No result for {entry} is kept.")
     raise BuildError(
         f"{entry!r} is no stage, no key of a kept result and no file. {suggestion(entry, names)}"
     )
@@ -109,11 +118,13 @@ def _by_file(context: Context, name: str) -> Found:
         for record in upkeep.records(context.cache.store)
         if (names := [leaf for leaf, blob in leaves(record.outputs) if blob.digest == digest])
     }
+    delivering = _delivering(context, path)
     if not holding:
+        if revoked := [key for key in delivering & _revocations(context).keys() if not _record(context, key)]:
+            return dict.fromkeys(sorted(revoked))
         raise BuildError(
             f"No result in the store has the bytes of {name}. Was it edited, evicted or revoked?"
         )
-    delivering = _delivering(context, path)
     preferences: list[Callable[[Record, list[str]], bool]] = [
         lambda record, _: record.key in delivering,
         lambda record, _: (
@@ -128,9 +139,16 @@ def _by_file(context: Context, name: str) -> Found:
 
 def _delivering(context: Context, path: Path) -> set[Key]:
     """The last keys of the stages whose outputs go to the folder in build/ that this file is in."""
-    targets = [each for each in context.targets() if path.is_relative_to(context.root / "build" / each.name)]
+    targets = [
+        each for each in context.project.targets() if path.is_relative_to(context.root / "build" / each.name)
+    ]
     nodes = mentioned([target.outputs for target in targets], context.project.outputs)
     return {last.key for node in nodes if (last := context.engine.arrival(node.name))}
+
+
+def _revocations(context: Context) -> dict[Key, Revocation]:
+    remote = context.cache.remote
+    return remote.results.revocations() if remote and not remote.contact() else {}
 
 
 def _record(context: Context, key: Key) -> Record | None:

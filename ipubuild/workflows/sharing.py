@@ -25,7 +25,7 @@ def push(context: Context) -> None:
         remote.results.revocations()
         remote.link.check(writing=True)
         forecast = context.engine.forecast("local")
-        stages = forecast.stages([target.nodes() for target in context.targets(context.say)])
+        stages = forecast.stages([target.nodes() for target in context.project.targets(context.say)])
         private = {stage for stage in stages if not cache.remote_for(stage.pool, stage.shared)}
         current = {key: not private.issuperset(users) for key, users in forecast.keys.items()}
         checkout = Checkout(context.engine.checkout, current, {stage.name for stage in private})
@@ -53,7 +53,7 @@ def pull(context: Context) -> None:
     with required_remote(context) as remote:
         remote.results.revocations()
         context.engine.consult_team()
-        targets = [context.project.target(name)] if name else context.targets(context.say)
+        targets = [context.project.target(name)] if name else context.project.targets(context.say)
         unsettled = context.engine.restore([[target.outputs, target.nodes()] for target in targets])
         settled = context.engine.results().items()
         results = [done.record for stage, done in settled if cache.remote_for(stage.pool, stage.shared)]
@@ -108,6 +108,10 @@ def required_remote(context: Context) -> Iterator[Remote]:
     remote.finish()
     try:
         yield remote
+        if dropped := len(context.cache.store.records.dropped):
+            context.say(
+                f"Revoked results dropped from the store: {dropped}. A build replaces them in build/."
+            )
     except Fault as fault:
         raise BuildError(f"Cannot use the remote {remote.settings.shown}: {fault}.") from None
 

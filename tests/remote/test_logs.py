@@ -146,6 +146,16 @@ def test_a_function_s_words_are_masked_too(shared, clone, monkeypatch, last):
     assert TOKEN.encode() not in said.encode() + all_bytes(project.root, shared) + b"".join(records)
 
 
+def test_a_function_cannot_print_another_stage_s_secret_or_a_likely_one(running, monkeypatch):
+    for name, value in {"LICENCE": "declared", "HUB_TOKEN": "undeclared", "COLOUR": "harmless"}.items():
+        monkeypatch.setenv(name, value)
+    project = running("true", secrets=["LICENCE"])
+    code = "import os\ndef run() -> None:\n    print(*map(os.getenv, ['LICENCE', 'HUB_TOKEN', 'COLOUR']))"
+    project.write({"work.py": code})
+    project.build(target := Target("w", {"o": Stage("w/s", "work:run")}))
+    assert project.task(log.run, about=target).endswith("\n${LICENCE} ${HUB_TOKEN} harmless")
+
+
 def _records(project):
     with project.session() as (_, store):
         return list(upkeep.records(store))
@@ -159,6 +169,9 @@ def _records(project):
         ('say "é"', json.dumps('say "é"'), '"${V}"'),
         ("p@ss/word", f"http://me:{quote('p@ss/word', safe='')}@host", "http://me:${V}@host"),
         ("line one\nline two\n", "line two\r\nline one", "${V}\r\n${V}"),
+        ("Ab3/xY+z9=", "Ab3/xY%2Bz9%3D Ab3%2fxY%2bz9%3d", "${V} ${V}"),
+        ("a horse$2", r"a+horse%242 a\ horse\$2", "${V} ${V}"),
+        ('pa"é\t9', str('pa"é\t9'.encode()) + r" $'pa\"\303\251\t9'", "b'${V}' $'${V}'"),
         ("1", "v1 10 1.", "v1 10 ${V}."),
         ("", "all of it", "all of it"),
         (" \n", "all of it \n", "all of it \n"),

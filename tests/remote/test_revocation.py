@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import time_machine
 import zstandard
-from projects import shell
+from projects import shell, wait_until
 
 from ipubuild.errors import BuildError
 from ipubuild.store.blob import digest_of
@@ -39,12 +39,16 @@ def delivered(project):
 def test_no_push_brings_it_back_and_a_later_result_is_welcome(any_remote, spread, outside):
     maker, keeper = spread(2)
     assert "Revoked every result" in keeper.task(entries.revoke, entry="t/s")
-    assert "Results: none" in maker.task(sharing.push)
+    assert "Results: none. Uploaded 0 bytes.\nRevoked results dropped from the store: 1" in maker.task(
+        sharing.push
+    )
+    assert "were revoked" in maker.task(entries.show, entry="build/t/o")
     assert "Objects checked: 0" in keeper.task(sharing.verify)
     keeper.task(sharing.prune, size="0B")
     fresh = outside[1](SOURCE)
     assert delivered(fresh) == "good"
     assert fresh.reason("s") == "its result was revoked"
+    assert "This one is later, and stands" in fresh.task(entries.show, entry="t/s")
     for project in maker, keeper:
         assert (delivered(project), project.ran()) == ("good", set())
 
@@ -104,7 +108,48 @@ def test_a_clock_that_is_ahead_changes_nothing(shared, spread, outside, who):
     assert (delivered(maker), maker.ran()) == ("good", set())
 
 
-def test_it_is_believed_as_records_are(any_remote, spread, outside, sign_as):
+def test_a_run_that_had_begun_is_covered(shared, spread, outside, tmp_path):
+    slow = SOURCE.replace(
+        ">o", f">o; touch {tmp_path}/begun; while [ -e {tmp_path}/hold ]; do sleep 0.01; done"
+    )
+    (keeper,) = spread(1, slow)
+    outside[0].write_text("bad")
+    (tmp_path / "begun").rename(tmp_path / "hold")
+    with outside[1](slow).start("-a", "build:t") as running:
+        wait_until((tmp_path / "begun").exists)
+        outside[0].write_text("good")
+        keeper.task(entries.revoke, entry="t/s")
+        (tmp_path / "hold").unlink()
+        assert "1 ran" in running.communicate()[0]
+    assert delivered(outside[1](slow)) == "good"
+
+
+def test_a_copy_in_a_signer_s_slot_is_not_used(mock, spread, outside, sign_as):
+    (keeper,) = spread(1, SOURCE, trust := sign_as("ci"))
+    keeper.task(entries.revoke, entry="t/s")
+    with outside[1](SOURCE).remote(trust).session() as (remote, _):
+        assert remote.lookup(keeper.rows["s"]["key"]) is None
+
+
+def test_a_folder_that_is_not_mounted_is_not_an_empty_one(shared, spread):
+    (warm,) = spread(1, SOURCE + CHECK)
+    shared.parent.rename(shared.parent.with_name("away"))
+    assert "could not be asked for a newer verdict: there is no such folder" in warm.doit("validate:t")
+    assert "no such folder" in warm.doit("cache:pull")
+    assert "no such folder" in warm.doit("cache:revoke", "entry=t/s", status=1)
+    assert not shared.parent.exists()
+
+
+def test_a_gate_without_verdicts_reports_that_it_could_not_ask(mock, spread):
+    (warm,) = spread(1)
+    warm.doit("lock:t")
+    mock.fail("403")
+    warm.doit("gate", status=1)  # repro finds that the cause has been mended.
+    for suffix in "md", "json", "xml":
+        assert "could not be asked for revocations" in warm.read(f"build/gate.{suffix}")
+
+
+def test_it_is_believed_as_records_are(any_remote, spread, outside, sign_as, capsys):
     trust = sign_as("ci")
     (warm,) = spread(1, SOURCE, trust)
     sign_as("stranger")
@@ -114,6 +159,9 @@ def test_it_is_believed_as_records_are(any_remote, spread, outside, sign_as):
     warm.task(sharing.pull)
     assert delivered(warm) == "bad"
     sign_as("ci")
+    warm.task(sharing.push)
+    assert delivered(outside[1](SOURCE).remote(trust)) == "bad"
+    assert capsys.readouterr().err.count("was revoked, but by no trusted key") == 2
     outside[1](SOURCE).remote(trust).task(entries.revoke, entry=warm.rows["s"]["key"])
     warm.task(sharing.pull)
     assert delivered(warm) == "good"
@@ -130,6 +178,7 @@ def test_a_signature_covers_the_key(shared, spread, sign_as):
 
 
 def test_revocations_made_at_once_all_stand(any_remote, clone):
+    clone().build()
     keys = [str(digit) * 64 for digit in range(6)]
     with ThreadPoolExecutor(6) as threads:
         list(threads.map(lambda key, who: who.task(entries.revoke, entry=key), keys, [clone() for _ in keys]))
@@ -139,6 +188,7 @@ def test_revocations_made_at_once_all_stand(any_remote, clone):
 
 def test_a_writer_that_overwrote_another_s_revocation_restores_it(shared, clone, monkeypatch):
     put = FolderBackend.put
+    shared.mkdir(parents=True)
 
     def overtaken(backend, name, *rest):
         if name.endswith("index"):
@@ -187,6 +237,7 @@ def test_a_stage_that_could_mean_two_results_is_refused(shared, clone):
     ],
 )
 def test_a_revocation_that_cannot_be_made_gets_its_cause(shared, clone, policy, entry, message):
+    shared.mkdir(parents=True)
     with pytest.raises(BuildError, match=message):
         clone().remote(policy).task(entries.revoke, entry=entry)
     assert not list(shared.glob("revocations/*"))

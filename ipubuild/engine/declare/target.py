@@ -74,5 +74,16 @@ class Project:
                 self._targets[name] = self._makers[name]()
             return self._targets[name]
 
+    def targets(self, on_error: Callable[[str], None] = lambda _: None) -> list[Target]:
+        """All but those whose rules are broken."""
+        found = []
+        for name in self.names():
+            try:
+                (target := self.target(name)).nodes()
+                found.append(target)
+            except BuildError as error:
+                on_error(f"Skipped {name}: {error}")
+        return found
+
     def outputs(self, name: str) -> Any:
         return self.target(name).outputs

@@ -1,11 +1,11 @@
 """Runs one stage, in a temporary folder outside the project, and gives a record only for a clean finish."""
 
-import math
 import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from ipubuild.engine import logs
@@ -18,7 +18,7 @@ from ipubuild.engine.locks import Locks
 from ipubuild.engine.run import memos, scratch
 from ipubuild.engine.run.commands import Commands
 from ipubuild.engine.run.functions import Functions
-from ipubuild.engine.run.masking import Mask
+from ipubuild.engine.run.masking import Mask, looks_secret
 from ipubuild.engine.run.protocol import Killed, Progress, Request, Result, Room
 from ipubuild.errors import BuildError, prefixed
 from ipubuild.store import origin, verdicts
@@ -79,7 +79,7 @@ class Runner:
         with ExitStack() as stack:
             top = self._store.lease.rooms / unique_name()
             stack.callback(remove, top)
-            room = Room(top, Mask([*stage.secrets, *stage.env], self._environ))
+            room = Room(top, self._mask(stage))
             with prefixed("Cannot make its working folder", OSError):
                 room.work.mkdir(parents=True)
                 room.temporary.mkdir()
@@ -89,6 +89,19 @@ class Runner:
                     room.scratch = stack.enter_context(lent)
                     (room.work / stage.scratch).symlink_to(room.scratch)
             yield room
+
+    def _mask(self, stage: Stage) -> Mask:
+        """A function is given the whole environment, and so could print any stage's secret."""
+        others = [] if isinstance(stage.function, Command) else self._all_secrets
+        return Mask([*others, *stage.env, *stage.secrets], self._environ)
+
+    @cached_property
+    def _all_secrets(self) -> list[str]:
+        nodes = [node for target in self._workspace.project.targets() for node in target.nodes()]
+        declared = {name for node in nodes if isinstance(node, Stage) for name in node.secrets}
+        return [
+            name for name, value in self._environ.items() if name in declared or looks_secret(name, value)
+        ]
 
     @contextmanager
     def _keeping_a_failure(self, stage: Stage, room: Room) -> Iterator[None]:
@@ -147,8 +160,8 @@ class Runner:
         """It is dated after the revocation and the verdict that it follows, even if this clock is behind."""
         records = self._store.records
         earlier = records.find(record.key, "verdict") if record.passed is not None else None
-        follows = max(records.revoked.get(record.key, 0), earlier.created if earlier else 0)
-        record = replace(record, created=max(record.created, math.nextafter(follows, math.inf)))
+        follows = max(records.revoked.get(record.key, 0) + record.seconds, earlier.created if earlier else 0)
+        record = replace(record, created=max(record.created, follows + 0.001))
         return verdicts.newest([record, earlier]) if earlier else record
 
     def _check(self, stage: Stage, job: Job, result: Result) -> None:

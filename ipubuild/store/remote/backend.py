@@ -32,8 +32,8 @@ class Unsupported(Fault):
     """The server does not list folders, or does not delete. It may still serve builds."""
 
 
-class NoBucket(FileNotFoundError):
-    """The object is absent because its whole bucket is."""
+class NoRemote(FileNotFoundError):
+    """The object is absent because the whole bucket or folder is. The message says which."""
 
 
 class Alive(Protocol):

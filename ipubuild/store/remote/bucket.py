@@ -19,7 +19,7 @@ from ipubuild.store.remote.backend import (
     Alive,
     Fault,
     Listed,
-    NoBucket,
+    NoRemote,
     certificates,
 )
 from ipubuild.store.remote.settings import Settings
@@ -27,7 +27,8 @@ from ipubuild.store.remote.settings import Settings
 _RECEIVED_AT_ONCE = 1 << 14
 _PROBE_EVERY = 0.5
 _SECRET_NAME = re.compile("key|secret|token|password|credential", re.IGNORECASE)
-_NO_BUCKET = re.compile("<Code>(NoSuchBucket|ContainerNotFound)</Code>")
+_NO_SUCH_BUCKET = "there is no such bucket"
+_SAYS_NO_BUCKET = re.compile("<Code>(NoSuchBucket|ContainerNotFound)</Code>")
 
 
 class BucketBackend:
@@ -62,7 +63,7 @@ class BucketBackend:
             with self._probing(name, alive), self._faults():
                 self._store.put(f"{LAYOUT}/{name}", data, use_multipart=False)
         except FileNotFoundError:
-            raise Fault("there is no such bucket") from None
+            raise Fault(_NO_SUCH_BUCKET) from None
 
     def delete(self, name: str) -> None:
         with suppress(FileNotFoundError), self._faults():
@@ -98,12 +99,12 @@ class BucketBackend:
         try:
             yield
         except FileNotFoundError as error:
-            raise NoBucket if _NO_BUCKET.search(str(error)) else error from None
+            raise NoRemote(_NO_SUCH_BUCKET) if _SAYS_NO_BUCKET.search(str(error)) else error from None
         except (BaseError, ValueError, TypeError) as error:
             # obstore also quotes the URL and the server's reply, either of which may hold credentials.
             text = re.sub(r"\?\S+", "", str(error).partition("\n")[0])
-            if _NO_BUCKET.search(str(error)):
-                raise Fault("there is no such bucket") from None
+            if _SAYS_NO_BUCKET.search(str(error)):
+                raise Fault(_NO_SUCH_BUCKET) from None
             if "status code: 413" in text:
                 raise Fault(TOO_LARGE) from None
             if "UnknownIssuer" in str(error):

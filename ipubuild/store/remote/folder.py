@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ipubuild.store.disk import Disk
-from ipubuild.store.remote.backend import LAYOUT, PIECE, Alive, Listed
+from ipubuild.store.remote.backend import LAYOUT, PIECE, Alive, Listed, NoRemote
 
 UNFINISHED = "unfinished"
 
@@ -23,9 +23,12 @@ class FolderBackend:
         return Disk(self._top)
 
     def get(self, name: str) -> Iterator[bytes]:
-        with (self._root / name).open("rb", buffering=0) as file:
-            while piece := file.read(PIECE):
-                yield piece
+        try:
+            with (self._root / name).open("rb", buffering=0) as file:
+                while piece := file.read(PIECE):
+                    yield piece
+        except FileNotFoundError as error:
+            raise error if self._top.exists() else NoRemote("there is no such folder") from None
 
     def has(self, name: str) -> bool:
         return (self._root / name).exists()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ipubuild.store.remote import threads
-from ipubuild.store.remote.backend import Backend, Fault, Listed, NoBucket, Unsupported
+from ipubuild.store.remote.backend import Backend, Fault, Listed, NoRemote, Unsupported
 from ipubuild.store.remote.settings import BUCKETS, Settings
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ class Link:
         self.downloaded_bytes = self.uploaded_bytes = 0
         self.fault: str | None = None
         self.write_fault = None if settings.writes else "it is set to read-only"
-        self.lacks_bucket = False  # It is no fault yet, as some servers make one for the first upload.
+        self.absence = ""  # A missing folder or bucket is no fault yet, as the first upload may make it.
         self._settings = settings
         self._remark = remark
         self._lock = threading.Lock()
@@ -45,7 +45,7 @@ class Link:
                     if (size := size + len(piece)) > limit:
                         return b""
             except FileNotFoundError as error:
-                self.lacks_bucket = isinstance(error, NoBucket)
+                self.absence = str(error) if isinstance(error, NoRemote) else ""
                 return None
             return b"".join(pieces)
 
@@ -63,7 +63,7 @@ class Link:
             self._call(lambda backend: backend.put(name, data, alive), writing=True)
         finally:
             self._buffered.pop(alive, None)
-        self.lacks_bucket = False
+        self.absence = ""
         self._alive(up=len(data))
 
     def delete(self, name: str) -> None:

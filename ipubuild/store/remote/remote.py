@@ -47,10 +47,10 @@ class Remote:
         return bool(self._downloader.damaged)
 
     def contact(self) -> str:
-        """Has the store drop what was revoked, once in a build. Returns why the remote is no use, if so."""
+        """Has the store drop what was revoked, once in a build. Returns why it could not be asked, if so."""
         with self._forgiving():
             self.results.revocations()
-        return self.link.fault or self.results.fault
+        return self.link.fault or self.results.fault or self.results.absence
 
     def expect(self, key: Key) -> None:
         """Starts a lookup that will soon be asked for."""
@@ -81,7 +81,8 @@ class Remote:
 
     def publish(self, record: Record, stage: str) -> None:
         """Offers a new result, and does not wait for its upload."""
-        if not self.contact() and not self.link.write_fault:
+        self.contact()
+        if not (self.link.fault or self.results.fault or self.link.write_fault):
             self._publishing.append(self._uploads.submit(self._publish, record, stage))
 
     def finish(self, *, abandon: bool = False) -> None:
@@ -89,8 +90,8 @@ class Remote:
         try:
             while self._publishing and not abandon:
                 self._publishing.pop().result()
-            if self.link.lacks_bucket:
-                self._warn_once("fault", f"the remote {self.settings.shown} has no such bucket.")
+            if self.link.absence:
+                self._warn_once("fault", f"the remote {self.settings.shown} failed: {self.link.absence}.")
         except BaseException:
             abandon = True
             raise
@@ -105,6 +106,7 @@ class Remote:
         present, trusted = self.results.present(record.key), self.settings.trusted
         if self._store.records.is_revoked(record):
             return "superseded"
+        self._warn_if_disputed(record)
         body, signature = self.results.signed(record)
         if theirs := standing(present):
             present = present._replace(lacks_bytes=not self._lost.isdisjoint(stored_digests(theirs.outputs)))
@@ -148,8 +150,18 @@ class Remote:
                     "ignored",
                     f"ignoring records on the remote that no trusted key has signed, such as {key[:12]}.",
                 )
-            return standing(present)
+            if record := standing(present):
+                self._warn_if_disputed(record)
+            return record
         return None
+
+    def _warn_if_disputed(self, record: Record) -> None:
+        if self.results.is_disputed(record):
+            self._warn_once(
+                f"disputed {record.key}",
+                f"{record.name} (key {record.key[:12]}) was revoked, but by no trusted key, so it stands. "
+                "If it is bad, revoke it again with a trusted key.",
+            )
 
     def _publish(self, record: Record, stage: str) -> None:
         with self._forgiving():

@@ -22,12 +22,19 @@ from ipubuild.store.remote.revocations import Revocation
 from ipubuild.store.remote.settings import Settings
 from ipubuild.store.remote.signing import Signer, is_signed, own_signer
 
+_UNREADABLE = (
+    "its index of revocations cannot be read. Either a login page answers in its place, "
+    "or it is damaged, and `cache:verify-remote` mends that"
+)
+
 
 class Results:
     def __init__(
         self, link: Link, settings: Settings, local: Records, on_damage: Callable[[str], None]
     ) -> None:
         self.fault = ""  # Why the revocations are not known. No record is believed without them.
+        self.absence = ""  # Why there were none to be had, if the remote itself was missing.
+        self._claimed: dict[Key, Revocation] = {}  # Whoever signed them.
         self._link, self._settings, self._local = link, settings, local
         self._on_damage = on_damage
         self._revocations: dict[Key, Revocation] | None = None
@@ -38,14 +45,20 @@ class Results:
         """The first call fetches them, and the local store drops what they withdraw."""
         with self._lock:
             if self._revocations is None and not self.fault:
-                if (found := revocations.believed(self._link, self._settings.trusted)) is None:
-                    self.fault = "its index of revocations is damaged, and `cache:verify-remote` mends that"
+                if (lines := revocations.read_index(self._link)) is None:
+                    self.fault = _UNREADABLE
                 else:
+                    found = revocations.believed(lines, self._settings.trusted)
+                    self.absence, self._claimed = self._link.absence, revocations.believed(lines, ())
                     self._local.revoke({key: revocation.until for key, revocation in found.items()})
                     self._revocations = found
             if self._revocations is None:
                 raise Fault(self.fault)
             return self._revocations
+
+    def is_disputed(self, record: Record) -> bool:
+        """Whether a record that stands would fall to a revocation that is not believed."""
+        return (found := self._claimed.get(record.key)) is not None and record.began <= found.until
 
     def present(self, key: Key) -> Present:
         self.revocations()
@@ -77,6 +90,8 @@ class Results:
     def revoke(self, key: Key, by: Mapping[str, Any]) -> Revocation:
         """It covers each result that is known here or there, even one from a clock that runs ahead."""
         trusted = self._settings.trusted
+        if self.absence:
+            raise Fault(self.absence)
         if trusted and not (self._signer and self._signer.public in trusted):
             raise BuildError("Nobody would believe the revocation: this machine has no key in trusted_keys.")
         known = filter(None, [*self.present(key).believed, self._local.find(key, "")])

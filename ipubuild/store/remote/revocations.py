@@ -30,10 +30,8 @@ class Revocation(NamedTuple):
     origin: Mapping[str, Any]
 
 
-def believed(link: Link, trusted: tuple[str, ...]) -> dict[Key, Revocation] | None:
-    """The latest for each key. None if the index is damaged."""
-    if (lines := _index(link)) is None:
-        return None
+def believed(lines: Iterable[bytes], trusted: tuple[str, ...]) -> dict[Key, Revocation]:
+    """The latest for each key."""
     found = filter(None, (_decode(line, trusted) for line in lines))
     return {revocation.key: revocation for revocation in sorted(found, key=lambda each: each.until)}
 
@@ -48,7 +46,7 @@ def publish(link: Link, revocation: Revocation, signer: Signer | None) -> None:
 def complete_index(link: Link, lines: Iterable[bytes] = ()) -> None:
     """Two writers may overwrite each other, so each checks afterwards that the index has every object."""
     for _ in range(_MOST_WRITES):
-        index = _index(link)
+        index = read_index(link)
         wanted = {*(index or ()), *lines, *_unindexed(link, index or set())}
         if index == wanted:
             return
@@ -58,10 +56,10 @@ def complete_index(link: Link, lines: Iterable[bytes] = ()) -> None:
 
 
 def is_index_complete(link: Link) -> bool:
-    return (index := _index(link)) is not None and not _unindexed(link, index)
+    return (index := read_index(link)) is not None and not _unindexed(link, index)
 
 
-def _index(link: Link) -> set[bytes] | None:
+def read_index(link: Link) -> set[bytes] | None:
     """None if it is damaged."""
     if (frame := link.get(INDEX, TEXT_LIMIT)) is None:
         return set()

@@ -37,7 +37,7 @@ CHECKS = {"check": lock.check, "repro": repro.repro, "validate": validate}
 
 def run(context: Context) -> None:
     files = {suffix: report_file(context, "gate", suffix) for suffix in formats.FORMATS}
-    context.engine.consult_team()
+    unasked = context.engine.consult_team()
     names = [context.target_name] if context.target_name else context.project.names()
     outcomes = []
     for name in names:
@@ -48,6 +48,9 @@ def run(context: Context) -> None:
     if all(outcome.status == "skipped" for outcome in outcomes):
         why = "every one was skipped" if names else "the project has no target"
         faults.append(Outcome("error", f"no check ran: {why}", check="gate"))
+    if unasked:
+        why = f"the remote could not be asked for revocations or newer verdicts: {unasked}"
+        faults.append(Outcome("skipped", why, check="remote"))
     for fault in faults:
         context.say(fault.text())
     outcomes += faults
