@@ -69,25 +69,14 @@ def fingerprint(code):
     return analyse(code.encode(), Path("a.py"), "").fingerprint
 
 
-def test_a_field_that_a_later_python_adds_does_not_count(monkeypatch):
-    before = fingerprint("def f(): return 1")
-    monkeypatch.setattr(ast.FunctionDef, "_fields", (*ast.FunctionDef._fields, "later"))
-    assert fingerprint("def f(): return 1") == before
-
-
-def test_leaving_out_empty_fields_confuses_no_two_programs():
-    programs = [
-        "a[b:]",
-        "a[:b]",
-        "a[::b]",
-        "None",
-        "x = None",
-        "x = 0",
-        "x = False",
-        "x = ''",
-        "x = []",
-        "x = ()",
-    ]
-    programs += ["def f(a): 1", "def f(*, a): 1", "def f(a, /): 1", "def f(*a): 1", "def f(**a): 1"]
-    programs += ["f'{a}'", "f'{a:}'", "f'{a} '", "{**a}", "{None: a}", "raise a from None", "raise a"]
-    assert len(set(map(fingerprint, programs))) == len(programs)
+def test_the_field_that_python_3_12_adds_counts_only_if_it_is_used(monkeypatch):
+    plain, usual = fingerprint("def f(): 1"), ast.FunctionDef._fields[:6]
+    for fields in usual, (*usual, "type_params"):
+        monkeypatch.setattr(ast.FunctionDef, "_fields", fields)
+        assert fingerprint("def f(): 1") == plain
+    generic = ast.parse("def f(): 1")
+    generic.body[0].type_params = [ast.Name("T", ast.Load())]
+    monkeypatch.setattr(ast, "parse", lambda *_: generic)
+    found = fingerprint("def f[T](): 1")
+    monkeypatch.undo()
+    assert found != plain

@@ -52,9 +52,9 @@ def _lazy(tree: ast.Module, package: str) -> dict[str, str]:
 
 
 def _flat(tree: object, running: list[ast.AST]) -> list[Any]:
-    """Uses up a tree, breadth first and less docstrings. A node becomes `(kind, *field names)`.
+    """Uses up a tree, breadth first and less docstrings. A node becomes `(kind, field count)`.
 
-    A list becomes `[length]`. Empty fields are left out, so that those that a later Python adds do not count.
+    A list becomes `[length]`. The result is the same under Python 3.11 to 3.13.
     `running` gets the imports and attributes outside `if TYPE_CHECKING`.
     """
     items: list[Any] = [tree]
@@ -63,18 +63,19 @@ def _flat(tree: object, running: list[ast.AST]) -> list[Any]:
             items += item
             items[at] = [len(item)]
         elif isinstance(item, ast.AST):
-            fields = vars(item)
+            fields, names = vars(item), item._fields
             if kind in _NAMING:
                 running.append(item)
             elif kind in _DOCUMENTED:
                 fields["body"] = [statement for statement in fields["body"] if not _is_inert(statement)]
+                if not fields.get("type_params"):  # Python 3.11 has no such field.
+                    names = tuple(name for name in names if name != "type_params")
             elif kind is ast.If and _is_for_checkers(fields["test"]):
                 fields["body"] = _flat(fields["body"], [])
             elif kind is ast.JoinedStr:  # Some Pythons put empty strings between the parts.
                 fields["values"] = [part for part in fields["values"] if vars(part).get("value") != ""]
-            names = [name for name in item._fields if fields.get(name) not in (None, [])]
             items += map(fields.get, names)
-            items[at] = (kind.__name__, *names)
+            items[at] = (kind.__name__, len(names))
     return items
 
 
