@@ -63,6 +63,9 @@ def pull(context: Context) -> None:
         remote.link.check()
         lost = {blob for blob in absent if not _is_there(cache, blob)}
         whole = sum(lost.isdisjoint(blob for _, blob in leaves(record.outputs)) for record in results)
+        for step in map(context.engine.forecast("local").step, unsettled):
+            if step.fate == "would fail":
+                context.say(f"warning: nothing was fetched for {step.name}: {step.reason}")
         lacking = len(unsettled) + len(results) - whole
         downloaded = decimal(remote.link.downloaded_bytes)
         context.say(f"Stages: {whole} in the store, {lacking} not to be had. Downloaded {downloaded}.")

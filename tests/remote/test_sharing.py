@@ -135,6 +135,27 @@ def test_read_only_writes_nothing(shared, clone):
     assert clone().remote('mode = "read-only"').build() == set()
 
 
+def test_a_pull_names_each_stage_that_it_cannot_key(shared, clone):
+    def member(key, _):
+        if faulty:
+            raise ValueError(f"no stage for {key}")
+        return command(f"f/each/{key}", ["touch", key], outputs=[key], tools=[])
+
+    author, traveller, faulty = clone(), clone(), False
+    for project in author, traveller:
+        project.write({"names.py": "def names() -> dict[str, int]:\n    return {'a': 0}"})
+    target = Target("f", Family("f/each", Stage("f/names", "names:names"), member))
+    author.build(target)
+    assert "warning" not in traveller.task(sharing.pull, target)
+    faulty = True
+    (traveller.root / "in.txt").unlink()
+    said = traveller.task(sharing.pull, target)
+    assert "nothing was fetched for f/each: " in said
+    assert "no stage for a" in said
+    assert "nothing was fetched for t/upper: " in said
+    assert "t/twice" not in said
+
+
 def test_push_and_pull(any_remote, clone, monkeypatch):
     author, traveller = clone(), clone()
     author.build(remote=False)
