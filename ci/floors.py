@@ -36,6 +36,7 @@ TESTS = {
     "time-machine": "gates/test_repro.py::test_inputs_outside_the_project_are_found_and_nothing_is_left",
     "urllib3": "remote/test_sharing.py::test_credentials_are_sent",
     "wasmtime": "release/test_packages.py",
+    "watchfiles": "plugin/test_watch.py::test_it_builds_again_after_each_kind_of_change",
     "ziglang": "workflows/test_model_targets.py::test_a_graph_of_ones_own_with_saved_weights",
     "zstandard": "remote/test_trust.py::test_a_bomb_is_not_unpacked",
 }

@@ -42,6 +42,7 @@ def _parser() -> argparse.ArgumentParser:
 
     init = commands.add_parser("init", help="write a working project")
     init.add_argument("folder", metavar="DIR", type=Path, nargs="?", default=Path())
+    init.add_argument("--commands", action="store_true", help="to wrap your own tools, with no model rules")
     init.set_defaults(command=_init)
 
     run = commands.add_parser("run", help="run a package on the simulator")
@@ -93,7 +94,7 @@ def _keygen(options: argparse.Namespace) -> int:
 def _init(options: argparse.Namespace) -> int:
     from ipubuild.workflows.init import init
 
-    for line in init(options.folder):
+    for line in init(options.folder, options.commands):
         print(line)
     return 0
 

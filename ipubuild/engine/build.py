@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ipubuild.engine import families, logs
@@ -24,12 +25,13 @@ from ipubuild.engine.recovery import Recovery
 from ipubuild.engine.settled import Settled
 from ipubuild.errors import BuildError, prefixed, suggestion
 from ipubuild.store.blob import Tree
-from ipubuild.store.blobs import CANNOT_WRITE
+from ipubuild.store.blobs import CANNOT_WRITE, MissingBlob
 from ipubuild.store.cache import Cache
 from ipubuild.store.disk import unique_name
 
 if TYPE_CHECKING:
-    from ipubuild.engine.run.runner import Runner
+    from ipubuild.engine.launch import Launcher
+    from ipubuild.engine.orders import Cluster, Order
 
 T = TypeVar("T")
 
@@ -38,6 +40,7 @@ class Engine:
     """Any thread may call it. It settles each Stage object once, so a new build needs a new engine."""
 
     def __init__(self, project: Project, cache: Cache, listener: Listener, jobs: int, always: bool) -> None:
+        self.cluster: Cluster | None = None  # If it is set before any stage runs, shared commands run there.
         self._outputs_of = project.outputs
         self._cache, self._store = cache, cache.store
         self._listener, self._jobs, self._always = listener, jobs, always
@@ -54,9 +57,8 @@ class Engine:
         self._failed: dict[Node, StageFailed] = {}
         self._recovery = Recovery(self._done, self._remake)
         self._locks: dict[Node | None, threading.RLock] = {}
-        self._slots = threading.Semaphore(jobs)
         self._file_locks = Locks(cache.store, listener)
-        self._runner: Runner | None = None
+        self._launching: Launcher | None = None
         self._is_closed = False
 
     @property
@@ -172,6 +174,35 @@ class Engine:
 
         return self.read(value, decode)
 
+    def debug(self, stage: Stage, profile: Path | None) -> None:
+        """Settles what it needs, and hands it the terminal. Nothing is kept."""
+
+        def attempt() -> None:
+            self._settle_all(stage.args)
+            self._cache.require((job := self._job(stage)).stored)
+            # A function's own process could not have a damaged blob made again.
+            if damaged := [blob.digest for blob in job.stored if not self._store.blobs.is_sound(blob)]:
+                raise MissingBlob(*damaged)
+            self._launcher().debug(stage, job, profile)
+
+        with prefixed(stage.name):
+            self._recovery.retrying(attempt)
+
+    def serve(self, order: "Order") -> Done:
+        """Finds or runs a stage for another machine's build."""
+        from ipubuild.engine.orders import accepted
+
+        job, done = accepted(order, self._workspace), None
+        while not done:
+            done = self._find_or_run(order.stage, job, order.is_lost)
+        return done
+
+    def watched(self) -> dict[str, Any]:
+        """What the build has looked at so far: see watching.py."""
+        from ipubuild.engine.watching import snapshot
+
+        return snapshot(self._workspace)
+
     def is_delivered(self, target: Target) -> bool:
         return self._delivery(target).is_current()
 
@@ -214,8 +245,8 @@ class Engine:
         with self._lock(None):
             self._is_closed = True
         self._file_locks.close()
-        if self._runner:
-            self._runner.close()
+        if self._launching:
+            self._launching.close()
         self._history.save()
 
     def _settle_all(self, value: Any) -> None:
@@ -264,8 +295,8 @@ class Engine:
         done, key = None, None
         while True:
             changes, job = self.changes, self._job(stage)
-            if done is None or job.key != key or self._is_revoked(done.record):
-                done, key = self._find_or_run(stage, job, lost), job.key
+            if done is None or (job.key, job.facts) != key or self._is_revoked(done.record):
+                done, key = self._find_or_run(stage, job, lost), (job.key, job.facts)
             if done and self._note(done, changes):
                 return
 
@@ -283,7 +314,7 @@ class Engine:
             again = self._lookup.find(stage, job, remote=False, lost=lost)
             if isinstance(again, Done):
                 return replace(again, reason="just made by another build or stage")
-            done = self._run(stage, job, found.reason)
+            done = self._launcher().run(stage, job, found.reason, lost)
             with prefixed(CANNOT_WRITE, OSError):
                 self._lookup.add(stage, job, done.record)
         earlier = again.earlier
@@ -291,21 +322,23 @@ class Engine:
             self._listener.warn(f"{stage.name} is not deterministic: the same inputs gave different bytes.")
         return done
 
-    def _run(self, stage: Stage, job: Job, reason: str) -> Done:
-        from ipubuild.engine.run.runner import Runner
+    def _launcher(self) -> "Launcher":
+        """Made on first use, so that a no-op imports nothing that runs stages."""
+        from ipubuild.engine.launch import Launcher
 
         with self._lock(None):
             if self._is_closed:
                 raise BuildError("The build was interrupted.")
-            self._runner = self._runner or Runner(self._cache, self._workspace, self._always)
-        done = None
-        with self._runner.reserved(stage, self._file_locks) as locks, self._slots:
-            self._listener.started(stage, reason)
-            try:
-                done = self._runner.run(stage, job, reason, locks, partial(self._listener.progress, stage))
-            finally:
-                self._listener.finished(stage, done)
-        return done
+            self._launching = self._launching or Launcher(
+                self._cache,
+                self._workspace,
+                self._listener,
+                self._file_locks,
+                self._jobs,
+                self._always,
+                self.cluster,
+            )
+            return self._launching
 
     def _note(self, done: Done, changes: int) -> bool:
         """Settles a stage that was keyed after this many `changes`, unless there has been another."""

@@ -88,11 +88,19 @@ class Failure(NamedTuple):
 class Listener:
     """Override what you want to show. Any thread may call these."""
 
+    is_live = False  # Whether to call `printed`.
+
     def started(self, stage: Stage, reason: str) -> None:
         pass
 
     def progress(self, stage: Stage, done: float, total: float, what: str) -> None:
         pass
+
+    def printed(self, stage: Stage, lines: list[str]) -> None:
+        pass
+
+    def interrupted(self, stage: Stage, last_lines: str) -> None:
+        """The build ends while the stage runs."""
 
     def finished(self, stage: Stage, done: Done | None) -> None:
         """Follows each `started`, with None after a failure."""
@@ -103,6 +111,16 @@ class Listener:
     @contextmanager
     def waiting(self, name: str, what: str) -> Iterator[None]:
         """Surrounds the wait of a stage or a delivery for a lock."""
+        yield
+
+    @contextmanager
+    def elsewhere(self) -> Iterator[None]:
+        """Surrounds the wait for another machine or another build."""
+        yield
+
+    @contextmanager
+    def foreground(self) -> Iterator[None]:
+        """Surrounds another process's use of the terminal."""
         yield
 
     def remark(self, text: str) -> None:

@@ -8,13 +8,13 @@ from ipubuild.engine.declare.target import Target
 from ipubuild.engine.declare.walk import Members, Visit, needs, walk
 from ipubuild.engine.deliver import STALE, Delivery
 from ipubuild.engine.events import Done, moment
-from ipubuild.engine.key import observations
+from ipubuild.engine.key import observations, reads
 from ipubuild.engine.key.manifest import job_of
 from ipubuild.engine.key.resolver import Job, Workspace, resolve
 from ipubuild.engine.lookup import LOST, Lookup, Miss
 from ipubuild.engine.reasons import differences
 from ipubuild.errors import BuildError, listed
-from ipubuild.store import origin
+from ipubuild.store import leads, origin
 from ipubuild.store.blob import Blob, Digest, Key, Tree, stored_digests
 from ipubuild.store.blobs import MissingBlob
 from ipubuild.store.cache import Cache
@@ -67,6 +67,10 @@ class Forecast:
         if isinstance(stage.function, str):
             seen = [name for name in theirs.manifest if name.partition(" ")[0] in observations.KINDS]
             job = observations.extended(job, dict.fromkeys(seen), self._workspace)
+        elif stage.is_traced:
+            job = reads.with_facts(
+                job, reads.facts_now(job, reads.read_set(theirs.manifest), self._workspace)
+            )
         made = f"{moment(theirs.created)}{origin.described(theirs.origin)}"
         found = differences(theirs.manifest, job.manifest, MOST_NAMES) or "the key is the same"
         return f"from the team's latest ({key[:12]}, made {made}) to here: {found}"
@@ -106,7 +110,10 @@ class Forecast:
             self._needing(job.stored)
             return "would run", found.reason
         self.hits[node] = found
-        for key in [found.key] if found.key == job.key else [found.key, observations.lead_key(job)]:
+        lead = leads.key_for(job.key) if node.is_traced else observations.lead_key(job)
+        for key in (
+            [found.key] if found.key == job.key or not found.record.may_be_shared else [found.key, lead]
+        ):
             self.keys.setdefault(key, []).append(node)
         if found.record.passed is False:
             return "would fail", "its failed verdict stands"
@@ -136,8 +143,8 @@ class Forecast:
         pending = list(blobs)
         while pending:
             blob = pending.pop()
-            maker, reads = self._makers.get(blob.digest, (None, []))
+            maker, inputs = self._makers.get(blob.digest, (None, []))
             if maker and self._steps[maker].fate == "kept" and not self._blobs.has(blob):
                 fate: Fate = "may run" if self._lookup.remote_for(maker) else "would run"
                 self._steps[maker] = Step(maker.name, fate, LOST)
-                pending += reads
+                pending += inputs

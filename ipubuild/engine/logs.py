@@ -8,6 +8,7 @@ from pathlib import Path
 KEPT = 1_000_000  # Bytes. Of more than this, the first and the last half are kept.
 SHOWN = 20_000  # Characters from the end. The warnings before them are shown too.
 MOST_WARNINGS = 50
+LAST_LINES = 20
 _WARNING = re.compile("warn|deprecat", re.IGNORECASE)
 _LONGEST_WARNING = 500
 
@@ -22,6 +23,10 @@ def kept(file: Path, mask: Callable[[str], str], margin: int) -> bytes:
         tail = mask(os.fsdecode(stream.read(KEPT // 2)))
     gap = f"\n[about {size - KEPT:,} bytes were not kept]\n"
     return os.fsencode(head[: max(0, len(head) - margin)] + gap + tail[margin:])
+
+
+def last_lines(log: bytes) -> str:
+    return "\n".join(log[-SHOWN:].decode(errors="replace").rstrip().splitlines()[-LAST_LINES:])
 
 
 def shown(log: bytes) -> str:

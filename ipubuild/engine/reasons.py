@@ -6,7 +6,7 @@ from ipubuild.errors import listed
 
 MOST = 4  # Names for each kind of change.
 # What people change comes before what follows from it.
-ORDER = ("salt", "Python", "command", "function", "option", "file", "tool", "library", "code")
+ORDER = ("salt", "Python", "command", "function", "option", "file", "tool", "outside", "library", "code")
 
 
 def differences(old: dict[str, str], new: dict[str, str], most: int = MOST) -> str:

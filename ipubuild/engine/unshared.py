@@ -10,13 +10,14 @@ from ipubuild.store.blob import Tree, is_portable
 from ipubuild.store.cache import Cache
 
 MOST = 10
+UNTRACED = "the trace does not show all that was read"
 
 
 def reason(stage: Stage, outputs: Tree, cache: Cache) -> str:
     """Empty if it is shared."""
     if not stage.shared:
         return (
-            "`tools` is not stated, not even as []"
+            "`tools` is not stated, not even as [], and `trace` is off"
             if isinstance(stage.function, Command)
             else "`shared` is False"
         )
@@ -29,7 +30,8 @@ def notice(results: Iterable[Done], cache: Cache) -> str:
     """One line, or none. A search's trials are left out, as nobody expects to share them."""
     names = defaultdict(list)
     for done in results if cache.has_remote else ():
-        if done.stage.pool != "candidate" and (why := reason(done.stage, done.outputs, cache)):
+        why = reason(done.stage, done.outputs, cache) or ("" if done.record.may_be_shared else UNTRACED)
+        if done.stage.pool != "candidate" and why:
             names[why].append(done.stage.name)
     parts = [f"{listed(sorted(stages), MOST)}, as {why}" for why, stages in sorted(names.items())]
     return f"Not shared with the team: {'; '.join(parts)}." if parts else ""

@@ -25,7 +25,9 @@ def print_error(message: str) -> None:
 class Console(Listener):
     """Under another reporter, such as `-r json`, it is `quiet`, and prints only what it is asked to say."""
 
-    def __init__(self, stream: Callable[[], TextIO], quiet: bool) -> None:
+    def __init__(self, stream: Callable[[], TextIO], quiet: bool, is_live: bool) -> None:
+        self.is_live = is_live
+        self._has_printed: set[Stage] = set()
         self._stream = stream
         self._quiet = quiet
         self._lock = threading.RLock()
@@ -46,12 +48,19 @@ class Console(Listener):
 
     @contextmanager
     def waiting(self, name: str, what: str) -> Iterator[None]:
-        line = f"wait  {name}: for {what}"
-        if self._quiet:
-            print(line, file=sys.stderr)
-        self.remark(line)
+        self._tell(f"wait  {name}: for {what}")
         with stepping_aside():
             yield
+
+    @contextmanager
+    def elsewhere(self) -> Iterator[None]:
+        with stepping_aside():
+            yield
+
+    @contextmanager
+    def foreground(self) -> Iterator[None]:
+        self.close()
+        yield
 
     def started(self, stage: Stage, reason: str) -> None:
         with self._lock:
@@ -70,13 +79,22 @@ class Console(Listener):
                 share = f"{done / total:.0%}" if total else f"{done:,.0f}"
                 self.remark(f"      {stage.name}: {share} {what}".rstrip())
 
+    def printed(self, stage: Stage, lines: list[str]) -> None:
+        self._has_printed.add(stage)
+        self._tell("\n".join(f"[{stage.name}] {line}" for line in lines))
+
+    def interrupted(self, stage: Stage, last_lines: str) -> None:
+        ending = f". Its last lines were:\n{last_lines}" if last_lines else ", and had printed nothing."
+        self._tell(f"stop  {stage.name}: it was interrupted{ending}")
+
     def finished(self, stage: Stage, done: Done | None) -> None:
         with self._lock:
             if self._display and stage in self._bars:
                 self._display.remove_task(self._bars.pop(stage))
             if done:
                 note = f" ({done.note})" if done.note else ""
-                log = f"\n{done.log}" if done.log and done.log not in done.record.summary else ""
+                is_new = done.log not in done.record.summary and stage not in self._has_printed
+                log = f"\n{done.log}" if is_new else ""
                 self.remark(f"done  {stage.name} in {done.record.seconds:.2f} s{note}{log}")
 
     def arrived(self, done: Done) -> None:
@@ -88,6 +106,13 @@ class Console(Listener):
             if self._display:
                 self._display.stop()
                 self._display = None
+                self._bars.clear()
+
+    def _tell(self, text: str) -> None:
+        """Another reporter has the standard output to itself."""
+        if self._quiet:
+            print(printable(text), file=sys.stderr)
+        self.remark(text)
 
 
 def _start_display(stream: TextIO) -> "Progress":

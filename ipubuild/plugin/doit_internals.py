@@ -7,11 +7,13 @@ told, would need a second file in every project. So the running command is read 
 import functools
 import inspect
 import io
+import sys
 import threading
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TextIO
 
@@ -42,6 +44,9 @@ class Invocation:
         self.is_help: bool = command.name == "help"
         self.jobs: int = max(1, options.get("num_process", 1))
         self.always: bool = options.get("always", False)
+        self.verbosity: int | None = options.get("verbosity")
+        self._goes_on: bool = options.get("continue", False)
+        self._dodo = Path(options.get("dodoFile", "dodo.py"))
         self.reporter = options.get("reporter")
         self.selection: list[str] | None = command.sel_tasks  # Tasks and their arguments. None means all.
 
@@ -56,6 +61,20 @@ class Invocation:
 
     def stream(self) -> Any:
         return self._command.outstream or io.StringIO()  # Under `>&-`, Python has no standard output.
+
+    def again(self) -> list[str]:
+        """The command that starts another doit on this dodo.py, in this folder, with these options."""
+        options = [
+            "--file",
+            str(getattr(sys.modules.get(self._dodo.stem), "__file__", self._dodo)),
+            "--dir",
+            ".",
+            "--process",
+            str(self.jobs),
+        ]
+        options += ["--continue"] if self._goes_on else []
+        options += [] if self.verbosity is None else ["--verbosity", str(self.verbosity)]
+        return [sys.executable, "-m", "doit", *options]
 
     def tasks(self) -> dict[str, Any]:
         return {task.name: task for task in self._command.task_list}

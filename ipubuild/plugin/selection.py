@@ -7,6 +7,7 @@ from ipubuild.errors import BuildError, suggestion
 from ipubuild.plugin import doit_internals
 from ipubuild.plugin.doit_internals import OwnTask, dependencies, is_delayed, may_yet_make
 from ipubuild.plugin.tasks import Tasks
+from ipubuild.workflows import catalog
 
 
 def select(tasks: Tasks) -> list[OwnTask]:
@@ -28,16 +29,38 @@ def select(tasks: Tasks) -> list[OwnTask]:
         return []
     selected = _check_selection(words, tasks)
     if not ordinary.keys() & selected:  # Ordinary tasks may read any variable.
-        known = {variable for name in selected for variable in tasks.variables.get(name, ())}
-        for variable in invocation.variables.keys() - known:
-            hint = suggestion(variable, known)
-            raise BuildError(f"{' '.join(selected)} takes no variable {variable!r}. {hint}")
+        _check_variables(selected, tasks)
     tasks.refuse_cycles(selected)
     tasks.session.consults_team = not tasks.consulting.isdisjoint(_with_dependencies(selected, tasks))
+    tasks.session.scheduler = _scheduler(selected, tasks)
     _keep_order(selected, tasks)
     own = [tasks.own[name] for name in selected if name in tasks.own]
     members = [tasks.own[name] for task in own if task.has_subtask for name in task.task_dep]
     return own + members
+
+
+def _check_variables(selected: list[str], tasks: Tasks) -> None:
+    project, given = tasks.session.project, tasks.session.invocation.variables
+    known = {variable for name in selected for variable in tasks.variables.get(name, ())}
+    if given.keys() <= known:
+        return
+    owners = [tasks.targets.get(name) for name in _with_dependencies(selected, tasks)]
+    is_for_all = not catalog.FOR_THE_PROJECT.keys().isdisjoint(selected)
+    for target in project.targets() if is_for_all else set(filter(None, owners)):
+        for each in project.reached(target):
+            known.update(
+                name for name in each.variables if name in each.defaults or name not in catalog.VARIANTS
+            )
+    for variable in given.keys() - known:
+        hint = suggestion(variable, known)
+        raise BuildError(f"{' '.join(selected)} takes no variable {variable!r}. {hint}")
+
+
+def _scheduler(selected: list[str], tasks: Tasks) -> str | None:
+    """A dodo.py may have had a variable of that name before ipubuild did, and it stays its own."""
+    is_theirs = any("scheduler" in target.variables for target in tasks.targets.values())
+    is_ours = any("scheduler" in tasks.variables.get(name, ()) for name in selected)
+    return tasks.session.invocation.variables.get("scheduler") if is_ours and not is_theirs else None
 
 
 def _builders(files: Any, tasks: Tasks) -> list[str]:

@@ -1,6 +1,7 @@
 """One doit command's engine and console."""
 
 import json
+import os
 import sys
 import threading
 import time
@@ -8,6 +9,7 @@ from collections import Counter
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from ipubuild.engine import unshared
@@ -20,6 +22,7 @@ from ipubuild.files import write_atomically
 from ipubuild.plugin.console import Console
 from ipubuild.plugin.doit_internals import Invocation
 from ipubuild.plugin.reporter import Reporter
+from ipubuild.workflows.catalog import WATCH_REPORT
 from ipubuild.workflows.context import Context, opened
 
 _REPORT = "build/last-run.json"
@@ -32,10 +35,14 @@ class Session:
         self.invocation = invocation
         self.concerns_targets = False
         self.consults_team = False  # From its first stage on, as a task's stages are settled before it runs.
+        self.scheduler: str | None = None  # Of the cluster on which shared commands run.
         self.failed_families: dict[str, str] = {}  # The reason for each, by its name.
         is_ours = invocation.reporter is Reporter
-        self.console = Console(lambda: invocation.stream() if is_ours else sys.stdout, not is_ours)
+        self.console = Console(
+            lambda: invocation.stream() if is_ours else sys.stdout, not is_ours, invocation.verbosity == 2
+        )
         self._context: Context | None = None
+        self._watcher = os.environ.pop(WATCH_REPORT, None)
         self._opening = threading.Lock()
         self._closing = ExitStack()
         self._started = time.monotonic()
@@ -53,13 +60,22 @@ class Session:
         return self.engine.forecast()
 
     def context(self, target: str | None) -> Context:
-        return replace(self._open(), variables=self.invocation.variables, target_name=target)
+        invocation = self.invocation
+        return replace(
+            self._open(), variables=invocation.variables, target_name=target, doit=invocation.again()
+        )
 
     def close(self) -> None:
         self.console.close()
         with self._closing:
             if self._context:
                 self._report(self._context.finish(), self._context)
+            if self._watcher:
+                from ipubuild.workflows import watch
+
+                targets = [word.partition(":")[2] for word in self.invocation.arguments]
+                files = [file for task in self.invocation.tasks().values() for file in task.file_dep]
+                watch.report(self._open(), Path(self._watcher), targets, files)
 
     def _open(self) -> Context:
         """On first use, so that `doit list` and ordinary tasks leave the store alone."""
@@ -67,6 +83,10 @@ class Session:
             if not self._context:
                 opening = opened(self.project, self.console, self.invocation.jobs, self.invocation.always)
                 self._context = replace(self._closing.enter_context(opening), say=self.console.say)
+                if self.scheduler is not None:
+                    from ipubuild.workflows.cluster.commands import Cluster
+
+                    self._context.engine.cluster = Cluster(self.scheduler, self.console)
                 if self.consults_team:
                     self._context.engine.consult_team()
             return self._context

@@ -21,6 +21,7 @@ class Tasks:
         self.ordinary = session.invocation.tasks()
         self.own: dict[str, OwnTask] = {}
         self.variables: dict[str, Sequence[str]] = {}  # What each task takes, by its name.
+        self.targets: dict[str, Target] = {}  # For each task that belongs to one.
         self.inputs: dict[str, Any] = {}  # The stages that each task stands for.
         self.in_turn: set[str] = set()
         self.consulting: set[str] = set()  # Tasks that need the team's word on every result.
@@ -35,15 +36,16 @@ class Tasks:
             self.builders += [name] if action.builds else []
 
     def add_target(self, name: str) -> None:
-        target = self.session.project.target(name)
+        target, earlier = self.session.project.target(name), len(self.own)
         actions = {**catalog.FOR_EVERY_TARGET, **target.actions}
         self._add_nodes([target.outputs, [action.needs for action in actions.values()]], target)
         work, why = partial(self._deliver, target), partial(self._why_deliver, target)
         needs, tidy, doc = self._names(target.outputs), partial(self._clean, name), f"Write build/{name}/"
         task = OwnTask(f"build:{name}", work, why, needs, tidy, doc=doc, subtask_of="build")
-        self._conclusions.append(self._add(task, target.outputs, target.variables))
+        self._conclusions.append(self._add(task, target.outputs, [*target.variables, "scheduler"]))
         for verb, action in actions.items():
             self._add_action(f"{verb}:{name}", action, target)
+        self.targets |= dict.fromkeys(list(self.own)[earlier:], target)
         visits = walk(target.outputs, self._outputs_of) if self._has_after else ()
         after = [task for visit in visits for task in visit.after]
         for builder in *self.builders, *(f"{verb}:{name}" for verb in actions if actions[verb].builds):
@@ -133,7 +135,7 @@ class Tasks:
             else:
                 settings |= {"doc": "A family of stages", "members": partial(self._members, node, target)}
                 task = OwnTask(node.name, None, partial(self._why_forecast, node), before, **settings)
-            added.append(self._add(task, node, target.variables))
+            added.append(self._add(task, node, [*target.variables, "scheduler"]))
             self._nodes.add(node)
         return added
 
@@ -176,7 +178,8 @@ class Tasks:
             return
         group = name.partition(":")[0] if target else None
         task = OwnTask(name, work, None, self._names(action.needs), doc=action.doc, subtask_of=group)
-        self._add(task, action.needs, [*action.variables, *(target.variables if target else ())])
+        variables = [*action.variables, *(target.variables if target else ())]
+        self._add(task, action.needs, variables + (["scheduler"] if action.needs else []))
         self.in_turn.update([name] if action.in_turn else [])
         self.consulting.update([name] if action.consults_team else [])
         self._conclusions += [task] if action.builds else []
@@ -194,7 +197,7 @@ class Tasks:
     def _ensure(self, stage: Stage) -> str:
         done = self.session.engine.ensure(stage)
         if done.record.passed is False:
-            raise BuildError(done.verdict())
+            raise BuildError(f"{done.verdict()}\n{self.session.project.how_to_debug(stage)}")
         if done.record.passed:
             self.session.console.say(done.verdict())
         return done.log

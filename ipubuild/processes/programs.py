@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -28,16 +28,19 @@ class Programs:
         log: Path,
         umask: int | None = None,
         locks: Sequence[int] = (),
+        wait: Callable[[Connection], None] = lambda _: None,
     ) -> Ending:
         """Returns once all its processes have gone. They share `locks`, which stay held until then.
 
         The program is named by its path. If it cannot be started, that is an OSError or a ValueError.
+        If `wait` raises, the processes are ended.
         """
         variables = {os.fsencode(name): os.fsencode(text) for name, text in environ.items()}
         words = list(map(os.fsencode, arguments))
         reply: Ending | Exception = None
         with suppress(EOFError, ConnectionError), supervised(self._server.control(), locks) as supervisor:
             supervisor.send((words, bytes(folder), variables, bytes(log), umask))
+            wait(supervisor)
             reply = supervisor.recv()
         if isinstance(reply, Exception):
             raise reply

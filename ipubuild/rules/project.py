@@ -21,7 +21,7 @@ def load_project(root: Path, variables: Mapping[str, str], own: Iterable[Target]
         if target.name in makers:
             raise BuildError(f"Two targets are named {target.name!r}.")
         makers[target.name] = partial(lambda made: made, target)
-    return Project(root, makers)
+    return Project(root, makers, variables)
 
 
 def _target(path: Path, root: Path, variables: Mapping[str, str]) -> Target:
@@ -29,7 +29,7 @@ def _target(path: Path, root: Path, variables: Mapping[str, str]) -> Target:
     settings = {"gate": entries.pop("gate", {})}
     if "stage" in entries:
         with prefixed(f"rules/{path.name}"):
-            return replace(commands.target(path.stem, entries), settings=settings)
+            return replace(commands.target(path.stem, entries, root, variables), settings=settings)
     from ipubuild.rules import model
 
     return replace(model.target(path.stem, entries, root, variables), settings=settings)

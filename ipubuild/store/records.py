@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ipubuild.store.blob import Blob, Key, Tree, digest_of, leaves, tree_from_json, tree_to_json
+from ipubuild.store.blob import Blob, Key, Tree, digest_of, is_portable, leaves, tree_from_json, tree_to_json
 from ipubuild.store.lease import Lease, gate
 
 VERSION = 1
@@ -47,6 +47,11 @@ class Record:
     @property
     def began(self) -> float:
         return self.created - self.seconds
+
+    @property
+    def may_be_shared(self) -> bool:
+        """Whatever its stage says. Only a traced run can turn out to be unfit for the team."""
+        return is_portable(self.outputs) and (self.shared or "trace" not in self.manifest)
 
     def stored(self) -> list[Blob]:
         """Its outputs and its log, less what is inline."""
@@ -106,12 +111,16 @@ class Records:
                 os.utime(path)
         return record
 
-    def put(self, record: Record, pool: str) -> None:
+    def renew(self, key: Key, pool: str) -> None:
+        with suppress(OSError):
+            os.utime(f"{self.root}/{pool}/{key}")
+
+    def put(self, record: Record, pool: str, *, durable: bool = True) -> None:
         """Call it once the blobs are stored. A key has one result, so copies in other pools follow."""
         self.lease.hold([record.key])
-        data, is_own = record.encode(), record.signer is None  # A remote's can be fetched again.
+        data, durable = record.encode(), durable and record.signer is None  # A remote's can be fetched again.
         for name in {pool, *self._pools_with(record.key)}:
-            self.lease.disk.write(self.path(record.key, name), data, self.lease.folder, durable=is_own)
+            self.lease.disk.write(self.path(record.key, name), data, self.lease.folder, durable=durable)
 
     def revoke(self, times: Mapping[Key, float]) -> None:
         """Drops these keys' results whose runs had begun by those times."""

@@ -39,8 +39,8 @@ class Store(AbstractContextManager["Store"]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def add(self, record: Record, pool: str) -> None:
-        self.records.put(record, pool)
+    def add(self, record: Record, pool: str, *, durable: bool = True) -> None:
+        self.records.put(record, pool, durable=durable)
         size = sum(blob.size for _, blob in leaves(record.outputs)) + (record.log.size if record.log else 0)
         self.count(pool, size=size + self.records.path(record.key, pool).stat().st_size)
 

@@ -6,6 +6,9 @@ from typing import Any
 from ipubuild.engine.declare.target import Action
 
 VARIANTS = ("recipe", "state", "mapping")  # The variables by which a build can depart from rules/.
+WATCH_REPORT = (
+    "IPUBUILD_WATCH_REPORT"  # It names the file in which a build tells `watch:T` what it looked at.
+)
 
 
 def action(function: str, doc: str, *variables: str, **settings: Any) -> Action:
@@ -14,7 +17,7 @@ def action(function: str, doc: str, *variables: str, **settings: Any) -> Action:
 
 
 def _gate(function: str, doc: str, *variables: str, in_turn: bool = True, **settings: Any) -> Action:
-    return action(f"gates.{function}", doc, *variables, in_turn=in_turn, builds=True, **settings)
+    return action(f"gates.{function}", doc, *variables, "scheduler", in_turn=in_turn, builds=True, **settings)
 
 
 _check = partial(_gate, in_turn=False)
@@ -32,7 +35,7 @@ _FOR_ALL_OR_ONE = {
 }
 
 # A dodo.py may have had tasks of these names before ipubuild did, and they stay its own.
-YIELDING = ("log", "cache:show", "cache:revoke")
+YIELDING = ("log", "debug", "watch", "cache:show", "cache:revoke")
 
 # Each is the task `<name>:T`.
 FOR_EVERY_TARGET = {
@@ -44,6 +47,14 @@ FOR_EVERY_TARGET = {
         "explain:run", "Say what a build would run, and why; against=team explains misses", "against"
     ),
     "log": _task("log:run", "Print what the stages printed, or stage=S", "stage"),
+    "debug": _task(
+        "debug:run",
+        "Open a shell or pdb in stage=S, or write its profile=FILE",
+        "stage",
+        "profile",
+        builds=True,
+    ),
+    "watch": action("watch:run", "Build, and again after each change", "scheduler"),
     "report": _task("report.page:run", "Write build/T.report.html", builds=True),
 }
 
@@ -62,3 +73,6 @@ FOR_THE_PROJECT = {
     "cache:prune": _task("sharing:prune", "Trim the remote to size=50GB, age=30days or both", "size", "age"),
     "cache:verify-remote": _task("sharing:verify", "Read the whole remote, and remove what is damaged"),
 }
+
+# A rule cannot have a variable of one of these names, as no one could tell which was meant.
+VARIABLES = ("against", "base", "python", "scheduler", "stage", "target")

@@ -1,6 +1,6 @@
 """What an action is given: a project, with its cache and its engine open."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,9 +19,11 @@ class Context:
     cache: Cache
     engine: Engine
     jobs: int
+    listener: Listener
     variables: Mapping[str, str] = field(default_factory=dict)
     say: Callable[[str], None] = print
     target_name: str | None = None  # None for a task about the whole project.
+    doit: Sequence[str] = ()  # The command that runs another doit as this one was run.
 
     @property
     def root(self) -> Path:
@@ -48,4 +50,4 @@ def opened(
         closing(Cache(project.root, listener.warn, listener.remark, **where)) as cache,
         closing(Engine(project, cache, listener, jobs, always)) as engine,
     ):
-        yield Context(project, cache, engine, jobs)
+        yield Context(project, cache, engine, jobs, listener)

@@ -24,11 +24,18 @@ def command(
     exclusive: str | None = None,
     after: Sequence[str] = (),
     secrets: Sequence[str] = (),
+    trace: bool = False,
+    timeout: str | None = None,
+    retries: int = 0,
+    cores: int = 1,
+    memory: str | None = None,
 ) -> Stage:
     """A stage that runs a program. The arguments are the settings of a `[stage.NAME]` table in a rule."""
     for label, items in ("run", run), ("inputs", inputs), ("outputs", outputs), ("tools", tools or ()):
         if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
             raise BuildError(f"{name}: {label} must be a list of strings, not {items!r}.")
+    if not isinstance(trace, bool):
+        raise BuildError(f"{name}: trace must be true or false, not {trace!r}.")
     if not run or not run[0]:
         raise BuildError(f"{name}: run must name a program.")
     if not outputs and pool != "verdict":
@@ -47,15 +54,19 @@ def command(
     settings = dict(env) if isinstance(env, Mapping) else {}
     return Stage(
         name,
-        Command(tuple(run), tuple(map(os.path.normpath, outputs)), settings),
+        Command(tuple(run), tuple(map(os.path.normpath, outputs)), settings, trace, tools is not None),
         args,
         pool=pool,
         env=() if isinstance(env, Mapping) else tuple(env),
         scratch=scratch,
         exclusive=exclusive,
-        shared=tools is not None,
+        shared=trace or tools is not None,
         after=after,
         secrets=secrets,
+        timeout=timeout,
+        retries=retries,
+        cores=cores,
+        memory=memory,
     )
 
 

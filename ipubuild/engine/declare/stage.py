@@ -1,11 +1,13 @@
 """Stages, their outputs, and families of them."""
 
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from ipubuild.errors import BuildError
+from ipubuild.store.policy import AGES, SIZES, quantity
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,8 @@ class Command:
     run: tuple[str, ...]
     outputs: tuple[str, ...]
     environment: Mapping[str, str]
+    trace: bool = False
+    states_tools: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,6 +39,10 @@ class Stage:
     after: Sequence[str] = ()
     secrets: Sequence[str] = ()
     any_python: bool = False
+    timeout: str | None = None
+    retries: int = 0
+    cores: int = 1
+    memory: str | None = None
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -52,6 +60,26 @@ class Stage:
                 raise BuildError(
                     f"{self.name}: {name} is in env, which is keyed, and in secrets, which is not."
                 )
+        for setting, least in ("retries", 0), ("cores", 1):
+            if type(value := getattr(self, setting)) is not int or value < least:
+                raise BuildError(
+                    f"{self.name}: {setting} must be a whole number from {least}, not {value!r}."
+                )
+        if not self.seconds_allowed():
+            raise BuildError(f"{self.name}: timeout must be above zero.")
+        self.bytes_reserved()
+
+    @property
+    def is_traced(self) -> bool:
+        return isinstance(self.function, Command) and self.function.trace
+
+    def seconds_allowed(self) -> float:
+        if self.timeout is None:
+            return math.inf
+        return quantity(self.timeout, AGES, f"{self.name}: timeout", "10 minutes")
+
+    def bytes_reserved(self) -> float:
+        return 0 if self.memory is None else quantity(self.memory, SIZES, f"{self.name}: memory", "6 GB")
 
     def description(self) -> str:
         return " ".join(self.function.run) if isinstance(self.function, Command) else self.function

@@ -1,12 +1,14 @@
 """Targets, their actions, and the project that has them."""
 
+import shlex
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ipubuild.engine.declare.stage import Node, check_name
+from ipubuild.engine.declare.stage import Node, Stage, check_name
 from ipubuild.engine.declare.walk import walk
 from ipubuild.errors import BuildError, suggestion
 
@@ -36,6 +38,8 @@ class Target:
     actions: Mapping[str, Action] = field(default_factory=dict)
     variables: Sequence[str] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)  # For workflows, such as the rule's `[gate]`.
+    defaults: Mapping[str, str] = field(default_factory=dict)  # Internal: its rule's `[variables]`.
+    globs: Sequence[str] = ()  # Internal: the patterns from whose matches its stages were made.
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -57,8 +61,14 @@ class Target:
 class Project:
     """Targets are made on first use, so a broken rule stops only what needs it."""
 
-    def __init__(self, root: Path, makers: Mapping[str, Callable[[], Target]]) -> None:
+    def __init__(
+        self,
+        root: Path,
+        makers: Mapping[str, Callable[[], Target]],
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
         self.root = root
+        self._variables = variables or {}
         self._makers = makers
         self._targets: dict[str, Target] = {}
         self._lock = threading.RLock()
@@ -84,6 +94,31 @@ class Project:
             except BuildError as error:
                 on_error(f"Skipped {name}: {error}")
         return found
+
+    def reached(self, target: Target) -> list[Target]:
+        """A target, and those that it is built on, directly or not."""
+        names: dict[str, None] = {}
+
+        def outputs_of(name: str) -> Any:
+            names[name] = None
+            return self.outputs(name)
+
+        list(walk([target.outputs, target.nodes()], outputs_of))
+        return [target, *map(self.target, names)]
+
+    def how_to_debug(self, stage: Stage) -> str:
+        """A line for the message of its failure, if it is a target's."""
+        for name in sorted(self.names(), key=lambda name: not stage.name.startswith(f"{name}/")):
+            with suppress(BuildError):
+                target = self.target(name)
+                if stage.name.startswith(f"{name}/") or any(
+                    f"{stage.name}/".startswith(f"{node.name}/") for node in target.nodes()
+                ):
+                    taken = {variable for each in self.reached(target) for variable in each.variables}
+                    words = [f"{each}={value}" for each, value in self._variables.items() if each in taken]
+                    words = [f"debug:{name}", f"stage={stage.name.removeprefix(f'{name}/')}", *words]
+                    return f"To look into it: doit {shlex.join(words)}"
+        return ""
 
     def outputs(self, name: str) -> Any:
         return self.target(name).outputs

@@ -5,10 +5,10 @@ import stat
 import time
 from pathlib import Path
 
+from ipubuild import globs
 from ipubuild.engine.content import LocalFile, LocalFolder
 from ipubuild.engine.declare.inputs import Files
 from ipubuild.engine.history import FILES, History
-from ipubuild.engine.key import globs
 from ipubuild.errors import BuildError
 from ipubuild.store.blob import Blob, Digest, digest_of
 from ipubuild.store.records import canonical
@@ -36,23 +36,33 @@ class Hasher:
         self._history = history
         self._root = root
         self._generated = {Path(os.path.realpath(folder)) for folder in generated}
+        # All that it was asked for, as it last found them: what `watch:T` looks out for.
+        self.stamps: dict[str, str] = {}
+        self.matches: dict[tuple[Path, str], list[globs.Found]] = {}
 
     def file(self, path: Path) -> LocalFile:
+        self.stamps[str(path)] = ""
         try:
             status = path.stat()
             if not stat.S_ISREG(status.st_mode):
                 raise BuildError(f"{self.shown(path)} is not a file.")
-            stamp = stamp_of(status)
-            known_stamp, digest = self._history.get(FILES, str(path)) or ("", Digest(""))
-            if stamp != known_stamp:
-                settled = is_settled(status)
-                digest = file_digest(path)
-                if settled and stamp_of(path.stat()) == stamp:
-                    self.remember(path, status, digest)
+            digest = self.digest(str(path), status)
         except OSError as error:
             raise BuildError(f"Cannot read {self.shown(path)}: {error.strerror}.") from None
         executable = status.st_mode & stat.S_IXUSR
-        return LocalFile(path, Blob(digest, status.st_size, "executable" if executable else "bytes"), stamp)
+        blob = Blob(digest, status.st_size, "executable" if executable else "bytes")
+        return LocalFile(path, blob, stamp_of(status))
+
+    def digest(self, name: str, status: os.stat_result) -> Digest:
+        """Of the regular file that has this status."""
+        self.stamps[name] = stamp = stamp_of(status)
+        known_stamp, digest = self._history.get(FILES, name) or ("", Digest(""))
+        if stamp != known_stamp:
+            settled = is_settled(status)
+            digest = file_digest(path := Path(name))
+            if settled and stamp_of(path.stat()) == stamp:
+                self.remember(path, status, digest)
+        return Digest(digest)
 
     def remember(self, path: Path, status: os.stat_result, digest: Digest) -> None:
         self._history.set(FILES, str(path), [stamp_of(status), digest])
@@ -88,10 +98,13 @@ class Hasher:
         return str(path.relative_to(self._root) if path.is_relative_to(self._root) else path)
 
     def _matching(self, top: Path, pattern: str, is_optional: bool = False) -> list[globs.Found]:
+        self.matches[top, pattern] = []
         try:
             matches = globs.matches(top, pattern, self._generated)
             if not matches and not is_optional:
                 raise BuildError(f"No file matches {self.shown(top / pattern)}.")
-            return [inner for each in matches for inner in globs.within(each, self._generated)]
+            found = [inner for each in matches for inner in globs.within(each, self._generated)]
+            self.matches[top, pattern] = found
+            return found
         except OSError as error:
             raise BuildError(f"Cannot read {self.shown(Path(error.filename))}: {error.strerror}.") from None

@@ -2,14 +2,16 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
+from ipubuild.engine.content import Given, Resolved, blob_of, files_of
 from ipubuild.engine.declare.inputs import Tool
 from ipubuild.engine.declare.results import Memo
 from ipubuild.engine.declare.stage import Command, Stage
 from ipubuild.engine.key.labels import shown
 from ipubuild.engine.key.resolver import Job, Resolver, Results, Workspace
-from ipubuild.errors import prefixed
+from ipubuild.errors import BuildError, prefixed
 from ipubuild.store.blob import Blob
 from ipubuild.store.records import key_of
 
@@ -24,7 +26,11 @@ def job_of(stage: Stage, workspace: Workspace, results: Results) -> Job:
     names = sorted(stage.args.keys() - memos)
     salt = {"salt": shown(workspace.salt)} if workspace.salt else {}
     manifest |= salt
-    job.inputs = {name: resolver.resolve(stage.args[name], name) for name in names}
+    if stage.is_traced:
+        job.inputs = _traced_inputs(stage, resolver)
+        manifest |= declare(job, stage) | {"trace": "true"}
+    else:
+        job.inputs = {name: resolver.resolve(stage.args[name], name) for name in names}
     if isinstance(stage.function, Command):
         manifest["command"] = shown(list(stage.function.run), limit=400)
         manifest["outputs"] = shown(sorted(stage.function.outputs))
@@ -52,6 +58,35 @@ def job_of(stage: Stage, workspace: Workspace, results: Results) -> Job:
         manifest["scratch"] = stage.scratch
     job.key = key_of(manifest)
     return job
+
+
+def declare(job: Job, stage: Stage) -> dict[str, str]:
+    """Sets a traced job's `declared` and `facts` from its inputs, and gives their part in its first key."""
+    assert isinstance(job.inputs, Mapping) and isinstance(stage.function, Command)
+    files = {name: blob_of(file) for name, file in files_of(job.inputs["inputs"]).items()}
+    for name, file in files_of(job.inputs["needs"]).items():
+        if files.setdefault(name, blob_of(file)) != blob_of(file):
+            raise BuildError(f"Its inputs and a needed stage's outputs overlap at {name}. Rename one.")
+    job.declared = files
+    job.facts = {f"file {name}": f"#{blob.digest}" for name, blob in files.items()}
+    job.facts["fallback"] = "shared" if stage.function.states_tools else "not shared"
+    if isinstance(program := job.inputs["program"], Given) and program.value:
+        places = [program.value.parent, program.value]
+        job.facts["place"] = shown(list(map(os.path.realpath, places)), limit=0)
+    return {
+        f"declared {name}": f"#{blob.digest}" if blob.kind == "link" else blob.kind
+        for name, blob in files.items()
+    }
+
+
+def _traced_inputs(stage: Stage, resolver: Resolver) -> dict[str, Resolved]:
+    """The content of its files stays out of the manifest."""
+    if stage.after:  # That task may have changed anything.
+        resolver.workspace.outside.clear()
+    files = Resolver(resolver.workspace, resolver.results)
+    inputs = {name: files.resolve(stage.args[name], name) for name in ("inputs", "needs")}
+    resolver.job.files, resolver.job.stored = files.job.files, files.job.stored
+    return inputs | {name: resolver.resolve(stage.args[name], name) for name in ("program", "tools")}
 
 
 def _outside_links(blobs: list[Blob]) -> set[Path]:

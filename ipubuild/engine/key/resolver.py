@@ -20,6 +20,7 @@ from ipubuild.engine.key.closure import Code
 from ipubuild.engine.key.hashing import Hasher
 from ipubuild.engine.key.labels import blob_shown, child, quoted
 from ipubuild.engine.key.literals import Literals, unkeyable
+from ipubuild.engine.key.outside import Outside
 from ipubuild.errors import BuildError, prefixed
 from ipubuild.files import expand_home
 from ipubuild.store.blob import Blob, Digest, Key, Tree
@@ -73,6 +74,9 @@ class Job:
     readable: list[Path] = field(default_factory=list)  # Unkeyed places.
     folders: list[Path] = field(default_factory=list)  # Where only the declared files may be read.
     memos: dict[str, dict[str, str]] = field(default_factory=dict)  # By argument: what each is kept under.
+    # For a traced command, whose `key` is only its first:
+    declared: dict[str, Blob] = field(default_factory=dict)  # What is in its folder.
+    facts: dict[str, str] = field(default_factory=dict)  # Those that a run may add, bar the outside's.
 
 
 class Workspace:
@@ -82,6 +86,7 @@ class Workspace:
         self.project, self.root, self.history, self.salt = project, project.root, history, salt
         self.environ = {name: text for name, text in os.environ.items() if name not in SECRETS}
         self.hasher = Hasher(history, self.root, (self.root / "build", store))
+        self.outside = Outside(self.hasher, self.environ)
         self.code = Code(self.root, self.hasher, history)
         self.tools: dict[str, tuple[Path, Digest, list[LocalFile]]] = {}
         self.lazy: dict[Lazy, Any] = {}

@@ -9,10 +9,14 @@ from pathlib import Path, PurePosixPath
 from ipubuild.engine.content import FileContent, Given, Resolved, blob_of, files_of, write_folder
 from ipubuild.engine.declare.stage import Command, Stage
 from ipubuild.engine.environment import variation
+from ipubuild.engine.key.resolver import Job, Workspace
+from ipubuild.engine.run.monitor import Monitor
 from ipubuild.engine.run.outputs import store_outputs
-from ipubuild.engine.run.protocol import Killed, Result, Room, ending
+from ipubuild.engine.run.protocol import Inconclusive, Killed, Result, Room, ending
+from ipubuild.engine.run.tracing import Tracing, untraced
 from ipubuild.errors import BuildError, prefixed
 from ipubuild.files import is_inside
+from ipubuild.processes import strace
 from ipubuild.processes.programs import FOLDER, Programs
 from ipubuild.store.blob import Blob
 from ipubuild.store.blobs import Blobs
@@ -24,17 +28,53 @@ UMASK = 0o022
 
 
 class Commands:
-    def __init__(self, root: Path, environ: Mapping[str, str], blobs: Blobs) -> None:
-        self._root = root
+    def __init__(self, workspace: Workspace, environ: Mapping[str, str], blobs: Blobs) -> None:
+        self._workspace, self._root = workspace, workspace.root
         self._environ = environ
         self._blobs = blobs
         self._programs = Programs()
 
-    def run(self, stage: Stage, inputs: Mapping[str, Resolved], room: Room, locks: Sequence[int]) -> Result:
-        assert isinstance(stage.function, Command) and isinstance(inputs["program"], Given)
+    def run(self, stage: Stage, job: Job, room: Room, locks: Sequence[int], monitor: Monitor) -> Result:
+        assert isinstance(stage.function, Command)
         run, outputs = stage.function.run, stage.function.outputs
+        words, environment = self.prepare(stage, job, room)
+        tracer, fault = self._workspace.outside.strace if stage.is_traced else ("", "")
+        tracing = Tracing(stage, job, room, self._workspace) if tracer else None
+        with prefixed(f"Cannot start {words[0]}", (OSError, ValueError)):
+            before = strace.command(tracer, room.trace) if tracer else []
+            ended = self._programs.run(
+                [*before, *words], room.work, environment, room.log, UMASK, locks, monitor.wait
+            )
+            calls, doubt = strace.read(room.trace) if tracer and ended else ([], "")
+        if ended is None:
+            raise Killed(f"`{shlex.join(run)}` was interrupted.")
+        code, peak = ended
+        is_verdict = stage.pool == "verdict"
+        if code < 0:
+            raise Killed(f"`{shlex.join(run)}` {ending(code)}.")
+        if tracer and code and not (calls and calls[0].has_succeeded):  # The status is strace's own.
+            raise BuildError(f"Cannot start {words[0]}.")
+        if code and (not is_verdict or code in NO_VERDICT):
+            meaning = ", which is no verdict" if is_verdict else ""
+            kind = Inconclusive if code in NO_VERDICT else BuildError
+            raise kind(f"`{shlex.join(run)}` {ending(code)}{meaning}.{self._undeclared(run, room)}")
+        reads = tracing.reads(calls, doubt) if tracing else untraced(stage, job, fault) if fault else None
+        files = {} if code else self._collect(outputs, room)
+        if not is_verdict:
+            return Result(files, peak, reads=reads)
+        failure = f"`{shlex.join(run)}` {ending(code)}.{self._undeclared(run, room)}\n" if code else ""
+        return Result(files, peak, code == 0, (failure + room.output()).strip(), reads=reads)
+
+    def prepare(self, stage: Stage, job: Job, room: Room) -> tuple[list[str], dict[str, str]]:
+        """Fills the working folder, and gives the words and the environment to run there."""
+        inputs, function = job.inputs, stage.function
+        assert (
+            isinstance(function, Command)
+            and isinstance(inputs, Mapping)
+            and isinstance(inputs["program"], Given)
+        )
         with prefixed(f"Cannot copy its inputs to {room.work}", OSError):
-            self._prepare(_without_overlaps(inputs, stage.scratch), outputs, room)
+            self._fill(_without_overlaps(inputs, stage.scratch), function.outputs, room)
         program = inputs["program"].value
         environment = {
             "PATH": f"{program.parent}:{SYSTEM_PATH}" if program else SYSTEM_PATH,
@@ -43,30 +83,14 @@ class Commands:
             "PWD": FOLDER,
             **variation(self._environ)["commands"],
             **{name: self._environ[name] for name in (*stage.env, *stage.secrets) if name in self._environ},
-            **stage.function.environment,
+            **function.environment,
         }
-        words = [str(program or run[0]), *run[1:]]
-        with prefixed(f"Cannot start {words[0]}", (OSError, ValueError)):
-            ended = self._programs.run(words, room.work, environment, room.log, UMASK, locks)
-        if ended is None:
-            raise Killed(f"`{shlex.join(run)}` was interrupted.")
-        code, peak = ended
-        is_verdict = stage.pool == "verdict"
-        if code < 0:
-            raise Killed(f"`{shlex.join(run)}` {ending(code)}.")
-        if code and (not is_verdict or code in NO_VERDICT):
-            meaning = ", which is no verdict" if is_verdict else ""
-            raise BuildError(f"`{shlex.join(run)}` {ending(code)}{meaning}.{self._undeclared(run, room)}")
-        files = {} if code else self._collect(outputs, room)
-        if not is_verdict:
-            return Result(files, peak)
-        failure = f"`{shlex.join(run)}` {ending(code)}.{self._undeclared(run, room)}\n" if code else ""
-        return Result(files, peak, code == 0, (failure + room.output()).strip())
+        return [str(program or function.run[0]), *function.run[1:]], environment
 
     def close(self) -> None:
         self._programs.close()
 
-    def _prepare(self, files: Mapping[str, FileContent], outputs: Sequence[str], room: Room) -> None:
+    def _fill(self, files: Mapping[str, FileContent], outputs: Sequence[str], room: Room) -> None:
         """The modes are the same for everyone, whatever the build's own umask."""
         write_folder(files, room.work, self._blobs)
         for output in outputs:

@@ -13,6 +13,7 @@ from typing import Any
 
 from ipubuild.engine.content import SourceFile
 from ipubuild.engine.key.resolver import Workspace
+from ipubuild.engine.run.monitor import Monitor
 from ipubuild.engine.run.protocol import Killed, Progress, Request, Result, ending
 from ipubuild.processes.server import Server, open_channel, supervised
 
@@ -25,7 +26,12 @@ class Functions:
         self._lock = threading.Lock()
 
     def run(
-        self, request: Request, sources: dict[str, SourceFile], locks: Sequence[int], progress: Progress
+        self,
+        request: Request,
+        sources: dict[str, SourceFile],
+        locks: Sequence[int],
+        progress: Progress,
+        monitor: Monitor,
     ) -> Result:
         replies: dict[str, Any] = {}
         module = request.function.partition(":")[0]
@@ -35,6 +41,7 @@ class Functions:
         ):
             worker.send(request)
             while "exit" not in replies:
+                monitor.wait(worker)
                 kind, replies[kind] = worker.recv()
                 if kind == "progress":
                     progress(*replies[kind])

@@ -16,7 +16,11 @@ from ipubuild.store.lease import Lease
 Progress = Callable[[float, float, str], None]
 
 
-class Killed(BuildError):
+class Inconclusive(BuildError):
+    """The run's end says nothing about its inputs, so another try may go better."""
+
+
+class Killed(Inconclusive):
     """The stage's process did not end of its own accord."""
 
 
@@ -24,7 +28,8 @@ class Room:
     """A run's temporary folder."""
 
     def __init__(self, top: Path, mask: Mask) -> None:
-        self.mask = mask
+        self.mask, self.trace = mask, top / "trace"
+        self.private = top.parents[1]  # The build's own folder, which has every room and scratch folder.
         self.work, self.temporary, self.log = top / "work", top / "tmp", top / "log"
         self.scratch: Path | None = None  # Where the stage's scratch folder lies while it runs.
 
@@ -36,6 +41,13 @@ class Room:
         return logs.shown(self.kept_log())
 
 
+class Reads(NamedTuple):
+    facts: dict[str, str]  # See key/reads.py.
+    is_shared: bool
+    warning: str = ""
+    topic: str = ""  # A build gives one warning on each.
+
+
 @dataclass(frozen=True)
 class Result:
     outputs: Tree
@@ -45,6 +57,7 @@ class Result:
     note: str = ""
     memos: dict[str, Blob] = field(default_factory=dict)  # Those that changed, by argument.
     observations: dict[str, str | None] = field(default_factory=dict)  # See key/observations.py.
+    reads: Reads | None = None  # For a traced command.
 
 
 class Request(NamedTuple):

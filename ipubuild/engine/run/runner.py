@@ -1,25 +1,30 @@
 """Runs one stage, in a temporary folder outside the project, and gives a record only for a clean finish."""
 
 import os
+import shlex
+import shutil
+import signal
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from subprocess import Popen
 
 from ipubuild.engine import logs
 from ipubuild.engine.declare.stage import Command, Stage
 from ipubuild.engine.environment import variation
-from ipubuild.engine.events import Done
-from ipubuild.engine.key import observations
+from ipubuild.engine.events import Done, Listener
+from ipubuild.engine.key import observations, reads
 from ipubuild.engine.key.resolver import Job, Workspace
 from ipubuild.engine.locks import Locks
-from ipubuild.engine.run import memos, scratch
-from ipubuild.engine.run.commands import Commands
+from ipubuild.engine.run import foreground, memos, scratch
+from ipubuild.engine.run.commands import UMASK, Commands
 from ipubuild.engine.run.functions import Functions
 from ipubuild.engine.run.masking import Mask, looks_secret
-from ipubuild.engine.run.protocol import Killed, Progress, Request, Result, Room
+from ipubuild.engine.run.monitor import Monitor
+from ipubuild.engine.run.protocol import Killed, Request, Result, Room
 from ipubuild.errors import BuildError, prefixed
 from ipubuild.store import origin, verdicts
 from ipubuild.store.blob import digest_of, is_portable, leaves
@@ -30,15 +35,18 @@ from ipubuild.store.records import Record
 
 
 class Runner:
-    def __init__(self, cache: Cache, workspace: Workspace, from_nothing: bool) -> None:
+    def __init__(self, cache: Cache, workspace: Workspace, listener: Listener, from_nothing: bool) -> None:
         """With `from_nothing`, stages find their memos and scratch folders empty."""
         store = cache.store
         self._store, self._workspace, self._from_nothing = store, workspace, from_nothing
         self._origin = origin.current(workspace.root, cache.folder, cache.policy.anonymous)
-        self._is_closed = False
+        self._listener, self._is_closed = listener, False
+        self._running: dict[Stage, Room] = {}
+        self._debugged: list[Popen[bytes]] = []
+        self._warned: dict[str, Stage] = {}  # By topic.
         self._environ = environ = workspace.environ | variation(workspace.environ)["environment"]
         self._functions = Functions(workspace, environ, store.outside_folder())
-        self._commands = Commands(workspace.root, environ, store.blobs)
+        self._commands = Commands(workspace, environ, store.blobs)
 
     @contextmanager
     def reserved(self, stage: Stage, locks: Locks) -> Iterator[list[int]]:
@@ -53,7 +61,7 @@ class Runner:
                 stack.enter_context(locks.in_store(f"scratch {self._scratch(stage)}", stage.name, what))
             yield shared
 
-    def run(self, stage: Stage, job: Job, reason: str, locks: list[int], progress: Progress) -> Done:
+    def run(self, stage: Stage, job: Job, reason: str, locks: list[int]) -> Done:
         """Runs a stage that is `reserved`, and stores its record."""
         if self._is_closed:
             raise Killed("The build was interrupted.")
@@ -61,7 +69,7 @@ class Runner:
         try:
             with self._room(stage) as room, self._keeping_a_failure(stage, room):
                 started = time.monotonic()
-                result = self._attempt(stage, job, room, locks, progress)
+                result = self._attempt(stage, job, room, locks)
                 seconds, log = time.monotonic() - started, room.kept_log()
                 record = self._record(stage, job, result, seconds, log)
                 return Done(stage, "ran", reason, record, logs.shown(log), result.note)
@@ -69,13 +77,39 @@ class Runner:
             self._store.has_strays |= self._store.lease.size() != held
             raise
 
+    def debug(self, stage: Stage, job: Job, profile: Path | None) -> None:
+        """Hands the terminal to a command's shell, or to a function. The scratch folder is a copy."""
+        self._store.has_strays = True
+        with self._room(stage, is_borrowing=False) as room:
+            work: foreground.Shell | foreground.Function
+            if isinstance(stage.function, Command):
+                words, environment = self._commands.prepare(stage, job, room)
+                shell = shutil.which(self._environ.get("SHELL", "")) or "/bin/sh"
+                terminal = {name: self._environ[name] for name in ("TERM", "LANG") if name in self._environ}
+                work = foreground.Shell(shell, terminal | environment, UMASK)
+                self._listener.remark(
+                    f"This shell is in a new folder for {stage.name}. Nothing is kept. Its command is:\n"
+                    f"  {shlex.join(words)}"
+                )
+            else:
+                work = foreground.Function(self._request(stage.function, stage.split, job, room), profile)
+            self._debugged.append(process := foreground.start(work, room.work, self._environ))
+            if process.wait() and isinstance(work, foreground.Function):
+                raise BuildError("It failed.")
+
     def close(self) -> None:
         self._is_closed = True
+        for stage, room in dict(self._running).items():
+            with suppress(OSError):
+                self._listener.interrupted(stage, logs.last_lines(room.kept_log()))
+        for process in self._debugged:
+            process.send_signal(signal.SIGHUP)
+            process.wait()
         self._commands.close()
         self._functions.close()
 
     @contextmanager
-    def _room(self, stage: Stage) -> Iterator[Room]:
+    def _room(self, stage: Stage, is_borrowing: bool = True) -> Iterator[Room]:
         with ExitStack() as stack:
             top = self._store.lease.rooms / unique_name()
             stack.callback(remove, top)
@@ -86,7 +120,7 @@ class Runner:
                 room.log.touch()
                 if stage.scratch:
                     lent = scratch.lent(self._store, self._scratch(stage), self._from_nothing)
-                    room.scratch = stack.enter_context(lent)
+                    room.scratch = stack.enter_context(lent if is_borrowing else scratch.copied(lent, top))
                     (room.work / stage.scratch).symlink_to(room.scratch)
             yield room
 
@@ -114,12 +148,20 @@ class Runner:
             error.args = (f"{error}\n{logs.shown(log)}".rstrip(),)
             raise
 
-    def _attempt(self, stage: Stage, job: Job, room: Room, locks: list[int], progress: Progress) -> Result:
-        assert isinstance(job.inputs, Mapping)
-        if isinstance(stage.function, Command):
-            return self._commands.run(stage, job.inputs, room, locks)
-        request = self._request(stage.function, stage.split, job, room)
-        return self._functions.run(request, job.sources, locks, progress)
+    def _attempt(self, stage: Stage, job: Job, room: Room, locks: list[int]) -> Result:
+        listener = self._listener
+        monitor = Monitor(stage, room, partial(listener.printed, stage) if listener.is_live else None)
+        self._running[stage] = room
+        try:
+            if isinstance(stage.function, Command):
+                return self._commands.run(stage, job, room, locks, monitor)
+            request = self._request(stage.function, stage.split, job, room)
+            return self._functions.run(
+                request, job.sources, locks, partial(listener.progress, stage), monitor
+            )
+        finally:
+            monitor.pass_on(is_last=True)
+            del self._running[stage]
 
     def _request(self, function: str, split: bool, job: Job, room: Room) -> Request:
         assert isinstance(job.inputs, Mapping)
@@ -135,6 +177,10 @@ class Runner:
     def _record(self, stage: Stage, job: Job, result: Result, seconds: float, log: bytes) -> Record:
         job = observations.extended(job, result.observations, self._workspace)
         self._check(stage, job, result)
+        if traced := result.reads:
+            job = reads.with_facts(job, traced.facts)
+            if traced.warning and self._warned.setdefault(traced.topic, stage) is stage:
+                self._listener.warn(traced.warning)
         record = Record(
             job.key,
             job.manifest,
@@ -143,7 +189,7 @@ class Runner:
             created=time.time(),
             seconds=round(seconds, 3),
             peak_rss=result.peak_rss,
-            shared=stage.shared and is_portable(result.outputs),
+            shared=stage.shared and is_portable(result.outputs) and (not traced or traced.is_shared),
             passed=result.passed,
             summary=result.summary,
             origin=self._origin,

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from ipubuild.engine.run.protocol import Killed
@@ -40,6 +40,13 @@ def lent(store: Store, name: str, is_empty: bool) -> Iterator[Path]:
     finally:
         remove(files)
         store.count("scratch", size=size_of_folder(top) - before)
+
+
+@contextmanager
+def copied(loan: AbstractContextManager[Path], folder: Path) -> Iterator[Path]:
+    with loan as original:
+        shutil.copytree(original, folder / "scratch", symlinks=True)
+    yield folder / "scratch"
 
 
 def _moved(source: Path, destination: Path) -> bool:

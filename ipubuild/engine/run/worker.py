@@ -67,7 +67,7 @@ def _reply(guard: "Guard", request: Request) -> Result | Exception:
     try:
         guard.watch(request.watched, request.allowed)
         _enter(request.room)
-        result = _call(request)
+        result = call(request)
         if faults := guard.faults():
             return BuildError(request.room.mask(" ".join(faults)))
         return dataclasses.replace(result, observations=guard.observations())
@@ -97,7 +97,7 @@ def _enter(room: Room) -> None:
         os.dup2(log.fileno(), 2)
 
 
-def _call(request: Request) -> Result:
+def call(request: Request) -> Result:
     blobs = Blobs(request.lease)
     function = values.function_named(request.function)
     try:

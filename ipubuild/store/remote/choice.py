@@ -3,7 +3,8 @@
 from collections.abc import Container, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from ipubuild.store.blob import Key, is_portable
+from ipubuild.store import leads
+from ipubuild.store.blob import Key
 from ipubuild.store.records import Record
 from ipubuild.store.remote.envelope import slot, verdict_slot
 
@@ -33,7 +34,7 @@ class Choice(NamedTuple):
 
 def is_offered(record: Record, checkout: Checkout) -> bool:
     """A store may serve several projects, and each pushes only its own results."""
-    if not is_portable(record.outputs):
+    if not record.may_be_shared:
         return False
     if record.key in checkout.current:
         return checkout.current[record.key]
@@ -54,7 +55,7 @@ def choose(ours: Record, present: Present, signer: str, trusted: Sequence[str]) 
         return Choice("sent" if slots else "already there", slots)
     theirs = present.believed[0]
     agrees = ours.outputs == theirs.outputs if ours.passed is None else ours.passed == theirs.passed
-    if outranks or (not agrees and present.lacks_bytes and will_count):
+    if outranks or (not agrees and (present.lacks_bytes or leads.is_lead(ours)) and will_count):
         return Choice("sent", [*own, common])
     return Choice("already there" if agrees else "different")
 

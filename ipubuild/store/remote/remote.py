@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from ipubuild.errors import BuildError
+from ipubuild.store import leads
 from ipubuild.store.blob import Blob, Digest, Key, Tree, stored_digests
 from ipubuild.store.blobs import MissingBlob
 from ipubuild.store.records import Record
@@ -85,6 +86,11 @@ class Remote:
         if not (self.link.fault or self.results.fault or self.link.write_fault):
             self._publishing.append(self._uploads.submit(self._publish, record, stage))
 
+    def send(self, blobs: Sequence[Blob]) -> None:
+        """Uploads blobs that no record names. It raises on a fault."""
+        self.link.check(writing=True)
+        self._uploader.send(blobs, lambda: None)
+
     def finish(self, *, abandon: bool = False) -> None:
         """Waits for the uploads. It may be called more than once."""
         try:
@@ -107,8 +113,10 @@ class Remote:
         if self._store.records.is_revoked(record):
             return "superseded"
         self._warn_if_disputed(record)
+        if is_lead := leads.is_lead(record):
+            record = leads.merged(record, standing(present))
         body, signature = self.results.signed(record)
-        if theirs := standing(present):
+        if not is_lead and (theirs := standing(present)):
             present = present._replace(lacks_bytes=not self._lost.isdisjoint(stored_digests(theirs.outputs)))
             self._warn_if_different(record, theirs)
         outcome, slots = choose(record, present, signer_of(signature), trusted)
@@ -125,7 +133,8 @@ class Remote:
         except MissingBlob:
             return "evicted" if slots else outcome
         if not trusted or signer_of(signature) in trusted:
-            self.latest.offer(stage or record.name, record)
+            if not is_lead:
+                self.latest.offer(stage or record.name, record)
         elif slots and record.signer is None:
             self._warn_once(
                 "trust",

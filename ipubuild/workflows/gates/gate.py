@@ -10,6 +10,7 @@ from ipubuild.errors import BuildError
 from ipubuild.files import write_atomically
 from ipubuild.store.policy import check_table
 from ipubuild.workflows.context import Context
+from ipubuild.workflows.gates import lock_names
 from ipubuild.workflows.gates.checks import lock, repro
 from ipubuild.workflows.gates.products import verdicts_among
 from ipubuild.workflows.gates.report import formats
@@ -77,6 +78,6 @@ def _unless_opted_out(context: Context, name: str, check: str) -> Outcome:
 def _orphans(context: Context) -> list[Outcome]:
     """A rule that was renamed to something that is no rule would otherwise just leave the gate."""
     locks = sorted(path.stem for path in context.root.glob("rules/[!.]*.lock"))
-    orphans = [name for name in locks if name not in context.project.names()]
+    orphans = [name for name in locks if lock_names.target_of(name) not in context.project.names()]
     fault = "rules/{}.lock has no target. Restore the rule, or remove the lock."
     return [Outcome("error", fault.format(name), check="check", target=name) for name in orphans]

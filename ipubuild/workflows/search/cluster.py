@@ -6,20 +6,19 @@ from importlib.metadata import version
 from pathlib import Path
 
 from attrs import evolve
-from distributed import Client, KilledWorker, get_worker
+from distributed import get_worker
 
 from ipubuild.engine.build import Engine
 from ipubuild.engine.declare.inputs import Function
 from ipubuild.engine.declare.stage import Stage
 from ipubuild.engine.declare.target import Project
 from ipubuild.engine.reasons import differences
-from ipubuild.errors import BuildError, prefixed
+from ipubuild.errors import BuildError
 from ipubuild.kernels import sources
 from ipubuild.store.blob import digest_of
+from ipubuild.workflows.cluster.scheduler import Scheduler
 from ipubuild.workflows.context import Context, opened
 from ipubuild.workflows.search.trials import Trial
-
-_CONNECT_SECONDS = 10
 
 
 class Cluster(AbstractContextManager["Cluster"]):
@@ -27,28 +26,22 @@ class Cluster(AbstractContextManager["Cluster"]):
         engine, self._say = context.engine, context.say
         self._graph = engine.load(baseline.problem["graph"], Path).read_bytes()
         self._fingerprint = _fingerprint(engine, baseline)
-        with prefixed(f"Cannot use scheduler={address}", (OSError, ValueError)):
-            self._client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+        self._scheduler = Scheduler(address)
 
     def __exit__(self, *_: object) -> None:
-        self._client.close()  # type: ignore[no-untyped-call]
+        self._scheduler.close()
 
     def width(self) -> int:
-        if not (threads := sum(self._client.nthreads().values())):  # type: ignore[no-untyped-call]
+        if not (threads := sum(worker["nthreads"] for worker in self._scheduler.workers().values())):
             self._say("Waiting for the cluster to have a worker.")
         return max(1, int(threads))
 
     def cycles(self, trials: Sequence[Trial]) -> list[int | None]:
-        """Dask gives the trial of a worker that dies to another."""
         portable = [evolve(trial, problem={**trial.problem, "graph": None}) for trial in trials]
         futures = [
-            self._client.submit(_on_worker, trial, self._graph, self._fingerprint, pure=False)
-            for trial in portable
+            self._scheduler.submit(_on_worker, trial, self._graph, self._fingerprint) for trial in portable
         ]
-        try:
-            return [future.result() for future in futures]
-        except (KilledWorker, OSError, ImportError) as error:
-            raise BuildError(f"The cluster failed: {error}. Run the search again to resume it.") from None
+        return list(map(self._scheduler.result, futures))
 
 
 def _on_worker(trial: Trial, graph: bytes, fingerprint: dict[str, str]) -> int | None:

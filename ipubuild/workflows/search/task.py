@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from importlib.util import find_spec
 from typing import Any
 
 from attrs import asdict, evolve
@@ -18,6 +17,7 @@ from ipubuild.stages.plan import Planning
 from ipubuild.stages.variant import Given
 from ipubuild.store.blob import digest_of
 from ipubuild.workflows.catalog import VARIANTS
+from ipubuild.workflows.cluster import require_dask
 from ipubuild.workflows.context import Context
 from ipubuild.workflows.search import files
 from ipubuild.workflows.search.rounds import Evaluator, Search
@@ -99,8 +99,7 @@ def _resumed(
 def _evaluator(context: Context, baseline: Trial) -> AbstractContextManager[Evaluator]:
     if "scheduler" not in context.variables:
         return nullcontext(ThisMachine(context))
-    if not find_spec("distributed"):
-        raise BuildError("scheduler= needs Dask. Install it with: pip install 'ipubuild[cluster]'")
+    require_dask()
     from ipubuild.workflows.search.cluster import Cluster
 
     return Cluster(context, context.variables["scheduler"], baseline)

@@ -44,7 +44,7 @@ def run(context: Context) -> None:
         with exported(context, base) as revision:
             about["commit"] = revision.commit
             for name in names:
-                each(name, partial(_of_target, context, name, partial(_with_revision, revision)))
+                each(name, partial(_of_target, context, name, partial(_with_revision, context, revision)))
             for name in [] if context.target_name else sorted(set(revision.rules()) - set(names)):
                 each(name, lambda: Outcome("failed", "only the base has it"))
     bad = [outcome.target for outcome in outcomes if outcome.is_bad]
@@ -78,9 +78,11 @@ def _with_saved(saved: Path, products: Products) -> Outcome:
     return Outcome("failed", f"{saved} has neither {name} nor {target.name}/{name}")
 
 
-def _with_revision(revision: Revision, products: Products) -> Outcome:
+def _with_revision(context: Context, revision: Revision, products: Products) -> Outcome:
     target = products.target
-    rows = revision.build(target.name)
+    declared = {name for each in context.project.reached(target) for name in each.defaults}
+    words = [f"{name}={value}" for name, value in context.variables.items() if name in declared]
+    rows = revision.build(target.name, words)
     outcome = _of_files(products, _listing(revision.root / "build" / target.name, target))
     outcome.facts["base_stages_run"] = [name for name, row in rows.items() if row["outcome"] == "ran"]
     if outcome.is_bad and (diverged := products.diverged(rows, revision.store)):

@@ -19,8 +19,8 @@ from ipubuild.package.read import read
 from ipubuild.store.blob import Blob, Tree, digest_of, leaves
 from ipubuild.store.policy import read_toml
 from ipubuild.store.records import canonical
-from ipubuild.workflows.catalog import VARIANTS
 from ipubuild.workflows.context import Context
+from ipubuild.workflows.gates import lock_names
 from ipubuild.workflows.gates.products import ONLY_VERDICTS, Products, has_products
 from ipubuild.workflows.gates.report.outcome import Outcome, conclude
 
@@ -39,14 +39,14 @@ class Lock:
 
 def run_lock(context: Context) -> None:
     target = context.target
-    if variant := next((name for name in VARIANTS if name in context.variables), None):
-        raise BuildError(f"A lock is for what rules/ gives, so lock:{target.name} takes no {variant}=.")
+    if variants := lock_names.variants(context, target):
+        raise BuildError(f"A lock is for what rules/ gives, so lock:{target.name} takes no {variants[0]}=.")
     if not has_products(target):
         context.say(f"{target.name} needs no lock: {ONLY_VERDICTS}.")
         return
     products = Products(context.engine, target)
     lock = Lock(VERSION, _files(products), _figures(products), _stages(products))
-    path, changes = context.root / f"rules/{target.name}.lock", []
+    path, changes = context.root / lock_names.path_of(target.name, lock_names.chosen(context, target)), []
     with suppress(BuildError):
         old = _read(path)
         changes = _changes(old, lock) if old.files != lock.files else ["The delivered bytes are unchanged."]
@@ -59,7 +59,9 @@ def run_check(context: Context) -> None:
 
 
 def check(context: Context, target: Target) -> Outcome:
-    where, remedy = f"rules/{target.name}.lock", f"run `doit lock:{target.name}` and commit the file"
+    variables = _locked_variables(context, target)
+    where, words = lock_names.path_of(target.name, variables), lock_names.words(variables)
+    remedy = f"run `doit lock:{target.name}{words}` and commit the file"
     if not os.path.lexists(path := context.root / where):
         if has_products(target):
             return Outcome("failed", f"{where} is missing. To make it, {remedy}.")
@@ -80,10 +82,21 @@ def check(context: Context, target: Target) -> Outcome:
     first = f"; the first changed stage is {stage}" if changed else ""
     details = [
         *_changes(old, new),
-        f"To see what differs, run `doit compare:{target.name} base=REVISION`. To accept it, {remedy}.",
+        f"To see what differs, run `doit compare:{target.name} base=REVISION{words}`. "
+        f"To accept it, {remedy}.",
     ]
     facts |= {"figures": new.figures, "locked_figures": old.figures}
     return Outcome("failed", f"the delivered bytes differ from {where}{first}", details, facts)
+
+
+def _locked_variables(context: Context, target: Target) -> dict[str, str]:
+    """A dodo.py's variable has no known default, so `rules/T.lock` may be the lock for any value."""
+    variants, chosen = lock_names.variants(context, target), lock_names.chosen(context, target)
+    chosen = {name: value for name, value in chosen.items() if name not in variants}
+    if os.path.lexists(context.root / lock_names.path_of(target.name, chosen)):
+        return chosen
+    is_from_a_rule = any(name in each.defaults for each in context.project.reached(target) for name in chosen)
+    return chosen if is_from_a_rule or not (context.root / f"rules/{target.name}.lock").exists() else {}
 
 
 def _read(path: Path) -> Lock:

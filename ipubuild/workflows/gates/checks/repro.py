@@ -19,6 +19,7 @@ from ipubuild.store.blob import Blob
 from ipubuild.store.disk import unique_name
 from ipubuild.store.store import Store
 from ipubuild.workflows.context import Context
+from ipubuild.workflows.gates import lock_names
 from ipubuild.workflows.gates.products import Products, without_verdicts
 from ipubuild.workflows.gates.rebuild import project_copy, variation
 from ipubuild.workflows.gates.report import difference
@@ -46,7 +47,7 @@ def repro(context: Context, target: Target) -> Outcome:
         environment |= {"IPUBUILD_REMOTE": "off", "IPUBUILD_CACHE_DIR": str(folder / "store")}
         # By stage, as `build:T` would also ask for the target's verdicts, and so for the device.
         words = [node.name for node in mentioned(without_verdicts(target.outputs), context.project.outputs)]
-        words += [f"{name}={value}" for name, value in context.variables.items() if name in target.variables]
+        words += [f"{name}={value}" for name, value in lock_names.chosen(context, target).items()]
         command = [python or sys.executable, "-m", "doit", "-n", str(changed.jobs), *words]
         # Even a clock that could not be moved must read another second.
         newest = max(done.record.created for done in products.results)

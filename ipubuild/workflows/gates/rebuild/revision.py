@@ -27,9 +27,10 @@ class Revision(NamedTuple):
     def rules(self) -> list[str]:
         return sorted(path.stem for path in self.root.glob("rules/[!.]*.toml"))
 
-    def build(self, target: str) -> dict[str, dict[str, Any]]:
+    def build(self, target: str, variables: list[str]) -> dict[str, dict[str, Any]]:
         what = f"Building {target} at {self.commit[:12]}"
-        return project_copy.doit([*self.command, f"build:{target}"], self.root, self.environment, what)
+        command = [*self.command, f"build:{target}", *variables]
+        return project_copy.doit(command, self.root, self.environment, what)
 
 
 @contextmanager

@@ -50,6 +50,12 @@ def within(found: Found, generated: Collection[Path]) -> Iterator[Found]:
             pending += reversed(_children(each, generated))
 
 
+def files(top: Path, pattern: str, generated: Collection[Path]) -> list[str]:
+    """The names of the files that match, and of those in the folders that do."""
+    found = (inner for each in matches(top, pattern, generated) for inner in within(each, generated))
+    return [each.name for each in found if not each.real]
+
+
 def _at(path: Path, name: str) -> Found | None:
     try:
         mode = path.lstat().st_mode

@@ -1,0 +1,55 @@
+"""The key of a traced command: its first key's manifest, and a fact for each thing that the run looked at.
+
+    file NAME       the digest of a declared input
+    outside PATH    a file's digest, a link's target, or that there is a folder or nothing
+    listing PATH    the names in a folder
+    library NAME    where the dynamic loader's cache says that it is
+    place           where the program is installed
+    untraced        that strace was not to be had
+    fallback        that the trace may lack something, so every declared input is among the facts
+
+The names of a result's facts are its read set. Any read set may be tried: the key that it gives here can
+only be that of a run which looked at just those things, and found them as they are now.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from ipubuild.engine.key.resolver import Job, Workspace
+from ipubuild.store.records import key_of
+
+KINDS = ("file", "outside", "listing", "library", "place", "untraced", "fallback")
+
+
+@dataclass
+class Accesses:
+    """What a trace shows, by real path."""
+
+    touched: set[str] = field(default_factory=set)
+    present: set[str] = field(default_factory=set)  # Those of them for which a call succeeded.
+    absent: set[str] = field(default_factory=set)
+    read: set[str] = field(default_factory=set)
+    listed: set[str] = field(default_factory=set)
+    moved: set[str] = field(default_factory=set)  # All below these may have been read under another name.
+    passed: dict[str, set[str]] = field(default_factory=dict)  # Links and folders, and where they led.
+    names: set[str] = field(default_factory=set)  # The last part of each path that was opened.
+    doubt: str = ""  # Why this may not be all.
+
+
+def read_set(manifest: Mapping[str, str]) -> list[str]:
+    return sorted(name for name in manifest if name.partition(" ")[0] in KINDS)
+
+
+def with_facts(job: Job, facts: Mapping[str, str]) -> Job:
+    manifest = job.manifest | dict(facts)
+    return replace(job, manifest=manifest, key=key_of(manifest))
+
+
+def facts_now(job: Job, names: Iterable[str], workspace: Workspace) -> dict[str, str]:
+    own, outside = job.facts, workspace.outside
+    return {name: own.get(name) or outside[name] for name in names if name not in job.manifest}
+
+
+def holds(manifest: Mapping[str, str], job: Job, workspace: Workspace) -> bool:
+    """Whether a result with this manifest is the job's."""
+    return job.manifest | facts_now(job, manifest, workspace) == manifest

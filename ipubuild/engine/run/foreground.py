@@ -1,0 +1,72 @@
+"""The process of `debug:T`, which has the build's terminal: a command's shell, or a function under pdb."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from ipubuild.engine.run.protocol import Request
+from ipubuild.processes.programs import FOLDER_DESCRIPTOR
+
+_START = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import main; main(sys.argv[1])"
+
+
+class Shell(NamedTuple):
+    program: str
+    environment: dict[str, str]
+    umask: int
+
+
+class Function(NamedTuple):
+    request: Request
+    profile: Path | None
+
+
+def start(work: Shell | Function, folder: Path, environ: Mapping[str, str]) -> "subprocess.Popen[bytes]":
+    """`work` goes by a file beside the folder, since the standard input is the user's."""
+    (file := folder.with_name("work.pickle")).write_bytes(pickle.dumps(work))
+    paths = [*(Path(path).absolute() for path in sys.path), Path(__file__).parents[3]]
+    return subprocess.Popen([sys.executable, "-c", _START, file, *paths], cwd=folder, env=environ)
+
+
+def main(file: str) -> None:
+    work = pickle.loads(Path(file).read_bytes())
+    if isinstance(work, Function):
+        _call(work)
+        return
+    os.dup2(os.open(".", os.O_RDONLY), FOLDER_DESCRIPTOR)
+    os.umask(work.umask)
+    for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores them, and its programs would too.
+        signal.signal(number, signal.SIG_DFL)
+    os.execve(work.program, [work.program], work.environment)
+
+
+def _call(work: Function) -> None:
+    import bdb
+    import cProfile
+    import pdb
+    import traceback
+
+    from ipubuild.engine.run import worker
+
+    os.environ["TMPDIR"] = str(work.request.room.temporary)
+    try:
+        if work.profile:
+            profile = cProfile.Profile()
+            try:
+                profile.runcall(worker.call, work.request)
+            finally:
+                profile.dump_stats(work.profile)
+        elif (result := worker.call(work.request)).passed is not None:
+            print(f"The verdict is a {'pass' if result.passed else 'failure'}. {result.summary}")
+    except bdb.BdbQuit:
+        pass
+    except Exception as error:
+        traceback.print_exc()
+        if not work.profile:
+            pdb.post_mortem(error.__traceback__)
+        sys.exit(1)

@@ -1,0 +1,190 @@
+"""Turns what a command was seen to look at into the facts of its key. See key/reads.py."""
+
+import os
+import stat
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from ipubuild.engine.content import Given
+from ipubuild.engine.declare.stage import Command, Stage
+from ipubuild.engine.key.hashing import SECOND
+from ipubuild.engine.key.outside import ABSENT, LOADER_CACHE, is_kernels
+from ipubuild.engine.key.reads import Accesses
+from ipubuild.engine.key.resolver import Job, Workspace
+from ipubuild.engine.run.protocol import Reads, Room
+from ipubuild.engine.run.replay import Replay
+from ipubuild.errors import BuildError, listed
+from ipubuild.processes.strace import Call
+
+# They differ from one machine to the next, and nearly every program reads them. docs/tracing.md lists them.
+HOST_FILES = frozenset([LOADER_CACHE, "/etc/passwd", "/etc/group", "/etc/nsswitch.conf"])
+_CLOCK_REALTIME_COARSE = 5  # Linux dates files by it, so it is never ahead of a later change's ctime.
+_FALLBACK = "keyed on all its declared inputs, and is shared only if it states `tools`"
+
+
+def untraced(stage: Stage, job: Job, fault: str) -> Reads:
+    assert isinstance(stage.function, Command)
+    facts = {name: state for name, state in job.facts.items() if name != "place"} | {"untraced": "yes"}
+    return Reads(facts, stage.function.states_tools, f"{fault}. So each traced stage is {_FALLBACK}.", fault)
+
+
+class Tracing:
+    """For one run. Make it just before the command starts."""
+
+    def __init__(self, stage: Stage, job: Job, room: Room, workspace: Workspace) -> None:
+        assert isinstance(stage.function, Command) and isinstance(job.inputs, Mapping)
+        self._stage, self._command, self._job, self._room = stage, stage.function, job, room
+        self._workspace = workspace
+        self._has_old_scratch = bool(room.scratch and any(room.scratch.iterdir()))
+        self._work, self._private = str(room.work), str(room.private)
+        program, stated = job.inputs["program"], job.inputs["tools"]
+        assert isinstance(program, Given) and isinstance(stated, list | Given)
+        self._program: Path | None = program.value
+        tools = [tool.value for tool in stated] if isinstance(stated, list) else []
+        self._tools = tuple(f"{os.path.realpath(tool)}/" for tool in tools)
+        # What merely lies on the way to these is not the same for everyone, and decides nothing.
+        ends = [Path(self._private), *tools, *map(Path, self._tools)]
+        self._on_the_way = {str(folder) for end in ends for folder in (end, *end.parents)}
+        self._started = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+
+    def reads(self, calls: list[Call], doubt: str) -> Reads:
+        found = self._replay().follow(calls)
+        outside = self._outside(found)
+        self._refuse_undeclared(found.read.intersection(outside))
+        names = [f"outside {path}" for path in outside]
+        names += [f"listing {path}" for path in found.listed if self._is_outside(path)]
+        if LOADER_CACHE in found.read:
+            names += [f"library {name}" for name in found.names if ".so" in name and name != "ld.so.cache"]
+        facts = {name: self._workspace.outside.afresh(name) for name in names}
+        changed = self._changed(facts, found)
+        doubt = doubt or found.doubt or self._from_scratch(found)
+        own = self._job.facts.keys() if doubt else [f"file {name}" for name in self._inputs(found)]
+        facts |= {name: self._job.facts[name] for name in own if name != "place"}
+        if self._depends_on_its_place(outside):
+            facts["place"] = self._job.facts["place"]
+        name = self._stage.name
+        if changed:  # What the command found there is not known, so nothing may match this key.
+            facts |= dict.fromkeys(changed, f"#{os.urandom(16).hex()}")
+            paths = listed(sorted({fact.partition(" ")[2] for fact in changed}), 3)
+            return Reads(facts, False, f"{paths} changed while {name} ran, so it will run again.", paths)
+        if doubt:
+            warning = f"The trace of {name} may lack something: {doubt}. So it is {_FALLBACK}."
+            return Reads(facts, self._command.states_tools, warning, doubt)
+        return Reads(facts, True)
+
+    def _replay(self) -> Replay:
+        links = {
+            f"{self._work}/{name}": os.fsdecode(blob.inline or b"")
+            for name, blob in self._job.declared.items()
+            if blob.kind == "link"
+        }
+        if self._room.scratch:
+            links[f"{self._work}/{self._stage.scratch}"] = str(self._room.scratch)
+        return Replay(self._work, self._private, links)
+
+    def _inputs(self, found: Accesses) -> list[str]:
+        """One that is in an output counts too, although the command may not have touched it."""
+        outputs = [f"{self._work}/{name}" for name in self._command.outputs]
+        whole = tuple(f"{path}/" for path in (*found.moved, *outputs, *map(_by_real_parent, outputs)))
+        paths = {name: f"{self._work}/{name}" for name in self._job.declared}
+        return [name for name, path in paths.items() if path in found.touched or f"{path}/".startswith(whole)]
+
+    def _outside(self, found: Accesses) -> list[str]:
+        def matters(path: str) -> bool:
+            return self._is_outside(path) and path not in self._on_the_way
+
+        passed = [
+            path
+            for path, ends in found.passed.items()
+            if matters(path) or (self._is_outside(path) and any(map(matters, ends)))
+        ]
+        return list({*filter(matters, found.touched), *passed})
+
+    def _is_outside(self, path: str) -> bool:
+        is_covered = f"{path}/".startswith((f"{self._private}/", *self._tools))
+        return not (is_covered or path in HOST_FILES or is_kernels(path))
+
+    def _refuse_undeclared(self, paths: Iterable[str]) -> None:
+        """An environment that is installed in the project, such as `.venv`, is as good as outside it."""
+        root = self._workspace.root.resolve()
+        inside = [Path(path) for path in paths if path.startswith(f"{root}/")]
+        if not inside or not self._workspace.project.names():  # A cluster's worker has no project.
+            return
+        declared = {local.path.resolve() for local in self._job.files}
+        names = [
+            str(path.relative_to(root))
+            for path in sorted(inside)
+            if path not in declared and path.is_file() and not _is_installed(path, root)
+        ]
+        if names:
+            raise BuildError(
+                f"It read {listed(names, 5)} in the project itself, and neither inputs nor tools lists that."
+            )
+
+    def _from_scratch(self, found: Accesses) -> str:
+        """A tool that finds its earlier work need not read again what that was made from."""
+        is_used = self._has_old_scratch and any(
+            path.startswith(f"{self._room.scratch}/") for path in found.present
+        )
+        return "it used a scratch folder that an earlier run had filled" if is_used else ""
+
+    def _depends_on_its_place(self, outside: list[str]) -> bool:
+        """A program finds things by where it lies. The same one, installed elsewhere, would find others."""
+        places = [self._program, self._program.resolve()] if self._program else []
+        starts = [self._workspace.root.resolve(), Path(os.path.realpath(os.path.expanduser("~")))]  # noqa: PTH111
+        tops = [Path(*place.parts[:2]) for place in places]
+        nearest = [
+            next(filter(place.is_relative_to, [*starts, top]))
+            for place, top in zip(places, tops, strict=True)
+        ]
+        folders = tuple(f"{folder}/".replace("//", "/") for folder in nearest)
+        return any(f"{path}/".startswith(folders) for path in outside)
+
+    def _changed(self, facts: Mapping[str, str], found: Accesses) -> list[str]:
+        """The facts that may have been otherwise when the command looked."""
+        changed, was_moved = [], dict[str, bool]()
+        for name, state in facts.items():
+            kind, _, path = name.partition(" ")
+            status = _status(path := LOADER_CACHE if kind == "library" else path)
+            if status is None or state == ABSENT:
+                is_changed = kind == "listing" or (kind == "outside" and path in found.present)
+            elif kind == "outside" and stat.S_ISDIR(status.st_mode):
+                # Its own times change with what it holds. That it is there is all that the fact says.
+                is_changed = path in found.absent and self._is_recent(status)
+            else:
+                is_changed = self._is_recent(status)
+            if is_changed or self._is_below_a_moved_folder(path, was_moved):
+                changed.append(name)
+        return changed
+
+    def _is_below_a_moved_folder(self, path: str, known: dict[str, bool]) -> bool:
+        """A rename sets a folder's ctime alone, and leaves the times of all below it."""
+        if not (folder := path.rpartition("/")[0]):
+            return False
+        if folder not in known:
+            status = _status(folder)
+            is_moved = bool(status and self._is_recent(status) and status.st_ctime_ns != status.st_mtime_ns)
+            known[folder] = is_moved or self._is_below_a_moved_folder(folder, known)
+        return known[folder]
+
+    def _is_recent(self, status: os.stat_result) -> bool:
+        rounding = 2 * SECOND if status.st_ctime_ns % SECOND == 0 else 0
+        return status.st_ctime_ns + rounding >= self._started
+
+
+def _status(path: str) -> os.stat_result | None:
+    with suppress(OSError):
+        return os.lstat(path)
+    return None
+
+
+def _by_real_parent(path: str) -> str:
+    folder, _, name = path.rpartition("/")
+    return f"{os.path.realpath(folder)}/{name}"
+
+
+def _is_installed(path: Path, root: Path) -> bool:
+    folders = [folder for folder in path.parents if root in folder.parents]
+    return any((folder / mark).exists() for folder in folders for mark in ("pyvenv.cfg", "conda-meta"))
