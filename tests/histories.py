@@ -7,9 +7,10 @@ import sys
 import time
 from collections import Counter
 from functools import cache
+from pathlib import Path
 from unittest import mock
 
-from projects import Folder, install, is_alive, shape, shell, wait_until
+from projects import Folder, install, is_alive, settle, shape, shell, wait_until
 
 from ipubuild import BuildError, Files, Stage, Target
 from ipubuild.store import upkeep
@@ -53,9 +54,20 @@ SETTINGS = {
     "chain": {"a": "xXyz", "b": "xXyz", "numbers": (1400, 1600)},
     "shapes": {"shape": SHAPES, "source": ("file", "folder", "link")},
     "python": {"extra": ("absent", "file", "folder"), "flag": (False, True), "inner": ("1 a", "1 b", "2 c")},
+    "traced": {
+        "header": "xyz",
+        "shadow": ("absent", "file", "link"),
+        "sdk": ("v1", "v2"),
+        "back end": ("cat", "tac"),
+        "plug-in": (False, True),
+        "used": ("one", "two"),
+        "one": "xy",
+        "two": "xy",
+    },
     "lucky": {"luck": ("good 1", "good 2", "good 3", "bad")},
 }
-EVENTS = {"chain": 12, "shapes": 18, "python": 12, "lucky": 10}
+LED = ("python/look", "traced/")
+EVENTS = {"chain": 12, "shapes": 18, "python": 12, "lucky": 10, "traced": 30}
 EVENTS |= {"evict": 8, "collect": 8, "damage": 10, "delete": 10, "lose": 8, "interrupt": 4}
 
 
@@ -95,6 +107,11 @@ class Checkout(Folder):
             case "inner":
                 version, text = value.split()
                 install(self.top / "site", "inner", version, f"VALUE = {text!r}")
+            case "header" | "sdk" | "back end" | "shadow" | "plug-in":
+                _install_sdk(self.top, self.state)
+                self.write({"rules/traced.toml": _traced(self.top)})
+            case "used" | "one" | "two":
+                self.write({f"traced/{name}": value})
             case "luck":
                 (self.top / "luck").write_text(f"{value}\n")
                 rule = shell("noise", f"(cat {self.top}/luck; seq 1500) >noise", outputs=["noise"])
@@ -107,6 +124,7 @@ class Checkout(Folder):
         """Returns the keys of the stages that ran, by name, and the error if there was one."""
         space = {"Files": Files, "Stage": Stage, "Target": Target}
         exec(PYTHON, space)
+        settle()
         with (
             mock.patch.object(sys, "path", [str(self.top / "site"), *sys.path]),
             self.open(space["python"]) as context,
@@ -196,7 +214,7 @@ def play(top, seed, events):
         whole = checkout.whole_keys()
         ran, failure = checkout.deliver(SETTINGS)
         # A stage with a lead also runs if only that is lost.
-        assert not {key for name, key in ran.items() if name != "python/look"} & whole
+        assert not {key for name, key in ran.items() if not name.startswith(LED)} & whole
         if failure:
             _overturn(checkout, failure)
         # The lucky stage may stand from any earlier luck. All else must be as if that were today's.
@@ -218,6 +236,36 @@ def _overturn(checkout, failure):
         assert judged.size == len("bad\n" + "".join(f"{number}\n" for number in range(1, 1501)))
         context.engine.forget([noise])
     assert not checkout.deliver(SETTINGS)[1]
+
+
+def _install_sdk(top, state):
+    """An outside compiler, with a search path, a back end and plug-ins. What is right is left alone."""
+
+    def put(name, content, mode=0o644):
+        path = top / "sdk" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if content != (path.readlink() if path.is_symlink() else path.read_text() if path.exists() else None):
+            remove(path)
+            if isinstance(content, Path):
+                path.symlink_to(content)
+            elif content:
+                path.write_text(content)
+                path.chmod(mode)
+
+    put("v1/header", f"{state.get('header')}\n")
+    put("v2/header", "fixed\n")
+    put("current", Path(state.get("sdk", "v1")))
+    put("local/header", {"file": "shadow\n", "link": Path("../v2/header")}.get(state.get("shadow")))
+    put("back-end", f"#!/bin/sh\nexec {state.get('back end')}", 0o755)
+    put("plug-ins/extra", "on" if state.get("plug-in") else None)
+
+
+def _traced(top):
+    header = "cat $S/local/header || cat $S/current/header"
+    script = f"S={top}/sdk; ({header}; cat traced/$(cat traced/used); seq 1500) | $S/back-end >object"
+    link = f"(ls {top}/sdk/plug-ins; cat object) >program"
+    rule = shell("compile", script, inputs=["traced"], outputs=["object"], trace=True)
+    return rule + shell("link", link, needs=["compile"], outputs=["program"], trace=True)
 
 
 def _chain(numbers):

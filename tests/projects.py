@@ -11,6 +11,8 @@ from functools import partial
 from pathlib import Path
 from textwrap import dedent
 
+import pytest
+
 from ipubuild.rules.project import load_project
 from ipubuild.workflows.context import opened
 
@@ -143,3 +145,12 @@ class Folder:
 
     def _keep(self, report):
         self.rows = {row["name"].split("/", 1)[-1]: row for row in report["stages"]}
+
+
+needs_strace = pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+
+
+def settle():
+    """A file that changed in the clock's tick in which a traced run began might have changed during it."""
+    time.sleep(0.02)

@@ -35,7 +35,7 @@ class Done:
     def outputs(self) -> Tree:
         return self.record.outputs
 
-    def verdict(self) -> str:
+    def verdict(self, with_summary: bool = True) -> str:
         """A verdict in words, saying so if it is an earlier one."""
         record = self.record
         text = f"{self.stage.name}: {'passed' if record.passed else 'FAILED'}"
@@ -47,7 +47,7 @@ class Done:
             text += f"\nIt is flaky: the same inputs {other} at {moment(record.contradicted)}."
         if self.unconfirmed:
             text += f"\nThe remote could not be asked for a newer verdict: {self.unconfirmed}."
-        return f"{text}\n{record.summary}".rstrip()
+        return f"{text}\n{record.summary}".rstrip() if with_summary else text
 
     def row(self) -> dict[str, Any]:
         ran = self.outcome == "ran"

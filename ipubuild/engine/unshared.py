@@ -10,7 +10,7 @@ from ipubuild.store.blob import Tree, is_portable
 from ipubuild.store.cache import Cache
 
 MOST = 10
-UNTRACED = "the trace does not show all that was read"
+UNTRACED = "what it read is not known for sure"
 
 
 def reason(stage: Stage, outputs: Tree, cache: Cache) -> str:

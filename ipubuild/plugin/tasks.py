@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, TextIO
 
-from ipubuild.engine.declare.stage import Family, Node, Stage
+from ipubuild.engine.declare.stage import Command, Family, Node, Stage
 from ipubuild.engine.declare.target import Action, Target
 from ipubuild.engine.declare.walk import Members, in_order, mentioned, walk
 from ipubuild.engine.deliver import STALE, clean
@@ -199,7 +199,8 @@ class Tasks:
         if done.record.passed is False:
             raise BuildError(f"{done.verdict()}\n{self.session.project.how_to_debug(stage)}")
         if done.record.passed:
-            self.session.console.say(done.verdict())
+            is_old_log = isinstance(stage.function, Command) and done.reason == "unchanged"
+            self.session.console.say(done.verdict(with_summary=not is_old_log))
         return done.log
 
     def _why_forecast(self, node: Node) -> str:

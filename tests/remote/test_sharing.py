@@ -248,7 +248,7 @@ def test_a_build_says_once_what_it_does_not_share(shared, clone):
     project = clone().remote('pools = ["program"]')
     project.write({"rules/t.toml": rule})
     assert [line for line in project.doit("build:t").splitlines() if "shared" in line] == [
-        "Not shared with the team: t/a, t/b, as `tools` is not stated, not even as []; "
+        "Not shared with the team: t/a, t/b, as `tools` is not stated, not even as [], and `trace` is off; "
         "t/c, as an output is an absolute link; t/d, as the pool kernel is not among the remote's pools."
     ]
     assert "shared" not in project.doit("build:t") + project.doit("-a", "build:t", IPUBUILD_REMOTE="off")

@@ -5,14 +5,11 @@ import os
 import re
 import shutil
 import signal
-import subprocess
-import sys
 import time
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
-from distributed import Client
+from clusters import cluster, read_until, running
 
 import ipubuild
 from ipubuild.package.costs import modelled_cycles
@@ -27,53 +24,6 @@ def outcome(project):
 
 def state(project, name=STATE):
     return json.loads(project.read(name))
-
-
-@contextmanager
-def running(folder, *arguments, **environment):
-    command = [sys.executable, "-m", *arguments]
-    options = {
-        "stdout": subprocess.PIPE,
-        "stderr": subprocess.STDOUT,
-        "text": True,
-        "start_new_session": True,
-    }
-    with subprocess.Popen(command, cwd=folder, env=os.environ | environment, **options) as process:
-        try:
-            yield process
-        finally:
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)
-
-
-def read_until(process, text):
-    assert any(text in line for line in process.stdout), f"It never printed {text!r}"
-
-
-@contextmanager
-def cluster(folder, *environments):
-    """A scheduler and one worker for each environment, on loopback. Each worker has a store of its own."""
-    quiet = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    file = folder / "scheduler.json"
-    with ExitStack() as stack:
-        scheduler = ["distributed.cli.dask_scheduler", *quiet, "--port", "0", "--scheduler-file", file]
-        stack.enter_context(running(folder, *scheduler))
-        workers = []
-        for index, environment in enumerate(environments):
-            (home := folder / f"worker{index}").mkdir()
-            worker = [
-                "distributed.cli.dask_worker",
-                *quiet,
-                "--no-nanny",
-                "--nthreads",
-                "1",
-                "--scheduler-file",
-                file,
-            ]
-            workers.append(stack.enter_context(running(home, *worker, **environment)))
-        with Client(scheduler_file=str(file), timeout=120, set_as_default=False) as client:
-            client.wait_for_workers(len(workers), timeout=120)
-            yield client.scheduler.address, workers
 
 
 def test_the_result_is_the_same_however_the_search_runs(copy, tmp_path):
@@ -201,3 +151,18 @@ def test_a_new_process_computes_only_the_geometry_of_a_changed_plan(copy):
     hits, misses = map(int, re.findall(r"(\d+) (?:hits|misses)", project.rows["expand"]["note"]))
     assert hits > 0
     assert 0 < misses < 6
+
+
+def test_a_lost_scheduler_is_a_clear_error(copy, tmp_path):
+    project = copy()
+    with (
+        cluster(tmp_path) as (address, [scheduler]),
+        running(project.root, "doit", "search:t", f"scheduler={address}") as search,
+    ):
+        read_until(search, "done  t/round1/propose")
+        scheduler.kill()
+        printed = search.communicate(timeout=120)[0]
+    assert search.returncode == 1
+    assert f"The scheduler at {address} was lost" in printed
+    assert "Traceback" not in printed
+    assert "write it like tcp://" in project.doit("search:t", "scheduler=bogus://127.0.0.1", status=1)

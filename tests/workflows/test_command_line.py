@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from checkpoints import save_picture
 from PIL import Image
+from projects import Folder
 
 from ipubuild import cli
 
@@ -34,6 +35,23 @@ def test_init_writes_this_repositorys_rules_without_their_locks(ipubuild):
     wanted = [file for file in RULES.iterdir() if file.name.endswith((".toml", "scales.json", "recipe.json"))]
     ours = {file.name: file.read_bytes() for file in wanted}
     assert {file.name: file.read_bytes() for file in Path("new/rules").iterdir()} == ours
+
+
+def test_init_for_commands_writes_a_project_that_passes_its_gate(ipubuild):
+    ipubuild("init", "--commands", "new")
+    project = Folder(Path("new").absolute())
+    assert [file.name for file in project.root.glob("rules/*")] == ["hello.toml"]
+    project.doit("build:hello", "lock:hello", "gate", "joint=+")
+    assert project.read("build/hello/greeting.txt") == "HELLO,+WORLD.\n"
+
+
+def test_the_version_is_ahead_of_every_release(capsys):
+    """The first release was 0.1.0, and each has left a folder of what it wrote."""
+    releases = list(RULES.parent.glob("tests/release/*/facts.json"))
+    with pytest.raises(SystemExit):
+        cli.main(["--version"])
+    major, minor, _ = map(int, capsys.readouterr().out.removeprefix("ipubuild ").split("."))
+    assert (major, minor) > (0, len(releases)) >= (0, 1), "Raise the version in pyproject.toml."
 
 
 def test_init_replaces_nothing(ipubuild):

@@ -74,7 +74,7 @@ def declare(job: Job, stage: Stage) -> dict[str, str]:
         places = [program.value.parent, program.value]
         job.facts["place"] = shown(list(map(os.path.realpath, places)), limit=0)
     return {
-        f"declared {name}": f"#{blob.digest}" if blob.kind == "link" else blob.kind
+        f"input {name}": f"#{blob.digest}" if blob.kind == "link" else blob.kind.replace("bytes", "file")
         for name, blob in files.items()
     }
 

@@ -111,7 +111,11 @@ def _compare(
     details = difference.of_outputs(first, ours.outputs, theirs.outputs, products.path, read)
     if not details:
         details = ["Its stored bytes were evicted, and running it here again gave those of the second build."]
-    if inputs := differences(ours.record.manifest, theirs.manifest):
+    manifests = [ours.record.manifest, theirs.manifest]
+    if first.is_traced:  # Another clock and time zone make a command read other files.
+        both = ours.record.manifest.keys() & theirs.manifest.keys()
+        manifests = [{name: manifest[name] for name in both} for manifest in manifests]
+    if inputs := differences(manifests[0], manifests[1]):
         details.append(f"The two builds keyed it differently: {inputs}.")
     if later:
         details.append(f"Later stages that differ: {listed([stage.name for stage in later], MOST)}.")

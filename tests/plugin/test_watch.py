@@ -1,0 +1,93 @@
+"""`watch:T`."""
+
+import signal
+from contextlib import contextmanager
+
+from clusters import read_until
+from projects import is_alive, needs_strace, settle, shell, wait_until
+
+DODO = """
+from ipubuild import *
+DOIT_CONFIG = doit_config()
+def task_generate():
+    return {"actions": ["cp seed generated"], "file_dep": ["seed"], "uptodate": [False]}
+def task_ipubuild():
+    inputs = {"text": File("generated"), "built": Built("t")}
+    return tasks(Target("py", {"o": Stage("py/s", "code_.work:work", inputs, after=["generate"])}))
+"""
+WORK = """
+def work(text: str, built: dict[str, str]):
+    return " ".join([text, *built.values(), "v1"])
+"""
+
+
+@contextmanager
+def watching(folder, *arguments):
+    """It gives a function that makes a change, and returns the line that says why it built again."""
+    with folder.start(*arguments) as watch:
+
+        def after(change, outcome="is done"):
+            change()
+            line = next(line for line in watch.stdout if line.startswith("Changed: "))
+            assert outcome in next(line for line in watch.stdout if "Watching for changes" in line)
+            return line.removeprefix("Changed: ").strip()
+
+        try:
+            read_until(watch, "Watching for changes")
+            yield after
+        finally:
+            watch.send_signal(signal.SIGINT)
+        assert "Changed" not in watch.stdout.read()
+    assert watch.returncode == 130
+
+
+def test_it_builds_again_after_each_kind_of_change(folder):
+    rule = '[variables]\nx = ""\n' + shell(
+        "s", "(cat {file}; printf {x}.) >{stem}.o", foreach="src/**/*.c", outputs=["{stem}.o"]
+    )
+    files = {"dodo.py": DODO, "code_/work.py": WORK, "seed": "s", "src/a.c": "a", "rules/t.toml": rule}
+    folder.write(files)
+    with watching(folder, "watch:py", "x=X") as after:
+        for change, why, made in [
+            ({"notes.txt": "", "src/.a.c.swp": "", "src/a.c": "b"}, "src/a.c", "s bX. v1"),
+            ({"src/new/c.c": "c"}, "what src/**/*.c matches", "s bX. cX. v1"),
+            ({"code_/work.py": WORK.replace("v1", "v2")}, "code_/work.py", "s bX. cX. v2"),
+            ({"rules/t.toml": rule.replace("{x}.", "{x}")}, "rules/t.toml", "s bX cX v2"),
+            ({"seed": "t"}, "seed", "t bX cX v2"),
+        ]:
+            assert after(lambda change=change: folder.write(change)) == why
+            assert folder.read("build/py/o") == made
+        for name in "dodo.py", "rules/t.toml", "code_/work.py":
+            text = folder.read(name)
+            after(lambda name=name: folder.write({name: "("}), "FAILED")
+            after(lambda name=name, text=text: folder.write({name: text}))
+        after((folder.root / "src/a.c").unlink)
+        assert folder.read("build/py/o") == "t cX v2"
+
+
+@needs_strace
+def test_it_watches_what_a_trace_shows(folder, tmp_path):
+    (tmp_path / "a").write_text("a")
+    folder.write(
+        {"rules/t.toml": shell("s", f"cat {tmp_path}/a {tmp_path}/b >o; true", outputs=["o"], trace=True)}
+    )
+    settle()
+    with watching(folder, "watch:t") as after:
+        assert after(lambda: (tmp_path / "b").write_text("b")) == f"{tmp_path}/b"
+        assert after(lambda: (tmp_path / "a").write_text("c")) == f"{tmp_path}/a"
+        assert folder.read("build/t/o") == "cb"
+
+
+def test_its_build_ends_with_it(folder, tmp_path):
+    folder.write(
+        {
+            "rules/t.toml": shell(
+                "s", f"echo $$ >{tmp_path}/x; mv {tmp_path}/x {tmp_path}/pid; sleep 99", outputs=["o"]
+            )
+        }
+    )
+    watch = folder.start("watch:t")
+    wait_until((tmp_path / "pid").exists)
+    watch.terminate()
+    watch.communicate(timeout=60)
+    assert not is_alive(int((tmp_path / "pid").read_text()))

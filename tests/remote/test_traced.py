@@ -1,0 +1,114 @@
+"""Traced commands are shared with no `tools`, and only with those who would read the same."""
+
+import os
+import shutil
+
+import pytest
+from projects import needs_strace, settle, shell
+
+from ipubuild import BuildError
+from ipubuild.store import leads
+from ipubuild.workflows import explain, sharing
+
+pytestmark = needs_strace
+READ = shell("s", "cat in.txt OUTSIDE >o", inputs=["in.txt"], outputs=["o"], trace=True)
+
+
+def build(project):
+    settle()
+    return project.build()
+
+
+def test_a_teammate_runs_nothing_until_an_outside_file_differs(any_remote, outside, monkeypatch, tmp_path):
+    file, make = outside
+    assert build(make(READ)) == {"s"}
+    monkeypatch.setenv("HOME", str(tmp_path / "other home"))
+    assert not build(second := make(READ))
+    assert second.read("build/t/o") == "abad"
+    file.write_text("good")
+    assert f"outside changed: {file}" in make(READ).task(explain.run, "t", against="team")
+    assert build(third := make(READ)) == {"s"}
+    assert third.read("build/t/o") == "agood"
+    assert not build(second)
+
+
+@pytest.mark.parametrize("is_signed", [False, True])
+def test_the_team_s_lead_keeps_the_recent_read_sets_of_all(shared, outside, sign_as, monkeypatch, is_signed):
+    monkeypatch.setattr(leads, "MOST", 3)
+    file, make = outside
+    rule = shell("s", "cat OUTSIDE$(cat in.txt) >o", inputs=["in.txt"], outputs=["o"], trace=True)
+    trust = sign_as("ci") if is_signed else ""
+
+    def ran(which):
+        project = make(rule).remote(trust)
+        project.write({"in.txt": which})
+        return bool(build(project))
+
+    for which in "1234":
+        file.with_name(f"outside{which}").write_text(which)
+    assert [ran(which) for which in "1234" + "432" + "1"] == [True] * 4 + [False] * 3 + [True]
+
+
+def test_push_and_pull_carry_the_lead(shared, outside, monkeypatch):
+    _, make = outside
+    with monkeypatch.context() as patch:
+        patch.setenv("IPUBUILD_REMOTE", "off")
+        build(first := make(READ))
+    first.task(sharing.push)
+    (second := make(READ)).task(sharing.pull)
+    monkeypatch.setenv("IPUBUILD_REMOTE", "off")
+    assert not build(second)
+
+
+@pytest.mark.parametrize("tools, is_shared", [("", False), ("tools = []", True)])
+def test_without_strace_only_a_stage_with_tools_is_shared(shared, outside, monkeypatch, tools, is_shared):
+    _, make = outside
+    which = shutil.which
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "which", lambda name, **how: None if name == "strace" else which(name, **how))
+        build(first := make(READ + tools))
+        first.task(sharing.push)
+        assert bool(list(shared.glob("results/*"))) == is_shared
+        assert bool(build(make(READ + tools))) != is_shared
+    assert build(make(READ + tools)) == {"s"}  # Who can trace takes no untraced result.
+
+
+@pytest.mark.parametrize("tools, runs", [("~/sdk", set()), ("~/sdk/bin", {"s"})])
+def test_what_lies_under_tools_may_be_installed_anywhere(shared, clone, tmp_path, monkeypatch, tools, runs):
+    rule = f'[stage.s]\nrun = ["tool"]\noutputs = ["o"]\ntrace = true\ntools = ["{tools}"]'
+    path = os.environ["PATH"]
+    for user, expected in ("ann", {"s"}), ("bo", runs):
+        (sdk := tmp_path / user / "sdk").joinpath("bin").mkdir(parents=True)
+        (sdk / "data").write_text("1")
+        (sdk / "bin/tool").write_text('#!/bin/sh\ncat "$(realpath "${0%/*}")/../data" >o')
+        (sdk / "bin/tool").chmod(0o755)
+        monkeypatch.setenv("HOME", str(sdk.parent))
+        monkeypatch.setenv("PATH", f"{sdk}/bin:{path}")
+        (project := clone()).write({"rules/t.toml": rule})
+        assert build(project) == expected
+
+
+def test_the_newest_verdict_wins_although_it_read_other_files(shared, outside):
+    file, make = outside
+    script = "if grep -q . /proc/PID/comm; then exit 0; else cat OUTSIDE; exit 1; fi"
+    with os.popen("echo $$; exec sleep 99") as device:
+        pid = int(device.readline())
+        rule = shell("s", script.replace("PID", str(pid)), pool="verdict", trace=True)
+        first, second = make(rule), make(rule)
+        try:
+            first.doit("validate:t")
+        finally:
+            os.kill(pid, 15)
+    second.doit("-a", "validate:t", status=1)
+    assert "FAILED" in first.doit("validate:t", status=1)
+    with pytest.raises(BuildError, match="FAILED"):
+        first.build()
+    assert file.read_text() in first.doit("log:t")
+
+
+def test_a_revoked_result_is_made_again(shared, outside):
+    _, make = outside
+    build(first := make(READ))
+    first.doit("cache:revoke", "entry=t/s")
+    assert build(make(READ)) == {"s"}
+    assert not build(first)
