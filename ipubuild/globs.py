@@ -30,7 +30,7 @@ def matches(top: Path, pattern: str, generated: Collection[Path]) -> list[Found]
         folders = [each for each in found if each.real]
         if part == "**":
             for folder in folders:
-                folders += [each for each in _children(folder, generated, "*") if each.real]
+                folders += _children(folder, generated, "*", only_folders=True)
             found = folders
         elif _WILD.search(part):
             found = [child for folder in folders for child in _children(folder, generated, part)]
@@ -65,13 +65,20 @@ def _at(path: Path, name: str) -> Found | None:
     return Found(name, path, path.resolve() if is_folder else None)
 
 
-def _children(folder: Found, generated: Collection[Path], wildcard: str | None = None) -> list[Found]:
-    names = sorted(child.name for child in folder.path.iterdir())
+def _children(
+    folder: Found, generated: Collection[Path], wildcard: str | None = None, only_folders: bool = False
+) -> list[Found]:
+    with os.scandir(folder.path) as entries:
+        names = sorted(each.name for each in entries if not only_folders or _is_folder(each))
     if wildcard:
         names = [
             name for name in names if fnmatchcase(name, wildcard) and (name[0] != "." or wildcard[0] == ".")
         ]
     return [child for name in names if (child := _child(folder, name, generated))]
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
 
 
 def _child(folder: Found, name: str, generated: Collection[Path]) -> Found | None:

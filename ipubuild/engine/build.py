@@ -197,6 +197,10 @@ class Engine:
             done = self._find_or_run(order.stage, job, order.is_lost)
         return done
 
+    def look_again(self) -> None:
+        """Call it after anything has run that may have changed files."""
+        self._workspace.look_again()
+
     def watched(self) -> dict[str, Any]:
         """What the build has looked at so far: see watching.py."""
         from ipubuild.engine.watching import snapshot
@@ -315,6 +319,7 @@ class Engine:
             if isinstance(again, Done):
                 return replace(again, reason="just made by another build or stage")
             done = self._launcher().run(stage, job, found.reason, lost)
+            self.look_again()
             with prefixed(CANNOT_WRITE, OSError):
                 self._lookup.add(stage, job, done.record)
         earlier = again.earlier

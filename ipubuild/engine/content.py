@@ -3,17 +3,18 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from blake3 import blake3
 
 from ipubuild.engine.declare.inputs import Function
 from ipubuild.errors import BuildError, suggestion
-from ipubuild.files import is_inside
 from ipubuild.store.blob import Blob, Digest, Tree, inline_blob
 from ipubuild.store.blobs import Blobs
 from ipubuild.store.streams import LARGE, file_chunks, write_behind
+
+_NO_NAMES = frozenset(["", ".", ".."])
 
 
 @dataclass(frozen=True)
@@ -73,14 +74,19 @@ def files_of(folder: Resolved) -> dict[str, FileContent]:
     """Flattens nested folders. No name can lead out of the folder, whoever wrote the record."""
     files = by_name(_entries(folder, ""))
     for name in files:
-        path = PurePosixPath(name)
-        if not path.parts:
+        if name in ("", "."):
             raise BuildError("A single file needs a name: give {name: stage} in place of the stage.")
-        if not is_inside(name) or str(path) != name:
+        if "\0" in name or not _NO_NAMES.isdisjoint(name.split("/")):
             raise BuildError(f"{name!r} is not a plain path inside a folder.")
-        if "/" in name and any(str(parent) in files for parent in path.parents):
+        if not files.keys().isdisjoint(parents_of(name)):
             raise BuildError(f"{name} is inside something that is not a folder.")
     return files
+
+
+def parents_of(name: str) -> Iterator[str]:
+    """As pathlib's, at a tenth of the cost."""
+    while name := name.rpartition("/")[0]:
+        yield name
 
 
 def by_name(entries: Iterable[tuple[str, FileContent]]) -> dict[str, FileContent]:

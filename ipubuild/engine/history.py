@@ -20,10 +20,11 @@ VERSION = 1
 
 # Sections.
 FILES = "files"
+BYTECODE = "bytecode"
 CODE = f"code for {sys.implementation.cache_tag}"
 SITES = "distributions"
 LIBRARIES = "installations"
-BY_PATH = {FILES, CODE, SITES, LIBRARIES}
+BY_PATH = {FILES, BYTECODE, CODE, SITES, LIBRARIES}
 ARRIVALS = "arrivals"
 FORGOTTEN = "forgotten"
 FAILURES = "failures"

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 from ipubuild.engine import logs
 from ipubuild.engine.content import FileContent, LocalFile, blob_of, chunks_of, files_of
+from ipubuild.engine.declare.inputs import Files
 from ipubuild.engine.declare.stage import Command, Stage
 from ipubuild.engine.events import Done
 from ipubuild.engine.key import reads
@@ -80,7 +81,7 @@ class Dispatcher:
             raise BuildError(
                 f"Cannot send its inputs to the remote {remote.settings.shown}: {fault}."
             ) from None
-        bare = replace(stage, args={**stage.args, **{part: {} for part in FILES}}, after=())
+        bare = replace(stage, args={**stage.args, "inputs": Files(".", []), "needs": {}}, after=())
         environment = {name: workspace.environ.get(name) for name in stage.env}
         secrets = [name for name in stage.secrets if name in workspace.environ]
         tools, is_forced = _tools(_job_of(bare, workspace)), bool(workspace.history.forced(stage))

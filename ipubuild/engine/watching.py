@@ -6,7 +6,6 @@ from pathlib import Path
 
 from ipubuild import globs
 from ipubuild.engine.key.hashing import stamp_of
-from ipubuild.engine.key.outside import ABSENT
 from ipubuild.engine.key.resolver import Workspace
 
 # By path, or by `pattern_name`: its state as the build found it, or None if that was not noted.
@@ -18,13 +17,9 @@ def pattern_name(top: Path, pattern: str) -> str:
 
 
 def snapshot(workspace: Workspace) -> Snapshot:
-    hasher, seen = workspace.hasher, Snapshot()
-    for fact, state in dict(workspace.outside).items():
-        kind, _, path = fact.partition(" ")
-        if kind == "listing" or (kind == "outside" and state != "folder"):
-            seen[path] = "" if state == ABSENT else None
-    delivered = f"{workspace.root}/build/"
-    seen |= {path: stamp for path, stamp in dict(hasher.stamps).items() if not path.startswith(delivered)}
+    hasher, delivered = workspace.hasher, f"{workspace.root}/build/"
+    stamps = dict(hasher.stamps).items()
+    seen = {path: stamp for path, stamp in stamps if path.startswith("/") and not path.startswith(delivered)}
     for (top, pattern), found in dict(hasher.matches).items():
         seen[pattern_name(top, pattern)] = _names(each.name for each in found if not each.real)
     return seen

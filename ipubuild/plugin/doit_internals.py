@@ -156,6 +156,24 @@ def stepping_aside() -> Iterator[None]:
         events.put(-1)
 
 
+@contextmanager
+def after_each_task(call: Callable[[], None]) -> Iterator[None]:
+    """For each task whose actions run, before any that depends on it is looked at."""
+    usual = doit.task.Task.execute
+
+    def execute(task: Any, stream: Any) -> Any:
+        try:
+            return usual(task, stream)
+        finally:
+            call()
+
+    doit.task.Task.execute = execute
+    try:
+        yield
+    finally:
+        doit.task.Task.execute = usual
+
+
 def on_forgetting(forget: Callable[[str], None], names: Iterable[str]) -> None:
     """`forget` and `clean --forget` tell only doit's database. `--all` stands for `names`."""
     database = doit.Globals.dep_manager

@@ -21,7 +21,7 @@ from ipubuild.errors import BuildError
 from ipubuild.machine import cores
 from ipubuild.output import protect_standard_streams
 from ipubuild.plugin.console import print_error
-from ipubuild.plugin.doit_internals import Invocation
+from ipubuild.plugin.doit_internals import Invocation, after_each_task
 from ipubuild.plugin.reporter import Reporter
 from ipubuild.plugin.selection import select
 from ipubuild.plugin.session import Session
@@ -58,8 +58,9 @@ def tasks(*targets: Target) -> None:
             project = load_project(Path.cwd(), invocation.variables, targets)
             with _interruptible(), closing(Session(project, invocation)) as session:
                 selected = select(tasks := Tasks(session))
-                if status := execute():
-                    return status
+                with after_each_task(session.look_again):
+                    if status := execute():
+                        return status
                 skipped = [task.name for task in selected if task.was_skipped()]
                 errors = [f"{name} did not run. If it is ignored, `doit forget` it." for name in skipped[:1]]
                 for error in (errors := errors or tasks.conclude()):

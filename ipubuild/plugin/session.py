@@ -65,6 +65,10 @@ class Session:
             self._open(), variables=invocation.variables, target_name=target, doit=invocation.again()
         )
 
+    def look_again(self) -> None:
+        if self._context:
+            self._context.engine.look_again()
+
     def close(self) -> None:
         self.console.close()
         with self._closing:

@@ -3,12 +3,13 @@
 import os
 import stat
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from ipubuild import globs
 from ipubuild.engine.content import LocalFile, LocalFolder
 from ipubuild.engine.declare.inputs import Files
-from ipubuild.engine.history import FILES, History
+from ipubuild.engine.history import BYTECODE, FILES, History
 from ipubuild.errors import BuildError
 from ipubuild.store.blob import Blob, Digest, digest_of
 from ipubuild.store.records import canonical
@@ -37,7 +38,7 @@ class Hasher:
         self._root = root
         self._generated = {Path(os.path.realpath(folder)) for folder in generated}
         # All that it was asked for, as it last found them: what `watch:T` looks out for.
-        self.stamps: dict[str, str] = {}
+        self.stamps: dict[str, str | None] = {}
         self.matches: dict[tuple[Path, str], list[globs.Found]] = {}
 
     def file(self, path: Path) -> LocalFile:
@@ -55,25 +56,27 @@ class Hasher:
 
     def digest(self, name: str, status: os.stat_result) -> Digest:
         """Of the regular file that has this status."""
-        self.stamps[name] = stamp = stamp_of(status)
-        known_stamp, digest = self._history.get(FILES, name) or ("", Digest(""))
-        if stamp != known_stamp:
-            settled = is_settled(status)
-            digest = file_digest(path := Path(name))
-            if settled and stamp_of(path.stat()) == stamp:
-                self.remember(path, status, digest)
-        return Digest(digest)
+        return self._remembered(FILES, name, status, file_digest)
+
+    def bytecode(self, name: str, status: os.stat_result) -> Digest:
+        """Of a `.pyc`, less the date of its source, which differs in each installation."""
+        return self._remembered(BYTECODE, name, status, _undated)
 
     def remember(self, path: Path, status: os.stat_result, digest: Digest) -> None:
         self._history.set(FILES, str(path), [stamp_of(status), digest])
 
-    def folder(self, files: Files) -> LocalFolder:
-        top = self._root / files.folder
-        found: dict[str, Path] = {}
+    def folder(
+        self, files: Files, known: dict[tuple[Path, str], dict[str, LocalFile]] | None = None
+    ) -> LocalFolder:
+        """`known` has the files of each pattern that need not be looked for again, and gets the others'."""
+        top, known = self._root / files.folder, {} if known is None else known
+        found: dict[str, LocalFile] = {}
         for pattern in (*files.patterns, *files.optional):
-            matching = self._matching(top, pattern, is_optional=pattern in files.optional)
-            found |= {each.name: each.path for each in matching if not each.real}
-        return LocalFolder(top, {name: self.file(found[name]) for name in sorted(found)})
+            if not known.get((top, pattern)):
+                matching = self._matching(top, pattern, is_optional=pattern in files.optional)
+                known[top, pattern] = {each.name: self.file(each.path) for each in matching if not each.real}
+            found |= known[top, pattern]
+        return LocalFolder(top, dict(sorted(found.items())))
 
     def tool(self, path: Path) -> tuple[Digest, list[LocalFile]]:
         """One digest for a file or a whole folder. A program may act on its real name, so that counts too."""
@@ -97,6 +100,18 @@ class Hasher:
     def shown(self, path: Path) -> str:
         return str(path.relative_to(self._root) if path.is_relative_to(self._root) else path)
 
+    def _remembered(
+        self, section: str, name: str, status: os.stat_result, work_out: Callable[[Path], Digest]
+    ) -> Digest:
+        self.stamps[name] = stamp = stamp_of(status)
+        known_stamp, digest = self._history.get(section, name) or ("", "")
+        if stamp != known_stamp:
+            settled = is_settled(status)
+            digest = work_out(path := Path(name))
+            if settled and stamp_of(path.stat()) == stamp:
+                self._history.set(section, name, [stamp, digest])
+        return Digest(digest)
+
     def _matching(self, top: Path, pattern: str, is_optional: bool = False) -> list[globs.Found]:
         self.matches[top, pattern] = []
         try:
@@ -108,3 +123,8 @@ class Hasher:
             return found
         except OSError as error:
             raise BuildError(f"Cannot read {self.shown(Path(error.filename))}: {error.strerror}.") from None
+
+
+def _undated(path: Path) -> Digest:
+    data = path.read_bytes()
+    return digest_of(data[:8] + data[12:] if data[4:8] == bytes(4) else data)  # PEP 552 has the header.

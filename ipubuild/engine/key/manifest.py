@@ -5,12 +5,12 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from ipubuild.engine.content import Given, Resolved, blob_of, files_of
+from ipubuild.engine.content import Given, LocalFolder, Resolved, blob_of, files_of
 from ipubuild.engine.declare.inputs import Tool
 from ipubuild.engine.declare.results import Memo
 from ipubuild.engine.declare.stage import Command, Stage
 from ipubuild.engine.key.labels import shown
-from ipubuild.engine.key.resolver import Job, Resolver, Results, Workspace
+from ipubuild.engine.key.resolver import Job, Resolver, Results, Workspace, resolve
 from ipubuild.errors import BuildError, prefixed
 from ipubuild.store.blob import Blob
 from ipubuild.store.records import key_of
@@ -63,7 +63,11 @@ def job_of(stage: Stage, workspace: Workspace, results: Results) -> Job:
 def declare(job: Job, stage: Stage) -> dict[str, str]:
     """Sets a traced job's `declared` and `facts` from its inputs, and gives their part in its first key."""
     assert isinstance(job.inputs, Mapping) and isinstance(stage.function, Command)
-    files = {name: blob_of(file) for name, file in files_of(job.inputs["inputs"]).items()}
+    own = job.inputs["inputs"]
+    files = {
+        name: blob_of(file)
+        for name, file in (own.files if isinstance(own, LocalFolder) else files_of(own)).items()
+    }
     for name, file in files_of(job.inputs["needs"]).items():
         if files.setdefault(name, blob_of(file)) != blob_of(file):
             raise BuildError(f"Its inputs and a needed stage's outputs overlap at {name}. Rename one.")
@@ -81,12 +85,12 @@ def declare(job: Job, stage: Stage) -> dict[str, str]:
 
 def _traced_inputs(stage: Stage, resolver: Resolver) -> dict[str, Resolved]:
     """The content of its files stays out of the manifest."""
-    if stage.after:  # That task may have changed anything.
-        resolver.workspace.outside.clear()
-    files = Resolver(resolver.workspace, resolver.results)
-    inputs = {name: files.resolve(stage.args[name], name) for name in ("inputs", "needs")}
-    resolver.job.files, resolver.job.stored = files.job.files, files.job.stored
-    return inputs | {name: resolver.resolve(stage.args[name], name) for name in ("program", "tools")}
+    workspace = resolver.workspace
+    needs = resolve(stage.args["needs"], workspace, resolver.results)
+    folder = workspace.hasher.folder(stage.args["inputs"], workspace.inputs)
+    resolver.job.files, resolver.job.stored = [*folder.files.values(), *needs.files], needs.stored
+    tools = {name: resolver.resolve(stage.args[name], name) for name in ("program", "tools")}
+    return {"inputs": folder, "needs": needs.inputs, **tools}
 
 
 def _outside_links(blobs: list[Blob]) -> set[Path]:

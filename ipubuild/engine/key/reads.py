@@ -46,8 +46,12 @@ def with_facts(job: Job, facts: Mapping[str, str]) -> Job:
 
 
 def facts_now(job: Job, names: Iterable[str], workspace: Workspace) -> dict[str, str]:
-    own, outside = job.facts, workspace.outside
-    return {name: own.get(name) or outside[name] for name in names if name not in job.manifest}
+    own, known, state = job.facts, workspace.facts, workspace.outside.state
+    return {
+        name: own.get(name) or known.get(name) or known.setdefault(name, state(name))
+        for name in names
+        if name not in job.manifest
+    }
 
 
 def holds(manifest: Mapping[str, str], job: Job, workspace: Workspace) -> bool:

@@ -90,6 +90,12 @@ class Workspace:
         self.code = Code(self.root, self.hasher, history)
         self.tools: dict[str, tuple[Path, Digest, list[LocalFile]]] = {}
         self.lazy: dict[Lazy, Any] = {}
+        self.look_again()
+
+    def look_again(self) -> None:
+        """Traced commands have most files in common. Each is looked at once, until something runs."""
+        self.facts: dict[str, str] = {}
+        self.inputs: dict[tuple[Path, str], dict[str, LocalFile]] = {}
 
 
 def is_for_any_python(manifest: Mapping[str, str]) -> bool:

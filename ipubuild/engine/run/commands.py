@@ -4,9 +4,9 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from ipubuild.engine.content import FileContent, Given, Resolved, blob_of, files_of, write_folder
+from ipubuild.engine.content import FileContent, Given, Resolved, blob_of, files_of, parents_of, write_folder
 from ipubuild.engine.declare.stage import Command, Stage
 from ipubuild.engine.environment import variation
 from ipubuild.engine.key.resolver import Job, Workspace
@@ -96,12 +96,11 @@ class Commands:
         for output in outputs:
             _parent_of(output, room).mkdir(parents=True, exist_ok=True)
         room.temporary.chmod(0o777 & ~UMASK)
-        for folder, _, names in os.walk(room.work):
+        for folder, _, _ in os.walk(room.work):
             Path(folder).chmod(0o777 & ~UMASK)
-            for path in (Path(folder, name) for name in names):
-                if not path.is_symlink():
-                    is_program = blob_of(files[str(path.relative_to(room.work))]).kind == "executable"
-                    path.chmod((0o777 if is_program else 0o666) & ~UMASK)
+        for name, file in files.items():
+            if (kind := blob_of(file).kind) not in ("link", "folder"):
+                os.chmod(f"{room.work}/{name}", (0o777 if kind == "executable" else 0o666) & ~UMASK)  # noqa: PTH101
 
     def _collect(self, outputs: Sequence[str], room: Room) -> dict[str, Blob]:
         for name in outputs:
@@ -129,11 +128,10 @@ def _without_overlaps(inputs: Mapping[str, Resolved], scratch: str | None) -> di
     own, needed = files_of(inputs["inputs"]), files_of(inputs["needs"])
     for files, others, which in (own, needed, "an input"), (needed, own, "a needed stage's output"):
         for name, file in files.items():
-            path = PurePosixPath(name)
-            if path.parts[0] == scratch:
+            if name.partition("/")[0] == scratch:
                 raise BuildError(f"{name} is {which}, and overlaps the scratch folder. Rename one of them.")
             is_hidden = blob_of(others.get(name, file)) != blob_of(file)
-            if is_hidden or any(str(parent) in others for parent in path.parents):
+            if is_hidden or not others.keys().isdisjoint(parents_of(name)):
                 raise BuildError(f"Its inputs and a needed stage's outputs overlap at {name}. Rename one.")
     return own | needed
 

@@ -40,11 +40,19 @@ class Replay:
 
     def follow(self, calls: list[Call]) -> Accesses:
         self._folders = {call.pid: [self._work] for call in calls[:1]}
+        seen = set()  # A compiler examines the same few folders thousands of times.
         for call in calls:
             try:
                 if call.pid not in self._folders:
                     raise Unreadable("a process has no known parent")
-                if handle := self._HANDLERS.get(call.name):
+                handle = self._HANDLERS.get(call.name)
+                if handle is Replay._examine:
+                    if call in seen:
+                        continue
+                    seen.add(call)
+                elif handle is not Replay._open or "O_CREAT" in call.arguments:
+                    seen.clear()
+                if handle:
                     handle(self, call)
                 elif not call.has_failed:
                     raise Unreadable(f"it called {call.name}")

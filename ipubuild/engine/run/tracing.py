@@ -57,7 +57,7 @@ class Tracing:
         names += [f"listing {path}" for path in found.listed if self._is_outside(path)]
         if LOADER_CACHE in found.read:
             names += [f"library {name}" for name in found.names if ".so" in name and name != "ld.so.cache"]
-        facts = {name: self._workspace.outside.afresh(name) for name in names}
+        facts = {name: self._workspace.outside.state(name) for name in names}
         changed = self._changed(facts, found)
         doubt = doubt or found.doubt or self._from_scratch(found)
         own = self._job.facts.keys() if doubt else [f"file {name}" for name in self._inputs(found)]

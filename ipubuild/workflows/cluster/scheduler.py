@@ -20,7 +20,8 @@ Workers = dict[str, dict[str, Any]]  # By address. Each has `nthreads` and `reso
 class Scheduler:
     def __init__(self, address: str) -> None:
         self._address = address
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # Its tracebacks would hide our message.
+        for name in "distributed", "distributed.client":  # Their tracebacks would hide our message.
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         with prefixed(f"Cannot use scheduler={address}", (OSError, ValueError, RuntimeError, TypeError)):
             if not address or parse_address(address)[0] not in ("tcp", "tls", "ws", "wss", "ucx"):
                 raise ValueError("write it like tcp://HOST:8786.")
