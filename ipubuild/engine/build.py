@@ -15,7 +15,6 @@ from ipubuild.engine.declare.target import Project, Target
 from ipubuild.engine.declare.walk import Members, Visit, needs, walk
 from ipubuild.engine.deliver import Delivery
 from ipubuild.engine.events import Arrival, Done, Failure, Listener, StageFailed, failed_row
-from ipubuild.engine.explain import Forecast, Reach
 from ipubuild.engine.history import History
 from ipubuild.engine.key.manifest import job_of
 from ipubuild.engine.key.resolver import Job, Workspace, resolve
@@ -30,6 +29,7 @@ from ipubuild.store.cache import Cache
 from ipubuild.store.disk import unique_name
 
 if TYPE_CHECKING:
+    from ipubuild.engine.explain import Forecast, Reach
     from ipubuild.engine.launch import Launcher
     from ipubuild.engine.orders import Cluster, Order
 
@@ -222,7 +222,9 @@ class Engine:
             # Its own download may have been the first to hear of a revocation.
             return names if changes == self.changes else sorted({*names, *self._recovery.retrying(attempt)})
 
-    def forecast(self, reach: Reach = "records") -> Forecast:
+    def forecast(self, reach: "Reach" = "records") -> "Forecast":
+        from ipubuild.engine.explain import Forecast
+
         return Forecast(self._workspace, self._lookup, self._cache, reach)
 
     def failure(self, name: str) -> Failure | None:

@@ -10,13 +10,12 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ipubuild.engine import unshared
 from ipubuild.engine.build import Engine
 from ipubuild.engine.declare.target import Project
 from ipubuild.engine.events import failed_row
-from ipubuild.engine.explain import Forecast
 from ipubuild.errors import BuildError
 from ipubuild.files import write_atomically
 from ipubuild.plugin.console import Console
@@ -24,6 +23,9 @@ from ipubuild.plugin.doit_internals import Invocation
 from ipubuild.plugin.reporter import Reporter
 from ipubuild.workflows.catalog import WATCH_REPORT
 from ipubuild.workflows.context import Context, opened
+
+if TYPE_CHECKING:
+    from ipubuild.engine.explain import Forecast
 
 _REPORT = "build/last-run.json"
 _OUTCOMES = {"ran": "ran", "local": "kept", "remote": "fetched", "failed": "failed"}
@@ -56,7 +58,7 @@ class Session:
         return self._context.engine.changes if self._context else 0
 
     @cached_property
-    def forecast(self) -> Forecast:
+    def forecast(self) -> "Forecast":
         return self.engine.forecast()
 
     def context(self, target: str | None) -> Context:

@@ -13,27 +13,12 @@ only be that of a run which looked at just those things, and found them as they 
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from ipubuild.engine.key.resolver import Job, Workspace
 from ipubuild.store.records import key_of
 
 KINDS = ("file", "outside", "listing", "library", "place", "untraced", "fallback")
-
-
-@dataclass
-class Accesses:
-    """What a trace shows, by real path."""
-
-    touched: set[str] = field(default_factory=set)
-    present: set[str] = field(default_factory=set)  # Those of them for which a call succeeded.
-    absent: set[str] = field(default_factory=set)
-    read: set[str] = field(default_factory=set)
-    listed: set[str] = field(default_factory=set)
-    moved: set[str] = field(default_factory=set)  # All below these may have been read under another name.
-    passed: dict[str, set[str]] = field(default_factory=dict)  # Links and folders, and where they led.
-    names: set[str] = field(default_factory=set)  # The last part of each path that was opened.
-    doubt: str = ""  # Why this may not be all.
 
 
 def read_set(manifest: Mapping[str, str]) -> list[str]:

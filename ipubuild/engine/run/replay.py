@@ -5,10 +5,10 @@ import re
 import struct
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from ipubuild.engine.key.outside import is_kernels
-from ipubuild.engine.key.reads import Accesses
 from ipubuild.engine.run.interpreters import interpreter_of
 from ipubuild.processes.programs import FOLDER_DESCRIPTOR
 from ipubuild.processes.strace import Call, Unreadable, descriptor_path
@@ -23,6 +23,21 @@ _THROUGH_A_PROCESS = re.compile(r"/proc/(self|thread-self|\d+)(?:/task/\d+)?/(cw
 _HIDING = re.compile("CLONE_(?:NEWNS|NEWPID|UNTRACED)")
 # These look up users or take log lines, and read nothing for the command.
 _HARMLESS_SOCKETS = ("/dev/log", "/run/nscd/", "/var/run/nscd/", "/run/systemd/", "/var/lib/sss/")
+
+
+@dataclass
+class Accesses:
+    """What a trace shows, by real path."""
+
+    touched: set[str] = field(default_factory=set)
+    present: set[str] = field(default_factory=set)  # Those of them for which a call succeeded.
+    absent: set[str] = field(default_factory=set)
+    read: set[str] = field(default_factory=set)
+    listed: set[str] = field(default_factory=set)
+    moved: set[str] = field(default_factory=set)  # All below these may have been read under another name.
+    passed: dict[str, set[str]] = field(default_factory=dict)  # Links and folders, and where they led.
+    names: set[str] = field(default_factory=set)  # The last part of each path that was opened.
+    doubt: str = ""  # Why this may not be all.
 
 
 class Replay:

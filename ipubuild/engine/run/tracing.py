@@ -11,10 +11,9 @@ from ipubuild.engine.content import Given
 from ipubuild.engine.declare.stage import Command, Stage
 from ipubuild.engine.key.hashing import SECOND
 from ipubuild.engine.key.outside import ABSENT, LOADER_CACHE, is_kernels
-from ipubuild.engine.key.reads import Accesses
 from ipubuild.engine.key.resolver import Job, Workspace
 from ipubuild.engine.run.protocol import Reads, Room
-from ipubuild.engine.run.replay import Replay
+from ipubuild.engine.run.replay import Accesses, Replay
 from ipubuild.errors import BuildError, listed
 from ipubuild.processes.strace import Call
 
