@@ -1,6 +1,8 @@
 """A traced command runs again if, and only if, something that it looked at has changed."""
 
+import itertools
 import json
+import marshal
 import os
 import shutil
 import socket
@@ -265,6 +267,39 @@ def test_what_changes_during_a_run_is_never_a_hit(folder, sdk, script, capfd):
     assert "changed while t/s ran, so it will run again" in capfd.readouterr().err
     assert build(folder) == {"s"}
     assert folder.read("build/t/o") != before
+
+
+def test_a_folder_that_is_moved_and_put_back_hides_no_read(folder, sdk):
+    traced(folder, 'mv "$S/sub" "$S/x"; cat "$S/x/b" >o; mv "$S/x" "$S/sub"', sdk)
+    build(folder)
+    (sdk / "sub/b").write_text("edited")
+    build(folder)
+    assert folder.read("build/t/o") == "edited"
+
+
+def test_bytecode_counts_by_its_code_and_not_by_its_date(folder, sdk):
+    def install(text):
+        (sdk / "tool.py").write_text(f"print({text})")
+        os.utime(sdk / "tool.py", (0, next(dates)))
+        subprocess.run([sys.executable, "-m", "py_compile", sdk / "tool.py"], check=True)
+
+    dates = itertools.count(1)
+    traced(folder, python("import sys; sys.path += [S]; import tool") + " >o", sdk)
+    install(1)
+    build(folder)
+    install(1)
+    assert not build(folder)
+    (bytecode,) = sdk.glob("__pycache__/*")
+    bytecode.write_bytes(bytecode.read_bytes()[:16] + marshal.dumps(compile("print(2)", "", "exec")))
+    assert (build(folder), folder.read("build/t/o")) == ({"s"}, "2\n")
+
+
+def test_a_command_whose_strace_is_killed_gives_no_verdict(folder):
+    script = "kill -9 $(awk '/TracerPid/ {print $2}' /proc/$$/status); while : </; do :; done; exit 1"
+    folder.write({"rules/t.toml": shell("s", script, pool="verdict", trace=True)})
+    with pytest.raises(BuildError, match=r"strace failed|killed by signal"):
+        build(folder)
+    assert not list(folder.store.glob("records/*/*"))
 
 
 def test_what_a_command_writes_outside_is_not_an_input(folder, sdk):

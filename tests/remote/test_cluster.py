@@ -8,6 +8,11 @@ import pytest
 from clusters import cluster, read_until
 from projects import chain_output, is_alive, needs_strace, shell, wait_until
 
+OTHER_FILES = """
+from ipubuild.engine.key.outside import Outside
+usual = Outside.state
+Outside.state = lambda self, fact: "#other" if fact.endswith("/sdk") else usual(self, fact)
+"""
 CARD = {"DASK_DISTRIBUTED__WORKER__RESOURCES__CARD": "1"}
 
 
@@ -88,6 +93,11 @@ def test_a_traced_result_must_hold_here_too(team, clone, tmp_path):
     (other := clone()).write({"rules/t.toml": rule})
     other.doit("build:t", **remote)
     assert not other.ran()
+    # It reads a file that is one thing on the workers and another here.
+    rule = shell("s", f"cat {tmp_path}/sdk >o", outputs=["o"], trace=True)
+    project.write({"rules/t.toml": rule, "dodo.py": OTHER_FILES + project.read("dodo.py")})
+    printed = project.doit("build:t", scheduler, status=1, **remote)
+    assert f"its tools are not this machine's (outside changed: {tmp_path}/sdk" in printed
 
 
 def test_a_failure_comes_back_with_its_output_after_its_retries(team, clone, tmp_path):

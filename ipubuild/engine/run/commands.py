@@ -54,6 +54,8 @@ class Commands:
             raise Killed(f"`{shlex.join(run)}` {ending(code)}.")
         if tracer and code and not (calls and calls[0].has_succeeded):  # The status is strace's own.
             raise BuildError(f"Cannot start {words[0]}.")
+        if code and doubt:  # Once strace has gone, no file can be opened.
+            raise Inconclusive(f"`{shlex.join(run)}` {ending(code)}, perhaps because strace failed: {doubt}.")
         if code and (not is_verdict or code in NO_VERDICT):
             meaning = ", which is no verdict" if is_verdict else ""
             kind = Inconclusive if code in NO_VERDICT else BuildError

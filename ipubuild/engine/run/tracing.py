@@ -151,7 +151,7 @@ class Tracing:
                 is_changed = kind == "listing" or (kind == "outside" and path in found.present)
             elif kind == "outside" and stat.S_ISDIR(status.st_mode):
                 # Its own times change with what it holds. That it is there is all that the fact says.
-                is_changed = path in found.absent and self._is_recent(status)
+                is_changed = (path in found.absent or path in found.moved) and self._is_recent(status)
             else:
                 is_changed = self._is_recent(status)
             if is_changed or self._is_below_a_moved_folder(path, was_moved):
