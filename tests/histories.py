@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from unittest import mock
 
-from projects import Folder, install, is_alive, settle, shape, shell, wait_until
+from projects import Folder, install, is_alive, shape, shell, wait_until
 
 from ipubuild import BuildError, Files, Stage, Target
 from ipubuild.store import upkeep
@@ -124,7 +124,6 @@ class Checkout(Folder):
         """Returns the keys of the stages that ran, by name, and the error if there was one."""
         space = {"Files": Files, "Stage": Stage, "Target": Target}
         exec(PYTHON, space)
-        settle()
         with (
             mock.patch.object(sys, "path", [str(self.top / "site"), *sys.path]),
             self.open(space["python"]) as context,

@@ -149,8 +149,3 @@ class Folder:
 
 needs_strace = pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
-
-
-def settle():
-    """A file that changed in the clock's tick in which a traced run began might have changed during it."""
-    time.sleep(0.02)

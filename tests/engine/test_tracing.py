@@ -10,7 +10,7 @@ import subprocess
 import sys
 
 import pytest
-from projects import is_alive, needs_cc, needs_strace, settle, shell
+from projects import is_alive, needs_cc, needs_strace, shell
 
 from ipubuild import BuildError
 from ipubuild.engine.key import outside as outside_facts
@@ -33,12 +33,6 @@ def sdk(tmp_path):
 def traced(folder, script, sdk="", **settings):
     rule = shell("s", script, **{"outputs": ["o"], "trace": True, **settings})
     folder.write({"rules/t.toml": f"{rule}env.S = {json.dumps(str(sdk))}\n"})
-    settle()
-
-
-def build(folder):
-    settle()
-    return folder.build()
 
 
 def python(code):
@@ -91,12 +85,12 @@ WAYS = {
 def test_each_way_to_look_outside_is_in_the_key(folder, sdk, way, capfd):
     script, change = WAYS[way]
     traced(folder, f"({script}) >o", sdk)
-    assert build(folder) == {"s"}
+    assert folder.build() == {"s"}
     before = folder.read("build/t/o")
     (sdk / "unread").write_text("edited")
-    assert not build(folder)
+    assert not folder.build()
     change(sdk)
-    assert build(folder) == {"s"}
+    assert folder.build() == {"s"}
     assert folder.read("build/t/o") != before
     assert "warning" not in capfd.readouterr().err
 
@@ -118,16 +112,16 @@ def test_each_way_to_look_outside_is_in_the_key(folder, sdk, way, capfd):
 def test_only_the_inputs_that_were_used_are_in_the_key(folder, script, outputs):
     folder.write({"d/a": "1", "other": "1"})
     traced(folder, script, inputs=["d", "other"], outputs=outputs)
-    assert build(folder) == {"s"}
+    assert folder.build() == {"s"}
     folder.write({"other": "22"})
-    assert not build(folder)
+    assert not folder.build()
     folder.write({"d/a": "22"})
-    assert build(folder) == {"s"}
+    assert folder.build() == {"s"}
     assert folder.reason("s") == "file changed: d/a"
     folder.write({"d/a": "1"})
-    assert not build(folder)
+    assert not folder.build()
     folder.write({"d/new": ""})
-    assert build(folder) == {"s"}
+    assert folder.build() == {"s"}
 
 
 def test_a_needed_stage_s_files_count_as_they_are_read(folder):
@@ -139,18 +133,18 @@ def test_a_needed_stage_s_files_count_as_they_are_read(folder):
             "rules/t.toml": make + shell("s", "cat l >o", needs=["make"], outputs=["o"], trace=True),
         }
     )
-    build(folder)
+    folder.build()
     folder.write({"b": "2"})
-    assert build(folder) == {"make"}
+    assert folder.build() == {"make"}
     folder.write({"a": "2"})
-    assert build(folder) == {"make", "s"}
+    assert folder.build() == {"make", "s"}
 
 
 def test_an_earlier_read_set_is_found_again(folder, sdk):
     traced(folder, 'cat "$S/$(cat which)" >o', sdk, inputs=["which"])
     for name, runs in ("a", {"s"}), ("sub/b", {"s"}), ("a", set()), ("sub/b", set()):
         folder.write({"which": name})
-        assert build(folder) == runs
+        assert folder.build() == runs
         assert folder.read("build/t/o") == (sdk / name).read_text()
 
 
@@ -176,17 +170,17 @@ def test_a_compiler_is_keyed_on_its_headers_and_its_back_end(folder, tmp_path):
         "a.h": "#define A 1",
     }
     folder.write({"rules/t.toml": rule, **sources})
-    assert build(folder) == {"cc/a.c", "cc/b.c"}
+    assert folder.build() == {"cc/a.c", "cc/b.c"}
     folder.write({"a.h": "#define A 2"})
-    assert build(folder) == {"cc/a.c"}
+    assert folder.build() == {"cc/a.c"}
     (tmp_path / "second/sdk.h").write_text("#define SDK 2")
-    assert build(folder) == {"cc/b.c"}
+    assert folder.build() == {"cc/b.c"}
     assert folder.reason("cc/b.c") == f"outside changed: {tmp_path}/second/sdk.h"
     (tmp_path / "first/sdk.h").write_text("#define SDK 3")
-    assert build(folder) == {"cc/b.c"}
+    assert folder.build() == {"cc/b.c"}
     assembler.write_text(assembler.read_text() + " # 2")
-    assert build(folder) == {"cc/a.c", "cc/b.c"}
-    assert not build(folder)
+    assert folder.build() == {"cc/a.c", "cc/b.c"}
+    assert not folder.build()
 
 
 @needs_cc
@@ -200,11 +194,11 @@ def test_libraries_and_interpreters_are_in_the_key(folder, tmp_path):
     folder.write({"script": f"#!{tmp_path}/interpreter\n"})
     (folder.root / "script").chmod(0o755)
     traced(folder, "./script >o", inputs=["script"])
-    build(folder)
+    folder.build()
     cc("int v(void) { return 2; }", "-shared", "-fPIC", "-o", "libv.so")
-    assert (build(folder), folder.read("build/t/o")) == ({"s"}, "2")
+    assert (folder.build(), folder.read("build/t/o")) == ({"s"}, "2")
     cc(main, "-DN=10", "-L.", "-lv", f"-Wl,-rpath,{tmp_path}", "-o", "interpreter")
-    assert (build(folder), folder.read("build/t/o")) == ({"s"}, "12")
+    assert (folder.build(), folder.read("build/t/o")) == ({"s"}, "12")
     with folder.open() as context:
         manifest = context.engine.ensure(context.project.target("t").stage("s")).record.manifest
     assert [name for name in manifest if "/ld-" in name and manifest[name].startswith("#")]
@@ -216,11 +210,11 @@ def test_the_loader_s_cache_counts_only_for_the_libraries_that_were_loaded(folde
     monkeypatch.setattr(outside_facts, "LOADER_CACHE", str(cache := tmp_path / "cache"))
     cache.write_bytes(real)
     traced(folder, ": >o")
-    build(folder)
+    folder.build()
     cache.write_bytes(real + b"\0/opt/lib/libother.so.1\0")
-    assert not build(folder)
+    assert not folder.build()
     cache.write_bytes(real + b"\0/opt/lib/libc.so.6\0")
-    assert build(folder) == {"s"}
+    assert folder.build() == {"s"}
 
 
 def test_the_same_program_in_another_place_finds_other_files(folder, tmp_path, monkeypatch):
@@ -231,7 +225,7 @@ def test_the_same_program_in_another_place_finds_other_files(folder, tmp_path, m
         (tmp_path / name / "tool").write_text('#!/bin/sh\ncat "${0%/*}/data" >o')
         (tmp_path / name / "tool").chmod(0o755)
         monkeypatch.setenv("PATH", f"{tmp_path / name}:{os.environ['PATH']}")
-        build(folder)
+        folder.build()
         assert folder.read("build/t/o") == name
 
 
@@ -239,12 +233,12 @@ def test_an_undeclared_file_of_the_project_fails_the_stage(folder):
     folder.write({"secret.h": "1", "env/pyvenv.cfg": "", "env/lib.py": "1", "a": "1"})
     traced(folder, 'cat "$S/secret.h" >o', folder.root)
     with pytest.raises(BuildError, match=r"It read secret\.h in the project"):
-        build(folder)
+        folder.build()
     traced(folder, 'cat "$S/env/lib.py" "$S/a" >o', folder.root, inputs=["a"])
-    build(folder)
+    folder.build()
     for name, made in ("env/lib.py", "21"), ("a", "22"):
         folder.write({name: "2"})
-        assert (build(folder), folder.read("build/t/o")) == ({"s"}, made)
+        assert (folder.build(), folder.read("build/t/o")) == ({"s"}, made)
 
 
 @pytest.mark.parametrize(
@@ -262,18 +256,18 @@ def test_what_changes_during_a_run_is_never_a_hit(folder, sdk, script, capfd):
     (sdk / "next").mkdir()
     (sdk / "next/b").write_text("other")
     traced(folder, script, sdk)
-    build(folder)
+    folder.build()
     before = folder.read("build/t/o")
     assert "changed while t/s ran, so it will run again" in capfd.readouterr().err
-    assert build(folder) == {"s"}
+    assert folder.build() == {"s"}
     assert folder.read("build/t/o") != before
 
 
 def test_a_folder_that_is_moved_and_put_back_hides_no_read(folder, sdk):
     traced(folder, 'mv "$S/sub" "$S/x"; cat "$S/x/b" >o; mv "$S/x" "$S/sub"', sdk)
-    build(folder)
+    folder.build()
     (sdk / "sub/b").write_text("edited")
-    build(folder)
+    folder.build()
     assert folder.read("build/t/o") == "edited"
 
 
@@ -286,34 +280,34 @@ def test_bytecode_counts_by_its_code_and_not_by_its_date(folder, sdk):
     dates = itertools.count(1)
     traced(folder, python("import sys; sys.path += [S]; import tool") + " >o", sdk)
     install(1)
-    build(folder)
+    folder.build()
     install(1)
-    assert not build(folder)
+    assert not folder.build()
     (bytecode,) = sdk.glob("__pycache__/*")
     bytecode.write_bytes(bytecode.read_bytes()[:16] + marshal.dumps(compile("print(2)", "", "exec")))
-    assert (build(folder), folder.read("build/t/o")) == ({"s"}, "2\n")
+    assert (folder.build(), folder.read("build/t/o")) == ({"s"}, "2\n")
 
 
 def test_a_command_whose_strace_is_killed_gives_no_verdict(folder):
     script = "kill -9 $(awk '/TracerPid/ {print $2}' /proc/$$/status); while : </; do :; done; exit 1"
     folder.write({"rules/t.toml": shell("s", script, pool="verdict", trace=True)})
     with pytest.raises(BuildError, match=r"strace failed|killed by signal"):
-        build(folder)
+        folder.build()
     assert not list(folder.store.glob("records/*/*"))
 
 
 def test_what_a_command_writes_outside_is_not_an_input(folder, sdk):
     traced(folder, 'echo ran >>"$S/log"; t=$(mktemp -p "$S"); echo 1 >"$t"; cat "$t" >o; rm "$t"', sdk)
-    assert (build(folder), build(folder)) == ({"s"}, set())
+    assert (folder.build(), folder.build()) == ({"s"}, set())
     assert (sdk / "log").read_text() == "ran\n"
 
 
 def falls_back(folder, capfd, reason):
     folder.write({"unread": "1"})
-    assert (build(folder), build(folder)) == ({"s"}, set())
+    assert (folder.build(), folder.build()) == ({"s"}, set())
     assert capfd.readouterr().err.count(reason) == 1
     folder.write({"unread": "2"})
-    assert build(folder) == {"s"}
+    assert folder.build() == {"s"}
     with folder.open() as context:
         assert not context.engine.ensure(context.project.target("t").stage("s")).record.may_be_shared
 
@@ -362,7 +356,7 @@ def test_a_damaged_trace_falls_back(folder, capfd, monkeypatch, damage, reason):
 def test_a_filled_scratch_folder_may_hide_reads(folder, capfd):
     folder.write({"a": "1", "unread": "0"})
     traced(folder, "cat a >>c/log; cat a >o; cat c/log", inputs=["a", "unread"], scratch="c")
-    build(folder)
+    folder.build()
     assert not capfd.readouterr().err
     folder.write({"a": "2"})
     falls_back(folder, capfd, "scratch folder")
@@ -378,22 +372,22 @@ def test_without_strace_it_is_keyed_on_its_inputs_until_there_is_one(
     with monkeypatch.context() as patch:
         patch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
         falls_back(folder, capfd, "warning: strace does not")
-    assert build(folder) == {"s"}
+    assert folder.build() == {"s"}
 
 
 def test_a_traced_command_ends_as_any_other_does(folder, tmp_path):
     traced(folder, f"setsid sleep 99 & echo $! >{tmp_path}/pid; : >o")
-    build(folder)
+    folder.build()
     assert not is_alive(int((tmp_path / "pid").read_text()))
     traced(folder, "kill -SEGV $$")
     with pytest.raises(BuildError, match="killed by signal 11"):
-        build(folder)
+        folder.build()
     folder.write(
         {"x": "no program", "rules/t.toml": '[stage.s]\nrun = ["./x"]\npool = "verdict"\ntrace = true'}
     )
     for _ in range(2):  # It gives no verdict, so none stands.
         with pytest.raises(BuildError, match=r"Cannot start \./x"):
-            build(folder)
+            folder.build()
 
 
 def test_a_task_that_a_stage_is_after_may_change_the_outside(folder, sdk):

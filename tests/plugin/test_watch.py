@@ -4,7 +4,7 @@ import signal
 from contextlib import contextmanager
 
 from clusters import read_until
-from projects import is_alive, needs_strace, settle, shell, wait_until
+from projects import is_alive, needs_strace, shell, wait_until
 
 DODO = """
 from ipubuild import *
@@ -71,7 +71,6 @@ def test_it_watches_what_a_trace_shows(folder, tmp_path):
     folder.write(
         {"rules/t.toml": shell("s", f"cat {tmp_path}/a {tmp_path}/b >o; true", outputs=["o"], trace=True)}
     )
-    settle()
     with watching(folder, "watch:t") as after:
         assert after(lambda: (tmp_path / "b").write_text("b")) == f"{tmp_path}/b"
         assert after(lambda: (tmp_path / "a").write_text("c")) == f"{tmp_path}/a"

@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from projects import needs_strace, settle, shell
+from projects import needs_strace, shell
 
 from ipubuild import BuildError
 from ipubuild.store import leads
@@ -14,22 +14,17 @@ pytestmark = needs_strace
 READ = shell("s", "cat in.txt OUTSIDE >o", inputs=["in.txt"], outputs=["o"], trace=True)
 
 
-def build(project):
-    settle()
-    return project.build()
-
-
 def test_a_teammate_runs_nothing_until_an_outside_file_differs(any_remote, outside, monkeypatch, tmp_path):
     file, make = outside
-    assert build(make(READ)) == {"s"}
+    assert make(READ).build() == {"s"}
     monkeypatch.setenv("HOME", str(tmp_path / "other home"))
-    assert not build(second := make(READ))
+    assert not (second := make(READ)).build()
     assert second.read("build/t/o") == "abad"
     file.write_text("good")
     assert f"outside changed: {file}" in make(READ).task(explain.run, "t", against="team")
-    assert build(third := make(READ)) == {"s"}
+    assert (third := make(READ)).build() == {"s"}
     assert third.read("build/t/o") == "agood"
-    assert not build(second)
+    assert not second.build()
 
 
 @pytest.mark.parametrize("is_signed", [False, True])
@@ -42,7 +37,7 @@ def test_the_team_s_lead_keeps_the_recent_read_sets_of_all(shared, outside, sign
     def ran(which):
         project = make(rule).remote(trust)
         project.write({"in.txt": which})
-        return bool(build(project))
+        return bool(project.build())
 
     for which in "1234":
         file.with_name(f"outside{which}").write_text(which)
@@ -53,11 +48,11 @@ def test_push_and_pull_carry_the_lead(shared, outside, monkeypatch):
     _, make = outside
     with monkeypatch.context() as patch:
         patch.setenv("IPUBUILD_REMOTE", "off")
-        build(first := make(READ))
+        (first := make(READ)).build()
     first.task(sharing.push)
     (second := make(READ)).task(sharing.pull)
     monkeypatch.setenv("IPUBUILD_REMOTE", "off")
-    assert not build(second)
+    assert not second.build()
 
 
 @pytest.mark.parametrize("tools, is_shared", [("", False), ("tools = []", True)])
@@ -66,11 +61,11 @@ def test_without_strace_only_a_stage_with_tools_is_shared(shared, outside, monke
     which = shutil.which
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "which", lambda name, **how: None if name == "strace" else which(name, **how))
-        build(first := make(READ + tools))
+        (first := make(READ + tools)).build()
         first.task(sharing.push)
         assert bool(list(shared.glob("results/*"))) == is_shared
-        assert bool(build(make(READ + tools))) != is_shared
-    assert build(make(READ + tools)) == {"s"}  # Who can trace takes no untraced result.
+        assert bool(make(READ + tools).build()) != is_shared
+    assert make(READ + tools).build() == {"s"}  # Who can trace takes no untraced result.
 
 
 @pytest.mark.parametrize("tools, runs", [("~/sdk", set()), ("~/sdk/bin", {"s"})])
@@ -85,7 +80,7 @@ def test_what_lies_under_tools_may_be_installed_anywhere(shared, clone, tmp_path
         monkeypatch.setenv("HOME", str(sdk.parent))
         monkeypatch.setenv("PATH", f"{sdk}/bin:{path}")
         (project := clone()).write({"rules/t.toml": rule})
-        assert build(project) == expected
+        assert project.build() == expected
 
 
 def test_the_newest_verdict_wins_although_it_read_other_files(shared, outside):
@@ -100,6 +95,7 @@ def test_the_newest_verdict_wins_although_it_read_other_files(shared, outside):
         finally:
             os.kill(pid, 15)
     second.doit("-a", "validate:t", status=1)
+    first.task(sharing.push)  # The older read set now comes first in the lead.
     assert "FAILED" in first.doit("validate:t", status=1)
     with pytest.raises(BuildError, match="FAILED"):
         first.build()
@@ -108,7 +104,7 @@ def test_the_newest_verdict_wins_although_it_read_other_files(shared, outside):
 
 def test_a_revoked_result_is_made_again(shared, outside):
     _, make = outside
-    build(first := make(READ))
+    (first := make(READ)).build()
     first.doit("cache:revoke", "entry=t/s")
-    assert build(make(READ)) == {"s"}
-    assert not build(first)
+    assert make(READ).build() == {"s"}
+    assert not first.build()

@@ -37,9 +37,11 @@ class Commands:
     def run(self, stage: Stage, job: Job, room: Room, locks: Sequence[int], monitor: Monitor) -> Result:
         assert isinstance(stage.function, Command)
         run, outputs = stage.function.run, stage.function.outputs
-        words, environment = self.prepare(stage, job, room)
         tracer, fault = self._workspace.outside.strace if stage.is_traced else ("", "")
         tracing = Tracing(stage, job, room, self._workspace) if tracer else None
+        words, environment = self.prepare(stage, job, room)
+        if tracing:
+            tracing.begin()
         with prefixed(f"Cannot start {words[0]}", (OSError, ValueError)):
             before = strace.command(tracer, room.trace) if tracer else []
             ended = self._programs.run(

@@ -30,7 +30,7 @@ def untraced(stage: Stage, job: Job, fault: str) -> Reads:
 
 
 class Tracing:
-    """For one run. Make it just before the command starts."""
+    """For one run."""
 
     def __init__(self, stage: Stage, job: Job, room: Room, workspace: Workspace) -> None:
         assert isinstance(stage.function, Command) and isinstance(job.inputs, Mapping)
@@ -46,7 +46,13 @@ class Tracing:
         # What merely lies on the way to these is not the same for everyone, and decides nothing.
         ends = [Path(self._private), *tools, *map(Path, self._tools)]
         self._on_the_way = {str(folder) for end in ends for folder in (end, *end.parents)}
-        self._started = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+        self._started = time.time_ns()
+
+    def begin(self) -> None:
+        """Waits out the clock's tick, so that a ctime tells whether a change came before the command."""
+        while 0 <= self._started - (now := time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)) < SECOND:
+            time.sleep(0.001)
+        self._started = now
 
     def reads(self, calls: list[Call], doubt: str) -> Reads:
         found = self._replay().follow(calls)
