@@ -4,11 +4,11 @@ import threading
 from pathlib import Path
 
 from ipubuild.engine.capacity import Capacity
-from ipubuild.engine.declare.stage import Stage
+from ipubuild.engine.declare.stage import Command, Stage
 from ipubuild.engine.events import Done, Listener
 from ipubuild.engine.key.resolver import Job, Workspace
 from ipubuild.engine.locks import Locks
-from ipubuild.engine.orders import Cluster, Dispatcher
+from ipubuild.engine.orders import Cluster, Dispatcher, RunFailed
 from ipubuild.engine.run.protocol import Inconclusive
 from ipubuild.engine.run.runner import Runner
 from ipubuild.errors import BuildError
@@ -35,8 +35,13 @@ class Launcher:
         self._closed = threading.Event()
 
     def run(self, stage: Stage, job: Job, reason: str, lost: bool) -> Done:
-        if self._dispatcher and self._dispatcher.takes(stage, job):
-            return self._on_cluster(self._dispatcher, stage, job, reason, lost)
+        if self._dispatcher and isinstance(stage.function, Command):
+            if not (why := self._dispatcher.why_not(stage, job)):
+                return self._on_cluster(self._dispatcher, stage, job, reason, lost)
+            if stage.exclusive:
+                self._listener.warn(
+                    f"{stage.name} runs here, and not on the worker that has {stage.exclusive}, as {why}."
+                )
         for tried in range(1, stage.retries + 1):
             try:
                 return self._here(stage, job, reason)
@@ -76,7 +81,7 @@ class Launcher:
         try:
             with self._listener.elsewhere():
                 return (done := dispatcher.run(stage, job, reason, lost))
-        except BuildError as error:
+        except RunFailed as error:
             self._add_advice(error, stage)
             raise
         finally:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
-from ipubuild.engine import logs
+from ipubuild.engine import logs, unshared
 from ipubuild.engine.content import FileContent, LocalFile, blob_of, chunks_of, files_of
 from ipubuild.engine.declare.inputs import Files
-from ipubuild.engine.declare.stage import Command, Stage
+from ipubuild.engine.declare.stage import Stage
 from ipubuild.engine.events import Done
 from ipubuild.engine.key import reads
 from ipubuild.engine.key.manifest import declare, job_of
@@ -25,6 +25,10 @@ MOST_NAMES = 6
 
 class Refusal(BuildError):
     """This worker cannot give the result that was asked for, though another might."""
+
+
+class RunFailed(BuildError):
+    """The fault is the command's own, and not the cluster's."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,8 @@ class Receipt(NamedTuple):
 
 
 class Cluster(Protocol):
+    def connect(self) -> object: ...
+
     def run(self, order: Order, check: Callable[[Receipt], None]) -> tuple[Receipt, str]:
         """With the name of the worker. After a Refusal, from the worker or from `check`, it tries another."""
 
@@ -58,15 +64,23 @@ class Dispatcher:
     def __init__(self, cluster: Cluster, cache: Cache, workspace: Workspace) -> None:
         self._cluster, self._cache, self._workspace = cluster, cache, workspace
 
-    def takes(self, stage: Stage, job: Job) -> bool:
-        if not (isinstance(stage.function, Command) and stage.shared):
-            return False
-        if not self._cache.has_remote:
+    def why_not(self, stage: Stage, job: Job) -> str:
+        """Why a command must run here. If it need not, the cluster has been reached."""
+        if stage.shared and not self._cache.has_remote:
             raise BuildError(
                 "scheduler= needs a team cache, through which the files pass. Set IPUBUILD_REMOTE."
             )
-        files = {name: blob_of(file) for part in _files(job).values() for name, file in part.items()}
-        return self._cache.shares(stage.pool) and is_portable(files)
+        if reason := unshared.reason(stage, {}, self._cache):
+            return reason
+        if not is_portable(
+            {name: blob_of(file) for part in _files(job).values() for name, file in part.items()}
+        ):
+            reason = "one of its inputs is an absolute link"
+            if stage.exclusive:  # The team would take its result for that worker's.
+                raise BuildError(f"It cannot go to the worker that has {stage.exclusive}, as {reason}.")
+            return reason
+        self._cluster.connect()
+        return ""
 
     def run(self, stage: Stage, job: Job, reason: str, lost: bool) -> Done:
         workspace, remote = self._workspace, self._cache.remote
@@ -88,7 +102,7 @@ class Dispatcher:
         order = Order(bare, tools, job.manifest, files, environment, secrets, is_forced, lost)
         try:
             receipt, worker = self._cluster.run(order, lambda receipt: self._check(receipt, stage, job))
-        except BuildError as error:
+        except RunFailed as error:
             workspace.history.note_failure(stage.name, str(error), b"")
             raise
         record = self._fetched(receipt.key, worker)
@@ -112,7 +126,10 @@ class Dispatcher:
         if key_of(here) != receipt.key:
             raise Refusal(_other_tools(here, receipt.manifest))
         if not receipt.is_shared:
-            raise BuildError("It ran, but its result cannot be shared, and so cannot come back from there.")
+            raise BuildError(
+                "Its result cannot come back through the team cache: an output is an absolute link, "
+                "or what it read is not known for sure. Build it without scheduler= to see which."
+            )
 
     def _fetched(self, key: Key, worker: str) -> Record:
         if self._cache.remote and (record := self._cache.remote.lookup(key)):

@@ -27,6 +27,7 @@ class Console(Listener):
 
     def __init__(self, stream: Callable[[], TextIO], quiet: bool, is_live: bool) -> None:
         self.is_live = is_live
+        self.has_lent_terminal = False
         self._has_printed: set[Stage] = set()
         self._stream = stream
         self._quiet = quiet
@@ -60,7 +61,11 @@ class Console(Listener):
     @contextmanager
     def foreground(self) -> Iterator[None]:
         self.close()
-        yield
+        self.has_lent_terminal = True
+        try:
+            yield
+        finally:
+            self.has_lent_terminal = False
 
     def started(self, stage: Stage, reason: str) -> None:
         with self._lock:

@@ -20,7 +20,7 @@ from ipubuild.engine.declare.target import Target
 from ipubuild.errors import BuildError
 from ipubuild.machine import cores
 from ipubuild.output import protect_standard_streams
-from ipubuild.plugin.console import print_error
+from ipubuild.plugin.console import Console, print_error
 from ipubuild.plugin.doit_internals import Invocation, after_each_task
 from ipubuild.plugin.reporter import Reporter
 from ipubuild.plugin.selection import select
@@ -56,7 +56,8 @@ def tasks(*targets: Target) -> None:
     def with_targets(execute: Callable[[], int | None]) -> int | None:
         try:
             project = load_project(Path.cwd(), invocation.variables, targets)
-            with _interruptible(), closing(Session(project, invocation)) as session:
+            session = Session(project, invocation)
+            with _interruptible(session.console), closing(session):
                 selected = select(tasks := Tasks(session))
                 with after_each_task(session.look_again):
                     if status := execute():
@@ -79,18 +80,22 @@ class _Stop(KeyboardInterrupt):
 
 
 @contextmanager
-def _interruptible() -> Iterator[None]:
+def _interruptible(console: Console) -> Iterator[None]:
     """SIGTERM and SIGHUP end a build as Ctrl-C does, unless they are ignored or handled already."""
 
     def stop(number: int, _: object) -> None:
-        raise _Stop(number)
+        if number != signal.SIGINT or not console.has_lent_terminal:  # Ctrl-C is then for the debugger.
+            raise _Stop(number)
 
     is_main = threading.current_thread() is threading.main_thread()
-    numbers = [each for each in (signal.SIGTERM, signal.SIGHUP) if is_main and not signal.getsignal(each)]
+    usual = {each: signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    numbers = [
+        each for each in usual if is_main and usual[each] in (signal.SIG_DFL, signal.default_int_handler)
+    ]
     for number in numbers:
         signal.signal(number, stop)
     try:
         yield
     finally:
         for number in numbers:
-            signal.signal(number, signal.SIG_DFL)
+            signal.signal(number, usual[number])

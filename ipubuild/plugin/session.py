@@ -79,9 +79,8 @@ class Session:
             if self._watcher:
                 from ipubuild.workflows import watch
 
-                targets = [word.partition(":")[2] for word in self.invocation.arguments]
                 files = [file for task in self.invocation.tasks().values() for file in task.file_dep]
-                watch.report(self._open(), Path(self._watcher), targets, files)
+                watch.report(self._open(), Path(self._watcher), files)
 
     def _open(self) -> Context:
         """On first use, so that `doit list` and ordinary tasks leave the store alone."""

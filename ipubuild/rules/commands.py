@@ -22,8 +22,10 @@ _KINDS["foreach"] = (str | list, "a glob or a list of them")
 _CHECKED_BY_THE_STAGE = ("trace", "timeout", "retries", "cores", "memory")
 
 
-def target(name: str, entries: dict[str, Any], root: Path, given: Mapping[str, str]) -> Target:
-    """`given` are the variables on the command line."""
+def target(
+    name: str, entries: dict[str, Any], root: Path, given: Mapping[str, str], globs: list[str]
+) -> Target:
+    """`given` are the variables on the command line. `globs` is told each pattern of a `foreach`."""
     check_table(entries, ["stage", "variables"], "A rule with stages")
     tables = entries["stage"]
     if not isinstance(tables, dict) or not tables:
@@ -33,7 +35,7 @@ def target(name: str, entries: dict[str, Any], root: Path, given: Mapping[str, s
     defaults = placeholders.defaults(entries.get("variables", {}), tables)
     rule = _Rule(name, root, tables, {each: given.get(each, value) for each, value in defaults.items()})
     for short in _in_order(tables):
-        rule.add(short)
+        rule.add(short, globs)
     # What a verdict judges is still delivered.
     verdicts = [stage for stages in rule.stages.values() for stage in stages if stage.pool == "verdict"]
     makers = [short for short, stages in rule.stages.items() if stages[0].pool != "verdict"]
@@ -41,39 +43,43 @@ def target(name: str, entries: dict[str, Any], root: Path, given: Mapping[str, s
     outputs = Merged([stage for short in rule.stages if short not in used for stage in rule.stages[short]])
     validate = Action("Run the target's checks", needs=verdicts, consults_team=True)
     actions = {"validate": validate} if verdicts else {}
-    return Target(name, outputs, actions=actions, variables=[*defaults], defaults=defaults, globs=rule.globs)
+    return Target(name, outputs, actions=actions, variables=[*defaults], defaults=defaults)
 
 
 class _Rule:
     def __init__(self, name: str, root: Path, tables: dict[str, Any], variables: dict[str, str]) -> None:
         self.stages: dict[str, list[Stage]] = {}  # For each table.
-        self.globs: list[str] = []
         self._name, self._root, self._tables, self._variables = name, root, tables, variables
-        self._outputs: dict[str, list[str]] = {}  # For each foreach table.
+        self._outputs: dict[str, dict[str, str]] = {}  # For each foreach table: the file behind each.
 
-    def add(self, short: str) -> None:
+    def add(self, short: str, globs: list[str]) -> None:
         """Call it after the tables that this one needs."""
         table = dict(self._tables[short])
         patterns = placeholders.filled(table.pop("foreach", None), self._variables)
         if patterns is None:
             self.stages[short] = [command(f"{self._name}/{short}", **self._settings(short, table, {}))]
             return
-        self.globs += (patterns := [patterns] if isinstance(patterns, str) else patterns)
+        globs += (patterns := [patterns] if isinstance(patterns, str) else patterns)
         with prefixed(f"stage.{short}.foreach"):
             files = foreach.files(self._root, patterns)
         checks = [foreach.still(self._root, patterns, files)] if table.get("after") else []
-        self.stages[short], self._outputs[short] = [], []
+        self.stages[short], self._outputs[short] = [], {}
         for file in files:
             settings = self._settings(short, table, {"file": file, "stem": os.path.splitext(file)[0]})  # noqa: PTH122
             settings["inputs"] = [file, *settings.get("inputs", ())]
             settings["needs"] += checks
             self.stages[short].append(command(f"{self._name}/{short}/{foreach.label(file)}", **settings))
-            self._outputs[short] += settings.get("outputs", ())
+            for output in settings.get("outputs", ()):
+                if (other := self._outputs[short].setdefault(output, file)) != file:
+                    raise BuildError(f"stage.{short} would write {output} for both {other} and {file}.")
 
     def _settings(self, short: str, table: dict[str, Any], of_file: dict[str, str]) -> dict[str, Any]:
         values, needs = self._variables | of_file, table.get("needs", ())
         settings: dict[str, Any] = placeholders.filled(table, values)
         settings["run"] = [each for word in table["run"] for each in self._words(short, word, values)]
+        for number in "cores", "retries":  # A variable may have given it.
+            if settings.get(number) != table.get(number) and str(settings[number]).isdecimal():
+                settings[number] = int(settings[number])
         built = [Built(target) for target in settings.pop("targets", ())]
         return settings | {"needs": [*(stage for need in needs for stage in self.stages[need]), *built]}
 
@@ -88,8 +94,9 @@ class _Rule:
                     f"stage.{short}: {{{name}}} stands for several files, so it must be a word of its own. "
                     'A shell script can take them as "$@".'
                 )
-            return self._outputs[name]
-        return [placeholders.filled(word, values)]
+            return list(self._outputs[name])
+        escapable = {name: f"{{{name}}}" for name, table in self._tables.items() if "foreach" in table}
+        return [placeholders.filled(word, escapable | values)]
 
 
 def _in_order(tables: dict[str, Any]) -> list[str]:

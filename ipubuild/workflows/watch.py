@@ -5,12 +5,13 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from ipubuild.engine import watching
-from ipubuild.errors import BuildError, listed, prefixed
+from ipubuild.errors import listed, prefixed
 from ipubuild.workflows.catalog import WATCH_REPORT
 from ipubuild.workflows.context import Context
 
@@ -22,7 +23,6 @@ LOOK_EVERY = (
 
 def run(context: Context) -> None:
     root, generated = context.root, {(context.root / "build").resolve(), context.cache.folder}
-    report = context.cache.store.lease.folder / f"watch-{os.urandom(8).hex()}.json"
     words = [
         f"build:{context.target_name}",
         *(f"{name}={value}" for name, value in context.variables.items()),
@@ -38,9 +38,7 @@ def run(context: Context) -> None:
             files = [str(root / name) for names in patterns.values() for name in names.split("\0") if name]
             always = patterns | states(files)
             before = states(seen) | always
-            report.write_text("{}")
-            has_failed = _build([*context.doit, *words], root, report)
-            found: watching.Snapshot = json.loads(report.read_bytes() or "{}")
+            has_failed, found = _build([*context.doit, *words], root)
             before = states(found.keys() - before.keys()) | before
             # A failed build may not have come to all that it depends on.
             seen = {name: before[name] for name in (before if has_failed else [*always, *found])}
@@ -53,32 +51,32 @@ def run(context: Context) -> None:
             context.say(f"\nChanged: {listed([_shown(name) for name in names], 3)}")
 
 
-def report(context: Context, file: Path, targets: Iterable[str], others: Iterable[str]) -> None:
+def report(context: Context, file: Path, others: Iterable[str]) -> None:
     """At the end of a watched build. `others` are files on which it depended, unknown to the engine."""
     modules = [getattr(module, "__file__", None) or "" for module in list(sys.modules.values())]
     own = [path for path in modules if path.startswith(f"{context.root}/") and "-packages/" not in path]
     names = [*own, *(str(context.root / name) for name in others if not name.startswith("build/"))]
-    for name in targets:
-        with suppress(BuildError):
-            for target in context.project.reached(context.project.target(name)):
-                names += [watching.pattern_name(context.root, pattern) for pattern in target.globs]
-    file.write_text(json.dumps(dict.fromkeys(names) | context.engine.watched()))
+    names += [watching.pattern_name(context.root, pattern) for pattern in context.project.globs]
+    with suppress(FileNotFoundError), file.open("r+") as stream:  # The watch may have ended.
+        json.dump(dict.fromkeys(names) | context.engine.watched(), stream)
 
 
-def _build(command: list[str], root: Path, report: Path) -> bool:
-    """Returns whether it failed."""
-    process = subprocess.Popen(command, cwd=root, env=os.environ | {WATCH_REPORT: str(report)})
+def _build(command: list[str], root: Path) -> tuple[bool, watching.Snapshot]:
+    """Whether it failed, and what it looked at."""
 
     def stop() -> None:
         with suppress(subprocess.TimeoutExpired):
             process.wait(0.2)  # Ctrl-C reaches it too, and a second signal would cut its tidying short.
         process.terminate()
         process.wait()
+        report.close()
 
-    atexit.register(stop)  # Ctrl-C ends a task's thread without running its `finally`.
-    process.wait()
-    atexit.unregister(stop)
-    return process.returncode != 0
+    with tempfile.NamedTemporaryFile(prefix="ipubuild-watch-") as report:
+        process = subprocess.Popen(command, cwd=root, env=os.environ | {WATCH_REPORT: report.name})
+        atexit.register(stop)  # Ctrl-C ends a task's thread without running its `finally`.
+        process.wait()
+        atexit.unregister(stop)
+        return process.returncode != 0, json.loads(report.read() or "{}")
 
 
 def _wait(seen: Mapping[str, str], generated: set[Path]) -> list[str]:

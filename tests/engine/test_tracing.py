@@ -52,6 +52,8 @@ WAYS = {
     "read": ('cat "$S/a"', edit("a")),
     "examined": ('stat -c %s "$S/a"', edit("a")),
     "mode": ('test -x "$S/a"; echo $?', lambda sdk: (sdk / "a").chmod(0o755)),
+    "permissions": ('stat -c %a "$S/a"', lambda sdk: (sdk / "a").chmod(0o600)),
+    "a folder's permissions": ('stat -c %a "$S/sub"', lambda sdk: (sdk / "sub").chmod(0o711)),
     "absent": ('cat "$S/new" "$S/a" 2>/dev/null | wc -c', edit("new")),
     "absent folder": ('test -e "$S/no/../a"; echo $?', lambda sdk: (sdk / "no").mkdir()),
     "removed": ('test -d "$S/sub"; echo $?', lambda sdk: shutil.rmtree(sdk / "sub")),
@@ -229,6 +231,33 @@ def test_the_same_program_in_another_place_finds_other_files(folder, tmp_path, m
         assert folder.read("build/t/o") == name
 
 
+@pytest.mark.parametrize("tool", ["bin", "bin/tool", "current/tool", "."])
+def test_a_link_among_the_tools_cannot_be_turned_unseen(folder, tmp_path, tool):
+    (sdk := tmp_path / "sdk").joinpath("bin").mkdir(parents=True)
+    for name in "v1", "v2":
+        (sdk / name).mkdir()
+        (sdk / name / "data").write_text(name)
+        (sdk / name / "tool").write_text('#!/bin/sh\ncat "$(dirname "$(realpath "$0")")/data"')
+        (sdk / name / "tool").chmod(0o755)
+    link = sdk / ("current" if tool == "current/tool" else "bin/tool")
+    traced(folder, f"{sdk}/{tool if '/' in tool else 'bin/tool'} >o", tools=[str(sdk / tool)])
+    for name in "v1", "v2":
+        link.unlink(missing_ok=True)
+        link.symlink_to(name if tool == "current/tool" else f"../{name}/tool")
+        assert (folder.build(), folder.build(), folder.read("build/t/o")) == ({"s"}, set(), name)
+
+
+def test_a_folder_that_another_process_swaps_in_is_seen(folder, sdk, tmp_path):
+    (sdk / "next").mkdir()
+    (sdk / "next/b").write_text("other")
+    os.mkfifo(pipe := tmp_path / "pipe")
+    traced(folder, f'cat "$S/sub/b" >o; echo >{pipe}; echo >{pipe}2', sdk)
+    os.mkfifo(f"{pipe}2")
+    swap = f"cat {pipe}; mv sub old; mv next sub; touch sub/installed; cat {pipe}2; cat {pipe} {pipe}2"
+    with subprocess.Popen(["timeout", "20", "sh", "-c", swap], cwd=sdk):
+        assert (folder.build(), folder.build(), folder.read("build/t/o")) == ({"s"}, {"s"}, "other")
+
+
 def test_an_undeclared_file_of_the_project_fails_the_stage(folder):
     folder.write({"secret.h": "1", "env/pyvenv.cfg": "", "env/lib.py": "1", "a": "1"})
     traced(folder, 'cat "$S/secret.h" >o', folder.root)
@@ -316,7 +345,8 @@ def falls_back(folder, capfd, reason):
     "script, reason",
     [
         (python("import socket; socket.socket(socket.AF_UNIX).connect(S)"), "it connected to /tmp/"),
-        ("printf '#!/bin/sh\\n' >x; chmod +x x; ./x; rm x", "ran a script and removed it"),
+        ("printf '#!/bin/sh\\n' >x; chmod +x x; ./x; rm x", "removed or replaced it"),
+        ("for _ in 1 2; do printf '#!/bin/sh\\n' >x; chmod +x x; ./x; done", "removed or replaced it"),
         ("exec 7</usr; test -e /proc/self/fd/7/lib", "a path through /proc/self/fd/7"),
     ],
 )

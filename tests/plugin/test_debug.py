@@ -1,12 +1,15 @@
 """`debug:T stage=S`."""
 
+import os
 import pstats
 import shlex
+import signal
 import subprocess
 from functools import partial
 
 import pytest
-from projects import shell
+from clusters import read_until
+from projects import is_alive, shell
 
 DODO = """
 from ipubuild import *
@@ -52,6 +55,12 @@ def test_a_failure_gives_the_command_that_opens_a_shell_in_its_folder(folder):
     assert list(folder.store.glob("records/*/*")) == records
 
 
+def test_what_was_started_in_the_shell_ends_with_it(folder, tmp_path):
+    folder.write({"rules/t.toml": shell("s", "false", pool="verdict")})
+    typing(folder, f"setsid sleep 99 >/dev/null 2>&1 & echo $! >{tmp_path}/pid", "debug:t", "stage=s")
+    assert not is_alive(int((tmp_path / "pid").read_text()))
+
+
 def test_a_failed_verdict_gives_it_too(folder):
     folder.write({"rules/t.toml": shell("s", "false", pool="verdict")})
     assert advice(folder.doit("validate:t", status=1)) == ["debug:t", "stage=s"]
@@ -68,6 +77,18 @@ def test_an_exception_opens_pdb_and_a_breakpoint_stops(python):
     assert words == ["debug:py", "stage=each/bad"]
     assert "(Pdb) 'number is 0'" in typing(python, "p f'number is {number}'\nq\n", *words, status=1)
     assert "(Pdb) 42" in typing(python, "p 6 * 7\nc\n", "debug:py", "stage=names", STOP="1")
+
+
+def test_ctrl_c_opens_pdb_in_a_stage_that_hangs(python):
+    python.write({"work.py": "import time\ndef names():\n    print('hung')\n    time.sleep(99)"})
+    reset = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    start = partial(subprocess.Popen, stdin=subprocess.PIPE, start_new_session=True, preexec_fn=reset)
+    with python._launch(start, ["debug:py", "stage=names"], {}) as debug:
+        read_until(debug, "hung")
+        os.killpg(debug.pid, signal.SIGINT)
+        read_until(debug, "KeyboardInterrupt")
+        assert "(Pdb) 42" in debug.communicate("p 6 * 7\nq\n", timeout=60)[0]
+    assert debug.returncode == 1
 
 
 def test_a_function_is_profiled(python):

@@ -53,6 +53,13 @@ def test_a_variable_is_text_and_is_known_to_all_that_build_on_it(project):
     assert {path.name for path in project.root.glob("rules/*.lock")} == {"t@level=1.lock", "u@level=1.lock"}
 
 
+def test_a_table_s_name_can_be_escaped_and_a_number_can_be_a_variable(project):
+    rule = RULE + shell("s", "echo {{object}} >o", outputs=["o"], cores="{level}")
+    project.write({"rules/t.toml": rule})
+    project.build()
+    assert project.read("build/t/o") == "{object}\n"
+
+
 def test_a_rule_with_neither_keeps_its_braces(folder):
     folder.write({"rules/t.toml": shell("s", "echo '{file} {{stem}} {s}' >o", outputs=["o"])})
     folder.build()
@@ -67,6 +74,7 @@ def test_a_rule_with_neither_keeps_its_braces(folder):
         ('["src/z.c", "src/*.c"]', "[]", "no pattern"),
         ('["src/z.c", "src/*.c"]', "3", "a glob or a list"),
         ('"{object}"', '"x {object}"', "a word of its own"),
+        ('["{stem}.o"]', '["x.o"]', "would write x.o for both src/z.c and src/a"),
         ('needs = ["object"]', "", "add 'object' to its needs"),
         ("level = 2", "level = [2]", "must be a string"),
         ("level = 2", "stage = 2", "Rename the variable stage"),

@@ -1,5 +1,6 @@
 """`watch:T`."""
 
+import shutil
 import signal
 from contextlib import contextmanager
 
@@ -61,8 +62,11 @@ def test_it_builds_again_after_each_kind_of_change(folder):
             text = folder.read(name)
             after(lambda name=name: folder.write({name: "("}), "FAILED")
             after(lambda name=name, text=text: folder.write({name: text}))
+        shutil.rmtree(folder.root / "cache/store")
         after((folder.root / "src/a.c").unlink)
         assert folder.read("build/py/o") == "t cX v2"
+        after(lambda: folder.write({"rules/t.toml": rule.replace("src/", "other/")}), "FAILED")
+        after(lambda: folder.write({"other/d.c": "d"}))
 
 
 @needs_strace
@@ -88,5 +92,5 @@ def test_its_build_ends_with_it(folder, tmp_path):
     watch = folder.start("watch:t")
     wait_until((tmp_path / "pid").exists)
     watch.terminate()
-    watch.communicate(timeout=60)
+    assert "Traceback" not in watch.communicate(timeout=60)[0]
     assert not is_alive(int((tmp_path / "pid").read_text()))

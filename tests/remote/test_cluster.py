@@ -71,6 +71,18 @@ def test_the_one_card_runs_each_test_once_and_one_at_a_time(team, clone, tmp_pat
     assert on_workers(project) == {"s/a.in"}
 
 
+def test_a_test_for_the_card_never_runs_here_unannounced(team, clone):
+    scheduler, remote = team
+    rule = shell("link", "ln -s /dev/null l", outputs=["l"])
+    rule += shell("s", "true", needs=["link"], pool="verdict", exclusive="card")
+    (project := clone()).write({"rules/t.toml": rule + "tools = []"})
+    assert "cannot go to the worker that has card" in project.doit("build:t", scheduler, status=1, **remote)
+    project.write({"rules/t.toml": rule})
+    assert "t/s runs here, and not on the worker that has card" in project.doit(
+        "build:t", scheduler, **remote
+    )
+
+
 def test_a_worker_with_other_tools_is_refused(team, clone, tmp_path):
     scheduler, remote = team
     (project := clone()).write({"rules/t.toml": '[stage.s]\nrun = ["tool"]\noutputs = ["o"]\ntools = []'})

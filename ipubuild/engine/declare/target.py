@@ -39,7 +39,6 @@ class Target:
     variables: Sequence[str] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)  # For workflows, such as the rule's `[gate]`.
     defaults: Mapping[str, str] = field(default_factory=dict)  # Internal: its rule's `[variables]`.
-    globs: Sequence[str] = ()  # Internal: the patterns from whose matches its stages were made.
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -69,6 +68,7 @@ class Project:
     ) -> None:
         self.root = root
         self._variables = variables or {}
+        self.globs: list[str] = []  # The patterns that the makers have looked for, even in vain.
         self._makers = makers
         self._targets: dict[str, Target] = {}
         self._lock = threading.RLock()

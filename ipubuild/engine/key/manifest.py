@@ -74,9 +74,11 @@ def declare(job: Job, stage: Stage) -> dict[str, str]:
     job.declared = files
     job.facts = {f"file {name}": f"#{blob.digest}" for name, blob in files.items()}
     job.facts["fallback"] = "shared" if stage.function.states_tools else "not shared"
-    if isinstance(program := job.inputs["program"], Given) and program.value:
-        places = [program.value.parent, program.value]
-        job.facts["place"] = shown(list(map(os.path.realpath, places)), limit=0)
+    tools = job.inputs["tools"] if isinstance(job.inputs["tools"], list) else []
+    given = {"program": job.inputs["program"]} | {f"tools[{at}]": tool for at, tool in enumerate(tools)}
+    job.places = {name: each.value for name, each in given.items() if isinstance(each, Given) and each.value}
+    for name, path in job.places.items():
+        job.facts[f"place {name}"] = shown(list(map(os.path.realpath, [path.parent, path])), limit=0)
     return {
         f"input {name}": f"#{blob.digest}" if blob.kind == "link" else blob.kind.replace("bytes", "file")
         for name, blob in files.items()

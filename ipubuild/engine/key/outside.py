@@ -44,13 +44,13 @@ class Outside:
             self._hasher.stamps[path] = None
             return f"link to {os.readlink(path)}"  # noqa: PTH115
         if not stat.S_ISREG(status.st_mode):
-            return "folder" if stat.S_ISDIR(status.st_mode) else "special"
+            return f"folder {_permissions(path, status)}" if stat.S_ISDIR(status.st_mode) else "special"
         try:
             is_bytecode = path.endswith(".pyc") and "/__pycache__/" in path
             digest = (self._hasher.bytecode if is_bytecode else self._hasher.digest)(path, status)
         except PermissionError:  # It can still be examined, and perhaps run.
-            return f"unreadable, of {status.st_size} bytes, dated {status.st_mtime_ns}"
-        return f"#{digest}{' executable' if status.st_mode & stat.S_IXUSR else ''}"
+            return f"{status.st_size} bytes, dated {status.st_mtime_ns}, {_permissions(path, status)}"
+        return f"#{digest} {_permissions(path, status)}"
 
     def _listing(self, path: str) -> str:
         self._hasher.stamps[path] = stamp_of(os.stat(path))  # noqa: PTH116
@@ -61,6 +61,17 @@ class Outside:
 
 def is_kernels(path: str) -> bool:
     return f"{path}/".startswith(("/proc/", "/sys/", "/dev/")) and not path.startswith("/dev/shm/")
+
+
+def _permissions(path: str, status: os.stat_result) -> str:
+    """Its mode, and what that denies this user. Owners differ between machines, and are left out."""
+    mode = status.st_mode & 0o777
+    if mode in (0o644, 0o755):
+        return f"{mode:o}"
+    rights = {"read": os.R_OK, "run": os.X_OK} if mode & 0o111 else {"read": os.R_OK}
+    return f"{mode:o}" + "".join(
+        f", no {name}" for name, right in rights.items() if not os.access(path, right)
+    )
 
 
 def _in_loader_cache(library: str) -> str:

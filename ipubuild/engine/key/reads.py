@@ -4,7 +4,8 @@
     outside PATH    a file's digest, a link's target, or that there is a folder or nothing
     listing PATH    the names in a folder
     library NAME    where the dynamic loader's cache says that it is
-    place           where the program is installed
+    link TOOL/NAME  the target of a link inside one of `tools`
+    place TOOL      where the program, or one of `tools`, is installed
     untraced        that strace was not to be had
     fallback        that the trace may lack something, so every declared input is among the facts
 
@@ -18,7 +19,7 @@ from dataclasses import replace
 from ipubuild.engine.key.resolver import Job, Workspace
 from ipubuild.store.records import key_of
 
-KINDS = ("file", "outside", "listing", "library", "place", "untraced", "fallback")
+KINDS = ("file", "outside", "listing", "library", "link", "place", "untraced", "fallback")
 
 
 def read_set(manifest: Mapping[str, str]) -> list[str]:
@@ -31,11 +32,16 @@ def with_facts(job: Job, facts: Mapping[str, str]) -> Job:
 
 
 def facts_now(job: Job, names: Iterable[str], workspace: Workspace) -> dict[str, str]:
-    own, known, state = job.facts, workspace.facts, workspace.outside.state
+    own, known = job.facts, workspace.facts
+
+    def state(name: str) -> str:
+        tool, _, inner = name.removeprefix("link ").partition("/")
+        if name.startswith("link ") and tool in job.places:
+            return workspace.outside.state(f"outside {job.places[tool]}/{inner}")
+        return known.setdefault(name, workspace.outside.state(name))
+
     return {
-        name: own.get(name) or known.get(name) or known.setdefault(name, state(name))
-        for name in names
-        if name not in job.manifest
+        name: own.get(name) or known.get(name) or state(name) for name in names if name not in job.manifest
     }
 
 

@@ -77,6 +77,7 @@ class Job:
     # For a traced command, whose `key` is only its first:
     declared: dict[str, Blob] = field(default_factory=dict)  # What is in its folder.
     facts: dict[str, str] = field(default_factory=dict)  # Those that a run may add, bar the outside's.
+    places: dict[str, Path] = field(default_factory=dict)  # Of `program` and each of `tools`, by argument.
 
 
 class Workspace:

@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ipubuild.engine.run.protocol import Request
+from ipubuild.processes import descendants
 from ipubuild.processes.programs import FOLDER_DESCRIPTOR
+from ipubuild.processes.server import fork
 
 _START = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import main; main(sys.argv[1])"
 
@@ -30,14 +32,23 @@ def start(work: Shell | Function, folder: Path, environ: Mapping[str, str]) -> "
     """`work` goes by a file beside the folder, since the standard input is the user's."""
     (file := folder.with_name("work.pickle")).write_bytes(pickle.dumps(work))
     paths = [*(Path(path).absolute() for path in sys.path), Path(__file__).parents[3]]
-    return subprocess.Popen([sys.executable, "-c", _START, file, *paths], cwd=folder, env=environ)
+    return subprocess.Popen([sys.executable, "-u", "-c", _START, file, *paths], cwd=folder, env=environ)
 
 
 def main(file: str) -> None:
+    """Whatever the user starts in there ends with it, as a stage's processes do."""
     work = pickle.loads(Path(file).read_bytes())
-    if isinstance(work, Function):
-        _call(work)
-        return
+    descendants.adopt_orphans()
+    child = fork(lambda: _call(work) if isinstance(work, Function) else _open(work))
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGHUP, lambda *_: os.kill(child, signal.SIGHUP))
+    status = os.waitpid(child, 0)[1]
+    descendants.send(signal.SIGTERM)
+    descendants.kill_after(descendants.GRACE)
+    sys.exit(status != 0)
+
+
+def _open(work: Shell) -> None:
     os.dup2(os.open(".", os.O_RDONLY), FOLDER_DESCRIPTOR)
     os.umask(work.umask)
     for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores them, and its programs would too.
@@ -65,7 +76,7 @@ def _call(work: Function) -> None:
             print(f"The verdict is a {'pass' if result.passed else 'failure'}. {result.summary}")
     except bdb.BdbQuit:
         pass
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
         traceback.print_exc()
         if not work.profile:
             pdb.post_mortem(error.__traceback__)

@@ -20,6 +20,7 @@ _EXAMINING = """access faccessat faccessat2 stat stat64 newfstatat fstatat64 sta
 _EXAMINING_A_LINK = """lstat lstat64 readlink readlinkat lchown lchown32 lgetxattr llistxattr lsetxattr
     lremovexattr"""
 _THROUGH_A_PROCESS = re.compile(r"/proc/(self|thread-self|\d+)(?:/task/\d+)?/(cwd|root|fd/\d+)")
+_LOST_SCRIPT = "it ran a script and then removed or replaced it, so that script's interpreter is not known"
 _HIDING = re.compile("CLONE_(?:NEWNS|NEWPID|UNTRACED)")
 # These look up users or take log lines, and read nothing for the command.
 _HARMLESS_SOCKETS = ("/dev/log", "/run/nscd/", "/var/run/nscd/", "/run/systemd/", "/var/lib/sss/")
@@ -51,7 +52,8 @@ class Replay:
         self._outside_links: dict[str, str | None] = {}
         self._made: set[str] = set()  # Outside paths whose content has since come from the command alone.
         self._folders: dict[str, list[str]] = {}  # Each process's current one. Threads share the list.
-        self._vanished: dict[str, str] = {}  # By process: its program, if that has gone since.
+        self._programs: dict[str, str] = {}  # By process.
+        self._scripts: set[str] = set()  # Programs that their own processes went on to open.
 
     def follow(self, calls: list[Call]) -> Accesses:
         self._folders = {call.pid: [self._work] for call in calls[:1]}
@@ -94,13 +96,15 @@ class Replay:
                 self._read(real)
                 if opened.startswith("/") and opened != real and not call.result.endswith("(deleted)"):
                     self._read(opened)
-                if real == self._vanished.get(call.pid):
-                    raise Unreadable(
-                        "it ran a script and removed it, so the script's interpreter is not known"
-                    )
+                if real == self._programs.get(call.pid):
+                    self._scripts.add(real)
+                    if not os.path.lexists(real):
+                        raise Unreadable(_LOST_SCRIPT)
 
     def _execute(self, call: Call) -> None:
         for path in self._paths(call)[:1]:
+            if not call.has_failed:
+                self._programs[call.pid] = self._resolve(call, path, follows=True)[0]
             for _ in range(MOST_LINKS):
                 if not path or not (path := self._run(call, path)):
                     break
@@ -117,8 +121,8 @@ class Replay:
         if interpreter is None and not call.has_failed:
             if os.path.lexists(real) or is_kernels(real):
                 raise Unreadable(f"what loads the program {real} is not known")
-            # Unless it turns out to be a script, it had the system's loader.
-            self._vanished[call.pid], interpreter = real, "/bin/sh"
+            # It has gone. Unless it turns out to be a script, it is taken to have had the usual loader.
+            interpreter = "/bin/sh"
         return os.path.join(self._folders[call.pid][0], interpreter) if interpreter else ""  # noqa: PTH118
 
     def _list(self, call: Call) -> None:
@@ -222,6 +226,8 @@ class Replay:
             self._look(call, path, follows)
         if is_new and not call.has_failed:
             self._links.pop(real, None)
+            if real in self._scripts:
+                raise Unreadable(_LOST_SCRIPT)
         return real
 
     def _pass(self, real: str, passed: Iterable[str]) -> None:

@@ -98,8 +98,8 @@ class Runner:
                 raise BuildError("It failed.")
 
     def close(self) -> None:
-        self._is_closed = True
-        for stage, room in dict(self._running).items():
+        was_closed, self._is_closed = self._is_closed, True
+        for stage, room in () if was_closed else dict(self._running).items():
             with suppress(OSError):
                 self._listener.interrupted(stage, logs.last_lines(room.kept_log()))
         for process in self._debugged:

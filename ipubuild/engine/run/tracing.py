@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from ipubuild.engine.content import Given
 from ipubuild.engine.declare.stage import Command, Stage
 from ipubuild.engine.key.hashing import SECOND
 from ipubuild.engine.key.outside import ABSENT, LOADER_CACHE, is_kernels
@@ -19,13 +18,14 @@ from ipubuild.processes.strace import Call
 
 # They differ from one machine to the next, and nearly every program reads them. docs/tracing.md lists them.
 HOST_FILES = frozenset([LOADER_CACHE, "/etc/passwd", "/etc/group", "/etc/nsswitch.conf"])
+JAVA_COUNTERS = "/tmp/hsperfdata_"  # Every JVM writes there, and looks at the others' files.
 _CLOCK_REALTIME_COARSE = 5  # Linux dates files by it, so it is never ahead of a later change's ctime.
 _FALLBACK = "keyed on all its declared inputs, and is shared only if it states `tools`"
 
 
 def untraced(stage: Stage, job: Job, fault: str) -> Reads:
     assert isinstance(stage.function, Command)
-    facts = {name: state for name, state in job.facts.items() if name != "place"} | {"untraced": "yes"}
+    facts = _fallback(job) | {"untraced": "yes"}
     return Reads(facts, stage.function.states_tools, f"{fault}. So each traced stage is {_FALLBACK}.", fault)
 
 
@@ -33,18 +33,16 @@ class Tracing:
     """For one run."""
 
     def __init__(self, stage: Stage, job: Job, room: Room, workspace: Workspace) -> None:
-        assert isinstance(stage.function, Command) and isinstance(job.inputs, Mapping)
+        assert isinstance(stage.function, Command)
         self._stage, self._command, self._job, self._room = stage, stage.function, job, room
         self._workspace = workspace
         self._has_old_scratch = bool(room.scratch and any(room.scratch.iterdir()))
         self._work, self._private = str(room.work), str(room.private)
-        program, stated = job.inputs["program"], job.inputs["tools"]
-        assert isinstance(program, Given) and isinstance(stated, list | Given)
-        self._program: Path | None = program.value
-        tools = [tool.value for tool in stated] if isinstance(stated, list) else []
-        self._tools = tuple(f"{os.path.realpath(tool)}/" for tool in tools)
+        tools = {name: path for name, path in job.places.items() if name != "program"}
+        self._tools = {name: f"{os.path.realpath(path)}/" for name, path in tools.items()}
+        self._covered = (f"{self._private}/", *self._tools.values())
         # What merely lies on the way to these is not the same for everyone, and decides nothing.
-        ends = [Path(self._private), *tools, *map(Path, self._tools)]
+        ends = [Path(self._private), *tools.values(), *map(Path, self._tools.values())]
         self._on_the_way = {str(folder) for end in ends for folder in (end, *end.parents)}
         self._started = time.time_ns()
 
@@ -65,10 +63,9 @@ class Tracing:
         facts = {name: self._workspace.outside.state(name) for name in names}
         changed = self._changed(facts, found)
         doubt = doubt or found.doubt or self._from_scratch(found)
-        own = self._job.facts.keys() if doubt else [f"file {name}" for name in self._inputs(found)]
-        facts |= {name: self._job.facts[name] for name in own if name != "place"}
-        if self._depends_on_its_place(outside):
-            facts["place"] = self._job.facts["place"]
+        own = [*(f"file {name}" for name in self._inputs(found)), *self._places(outside)]
+        facts |= {name: self._job.facts[name] for name in own} | self._links_in_tools(found)
+        facts |= _fallback(self._job) if doubt else {}
         name = self._stage.name
         if changed:  # What the command found there is not known, so nothing may match this key.
             facts |= dict.fromkeys(changed, f"#{os.urandom(16).hex()}")
@@ -100,16 +97,28 @@ class Tracing:
         def matters(path: str) -> bool:
             return self._is_outside(path) and path not in self._on_the_way
 
+        # A link is not the same for everyone either, but what it says may decide anything.
+        links = [path for path in self._on_the_way & found.touched if os.path.islink(path)]  # noqa: PTH114
+
         passed = [
             path
             for path, ends in found.passed.items()
             if matters(path) or (self._is_outside(path) and any(map(matters, ends)))
         ]
-        return list({*filter(matters, found.touched), *passed})
+        return list({*filter(matters, found.touched), *passed, *filter(self._is_outside, links)})
 
     def _is_outside(self, path: str) -> bool:
-        is_covered = f"{path}/".startswith((f"{self._private}/", *self._tools))
-        return not (is_covered or path in HOST_FILES or is_kernels(path))
+        is_left_out = path in HOST_FILES or path.startswith(JAVA_COUNTERS) or is_kernels(path)
+        return not (is_left_out or f"{path}/".startswith(self._covered))
+
+    def _links_in_tools(self, found: Accesses) -> dict[str, str]:
+        """A tool's digest has what its links lead to, but not where that lies."""
+        return {
+            f"link {name}/{path.removeprefix(folder)}": self._workspace.outside.state(f"outside {path}")
+            for name, folder in self._tools.items()
+            for path in (*found.passed, *found.touched)
+            if path.startswith(folder) and os.path.islink(path)  # noqa: PTH114
+        }
 
     def _refuse_undeclared(self, paths: Iterable[str]) -> None:
         """An environment that is installed in the project, such as `.venv`, is as good as outside it."""
@@ -135,17 +144,18 @@ class Tracing:
         )
         return "it used a scratch folder that an earlier run had filled" if is_used else ""
 
-    def _depends_on_its_place(self, outside: list[str]) -> bool:
-        """A program finds things by where it lies. The same one, installed elsewhere, would find others."""
-        places = [self._program, self._program.resolve()] if self._program else []
+    def _places(self, outside: list[str]) -> list[str]:
+        """A tool finds things by where it lies. If it read any near it, one elsewhere will not do."""
         starts = [self._workspace.root.resolve(), Path(os.path.realpath(os.path.expanduser("~")))]  # noqa: PTH111
-        tops = [Path(*place.parts[:2]) for place in places]
-        nearest = [
-            next(filter(place.is_relative_to, [*starts, top]))
-            for place, top in zip(places, tops, strict=True)
+
+        def has_neighbours(place: Path) -> bool:
+            folder = next(filter(place.is_relative_to, [*starts, Path(*place.parts[:2])]))
+            return any(f"{path}/".startswith(f"{folder}/".replace("//", "/")) for path in outside)
+
+        places = self._job.places.items()
+        return [
+            f"place {name}" for name, path in places if has_neighbours(path) or has_neighbours(path.resolve())
         ]
-        folders = tuple(f"{folder}/".replace("//", "/") for folder in nearest)
-        return any(f"{path}/".startswith(folders) for path in outside)
 
     def _changed(self, facts: Mapping[str, str], found: Accesses) -> list[str]:
         """The facts that may have been otherwise when the command looked."""
@@ -156,8 +166,9 @@ class Tracing:
             if status is None or state == ABSENT:
                 is_changed = kind == "listing" or (kind == "outside" and path in found.present)
             elif kind == "outside" and stat.S_ISDIR(status.st_mode):
-                # Its own times change with what it holds. That it is there is all that the fact says.
-                is_changed = (path in found.absent or path in found.moved) and self._is_recent(status)
+                # Its own times change with what it holds. The fact has only its mode.
+                is_new = path in found.absent or path in found.moved
+                is_changed = (is_new or status.st_ctime_ns != status.st_mtime_ns) and self._is_recent(status)
             else:
                 is_changed = self._is_recent(status)
             if is_changed or self._is_below_a_moved_folder(path, was_moved):
@@ -165,18 +176,26 @@ class Tracing:
         return changed
 
     def _is_below_a_moved_folder(self, path: str, known: dict[str, bool]) -> bool:
-        """A rename sets a folder's ctime alone, and leaves the times of all below it."""
+        """A rename leaves the times of all below a folder. It sets its ctime, and its parent's."""
         if not (folder := path.rpartition("/")[0]):
             return False
         if folder not in known:
-            status = _status(folder)
-            is_moved = bool(status and self._is_recent(status) and status.st_ctime_ns != status.st_mtime_ns)
-            known[folder] = is_moved or self._is_below_a_moved_folder(folder, known)
+            known[folder] = self._may_have_moved(folder) or self._is_below_a_moved_folder(folder, known)
         return known[folder]
+
+    def _may_have_moved(self, folder: str) -> bool:
+        if not (status := _status(folder)) or not self._is_recent(status):
+            return False
+        parent = _status(folder.rpartition("/")[0] or "/")
+        return status.st_ctime_ns != status.st_mtime_ns or bool(parent and self._is_recent(parent))
 
     def _is_recent(self, status: os.stat_result) -> bool:
         rounding = 2 * SECOND if status.st_ctime_ns % SECOND == 0 else 0
         return status.st_ctime_ns + rounding >= self._started
+
+
+def _fallback(job: Job) -> dict[str, str]:
+    return {name: state for name, state in job.facts.items() if not name.startswith("place ")}
 
 
 def _status(path: str) -> os.stat_result | None:

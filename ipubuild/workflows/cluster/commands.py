@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ipubuild.engine.events import Listener
-from ipubuild.engine.orders import Order, Receipt, Refusal
+from ipubuild.engine.orders import Order, Receipt, Refusal, RunFailed
 from ipubuild.errors import BuildError
 from ipubuild.workflows.cluster import require_dask
 
@@ -40,12 +40,12 @@ class Cluster:
                 return outcome, worker
             except Refusal as refusal:
                 refused[worker] = f"Refused the worker at {worker}: {refusal}."
-                if self._able(order, self._connected().workers(), refused):
+                if self._able(order, self.connect().workers(), refused):
                     self._once(self._listener.warn, refused[worker])
                 else:
                     raise BuildError("\n".join([*refused.values(), "No other worker can run it."])) from None
             except BuildError as error:
-                raise BuildError(f"On {worker}: {error}") from None
+                raise RunFailed(f"On {worker}: {error}") from None
 
     def close(self) -> None:
         if self._scheduler and not isinstance(self._scheduler, BuildError):
@@ -54,7 +54,7 @@ class Cluster:
     def _ask(self, order: Order, refused: dict[str, str]) -> tuple[str, Receipt | BuildError]:
         from ipubuild.workflows.cluster.worker import serve
 
-        scheduler, resource = self._connected(), order.stage.exclusive
+        scheduler, resource = self.connect(), order.stage.exclusive
         allowed = self._able(order, scheduler.workers(), refused) if refused else []
 
         def meanwhile(workers: "Workers") -> None:
@@ -80,7 +80,7 @@ class Cluster:
             if address not in refused and (not resource or worker["resources"].get(resource, 0) >= 1)
         ]
 
-    def _connected(self) -> "Scheduler":
+    def connect(self) -> "Scheduler":
         with self._connecting:
             if self._scheduler is None:
                 require_dask()

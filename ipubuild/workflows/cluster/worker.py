@@ -67,7 +67,7 @@ def _if_cancelled(stop: Callable[[], None]) -> Iterator[None]:
 
     def look() -> None:
         while not is_over.wait(_LOOK_EVERY):
-            if task.state == "cancelled":
+            if task.state == "cancelled" or worker.status.name.startswith("clos"):
                 stop()
                 return
 
