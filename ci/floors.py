@@ -19,7 +19,7 @@ TESTS = {
     "blake3": "store/test_store.py",
     "boto3": "remote/test_networks.py::test_a_profile_gives_credentials_region_and_endpoint",
     "cattrs": "engine/test_codec.py",
-    "distributed": "search/test_search.py::test_the_result_is_the_same_however_the_search_runs",
+    "distributed": "remote/test_cluster.py",
     "doit": "plugin/test_doit.py::test_explain_and_info_say_why_and_run_nothing",
     "filelock": "engine/test_commands.py::test_racing_builds_run_a_stage_once_and_agree",
     "huggingface_hub": "workflows/test_hub.py",

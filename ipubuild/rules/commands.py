@@ -51,6 +51,7 @@ class _Rule:
         self.stages: dict[str, list[Stage]] = {}  # For each table.
         self._name, self._root, self._tables, self._variables = name, root, tables, variables
         self._outputs: dict[str, dict[str, str]] = {}  # For each foreach table: the file behind each.
+        self._escapable = {name: f"{{{name}}}" for name, table in tables.items() if "foreach" in table}
 
     def add(self, short: str, globs: list[str]) -> None:
         """Call it after the tables that this one needs."""
@@ -75,7 +76,7 @@ class _Rule:
 
     def _settings(self, short: str, table: dict[str, Any], of_file: dict[str, str]) -> dict[str, Any]:
         values, needs = self._variables | of_file, table.get("needs", ())
-        settings: dict[str, Any] = placeholders.filled(table, values)
+        settings: dict[str, Any] = placeholders.filled(table, values) if values else dict(table)
         settings["run"] = [each for word in table["run"] for each in self._words(short, word, values)]
         for number in "cores", "retries":  # A variable may have given it.
             if settings.get(number) != table.get(number) and str(settings[number]).isdecimal():
@@ -84,8 +85,10 @@ class _Rule:
         return settings | {"needs": [*(stage for need in needs for stage in self.stages[need]), *built]}
 
     def _words(self, short: str, word: str, values: dict[str, str]) -> list[str]:
+        if "{" not in word:
+            return [word]
         for name in placeholders.mentioned(word):
-            if name in values or "foreach" not in self._tables.get(name, ()):
+            if name in values or name not in self._escapable:
                 continue
             if name not in self._tables[short].get("needs", ()):
                 raise BuildError(f"stage.{short} has {{{name}}} in run, so add {name!r} to its needs.")
@@ -95,8 +98,7 @@ class _Rule:
                     'A shell script can take them as "$@".'
                 )
             return list(self._outputs[name])
-        escapable = {name: f"{{{name}}}" for name, table in self._tables.items() if "foreach" in table}
-        return [placeholders.filled(word, escapable | values)]
+        return [placeholders.filled(word, self._escapable | values)]
 
 
 def _in_order(tables: dict[str, Any]) -> list[str]:

@@ -1,8 +1,8 @@
 """A connection to a Dask scheduler, on which no wait outlasts the scheduler."""
 
-import concurrent.futures
 import logging
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -63,7 +63,9 @@ class Scheduler:
     def _reporting(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, concurrent.futures.CancelledError, distributed.client.ClosedClientError):
+        except Exception as error:  # A closed client raises a bare one in some versions.
+            if self._client.status == "running" and not isinstance(error, OSError | CancelledError):
+                raise
             raise BuildError(
                 f"The scheduler at {self._address} was lost. Run this again to go on from here."
             ) from None
