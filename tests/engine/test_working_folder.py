@@ -3,7 +3,6 @@
 import errno
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 from projects import Folder, shape, shell
@@ -178,14 +177,14 @@ def test_a_glob_follows_links_but_not_round_a_loop(folder, pattern, names):
 def test_a_folder_that_cannot_be_read_is_an_error(folder, monkeypatch, settings):
     """Root can read any folder, so the refusal is feigned."""
     folder.write({"src/a.c": "", "src/closed/b.c": ""})
-    iterdir = Path.iterdir
+    scandir = os.scandir
 
     def refusing(path):
-        if path.name == "closed":
+        if str(path).endswith("/closed"):
             raise PermissionError(errno.EACCES, "Permission denied", str(path))
-        return iterdir(path)
+        return scandir(path)
 
-    monkeypatch.setattr(Path, "iterdir", refusing)
+    monkeypatch.setattr(os, "scandir", refusing)
     with pytest.raises(BuildError, match="t/s: Cannot read src/closed: Permission denied"):
         build(folder, "touch o", **settings)
 
