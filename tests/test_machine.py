@@ -112,7 +112,7 @@ def test_only_the_devices_that_fit_run_side_by_side(cgroups, monkeypatch, gib, d
 @pytest.mark.parametrize("limit, before, during", [("max", 16, 15), (4, 4, 3), (1, 1, 1)])
 def test_a_rebuild_has_one_core_fewer_and_says_so(cgroups, tmp_path, limit, before, during):
     cgroups({"v2/cpu.max": f"{limit} 1"})
-    assert variation.changed(tmp_path, 2).described["cores"] == str(during)
+    assert variation.changed(tmp_path, 2, {}).described["cores"] == str(during)
     with variation.a_core_short():
         assert machine.cores() == during
     assert machine.cores() == before

@@ -138,3 +138,15 @@ def test_a_second_build_that_does_nothing_is_no_pass(chain):
 def test_a_command_sees_another_year(folder):
     folder.write({"rules/t.toml": shell("year", "date -u +%Y >out", outputs=["out"])})
     assert "diverged is t/year" in folder.doit("repro:t", status=1)
+
+
+@pytest.mark.skipif(not shutil.which("faketime"), reason="faketime is not installed")
+def test_faketime_leaves_no_shared_memory_and_may_fail_to_start(folder, tmp_path):
+    once = f'mkdir {tmp_path}/failed 2>/dev/null && exit 1; exec {shutil.which("faketime")} "$@"'
+    (tmp_path / "faketime").write_text(f"#!/bin/sh\n{once}")
+    (tmp_path / "faketime").chmod(0o755)
+    script = f'echo "$FAKETIME_SHARED" >{tmp_path}/names; exec touch o'
+    folder.write({"rules/t.toml": shell("s", script, outputs=["o"])})
+    folder.doit("repro:t", PATH=f"{tmp_path}:{os.environ['PATH']}")
+    _, memory = (tmp_path / "names").read_text().split()
+    assert not os.path.lexists(f"/dev/shm{memory}")

@@ -36,9 +36,13 @@ def repro(context: Context, target: Target) -> Outcome:
     python, products = _python(context), Products(context.engine, target)
     if not (count := len(products.results)):
         return Outcome("skipped", "no stage makes what it delivers, verdicts aside")
-    with context.cache.store.temporary_folder() as folder, project_copy.beside(context.root, context) as root:
+    with (
+        context.cache.store.temporary_folder() as folder,
+        project_copy.beside(context.root, context) as root,
+        variation.faketime() as preload,
+    ):
         (folder / "home").mkdir()
-        changed = variation.changed(folder / "home", context.jobs)
+        changed = variation.changed(folder / "home", context.jobs, preload)
         described = {"folder": "a copy", **changed.described} | ({"Python": python} if python else {})
         how = "; ".join(f"{name}: {value}" for name, value in described.items())
         context.say(f"repro:{target.name} builds {count} stages again, with no cache ({how})")

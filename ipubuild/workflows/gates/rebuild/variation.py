@@ -10,12 +10,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from typing import NamedTuple
 
 from ipubuild.engine.environment import VARIABLE
 from ipubuild.machine import cores
 
 DAYS_AHEAD = 398  # Another year, month, day and weekday.
+LAUNCHES = 20
 
 
 class Variation(NamedTuple):
@@ -25,8 +27,8 @@ class Variation(NamedTuple):
     described: dict[str, str]
 
 
-def changed(home: Path, jobs: int) -> Variation:
-    """`home` is an empty folder, and `jobs` is how many stages this build runs at once."""
+def changed(home: Path, jobs: int, preload: dict[str, str]) -> Variation:
+    """`home` is an empty folder, `jobs` is this build's `-n`, and `preload` is from `faketime`."""
     seed, zone, locale = str(random.randrange(1, 2**32)), _zone(), _locale()
     ahead = DAYS_AHEAD * 86400 + random.randrange(3600, 7200)
     left = _cores_left()
@@ -36,7 +38,7 @@ def changed(home: Path, jobs: int) -> Variation:
     cache = Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME", "~/.cache")))  # noqa: PTH111
     kept = {"HF_HOME": str(cache / "huggingface"), "PYTHONUSERBASE": site.getuserbase()}
     folders = {f"XDG_{kind}_HOME": str(home / kind.lower()) for kind in ("CACHE", "CONFIG", "DATA", "STATE")}
-    clock = _clock_for_programs(ahead)
+    clock = preload and preload | {"FAKETIME": f"+{ahead}", "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
     stages = {
         "environment": {name: os.environ.get(name, kept[name]) for name in kept}
         | folders
@@ -103,9 +105,20 @@ def _umask(folder: Path) -> int:
     return ~mode & 0o777
 
 
-def _clock_for_programs(seconds: int) -> dict[str, str]:
-    """Only libfaketime can move an outside program's clock."""
-    if not shutil.which("faketime"):
-        return {}
-    library = subprocess.check_output(["faketime", "-m", "-f", "+0", "printenv", "LD_PRELOAD"], text=True)
-    return {"LD_PRELOAD": library.strip(), "FAKETIME": f"+{seconds}", "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
+@contextmanager
+def faketime() -> Iterator[dict[str, str]]:
+    """The variables that load libfaketime, if it is installed. Only it can move an outside program's clock.
+
+    Its launcher waits meanwhile, and owns some shared memory. Otherwise each command would leave its own
+    behind, named by process id. A launcher that meets such a leftover fails, and the next has another id.
+    """
+    names = ["LD_PRELOAD", "FAKETIME_SHARED"]
+    script = "".join(f'echo "${name}"; ' for name in names) + "cat"
+    launcher = ["faketime", "-m", "-f", "+0", "sh", "-c", script]
+    for _ in range(LAUNCHES if shutil.which("faketime") else 0):
+        with subprocess.Popen(launcher, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, text=True) as process:
+            assert process.stdout
+            if all(values := [process.stdout.readline().strip() for _ in names]):
+                yield dict(zip(names, values, strict=True))
+                return
+    yield {}
