@@ -19,6 +19,11 @@ def is_inside(name: str) -> bool:
     return not name.startswith("/") and ".." not in name.split("/") and "\0" not in name
 
 
+def is_environment(folder: Path) -> bool:
+    """Whether it is a virtual or a conda environment."""
+    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
+
+
 def expand_home(name: str, where: str) -> Path:
     """Expands a leading `~` or `~user`. `where` is the setting that gave the path."""
     if "\0" in name:

@@ -68,9 +68,7 @@ class Forecast:
             seen = [name for name in theirs.manifest if name.partition(" ")[0] in observations.KINDS]
             job = observations.extended(job, dict.fromkeys(seen), self._workspace)
         elif stage.is_traced:
-            job = reads.with_facts(
-                job, reads.facts_now(job, reads.read_set(theirs.manifest), self._workspace)
-            )
+            job = reads.extended(job, reads.read_set(theirs.manifest), self._workspace)
         made = f"{moment(theirs.created)}{origin.described(theirs.origin)}"
         found = differences(theirs.manifest, job.manifest, MOST_NAMES) or "the key is the same"
         return f"from the team's latest ({key[:12]}, made {made}) to here: {found}"

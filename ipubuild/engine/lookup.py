@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -64,7 +65,7 @@ class Lookup:
         unconfirmed, kept = "", record
         if (forced or (record and not lost and self.doubts(stage, record))) and (team := ask()):
             # A forced run asks too, as its result must come after the team's verdict and any revocation.
-            theirs = self._verdict(stage, keyed if not stage.is_traced else job, team)
+            theirs = self._verdict(stage, job, keyed.key, team) if stage.pool == "verdict" else None
             unconfirmed = team.contact()
             record = self._standing(stage, job, record, theirs, dry_run)
         if forced:
@@ -134,10 +135,7 @@ class Lookup:
         self, stage: Stage, job: Job, get: Callable[[Key], Record | None]
     ) -> tuple[Job, Record | None]:
         """A pass and a failure may have read different things. A miss gives the key that explains it."""
-
-        def keyed(names: list[str]) -> Job:
-            return reads.with_facts(job, reads.facts_now(job, names, self._workspace))
-
+        keyed = partial(reads.extended, job, workspace=self._workspace)
         candidates = map(keyed, leads.read_sets(get(leads.key_for(job.key))))
         found = filter(None, (get(each.key) for each in candidates))
         if records := list(found if stage.pool == "verdict" else islice(found, 1)):
@@ -150,10 +148,9 @@ class Lookup:
         lead = self._store.records.find(leads.key_for(job.key), stage.pool)
         return next(iter(leads.read_sets(lead)), [])
 
-    def _verdict(self, stage: Stage, job: Job, team: "Remote") -> Record | None:
-        if stage.pool != "verdict":
-            return None
-        return self._search_read_sets(stage, job, team.lookup)[1] if stage.is_traced else team.lookup(job.key)
+    def _verdict(self, stage: Stage, job: Job, key: Key, team: "Remote") -> Record | None:
+        """The team's. A traced stage's may have another read set than ours, and so another key."""
+        return self._search_read_sets(stage, job, team.lookup)[1] if stage.is_traced else team.lookup(key)
 
     def _add_fetched(self, stage: Stage, job: Job, record: Record) -> None:
         self._store.add(record, stage.pool)

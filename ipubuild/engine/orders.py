@@ -63,6 +63,7 @@ class Dispatcher:
 
     def __init__(self, cluster: Cluster, cache: Cache, workspace: Workspace) -> None:
         self._cluster, self._cache, self._workspace = cluster, cache, workspace
+        self._copies: dict[Blob, Blob] = {}  # Of project files, which stages have in common.
 
     def why_not(self, stage: Stage, job: Job) -> str:
         """Why a command must run here. If it need not, the cluster has been reached."""
@@ -115,16 +116,18 @@ class Dispatcher:
     def _stored(self, file: FileContent) -> Blob:
         if not isinstance(file, LocalFile):
             return file
-        store = self._cache.store
-        store.has_strays = True
-        return store.blobs.put_chunks(chunks_of(file, store.blobs), file.blob.kind)
+        if file.blob not in self._copies:
+            store = self._cache.store
+            store.has_strays = True
+            self._copies[file.blob] = store.blobs.put_chunks(chunks_of(file, store.blobs), file.blob.kind)
+        return self._copies[file.blob]
 
     def _check(self, receipt: Receipt, stage: Stage, job: Job) -> None:
         """Only a run shows which tools a traced command uses."""
         names = reads.read_set(receipt.manifest) if stage.is_traced else []
-        here = job.manifest | reads.facts_now(job, names, self._workspace)
-        if key_of(here) != receipt.key:
-            raise Refusal(_other_tools(here, receipt.manifest))
+        here = reads.extended(job, names, self._workspace)
+        if here.key != receipt.key:
+            raise Refusal(_other_tools(here.manifest, receipt.manifest))
         if not receipt.is_shared:
             raise BuildError(
                 "Its result cannot come back through the team cache: an output is an absolute link, "

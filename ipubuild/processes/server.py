@@ -22,9 +22,9 @@ from ipubuild.processes import descendants
 PATIENCE = descendants.GRACE + 1  # Seconds that a supervisor has to end its child's processes.
 MOST_DESCRIPTORS = 8
 START = """import sys
-sys.path[:] = sys.argv[2:]
+sys.path[:] = sys.argv[1:]
 from {} import main
-main(int(sys.argv[1]))"""
+main({!r})"""
 
 Handler = Callable[[int, list[int]], None]  # It is given the channel, and the locks that came with it.
 
@@ -33,7 +33,7 @@ class Server:
     """The build's end. The process starts on first use, and calls `main` in `module`."""
 
     def __init__(self, module: str, flags: Sequence[str], environ: Mapping[str, str], folder: Path) -> None:
-        self._command = [sys.executable, *flags, "-c", START.format(module)]
+        self._module, self._flags = module, flags
         self._environ, self._folder = environ, folder
         self._control, self._theirs = socket.socketpair()
         self._process: subprocess.Popen[bytes] | None = None
@@ -43,9 +43,8 @@ class Server:
         """The socket over which channels are opened."""
         with self._lock:
             if self._theirs.fileno() >= 0:
-                paths = [*(Path(path).absolute() for path in sys.path), Path(__file__).parents[2]]
                 self._process = subprocess.Popen(
-                    [*self._command, str(self._theirs.fileno()), *paths],
+                    python_command(self._module, self._flags, self._theirs.fileno()),
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
                     cwd=self._folder,
@@ -64,6 +63,12 @@ class Server:
                 self._control.shutdown(socket.SHUT_RDWR)
             if self._process:
                 self._process.wait()
+
+
+def python_command(module: str, flags: Sequence[str], argument: int | str) -> list[str]:
+    """It calls `main(argument)` in `module`, in a new Python that has this one's path."""
+    paths = [*(Path(path).absolute() for path in sys.path), Path(__file__).parents[2]]
+    return [sys.executable, *flags, "-c", START.format(module, argument), *map(str, paths)]
 
 
 def open_channel(control: socket.socket, locks: Sequence[int] = ()) -> socket.socket:

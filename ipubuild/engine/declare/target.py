@@ -106,6 +106,10 @@ class Project:
         list(walk([target.outputs, target.nodes()], outputs_of))
         return [target, *map(self.target, names)]
 
+    def rule_variables(self, target: Target) -> set[str]:
+        """Those in the `[variables]` of any target that it reaches."""
+        return {name for each in self.reached(target) for name in each.defaults}
+
     def how_to_debug(self, stage: Stage) -> str:
         """A line for the message of its failure, if it is a target's."""
         for name in sorted(self.names(), key=lambda name: not stage.name.startswith(f"{name}/")):

@@ -45,6 +45,11 @@ def facts_now(job: Job, names: Iterable[str], workspace: Workspace) -> dict[str,
     }
 
 
+def extended(job: Job, names: Iterable[str], workspace: Workspace) -> Job:
+    """With this read set, as it stands now."""
+    return with_facts(job, facts_now(job, names, workspace))
+
+
 def holds(manifest: Mapping[str, str], job: Job, workspace: Workspace) -> bool:
     """Whether a result with this manifest is the job's."""
     return job.manifest | facts_now(job, manifest, workspace) == manifest

@@ -12,9 +12,7 @@ from typing import NamedTuple
 from ipubuild.engine.run.protocol import Request
 from ipubuild.processes import descendants
 from ipubuild.processes.programs import FOLDER_DESCRIPTOR
-from ipubuild.processes.server import fork
-
-_START = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import main; main(sys.argv[1])"
+from ipubuild.processes.server import fork, python_command
 
 
 class Shell(NamedTuple):
@@ -31,8 +29,7 @@ class Function(NamedTuple):
 def start(work: Shell | Function, folder: Path, environ: Mapping[str, str]) -> "subprocess.Popen[bytes]":
     """`work` goes by a file beside the folder, since the standard input is the user's."""
     (file := folder.with_name("work.pickle")).write_bytes(pickle.dumps(work))
-    paths = [*(Path(path).absolute() for path in sys.path), Path(__file__).parents[3]]
-    return subprocess.Popen([sys.executable, "-u", "-c", _START, file, *paths], cwd=folder, env=environ)
+    return subprocess.Popen(python_command(__name__, ["-u"], str(file)), cwd=folder, env=environ)
 
 
 def main(file: str) -> None:

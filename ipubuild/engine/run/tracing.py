@@ -14,6 +14,7 @@ from ipubuild.engine.key.resolver import Job, Workspace
 from ipubuild.engine.run.protocol import Reads, Room
 from ipubuild.engine.run.replay import Accesses, Replay
 from ipubuild.errors import BuildError, listed
+from ipubuild.files import is_environment
 from ipubuild.processes.strace import Call
 
 # They differ from one machine to the next, and nearly every program reads them. docs/tracing.md lists them.
@@ -210,5 +211,4 @@ def _by_real_parent(path: str) -> str:
 
 
 def _is_installed(path: Path, root: Path) -> bool:
-    folders = [folder for folder in path.parents if root in folder.parents]
-    return any((folder / mark).exists() for folder in folders for mark in ("pyvenv.cfg", "conda-meta"))
+    return any(is_environment(folder) for folder in path.parents if root in folder.parents)

@@ -25,7 +25,7 @@ def chosen(context: Context, target: Target) -> dict[str, str]:
 
 def variants(context: Context, target: Target) -> list[str]:
     """Those of them that try something in place of what `rules/` gives, and so have no lock."""
-    declared = {name for each in context.project.reached(target) for name in each.defaults}
+    declared = context.project.rule_variables(target)
     return [name for name in chosen(context, target) if name in VARIANTS and name not in declared]
 
 

@@ -80,7 +80,7 @@ def _with_saved(saved: Path, products: Products) -> Outcome:
 
 def _with_revision(context: Context, revision: Revision, products: Products) -> Outcome:
     target = products.target
-    declared = {name for each in context.project.reached(target) for name in each.defaults}
+    declared = context.project.rule_variables(target)
     words = [f"{name}={value}" for name, value in context.variables.items() if name in declared]
     rows = revision.build(target.name, words)
     outcome = _of_files(products, _listing(revision.root / "build" / target.name, target))

@@ -95,7 +95,7 @@ def _locked_variables(context: Context, target: Target) -> dict[str, str]:
     chosen = {name: value for name, value in chosen.items() if name not in variants}
     if os.path.lexists(context.root / lock_names.path_of(target.name, chosen)):
         return chosen
-    is_from_a_rule = any(name in each.defaults for each in context.project.reached(target) for name in chosen)
+    is_from_a_rule = not context.project.rule_variables(target).isdisjoint(chosen)
     return chosen if is_from_a_rule or not (context.root / f"rules/{target.name}.lock").exists() else {}
 
 

@@ -17,6 +17,7 @@ from typing import Any
 
 import ipubuild
 from ipubuild.errors import BuildError, prefixed
+from ipubuild.files import is_environment
 from ipubuild.git import git, git_path, without_git
 from ipubuild.processes.programs import Programs
 from ipubuild.store.disk import remove, unique_name
@@ -157,4 +158,4 @@ def _is_pythons(path: Path) -> bool:
 def _is_shared(folder: Path) -> bool:
     """An installed environment works only where it is, and git's objects never change."""
     is_objects = folder.name == "objects" and any(part.endswith(".git") for part in folder.parts)
-    return is_objects or (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
+    return is_objects or is_environment(folder)
