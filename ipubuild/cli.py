@@ -48,9 +48,12 @@ def _parser() -> argparse.ArgumentParser:
     run = commands.add_parser("run", help="run a package on the simulator")
     run.add_argument("package", metavar="PKG", type=_package)
     run.add_argument(
-        "inputs", metavar="INPUT", type=Path, nargs="+", help="an image, or a float32 .npy or .npz"
+        "inputs", metavar="INPUT", type=Path, nargs="+", help="an image, or a .npy or .npz of arrays"
     )
     run.add_argument("-o", "--output", metavar="OUT.npy", type=Path, required=True, help="one row per image")
+    run.add_argument(
+        "--refill", action="store_true", help="make each buffer NaN when its life ends, to show stale reads"
+    )
     run.set_defaults(command=_run)
 
     inspect = commands.add_parser("inspect", help="describe a package")
@@ -104,7 +107,7 @@ def _run(options: argparse.Namespace) -> int:
 
     usual = signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python cannot interrupt a running kernel.
     try:
-        print(run(options.package, options.inputs, options.output))
+        print(run(options.package, options.inputs, options.output, options.refill))
     finally:
         signal.signal(signal.SIGINT, usual)
     return 0

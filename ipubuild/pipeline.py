@@ -9,7 +9,7 @@ from ipubuild.engine.declare.results import Memo
 from ipubuild.engine.declare.stage import Family, Output, Stage
 from ipubuild.kernels.sources import sources_of
 
-_GEOMETRY = Memo("geometry", code="ipubuild.compiler.geometry_cache")
+GEOMETRY = Memo("geometry", code="ipubuild.compiler.geometry_cache")
 _WITH_ZIG: dict[str, Any] = {"pool": "kernel", "libraries": ["ziglang"]}
 
 
@@ -28,33 +28,60 @@ def program(name: str, planning: Mapping[str, Any], pool: str = "program") -> di
     """From a graph to timed tables. `planning` has the plan's inputs. A search's trials end here."""
     step = partial(stage, name, pool=pool)
     plan = step("plan", "stages.plan:plan", planning, split=True)
-    expand = step("expand", "stages.expand:expand", {"mid": plan["mid"], "memo": _GEOMETRY}, split=True)
+    expand = step("expand", "stages.expand:expand", {"mid": plan["mid"], "memo": GEOMETRY}, split=True)
     kernels = Family(f"{name}/kernel", expand["kernels"], partial(_kernel, name, expand))
     link = step("link", "kernels.toolchain:link", {"objects": kernels}, split=True, **_WITH_ZIG)
     low, code_elements = expand["low"], link["code_elements"]
-    place = step("place", "compiler.backend.place:place", {"low": low, "code_elements": code_elements})
-    schedule = step("schedule", "compiler.backend.schedule:schedule", {"low": low, "placement": place})
+    place = step("place", "stages.place:place", {"low": low, "code_elements": code_elements})
+    schedule = step("schedule", "stages.schedule:schedule", {"low": low, "placement": place}, split=True)
     return {"plan": plan, "expand": expand, "link": link, "place": place, "schedule": schedule}
 
 
-def package(name: str, planning: Mapping[str, Any], model: Model) -> Stage:
+def package(name: str, planning: Mapping[str, Any], model: Model, **checks: Any) -> Stage:
+    """If the plan does not fit, the family `leaner` has one member: the package of a plan that does."""
     stages = program(name, planning)
+    unfit = stages["schedule"]["unfit"]
+
+    def retried(*_: Any) -> Stage:
+        leaner = {**planning, "recipe": fitted(name, planning, unfit)}
+        return _package(f"{name}/leaner", program(f"{name}/leaner", leaner), model)
+
+    return _package(name, stages, model, leaner=Family(f"{name}/leaner", unfit, retried), **checks)
+
+
+def fitted(name: str, planning: Mapping[str, Any], unfit: Output, attempt: int = 1) -> Stage:
+    """The first leaner recipe that fits. `unfit` says why the one in `planning` does not."""
+    own, args = (
+        f"{name}/fit{attempt}",
+        {"planning": planning, "shortage": unfit["shortage"], "attempt": attempt},
+    )
+    recipe = stage(own, "recipe", "stages.fit:recipe", args)
+    schedule = program(own, {**planning, "recipe": recipe}, "candidate")["schedule"]
+    further = Family(
+        f"{own}/further", schedule["unfit"], lambda *_: fitted(name, planning, unfit, attempt + 1)
+    )
+    return stage(own, "chosen", "stages.fit:chosen", {"recipe": recipe, "further": further})
+
+
+def _package(name: str, stages: Mapping[str, Stage], model: Model, **more: Any) -> Stage:
     plan, link, schedule = stages["plan"], stages["link"], stages["schedule"]
-    weights = Family(f"{name}/weights", plan["tensor_names"], partial(_weights, name, plan, model))
-    parts = {"program": schedule, "code": link["code"], "weights": weights, "inputs": plan["inputs"]}
+    weights = Family(f"{name}/weights", plan["contents"], partial(_weights, name, plan, model))
+    parts = {"program": schedule["program"], "room": schedule["room"], "weights": weights}
+    parts |= {"code": link["code"], "kernels": link["digests"], "inputs": plan["inputs"]}
     head = {"preparation": model.preparation, "rule": model.rule}
-    return stage(name, "package", "stages.package:package", parts | head, pool="package")
+    return stage(name, "package", "stages.package:package", parts | head | more, pool="package")
 
 
 def _kernel(name: str, expand: Stage, key: str, described: dict[str, Any]) -> Stage:
-    args = {"kernel": expand["kernels"][key], "sources": sources_of(described["kind"])}
+    args = {"kernel": expand["kernels"][key], "sources": sources_of(described["source"]["file"])}
     return stage(name, f"kernel/{key}", "kernels.toolchain:compile_kernel", args, **_WITH_ZIG)
 
 
-def _weights(name: str, plan: Stage, model: Model, key: str, names: list[str]) -> Stage:
-    tensors = {each: model.tensors[each] for each in names}
+def _weights(name: str, plan: Stage, model: Model, key: str, contents: dict[str, Any]) -> Stage:
+    tensors = {each: model.tensors[each] for each in contents["tensors"]}
     args = {"weights": plan["weights"][key], "tensors": tensors, "location": model.location}
-    return stage(name, f"weights/{key}", "stages.weights:pack", args, pool="weights")
+    function = "stages.folding:pack" if contents["folded"] else "stages.weights:pack"
+    return stage(name, f"weights/{key}", function, args, pool="weights")
 
 
 def stage(name: str, short: str, function: str, args: Mapping[str, Any], **settings: Any) -> Stage:

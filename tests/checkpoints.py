@@ -7,7 +7,7 @@ from PIL import Image
 from safetensors.numpy import save_file
 
 from ipubuild.models.architectures import siglip, vit
-from ipubuild.models.checkpoints import seeded
+from ipubuild.models.inputs import seeds
 
 SIZES = {
     "hidden_size": 36,
@@ -20,7 +20,7 @@ SIZES = {
 
 
 def tensors_of(graph, seed=0):
-    return {name: tensor.load() for name, tensor in seeded.weights(graph, seed).items()}
+    return {name: tensor.load() for name, tensor in seeds.weights(graph, seed).items()}
 
 
 def siglip_tensors(**sizes):

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from attrs import frozen
 
-from ipubuild.compiler import weights
+from ipubuild.compiler import folding, weights
 from ipubuild.compiler.backend.place import place
 from ipubuild.compiler.backend.schedule import schedule
 from ipubuild.compiler.low.expand import expand
@@ -13,15 +13,16 @@ from ipubuild.compiler.plan.planner import plan
 from ipubuild.compiler.plan.recipe import Machine, parse
 from ipubuild.kernels import toolchain
 from ipubuild.kernels.sources import sources_of
-from ipubuild.models.checkpoints import checkpoint, seeded
+from ipubuild.models.checkpoints import checkpoint
+from ipubuild.models.inputs import seeds
 from ipubuild.models.reference import calibration, fp32
-from ipubuild.package.program import Package
+from ipubuild.package.program import Calls, Package
 from ipubuild.sim.device import Device
 
 
 @functools.cache
 def _object(kernel):
-    return toolchain.compile_kernel(kernel, sources_of(kernel.kind))
+    return toolchain.compile_kernel(kernel, sources_of(kernel.source.file))
 
 
 @functools.cache
@@ -41,17 +42,28 @@ class Compiled:
     low: object
     package: Package
 
-    def run(self, seed=0):
-        return Device(self.package).run(seeded.inputs(self.graph, seed))
+    def run(self, seed=0, **inputs):
+        return Device(self.package, refill=True).run(inputs or seeds.inputs(self.graph, seed))
 
     def cosine(self, seed=0):
         """The lowest over the graph's outputs."""
-        expected = fp32.evaluate(self.graph, reader(self.graph), seeded.inputs(self.graph, seed))
-        return min(cosine(output, expected[name]) for name, output in self.run(seed).items())
+        return min(cosine(*pair) for pair in self._pairs(seeds.inputs(self.graph, seed)))
+
+    def error(self, seed=0, **inputs):
+        """The largest relative error over the graph's outputs."""
+        return max(relative_error(*pair) for pair in self._pairs(inputs or seeds.inputs(self.graph, seed)))
+
+    def kernels(self):
+        return [step.kernel.name for step in self.package.program.steps if isinstance(step, Calls)]
+
+    def _pairs(self, inputs):
+        expected, outputs = fp32.evaluate(self.graph, reader(self.graph), inputs), self.run(**inputs)
+        assert outputs.keys() == expected.keys()
+        return [(outputs[name], expected[name]) for name in outputs]
 
 
 def reader(graph):
-    return checkpoint.reader(seeded.weights(graph, 0))
+    return checkpoint.reader(seeds.weights(graph, 0))
 
 
 def cosine(a, b):
@@ -60,11 +72,17 @@ def cosine(a, b):
     return float(np.nan_to_num(a @ b / np.linalg.norm(a) / np.linalg.norm(b), nan=-1))
 
 
+def relative_error(got, want):
+    assert got.shape == want.shape
+    missed = np.linalg.norm(got.astype(float) - want)
+    return float(np.nan_to_num(missed and missed / np.linalg.norm(want), nan=np.inf))
+
+
 def compiled(graph, *arguments, geometry=None, **options):
     result = planned(graph, *arguments, **options)
     expanded = expand(result.mid, geometry)
     linked = _code(frozenset(expanded.kernels.values()))
     program = schedule(expanded.low, place(expanded.low, linked.code_elements))
-    blobs = {name: weights.pack(each, reader(graph)) for name, each in result.weights.items()}
+    blobs = {name: weights.pack(each, reader(graph), folding.value) for name, each in result.weights.items()}
     blobs = {name: np.frombuffer(blob, np.uint8) for name, blob in blobs.items()}
-    return Compiled(graph, result, expanded.low, Package(program, linked.code, blobs, {}))
+    return Compiled(graph, result, expanded.low, Package(program, linked.code, blobs, {}, linked.digests))

@@ -35,7 +35,7 @@ def save(package, file):
     program = codec.encode(package.program)
     blobs = {name: blob.tobytes() for name, blob in sorted(package.weights.items())}
     sections = {name: _section(blob) for name, blob in blobs.items()}
-    head = write(_section(program), package.code, sections, package.preparation)
+    head = write(_section(program), package.code, sections, package.preparation, package.kernels)
     file.unlink(missing_ok=True)
     file.write_bytes(b"".join([head, program, *blobs.values()]))
     return file
@@ -90,11 +90,11 @@ def refusal(file, original):
         package = read(file)
         describe(package).encode()
         json.dumps(report.describe(package))
-        shapes = {port.name: port.shape for port in package.program.inputs}
+        shapes = {each.name: each.shape for each in package.program.host.inputs}
         for_inputs(package.preparation, shapes, str(file))
         device = Device(package)
         if package.code == original.code:  # Other code may run for ever.
-            assert device.run({name: np.zeros(shape, np.float32) for name, shape in shapes.items()})
+            assert device.run({name: np.zeros(shape, int) for name, shape in shapes.items()})
     except BuildError as error:
         assert len(str(error)) < 1000
         return str(error)

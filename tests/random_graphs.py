@@ -3,53 +3,21 @@
 import math
 
 from compiling import planned
+from random_steps import KINDS, SIZES, Step
 
 from ipubuild.compiler.graph.builder import GraphBuilder
-from ipubuild.compiler.graph.ir import Tensor
 from ipubuild.compiler.plan.recipe import Recipe
-
-SIZES = (1, 2, 3, 7, 16, 17, 24, 33, 40, 72)
 
 
 def random_graph(random):
     builder, names = GraphBuilder(), map("n{}".format, range(1000))
 
-    def parameter(shape, iterated):
-        name = next(names)
-        return builder.parameter(name, shape, Tensor(name + ".{i}" * iterated, tuple(shape)))
-
     def step(x, others, iterated):
-        name, width = next(names), x.shape[-1]
-        alike = [other for other in others if other.shape == x.shape]
-        match random.choice(["gemm", "gemm", "add", "gelu", "norm", "attention", "view", "view"]):
-            case "gemm":
-                return builder.gemm(name, x, parameter((random.choice(SIZES[2:]), width), iterated))
-            case "add":
-                shape = [random.choice([1, size, size]) for size in x.shape][random.randrange(len(x.shape)) :]
-                return builder.add(name, x, random.choice([*alike, parameter(shape, iterated)]))
-            case "gelu":
-                biased = builder.add(next(names), x, parameter((width,), iterated))
-                return builder.gelu(name, random.choice([x, biased]), exact=random.random() < 0.5)
-            case "norm" if width > 6:
-                return builder.layernorm(
-                    name, x, parameter((width,), iterated), parameter((width,), iterated)
-                )
-            case "attention":
-                heads = random.choice([count for count in (1, 2, 3, 4) if width % count == 0])
-                memory = random.choice([other for other in others if other.shape[::2] == x.shape[::2]] + [x])
-                return builder.attention(name, x, memory, memory, heads=heads)
-        axis = random.randrange(3)
-        match random.choice(["slice", "transpose", "concat", "reshape"]):
-            case "slice":
-                start = random.randrange(x.shape[axis] // 2 + 1)
-                return builder.slice(
-                    name, x, axis, start, x.shape[axis] - random.randrange((x.shape[axis] + 2) // 3)
-                )
-            case "transpose":
-                return builder.transpose(name, x, random.sample(range(3), 3))
-            case "concat" if math.prod(x.shape) < 3000:
-                return builder.concat(name, [x, random.choice([*alike, parameter(x.shape, iterated)])], axis)
-        return builder.reshape(name, x, random.sample(x.shape, 3))
+        kind = random.choice(random.choice(KINDS))
+        return kind(Step(builder, random, names, iterated, others), next(names), x)
+
+    def parameter(shape, iterated):
+        return Step(builder, random, names, iterated, []).parameter(*shape)
 
     def chain(values, length, iterated=False):
         values = list(values)
@@ -68,12 +36,17 @@ def random_graph(random):
         return random.choice([[last, x], [y, x], [last, last], [last, y], [outer[-1], last]])
 
     shape = random.choice([1, 1, 2, 3]), random.choice(SIZES), random.choice(SIZES[2:])
-    outer = chain([builder.input("x", shape)], random.randrange(1, 4))
+    first = builder.input("x", shape)
+    if random.random() < 0.2:
+        ids = builder.input("ids", (shape[1] + 1, shape[0]), integer=True)
+        ids = builder.transpose(next(names), builder.slice(next(names), ids, 0, 1, shape[1] + 1), (1, 0))
+        first = builder.add("first", builder.embedding("found", parameter((9, shape[2]), False), ids), first)
+    outer = chain([first], random.randrange(1, 5))
     if random.random() < 0.5:
         carried = [outer[-1], parameter(outer[-1].shape, False)]
         outer += builder.repeat("loop", random.randint(1, 3), carried, body)
         return builder.finish(outer[-2], chain(outer, 1)[-1])
-    return builder.finish(chain(outer, 2)[-1])
+    return builder.finish(named=chain(outer, 2)[-1])
 
 
 def random_recipe(random, graph, tiles, precision):
@@ -99,6 +72,7 @@ def random_recipe(random, graph, tiles, precision):
             "paired": ["left", "right"],
             "key_block": [5, 16, 32],
             "passes": [2, 3],
+            "budget": [0, 2000],
             "rows": [0, 1, 4],
             "copies": ["Direct", "Staged"],
             "cast_storage": ["ReuseIfSmaller"],

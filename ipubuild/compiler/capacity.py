@@ -1,26 +1,38 @@
 """The error for a program that does not fit the chip."""
 
+from typing import Literal
+
+from attrs import field, frozen
+
 from ipubuild.errors import Infeasible
 from ipubuild.target import chip
 
 # The most that a tile can give to tensors: code and tables take an element each at the least.
 TENSOR_BYTES = chip.LOAD_LIMIT - chip.DATA_START - 2 * chip.ELEMENT
-_REMEDY = (
-    'Try more tiles, a smaller batch or precision = "fp8". If it is close, give the largest products another '
-    'grid or "passes": 2 in a recipe.'
-)
+Cause = Literal["weights", "values", "tables"]
+
+
+@frozen
+class Shortage:
+    """`shares` has the bytes of each thing that is on the tile."""
+
+    cause: Cause
+    operation: str
+    tile: int
+    needed: int
+    available: int
+    detail: str
+    shares: dict[str, int] = field(factory=dict)
+
+    def __str__(self) -> str:
+        largest = sorted(self.shares, key=lambda name: -self.shares[name])[:3]
+        held = ", ".join(f"{name} ({self.shares[name]:,} B)" for name in largest if self.shares[name])
+        needs = f"tile {self.tile} needs {self.needed:,} B and has {self.available:,} B available"
+        lines = [f"{self.operation} does not fit: {needs}.", self.detail]
+        return "\n".join([*lines, *([f"Largest there: {held}."] if held else [])])
 
 
 class NoRoom(Infeasible):
-    def __init__(
-        self, operation: str, tile: int, needed: int, available: int, detail: str, shares: dict[str, int]
-    ) -> None:
-        largest = sorted(shares, key=lambda name: -shares[name])[:3]
-        held = ", ".join(f"{name} ({shares[name]:,} B)" for name in largest if shares[name])
-        lines = [
-            f"{operation} does not fit: tile {tile} needs {needed:,} B and has {available:,} B available.",
-            detail,
-            *([f"Largest there: {held}."] if held else []),
-            _REMEDY,
-        ]
-        super().__init__("\n".join(lines))
+    def __init__(self, shortage: Shortage, advice: str = "") -> None:
+        super().__init__(f"{shortage}\n{advice}".rstrip())
+        self.shortage = shortage

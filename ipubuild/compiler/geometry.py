@@ -10,6 +10,7 @@ from attrs import astuple, frozen
 from ipubuild.compiler.mid.ir import Window
 from ipubuild.compiler.mid.layout import Layout
 from ipubuild.target.chip import WORD, Ints, ceil_div, round_up, total_by
+from ipubuild.target.exchange import pairable
 from ipubuild.target.formats import PANEL_BYTES
 
 
@@ -36,6 +37,7 @@ class Pairing:
 
     `cases` has the last six columns of Spans, relative to the piece. Case i has the rows from `edges[i]`. The
     rest is by owner: words that a source sends, words that a destination receives, and bytes that it gets.
+    Then come those of the words that are in transfers long enough to be paired.
     """
 
     pieces: Ints
@@ -44,6 +46,8 @@ class Pairing:
     sent: Ints
     received: Ints
     covered: Ints
+    pairable_sent: Ints
+    pairable_received: Ints
 
     @property
     def size(self) -> int:
@@ -86,13 +90,22 @@ def pair(source: Layout, destination: Layout, windows: tuple[Window, ...], eleme
     cases = [_spans_of(*key) for key in keys[:, order[new]].T.tolist()]
     sizes = blocks[4] * blocks[5]
     words = ceil_div(sizes, WORD)
+    long = np.array([_pairable_words(np.array(spans)) for spans in cases])[case]
     return Pairing(
         np.stack([source_owner, owner, source_offset, offset, case]).astype(np.int32),
         np.array([span for spans in cases for span in spans], np.int32).T.copy(),
         np.cumsum([0, *map(len, cases)], dtype=np.int32),
         total_by(source_owner, words, source.owners).astype(np.int32),
-        *(total_by(owner, amounts, destination.owners).astype(np.int32) for amounts in (words, sizes)),
+        total_by(owner, words, destination.owners).astype(np.int32),
+        total_by(owner, sizes, destination.owners).astype(np.int32),
+        total_by(source_owner, long, source.owners).astype(np.int32),
+        total_by(owner, long, destination.owners).astype(np.int32),
     )
+
+
+def _pairable_words(spans: Ints) -> int:
+    source_offset, offset, size, rows = spans.T[:4]
+    return int((size // WORD * rows * pairable(size // WORD, source_offset | offset)).sum())
 
 
 def _edges(layout: Layout, element: int) -> tuple[Ints, Ints]:

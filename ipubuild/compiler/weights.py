@@ -1,27 +1,38 @@
 """The weights stage: tensors to the bytes of their shards. It knows layouts, and no tiles or addresses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from attrs import frozen
 from numpy.typing import NDArray
 
-from ipubuild.compiler.graph.ir import Tensor
+from ipubuild.compiler.graph.ir import Operation, Parameter, Tensor
 from ipubuild.compiler.mid.layout import Layout
 from ipubuild.errors import BuildError
 from ipubuild.target.chip import ceil_div
 from ipubuild.target.formats import Precision, panel_width, to_f143, to_panels
 
+Read = Callable[[Tensor], NDArray[Any]]
+Fold = Callable[[Sequence[Operation], Read], NDArray[Any]]
+
 
 @frozen
 class Home:
-    """Where a parameter rests. Rows of the layout past the parameter's own are zero."""
+    """Where the last of `nodes` rests. The others are what it is made from. Rows past its own are zero."""
 
-    source: tuple[Tensor, ...]
+    nodes: tuple[Operation, ...]
     layout: Layout
     precision: Precision
     scale: int
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a parameter, with nothing to compute."""
+        return isinstance(self.nodes[-1], Parameter)
+
+    def tensors(self) -> list[Tensor]:
+        return [tensor for node in self.nodes if isinstance(node, Parameter) for tensor in node.sources[0]]
 
 
 @frozen
@@ -29,14 +40,20 @@ class WeightSet:
     homes: tuple[Home, ...]
 
     def tensors(self) -> list[Tensor]:
-        return [tensor for home in self.homes for tensor in home.source]
+        return [tensor for home in self.homes for tensor in home.tensors()]
 
 
-def pack(weights: WeightSet, read: Callable[[Tensor], NDArray[Any]]) -> bytes:
+def pack(weights: WeightSet, read: Read, fold: Fold | None = None) -> bytes:
+    """`fold` computes the homes that are not plain."""
     pieces = []
     for home in weights.homes:
         _, height, width = home.layout.shape
-        matrix = np.concatenate([_encode(tensor, read(tensor), home).ravel() for tensor in home.source])
+        if home.is_plain:
+            parts = [_encode(f"The tensor {tensor.name}", read(tensor), home) for tensor in home.tensors()]
+        else:
+            assert fold
+            parts = [_encode_folded(fold(home.nodes, read), home)]
+        matrix = np.concatenate([part.ravel() for part in parts])
         panels = to_panels(np.pad(matrix, (0, height * width - len(matrix))).reshape(height, width))
         shards, grain = home.layout.shards, panel_width(home.precision)
         edges = [
@@ -52,13 +69,19 @@ def pack(weights: WeightSet, read: Callable[[Tensor], NDArray[Any]]) -> bytes:
     return b"".join(pieces)
 
 
-def _encode(tensor: Tensor, values: NDArray[Any], home: Home) -> NDArray[Any]:
+def _encode(what: str, values: NDArray[Any], home: Home) -> NDArray[Any]:
     if home.precision == "fp8":
         return to_f143(values, home.scale)
     with np.errstate(over="ignore"):
         halves = values.astype("<f2")
-    if not np.isfinite(halves).all():
-        raise BuildError(
-            f"The tensor {tensor.name} has a value that FP16 cannot hold (the largest is 65504)."
-        )
+    if not np.isfinite(halves).all() and (np.isinf(halves) & np.isfinite(values)).any():
+        raise BuildError(f"{what} has a value that FP16 cannot hold (the largest is 65504).")
     return halves
+
+
+def _encode_folded(values: NDArray[Any], home: Home) -> NDArray[Any]:
+    """An infinity is kept in FP16, where it may be meant as a mask."""
+    name = home.nodes[-1].name.partition("~")[0]
+    if np.isnan(values).any() or (home.precision == "fp8" and np.isinf(values).any()):
+        raise BuildError(f"{name}, which is computed from the weights, is not finite.")
+    return _encode(name, values, home)

@@ -364,6 +364,8 @@ class Engine:
         return True
 
     def _announce(self, done: Done) -> None:
+        if done.record.passed is None and done.record.summary:
+            self._listener.warn(f"{done.stage.name}: {done.record.summary}")
         if self._history.note(done) and done.outcome != "ran" and done.record.log:
             self._listener.arrived(replace(done, log=logs.shown(self._cache.log(done.record) or b"")))
 

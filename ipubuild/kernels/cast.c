@@ -2,11 +2,11 @@
 #include "tile.h"
 
 KERNEL {
-    int rows = call->argument[0], columns = call->argument[1];
-    float scale = power_of_two(-call->argument[2]);
+    int rows = call->rows, columns = call->columns;
+    float scale = power_of_two(-call->scale);
     for (int column = 0; column < 32 * panels(columns, 32); column += 4)
         for (int row = 0; row < rows; row++) {
-            Floats x = column < columns ? load_halves(call->operand[0] + half_at(rows, row, column)) : splat(0);
-            store_f143(call->operand[1] + f143_at(rows, row, column), x * scale);
+            Floats x = column < columns ? load_halves(call->x + half_at(rows, row, column)) : splat(0);
+            store_f143(call->out + f143_at(rows, row, column), x * scale);
         }
 }

@@ -2,6 +2,6 @@
 #include "tile.h"
 
 KERNEL {
-    for (int row = 0; row < call->argument[1]; row++)
-        __builtin_memcpy(call->operand[1] + row * call->argument[3], call->operand[0] + row * call->argument[2], call->argument[0]);
+    for (int row = 0; row < call->count; row++)
+        __builtin_memcpy(call->out + row * call->out_stride, call->x + row * call->x_stride, call->size);
 }

@@ -1,3 +1,4 @@
+#pragma once
 #include "tile.h"
 
 // e^x to about one part in a million, with x held to [-80, 80]. NaN stays NaN.

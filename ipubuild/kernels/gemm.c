@@ -38,16 +38,16 @@ static __attribute__((noinline)) void dot_products(Floats *out, const Floats *le
 }
 
 KERNEL {
-    int rows = call->argument[0], columns = 16 * panels(call->argument[1], 16);
-    int depth = panels(call->argument[2], WIDTH), steps = depth * WIDTH / 4;
-    float scale = power_of_two(2 * call->argument[3]);
-    byte *out = call->operand[2];
+    int rows = call->rows, columns = 16 * panels(call->columns, 16);
+    int depth = panels(call->left_columns, WIDTH), steps = depth * WIDTH / 4;
+    float scale = power_of_two(2 * call->scale);
+    byte *out = call->out;
     Floats left[steps][BLOCK], right[columns / 4][steps][4], results[columns / 4][BLOCK];
     for (int group = 0; group < columns / 4; group++)
-        widen_rows(right[group][0], call->operand[1], columns, depth, 4 * group, 4);
+        widen_rows(right[group][0], call->right, columns, depth, 4 * group, 4);
 
     for (int row = 0; row < rows; row += BLOCK) {
-        widen_rows(left[0], call->operand[0], rows, depth, row, BLOCK);
+        widen_rows(left[0], call->left, rows, depth, row, BLOCK);
         for (int group = 0; group < columns / 4; group++)
             dot_products(results[group], left[0], right[group][0], steps);
         for (int r = 0; r < BLOCK && row + r < rows; r++)

@@ -1,28 +1,46 @@
-// The softmax of each row times a multiplier. Its maximum and denominator go to an FP32 matrix of their own.
+// The softmax of each row of attention's scores times a multiplier, less the keys that a mask hides.
+// Its maximum and denominator go to an FP32 matrix of their own. A row with every key hidden becomes zeros.
 #include "exponential.h"
 
+#define HIDDEN (-0x1.fffffep127f)
+
+INLINE Floats score(const Call *call, int row, int column) {
+    int at = half_at(call->rows, row, column);
+    Floats x = load_halves(call->x + at) * call->multiplier;
+    Ints seen = inside(column, call->columns);
+#if MASKED
+    Floats mask = load_halves(call->mask + (BY_ROW ? 2 * column : at));
+    x += mask, seen &= ~(mask <= -65504);
+#endif
+#if PADDED
+    seen &= load_halves(call->padding + 2 * column) != 0;
+#endif
+#if CAUSAL
+    seen &= inside(column, call->first_row + row + call->diagonal + 1);
+#endif
+    return choose(seen, x, splat(HIDDEN));
+}
+
 KERNEL {
-    int rows = call->argument[0], columns = call->argument[1];
+    int rows = call->rows, columns = call->columns;
     int vectors = FP8 ? 8 * panels(columns, 32) : 4 * panels(columns, 16), used = panels(columns, 4);
-    float multiplier = from_bits(call->argument[2]);
     Floats x[vectors];
     for (int row = 0; row < rows; row++) {
-        Floats lowest = splat(-__builtin_inff()), highest = lowest, sum = {0};
+        Floats lanes = splat(HIDDEN), sum = {0};
         for (int i = 0; i < used; i++) {
-            Floats scores = load_halves(call->operand[0] + half_at(rows, row, 4 * i));
-            x[i] = choose(inside(4 * i, columns), scores * multiplier, lowest);
-            highest = choose(x[i] > highest, x[i], highest);
+            x[i] = score(call, row, 4 * i);
+            lanes = choose(x[i] > lanes, x[i], lanes);
         }
-        float maximum = highest[0];
-        for (int lane = 1; lane < 4; lane++) maximum = highest[lane] > maximum ? highest[lane] : maximum;
-        for (int i = 0; i < used; i++) sum += x[i] = choose(inside(4 * i, columns), exponential(x[i] - maximum), splat(0));
-        float denominator = total(sum), scale = power_of_two(-call->argument[3]) / denominator;
+        float highest = lanes[0];
+        for (int lane = 1; lane < 4; lane++) highest = lanes[lane] > highest ? lanes[lane] : highest;
+        for (int i = 0; i < used; i++) sum += x[i] = choose(x[i] != HIDDEN, exponential(x[i] - highest), splat(0));
+        float denominator = total(sum), scale = denominator == 0 ? 0 : power_of_two(-call->scale) / denominator;
         for (int i = 0; i < vectors; i++) {
             Floats probabilities = i < used ? x[i] * scale : splat(0);
-            if (FP8) store_f143(call->operand[1] + f143_at(rows, row, 4 * i), probabilities);
-            else store_halves(call->operand[1] + half_at(rows, row, 4 * i), probabilities);
+            if (FP8) store_f143(call->out + f143_at(rows, row, 4 * i), probabilities);
+            else store_halves(call->out + half_at(rows, row, 4 * i), probabilities);
         }
-        float statistics[8] = {maximum, denominator};
-        __builtin_memcpy(call->operand[2] + 32 * row, statistics, 32);
+        float statistics[8] = {highest, denominator};
+        __builtin_memcpy(call->statistics + 32 * row, statistics, 32);
     }
 }

@@ -3,18 +3,18 @@
 import re
 from pathlib import Path
 
-
-def file_of(kind: str) -> str:
-    return f"{kind.removeprefix('bias_')}.c"
+from ipubuild.errors import BuildError
 
 
-def sources_of(kind: str) -> dict[str, bytes]:
+def sources_of(file: str) -> dict[str, bytes]:
     """The kernel's file and every header of ours that it includes, by name."""
     sources: dict[str, bytes] = {}
-    pending = {file_of(kind)}
+    pending = {file}
     while pending:
         name = pending.pop()
-        sources[name] = text = Path(__file__).with_name(name).read_bytes()
+        if not (path := Path(__file__).with_name(name)).is_file():
+            raise BuildError(f"A kernel needs {name}, and there is no such file in {path.parent}.")
+        sources[name] = text = path.read_bytes()
         pending |= {found.decode() for found in re.findall(rb'(?m)^\s*#\s*include\s*"([^"]+)"', text)}
         pending -= sources.keys()
     return sources

@@ -2,9 +2,9 @@
 #include "tile.h"
 
 KERNEL {
-    int size = call->argument[0] * panels(call->argument[1], 16) * 32, partials = call->argument[2];
-    const byte *x = call->operand[0];
-    byte *out = call->operand[1];
+    int size = call->rows * panels(call->columns, 16) * 32, partials = call->count;
+    const byte *x = call->x;
+    byte *out = call->out;
     for (int at = 0; at < size; at += 8) {
         Floats sum = {0};
         for (int partial = 0; partial < partials; partial++) sum += load_halves(x + partial * size + at);

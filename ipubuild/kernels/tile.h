@@ -1,5 +1,6 @@
 // What every kernel shares: the call record, vector types and the number formats.
 //
+// The toolchain defines FIELDS from the kernel's description, so `call` has its operands and arguments by name.
 // A matrix is stored as [panel][row][32 bytes], and the padding in its last panel is zero.
 // Arithmetic is IEEE FP32 in a fixed order, so that every host computes the same bits.
 #pragma once
@@ -9,16 +10,25 @@
 typedef uint8_t byte;
 typedef float Floats __attribute__((vector_size(16)));
 typedef int32_t Ints __attribute__((vector_size(16)));
-typedef struct { byte *operand[4]; int32_t argument[4]; } Call;
+typedef struct { FIELDS } Call;
 
 #define INLINE static inline __attribute__((always_inline))
 #define QUOTED(name) #name
 #define EXPORT(name) __attribute__((export_name(QUOTED(name)))) void name
+#ifdef CLEARED
+#define KERNEL \
+    INLINE void body(const Call *call); \
+    EXPORT(NAME)(const Call *call) { body(call), clear_padding(call->CLEARED, call->rows, call->columns); } \
+    INLINE void body(const Call *call)
+#else
 #define KERNEL EXPORT(NAME)(const Call *call)
+#endif
 
 INLINE int panels(int columns, int width) { return (columns + width - 1) / width; }
 INLINE Floats splat(float x) { return (Floats){x, x, x, x}; }
 INLINE Floats choose(Ints mask, Floats yes, Floats no) { return (Floats)((mask & (Ints)yes) | (~mask & (Ints)no)); }
+INLINE Floats maximum(Floats x, Floats y) { return (Floats)wasm_f32x4_max((v128_t)x, (v128_t)y); }  // NaN wins.
+INLINE Floats minimum(Floats x, Floats y) { return (Floats)wasm_f32x4_min((v128_t)x, (v128_t)y); }
 INLINE float total(Floats x) { return (x[0] + x[1]) + (x[2] + x[3]); }
 INLINE float from_bits(int32_t bits) { return ((Floats)(Ints){bits})[0]; }
 INLINE float power_of_two(int exponent) { return from_bits((127 + exponent) << 23); }
@@ -27,6 +37,11 @@ INLINE Ints inside(int column, int columns) { return (Ints){0, 1, 2, 3} + column
 // The byte offsets of an element in a matrix of `rows` rows.
 INLINE int half_at(int rows, int row, int column) { return (column / 16 * rows + row) * 32 + column % 16 * 2; }
 INLINE int f143_at(int rows, int row, int column) { return (column / 32 * rows + row) * 32 + column % 32; }
+
+INLINE void clear_padding(byte *x, int rows, int columns) {
+    for (int column = columns; column % 16; column++)
+        for (int row = 0; row < rows; row++) *(uint16_t *)(x + half_at(rows, row, column)) = 0;
+}
 
 // Widens magnitudes that have `mantissa` bits and an exponent with `bias`. No FP32 subnormal arises.
 INLINE Floats widen(Ints magnitude, int mantissa, int bias) {
@@ -55,6 +70,11 @@ INLINE void store_halves(byte *at, Floats x) {
     Ints magnitude = narrow((Floats)wasm_f32x4_pmin(wasm_f32x4_abs((v128_t)x), (v128_t)splat(65536)), 10, 15);
     Ints bits = (Ints)choose(x == x, (Floats)(magnitude | ((Ints)x >> 16 & 0x8000)), (Floats)((Ints){0} + 0x7e00));
     wasm_v128_store64_lane(at, wasm_u16x8_narrow_i32x4((v128_t)bits, (v128_t)bits), 0);
+}
+
+// Stores four columns of a matrix, with zeros for those that are padding.
+INLINE void store_columns(byte *matrix, int rows, int row, int column, int columns, Floats x) {
+    store_halves(matrix + half_at(rows, row, column), (Floats)(inside(column, columns) & (Ints)x));
 }
 
 INLINE Floats load_f143(const byte *at) {

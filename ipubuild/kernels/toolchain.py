@@ -6,9 +6,9 @@ from importlib import resources
 from pathlib import Path
 
 from attrs import frozen
+from blake3 import blake3
 
 from ipubuild.errors import BuildError
-from ipubuild.kernels.sources import file_of
 from ipubuild.target.calls import KERNEL_MEMORY, Kernel
 from ipubuild.target.chip import ELEMENT, FETCH_AHEAD, ceil_div
 
@@ -17,31 +17,50 @@ _NO_KERNELS = b"\0asm\1\0\0\0" + b"\2\x0f\1\3env\6memory\2\0\0"  # A module that
 
 
 @frozen
+class Compiled:
+    """`digest` is that of the kernel linked alone, which has none of the object's names."""
+
+    content: bytes
+    digest: str
+
+
+@frozen
 class Linked:
     code: bytes
     code_elements: int
+    digests: dict[str, str]
 
 
-def compile_kernel(kernel: Kernel, sources: dict[str, bytes]) -> bytes:
-    options = {"FP8": kernel.precision == "fp8", "EXACT": kernel.exact, "BIAS": kernel.kind == "bias_gelu"}
-    defines = [f"-DNAME=kernel_{kernel.name}", *(f"-D{name}={int(on)}" for name, on in options.items())]
-    return _zig(
-        ["cc", "-target", "wasm32-freestanding", *_FLAGS, *defines, "-c", file_of(kernel.kind)], sources
+def compile_kernel(kernel: Kernel, sources: dict[str, bytes]) -> Compiled:
+    assert kernel.source
+    macros = {"NAME": f"kernel_{kernel.name}", "FIELDS": _fields(kernel), **dict(kernel.source.macros)}
+    macros |= {} if kernel.keeps_padding else {"CLEARED": kernel.writes[0][0]}
+    defines = [f"-D{name}={' '.join(text.split())}" for name, text in macros.items()]
+    content = _zig(
+        ["cc", "-target", "wasm32-freestanding", *_FLAGS, *defines, "-c", kernel.source.file], sources
     )
+    return Compiled(content, blake3(_module({"kernel.o": content})).hexdigest())
 
 
-def link(objects: dict[str, bytes]) -> Linked:
+def link(objects: dict[str, Compiled]) -> Linked:
+    files = {f"{name}.o": objects[name].content for name in sorted(objects)}
+    code = _module(files) if files else _NO_KERNELS
+    digests = {name: compiled.digest for name, compiled in objects.items()}
+    return Linked(code, ceil_div(len(code) + FETCH_AHEAD, ELEMENT), digests)
+
+
+def _fields(kernel: Kernel) -> str:
+    """The members of the call record, in C."""
+    spare = [f"spare{slot}" for slot in range(len(kernel.operands), kernel.slots[0])]
+    addresses = [f"byte *{name};" for name in (*kernel.operands, *spare)]
+    numbers = [f"{'float' if kind == 'float' else 'int32_t'} {name};" for name, kind in kernel.arguments]
+    return " ".join([*addresses, *numbers])
+
+
+def _module(files: dict[str, bytes]) -> bytes:
     """One WebAssembly module that imports its memory and exports every kernel."""
-    files = {f"{name}.o": objects[name] for name in sorted(objects)}
-    options = [
-        "--no-entry",
-        "--import-memory",
-        "--strip-all",
-        "--stack-first",
-        f"-zstack-size={KERNEL_MEMORY // 2}",
-    ]
-    code = _zig(["wasm-ld", *options, *files], files) if files else _NO_KERNELS
-    return Linked(code, ceil_div(len(code) + FETCH_AHEAD, ELEMENT))
+    options = ["--no-entry", "--import-memory", "--strip-all", "--stack-first"]
+    return _zig(["wasm-ld", *options, f"-zstack-size={KERNEL_MEMORY // 2}", *files], files)
 
 
 def _zig(arguments: list[str], files: dict[str, bytes]) -> bytes:

@@ -13,7 +13,9 @@ from ipubuild.models.table import Table
 MAX_TILES = 1472
 MAX_BATCH = 1024
 MAX_SEED = 2**63 - 1
-BUILT_IN_GRAPHS = {name: f"ipubuild.models.architectures.{name}:graph" for name in ("mlp", "siglip", "vit")}
+BUILT_IN_GRAPHS = {
+    name: f"ipubuild.models.architectures.{name}:graph" for name in ("mlp", "operators", "siglip", "vit")
+}
 _MIN_COSINE = {"fp8": 0.99, "fp16": 0.9999}
 _SHARED_KEYS = ("precision", "batch", "tiles", "calibrate", "validate")
 _MODEL_KEYS = ("model", "revision")
@@ -33,6 +35,12 @@ class GraphModel(NamedTuple):
     image: dict[str, Any]
 
 
+class Limits(NamedTuple):
+    min_cosine: float
+    max_relative_error: float
+    max_error: float | None
+
+
 class Rule(NamedTuple):
     name: str
     root: Path
@@ -42,8 +50,8 @@ class Rule(NamedTuple):
     tiles: int
     calibration_inputs: list[str] | None
     validation_inputs: list[str] | None
-    min_cosine: float
-    max_error: float | None
+    expected_outputs: list[str] | None
+    limits: Limits
 
     def beside(self, suffix: str) -> str:
         """One of the target's files, relative to the project."""
@@ -56,13 +64,7 @@ def parse(name: str, entries: dict[str, Any], root: Path) -> Rule:
     precision = table.require("precision", str).strip().lower()
     if precision not in _MIN_COSINE:
         raise table.fault("precision", f"is {precision!r}; it must be 'fp8' or 'fp16'")
-    validate = table.table("validate").only("inputs", "min_cosine", "max_error")
-    min_cosine = validate.get("min_cosine", float, _MIN_COSINE[precision])
-    if not 0 < min_cosine <= 1:
-        raise validate.fault("min_cosine", "must be above 0 and at most 1")
-    max_error = validate.get("max_error", float, None)
-    if max_error is not None and not 0 <= max_error < math.inf:
-        raise validate.fault("max_error", "must be a finite number, 0 or more")
+    validate = table.table("validate").only("inputs", "expected", *Limits._fields)
     return Rule(
         name,
         root,
@@ -70,11 +72,23 @@ def parse(name: str, entries: dict[str, Any], root: Path) -> Rule:
         precision,
         table.within("batch", 1, 1, MAX_BATCH),
         table.within("tiles", MAX_TILES, 1, MAX_TILES),
-        _inputs(table.table("calibrate").only("inputs")),
-        _inputs(validate),
-        min_cosine,
-        max_error,
+        _files(table.table("calibrate").only("inputs"), "inputs"),
+        _files(validate, "inputs"),
+        _files(validate, "expected"),
+        _limits(validate, precision),
     )
+
+
+def _limits(validate: Table, precision: str) -> Limits:
+    min_cosine = validate.get("min_cosine", float, _MIN_COSINE[precision])
+    if not 0 < min_cosine <= 1:
+        raise validate.fault("min_cosine", "must be above 0 and at most 1")
+    for key in "max_relative_error", "max_error":
+        if not 0 <= validate.get(key, float, 0.0) < math.inf:
+            raise validate.fault(key, "must be a finite number, 0 or more")
+    at_that_angle = math.sqrt(2 * (1 - min_cosine))  # The relative error of a row of the right length.
+    relative = validate.get("max_relative_error", float, 1.1 * at_that_angle)
+    return Limits(min_cosine, relative, validate.get("max_error", float, None))
 
 
 def _model(table: Table, root: Path) -> HubModel | Path | GraphModel:
@@ -121,7 +135,7 @@ def _plain(table: Table, key: str) -> dict[str, Any]:
     return entries
 
 
-def _inputs(table: Table) -> list[str] | None:
-    if table.entries.get("inputs") == []:
-        raise table.fault("inputs", "is empty; name some files, or remove it to use the defaults")
-    return table.several("inputs", str, ()) or None
+def _files(table: Table, key: str) -> list[str] | None:
+    if table.entries.get(key) == []:
+        raise table.fault(key, "is empty; name some files, or remove it to use the defaults")
+    return table.several(key, str, ()) or None

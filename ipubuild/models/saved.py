@@ -12,7 +12,7 @@ from ipubuild.models.checkpoints import hub
 from ipubuild.models.rule import HubModel, Rule
 from ipubuild.models.table import Table, read_json
 
-VERSION = 1
+_VERSIONS = {"scales.json": 2, "revision.json": 1}
 _COMMIT = re.compile("[0-9a-f]{40}", re.IGNORECASE)
 
 
@@ -24,8 +24,13 @@ def scales(rule: Rule) -> dict[str, int]:
             f"{rule.beside('toml')} asks for fp8 and has no saved scales. "
             f"Run calibrate:{rule.name} to write {rule.beside('scales.json')}."
         )
-    table = _read(rule, "scales.json").only("version", "inputs", "scales").table("scales")
+    table = _read(rule, "scales.json").only("version", "inputs", "weights", "scales").table("scales")
     return {site: table.within(site, table.require(site, int), -16, 15) for site in table.entries}
+
+
+def calibrated_on(rule: Rule) -> str | None:
+    """The digest of the weights that the scales were measured on, if their file says."""
+    return _read(rule, "scales.json").get("weights", str, None)
 
 
 def recipe(rule: Rule, variant: str | None) -> Table:
@@ -57,11 +62,14 @@ def commit(rule: Rule, model: HubModel) -> str:
 
 
 def write(file: Path, entries: dict[str, Any]) -> None:
-    write_atomically(file, json.dumps({"version": VERSION} | entries, indent=2, ensure_ascii=False) + "\n")
+    version = _VERSIONS[".".join(file.name.split(".")[-2:])]
+    write_atomically(file, json.dumps({"version": version} | entries, indent=2, ensure_ascii=False) + "\n")
 
 
 def _read(rule: Rule, suffix: str) -> Table:
     table = read_json(rule.root / rule.beside(suffix), rule.beside(suffix), strict=True)
-    if (version := table.require("version", int)) != VERSION:
-        raise table.fault("version", f"is {version}, and this ipubuild reads version {VERSION}; upgrade it")
+    if not 1 <= (version := table.require("version", int)) <= _VERSIONS[suffix]:
+        raise table.fault(
+            "version", f"is {version}, and this ipubuild reads up to version {_VERSIONS[suffix]}; upgrade it"
+        )
     return table

@@ -6,8 +6,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 from attrs import asdict, frozen
+from blake3 import blake3
 
+from ipubuild import codec
 from ipubuild.package.program import Calls, Package, Phase, Port, Program, Scatter, Step, Symbol
+from ipubuild.target.calls import Kernel
 from ipubuild.target.chip import Ints
 
 T = TypeVar("T")
@@ -41,15 +44,25 @@ def of_programs(a: Program, b: Program) -> dict[str, list[Change]]:
 
 
 def of_packages(a: Package, b: Package) -> dict[str, list[Change]]:
-    code = []
-    if a.code != b.code:
+    code = list(_kernels(a.kernels, b.kernels)) if a.kernels and b.kernels else []
+    if a.code != b.code and not code:
         code.append(Change("kernels", of_bytes(np.frombuffer(a.code, "u1"), np.frombuffer(b.code, "u1"))))
     tensors = []
     for name in sorted(a.weights.keys() | b.weights.keys()):
-        if not np.array_equal(a.weights.get(name, _NO_TILES), b.weights.get(name, _NO_TILES)):
+        blobs = a.weights.get(name, _NO_TILES), b.weights.get(name, _NO_TILES)
+        if not np.array_equal(*blobs):
             tensors += _paired(_tensors(a, name), _tensors(b, name), _tensor)
+            if name not in a.program.weights and name not in b.program.weights:
+                tensors.append(Change(f"the host's {name}", of_bytes(*blobs)))
     preparation = [Change(name, what) for name, what in _scalars(a.preparation, b.preparation)]
     return {"code": code, **of_programs(a.program, b.program), "tensors": tensors, "preparation": preparation}
+
+
+def _kernels(a: Mapping[str, str], b: Mapping[str, str]) -> Iterator[Change]:
+    for name in sorted(a.keys() | b.keys()):
+        if a.get(name) != b.get(name):
+            what = "removed" if name not in b else "its code differs" if name in a else "added"
+            yield Change(f"kernel {name}", what)
 
 
 def of_bytes(a: Ints, b: Ints) -> str:
@@ -74,7 +87,13 @@ def tile_ranges(tiles: Ints, most: int = 4) -> str:
 def _layout(program: Program) -> dict[str, Any]:
     loops = {f"iterations of {block.name}": block.count for block in program.blocks if block.name}
     fields = asdict(program, recurse=False)
-    return {name: value for name, value in fields.items() if isinstance(value, int)} | loops
+    inputs = {f"input {each.name}": f"{each.kind} {list(each.shape)}" for each in program.host.inputs}
+    lookups = {
+        f"lookup {each.name}": blake3(codec.encode(each)).hexdigest(4) for each in program.host.lookups
+    }
+    return (
+        {name: value for name, value in fields.items() if isinstance(value, int)} | loops | inputs | lookups
+    )
 
 
 def _order(what: str, a: Mapping[str, Any], b: Mapping[str, Any]) -> Iterator[Change]:
@@ -110,6 +129,8 @@ def _paired(
 
 def _shown(name: str, value: Any) -> str:
     is_address = type(value) is int and (name.endswith("address") or name == "table_end")
+    if isinstance(value, Kernel):
+        return f"{value.name} at {value.cycles} cycles"
     if name == "addresses":
         return f"[{', '.join(map(hex, value))}]"
     return hex(value) if is_address else str(value)

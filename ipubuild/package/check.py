@@ -5,12 +5,13 @@ from attrs import frozen
 
 from ipubuild.errors import BuildError
 from ipubuild.package.costs import matching_sends, total_table_usage
-from ipubuild.package.program import Calls, Phase, Program
+from ipubuild.package.program import Calls, Phase, Program, Receives
 from ipubuild.target import chip
-from ipubuild.target.calls import extents
 from ipubuild.target.chip import WORD, Ints, element_span
 from ipubuild.target.exchange import duration
 from ipubuild.target.formats import SCALES, matrix_bytes
+
+_ARGUMENTS = {"size": range(1, chip.TILE_BYTES + 1), "scale": SCALES}
 
 
 @frozen
@@ -36,7 +37,8 @@ class _Rows:
 
 
 def check(program: Program, code_bytes: int = 0) -> None:
-    _support(program, code_bytes)
+    check_code(program.room().code, code_bytes)
+    _support(program)
     for name, scatter in program.weights.items():
         rows = _Rows(program, f"weights {name}", scatter.tile)
         rows.refuse(scatter.address + scatter.size > chip.LOAD_LIMIT, "a shard passes the loader's limit")
@@ -54,12 +56,15 @@ def check(program: Program, code_bytes: int = 0) -> None:
                 rows.need_data("a shard", step.address, sizes, chip.ALIGNMENT, borrow=False)
 
 
-def _support(program: Program, code_bytes: int) -> None:
+def check_code(room: int, code_bytes: int) -> None:
+    if code_bytes + chip.FETCH_AHEAD > room:
+        raise BuildError(f"Refused: {code_bytes:,} B of code run into the tables.")
+
+
+def _support(program: Program) -> None:
     start, middle, end = program.code_address, program.table_address, program.table_end
     if start < chip.CODE_START or end > chip.INTERLEAVED or start % chip.ELEMENT or end % chip.ELEMENT:
         raise BuildError("Refused: code and tables must take whole elements of executable memory.")
-    if start + code_bytes + chip.FETCH_AHEAD > middle:
-        raise BuildError(f"Refused: {code_bytes:,} B of code run into the tables.")
     tables, fragments, calls = total_table_usage(program)
     rows = _Rows(program, "tables", np.arange(program.tiles))
     rows.refuse(fragments > chip.TABLE_FRAGMENTS, f"more than {chip.TABLE_FRAGMENTS:,} fragments")
@@ -69,21 +74,24 @@ def _support(program: Program, code_bytes: int) -> None:
 
 def _calls(program: Program, calls: Calls, iteration: int) -> None:
     rows, kind = _Rows(program, calls.site, calls.tile), calls.kernel.kind
-    counts = calls.arguments[:, : {"zero": 1, "gemm": 3, "sum": 3}.get(kind, 2)]
-    rows.refuse(((counts < 1) | (counts > chip.TILE_BYTES)).any(axis=1), "a size is out of range")
+    for (_, of_type), argument in zip(calls.kernel.arguments, calls.arguments.T, strict=True):
+        if allowed := _ARGUMENTS.get(of_type):
+            rows.refuse(
+                (argument < allowed.start) | (argument >= allowed.stop), f"a {of_type} is out of range"
+            )
     if kind == "copy":
         size, count, *strides = calls.arguments.T
         rows.refuse((count > 1) & ((strides[0] < 0) | (strides[1] < size)), "a copy's rows overlap")
         rows.refuse((size | strides[0] | strides[1]) % 2 != 0, "a copy is not of whole halfwords")
-    if kind in ("gemm", "softmax", "cast"):
-        scale = calls.arguments[:, 2 if kind == "cast" else 3]
-        rows.refuse((scale < SCALES.start) | (scale >= SCALES.stop), "a scale is out of range")
     starts = (calls.addresses + iteration * np.array(calls.strides)).T
-    sizes = extents(calls.kernel, calls.arguments)
+    sizes = calls.kernel.extents(calls.arguments)
+    rows.refuse(
+        np.any([(size < 0) | (size > chip.END) for size in sizes], axis=0), "an operand leaves the tile"
+    )
     stops = starts + sizes
     for index, (start, size) in enumerate(zip(starts, sizes, strict=True)):
         rows.need_data(f"operand {index}", start, size, 2 if kind == "copy" else chip.ALIGNMENT)
-        if index >= len(sizes) - calls.kernel.results:
+        if index >= len(calls.kernel.reads):
             shared = np.maximum(start, starts[:index]) < np.minimum(stops[index], stops[:index])
             rows.refuse(shared.any(axis=0), "a result overlaps another operand")
     if kind == "gemm":
@@ -107,6 +115,7 @@ def _phase(program: Program, phase: Phase, count: int) -> None:
     heard.refuse(unmatched | (sends.words[match] != receives.words), "a receive has no matching send")
     heard.need_data("a receive", receives.address, size[match], WORD)
     _lanes(heard, receives.time, length[match], "receive")
+    _disjoint(heard, receives)
 
     back = np.flatnonzero(receives.tile == receives.source)
     for iteration in range(count if sends.stride.any() else 1):
@@ -118,6 +127,14 @@ def _phase(program: Program, phase: Phase, count: int) -> None:
         )
     if sends.paired.any():
         _pairs(sent, heard, phase, match, length)
+
+
+def _disjoint(heard: _Rows, receives: Receives) -> None:
+    """Sorted by tile and address, each receive must end before the next one starts."""
+    ordered = np.sort((receives.tile.astype(np.int64) << 24 | receives.address) << 16 | receives.words)
+    start = ordered >> 16
+    overlap = start[1:] < (start + WORD * (ordered & 0xFFFF))[:-1]
+    _Rows(heard.program, heard.site, start >> 24).refuse(overlap, "two receives overlap")
 
 
 def _pairs(sent: _Rows, heard: _Rows, phase: Phase, match: Ints, length: Ints) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ipubuild.package.program import Block, Calls, Phase, Program
-from ipubuild.target import chip, cycles, exchange
+from ipubuild.target import chip, exchange
 from ipubuild.target.chip import Ints, total_by
 
 
@@ -54,7 +54,7 @@ def table_usage(step: Calls | Phase, tiles: int) -> Ints:
     """Three rows, each by tile: exchange table bytes, fragments, and bytes of calls."""
     usage = np.zeros((3, tiles), np.int64)
     if isinstance(step, Calls):
-        usage[2] = total_by(step.tile, chip.CALL_BYTES, tiles)
+        usage[2] = total_by(step.tile, step.kernel.call_bytes, tiles)
         return usage
     sends, receives = step.sends, step.receives
     continues = np.zeros(len(receives.tile), bool)
@@ -85,4 +85,4 @@ def memory(program: Program) -> Ints:
 
 def _work(calls: Calls, tiles: int, iteration: int) -> Ints:
     addresses = calls.addresses + iteration * np.array(calls.strides)
-    return total_by(calls.tile, cycles.of_calls(calls.kernel, calls.arguments, addresses), tiles)
+    return total_by(calls.tile, calls.kernel.priced(calls.arguments, addresses), tiles)

@@ -3,10 +3,10 @@
 import struct
 from typing import Any
 
-from attrs import frozen
+from attrs import field, frozen
 
 MAGIC = b"\x89IPUPKG\n"
-VERSION = 1
+VERSION = 2
 HEADER = struct.Struct("<8sQQ32s8x")  # Magic, version, the index's length and its BLAKE3.
 
 
@@ -22,3 +22,4 @@ class Index:
     code: bytes
     weights: dict[str, Section]
     preparation: dict[str, Any]
+    kernels: dict[str, str] = field(factory=dict)

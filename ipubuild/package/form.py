@@ -2,18 +2,22 @@
 
 import math
 import re
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, get_args
 
 import numpy as np
 from attrs import asdict
 
-from ipubuild.errors import BuildError
-from ipubuild.package.program import Calls, Package, Phase, Port
-from ipubuild.target import chip
-from ipubuild.target.calls import ARGUMENTS, extents
+from ipubuild.errors import BuildError, prefixed
+from ipubuild.package.program import Calls, Phase, Port, Program
+from ipubuild.target import chip, kernels
+from ipubuild.target.calls import ArgumentType, Kernel
+from ipubuild.target.formats import matrix_bytes
 
 MAX_STEPS = 10_000
 MAX_ITERATIONS = 4096
+MAX_AXES = 32
+MAX_FIELDS = 64  # Operands and arguments of one kernel.
 MAX_RUN_STEPS = 1_000_000  # With loops unrolled.
 _RANGES = {
     "address": (0, 1 << 24),
@@ -23,8 +27,7 @@ _RANGES = {
 }
 
 
-def check_form(package: Package) -> None:
-    program = package.program
+def check_form(program: Program) -> None:
     _require(1 <= program.tiles <= chip.TILES, f"it has {program.tiles} tiles, and the chip has {chip.TILES}")
     edges = [0, program.code_address, program.table_address, program.table_end, chip.END]
     _require(edges == sorted(edges), "its code and tables are out of order")
@@ -33,8 +36,10 @@ def check_form(package: Package) -> None:
     )
     steps = len(program.steps)
     unrolled = sum(block.count * max(1, len(block.steps)) for block in program.blocks)
+    limits = f"The limits are {MAX_STEPS:,} and {MAX_RUN_STEPS:,}"
     _require(
-        0 < steps <= MAX_STEPS and unrolled <= MAX_RUN_STEPS, f"it has {steps} steps and runs {unrolled}"
+        0 < steps <= MAX_STEPS and unrolled <= MAX_RUN_STEPS,
+        f"it has {steps:,} steps and runs {unrolled:,}. {limits}",
     )
     _require(program.outputs, "it has no output")
     names = [step.name if isinstance(step, Port) else step.site for step in program.steps]
@@ -42,6 +47,7 @@ def check_form(package: Package) -> None:
         *program.weights,
         *(each.name for each in program.blocks),
         *(each.name for each in program.symbols),
+        *(each.name for each in program.host.inputs),
     ]
     _require(not re.search(r"[\ud800-\udfff]", "".join(names)), "a name in it is not Unicode")
     for step in program.steps:
@@ -49,8 +55,9 @@ def check_form(package: Package) -> None:
             _table(step.site, step.sends, program.tiles)
             _table(step.site, step.receives, program.tiles)
         elif isinstance(step, Calls):
-            operands = len(extents(step.kernel, np.ones((1, ARGUMENTS), int)))
-            _table(step.site, step, program.tiles, addresses=operands, arguments=ARGUMENTS)
+            _kernel(step.site, step.kernel)
+            operands = len(step.kernel.operands)
+            _table(step.site, step, program.tiles, addresses=operands, arguments=len(step.kernel.arguments))
             strides = len(step.strides) == operands and all(0 <= s < chip.TILE_BYTES for s in step.strides)
             _require(strides, f"{step.site} has the wrong strides")
         else:
@@ -60,12 +67,60 @@ def check_form(package: Package) -> None:
         _table(symbol.name, symbol, program.tiles)
         sound = 0 <= symbol.first <= symbol.last < steps and 0 <= symbol.size <= chip.TILE_BYTES
         _require(sound, f"the symbol {symbol.name} is out of range")
-    _require(program.weights.keys() == package.weights.keys(), "its weights and their tables differ in name")
     for name, scatter in program.weights.items():
         _table(name, scatter, program.tiles)
-        _require(
-            scatter.size.sum() == len(package.weights[name]), f"the weights {name!r} do not match their table"
+    _host(program)
+
+
+def check_blobs(wanted: Mapping[str, int], found: Mapping[str, int]) -> None:
+    """Both have the size of each weight blob."""
+    _require(wanted.keys() == found.keys(), "its weights and their tables differ in name")
+    for name, size in wanted.items():
+        _require(size == found[name], f"the weights {name!r} do not match their table")
+
+
+def _kernel(site: str, kernel: Kernel) -> None:
+    names = [*kernel.operands, *dict(kernel.arguments)]
+    sound = all(name.isascii() and name.isidentifier() for name in (kernel.name, *names))
+    sound &= len(set(names)) == len(names) <= MAX_FIELDS and bool(kernel.writes and kernel.arguments)
+    sound &= all(kind in get_args(ArgumentType) for _, kind in kernel.arguments)
+    for own in kernels.COPY, kernels.gemm("fp16"):  # The chip's rules name their operands and arguments.
+        sound &= kernel.kind != own.kind or names == [*own.operands, *dict(own.arguments)]
+    _require(sound, f"the kernel of {site} has malformed operands or arguments")
+    arguments, addresses = (np.ones((1, len(each)), int) for each in (kernel.arguments, kernel.operands))
+    with prefixed(f"the kernel {kernel.name}", ValueError):
+        kernel.extents(arguments)
+        kernel.priced(arguments, addresses)
+
+
+def _host(program: Program) -> None:
+    inputs = {each.name: each for each in program.host.inputs}
+    _require(len(inputs) == len(program.host.inputs), "two inputs have one name")
+    supplied = {name: _matrix(name, each.shape) for name, each in inputs.items()}
+    for lookup in program.host.lookups:
+        sound = all(name in inputs and inputs[name].kind == "integer" for name in lookup.inputs)
+        sound &= all(each.dtype == np.int32 and each.ndim == 1 for each in (lookup.constants, lookup.indices))
+        sound &= min(lookup.rows, lookup.columns) > 0 and lookup.table not in program.weights
+        sound = sound and program.room().weights[lookup.table] == matrix_bytes(
+            lookup.rows, lookup.columns, "fp16"
         )
+        _require(sound and lookup.name not in supplied, f"the lookup {lookup.name} is malformed")
+        known = sum(math.prod(inputs[name].shape) for name in lookup.inputs) + len(lookup.constants)
+        inside = (lookup.indices >= 0) & (lookup.indices < known)
+        _require(inside.all(), f"the lookup {lookup.name} has an index out of range")
+        supplied[lookup.name] = len(lookup.indices), lookup.columns
+    for port in program.steps:
+        if isinstance(port, Port) and port.direction == "input":
+            is_supplied = supplied.get(port.name) == _matrix(port.name, port.shape)
+            _require(is_supplied, f"the host has nothing to write to {port.name}")
+
+
+def _matrix(name: str, shape: tuple[int, ...]) -> tuple[int, int]:
+    """The rows and columns of an array that a port may have."""
+    _require(len(shape) <= MAX_AXES, f"{name} has {len(shape)} axes, and the limit is {MAX_AXES}")
+    sound = shape and min(shape) > 0 and 2 * math.prod(shape) <= chip.TILES * chip.TILE_BYTES
+    _require(sound, f"{name} has an impossible shape")
+    return math.prod(shape[:-1]), shape[-1]
 
 
 def _table(where: str, table: Any, tiles: int, **widths: int) -> None:
@@ -85,12 +140,10 @@ def _table(where: str, table: Any, tiles: int, **widths: int) -> None:
 
 
 def _port(port: Port) -> None:
-    size = math.prod(port.shape)
-    sound = 0 < len(port.shape) <= 32 and min(port.shape) > 0 and 2 * size <= chip.TILES * chip.TILE_BYTES
-    _require(sound, f"{port.name} has an impossible shape")
+    height, width = _matrix(port.name, port.shape)
     rows, columns = port.rows.astype(np.int64), port.columns.astype(np.int64)
-    inside = (port.row + rows <= size // port.shape[-1]) & (port.column + columns <= port.shape[-1])
-    whole = inside.all() and (rows * columns).min() > 0 and (rows * columns).sum() == size
+    inside = (port.row + rows <= height) & (port.column + columns <= width)
+    whole = inside.all() and (rows * columns).min() > 0 and (rows * columns).sum() == height * width
     _require(whole, f"the shards of {port.name} do not make up its shape")
 
 

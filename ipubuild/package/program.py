@@ -2,10 +2,13 @@
 
 from typing import Any, Literal
 
-from attrs import frozen
+from attrs import field, frozen
 
+from ipubuild.package.file import VERSION
+from ipubuild.package.host import Host
 from ipubuild.target.calls import Kernel
 from ipubuild.target.chip import Ints
+from ipubuild.target.formats import matrix_bytes
 
 
 @frozen
@@ -103,6 +106,14 @@ class Symbol:
 
 
 @frozen
+class Room:
+    """The bytes that a program leaves for its code, and that each of its weight blobs must have."""
+
+    code: int
+    weights: dict[str, int]
+
+
+@frozen
 class Program:
     """Every tile has the code at `code_address`, and its own tables in [`table_address`, `table_end`)."""
 
@@ -113,14 +124,16 @@ class Program:
     blocks: tuple[Block, ...]
     weights: dict[str, Scatter]
     symbols: tuple[Symbol, ...]
+    host: Host
 
     @property
     def steps(self) -> list[Step]:
         return [step for block in self.blocks for step in block.steps]
 
-    @property
-    def inputs(self) -> list[Port]:
-        return [step for step in self.steps if isinstance(step, Port) and step.direction == "input"]
+    def room(self) -> Room:
+        tables = {each.table: matrix_bytes(each.rows, each.columns, "fp16") for each in self.host.lookups}
+        loaded = {name: int(scatter.size.sum()) for name, scatter in self.weights.items()}
+        return Room(self.table_address - self.code_address, tables | loaded)
 
     @property
     def outputs(self) -> list[Port]:
@@ -129,9 +142,11 @@ class Program:
 
 @frozen
 class Package:
-    """`preparation` says how an image becomes the input."""
+    """`preparation` says how an image becomes the input. `kernels` has the digest of each one's code."""
 
     program: Program
     code: bytes
     weights: dict[str, Ints]
     preparation: dict[str, Any]
+    kernels: dict[str, str] = field(factory=dict)
+    version: int = VERSION

@@ -1,15 +1,17 @@
 """Reads a package, and refuses one that is damaged or malformed."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from blake3 import blake3
 
 from ipubuild import codec
 from ipubuild.errors import BuildError
+from ipubuild.package import version1
 from ipubuild.package.file import HEADER, MAGIC, VERSION, Index
-from ipubuild.package.form import check_form
+from ipubuild.package.form import check_blobs, check_form
 from ipubuild.package.program import Package, Program
 from ipubuild.target.chip import Ints
 
@@ -33,8 +35,8 @@ def _read(path: Path) -> Package:
             raise BuildError("it does not start as an .ipupkg file does.")
         data = np.memmap(file, np.uint8, "r")
     _, version, length, digest = HEADER.unpack(header)
-    if version != VERSION:
-        raise BuildError(f"it has format version {version}, and this ipubuild reads version {VERSION}.")
+    if not 1 <= version <= VERSION:
+        raise BuildError(f"it has format version {version}, and this ipubuild reads versions 1 to {VERSION}.")
     if header != HEADER.pack(MAGIC, version, length, digest):
         raise BuildError("its header is damaged.")
     at = HEADER.size + length
@@ -51,13 +53,15 @@ def _read(path: Path) -> Package:
     if at != len(data):
         raise BuildError(f"it has {len(data) - at} bytes past its end.")
     weights = dict(zip(sorted(index.weights), blobs[1:], strict=True))
-    package = Package(_decoded(blobs[0], Program, "program"), index.code, weights, index.preparation)
-    check_form(package)
-    return package
+    program = _decoded(blobs[0], Program, "program", version1.upgraded if version == 1 else None)
+    check_form(program)
+    check_blobs(program.room().weights, {name: len(blob) for name, blob in weights.items()})
+    return Package(program, index.code, weights, index.preparation, index.kernels, version)
 
 
-def _decoded(data: Ints, kind: type[T], name: str) -> T:
+def _decoded(data: Ints, kind: type[T], name: str, upgrade: Callable[[Any], Any] | None = None) -> T:
     try:
-        return codec.decode(data.tobytes(), kind, name)
-    except (TypeError, KeyError, OverflowError, RecursionError, SyntaxError) as error:
+        plain = codec.decode(data.tobytes(), Any, name)
+        return codec.structure(upgrade(plain) if upgrade else plain, kind, name)
+    except (TypeError, LookupError, OverflowError, RecursionError, SyntaxError) as error:
         raise BuildError(f"its {name} is malformed ({error}).") from None

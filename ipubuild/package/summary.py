@@ -3,7 +3,6 @@
 from typing import Any
 
 from ipubuild.package import costs
-from ipubuild.package.file import VERSION
 from ipubuild.package.program import Calls, Package, Phase
 from ipubuild.target import chip
 
@@ -17,9 +16,11 @@ def summary(package: Package) -> dict[str, Any]:
     phases = [step for step in program.steps if isinstance(step, Phase)]
     tables, fragments, _ = costs.total_table_usage(program).max(axis=1).tolist()
     return {
-        "format_version": VERSION,
+        "format_version": package.version,
         "tiles": program.tiles,
-        "inputs": {port.name: list(port.shape) for port in program.inputs},
+        "inputs": {each.name: list(each.shape) for each in program.host.inputs},
+        "integer_inputs": [each.name for each in program.host.inputs if each.kind == "integer"],
+        "host_lookups": {each.name: [each.rows, each.columns] for each in program.host.lookups},
         "outputs": {port.name: list(port.shape) for port in program.outputs},
         "modelled_cycles": sum(sum(shares.values()) for shares in operations.values()),
         "cycles_by_operation": operations,
@@ -37,13 +38,15 @@ def summary(package: Package) -> dict[str, Any]:
 def describe(package: Package) -> str:
     facts = summary(package)
     cycles, operations = facts["modelled_cycles"], facts["cycles_by_operation"]
+    integers = [("inputs", name) for name in facts["integer_inputs"]]
     width = max(map(len, ["operation", *operations]))
     lines = [
         *(
-            f"{side[:-1]:<9}{name} {shape}"
+            f"{side[:-1]:<9}{name} {shape}{' integers' * ((side, name) in integers)}"
             for side in ("inputs", "outputs")
             for name, shape in facts[side].items()
         ),
+        *(f"host     {name} in a table of {shape}" for name, shape in facts["host_lookups"].items()),
         f"tiles    {facts['tiles']}, the fullest using {facts['peak_tile_bytes']:,} of {chip.TILE_BYTES:,} B",
         f"weights  {facts['weight_bytes']:,} B",
         f"code     {facts['code_bytes']:,} B: {', '.join(facts['kernels'])}",

@@ -17,9 +17,13 @@ class Digested(Protocol):
 
 
 def write(
-    program: Digested, code: bytes, weights: Mapping[str, Digested], preparation: dict[str, Any]
+    program: Digested,
+    code: bytes,
+    weights: Mapping[str, Digested],
+    preparation: dict[str, Any],
+    kernels: dict[str, str],
 ) -> bytes:
     """The package is this, followed by the encoded program and by the weight blobs in order of name."""
     sections = {name: Section(blob.digest, blob.size) for name, blob in weights.items()}
-    index = codec.encode(Index(Section(program.digest, program.size), code, sections, preparation))
+    index = codec.encode(Index(Section(program.digest, program.size), code, sections, preparation, kernels))
     return HEADER.pack(MAGIC, VERSION, len(index), blake3(index).digest()) + index

@@ -177,7 +177,10 @@ class Tasks:
         if self._yields(name):
             return
         group = name.partition(":")[0] if target else None
-        task = OwnTask(name, work, None, self._names(action.needs), doc=action.doc, subtask_of=group)
+        delivery = [f"build:{target.name}"] if target and action.delivers else []
+        task = OwnTask(
+            name, work, None, [*delivery, *self._names(action.needs)], doc=action.doc, subtask_of=group
+        )
         variables = [*action.variables, *(target.variables if target else ())]
         self._add(task, action.needs, variables + (["scheduler"] if action.needs else []))
         self.in_turn.update([name] if action.in_turn else [])

@@ -21,7 +21,13 @@ from ipubuild.workflows.catalog import VARIANTS, action
 def target(name: str, entries: dict[str, Any], root: Path, variables: Mapping[str, str]) -> Target:
     rule = parse(name, entries, root)
     model = _model(rule)
-    package = pipeline.package(name, _planning(rule, model, variables), model)
+    checks = {
+        "checkpoint": model.tensors.stage["digest"],
+        "calibrated_on": Lazy(lambda: saved.calibrated_on(rule)),
+    }
+    package = pipeline.package(
+        name, _planning(rule, model, variables), model, **checks if rule.precision == "fp8" else {}
+    )
     actions = _actions(rule, model, package, variables)
     return Target(name, {f"{name}.ipupkg": package}, actions=actions, variables=VARIANTS)
 
@@ -75,6 +81,7 @@ def _given(rule: Rule, model: Model, variables: Mapping[str, str]) -> dict[str, 
         "scales": Lazy(lambda: saved.scales(rule)),
         "recipe": Lazy(lambda: saved.recipe(rule, variables.get("recipe")).entries),
         "recipe_file": Unkeyed(variables.get("recipe", rule.beside("recipe.json"))),
+        "batch": Unkeyed(rule.batch),
     }
 
 
@@ -95,13 +102,22 @@ def _actions(rule: Rule, model: Model, package: Stage, variables: Mapping[str, s
     name, planning = rule.name, _planning(rule, model, variables)
     samples = Lazy(lambda: {label: File(path) for label, path in patterns.for_calibration(rule).items()})
     checks = Lazy(lambda: {label: File(path) for label, path in patterns.for_validation(rule).items()})
-    limits = {"min_cosine": rule.min_cosine, "max_error": rule.max_error}
+    expected = Lazy(lambda: {label: File(path) for label, path in patterns.expected(rule).items()})
     sampled = vars(model) | {"files": samples}
     calibrate = stage(name, "calibrate", "stages.calibrate:calibrate", sampled, shared=False)
     judged = vars(model) | {"package": package, "files": checks}
-    validate = stage(name, "validate", "stages.validate:validate", judged | limits, pool="verdict")
-    halting = pipeline.package(f"{name}/diagnostic", planning | {"diagnostic": True}, model)
-    diagnosing = {"inputs": judged | {"planning": planning, "package": halting}}
+    validate = stage(
+        name,
+        "validate",
+        "stages.validate:validate",
+        judged | {"expected": expected, "limits": rule.limits._asdict()},
+        pool="verdict",
+    )
+    halting = planning | {"diagnostic": True}
+    diagnosing = {
+        "inputs": judged
+        | {"planning": halting, "package": pipeline.package(f"{name}/diagnostic", halting, model)}
+    }
     saving = {"stage": calibrate, "file": rule.beside("scales.json")}
     return {
         "calibrate": action(
@@ -112,9 +128,16 @@ def _actions(rule: Rule, model: Model, package: Stage, variables: Mapping[str, s
             in_turn=True,
         ),
         "validate": Action(
-            "Run the package on the simulator and compare it with FP32", needs=[validate], consults_team=True
+            "Write build/T/, run the package on the simulator and compare it with FP32",
+            needs=[validate],
+            consults_team=True,
+            delivers=True,
         ),
-        "sites": action("sites:run", "List what a recipe can name", args={"planning": planning}),
+        "sites": action(
+            "sites:run",
+            "List what a recipe can name, and estimate each alternative",
+            args={"planning": planning},
+        ),
         "diagnose": action("diagnose:run", "Find the first operator that computes wrongly", args=diagnosing),
         "dump": action("dump:run", "Print the output of stage=S", "stage"),
         "search": action(

@@ -1,6 +1,7 @@
 """Runs a package: loads its weights once, then its tile programs and exchange tables for each input."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,9 @@ from numpy.typing import NDArray
 from ipubuild.errors import BuildError
 from ipubuild.package.check import check
 from ipubuild.package.costs import matching_sends
-from ipubuild.package.program import Calls, Package, Phase, Port
+from ipubuild.package.program import Calls, Package, Phase, Port, Symbol
+from ipubuild.sim.host import port_values
 from ipubuild.sim.sandbox import Sandbox
-from ipubuild.target.calls import ARGUMENTS, OPERANDS
 from ipubuild.target.chip import WORD
 from ipubuild.target.formats import from_panels, matrix_bytes, to_panels
 
@@ -19,12 +20,16 @@ Floats = NDArray[np.float32]
 
 
 class Device:
-    def __init__(self, package: Package) -> None:
-        self._program = program = package.program
+    """With `refill`, a buffer becomes NaN when its life ends, so that any later read of it shows."""
+
+    def __init__(self, package: Package, refill: bool = False) -> None:
+        self._package, program = package, package.program
         check(program, len(package.code))
-        calls = sum(len(step.tile) for step in program.steps if isinstance(step, Calls))
+        calls = sum(
+            len(step.tile) * step.kernel.call_bytes for step in program.steps if isinstance(step, Calls)
+        )
         moves = sum(len(step.receives.tile) for step in program.steps if isinstance(step, Phase))
-        self._sandbox = sandbox = Sandbox(package.code, program.tiles, 32 * calls + 16 * moves)
+        self._sandbox = sandbox = Sandbox(package.code, program.tiles, calls + 16 * moves)
         for name, scatter in program.weights.items():
             blob, at = package.weights[name], 0
             for start, size in zip(
@@ -32,26 +37,35 @@ class Device:
             ):
                 sandbox.bytes[start : start + size] = blob[at : at + size]
                 at += size
-        self._blocks = [
-            (block.count, [self._prepare(step) for step in block.steps]) for block in program.blocks
-        ]
+        self._blocks: list[tuple[int, list[Callable[[int], object] | Port]]] = []
+        dying = [symbol for symbol in program.symbols if refill and symbol.role != "parameter"]
+        start = 0
+        for block in program.blocks:
+            steps: list[Callable[[int], object] | Port] = []
+            for now, step in enumerate(block.steps, start):
+                steps.append(self._prepare(step))
+                # What a loop was given must outlast all its iterations.
+                steps += [
+                    partial(self._refill, symbol, block.count - 1 if symbol.first < start else 0)
+                    for symbol in dying
+                    if symbol.last == now
+                ]
+            self._blocks.append((block.count, steps))
+            start += len(block.steps)
 
     def run(self, inputs: Mapping[str, NDArray[Any]]) -> dict[str, Floats]:
         return {name: array for name, _, array in self.trace(inputs)}
 
     def trace(self, inputs: Mapping[str, NDArray[Any]]) -> Iterator[tuple[str, int, Floats]]:
         """Halts at each output, and gives its name, its loop's iteration and its value."""
-        wanted = {port.name: list(port.shape) for port in self._program.inputs}
-        given = {name: list(array.shape) for name, array in inputs.items()}
-        if given != wanted:
-            raise BuildError(f"The package takes {wanted}, and was given {given}.")
+        values = port_values(self._package, inputs)
         for count, steps in self._blocks:
             for iteration in range(count):
                 for step in steps:
                     if not isinstance(step, Port):
                         step(iteration)
                     elif step.direction == "input":
-                        self._write(step, inputs[step.name])
+                        self._write(step, values[step.name])
                     else:
                         yield step.name, iteration, self._read(step)
 
@@ -61,14 +75,15 @@ class Device:
         return self._calls(step) if isinstance(step, Calls) else self._phase(step)
 
     def _calls(self, calls: Calls) -> Callable[[int], object]:
-        table, start, end = self._sandbox.reserve(len(calls.tile), OPERANDS + ARGUMENTS)
-        table[:, OPERANDS:] = calls.arguments
+        operands, arguments = calls.kernel.slots
+        table, start, end = self._sandbox.reserve(len(calls.tile), operands + arguments)
+        table[:, operands : operands + len(calls.kernel.arguments)] = calls.arguments
         addresses = self._sandbox.locate(calls.tile[:, None], calls.addresses)
         loop = self._sandbox.loop("call", calls.kernel.name)
 
         def run(iteration: int) -> object:
             table[:, : len(calls.strides)] = addresses + iteration * np.array(calls.strides)
-            return loop(start, end)
+            return loop(start, end, table[0].nbytes)
 
         return run
 
@@ -82,6 +97,10 @@ class Device:
         table[:] = table[np.argsort(receives.time, kind="stable")]
         loop = self._sandbox.loop("move")
         return lambda iteration: loop(start, end, iteration)
+
+    def _refill(self, symbol: Symbol, first_iteration: int, iteration: int) -> None:
+        if iteration >= first_iteration:
+            self._sandbox.refill(symbol.tile, symbol.address, symbol.size)
 
     def _write(self, port: Port, array: NDArray[Any]) -> None:
         with np.errstate(over="ignore"):

@@ -5,11 +5,11 @@ LOOPS = """
   (import "env" "memory" (memory 1))
   (import "env" "kernel" (func $kernel (param i32)))
 
-  ;; A row is four addresses and four arguments.
-  (func (export "call") (param $row i32) (param $end i32)
+  ;; A row is a call's addresses and arguments.
+  (func (export "call") (param $row i32) (param $end i32) (param $size i32)
     (loop $next
       (call $kernel (local.get $row))
-      (local.set $row (i32.add (local.get $row) (i32.const 32)))
+      (local.set $row (i32.add (local.get $row) (local.get $size)))
       (br_if $next (i32.lt_u (local.get $row) (local.get $end)))))
 
   ;; A row is a destination, a source, the source's step for each iteration, and a size.

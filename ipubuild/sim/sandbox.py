@@ -35,6 +35,12 @@ class Sandbox:
             ) from None
         self.bytes = np.frombuffer(memoryview(self._memory.get_buffer_ptr(self._store)), np.uint8)
         self.bytes[KERNEL_MEMORY : self._free].view("<u2").fill(_NAN)
+        self._halves = self.bytes[KERNEL_MEMORY : self._free].view("<u2").reshape(tiles, -1)
+
+    def refill(self, tiles: Ints, address: int, size: int) -> None:
+        """Makes a range of these tiles NaN again."""
+        start = max(0, address - chip.BASE)
+        self._halves[tiles, start // 2 : (start + size) // 2] = _NAN
 
     @staticmethod
     def locate(tile: Ints, address: Ints) -> Ints:

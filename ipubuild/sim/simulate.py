@@ -4,26 +4,23 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
-from numpy.typing import NDArray
-
 from ipubuild.machine import cores, memory
 from ipubuild.package.program import Package
 from ipubuild.sim.device import Device
+from ipubuild.sim.host import Arrays
 
-Arrays = dict[str, NDArray[np.float32]]
 _MAX_DEVICES = 4
 _DEVICE_BYTES = 1 << 30  # A full device takes a little less.
 _OTHER_BYTES = 1 << 30  # For the package, the inputs and the rest of the build.
 
 
-def simulate(package: Package, batches: Sequence[Arrays]) -> Iterator[Arrays]:
+def simulate(package: Package, batches: Sequence[Arrays], refill: bool = False) -> Iterator[Arrays]:
     """Each batch's outputs, in order. Every thread loads a device once and keeps it."""
     local = threading.local()
 
     def run(inputs: Arrays) -> Arrays:
         if not hasattr(local, "device"):
-            local.device = Device(package)
+            local.device = Device(package, refill)
         device: Device = local.device
         return device.run(inputs)
 

@@ -7,8 +7,8 @@ from typing import Any
 from attrs import frozen
 
 from ipubuild.compiler.graph.ir import Graph
-from ipubuild.engine.declare.results import progress
-from ipubuild.models.checkpoints.weights import Identity, Location, reader
+from ipubuild.engine.declare.results import progress, warn
+from ipubuild.models.checkpoints.weights import Identity, Location, digest_of, reader
 from ipubuild.models.inputs import samples
 from ipubuild.models.reference import calibration
 
@@ -16,6 +16,7 @@ from ipubuild.models.reference import calibration
 @frozen
 class Calibration:
     inputs: tuple[str, ...]
+    weights: str
     scales: dict[str, int]
     errors: dict[str, float]
 
@@ -29,6 +30,8 @@ def calibrate(
     rule: str,
 ) -> Calibration:
     batches = samples.for_graph(graph, files, preparation, rule, first_seed=0)
+    if location and not files:
+        warn("these real weights were calibrated on seeded noise. Name real inputs in calibrate.inputs.")
 
     def inputs() -> Iterator[dict[str, samples.Array]]:
         for done, batch in enumerate(batches):
@@ -38,4 +41,4 @@ def calibrate(
     measured = calibration.measure(graph, reader(tensors, location, progress), inputs())
     scales = {site: calibration.choose(errors) for site, errors in measured.items()}
     errors = {site: float(measured[site][calibration.SCALES.index(scale)]) for site, scale in scales.items()}
-    return Calibration(tuple(sorted(files)) or ("seeded",), scales, errors)
+    return Calibration(tuple(sorted(files)) or ("seeded",), digest_of(tensors), scales, errors)

@@ -4,37 +4,58 @@ from typing import Any
 
 from attrs import frozen
 
+from ipubuild.compiler.capacity import NoRoom, Shortage
 from ipubuild.compiler.graph.ir import Graph
 from ipubuild.compiler.mid.ir import Mid
 from ipubuild.compiler.plan import planner
+from ipubuild.compiler.plan.advice import advice
 from ipubuild.compiler.plan.choices import RecipeError
 from ipubuild.compiler.plan.recipe import Machine, parse
 from ipubuild.compiler.weights import WeightSet
+from ipubuild.engine.declare.results import note
 from ipubuild.errors import prefixed
 
 
 @frozen
 class Planning:
-    """The stage's inputs."""
+    """The stage's inputs. `recipe_file` and `batch` are only for errors."""
 
     graph: Graph
     machine: Machine
     scales: dict[str, int]
     recipe: dict[str, Any]
     recipe_file: str
+    batch: int = 1
+    diagnostic: bool = False
 
-    def planned(self, **options: bool) -> planner.Planned:
+    def planned(self, drop_stale: bool = False) -> planner.Planned:
         with prefixed(self.recipe_file):
             decisions = parse(self.recipe)
-        with prefixed(self.recipe_file, RecipeError):
-            return planner.plan(self.graph, self.machine, self.scales, decisions, **options)
+        options = {"diagnostic": self.diagnostic, "drop_stale": drop_stale}
+        try:
+            with prefixed(self.recipe_file, RecipeError):
+                return planner.plan(self.graph, self.machine, self.scales, decisions, **options)
+        except NoRoom as error:
+            raise self.refusal(error.shortage) from None
+
+    def refusal(self, shortage: Shortage) -> NoRoom:
+        chosen_in = self.recipe_file if parse(self.recipe).entries else None
+        return NoRoom(shortage, advice(shortage, self.graph, self.machine, self.batch, chosen_in))
+
+
+@frozen
+class Contents:
+    """What one set of weights is made from, and whether any of it must be computed."""
+
+    tensors: tuple[str, ...]
+    folded: bool
 
 
 @frozen
 class Plan:
     mid: Mid
     weights: dict[str, WeightSet]
-    tensor_names: dict[str, tuple[str, ...]]
+    contents: dict[str, Contents]
     inputs: dict[str, tuple[int, ...]]
 
 
@@ -44,11 +65,19 @@ def plan(
     scales: dict[str, int],
     recipe: dict[str, Any],
     recipe_file: str,
+    batch: int = 1,
     diagnostic: bool = False,
 ) -> Plan:
-    planned = Planning(graph, machine, scales, recipe, recipe_file).planned(diagnostic=diagnostic)
-    names = {
-        key: tuple(sorted({tensor.name for tensor in each.tensors()}))
+    planned = Planning(graph, machine, scales, recipe, recipe_file, batch, diagnostic).planned()
+    if not planned.rewrites:
+        note("planned as it is written, with nothing fused or folded")
+    contents = {
+        key: Contents(
+            tuple(sorted({tensor.name for tensor in each.tensors()})),
+            not all(home.is_plain for home in each.homes),
+        )
         for key, each in planned.weights.items()
     }
-    return Plan(planned.mid, planned.weights, names, planned.mid.inputs)
+    return Plan(
+        planned.mid, planned.weights, contents, {each.name: each.shape for each in planned.mid.host.inputs}
+    )

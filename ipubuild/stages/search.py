@@ -17,10 +17,11 @@ def propose(
     recipe: dict[str, Any],
     transposition: Transposition,
     fp8_attention: bool,
+    fits: bool,
     memo: Memo,
 ) -> shortlist.Round:
     geometry = GeometryCache.restored(memo.data)
-    problem = shortlist.Problem(graph, machine, scales, geometry)
+    problem = shortlist.Problem(graph, machine, scales, geometry, fits)
     found = shortlist.propose(problem, parse(recipe), transposition, fp8_attention, progress)
     if geometry.misses:
         memo.data = geometry.saved()

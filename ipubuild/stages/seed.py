@@ -3,14 +3,16 @@
 from attrs import frozen
 
 from ipubuild.compiler.graph.ir import Graph
-from ipubuild.models.checkpoints import seeded
-from ipubuild.models.checkpoints.weights import Identity
+from ipubuild.models.checkpoints.weights import Identity, digest_of
+from ipubuild.models.inputs import seeds
 
 
 @frozen
 class Seeds:
     tensors: dict[str, Identity]
+    digest: str
 
 
 def seed(graph: Graph, seed: int) -> Seeds:
-    return Seeds({**seeded.weights(graph, seed)})
+    tensors = seeds.weights(graph, seed)
+    return Seeds({**tensors}, digest_of(tensors))

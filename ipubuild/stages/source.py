@@ -10,7 +10,7 @@ from ipubuild.engine.declare.results import progress
 from ipubuild.errors import BuildError
 from ipubuild.models.architectures import description
 from ipubuild.models.checkpoints import checkpoint, hub, layout
-from ipubuild.models.checkpoints.weights import Digested, Identity
+from ipubuild.models.checkpoints.weights import Digested, Identity, digest_of
 
 _THREADS = 2
 
@@ -19,12 +19,14 @@ _THREADS = 2
 class Tensors:
     shapes: dict[str, tuple[int, ...]]
     tensors: dict[str, Identity]
+    digest: str
 
 
 @frozen
 class Source:
     shapes: dict[str, tuple[int, ...]]
     tensors: dict[str, Identity]
+    digest: str
     architecture: str
     sizes: dict[str, Any]
     preparation: dict[str, Any]
@@ -41,7 +43,12 @@ def of_folder(folder: Path) -> Source:
     described = description.describe(folder)
     found = _identify(checkpoint.tensors(folder))
     return Source(
-        found.shapes, found.tensors, described.architecture, described.sizes, described.preparation.as_json()
+        found.shapes,
+        found.tensors,
+        found.digest,
+        described.architecture,
+        described.sizes,
+        described.preparation.as_json(),
     )
 
 
@@ -61,4 +68,4 @@ def _identify(stored: dict[str, checkpoint.Stored]) -> Tensors:
         for name, digest in zip(floats, digests, strict=True):
             identities[name] = Digested(digest)
             progress(len(identities), len(floats), "tensors")
-    return Tensors({name: tensor.shape for name, tensor in floats.items()}, identities)
+    return Tensors({name: tensor.shape for name, tensor in floats.items()}, identities, digest_of(identities))

@@ -1,15 +1,21 @@
-"""Judges a package: runs it on the simulator, and compares the results with the graph's in FP32."""
+"""Judges a package: runs it on the simulator, and compares the results with the right ones."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from ipubuild.compiler.graph.ir import Graph
 from ipubuild.engine.declare.results import Verdict, progress
 from ipubuild.models.checkpoints.weights import Identity, Location, reader
+from ipubuild.models.inputs import expected as saved_outputs
 from ipubuild.models.inputs import samples
 from ipubuild.models.reference import agreement, fp32
 from ipubuild.package.read import read
 from ipubuild.sim.simulate import simulate
+
+_NOISE = (
+    "These real weights were judged on seeded noise, which says little. Name real inputs in validate.inputs."
+)
 
 
 def validate(
@@ -19,21 +25,33 @@ def validate(
     location: Location,
     preparation: dict[str, Any],
     files: dict[str, Path],
+    expected: dict[str, Path],
     rule: str,
-    min_cosine: float,
-    max_error: float | None,
+    limits: agreement.Limits,
 ) -> Verdict:
     # These seeds are not calibration's, so that scales are judged on inputs that they have not seen.
     batches = samples.for_graph(graph, files, preparation, rule, first_seed=1000)
-    weights = reader(tensors, location, progress)
+    opened = read(package)
+    right: Iterable[dict[str, samples.Array]]
+    if expected:
+        ports = opened.program.outputs
+        shapes = {port.name: (1, *port.shape[1:]) if preparation else port.shape for port in ports}
+        right = saved_outputs.for_batches(batches, expected, shapes)
+    else:
+        weights = reader(tensors, location, progress)
+        right = (fp32.evaluate(graph, weights, batch.inputs) for batch in batches)
     results = []
     progress(0, 2 * len(batches), "simulating")
-    for outputs in simulate(read(package), [batch.inputs for batch in batches]):
+    for outputs in simulate(opened, [batch.inputs for batch in batches]):
         results.append(outputs)
         progress(len(results), 2 * len(batches), "simulating")
     found: list[agreement.Agreement] = []
-    for done, (batch, outputs) in enumerate(zip(batches, results, strict=True)):
-        expected = fp32.evaluate(graph, weights, batch.inputs)
-        found += agreement.compare(batch.labels, outputs, expected)
-        progress(len(batches) + done + 1, 2 * len(batches), "evaluating in FP32")
-    return Verdict(*agreement.judge(found, min_cosine, max_error))
+    for done, (batch, outputs, wanted) in enumerate(zip(batches, results, right, strict=True)):
+        # The copies that fill the last batch of images have no expected outputs.
+        kept = {name: outputs[name][: len(array)] for name, array in wanted.items()} if expected else outputs
+        found += agreement.compare(batch.labels, kept, wanted)
+        progress(len(batches) + done + 1, 2 * len(batches), "comparing")
+    passed, summary, details = agreement.judge(found, limits)
+    on_noise = bool(location and batches[0].inputs and not files)
+    summary += ", against validate.expected" * bool(expected) + f"\n{_NOISE}" * on_noise
+    return Verdict(passed, summary, details | {"on_noise": on_noise})

@@ -36,7 +36,7 @@ class Record:
     peak_rss: int
     shared: bool = True
     passed: bool | None = None  # Set for a verdict.
-    summary: str = ""
+    summary: str = ""  # A verdict's, or else the stage's warning.
     signer: str | None = None  # If it came from a remote: the trusted key that had signed it, or else "".
     log: Blob | None = None  # What the stage printed. The result stands without it.
     origin: Mapping[str, Any] = field(default_factory=dict)  # See origin.py.

@@ -1,87 +1,86 @@
-"""The interface of the tile kernels.
+"""How a tile kernel is described. A package carries the description of each kernel that it calls."""
 
-A call has up to four operand addresses, results last, and four integer arguments:
-
-    kind        operands                            arguments
-    gemm        left, right, out                    rows, columns, inner, scale
-    sum         partials, out                       rows, columns, partials
-    cast        x, out                              rows, columns, scale, 1 if in place
-    add         x, y, out                           rows, columns, 1 if y is one row
-    gelu        x, out                              rows, columns
-    bias_gelu   x, bias, out                        rows, columns
-    layernorm   x, gain, bias, out                  rows, columns, epsilon as FP32 bits
-    softmax     x, out, statistics                  rows, columns, multiplier as FP32 bits, scale
-    merge       block, statistics, state, new state rows, columns, 1 if there is no state yet
-    finish      state, out                          rows, columns
-    transpose   x, out                              rows, columns
-    copy        x, out                              bytes, rows, x's stride, out's stride
-    zero        out                                 bytes
-"""
-
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
-from attrs import frozen
+import numpy as np
+from attrs import evolve, field, frozen
 
-from ipubuild.target.chip import Ints, round_up
-from ipubuild.target.formats import Precision, matrix_bytes
+from ipubuild.target.chip import WORD, Ints
+from ipubuild.target.formulas import evaluate
 
-Kind = Literal[
-    "gemm", "sum", "cast", "add", "gelu", "bias_gelu", "layernorm", "softmax", "merge", "finish", "transpose",
-    "copy", "zero",
-]  # fmt: skip
-ARGUMENTS = OPERANDS = 4
 KERNEL_MEMORY = 16 << 20  # What the WebAssembly kernels get for their stack and constants, below the tiles.
+MATRIX, ROW, COLUMN = "fp16(rows, columns)", "fp16(1, columns)", "fp16(rows, 1)"  # The usual extents.
+SIZES = {"rows": "size", "columns": "size"}
+_SLOTS = 4  # A call has room for at least this many operands, and as many arguments.
+
+Pairs = tuple[tuple[str, str], ...]
+ArgumentType = Literal["size", "scale", "integer", "float"]
+
+
+def _pairs(entries: Mapping[str, str] | Iterable[tuple[str, str]]) -> Pairs:
+    return tuple(dict(entries).items())
+
+
+@frozen
+class Source:
+    """A file in kernels/, and the macros that it is compiled with."""
+
+    file: str
+    macros: Pairs = field(default=(), converter=_pairs)
 
 
 @frozen
 class Kernel:
-    """One specialisation. `precision` is that of a GEMM's operands or a softmax's result."""
+    """One specialisation of a `kind` of kernel.
 
-    kind: Kind
-    precision: Precision = "fp16"
-    exact: bool = False
+    `reads` and `writes` name its operands, each with a formula for the bytes that it spans. `arguments` names
+    its arguments, each with an ArgumentType. `cycles` is a formula too: see formulas.py.
+
+    With `whole_rows`, a shard must hold its rows whole, unless the kernel `uses_statistics` of rows.h, which
+    can be gathered from the parts of a row. Unless it `keeps_padding` zero, its first result's padding is
+    cleared after each call.
+    """
+
+    name: str
+    reads: Pairs = field(converter=_pairs)
+    writes: Pairs = field(converter=_pairs)
+    arguments: Pairs = field(converter=_pairs)
+    cycles: str
+    kind: str = ""
+    whole_rows: bool = False
+    uses_statistics: bool = False
+    keeps_padding: bool = False
+    source: Source | None = None
 
     @property
-    def name(self) -> str:
-        return f"{self.kind}{'_exact' if self.exact else ''}{'_fp8' if self.precision == 'fp8' else ''}"
+    def operands(self) -> list[str]:
+        return [name for name, _ in (*self.reads, *self.writes)]
 
     @property
-    def results(self) -> int:
-        return 2 if self.kind == "softmax" else 1
+    def slots(self) -> tuple[int, int]:
+        """The words that a call has for addresses, and for arguments."""
+        return max(_SLOTS, len(self.operands)), max(_SLOTS, len(self.arguments))
 
+    @property
+    def call_bytes(self) -> int:
+        """What a call takes of a tile's program, with one word for the kernel."""
+        return WORD * (1 + sum(self.slots))
 
-def extents(kernel: Kernel, arguments: Ints) -> list[Ints]:
-    """How many bytes each operand spans, for each row of `arguments`."""
-    rows, columns, third, fourth = arguments.T.astype("int64")
-    whole, row = matrix_bytes(rows, columns, "fp16"), round_up(2 * columns, 32)
-    statistics = matrix_bytes(rows, 0 * rows + 2, "fp32")
-    state = 2 * whole + statistics
-    match kernel.kind:
-        case "gemm":
-            left, right = (matrix_bytes(n, third, kernel.precision) for n in (rows, round_up(columns, 16)))
-            return [left, right, whole]
-        case "sum":
-            return [third * whole, whole]
-        case "cast":
-            return [whole, matrix_bytes(rows, columns, "fp8")]
-        case "add":
-            return [whole, row + (third == 0) * (whole - row), whole]
-        case "gelu":
-            return [whole, whole]
-        case "bias_gelu":
-            return [whole, row, whole]
-        case "layernorm":
-            return [whole, row, row, whole]
-        case "softmax":
-            return [whole, matrix_bytes(rows, columns, kernel.precision), statistics]
-        case "merge":
-            return [whole, statistics, (third == 0) * state, state]
-        case "finish":
-            return [state, whole]
-        case "transpose":
-            return [whole, matrix_bytes(columns, rows, "fp16")]
-        case "copy":
-            size, count = rows, columns
-            return [(count - 1) * stride + size for stride in (third, fourth)]
-        case "zero":
-            return [rows]
+    def without_source(self) -> "Kernel":
+        return evolve(self, source=None)
+
+    def named(self, arguments: Ints) -> dict[str, Ints]:
+        """The columns of a table that has a row for each call."""
+        return {name: arguments[:, at].astype(np.int64) for at, (name, _) in enumerate(self.arguments)}
+
+    def extents(self, arguments: Ints) -> list[Ints]:
+        """How many bytes each operand spans, in each call."""
+        named = self.named(arguments)
+        return [evaluate(extent, named, len(arguments)) for _, extent in (*self.reads, *self.writes)]
+
+    def priced(self, arguments: Ints, addresses: Ints) -> Ints:
+        """The cycles of each call. In their formula, an operand's name stands for its address."""
+        named = dict(zip(self.operands, addresses.T.astype(np.int64), strict=True)) | self.named(arguments)
+        clearing = "" if self.keeps_padding else " + clear(rows, columns)"
+        return evaluate(self.cycles + clearing, named, len(arguments))

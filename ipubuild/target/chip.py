@@ -26,7 +26,6 @@ WORD = 4
 TRANSFER_WORDS = 4148
 TABLE_BYTES = 80 * 1024
 TABLE_FRAGMENTS = 16384
-CALL_BYTES = 36  # A call in a tile's program: its kernel, four addresses and four arguments.
 
 
 def ceil_div(amount: Count, unit: Any) -> Count:

@@ -1,12 +1,12 @@
 """Modelled cycles of one call on one tile. Sizes may be integers or arrays."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ipubuild.target.calls import Kernel
-from ipubuild.target.chip import INTERLEAVED, Ints, ceil_div, round_up
-from ipubuild.target.formats import Precision, panel_width
+from ipubuild.target.chip import INTERLEAVED, ceil_div, round_up
+from ipubuild.target.formats import PANEL_BYTES, Precision, panel_width
 
 
 def gemm(rows: Any, columns: Any, inner: Any, precision: Precision, interleaved: Any = True) -> Any:
@@ -18,10 +18,16 @@ def partial_sum(elements: Any, partials: Any) -> Any:
     return 282 + 6 * ceil_div(elements, 48) * (11 + 2 * (partials - 1))
 
 
-def cast(rows: Any, columns: Any) -> Any:
+def cast(rows: Any, columns: Any, in_place: Any = 0) -> Any:
     """One row has the same order in both panel widths, so its cast is flat."""
     flat = 330 + 24 * ceil_div(round_up(columns, 32), 48)
-    return np.where(rows == 1, flat, 330 + ceil_div(columns, 32) * (120 + 72 * ceil_div(rows, 6)))
+    apart = np.where(rows == 1, flat, 330 + ceil_div(columns, 32) * (120 + 72 * ceil_div(rows, 6)))
+    return ceil_div(apart * np.where(in_place, 1055, 1000), 1000)
+
+
+def narrow(elements: Any) -> Any:
+    """From FP32 to FP16."""
+    return 330 + 48 * ceil_div(elements, 12)
 
 
 def add(rows: Any, columns: Any, broadcast: Any) -> Any:
@@ -36,6 +42,18 @@ def bias_gelu(rows: Any, columns: Any) -> Any:
     return 222 + rows * (228 + 90 * ceil_div(columns, 24))
 
 
+def chain(rows: Any, columns: Any, adds: Any, gelus: Any, bias_gelus: Any, broadcasts: Any) -> Any:
+    """A generated kernel: all the work of these measured ones, with only the dearest of their launches."""
+    parts = [
+        (adds, add(rows, columns, 0), 504),
+        (gelus, gelu(rows, columns), 330),
+        (bias_gelus, bias_gelu(rows, columns), 222),
+    ]
+    launch = np.maximum.reduce([(count > 0) * start for count, _, start in parts])
+    work = sum(count * (whole - start) for count, whole, start in parts)
+    return launch + work + 234 * (rows - 1) * np.maximum(0, broadcasts - bias_gelus)
+
+
 def layernorm(rows: Any, columns: Any) -> Any:
     return 132 + rows * (1395 + 18 * ceil_div(columns, 48) + 108 * ceil_div(columns, 24))
 
@@ -43,7 +61,7 @@ def layernorm(rows: Any, columns: Any) -> Any:
 def softmax(rows: Any, columns: Any) -> Any:
     whole = 222 + 6 * ceil_div(rows, 6) * (37 + 41 * ceil_div(columns, 16))
     split = 408 + 6 * ceil_div(rows, 2) * (123 + 41 * ceil_div(columns, 48)) + 126 * ceil_div(rows, 6)
-    return np.where(columns >= 128, np.minimum(whole, split), whole)
+    return np.where(columns >= 128, np.minimum(whole, split + 400 * (rows - 1)), whole)
 
 
 def merge(rows: Any, columns: Any) -> Any:
@@ -67,35 +85,19 @@ def copy(size: Any, rows: Any, offsets: Any) -> Any:
     )
 
 
-def of_calls(kernel: Kernel, arguments: Ints, addresses: Ints) -> Ints:
-    """The cycles of each call. Kernels work on whole panels, so columns count with their padding."""
-    rows, columns, third, fourth = arguments.T.astype(np.int64)
-    padded = round_up(columns, 16)
-    match kernel.kind:
-        case "gemm":
-            cycles = gemm(rows, padded, third, kernel.precision, addresses[:, 1] >= INTERLEAVED)
-        case "sum":
-            cycles = partial_sum(rows * padded, third)
-        case "cast":
-            cycles = ceil_div(cast(rows, columns) * np.where(fourth, 1055, 1000), 1000)
-        case "add":
-            cycles = add(rows, padded, third != 0)
-        case "gelu":
-            cycles = gelu(rows, padded)
-        case "bias_gelu":
-            cycles = bias_gelu(rows, padded)
-        case "layernorm":
-            cycles = layernorm(rows, padded)
-        case "softmax":
-            cycles = softmax(rows, round_up(columns, panel_width(kernel.precision)))
-        case "merge":
-            cycles = merge(rows, padded)
-        case "finish":  # Priced as a cast from FP32 to FP16.
-            cycles = 330 + 48 * ceil_div(rows * padded, 12)
-        case "transpose":
-            cycles = transpose(rows, padded)
-        case "copy":
-            cycles = copy(rows, columns, addresses[:, 0] | addresses[:, 1] | third | fourth)
-        case "zero":  # Priced as a copy.
-            cycles = copy(rows, 1, addresses[:, 0])
-    return np.asarray(cycles)
+def clear(rows: Any, columns: Any) -> Any:
+    """Clearing the padding of the last panel, priced as a strided copy of that panel."""
+    return np.where(columns % 16, copy(PANEL_BYTES, rows, 0), 0)
+
+
+def _gemm_at(precision: Precision) -> Callable[..., Any]:
+    return lambda rows, columns, inner, right: gemm(rows, columns, inner, precision, right >= INTERLEAVED)
+
+
+_PLAIN = (partial_sum, cast, narrow, add, gelu, chain, layernorm, softmax, merge, transpose, copy, clear)
+# What a kernel's description may call. Packages hold these names.
+BY_NAME: dict[str, Callable[..., Any]] = {
+    **{function.__name__: function for function in _PLAIN},
+    "gemm_fp16": _gemm_at("fp16"),
+    "gemm_fp8": _gemm_at("fp8"),
+}

@@ -6,6 +6,13 @@ from ipubuild.target.chip import Ints, physical, round_up, total_by
 
 BARRIER = 600
 CONTROLS = 3  # Instructions for each received fragment, one a cycle.
+PAIRABLE_WORDS = 128  # A shorter transfer is never paired.
+
+
+def pairable(words: Ints, offsets: Ints) -> Ints:
+    """Whether a transfer to whole pairs of tiles is paired. `offsets` is the bitwise or of its addresses."""
+    able: Ints = (words >= PAIRABLE_WORDS) & (words % 2 == 0) & (offsets % 8 == 0)
+    return able
 
 
 def duration(words: Ints, paired: Ints | bool = False) -> Ints:

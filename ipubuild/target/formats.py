@@ -11,6 +11,7 @@ from ipubuild.target.chip import Count, round_up
 Precision = Literal["fp8", "fp16", "fp32"]
 BYTES: dict[Precision, int] = {"fp8": 1, "fp16": 2, "fp32": 4}
 PANEL_BYTES = 32
+LARGEST_FP16 = 65504
 SCALES = range(-16, 16)
 _RUN = 1 << 16  # Values converted at a time, so that temporaries stay in the cache.
 

@@ -34,7 +34,7 @@ def run(context: Context, inputs: Mapping[str, Any]) -> None:
     given = context.engine.load(inputs, _Inputs)
     graph, scales = given.graph, given.planning.scales
     batch = samples.for_graph(graph, given.files, given.preparation, given.rule, first_seed=1000)[0]
-    decisions = given.planning.planned(diagnostic=True).decisions
+    decisions = given.planning.planned().decisions
     in_fp8 = {
         name: scales[name]
         for name in scales

@@ -15,6 +15,8 @@ from ipubuild.compiler.mid import dump as mid_dump
 from ipubuild.compiler.mid.ir import Mid
 from ipubuild.engine.content import Resolved
 from ipubuild.engine.declare.stage import Family, Node, Stage
+from ipubuild.engine.declare.walk import walk
+from ipubuild.engine.events import StageFailed
 from ipubuild.errors import BuildError, suggestion
 from ipubuild.package.program import Program
 from ipubuild.package.read import read
@@ -30,6 +32,7 @@ LISTINGS: dict[tuple[str, str], tuple[Any, Callable[[Any], str]]] = {
     ("ipubuild.stages.expand:expand", "low"): (Low, low_dump.dump),
 }
 _LEVELS = {"mid": "plan", "low": "expand"}
+_AFTER_PLANNING = ("plan", "expand", "kernel", "link", "place", "schedule", "weights")
 
 
 def run(context: Context) -> None:
@@ -39,13 +42,29 @@ def run(context: Context) -> None:
         raise BuildError(f"Say which stage to print: dump:{target.name} stage=S, where S is one of {names}.")
     name, _, member = asked.removeprefix(f"{target.name}/").partition("/")
     name = _LEVELS.get(name, name)
-    node = target.stage(name)
+    node = _as_delivered(context, name)
     if member:
         members = engine.members(node) if isinstance(node, Family) else {}
         if member not in members:
             raise BuildError(f"{node.name} has no member {member!r}. {suggestion(member, members)}")
         node = members[member]
     context.say(_text(context, name, node) if isinstance(node, Stage) else _listing(context, node))
+
+
+def _as_delivered(context: Context, name: str) -> Node:
+    """If a leaner plan took the first one's place, its node. A plan that cannot fit can still be read."""
+    node, leaner = context.target.stage(name), f"{context.target.name}/leaner"
+    family = next((each for each in context.target.nodes() if each.name == leaner), None)
+    if not isinstance(family, Family) or name not in _AFTER_PLANNING:
+        return node
+    try:
+        members = context.engine.members(family)
+        context.engine.build([member.args["program"] for member in members.values()])
+    except StageFailed:
+        if name in ("place", "schedule"):
+            raise
+        return node
+    return next((visit.node for visit in walk(members) if visit.node.name == f"{leaner}/{name}"), node)
 
 
 def _text(context: Context, name: str, stage: Stage) -> str:
@@ -57,7 +76,7 @@ def _text(context: Context, name: str, stage: Stage) -> str:
         case "place":
             return dump_placement(engine.load(stage.args["low"], Low), engine.load(stage, Placement))
         case "schedule":
-            return dump_program(engine.load(stage, Program))
+            return dump_program(engine.load(stage["program"], Program))
         case "package":
             return describe(read(engine.load(stage, Path)))
         case _:

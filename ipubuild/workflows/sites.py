@@ -1,10 +1,12 @@
-"""`sites:T`: everything that a recipe for the target can name, with its present value."""
+"""`sites:T`: everything that a recipe can name, with its present value and what others would cost."""
 
 import json
 from collections.abc import Mapping
 from typing import Any
 
+from ipubuild import pipeline
 from ipubuild.compiler.plan.recipe import Path, plain, shown
+from ipubuild.stages.alternatives import Alternatives, Estimate
 from ipubuild.stages.plan import Planning
 from ipubuild.workflows.context import Context
 
@@ -15,19 +17,39 @@ def run(context: Context, planning: Mapping[str, Any]) -> None:
     """Entries that name nothing are passed over, since this is how their author finds the right names."""
     given = context.engine.load(planning, Planning)
     planned = given.planned(drop_stale=True)
+    args = {"planning": planning, "memo": pipeline.GEOMETRY}
+    estimating = pipeline.stage(
+        context.target.name, "alternatives", "stages.alternatives:estimate", args, pool="candidate"
+    )
+    found = context.engine.load(estimating, Alternatives)
     values = planned.mid.values
     lines: dict[str, list[str]] = {
         name: [] for name in ("", *(node.name for node in given.graph.operations()))
     }
     for path, made in planned.decisions.items():
         line = f"{'*' if made.value != made.default else ' '} {shown(path)} = {_short(made.value)}"
-        if made.others:
-            line += f"  (or {', '.join(map(_short, made.others))})"
         if _is_result(path):
             line += f"  # {values[path[2]].precision} {values[path[2]].layout}"
-        lines.setdefault(made.operation, []).append(line)
+        others = zip((*made.others, *made.leaner), found.others.get(shown(path), []), strict=True)
+        offers = [
+            f"      or {_short(value)}: {_against(estimate, found.present)}" for value, estimate in others
+        ]
+        lines.setdefault(made.operation, []).extend([line, *offers])
     sections = [f"{name or 'defaults'}\n  " + "\n  ".join(each) for name, each in lines.items() if each]
-    context.say("\n".join([*sections, f"* marks what {given.recipe_file} changes."]))
+    assert found.present
+    notes = [
+        f"* marks what {given.recipe_file} changes.",
+        f"Estimated: {found.present.cycles:,} cycles, and {found.present.size:,} B on the fullest tile.",
+        *([] if planned.rewrites else ["It is planned as it is written, with nothing fused or folded."]),
+    ]
+    context.say("\n".join([*sections, *notes]))
+
+
+def _against(estimate: Estimate | None, present: Estimate | None) -> str:
+    if not (estimate and present):
+        return "cannot be planned"
+    cycles, size = estimate.cycles, estimate.size
+    return f"{cycles:,} cycles ({cycles - present.cycles:+,}), {size:,} B ({size - present.size:+,})"
 
 
 def _is_result(path: Path) -> bool:

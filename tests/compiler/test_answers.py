@@ -10,16 +10,42 @@ from random_graphs import random_graph, random_recipe
 
 from ipubuild.compiler.capacity import NoRoom
 from ipubuild.compiler.graph.builder import GraphBuilder
+from ipubuild.compiler.mid.ir import Probe
 from ipubuild.compiler.plan.choices import RecipeError
 from ipubuild.models.architectures import mlp
 from ipubuild.package.program import Phase
 from ipubuild.sim.device import Device
 
+GRAPHS = 80
+PUBLIC = """
+    add subtract multiply divide maximum minimum power select relu silu sigmoid tanh exp log erf
+    sqrt reciprocal gelu softmax layernorm rmsnorm sum mean max gemm matmul attention conv max_pool
+    average_pool embedding pad slice reshape broadcast transpose concat
+"""
 
-@pytest.mark.parametrize("seed", range(40))
+
+@pytest.mark.parametrize("seed", range(GRAPHS))
 def test_a_random_graph_in_fp16(seed):
     random = Random(seed)
-    assert compiled(random_graph(random), random.choice([1, 2, 3, 7, 12, 31])).cosine() >= 0.9999
+    assert compiled(random_graph(random), random.choice([1, 2, 3, 7, 12, 31])).error() < 0.005
+
+
+def test_those_graphs_compute_every_operator_of_the_public_api_on_the_device():
+    found = set()
+    for graph in (random_graph(Random(seed)) for seed in range(GRAPHS)):
+        live = set(graph.results().values())
+        live |= {
+            name
+            for node in graph.nodes
+            for each in getattr(node, "carried", ())
+            for name in (each.initial, each.yielded)
+        }
+        for node in reversed(list(graph.operations())):
+            live |= {*node.operands} if node.name in live else set()
+        probed = planned(graph, diagnostic=True).mid.regions()
+        on_device = {step.site for region in probed for step in region.body if isinstance(step, Probe)}
+        found |= {node.op for node in graph.operations() if node.name in live & on_device}
+    assert found >= set(PUBLIC.split())
 
 
 @pytest.mark.parametrize("first", range(100, 160, 10))
@@ -27,13 +53,13 @@ def test_random_recipes_give_a_clear_error_or_the_right_answer(first):
     answered = 0
     for random in map(Random, range(first, first + 10)):
         graph, tiles = random_graph(random), random.choice([4, 9, 16])
-        precision, least = random.choice([("fp16", 0.9999), ("fp8", 0.99)])
+        precision, most = random.choice([("fp16", 0.005), ("fp8", 0.14)])
         try:
             recipe = random_recipe(random, graph, tiles, precision)
         except RecipeError as error:
             assert str(error).startswith(("plans[", "owners[", "packing[", "reduction_groups"))
             continue
-        assert compiled(graph, tiles, precision, recipe).cosine() >= least, recipe
+        assert compiled(graph, tiles, precision, recipe).error() < most, recipe
         answered += 1
     assert answered >= 3
 
@@ -71,10 +97,14 @@ def test_a_repeat_is_never_unrolled():
     assert len(many.package.weights) == 20
 
 
-def test_a_multicast_to_whole_pairs_is_paired():
+@pytest.mark.parametrize(("tokens", "paired"), [(32, False), (128, True)])
+def test_a_multicast_to_whole_pairs_is_paired_from_128_words(tokens, paired):
     recipe = {"plans": {"block.up": {"grid": [2, 4, 1], "paired": "left"}}}
-    result = compiled(mlp.graph(tokens=32, width=64, hidden=128, layers=1), 8, recipe=recipe)
-    assert any(step.sends.paired.any() for step in result.package.program.steps if isinstance(step, Phase))
+    result = compiled(mlp.graph(tokens=tokens, width=64, hidden=128, layers=1), 8, recipe=recipe)
+    sends = [step.sends for step in result.package.program.steps if isinstance(step, Phase)]
+    words = np.concatenate([each.words[each.paired] for each in sends])
+    assert bool(len(words)) == paired
+    assert words.min(initial=128) >= 128
     assert result.cosine() >= 0.9999
 
 
@@ -85,10 +115,8 @@ def test_a_multicast_to_whole_pairs_is_paired():
         ({"tokens": 800, "width": 32, "hidden": 640, "layers": 1}, compiled),
     ],
 )
-def test_what_cannot_fit_names_operation_tile_bytes_and_remedy(sizes, stage):
-    with pytest.raises(
-        NoRoom, match=r"(?s)block\.\S+ does not fit: tile \d needs [\d,]+ B and has .*Try more"
-    ):
+def test_what_cannot_fit_names_operation_tile_and_bytes(sizes, stage):
+    with pytest.raises(NoRoom, match=r"(?s)block\.\S+ does not fit: tile \d needs [\d,]+ B and has "):
         stage(mlp.graph(**sizes), 2)
 
 
@@ -96,7 +124,7 @@ def test_a_product_in_passes_fits_where_it_otherwise_cannot():
     builder = GraphBuilder()
     x = builder.broadcast("wide", builder.input("x", (1, 512)), (500, 512))
     graph = builder.finish(builder.gemm("product", x, builder.parameter("weight", (64, 512))))
-    with pytest.raises(NoRoom, match="passes"):
+    with pytest.raises(NoRoom):
         compiled(graph, 1)
     assert compiled(graph, 1, recipe={"plans": {"product": {"passes": 2}}}).cosine() >= 0.9999
 

@@ -66,7 +66,7 @@ def test_a_weight_is_traced_to_its_tensor_tile_and_address(made, diff, encoded):
     section = max(made.package.weights)
     scatter, blob = made.package.program.weights[section], made.package.weights[section].copy()
     blob[-1] ^= 1
-    tensor = made.low.weights[section][-1][0]
+    tensor = made.low.weights[section][-1].buffer
     tile, address = scatter.tile[-1], scatter.address[-1] + scatter.size[-1] - 1
     rebuilt = evolve(made.package, weights=made.package.weights | {section: blob})
     damaged = encoded(made.package)[:-1] + blob[-1:].tobytes()
@@ -122,5 +122,5 @@ def test_the_compilers_stages_are_shown_in_their_own_terms(made, tmp_path):
     assert "from line" in shown("stages.plan:plan", "mid", lambda side: side.planned.mid)
     assert "B on 4 tiles" in shown("stages.expand:expand", "low", lambda side: side.low)
     assert "exchange phases: " in shown(
-        "compiler.backend.schedule:schedule", "", lambda side: side.package.program
+        "stages.schedule:schedule", "program", lambda side: side.package.program
     )

@@ -44,9 +44,9 @@ def test_attention_has_sites_and_fp16_gemms_do_not():
     assert set(calibration.sites(siglip.graph(**SIZES))) == dense | attention
 
 
-def judge(got, want, min_cosine=0.99, max_error=None):
+def judge(got, want, max_relative_error=1, max_error=None):
     found = agreement.compare(["first", "second"], {"y": np.array(got)}, {"y": np.array(want)})
-    return agreement.judge(list(found), min_cosine, max_error)
+    return agreement.judge(list(found), agreement.Limits(0.99, max_relative_error, max_error))
 
 
 def test_the_worst_row_decides():
@@ -59,6 +59,14 @@ def test_the_worst_row_decides():
 @pytest.mark.parametrize("row", [[np.nan, 1], [np.inf, 1], [0, 0]])
 def test_a_meaningless_row_fails(row):
     assert not judge([[1, 1], row], [[1, 1], [1, 1]])[0]
+
+
+def test_each_rows_relative_error_is_bounded_however_small_the_row():
+    passed, summary, details = judge([[100, 0], [0.001, 0]], [[100, 0], [0.003, 0]], max_relative_error=0.6)
+    assert not passed
+    assert "largest relative error 0.6667 on second (at most 0.6 allowed)" in summary
+    assert [row["relative_error"] for row in details["rows"]] == pytest.approx([0, 2 / 3])
+    assert not judge([[1, 1], [1e-9, 0]], [[1, 1], [0, 0]], max_relative_error=1e9)[0]
 
 
 def test_an_error_limit_catches_what_a_cosine_cannot():

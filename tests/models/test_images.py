@@ -9,6 +9,7 @@ from ipubuild.errors import BuildError
 from ipubuild.models.architectures import description
 from ipubuild.models.inputs import images, samples
 from ipubuild.models.inputs.preparation import Preparation, for_inputs
+from ipubuild.package.host import Input
 
 RAW = Preparation(4, 2, rescale=1, mean=(0,), deviation=(1,))
 SHAPES = {"patches": (2, 4, 12)}
@@ -75,7 +76,7 @@ def test_the_checkpoint_says_how_to_prepare(tmp_path, nested):
 
 
 def batches_of(file, preparation=RAW, shapes=SHAPES):
-    return list(samples.batches({"f": file}, shapes, preparation))
+    return list(samples.batches({"f": file}, [Input(*each) for each in shapes.items()], preparation))
 
 
 def test_pixel_values_fill_batches_in_order(tmp_path):

@@ -9,7 +9,7 @@ from checkpoints import SIZES, tensors_of
 from ipubuild.graph import GraphBuilder
 from ipubuild.models.architectures import siglip, vit
 from ipubuild.models.checkpoints import checkpoint, seeded
-from ipubuild.models.inputs import images
+from ipubuild.models.inputs import images, seeds
 from ipubuild.models.reference import fp32
 
 PIXELS = np.random.default_rng(0).uniform(-1, 1, (2, 3, 23, 23)).astype(np.float32)
@@ -84,7 +84,7 @@ def direct_vit(model, image):
 @pytest.mark.parametrize(("builder", "direct"), [(siglip.graph, direct_siglip), (vit.graph, direct_vit)])
 def test_a_graph_computes_its_architecture(builder, direct):
     graph = builder(2, **SIZES)
-    read = checkpoint.reader(seeded.weights(graph, 0))
+    read = checkpoint.reader(seeds.weights(graph, 0))
     (output,) = fp32.evaluate(graph, read, {"patches": images.patches(PIXELS, 7)}).values()
     assert output.dtype == np.float32
     np.testing.assert_allclose(output, [direct(Direct(graph), image) for image in PIXELS], atol=2e-5)

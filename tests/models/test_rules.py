@@ -84,7 +84,7 @@ def test_inputs_are_globs_or_literal_names(tmp_path):
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ('{"version": 2, "scales": {}}', "version is 2"),
+        ('{"version": 3, "scales": {}}', "version is 3"),
         ('{"version": 1, "scales": {"up": 16}}', "scales.up is 16; it must be from -16 to 15"),
         ('{"version": 1, "scales": {"up": null}}', "scales.up must be a whole number, not None"),
         ('{"version": 1, "scale": {}}', "Did you mean 'scales'"),

@@ -61,7 +61,7 @@ def test_a_global_mapping_becomes_owners_and_still_computes():
     assert state.visited == (state.recipe,)
     assert state.recipe["owners"]["inputs"]["x"]["embedding"] == mapping
     mapped, unmapped = (compiled(GRAPH, 64, "fp8", recipe) for recipe in (state.recipe, PLANS))
-    assert mapped.package.program.inputs[0].tile.tolist() == mapping
+    assert mapped.package.program.steps[0].tile.tolist() == mapping
     assert mapped.run()["block.0"].tobytes() == unmapped.run()["block.0"].tobytes()
     assert mapped.cosine() > 0.99
 

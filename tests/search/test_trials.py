@@ -7,13 +7,13 @@ from ipubuild.workflows.search.trials import Trial
 
 FAULTS = """
 from ipubuild import BuildError
-from ipubuild.compiler.capacity import NoRoom
+from ipubuild.compiler.capacity import NoRoom, Shortage
 
 def full() -> int:
-    raise NoRoom("gemm", 0, 2, 1, "", {})
+    raise NoRoom(Shortage("values", "gemm", 0, 2, 1, ""))
 
 def worded_alike() -> int:
-    raise BuildError(str(NoRoom("gemm", 0, 2, 1, "", {})))
+    raise BuildError(str(Shortage("values", "gemm", 0, 2, 1, "")))
 
 def same(cycles: int) -> int:
     return cycles

@@ -11,7 +11,7 @@ from damage import save
 
 from ipubuild.errors import BuildError
 from ipubuild.models.architectures import mlp
-from ipubuild.models.checkpoints import seeded
+from ipubuild.models.inputs import seeds
 from ipubuild.package.program import Calls, Phase
 from ipubuild.package.read import read
 from ipubuild.sim.device import Device
@@ -32,7 +32,7 @@ def run(tmp_path):
 
     def through_a_file(package):
         file = save(package, tmp_path / "damaged.ipupkg")
-        return Device(read(file)).run(seeded.inputs(GRAPH, 0))["block.0"]
+        return Device(read(file)).run(seeds.inputs(GRAPH, 0))["block.0"]
 
     return through_a_file
 
@@ -100,7 +100,7 @@ def test_weights_and_where_they_are_loaded_matter(run, layer):
 
 
 def test_memory_that_nothing_wrote_reads_as_nan(run):
-    gelu = next(calls for calls in steps(Calls) if calls.kernel.kind == "gelu")
+    gelu = next(calls for calls in steps(Calls) if calls.kernel.name == "gelu")
     assert np.isnan(run(replacing(gelu, changed(gelu, "addresses", (0, 0), lambda _: 0xC0000)))).any()
 
 

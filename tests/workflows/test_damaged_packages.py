@@ -40,7 +40,7 @@ def with_ports(program, **changes):
     ("blocks", "complaint"),
     [
         (lambda program: (*program.blocks, Block("idle", 10**5, ())), "a loop's count is out of range"),
-        (lambda program: (*program.blocks, *[Block("idle", 4000, ())] * 250), "steps and runs 10000"),
+        (lambda program: (*program.blocks, *[Block("idle", 4000, ())] * 250), "steps and runs 1,000,0"),
         (lambda program: with_ports(program, direction="in" * 1000), "ininin"),
         (lambda program: with_ports(program, direction="input"), "it has no output"),
         (lambda program: with_ports(program, name="\ud800"), "is not Unicode"),

@@ -64,6 +64,7 @@ def test_every_stage_can_be_dumped(project):
         "place": "0x5c000..0x60000  code",
         "schedule": "modelled cycles",
         "weights": "encoder.2  ",
+        "leaner": "",
         "package": "tiles    64",
         "calibrate": '"encoder.up": ',
         "validate": '"lowest_cosine": 0.99',

@@ -4,6 +4,7 @@ import numpy as np
 from attrs import frozen
 
 from ipubuild.compiler.low.ir import Calls, Exchange, Low
+from ipubuild.compiler.low.lifetimes import lifetimes
 
 
 @frozen
@@ -20,7 +21,9 @@ class Constraints:
 def constraints_of(low: Low) -> Constraints:
     names = sorted(low.buffers)
     index = {name: position for position, name in enumerate(names)}
-    lives = _lifetimes(low)
+    lives = lifetimes(
+        low.buffers, [(block.count, [step.buffers for step in block.steps]) for block in low.blocks]
+    )
     first, last = np.array([lives[name] for name in names]).T
     present = np.zeros((len(names), low.tiles), np.float32)
     for name, buffer in low.buffers.items():
@@ -38,18 +41,3 @@ def constraints_of(low: Low) -> Constraints:
                     loops_back = (copy.receivers[copy.audience] == copy.sender[:, None]).any()
                     apart[index[copy.source], index[copy.destination]] |= loops_back
     return Constraints(names, lives, together, apart | apart.T, streamed)
-
-
-def _lifetimes(low: Low) -> dict[str, tuple[int, int]]:
-    """Parameters live through the whole program, so that it can run again. A loop keeps what it was given."""
-    end = sum(len(block.steps) for block in low.blocks) - 1
-    lives = {name: (0, end) for name, buffer in low.buffers.items() if buffer.role == "parameter"}
-    start = 0
-    for block in low.blocks:
-        for now, step in enumerate(block.steps, start):
-            for name in step.buffers:
-                first, last = lives.get(name, (now, now))
-                kept = block.count > 1 and first < start
-                lives[name] = first, max(last, start + len(block.steps) - 1 if kept else now)
-        start += len(block.steps)
-    return lives

@@ -13,7 +13,7 @@ def dump_placement(low: Low, placement: Placement) -> str:
     ]
     for name, slot in sorted(placement.slots.items(), key=lambda item: (item[1].address, item[1].first)):
         buffer = low.buffers[name]
-        end = slot.address + buffer.size * buffer.count
+        end = slot.address + buffer.size
         lines.append(
             f"{slot.address:#x}..{end:#x}  steps {slot.first:3}..{slot.last:3}  "
             f"{len(buffer.tiles):4} tiles  {name}"

@@ -9,7 +9,7 @@ from ipubuild.compiler.backend.timing import book
 from ipubuild.compiler.low.ir import Exchange, Low, Transfers
 from ipubuild.package.program import Phase, Receives, Sends
 from ipubuild.target.chip import Ints
-from ipubuild.target.exchange import duration
+from ipubuild.target.exchange import duration, pairable
 
 
 def schedule_phase(step: Exchange, low: Low, placement: Placement) -> Phase:
@@ -38,7 +38,7 @@ def schedule_phase(step: Exchange, low: Low, placement: Placement) -> Phase:
     sends, receives = [], []
     for copy, times, paired in timed:
         source, destination = (placement.slots[name].address for name in (copy.source, copy.destination))
-        stride = np.full(len(times), low.buffers[copy.source].stride, np.int32)
+        stride = np.full(len(times), copy.stride, np.int32)
         sends.append((copy.sender, times, source + copy.source_offset, copy.words, stride, paired))
         heard = (times, destination + copy.destination_offset, copy.words, copy.sender)
         copies = copy.receivers.shape[1]
@@ -49,9 +49,9 @@ def schedule_phase(step: Exchange, low: Low, placement: Placement) -> Phase:
 def _pairable(copy: Transfers, tiles: int) -> Ints:
     """Buffers are aligned to 8 bytes, so the offsets decide."""
     whole_pairs = (np.sort(copy.receivers, axis=1) == np.sort(copy.receivers ^ 1, axis=1)).all(axis=1)
-    aligned = ((copy.source_offset | copy.destination_offset) % 8 == 0) & (copy.words % 2 == 0)
-    pairable: Ints = whole_pairs[copy.audience] & aligned & (copy.sender ^ 1 < tiles)
-    return pairable
+    able = pairable(copy.words, copy.source_offset | copy.destination_offset)
+    paired: Ints = whole_pairs[copy.audience] & able & (copy.sender ^ 1 < tiles)
+    return paired
 
 
 def _by_tile_and_time(tables: Sequence[tuple[Ints, ...]]) -> list[Ints]:

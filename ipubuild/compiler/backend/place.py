@@ -11,7 +11,7 @@ import numpy as np
 
 from ipubuild.compiler.backend.constraints import Constraints, constraints_of
 from ipubuild.compiler.backend.placement import Placement, Slot
-from ipubuild.compiler.capacity import NoRoom
+from ipubuild.compiler.capacity import NoRoom, Shortage
 from ipubuild.compiler.low.ir import Buffer, Calls, Low
 from ipubuild.target import chip
 from ipubuild.target.chip import Ints, round_up
@@ -28,7 +28,7 @@ def place(low: Low, code_elements: int) -> Placement:
         return rules.lives[name][1] - rules.lives[name][0] + 1
 
     def size(name: str) -> int:
-        return low.buffers[name].size * low.buffers[name].count
+        return low.buffers[name].size
 
     orders: list[Callable[[str], tuple[int, int]]] = [
         lambda name: (low.buffers[name].role != "parameter", -size(name)),
@@ -52,7 +52,7 @@ def _first_fit(low: Low, rules: Constraints, order: list[str], table_end: int) -
     ranges = np.zeros((2, len(order)), np.int64)  # Empty until placed.
     for name in order:
         buffer, me = low.buffers[name], index[name]
-        size = buffer.size * buffer.count
+        size = buffer.size
         fixed = [(chip.APERTURE_END, chip.DATA_START), (chip.CODE_START, table_end)]
         if buffer.role != "transient":
             fixed.append((chip.APERTURE, chip.APERTURE_END))
@@ -85,23 +85,23 @@ def _no_room(low: Low, rules: Constraints, name: str, table_end: int, hole: int)
     load = np.zeros((last - first + 1, low.tiles), np.int64)
     for other, buffer in low.buffers.items():
         start, stop = (max(0, edge - first) for edge in (rules.lives[other][0], rules.lives[other][1] + 1))
-        load[start:stop, buffer.tiles] += buffer.size * buffer.count
+        load[start:stop, buffer.tiles] += buffer.size
     failed = low.buffers[name]
     moment, owner = np.unravel_index(load[:, failed.tiles].argmax(), (len(load), len(failed.tiles)))
     tile = int(failed.tiles[owner])
 
     def share(other: str, buffer: Buffer) -> int:
         here = rules.lives[other][0] <= first + moment <= rules.lives[other][1] and tile in buffer.tiles
-        return buffer.size * buffer.count if here else 0
+        return buffer.size if here else 0
 
     shares = {other: share(other, buffer) for other, buffer in sorted(low.buffers.items())}
     available = (
         chip.LOAD_LIMIT - table_end + chip.CODE_START - chip.DATA_START + chip.APERTURE_END - chip.APERTURE
     )
-    detail = (
-        f"{name} takes {failed.size * failed.count:,} B in one piece, and the largest hole is {hole:,} B."
+    detail = f"{name} takes {failed.size:,} B in one piece, and the largest hole is {hole:,} B."
+    return NoRoom(
+        Shortage("values", failed.operation, tile, int(load[moment, tile]), available, detail, shares)
     )
-    return NoRoom(failed.operation, tile, int(load[moment, tile]), available, detail, shares)
 
 
 def _tables_too_large(low: Low, table_address: int) -> NoRoom:
@@ -114,4 +114,6 @@ def _tables_too_large(low: Low, table_address: int) -> NoRoom:
                 counts[key] = counts.get(key, 0) + int(calls.max())
     operation, tile = max(counts, key=counts.__getitem__)
     detail = "That is its tables of calls and transfers, which must lie in executable memory."
-    return NoRoom(operation, tile, low.table_bytes, max(0, chip.INTERLEAVED - table_address), detail, {})
+    return NoRoom(
+        Shortage("tables", operation, tile, low.table_bytes, max(0, chip.INTERLEAVED - table_address), detail)
+    )

@@ -18,7 +18,7 @@ def schedule(low: ir.Low, placement: Placement) -> final.Program:
     symbols = []
     for name, slot in sorted(placement.slots.items()):
         buffer = low.buffers[name]
-        size, tiles = buffer.size * buffer.count, buffer.tiles.astype(np.int16)
+        size, tiles = buffer.size, buffer.tiles.astype(np.int16)
         symbols.append(final.Symbol(name, buffer.role, slot.address, size, slot.first, slot.last, tiles))
     program = final.Program(
         low.tiles,
@@ -28,6 +28,7 @@ def schedule(low: ir.Low, placement: Placement) -> final.Program:
         tuple(blocks),
         {name: _scatter(pieces, low, placement) for name, pieces in low.weights.items()},
         tuple(symbols),
+        low.host,
     )
     verify(program)
     return program
@@ -37,17 +38,15 @@ def _step(step: ir.Step, low: ir.Low, placement: Placement) -> final.Step:
     if isinstance(step, ir.Exchange):
         return schedule_phase(step, low, placement)
     bases = np.array([placement.slots[name].address for name in step.buffers], np.int32)
-    if isinstance(step, ir.Host):
+    if isinstance(step, ir.Access):
         return evolve(step.port, address=step.port.address + bases)
-    strides = tuple(low.buffers[name].stride for name in step.buffers)
     addresses, arguments = (step.offsets + bases).astype(np.int32), step.arguments.astype(np.int32)
-    return final.Calls(step.site, step.kernel, strides, step.tile.astype(np.int16), addresses, arguments)
+    return final.Calls(step.site, step.kernel, step.strides, step.tile.astype(np.int16), addresses, arguments)
 
 
-def _scatter(pieces: tuple[tuple[str, int], ...], low: ir.Low, placement: Placement) -> final.Scatter:
+def _scatter(loads: tuple[ir.Load, ...], low: ir.Low, placement: Placement) -> final.Scatter:
     tables = []
-    for name, iteration in pieces:
-        buffer = low.buffers[name]
-        address = placement.slots[name].address + iteration * buffer.stride
-        tables.append([buffer.tiles, np.full(len(buffer.tiles), address), buffer.sizes])
+    for load in loads:
+        tiles, address = low.buffers[load.buffer].tiles, placement.slots[load.buffer].address + load.offset
+        tables.append([tiles, np.full(len(tiles), address), load.sizes])
     return final.Scatter(*np.concatenate(tables, axis=1).astype(np.int32))

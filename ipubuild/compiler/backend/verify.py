@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from ipubuild.compiler.capacity import NoRoom
-from ipubuild.errors import BuildError
+from ipubuild.compiler.capacity import NoRoom, Shortage
+from ipubuild.errors import BuildError, prefixed
 from ipubuild.package.check import check
 from ipubuild.package.costs import table_usage
+from ipubuild.package.form import check_form
 from ipubuild.package.program import Phase, Program
 from ipubuild.target import chip
 
@@ -23,5 +24,11 @@ def verify(program: Program) -> None:
     if (needed := int(tables[:, tile].sum())) > chip.TABLE_BYTES:
         shares = {phase.site: int(size) for phase, size in zip(phases, tables[:, tile], strict=True)}
         operation = max(shares, key=shares.__getitem__).rpartition(":")[0]
-        raise NoRoom(operation, tile, needed, chip.TABLE_BYTES, "That is its exchange tables.", shares)
+        raise NoRoom(
+            Shortage(
+                "tables", operation, tile, needed, chip.TABLE_BYTES, "That is its exchange tables.", shares
+            )
+        )
+    with prefixed("The package would not open"):
+        check_form(program)
     check(program)

@@ -1,138 +1,180 @@
 """The Python API for writing a graph."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Literal
 
-from attrs import evolve, frozen
+import numpy as np
 
-from ipubuild.compiler.graph import ir
-from ipubuild.compiler.graph.verify import verify
+from ipubuild.compiler import ops
+from ipubuild.compiler.graph.nodes import Nodes, Value
 from ipubuild.errors import BuildError
 
-MAX_ITERATIONS = 4096  # What a package may hold.
+__all__ = ["GraphBuilder", "Value"]
+
+Sizes = int | Sequence[int]  # One for all the axes, or one for each.
+Padding = int | Sequence[int | Sequence[int]]  # Likewise, and an axis may have a pair: before and after.
 
 
-@frozen
-class Value:
-    name: str
-    shape: ir.Shape
+class GraphBuilder(Nodes):
+    """Collects operations. Each takes the name by which recipes, scales and errors will know it.
 
+    An operator with no method here, such as `relu` or `multiply`, is called in the same way.
+    """
 
-class GraphBuilder:
-    """Collects operations. Each takes the name by which recipes, scales and errors will know it."""
-
-    def __init__(self) -> None:
-        self._nodes: list[ir.Operation | ir.Repeat] = []
-
-    def input(self, name: str, shape: Sequence[int]) -> Value:
-        return self._add(ir.Input(name, tuple(shape), ()))
-
-    def parameter(self, name: str, shape: Sequence[int], *tensors: ir.Tensor) -> Value:
-        """The checkpoint's tensor `name`, or else `tensors` flattened and joined.
-
-        In a Repeat, `{i}` in a tensor's name stands for the iteration.
-        """
-        return self._add(ir.Parameter(name, tuple(shape), (), (tensors or (ir.Tensor(name, tuple(shape)),),)))
+    def __getattr__(self, op: str) -> Callable[..., Value]:
+        try:
+            ops.operator_class(op)
+        except BuildError as error:
+            raise AttributeError(str(error)) from None
+        return partial(self.apply, op)
 
     def gemm(self, name: str, x: Value, weight: Value, *, fp16: bool = False) -> Value:
         """`x[..., K]` times the transpose of `weight[C, K]`. `fp16` keeps it out of FP8 in an FP8 build."""
-        return self._add(ir.Gemm(name, (*x.shape[:-1], weight.shape[0]), (x.name, weight.name), fp16))
+        return self.apply("gemm", name, x, weight, fp16=bool(fp16))
 
-    def add(self, name: str, x: Value, y: Value) -> Value:
-        """`x` plus `y`, which is broadcast to the shape of `x`."""
-        return self._add(ir.Add(name, x.shape, (x.name, y.name)))
+    def add(self, name: str, x: Value | float, y: Value | float) -> Value:
+        return self.apply("add", name, x, y)
 
     def gelu(self, name: str, x: Value, *, exact: bool = False) -> Value:
-        return self._add(ir.Gelu(name, x.shape, (x.name,), exact))
+        return self.apply("gelu", name, x, exact=bool(exact))
 
     def layernorm(self, name: str, x: Value, gain: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
-        return self._add(ir.LayerNorm(name, x.shape, (x.name, gain.name, bias.name), float(epsilon)))
+        return self.apply("layernorm", name, x, gain, bias, epsilon=float(epsilon))
 
-    def attention(self, name: str, q: Value, k: Value, v: Value, *, heads: int) -> Value:
-        """Scaled dot-product attention of `q[B, Tq, W]` over `k, v[B, Tk, W]`."""
-        return self._add(ir.Attention(name, q.shape, (q.name, k.name, v.name), heads))
+    def softmax(self, name: str, x: Value, axis: int = -1) -> Value:
+        return self.apply("softmax", name, x, axis=axis)
+
+    def sum(self, name: str, x: Value, axes: Sizes | None = None, *, keepdims: bool = False) -> Value:
+        return self.apply("sum", name, x, axes=_axes(x, axes), keepdims=keepdims)
+
+    def mean(self, name: str, x: Value, axes: Sizes | None = None, *, keepdims: bool = False) -> Value:
+        return self.apply("mean", name, x, axes=_axes(x, axes), keepdims=keepdims)
+
+    def max(self, name: str, x: Value, axes: Sizes | None = None, *, keepdims: bool = False) -> Value:
+        return self.apply("max", name, x, axes=_axes(x, axes), keepdims=keepdims)
+
+    def attention(
+        self,
+        name: str,
+        q: Value,
+        k: Value,
+        v: Value,
+        *,
+        heads: int,
+        kv_heads: int | None = None,
+        scale: float | None = None,
+        causal: bool = False,
+        mask: Value | None = None,
+        padding: Value | None = None,
+    ) -> Value:
+        """Scaled dot-product attention of `q[B, Tq, W]` over `k, v[B, Tk, W x kv_heads / heads]`.
+
+        `mask` is added to the scores `[B, heads, Tq, Tk]`. `padding[B, Tk]` hides the keys where it is zero.
+        """
+        masks = {kind: value for kind, value in (("mask", mask), ("padding", padding)) if value is not None}
+        settings = {"heads": heads, "kv_heads": kv_heads, "scale": scale, "causal": causal}
+        return self.apply("attention", name, q, k, v, *masks.values(), masks=list(masks), **settings)
+
+    def conv(
+        self,
+        name: str,
+        x: Value,
+        weight: Value,
+        bias: Value | None = None,
+        *,
+        stride: Sizes = 1,
+        padding: Padding = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        fp16: bool = False,
+    ) -> Value:
+        """`x[B, C, L]` or `x[B, C, H, W]`, with `weight[outputs, C / groups, ...]`."""
+        operands = [x, weight] if bias is None else [x, weight, bias]
+        sliding = _sliding(x, padding, stride=stride, dilation=dilation)
+        return self.apply("conv", name, *operands, groups=groups, fp16=fp16, **sliding)
+
+    def max_pool(
+        self,
+        name: str,
+        x: Value,
+        window: Sizes,
+        *,
+        stride: Sizes | None = None,
+        padding: Padding = 0,
+        dilation: Sizes = 1,
+    ) -> Value:
+        """By default the stride is the window."""
+        sliding = _sliding(
+            x, padding, window=window, stride=window if stride is None else stride, dilation=dilation
+        )
+        return self.apply("max_pool", name, x, **sliding)
+
+    def average_pool(
+        self,
+        name: str,
+        x: Value,
+        window: Sizes,
+        *,
+        stride: Sizes | None = None,
+        padding: Padding = 0,
+        dilation: Sizes = 1,
+        count_padding: bool = True,
+    ) -> Value:
+        sliding = _sliding(
+            x, padding, window=window, stride=window if stride is None else stride, dilation=dilation
+        )
+        return self.apply("average_pool", name, x, count_padding=count_padding, **sliding)
 
     def reshape(self, name: str, x: Value, shape: Sequence[int]) -> Value:
-        return self._add(ir.Reshape(name, tuple(shape), (x.name,)))
+        return self.apply("reshape", name, x, to=tuple(shape))
 
     def broadcast(self, name: str, x: Value, shape: Sequence[int]) -> Value:
-        return self._add(ir.Broadcast(name, tuple(shape), (x.name,)))
+        return self.apply("broadcast", name, x, to=tuple(shape))
 
-    def slice(self, name: str, x: Value, axis: int, start: int, stop: int) -> Value:
-        axis = _axis(name, x, axis)
-        return self._add(ir.Slice(name, _resized(x, axis, stop - start), (x.name,), axis, start))
+    def slice(self, name: str, x: Value, axis: int, start: int, stop: int, step: int = 1) -> Value:
+        """The elements at `range(start, stop, step)`."""
+        return self.apply("slice", name, x, axis=_counted(x, axis), start=start, stop=stop, step=step)
 
     def transpose(self, name: str, x: Value, axes: Sequence[int]) -> Value:
-        order = tuple(_axis(name, x, axis) for axis in axes)
-        return self._add(ir.Transpose(name, tuple(x.shape[axis] for axis in order), (x.name,), order))
+        return self.apply("transpose", name, x, axes=[_counted(x, axis) for axis in axes])
 
     def concat(self, name: str, parts: Sequence[Value], axis: int) -> Value:
-        axis = _axis(name, parts[0], axis)
-        shape = _resized(parts[0], axis, sum(sum(part.shape[axis : axis + 1]) for part in parts))
-        return self._add(ir.Concat(name, shape, tuple(part.name for part in parts), axis))
+        return self.apply("concat", name, *parts, axis=_counted(parts[0], axis) if parts else axis)
 
-    def repeat(
-        self, name: str, count: int, carried: Sequence[Value], body: Callable[..., Sequence[Value]]
-    ) -> list[Value]:
-        """Runs `body(*carried)` `count` times, each time on its last results. `body` is traced once."""
-        if not 1 <= count <= MAX_ITERATIONS:
-            raise BuildError(
-                f"{name}: a Repeat runs at least once and at most {MAX_ITERATIONS} times, not {count}"
-            )
-        variables = [Value(f"{name}.{index}", value.shape) for index, value in enumerate(carried)]
-        outer, self._nodes = self._nodes, []
-        yielded = body(*variables)
-        inner, self._nodes = self._nodes, outer
-        if len(yielded) != len(carried):
-            raise BuildError(
-                f"{name}: the body returns {len(yielded)} values for {len(carried)} carried ones"
-            )
-        iterated: list[ir.Parameter] = []
-        operations: list[ir.Operation] = []
-        for node in inner:
-            if isinstance(node, ir.Repeat):
-                raise BuildError(f"{node.name}: a Repeat cannot be inside another ({name})")
-            if not isinstance(node, ir.Parameter):
-                operations.append(node)
-            elif any("{i}" in tensor.name for tensor in node.sources[0]):
-                iterated.append(_iterate(node, count))
-            else:
-                outer.append(node)
-        read = {operand for node in operations for operand in node.operands} | {y.name for y in yielded}
-        local = {node.name for node in (*operations, *iterated)} | {variable.name for variable in variables}
-        loop = [
-            ir.Carried(variable.name, variable.shape, initial.name, result.name)
-            for variable, initial, result in zip(variables, carried, yielded, strict=True)
-        ]
-        outer.append(
-            ir.Repeat(
-                name, count, tuple(loop), tuple(sorted(read - local)), tuple(iterated), tuple(operations)
-            )
-        )
-        return variables
-
-    def finish(self, *outputs: Value) -> ir.Graph:
-        graph = ir.Graph(tuple(self._nodes), tuple(output.name for output in outputs))
-        verify(graph)
-        return graph
-
-    def _add(self, node: ir.Operation) -> Value:
-        self._nodes.append(node)
-        return Value(node.name, node.shape)
+    def pad(
+        self,
+        name: str,
+        x: Value,
+        widths: Padding,
+        *,
+        mode: Literal["constant", "edge", "reflect", "wrap"] = "constant",
+        value: float = 0.0,
+    ) -> Value:
+        return self.apply("pad", name, x, widths=_pairs(widths, _rank(x)), mode=mode, value=value)
 
 
-def _iterate(parameter: ir.Parameter, count: int) -> ir.Parameter:
-    sources = [
-        tuple(evolve(tensor, name=tensor.name.replace("{i}", str(i))) for tensor in parameter.sources[0])
-        for i in range(count)
-    ]
-    return evolve(parameter, sources=tuple(sources))
+def _rank(x: Value) -> int:
+    return len(x.shape) if isinstance(x, Value) else 1
 
 
-def _axis(name: str, x: Value, axis: int) -> int:
-    if not -len(x.shape) <= axis < len(x.shape):
-        raise BuildError(f"{name}: {list(x.shape)} has no axis {axis}")
-    return axis % len(x.shape)
+def _counted(x: Value, axis: int) -> int:
+    """From the front. One that is not an axis is left for the operator to refuse."""
+    return axis + _rank(x) if axis in range(-_rank(x), 0) else axis
 
 
-def _resized(x: Value, axis: int, size: int) -> ir.Shape:
-    return (*x.shape[:axis], size, *x.shape[axis + 1 :])
+def _each(sizes: Any, count: int) -> list[Any]:
+    return list(sizes) if np.iterable(sizes) else [sizes] * count
+
+
+def _pairs(padding: Padding, count: int) -> list[list[int]]:
+    return [_each(pair, 2) for pair in _each(padding, count)]
+
+
+def _axes(x: Value, axes: Sizes | None) -> list[int]:
+    return list(range(_rank(x))) if axes is None else _each(axes, 1)
+
+
+def _sliding(x: Value, padding: Padding, **sizes: Sizes) -> dict[str, Any]:
+    axes = _rank(x) - 2
+    return {name: _each(each, axes) for name, each in sizes.items()} | {"padding": _pairs(padding, axes)}

@@ -1,30 +1,41 @@
 """A graph as text."""
 
-from attrs import asdict
+from collections.abc import Callable
 
+from attrs import asdict
+from blake3 import blake3
+
+from ipubuild.compiler import ops
 from ipubuild.compiler.graph import ir
 
+Shown = Callable[[ir.Apply, str], bool]  # Whether to print an attribute.
 
-def dump(graph: ir.Graph) -> str:
+
+def dump(graph: ir.Graph, shown: Shown = lambda node, attribute: True) -> str:
     lines = []
     for node in graph.nodes:
         if not isinstance(node, ir.Repeat):
-            lines.append(_operation(node))
+            lines.append(_operation(node, shown))
             continue
         lines.append(f"repeat {node.name} x{node.count}")
         lines += [
             f"    carried {c.name}: {list(c.shape)} = {c.initial}, then {c.yielded}" for c in node.carried
         ]
         lines += [f"    invariant {name}" for name in node.invariant]
-        lines += [f"    iterated {_operation(parameter)}" for parameter in node.iterated]
-        lines += [f"    {_operation(operation)}" for operation in node.body]
-    return "\n".join([*lines, f"return {', '.join(graph.outputs)}"])
+        lines += [f"    iterated {_operation(parameter, shown)}" for parameter in node.iterated]
+        lines += [f"    {_operation(operation, shown)}" for operation in node.body]
+    outputs = [*graph.outputs, *(f"{name}={value}" for name, value in graph.renamed)]
+    return "\n".join([*lines, f"return {', '.join(outputs)}"])
 
 
-def _operation(node: ir.Operation) -> str:
+def _operation(node: ir.Operation, shown: Shown) -> str:
+    kind = type(node).__name__.lower()
     if isinstance(node, ir.Parameter):
         details = [tensor.name for tensor in node.sources[0]] + ["..."] * (len(node.sources) > 1)
+    elif isinstance(node, ir.Apply):
+        kind, attributes = node.op, asdict(ops.operator(node.op, node.attributes), recurse=False)
+        details = [f"{name}={value}" for name, value in attributes.items() if shown(node, name)]
     else:
-        details = [f"{name}={value}" for name, value in list(asdict(node, recurse=False).items())[3:]]
-    arguments = ", ".join([*node.operands, *details])
-    return f"{node.name}: {list(node.shape)} = {type(node).__name__.lower()}({arguments})"
+        details = ["integer"] * node.integer
+        details += [f"#{blake3(node.data).hexdigest(8)}"] if isinstance(node, ir.Constant) else []
+    return f"{node.name}: {list(node.shape)} = {kind}({', '.join([*node.operands, *details])})"

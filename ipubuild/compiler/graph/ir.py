@@ -1,8 +1,9 @@
 """Graph nodes. Each node makes the value that bears its name, and names the values that it reads."""
 
 from collections.abc import Iterator
+from typing import Any
 
-from attrs import frozen
+from attrs import field, frozen
 
 Shape = tuple[int, ...]
 
@@ -27,6 +28,8 @@ class Node:
 class Input(Node):
     """Supplied by the host for each run."""
 
+    integer: bool = False
+
 
 @frozen
 class Parameter(Node):
@@ -36,64 +39,22 @@ class Parameter(Node):
 
 
 @frozen
-class Gemm(Node):
-    """`x[..., K]` times the transpose of `w[C, K]`. `fp16` keeps it out of FP8 in an FP8 build."""
+class Constant(Node):
+    """`data` has its elements as little-endian float64."""
 
-    fp16: bool
-
-
-@frozen
-class Add(Node):
-    """Adds the second operand, broadcast as numpy would, to the first."""
+    data: bytes
+    integer: bool = False
 
 
 @frozen
-class Gelu(Node):
-    exact: bool
+class Apply(Node):
+    """`op` names a file in compiler/ops/."""
+
+    op: str
+    attributes: dict[str, Any] = field(factory=dict, hash=False)
 
 
-@frozen
-class LayerNorm(Node):
-    """Normalises the last axis. Operands: x, gain, bias."""
-
-    epsilon: float
-
-
-@frozen
-class Attention(Node):
-    """Scaled dot-product attention of `q[B, Tq, W]` over `k, v[B, Tk, W]`, with W split into heads."""
-
-    heads: int
-
-
-@frozen
-class Reshape(Node):
-    pass
-
-
-@frozen
-class Broadcast(Node):
-    pass
-
-
-@frozen
-class Slice(Node):
-    axis: int
-    start: int
-
-
-@frozen
-class Transpose(Node):
-    axes: tuple[int, ...]
-
-
-@frozen
-class Concat(Node):
-    axis: int
-
-
-View = Reshape | Broadcast | Slice | Transpose | Concat
-Operation = Input | Parameter | Gemm | Add | Gelu | LayerNorm | Attention | View
+Operation = Input | Parameter | Constant | Apply
 
 
 @frozen
@@ -126,8 +87,15 @@ class Repeat:
 
 @frozen
 class Graph:
+    """`renamed` has more outputs: the value that each of those names stands for."""
+
     nodes: tuple[Operation | Repeat, ...]
     outputs: tuple[str, ...]
+    renamed: tuple[tuple[str, str], ...] = ()
+
+    def results(self) -> dict[str, str]:
+        """The value of every output, by the output's name."""
+        return {name: name for name in self.outputs} | dict(self.renamed)
 
     def operations(self) -> Iterator[Operation]:
         """Every operation once, in order, with Repeat bodies not unrolled."""

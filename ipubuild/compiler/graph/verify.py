@@ -1,9 +1,13 @@
 """Checks that a graph's names resolve and its shapes agree."""
 
+import inspect
 import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from ipubuild.compiler.graph import ir
-from ipubuild.errors import BuildError, suggestion
+from ipubuild.compiler import ops
+from ipubuild.compiler.graph import inputs, ir
+from ipubuild.errors import BuildError, prefixed, suggestion
 
 
 def verify(graph: ir.Graph) -> None:
@@ -11,6 +15,7 @@ def verify(graph: ir.Graph) -> None:
     taken: set[str] = set()
 
     def define(name: str, shape: ir.Shape, scope: dict[str, ir.Shape]) -> None:
+        _require(isinstance(name, str), "graph", f"a name must be a string, not {name!r:.60}")
         _require(name not in taken, name, "the name is used twice")
         _require(len(shape) > 0 and min(shape) > 0, name, f"the shape {list(shape)} is empty")
         taken.add(name)
@@ -18,9 +23,11 @@ def verify(graph: ir.Graph) -> None:
 
     def check(node: ir.Operation, scope: dict[str, ir.Shape], iterations: int) -> None:
         shapes = [_find(operand, scope, node.name) for operand in node.operands]
-        shown = ", ".join(str(list(shape)) for shape in shapes)
-        kind = type(node).__name__
-        _require(_agrees(node, shapes), node.name, f"{kind} cannot make {list(node.shape)} from {shown}")
+        if isinstance(node, ir.Apply):
+            made = shape_of(node.name, node.op, node.attributes, shapes)
+            _require(made == node.shape, node.name, f"{node.op} makes {list(made)}, not {list(node.shape)}")
+        if isinstance(node, ir.Constant):
+            _require(len(node.data) == 8 * math.prod(node.shape), node.name, "its data do not fill its shape")
         if isinstance(node, ir.Parameter):
             _require(len(node.sources) == iterations, node.name, f"it needs {iterations} sources")
             for source in node.sources:
@@ -32,6 +39,7 @@ def verify(graph: ir.Graph) -> None:
         if not isinstance(node, ir.Repeat):
             check(node, scope, 1)
             continue
+        _require(node.name != "", "graph", "a Repeat needs a name")
         _require(node.count >= 1, node.name, "a Repeat runs at least once")
         define(node.name, (node.count,), {})
         inner = {name: _find(name, scope, node.name) for name in node.invariant}
@@ -46,50 +54,28 @@ def verify(graph: ir.Graph) -> None:
             ends = {_find(carried.initial, scope, node.name), _find(carried.yielded, inner, node.name)}
             _require(ends == {carried.shape}, carried.name, "a carried value must keep its shape")
         scope.update({carried.name: carried.shape for carried in node.carried})
-    _require(len(graph.outputs) > 0, "graph", "it has no output")
-    for output in graph.outputs:
-        _find(output, scope, "graph outputs")
+    _require(len(graph.results()) > 0, "graph", "it has no output")
+    for name, value in graph.results().items():
+        _find(value, scope, "graph outputs")
+        _require(name == value or name not in graph.outputs, name, "two outputs have this name")
+    integers = inputs.integers(graph)
+    for reader, operand, purpose in inputs.uses(graph):
+        is_sound = purpose != "index" or operand in integers
+        _require(is_sound, reader.name, f"{operand} must be an integer input or constant, or a view of those")
 
 
-def _agrees(node: ir.Operation, shapes: list[ir.Shape]) -> bool:
-    shape = node.shape
-    match node, shapes:
-        case ir.Input() | ir.Parameter(), []:
-            return True
-        case ir.Gemm(), [x, (columns, inner)]:
-            return x[-1] == inner and shape == (*x[:-1], columns)
-        case ir.Add(), [x, y]:
-            return x == shape and _broadcasts(y, x)
-        case ir.Gelu(), [x]:
-            return x == shape
-        case ir.LayerNorm(), [x, gain, bias]:
-            return x == shape and gain == bias == x[-1:]
-        case ir.Attention(heads=heads), [(batch, _, width) as q, k, v]:
-            fits = len(k) == 3 and (k[0], k[2]) == (batch, width)
-            return fits and q == shape and k == v and heads > 0 and width % heads == 0
-        case ir.Reshape(), [x]:
-            return math.prod(x) == math.prod(shape)
-        case ir.Broadcast(), [x]:
-            return _broadcasts(x, shape)
-        case ir.Slice(axis=axis, start=start), [x]:
-            return _same_but(axis, x, shape) and 0 <= start <= x[axis] - shape[axis]
-        case ir.Transpose(axes=axes), [x]:
-            return sorted(axes) == list(range(len(x))) and shape == tuple(x[axis] for axis in axes)
-        case ir.Concat(axis=axis), [_, *_]:
-            return (
-                all(_same_but(axis, x, shape) for x in shapes) and sum(x[axis] for x in shapes) == shape[axis]
-            )
-    return False
-
-
-def _broadcasts(small: ir.Shape, large: ir.Shape) -> bool:
-    return len(small) <= len(large) and all(
-        s in (1, n) for s, n in zip(small[::-1], large[::-1], strict=False)
-    )
-
-
-def _same_but(axis: int, a: ir.Shape, b: ir.Shape) -> bool:
-    return 0 <= axis < len(a) == len(b) and a[:axis] + a[axis + 1 :] == b[:axis] + b[axis + 1 :]
+def shape_of(name: str, op: str, attributes: Mapping[str, Any], shapes: Sequence[ir.Shape]) -> ir.Shape:
+    """What the operator's shape rule gives."""
+    with prefixed(name):
+        operator = ops.operator(op, attributes)
+    try:
+        inspect.signature(operator.shape).bind(*shapes)
+    except TypeError as error:
+        raise BuildError(f"{name}: {op} cannot take {len(shapes)} operands: {error}") from None
+    with prefixed(
+        f"{name}: {op} cannot take {', '.join(str(list(each)) for each in shapes) or 'nothing'}", ValueError
+    ):
+        return operator.shape(*shapes)
 
 
 def _size(tensor: ir.Tensor) -> int:

@@ -11,13 +11,14 @@ from ipubuild.target.chip import ALIGNMENT, Ints
 
 @frozen
 class Place:
-    """A value, `offset` bytes into `buffer` on each of `tiles`."""
+    """A value, `offset` bytes into `buffer` on each of `tiles`. Its Repeat advances that by `stride`."""
 
     value: Value
     buffer: str
     offset: int
     tiles: Ints
     sizes: Ints
+    stride: int = 0
 
 
 def allocate(mid: Mid) -> tuple[dict[str, Buffer], dict[str, Place]]:
@@ -35,8 +36,15 @@ def allocate(mid: Mid) -> tuple[dict[str, Buffer], dict[str, Place]]:
         for name in names:
             member = mid.values[name]
             sizes = member.layout.shard_bytes(member.precision)
-            places[name] = Place(member, root, lead + bindings[name].origin, tiles, sizes)
-        sizes = np.max([places[name].offset + places[name].sizes for name in names], axis=0)
+            pointer = bindings[name].pointer
+            stride = mid.values[pointer].size if pointer else 0
+            places[name] = Place(member, root, lead + bindings[name].origin, tiles, sizes, stride)
+        sizes = np.max([_end(places[name]) for name in names], axis=0)
         role = "output" if root in outputs and value.role == "transient" else value.role
-        buffers[root] = Buffer(value.operation, role, tiles, sizes, value.count, max(lead, ALIGNMENT))
+        buffers[root] = Buffer(value.operation, role, tiles, sizes, max(lead, ALIGNMENT))
     return buffers, places
+
+
+def _end(place: Place) -> Ints:
+    """By owner, with all the members of a sequence."""
+    return place.offset + (place.value.count - 1) * place.stride + place.sizes

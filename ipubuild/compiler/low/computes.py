@@ -7,44 +7,41 @@ from ipubuild.compiler.chunks import chunks
 from ipubuild.compiler.low.buffers import Place
 from ipubuild.compiler.low.ir import Calls
 from ipubuild.compiler.mid.ir import Compute
-from ipubuild.target.calls import ARGUMENTS
+from ipubuild.errors import BuildError, suggestion
 from ipubuild.target.chip import Ints
 
 
 def lower(compute: Compute, places: dict[str, Place]) -> Calls:
-    operands = [places[name] for name in (*compute.operands, *compute.results)]
-    first, result = operands[0].value, places[compute.site].value
-    shards = first.layout.shards
-    sizes = [shards.rows, shards.columns]
-    constant = int(np.float32(compute.constant).view(np.int32))
-    rest: list[Ints | int] = []
-    match compute.kernel.kind:
-        case "gemm":
-            sizes, rest = [shards.rows, result.layout.shards.columns, shards.columns], [first.scale]
-        case "sum":
-            rest = [first.layout.stack]
-        case "cast":
-            rest = [result.scale, result.alias is not None]
-        case "add":
-            rest = [operands[1].value.layout.shape != first.layout.shape]
-        case "layernorm":
-            rest = [constant]
-        case "softmax":
-            rest = [constant, result.scale]
-        case "merge" if (
-            len(operands) == 3
-        ):  # No state yet: the call names its own result, and reads none of it.
-            operands, rest = [*operands, operands[-1]], [1]
-        case "finish":
-            sizes = [shards.rows, result.layout.shards.columns]
-    arguments = np.zeros((first.layout.owners, ARGUMENTS), np.int32)
-    columns: list[Ints | int] = [*sizes, *rest]
-    for index, column in enumerate(columns):
-        arguments[:, index] = column
+    kernel, result = compute.kernel.without_source(), places[compute.site]
+    # For an operand that it lacks, and will not read, a call names its own result.
+    reads = [*compute.operands, *[compute.site] * (len(kernel.reads) - len(compute.operands))]
+    operands = [places[name] for name in (*reads, *compute.results)]
+    known: dict[str, Ints | float] = {**_of_shards(kernel.operands, operands, result), **compute.arguments}
+    arguments = np.zeros((len(result.tiles), len(kernel.arguments)), np.int32)
+    for index, (name, kind) in enumerate(kernel.arguments):
+        if name not in known:
+            raise BuildError(f"{compute.site}: it has no value for {name!r}. {suggestion(name, known)}")
+        arguments[:, index] = (
+            np.array(known[name], np.float32).view(np.int32) if kind == "float" else known[name]
+        )
     offsets = np.tile([place.offset for place in operands], (len(arguments), 1))
-    buffers = tuple(place.buffer for place in operands)
-    calls = Calls(compute.site, compute.kernel, buffers, operands[0].tiles, offsets, arguments)
-    return _in_chunks(calls) if compute.kernel.kind == "cast" and result.alias else calls
+    buffers, strides = tuple(place.buffer for place in operands), tuple(place.stride for place in operands)
+    calls = Calls(compute.site, kernel, buffers, result.tiles, offsets, arguments, strides)
+    return _in_chunks(calls) if kernel.kind == "cast" and result.value.alias else calls
+
+
+def _of_shards(names: list[str], operands: list[Place], result: Place) -> dict[str, Ints | float]:
+    """The arguments that any kernel can ask for. Those with no operand's name are the result's."""
+    layout = result.value.layout
+    known: dict[str, Ints | float] = {
+        "first_row": layout.shards.row % layout.rows[-1],
+        "scale": result.value.scale,
+        "in_place": result.value.alias is not None,
+    }
+    for prefix, place in zip(["", *(f"{name}_" for name in names)], [result, *operands], strict=True):
+        shards = place.value.layout.shards
+        known |= {f"{prefix}rows": shards.rows, f"{prefix}columns": shards.columns}
+    return known
 
 
 def _in_chunks(casts: Calls) -> Calls:

@@ -9,9 +9,11 @@ from ipubuild.compiler.low.buffers import Place
 from ipubuild.compiler.low.ir import Buffer, Calls, Exchange, Step, Transfers
 from ipubuild.compiler.low.launches import launches, unroll
 from ipubuild.compiler.mid.ir import Copy
-from ipubuild.target.calls import Kernel
 from ipubuild.target.chip import TRANSFER_WORDS, WORD, Ints, ceil_div, round_up
 from ipubuild.target.formats import BYTES, PANEL_BYTES
+from ipubuild.target.kernels import COPY, ZERO
+
+_COPY, _ZERO = COPY.without_source(), ZERO.without_source()
 
 
 @define
@@ -49,9 +51,9 @@ class Batch:
                 self._stage(copy.site, f"{copy.site}/staging({name})", source, result, spans.select(staged))
         if len(holed := np.flatnonzero(covered[layout.first_replicas()] < result.sizes)):
             offsets = np.full((len(holed), 1), result.offset)
-            arguments = np.pad(result.sizes[holed, None], ((0, 0), (0, 3)))
+            sizes = result.sizes[holed, None]
             self.before.append(
-                Calls(copy.site, Kernel("zero"), (result.buffer,), result.tiles[holed], offsets, arguments)
+                Calls(copy.site, _ZERO, (result.buffer,), result.tiles[holed], offsets, sizes, (0,))
             )
 
     def _stage(self, site: str, name: str, source: Place, result: Place, spans: Spans) -> None:
@@ -106,6 +108,7 @@ def _transfers(site: str, source: Place, result: Place, spans: Spans) -> Transfe
         source_offset=(source.offset + runs.source_offset[run] + done).astype(np.int32),
         destination_offset=(result.offset + runs.destination_offset[run] + done).astype(np.int32),
         words=np.minimum((runs.size[run] - done) // WORD, TRANSFER_WORDS).astype(np.int16),
+        stride=source.stride,
     )
 
 
@@ -118,4 +121,4 @@ def _local(site: str, source: Place, result: Place, spans: Spans) -> Calls:
     arguments = np.stack([spans.size, spans.rows, *strides], axis=1)
     tables = [table.repeat(result.value.layout.replicas, axis=0) for table in (offsets, arguments)]
     tiles = _replicas(result, spans.destination).ravel()
-    return Calls(site, Kernel("copy"), (source.buffer, result.buffer), tiles, *tables)
+    return Calls(site, _COPY, (source.buffer, result.buffer), tiles, tables[0], tables[1], (source.stride, 0))

@@ -7,7 +7,7 @@ from ipubuild.target.chip import WORD
 def dump(low: Low) -> str:
     lines = [f"{low.tiles} tiles, tables of at most {low.table_bytes} B"]
     for name, buffer in sorted(low.buffers.items()):
-        lines.append(f"{buffer.role} {name}: {buffer.count} x {buffer.size} B on {len(buffer.tiles)} tiles")
+        lines.append(f"{buffer.role} {name}: {buffer.size} B on {len(buffer.tiles)} tiles")
     for block in low.blocks:
         lines.append(f"repeat {block.name} x{block.count}" if block.name else "once")
         for step in block.steps:

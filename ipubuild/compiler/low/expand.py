@@ -13,8 +13,10 @@ from ipubuild.compiler.low.copies import Batch
 from ipubuild.compiler.low.footprint import table_bound
 from ipubuild.compiler.low.verify import verify
 from ipubuild.compiler.mid.ir import Compute, Mid
+from ipubuild.errors import BuildError
 from ipubuild.package.program import Port
 from ipubuild.target.calls import Kernel
+from ipubuild.target.kernels import COPY, ZERO
 
 
 @frozen
@@ -43,12 +45,25 @@ def expand(mid: Mid, geometry: GeometryCache | None = None) -> Expanded:
         blocks.append(ir.Block(region.name, region.count, tuple(steps)))
     everything = [step for block in blocks for step in block.steps]
     kept = tuple(block for block in blocks if block.steps)
-    low = ir.Low(mid.tiles, buffers, kept, mid.weights, table_bound(everything, mid.tiles))
+    loads = {blob: tuple(_load(places[name], at) for name, at in held) for blob, held in mid.weights.items()}
+    low = ir.Low(mid.tiles, buffers, kept, loads, table_bound(everything, mid.tiles), mid.host)
     verify(low)
-    return Expanded(low, {step.kernel.name: step.kernel for step in everything if isinstance(step, ir.Calls)})
+    called = {step.kernel.name for step in everything if isinstance(step, ir.Calls)}
+    known = [step.kernel for region in mid.regions() for step in region.body if isinstance(step, Compute)]
+    kernels: dict[str, Kernel] = {}
+    for kernel in COPY, ZERO, *known:
+        if kernel.name in called and kernels.setdefault(kernel.name, kernel) != kernel:
+            raise BuildError(f"Two different kernels are named {kernel.name}.")
+    return Expanded(low, kernels)
 
 
-def _host(name: str, direction: Literal["input", "output"], shape: tuple[int, ...], place: Place) -> ir.Host:
+def _load(place: Place, iteration: int) -> ir.Load:
+    return ir.Load(place.buffer, place.offset + iteration * place.stride, place.sizes)
+
+
+def _host(
+    name: str, direction: Literal["input", "output"], shape: tuple[int, ...], place: Place
+) -> ir.Access:
     shards = place.value.layout.shards
     columns = (
         place.tiles,
@@ -58,6 +73,6 @@ def _host(name: str, direction: Literal["input", "output"], shape: tuple[int, ..
         shards.column,
         shards.columns,
     )
-    return ir.Host(
+    return ir.Access(
         name, (place.buffer,), Port(name, direction, shape, *(c.astype(np.int32) for c in columns))
     )

@@ -13,7 +13,7 @@ def table_bound(steps: Iterable[Step], tiles: int) -> int:
     tables, calls = np.zeros((2, tiles), np.int64)
     for step in steps:
         if isinstance(step, Calls):
-            calls += chip.total_by(step.tile, chip.CALL_BYTES, tiles)
+            calls += chip.total_by(step.tile, step.kernel.call_bytes, tiles)
         elif isinstance(step, Exchange):
             senders = np.concatenate([copy.sender for copy in step.copies])
             words = np.concatenate([copy.words for copy in step.copies])

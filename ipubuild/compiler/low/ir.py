@@ -1,7 +1,8 @@
 """Low programs. Operands are offsets into buffers, which placement will give addresses."""
 
-from attrs import frozen
+from attrs import field, frozen
 
+from ipubuild.package.host import Host
 from ipubuild.package.program import Port
 from ipubuild.target.calls import Kernel
 from ipubuild.target.chip import Ints
@@ -9,7 +10,7 @@ from ipubuild.target.chip import Ints
 
 @frozen
 class Buffer:
-    """Storage at one address on all of `tiles`, holding `count` shards of `sizes` bytes on each.
+    """Storage at one address on all of `tiles`, of `sizes` bytes on each.
 
     Its role is that of its mid value. Outputs, like inputs, stay out of the host aperture.
     """
@@ -18,24 +19,18 @@ class Buffer:
     role: str
     tiles: Ints
     sizes: Ints
-    count: int = 1
     alignment: int = 8
 
     @property
     def size(self) -> int:
         return int(self.sizes.max())
 
-    @property
-    def stride(self) -> int:
-        """How far its Repeat advances the pointer."""
-        return self.size if self.count > 1 else 0
-
 
 @frozen
 class Calls:
     """A row for each call, in the order in which a tile makes them.
 
-    `offsets` has a column for each buffer.
+    `offsets` has a column for each buffer. A Repeat advances them by `strides`.
     """
 
     site: str
@@ -44,11 +39,15 @@ class Calls:
     tile: Ints
     offsets: Ints
     arguments: Ints
+    strides: tuple[int, ...]
 
 
 @frozen
 class Transfers:
-    """A row for each transfer, which goes to all the tiles in row `audience` of `receivers`."""
+    """A row for each transfer, which goes to all the tiles in row `audience` of `receivers`.
+
+    A Repeat advances the source by `stride`.
+    """
 
     site: str
     source: str
@@ -59,6 +58,7 @@ class Transfers:
     source_offset: Ints
     destination_offset: Ints
     words: Ints
+    stride: int = 0
 
 
 @frozen
@@ -77,7 +77,7 @@ class Exchange:
 
 
 @frozen
-class Host:
+class Access:
     """The host writes or reads one buffer. The port's addresses are offsets."""
 
     site: str
@@ -85,7 +85,7 @@ class Host:
     port: Port
 
 
-Step = Calls | Exchange | Host
+Step = Calls | Exchange | Access
 
 
 @frozen
@@ -96,14 +96,21 @@ class Block:
 
 
 @frozen
-class Low:
-    """`weights` lists each weight blob's (buffer, iteration) pairs.
+class Load:
+    """One value of a weight blob: `sizes` bytes for each of the buffer's tiles, `offset` bytes into it."""
 
-    `table_bytes` bounds any tile's tables.
-    """
+    buffer: str
+    offset: int
+    sizes: Ints
+
+
+@frozen
+class Low:
+    """`table_bytes` bounds any tile's tables."""
 
     tiles: int
     buffers: dict[str, Buffer]
     blocks: tuple[Block, ...]
-    weights: dict[str, tuple[tuple[str, int], ...]]
+    weights: dict[str, tuple[Load, ...]]
     table_bytes: int
+    host: Host = field(factory=Host)

@@ -4,7 +4,6 @@ import numpy as np
 
 from ipubuild.compiler.low.ir import Calls, Exchange, Low
 from ipubuild.errors import BuildError
-from ipubuild.target.calls import extents
 from ipubuild.target.chip import WORD, Ints
 
 
@@ -18,16 +17,23 @@ def verify(low: Low) -> None:
             raise BuildError(f"{site}: it reaches outside {name} on tile {tiles[outside][0]}")
 
     for block in low.blocks:
+        later = block.count - 1
         for step in block.steps:
             if isinstance(step, Calls):
-                operands = zip(
-                    step.buffers, step.offsets.T, extents(step.kernel, step.arguments), strict=True
-                )
-                for name, offsets, sizes in operands:
-                    require_inside(step.site, name, step.tile[:, None], offsets, sizes)
+                extents = step.kernel.extents(step.arguments)
+                for name, offsets, sizes, stride in zip(
+                    step.buffers, step.offsets.T, extents, step.strides, strict=True
+                ):
+                    require_inside(step.site, name, step.tile[:, None], offsets, sizes + later * stride)
             elif isinstance(step, Exchange):
                 for copy in step.copies:
                     sizes = WORD * copy.words.astype(np.int32)
-                    require_inside(copy.site, copy.source, copy.sender[:, None], copy.source_offset, sizes)
+                    require_inside(
+                        copy.site,
+                        copy.source,
+                        copy.sender[:, None],
+                        copy.source_offset,
+                        sizes + later * copy.stride,
+                    )
                     receivers = copy.receivers[copy.audience]
                     require_inside(copy.site, copy.destination, receivers, copy.destination_offset, sizes)

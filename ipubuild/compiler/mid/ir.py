@@ -8,9 +8,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Literal
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from ipubuild.compiler.mid.layout import Layout, OwnerMap
+from ipubuild.package.host import Host
 from ipubuild.target.calls import Kernel
 from ipubuild.target.formats import Precision
 
@@ -33,6 +34,11 @@ class Value:
     count: int = 1
     alias: str | None = None
     shift: int = 0
+
+    @property
+    def size(self) -> int:
+        """The bytes of its largest shard."""
+        return int(self.layout.shard_bytes(self.precision).max())
 
 
 @frozen
@@ -74,13 +80,13 @@ def identity(site: str, source: str, layout: Layout) -> Copy:
 
 @frozen
 class Compute:
-    """One kernel call on each owner. `constant` is a layernorm's epsilon or a softmax's multiplier."""
+    """One kernel call on each owner. It has the `arguments` that do not follow from the shards."""
 
     site: str
     kernel: Kernel
     operands: tuple[str, ...]
     results: tuple[str, ...]
-    constant: float = 0.0
+    arguments: dict[str, float] = field(factory=dict)
 
 
 @frozen
@@ -115,7 +121,7 @@ class Repeat:
 
 @frozen
 class Mid:
-    """`inputs` maps a graph input, which is also a value, to its shape. The outputs are the probes.
+    """`inputs` has the shape of each value that the host writes. The outputs are the probes.
 
     `weights` lists the (parameter, iteration) pairs in each weight blob.
     """
@@ -125,6 +131,7 @@ class Mid:
     inputs: dict[str, tuple[int, ...]]
     weights: dict[str, tuple[tuple[str, int], ...]]
     steps: tuple[Step | Repeat, ...]
+    host: Host = field(factory=Host)
 
     def regions(self) -> Iterator[Repeat]:
         """The program as loops that follow one another. Straight code is a nameless loop that runs once."""

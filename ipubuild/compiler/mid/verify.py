@@ -6,6 +6,7 @@ from ipubuild.compiler.mid.ir import Compute, Copy, Mid, Value
 from ipubuild.compiler.mid.storage import bind
 from ipubuild.errors import BuildError
 from ipubuild.target.formats import panel_width
+from ipubuild.target.kernels import gemm
 
 
 def verify(mid: Mid) -> None:
@@ -48,7 +49,7 @@ def _copy(mid: Mid, copy: Copy) -> None:
         same = (source.precision, source.scale) == (result.precision, result.scale)
         _require(same, copy.site, f"a copy cannot change the format of {name}")
         # Workers take a launch's rows in no fixed order, so no copy may write where it reads.
-        read, written = ((0, int(each.layout.shard_bytes(each.precision).max())) for each in (source, result))
+        read, written = ((0, each.size) for each in (source, result))
         hazard = bind(mid.values, name).overlaps(read, bind(mid.values, copy.site), written)
         _require(not hazard, copy.site, f"it overlaps its source {name}")
         for window in windows:
@@ -67,8 +68,8 @@ def _compute(mid: Mid, compute: Compute) -> None:
     tiles = [value.owners.tiles(value.layout.owners, mid.tiles) for value in values]
     _require(all(np.array_equal(tiles[0], other) for other in tiles), compute.site, "its operands are apart")
     if compute.kernel.kind == "gemm":
-        formats = {(value.precision, value.scale) for value in values[:2]}
-        _require(formats == {(compute.kernel.precision, values[0].scale)}, compute.site, "its formats differ")
+        formats = {(gemm(value.precision), value.scale) for value in values[:2]}
+        _require(formats == {(compute.kernel, values[0].scale)}, compute.site, "its formats differ")
 
 
 def _require(holds: object, name: str, complaint: str) -> None:

@@ -19,12 +19,16 @@ class RecipeError(BuildError):
 
 @frozen
 class Decision:
-    """`operation` is the operator that it belongs to, if any. `others` are worth a search's while."""
+    """`operation` is the operator that it belongs to, if any. `others` are worth a search's while.
+
+    `leaner` are worth it only if the program does not fit.
+    """
 
     operation: str
     value: Any
     default: Any
     others: tuple[Any, ...]
+    leaner: tuple[Any, ...] = ()
 
 
 class Choices:
@@ -33,10 +37,12 @@ class Choices:
         self.made: dict[Path, Decision] = {}
         self._tiles = tiles
 
-    def pick(self, path: Path, operation: str, default: T, options: Sequence[T] = ()) -> T:
+    def pick(
+        self, path: Path, operation: str, default: T, options: Sequence[T] = (), leaner: Sequence[T] = ()
+    ) -> T:
         value: T = self.asked.get(path, default)
-        others = tuple(option for option in options if option != value)
-        self.made[path] = Decision(operation, value, default, others)
+        others, lean = (tuple(option for option in each if option != value) for each in (options, leaner))
+        self.made[path] = Decision(operation, value, default, others, lean)
         return value
 
     def owners(self, path: Path, operation: str, default: OwnerMap) -> OwnerMap:
@@ -46,8 +52,10 @@ class Choices:
             self.asked[path] = self.asked[path].normalised(self._tiles)
         return self.pick(path, operation, default)
 
-    def count(self, path: Path, operation: str, default: T, options: Sequence[T] = ()) -> T:
-        value = self.pick(path, operation, default, options)
+    def count(
+        self, path: Path, operation: str, default: T, options: Sequence[T] = (), leaner: Sequence[T] = ()
+    ) -> T:
+        value = self.pick(path, operation, default, options, leaner)
         if isinstance(value, int) and value < 0:
             raise RecipeError(path, f"is {value}, and cannot be negative.")
         return value
@@ -58,8 +66,11 @@ class Choices:
             {path: made.value for path, made in self.made.items() if made.value != made.default}
         )
 
+    def unused(self) -> list[Path]:
+        return sorted(self.asked.keys() - self.made.keys())
+
     def refuse_unused(self) -> None:
-        for path in sorted(self.asked.keys() - self.made.keys()):
+        for path in self.unused():
             at = 2 if path[0] in ("cast_storage", "owners") else 1
             names = {known[at] for known in self.made if known[:at] == path[:at] and len(known) > at}
             if path[at] in names:

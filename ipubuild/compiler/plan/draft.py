@@ -5,37 +5,66 @@ from collections.abc import Mapping, Sequence
 
 from attrs import define, evolve, field, frozen
 
-from ipubuild.compiler.capacity import TENSOR_BYTES, NoRoom
-from ipubuild.compiler.graph import ir as graph
+from ipubuild.compiler.capacity import TENSOR_BYTES, Cause, NoRoom, Shortage
 from ipubuild.compiler.mid.ir import Compute, Copy, Step, Value, Window
-from ipubuild.compiler.mid.layout import Layout, OwnerMap
+from ipubuild.compiler.mid.layout import Layout, OwnerMap, cut
 from ipubuild.compiler.plan.choices import Choices
 from ipubuild.compiler.plan.recipe import Machine
-from ipubuild.compiler.plan.spreading import spread
+from ipubuild.compiler.plan.spreading import GRAIN, by_rows, spread
+from ipubuild.compiler.plan.statics import Static
 from ipubuild.compiler.plan.views import View, Windows, view_of
 from ipubuild.errors import BuildError
+from ipubuild.package import host
 from ipubuild.target.calls import Kernel
 from ipubuild.target.chip import ceil_div
 from ipubuild.target.formats import BYTES, PANEL_BYTES, Precision
 
 _DIRECT_FRAGMENTS = 1024  # Past this many parts of panels on a tile, an Automatic copy is staged.
+_SHORT_ROWS = 32 * 1024  # Bytes on a tile. No budget cuts rows that take less.
 
 
 @define
 class Draft:
-    """`budget` is the bytes on a tile that one operator should keep within.
+    """`budget` is the bytes on a tile that one operator should keep within, and `demands` what each takes.
 
-    Values have only their own rotation and embedding here. `homes` says which values hold parameters.
+    Without `rewrites`, the graph is planned as it is written: see planner.py. `sum_tiles` limits the tiles of
+    some sums. `loop` is the Repeat that is being written.
+
+    Values have only their own rotation and embedding here. `homes` says which of them hold weights, and
+    `tables` names the blobs of the weights that the host holds.
     """
 
     machine: Machine
     scales: Mapping[str, int]
     choices: Choices
-    parameters: dict[str, graph.Parameter]
+    inputs: dict[str, host.Input]
     budget: int
+    rewrites: bool
+    sum_tiles: Mapping[str, int]
+    loop: str = ""
+    demands: list[int] = field(factory=list)
+    parameters: dict[str, Static] = field(factory=dict)
     values: dict[str, Value] = field(factory=dict)
-    homes: dict[str, graph.Parameter] = field(factory=dict)
+    homes: dict[str, Static] = field(factory=dict)
+    tables: dict[Static, str] = field(factory=dict)
+    lookups: list[host.Lookup] = field(factory=list)
     steps: list[Step] = field(factory=list)
+
+    @property
+    def row_budget(self) -> int:
+        """Rows are cut to keep within this."""
+        return max(self.budget, _SHORT_ROWS) if self.rewrites else TENSOR_BYTES
+
+    def is_integer(self, name: str) -> bool:
+        if name in self.inputs:
+            return self.inputs[name].kind == "integer"
+        return name in self.parameters and self.parameters[name].integer
+
+    def home_of(self, name: str) -> OwnerMap:
+        """That of an input or a weight. What an operator makes for itself rests in its domain."""
+        made = self.choices.made
+        home: OwnerMap = (made.get(("owners", "inputs", name)) or made["owners", "operators", name]).value
+        return home
 
     def work(self, operation: str) -> "Work":
         domain = self.choices.owners(("owners", "operators", operation), operation, OwnerMap())
@@ -48,7 +77,10 @@ class Draft:
         sizes = value.layout.shard_bytes(value.precision) * value.count
         if (needed := int(sizes.max())) > TENSOR_BYTES:
             tile = int(value.owners.tiles(len(sizes), self.machine.tiles)[sizes.argmax()])
-            raise NoRoom(value.operation, tile, needed, TENSOR_BYTES, f"That is one shard of {name}.", {})
+            cause: Cause = "weights" if value.role == "parameter" else "values"
+            raise NoRoom(
+                Shortage(cause, value.operation, tile, needed, TENSOR_BYTES, f"That is one shard of {name}.")
+            )
         self.values[name] = value
         return name
 
@@ -59,21 +91,20 @@ class Draft:
         held = name if precision == "fp16" else f"{name}@{precision}{scale:+}"
         if held not in self.homes:
             self.homes[held] = parameter = self.parameters[name]
-            base = self.choices.owners(("owners", "inputs", name), name, OwnerMap())
-            tiles = base.size(self.machine.tiles)
+            tiles = self.home_of(parameter.origin).size(self.machine.tiles)
             if blocks.counts["r"] * blocks.counts["c"] > tiles:
                 blocks = Layout((0, blocks.rows[-1]), (0, blocks.columns[-1]))
-            layout, count = spread(blocks, tiles, precision), len(parameter.sources)
-            self.define(held, Value(name, layout, OwnerMap(), precision, scale, "parameter", count))
+            layout, count = spread(blocks, tiles, precision), parameter.count
+            self.define(
+                held, Value(parameter.origin, layout, OwnerMap(), precision, scale, "parameter", count)
+            )
         return held
 
     def is_parameter(self, view: View) -> bool:
-        name = view.whole
-        return (
-            name in self.parameters
-            and self.parameters[name].shape[-1] == view.shape[-1]
-            and (math.prod(self.parameters[name].shape) == math.prod(view.shape))
-        )
+        if view.whole not in self.parameters:
+            return False
+        shape = self.parameters[view.whole].node.shape
+        return shape[-1] == view.shape[-1] and math.prod(shape) == math.prod(view.shape)
 
     def view(self, name: str) -> View:
         return view_of(name, self.values[name].layout.shape)
@@ -100,6 +131,19 @@ class Work:
         coordinates = f"[{','.join(map(str, self.coordinates))}]" if self.coordinates else ""
         return f"{self.operation}:{'/'.join(self.role)}{coordinates}"
 
+    @property
+    def name(self) -> str:
+        """In a recipe's plans: the operator's, or that of a part of it."""
+        return "/".join([self.operation, *self.role, *map(str, self.coordinates)])
+
+    def rows_of(self, rows: int, columns: int) -> Layout:
+        """Whole rows, unless they are so long that an operator could not hold a few shards of them."""
+        layout, budget = by_rows(1, rows, columns, self.tiles), self.draft.row_budget
+        size = layout.shard_bytes("fp16").max()
+        if (4 * size if self.draft.rewrites else size) <= budget:
+            return layout
+        return evolve(layout, columns=cut(columns, self.tiles // layout.owners, GRAIN))
+
     def fetch(self, view: View, layout: Layout, owners: OwnerMap | None = None) -> str:
         """A value that holds `view` in `layout`: its source if that does, or else a copy."""
         source = self.draft.values.get(name := view.whole or "")
@@ -112,12 +156,13 @@ class Work:
         draft = self.draft
         windows = view.windows(layout.groups, layout.rows[-1])
         for name in [name for name in windows if name in draft.parameters]:
-            *rows, columns = draft.parameters[name].shape
+            *rows, columns = draft.parameters[name].node.shape
             matrix = (1, math.prod(rows), columns)
             fits = layout.shape == matrix and draft.is_parameter(view)
             draft.home(name, layout if fits else Layout((0, matrix[1]), (0, columns)))
-        source = draft.values[min(windows)]
-        result = Value(self.operation, layout, owners or OwnerMap(), source.precision, source.scale)
+        source = draft.values.get(min(windows, default=view.sources[0]))  # With no window, it is all zeros.
+        precision, scale = (source.precision, source.scale) if source else ("fp16", 0)
+        result = Value(self.operation, layout, owners or OwnerMap(), precision, scale)
         draft.define(self.site, result)
         draft.steps.append(Copy(self.site, windows, self._staged(windows, result)))
         return self.site
@@ -129,7 +174,7 @@ class Work:
         layout: Layout,
         precision: Precision = "fp16",
         scale: int = 0,
-        constant: float = 0.0,
+        arguments: Mapping[str, float] | None = None,
         owners: OwnerMap | None = None,
     ) -> str:
         value = Value(self.operation, layout, owners or OwnerMap(), precision, scale)
@@ -137,7 +182,8 @@ class Work:
         if kernel.kind == "softmax":
             statistics = evolve(value, layout=evolve(layout, columns=(0, 2)), precision="fp32", scale=0)
             results.append(self.draft.define((self / "statistics").site, statistics))
-        self.draft.steps.append(Compute(self.site, kernel, tuple(operands), tuple(results), constant))
+        given = {name: float(number) for name, number in (arguments or {}).items()}
+        self.draft.steps.append(Compute(self.site, kernel, tuple(operands), tuple(results), given))
         return self.site
 
     def _staged(self, windows: Windows, result: Value) -> bool:

@@ -1,5 +1,7 @@
 """Ranks the ways to cut a matrix product into rows x columns x inner parts, by the chip's cycle formulas."""
 
+from typing import Any
+
 import numpy as np
 from attrs import frozen
 
@@ -50,9 +52,17 @@ class Problem:
         piece = ceil_div(out, grids[2])
         summing = BARRIER + out // WORD + cycles.partial_sum(piece // 2, grids[2])
         total = received // WORD + compute + (grids[2] > 1) * summing + piece // WORD
-        excess = np.maximum(0, np.maximum(left + right, out * (grids[2] > 1)) + out - budget)
+        excess = np.maximum(0, self.held(grids) - budget)
         best = np.lexsort([grids.prod(axis=0), total, excess])[:_KEPT]
         return [tuple(grid) for grid in grids[:, best].T.tolist()]
+
+    def held(self, grid: Any) -> Any:
+        """The most bytes that a tile holds: both operands and the result, or the result and the partials."""
+        rows, columns, panels = (
+            ceil_div(units, parts) for units, parts in zip(self.units, grid, strict=True)
+        )
+        out = rows * columns * PANEL_BYTES
+        return np.maximum((rows + 16 * columns) * panels * PANEL_BYTES, out * (grid[2] > 1)) + out
 
     def saved_by_pairing(self, grid: Ints) -> tuple[Ints, Ints]:
         """The bytes whose time a tile saves if partners share the left operand, or else the right."""

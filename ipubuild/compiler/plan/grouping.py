@@ -10,24 +10,25 @@ from ipubuild.compiler.mid.ir import Compute, Copy, Mid, Repeat, Step
 from ipubuild.compiler.mid.layout import OwnerMap
 from ipubuild.compiler.plan.choices import Choices, RecipeError
 from ipubuild.errors import suggestion
+from ipubuild.target import kernels
 
 _GROUPS = ("reduction_groups",)
 
 
+def shares(mid: Mid, choices: Choices) -> dict[str, int]:
+    """For sums that should be disjoint and take too many tiles for that, how many each may have."""
+    limits: dict[str, int] = {}
+    for members in _apart(mid, choices)[0]:
+        if sum(mid.values[site].layout.owners for site in members) > mid.tiles:
+            limits |= {site: min(mid.tiles // len(members), limits.get(site, mid.tiles)) for site in members}
+    return limits
+
+
 def group(mid: Mid, choices: Choices) -> Mid:
     """It runs before ownership, so a sum that has an explicit home keeps that home and is only delayed."""
-    runs = [run for region in mid.regions() for run in _independent_sums(region.body) if len(run) > 1]
-    size = choices.count(("parallel_reductions",), "", 1, (1, 2, 3) if runs else ())
-    disjoint = choices.pick(("disjoint_copy_sources",), "", False, (False, True) if runs else ())
-    if _GROUPS in choices.asked:
-        choices.asked[_GROUPS] = tuple(sorted(tuple(sorted(members)) for members in choices.asked[_GROUPS]))
-    stated: tuple[tuple[str, ...], ...] = choices.pick(_GROUPS, "", ())
-    _check(stated, mid)
-    spare = [[site for site in run if not any(site in members for members in stated)] for run in runs]
-    groups = [*stated, *(run[at : at + size] for run in spare for at in range(0, len(run), max(1, size)))]
-    groups = [members for members in groups if len(members) > 1]
+    apart, groups = _apart(mid, choices)
     values = dict(mid.values)
-    for members in [*(runs if disjoint else []), *groups]:
+    for members in apart:
         start = 0
         for site in sorted(members):
             values[site] = evolve(values[site], owners=OwnerMap(start % mid.tiles))
@@ -42,8 +43,23 @@ def group(mid: Mid, choices: Choices) -> Mid:
     return evolve(mid.rewritten(delayed), values=values)
 
 
+def _apart(mid: Mid, choices: Choices) -> tuple[list[Sequence[str]], list[Sequence[str]]]:
+    """The sets of sums that get disjoint tiles, and those of them that are also delayed."""
+    runs = [run for region in mid.regions() for run in _independent_sums(region.body) if len(run) > 1]
+    size = choices.count(("parallel_reductions",), "", 1, (1, 2, 3) if runs else ())
+    disjoint = choices.pick(("disjoint_copy_sources",), "", False, (False, True) if runs else ())
+    if _GROUPS in choices.asked:
+        choices.asked[_GROUPS] = tuple(sorted(tuple(sorted(members)) for members in choices.asked[_GROUPS]))
+    stated: tuple[tuple[str, ...], ...] = choices.pick(_GROUPS, "", ())
+    _check(stated, mid)
+    spare = [[site for site in run if not any(site in members for members in stated)] for run in runs]
+    groups = [*stated, *(run[at : at + size] for run in spare for at in range(0, len(run), max(1, size)))]
+    groups = [members for members in groups if len(members) > 1]
+    return [*(runs if disjoint else []), *groups], groups
+
+
 def _is_sum(step: Step) -> bool:
-    return isinstance(step, Compute) and step.kernel.kind == "sum"
+    return isinstance(step, Compute) and step.kernel == kernels.SUM
 
 
 def _independent_sums(body: Sequence[Step]) -> list[list[str]]:

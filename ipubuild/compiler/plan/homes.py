@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 from attrs import evolve
 
-from ipubuild.compiler.capacity import TENSOR_BYTES, NoRoom
-from ipubuild.compiler.graph import ir as graph
+from ipubuild.compiler.capacity import TENSOR_BYTES, NoRoom, Shortage
 from ipubuild.compiler.mid.ir import Mid, Value
-from ipubuild.compiler.mid.layout import OwnerMap
+from ipubuild.compiler.mid.layout import Layout, OwnerMap
+from ipubuild.compiler.plan.statics import Static
 from ipubuild.compiler.weights import Home, WeightSet
 
 _OFFSETS = 128
@@ -38,32 +38,42 @@ def check_room(mid: Mid) -> None:
     if load[tile := int(load.argmax())] > TENSOR_BYTES:
         shares = {name: _bytes(value) for name, value in parameters.items() if tile in tiles[name]}
         operation = parameters[max(shares, key=shares.__getitem__)].operation
-        raise NoRoom(operation, tile, int(load[tile]), TENSOR_BYTES, "That is the weights alone.", shares)
+        raise NoRoom(
+            Shortage(
+                "weights",
+                operation,
+                tile,
+                int(load[tile]),
+                TENSOR_BYTES,
+                "That is the weights alone.",
+                shares,
+            )
+        )
 
 
 def weight_sets(
-    source: graph.Graph, mid: Mid, homes: Mapping[str, graph.Parameter]
+    mid: Mid, homes: Mapping[str, Static], tables: Mapping[Static, str]
 ) -> tuple[Mid, dict[str, WeightSet]]:
-    """A blob for each iteration of a Repeat, so that a layer is packed alone, and one for the rest."""
-    loops = {
-        each.name: node.name
-        for node in source.nodes
-        if isinstance(node, graph.Repeat)
-        for each in node.iterated
-    }
+    """A blob for each iteration of a Repeat, so that a layer is packed alone, and one for the rest.
+
+    Each of the host's tables has its own.
+    """
     members: dict[str, list[tuple[str, int]]] = {}
-    for name, parameter in sorted(homes.items()):
-        for iteration in range(len(parameter.sources)):
-            blob = f"{loops[parameter.name]}.{iteration}" if parameter.name in loops else _SHARED
+    for name, static in sorted(homes.items()):
+        for iteration in range(static.count):
+            blob = f"{static.loop}.{iteration}" if static.loop else _SHARED
             members.setdefault(blob, []).append((name, iteration))
 
     def home(name: str, iteration: int) -> Home:
         value = mid.values[name]
-        return Home(homes[name].sources[iteration], value.layout, value.precision, value.scale)
+        return Home(homes[name].in_iteration(iteration), value.layout, value.precision, value.scale)
 
     sets = {blob: WeightSet(tuple(home(*member) for member in held)) for blob, held in members.items()}
+    for static, blob in tables.items():
+        rows, columns = static.node.shape
+        sets[blob] = WeightSet((Home(static.in_iteration(0), Layout((0, rows), (0, columns)), "fp16", 0),))
     return evolve(mid, weights={blob: tuple(held) for blob, held in members.items()}), sets
 
 
 def _bytes(value: Value) -> int:
-    return int(value.layout.shard_bytes(value.precision).max()) * value.count
+    return value.size * value.count

@@ -11,7 +11,7 @@ from ipubuild.compiler.plan.choices import RecipeError
 from ipubuild.compiler.plan.draft import Work, narrow_fragments
 from ipubuild.compiler.plan.spreading import spread
 from ipubuild.compiler.plan.views import View, view_of
-from ipubuild.target.calls import Kernel
+from ipubuild.target import kernels
 from ipubuild.target.chip import ceil_div
 from ipubuild.target.formats import Precision, panel_width
 
@@ -115,6 +115,6 @@ def _cast(operand: Operand) -> Operand:
     (name,) = operand.view.sources
     source = operand.work.draft.values[name]
     result = (operand.work / "cast").compute(
-        Kernel("cast"), [name], source.layout, operand.precision, operand.scale, owners=source.owners
+        kernels.CAST, [name], source.layout, operand.precision, operand.scale, owners=source.owners
     )
     return evolve(operand, view=evolve(operand.view, sources=(result,)))

@@ -1,5 +1,7 @@
 """Puts every value on the tiles that the recipe asks for, and copies operands that are then out of place."""
 
+from collections.abc import Callable
+
 import numpy as np
 from attrs import evolve
 
@@ -8,11 +10,13 @@ from ipubuild.compiler.mid.layout import OwnerMap
 from ipubuild.compiler.plan.choices import Choices, RecipeError
 
 
-def assign(mid: Mid, choices: Choices) -> Mid:
-    values = {
-        name: evolve(value, owners=_at_home(mid, choices, value)) if value.role != "transient" else value
-        for name, value in mid.values.items()
-    }
+def assign(mid: Mid, choices: Choices, home_of: Callable[[str], OwnerMap]) -> Mid:
+    values = dict(mid.values)
+    for name, value in mid.values.items():
+        if value.role != "transient":
+            values[name] = evolve(
+                value, owners=home_of(value.operation).rotated(value.owners.rotation, mid.tiles)
+            )
     steps = [step for region in mid.regions() for step in region.body]
     readers = mid.readers()
     homed = {name for step in steps for name in _place_results(mid, choices, step, values)}
@@ -41,11 +45,6 @@ def assign(mid: Mid, choices: Choices) -> Mid:
 
 def same_tiles(a: Value, b: Value, device: int) -> bool:
     return np.array_equal(a.owners.tiles(a.layout.owners, device), b.owners.tiles(b.layout.owners, device))
-
-
-def _at_home(mid: Mid, choices: Choices, value: Value) -> OwnerMap:
-    home: OwnerMap = choices.made["owners", "inputs", value.operation].value
-    return home.rotated(value.owners.rotation, mid.tiles)
 
 
 def _place_results(mid: Mid, choices: Choices, step: Step, values: dict[str, Value]) -> tuple[str, ...]:

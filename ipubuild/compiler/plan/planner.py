@@ -1,34 +1,40 @@
 """Planning, from top to bottom."""
 
-import math
 from collections.abc import Mapping
+from contextlib import suppress
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ipubuild.compiler.capacity import TENSOR_BYTES, NoRoom
+from ipubuild.compiler.graph import inputs
 from ipubuild.compiler.graph import ir as graph
 from ipubuild.compiler.mid.ir import Mid
 from ipubuild.compiler.mid.verify import verify
-from ipubuild.compiler.plan import donation, grouping, homes, ownership, yields
+from ipubuild.compiler.plan import budget, donation, grouping, homes, ownership, yields
 from ipubuild.compiler.plan.choices import Choices, Decision, RecipeError
 from ipubuild.compiler.plan.draft import Draft
-from ipubuild.compiler.plan.operators import Walk
 from ipubuild.compiler.plan.recipe import Machine, Path, Recipe
+from ipubuild.compiler.plan.walk import Walk
 from ipubuild.compiler.weights import WeightSet
-from ipubuild.target.chip import ELEMENT, ceil_div
+from ipubuild.errors import BuildError
+from ipubuild.package.host import Host
 
-_SUPPORT = 5 * ELEMENT  # A guess at the code and tables, before there are any.
 _NOT_IN_DIAGNOSIS = ("parallel_reductions", "reduction_groups", "disjoint_copy_sources", "cast_storage")
 
 
 @frozen
 class Planned:
-    """`recipe` is the one that was given, in its normal form. `decisions` is all that a recipe can name."""
+    """`recipe` is the one that was given, in its normal form. `decisions` is all that a recipe can name.
+
+    `demand` is the most that an operator takes of a tile. Without `rewrites`, nothing was fused or folded.
+    """
 
     mid: Mid
     weights: dict[str, WeightSet]
     recipe: Recipe
     decisions: dict[Path, Decision]
+    demand: int
+    rewrites: bool
 
 
 def plan(
@@ -40,40 +46,79 @@ def plan(
     diagnostic: bool = False,
     drop_stale: bool = False,
 ) -> Planned:
-    """`drop_stale` is for a search, whose edits can leave entries that name nothing."""
-    choices = Choices(_for_diagnosis(recipe) if diagnostic else recipe, machine.tiles)
-    parameters = {node.name: node for node in source.operations() if isinstance(node, graph.Parameter)}
-    draft = Draft(machine, scales, choices, parameters, _budget(source, machine))
-    steps = Walk(source, draft, diagnostic).steps()
-    inputs = {node.name: node.shape for node in source.nodes if isinstance(node, graph.Input)}
-    mid = Mid(machine.tiles, draft.values, inputs, {}, steps)
-    mid = homes.balance(mid)
-    mid = grouping.group(mid, choices)
-    mid = ownership.assign(mid, choices)
-    mid = yields.settle(mid)
-    mid = donation.donate(mid, choices)
+    """`drop_stale` is for a search, whose edits can leave entries that name nothing.
+
+    The planner rewrites a graph: it fuses, folds, puts off transposes, cuts long rows and narrows grouped
+    sums. A recipe may name work that this removes, as one saved by the first release can. Then the graph is
+    planned as it is written. So is one whose folded weights do not fit. Failing that, a budget lets the rows
+    of products take turns.
+    """
+    recipe = _for_diagnosis(recipe) if diagnostic else recipe
+
+    def attempt(rewrites: bool, budget: int | None = None) -> tuple[Planned, Choices]:
+        choices = Choices(Recipe(((("budget",), budget),)).edited(dict(recipe.entries)), machine.tiles)
+        return _plan(source, machine, scales, choices, diagnostic, rewrites), choices
+
+    try:
+        planned, choices = attempt(rewrites=True)
+    except (RecipeError, NoRoom) as error:
+        for fallback in (False, None), (True, TENSOR_BYTES // 2):
+            with suppress(BuildError):
+                planned, choices = attempt(*fallback)
+                break
+        else:
+            raise error
+    else:
+        with suppress(BuildError):
+            if choices.unused() and not diagnostic:
+                other = attempt(rewrites=False)
+                planned, choices = min((planned, choices), other, key=lambda each: len(each[1].unused()))
     if not (drop_stale or diagnostic):
         choices.refuse_unused()
-    mid, weights = homes.weight_sets(source, mid, draft.homes)
+    return planned
+
+
+def _plan(
+    source: graph.Graph,
+    machine: Machine,
+    scales: Mapping[str, int],
+    choices: Choices,
+    diagnostic: bool,
+    rewrites: bool,
+) -> Planned:
+    given, room = {each.name: each for each in inputs.described(source)}, budget.of(source, machine, rewrites)
+
+    def walked(sum_tiles: Mapping[str, int]) -> tuple[Draft, Mid]:
+        choices.made.clear()
+        asked = choices.count(("budget",), "", None)
+        draft = Draft(machine, scales, choices, given, room if asked is None else asked, rewrites, sum_tiles)
+        steps = Walk(source, draft, diagnostic).steps()
+        return draft, _with_inputs(Mid(machine.tiles, draft.values, {}, {}, steps), draft)
+
+    draft, mid = walked({})
+    if rewrites and (shares := grouping.shares(mid, choices)):
+        draft, mid = walked(shares)
+    mid = homes.balance(mid)
+    mid = grouping.group(mid, choices)
+    mid = ownership.assign(mid, choices, draft.home_of)
+    mid = yields.settle(mid)
+    mid = donation.donate(mid, choices)
+    mid, weights = homes.weight_sets(mid, draft.homes, draft.tables)
     verify(mid)
     homes.check_room(mid)
-    return Planned(mid, weights, choices.normalised(), choices.made)
+    return Planned(mid, weights, choices.normalised(), choices.made, max(draft.demands, default=0), rewrites)
 
 
-def _budget(source: graph.Graph, machine: Machine) -> int:
-    """What one operator may use of a tile, beside the weights and values that wait for later ones."""
-    products = [node for node in source.operations() if isinstance(node, graph.Gemm) and not node.fp16]
-    narrow = {node.operands[1] for node in products} if machine.precision == "fp8" else set()
-    weights = largest = 0
-    for node in source.operations():
-        share = ceil_div(math.prod(node.shape) * (1 if node.name in narrow else 2), machine.tiles)
-        if share > TENSOR_BYTES:
-            raise NoRoom(node.name, 0, share, TENSOR_BYTES, "That is its value alone, shared evenly.", {})
-        if isinstance(node, graph.Parameter):
-            weights += share * len(node.sources)
-        else:
-            largest = max(largest, share)
-    return (TENSOR_BYTES - _SUPPORT - weights * 9 // 8 - largest) * 3 // 4
+def _with_inputs(mid: Mid, draft: Draft) -> Mid:
+    """An integer input that only the host reads takes no room on the device."""
+    readers = mid.readers()
+    unread = {name for name in draft.inputs if draft.is_integer(name) and not readers[name]}
+    shapes = {name: each.shape for name, each in draft.inputs.items() if name not in unread}
+    shapes |= {each.name: (len(each.indices), each.columns) for each in draft.lookups}
+    values = {name: value for name, value in mid.values.items() if name not in unread}
+    return evolve(
+        mid, values=values, inputs=shapes, host=Host(tuple(draft.inputs.values()), tuple(draft.lookups))
+    )
 
 
 def _for_diagnosis(recipe: Recipe) -> Recipe:

@@ -12,13 +12,15 @@ from ipubuild.compiler.plan.draft import Work
 from ipubuild.compiler.plan.grids import Grid, Problem
 from ipubuild.compiler.plan.operands import Operand, deliver
 from ipubuild.compiler.plan.spreading import spread
+from ipubuild.compiler.plan.transposition import waves
 from ipubuild.compiler.plan.views import View, concatenated
 from ipubuild.errors import BuildError
-from ipubuild.target.calls import Kernel
+from ipubuild.target import kernels
 from ipubuild.target.chip import ceil_div, round_up
 from ipubuild.target.formats import Precision, panel_width
 
 _MOST_PASSES = 64
+_USUAL_PASSES = (1, 2, 3, 4, 6, 8)
 
 
 @frozen
@@ -66,6 +68,7 @@ def choose_plan(
     choices, problem = work.draft.choices, Problem(groups, rows, columns, inner, format.precision)
     ranked = problem.ranked(work.tiles, work.draft.budget)
     grid = choose_grid(work, name, ranked, problem.units, work.tiles // groups)
+    work.draft.demands.append(int(problem.held(grid)))
     left, right = problem.saved_by_pairing(np.array(grid))
     return ProductPlan(
         format,
@@ -89,22 +92,48 @@ def choose_grid(work: Work, name: str, ranked: list[Grid], units: Grid, tiles: i
 
 
 def dense(work: Work, format: Format, left: View, right: View) -> View:
-    """`left[..., K]` times the transpose of `right[C, K]`. To save memory, its rows can take turns."""
-    rows, (columns, inner), path = left.rows, right.shape, ("plans", work.operation, "passes")
-    passes = work.draft.choices.pick(path, work.operation, 1)
-    if not 1 <= passes <= min(rows, _MOST_PASSES):
-        raise RecipeError(path, f"is {passes}. It must be from 1 to {min(rows, _MOST_PASSES)}.")
-    plan = choose_plan(work, work.operation, format, 1, ceil_div(rows, passes), columns, inner)
-    left = left.reshaped(1, rows, inner)
-    parts = [
-        multiply(work.at(index) if passes > 1 else work, plan, left.sliced(1, *span), right, columns)
-        for index, span in enumerate(pairwise(cut(rows, passes)))
-    ]
-    return concatenated([part.reshaped(-1, columns) for part in parts], 0)
+    """`left[..., K]` times the transpose of `right[C, K]`. Or they are [G, R, K] and [G, C, K].
+
+    To save memory, the rows can take turns.
+    """
+    *groups, columns, inner = right.shape
+    left = left.reshaped(math.prod(groups), -1, inner)
+    turns, rows = waves(work, left.shape[0]), left.shape[1]
+    problem = Problem(turns[0][1][1], rows, columns, inner, format.precision)
+    passes = _choose_passes(work, problem)
+    plan = choose_plan(work, work.name, format, problem.groups, ceil_div(rows, passes), columns, inner)
+    results = []
+    for wave, span in turns:
+        x, y = left.sliced(0, *span), right.sliced(0, *span) if groups else right
+        parts = [
+            multiply(wave.at(index) if passes > 1 else wave, plan, x.sliced(1, *some), y, columns)
+            for index, some in enumerate(pairwise(cut(rows, passes)))
+        ]
+        results.append(concatenated(parts, 1))
+    return concatenated(results, 0)
 
 
-def multiply(work: Work, plan: ProductPlan, left: View, right: View, columns: int) -> View:
-    """`left[G, R, K]` times the transposes of `right[G, C, K]`, whose rows past `columns` are zero."""
+def _choose_passes(work: Work, problem: Problem) -> int:
+    """One, unless the recipe has a budget that no grid keeps to."""
+    draft, path, most = work.draft, ("plans", work.name, "passes"), min(problem.rows, _MOST_PASSES)
+    options = [count for count in _USUAL_PASSES if count <= most]
+
+    def held(passes: int) -> int:
+        part = evolve(problem, rows=ceil_div(problem.rows, passes))
+        return int(part.held(part.ranked(work.tiles, draft.budget)[0]))
+
+    default = 1
+    if draft.choices.asked.get(("budget",)) is not None:
+        enough = max(draft.budget, held(options[-1]) * 9 // 8)
+        default = next(count for count in options if held(count) <= enough)
+    passes = draft.choices.pick(path, work.operation, default, leaner=options)
+    if not 1 <= passes <= most:
+        raise RecipeError(path, f"is {passes}. It must be from 1 to {most}.")
+    return passes
+
+
+def multiply(work: Work, plan: ProductPlan, left: View, right: View, columns: int, shift: int = 0) -> View:
+    """4^shift x `left[G, R, K]` x the transposes of `right[G, C, K]`, whose rows past `columns` are zero."""
     groups, rows, inner = left.shape
     precision, scale = plan.format.precision, plan.format.scale
     left_layout, right_layout, partials = plan.layouts(groups, rows, columns, inner)
@@ -112,11 +141,14 @@ def multiply(work: Work, plan: ProductPlan, left: View, right: View, columns: in
         Operand(work / "left", left, left_layout, precision, scale),
         Operand(work / "right", right, right_layout, precision, scale),
     )
-    product = work.draft.view((work / "product").compute(Kernel("gemm", precision), operands, partials))
+    kernel, scaling = kernels.gemm(precision), {"scale": scale + shift}
+    product = work.draft.view((work / "product").compute(kernel, operands, partials, arguments=scaling))
     if partials.groups == groups:
         return product
-    pieces = spread(evolve(partials, groups=groups), work.tiles, "fp16")
-    stacked = (work / "partials").copy(
-        product, evolve(pieces, groups=partials.groups, stack=partials.groups // groups)
-    )
-    return work.draft.view((work / "sum").compute(Kernel("sum"), [stacked], pieces))
+    blocks, count = evolve(partials, groups=groups), partials.groups // groups
+    tiles = max(groups, min(work.tiles, work.draft.sum_tiles.get((work / "sum").site, work.tiles)))
+    if blocks.owners > tiles:
+        blocks = Layout((0, rows), (0, columns), groups)
+    pieces = spread(blocks, tiles, "fp16")
+    stacked = (work / "partials").copy(product, evolve(pieces, groups=partials.groups, stack=count))
+    return work.draft.view((work / "sum").compute(kernels.SUM, [stacked], pieces, arguments={"count": count}))

@@ -24,8 +24,10 @@ _SCHEMA: dict[str, Any] = {
             "precision": Literal["fp8", "fp16"],
             "key_block": int,
             "passes": int,
+            "fused": bool,
         }
     },
+    "budget": int | None,
     "open_boundaries": _NAMES,
     "cast_before_copies": _NAMES,
     "cast_storage": {

@@ -1,76 +1,130 @@
-"""Add, GELU and layernorm: one call on each shard, with vectors sent to every shard that needs them."""
+"""One call on each shard of a matrix, with rows and columns sent to every shard that needs them."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from attrs import evolve, frozen
 
 from ipubuild.compiler.mid.layout import Layout, cut
 from ipubuild.compiler.plan.draft import Work
 from ipubuild.compiler.plan.grids import Grid
 from ipubuild.compiler.plan.products import choose_grid
+from ipubuild.compiler.plan.spreading import GRAIN, beside
 from ipubuild.compiler.plan.views import View, view_of
-from ipubuild.target import cycles
-from ipubuild.target.calls import Kernel
+from ipubuild.target import kernels
+from ipubuild.target.calls import COLUMN, MATRIX, ROW, Kernel
 from ipubuild.target.chip import WORD, ceil_div, round_up
 from ipubuild.target.exchange import BARRIER
+from ipubuild.target.formats import PANEL_BYTES
 
-_GRAIN = 32  # Columns. A result cut at these can be cast to FP8 where it lies.
+ELEMENT = "fp16(1, 1)"
+EXTENTS = {MATRIX: "MATRIX", ROW: "ROW", COLUMN: "COLUMN", ELEMENT: "ELEMENT"}
 _MOST_ACROSS = 64
 _KEPT = 3
 
 
+@frozen
+class Reading:
+    """An operand, and the site of its copy."""
+
+    work: Work
+    view: View
+    extent: str
+
+
 def rowwise(
-    work: Work, kernel: Kernel, matrices: Sequence[View], vectors: Sequence[View], constant: float = 0.0
+    work: Work,
+    role: str,
+    kernel: Kernel,
+    shape: tuple[int, ...],
+    readings: Sequence[Reading],
+    arguments: Mapping[str, float],
 ) -> View:
-    layout = _open_layout(work, kernel, matrices[0]) or _chosen_layout(work, kernel, matrices, len(vectors))
-    rows_first = layout.stride("r") >= layout.stride("c") or layout.counts["r"] == 1
-    along = Layout((0, 1), layout.columns, replicas=layout.counts["r"], order="xc" if rows_first else "cx")
-    operands = [(work / role).fetch(view, layout) for role, view in zip("xy", matrices, strict=False)]
-    roles = ("gain", "bias")[2 - len(vectors) :]
-    operands += [(work / role).fetch(view, along) for role, view in zip(roles, vectors, strict=True)]
-    return view_of(
-        (work / kernel.kind).compute(kernel, operands, layout, constant=constant), matrices[0].shape
-    )
+    rows, columns = math.prod(shape[:-1]), shape[-1]
+    matrices = [reading.view for reading in readings if reading.extent == MATRIX]
+    layout = _open_layout(work, kernel, matrices) or _chosen_layout(work, kernel, rows, columns, readings)
+    layouts = {
+        MATRIX: layout,
+        ROW: beside(layout, one_row=True),
+        COLUMN: beside(layout, columns=1),
+        ELEMENT: beside(layout, one_row=True, columns=1),
+    }
+    operands = [reading.work.fetch(reading.view, layouts[reading.extent]) for reading in readings]
+    if kernel.whole_rows and (parts := layout.counts["c"]) > 1:
+        kernel, arguments = kernels.in_parts(kernel), {**arguments, "parts": parts}
+        each = evolve(layout, columns=cut(8 * parts, parts))
+        measured = (work / "statistics").compute(kernels.STATISTICS, operands[:1], each, "fp32")
+        operands.append(
+            (work / "statistics" / "all").copy(work.draft.view(measured), beside(layout, columns=8 * parts))
+        )
+    extent = kernel.writes[0][1]
+    result = (work / role).compute(kernel, operands, layouts[extent], arguments=arguments)
+    return view_of(result, shape if extent == MATRIX else (*shape[:-1], 1))
 
 
-def _open_layout(work: Work, kernel: Kernel, view: View) -> Layout | None:
-    """The layout in which the operand's producer left it, if the recipe opens that boundary."""
-    source = work.draft.values.get(view.whole or "")
-    if source is None or source.role != "transient" or source.layout.shape != (1, view.rows, view.shape[-1]):
+def _open_layout(work: Work, kernel: Kernel, matrices: Sequence[View]) -> Layout | None:
+    """The layout in which the first matrix's producer left it, if the recipe opens that boundary."""
+    source = work.draft.values.get(matrices[0].whole or "") if matrices else None
+    if source is None or source.role != "transient":
         return None
-    if source.layout.owners > work.tiles or (kernel.kind == "layernorm" and source.layout.counts["c"] > 1):
+    layout = source.layout
+    if layout.shape != (1, matrices[0].rows, matrices[0].shape[-1]) or layout.replicas > 1:
+        return None
+    if layout.owners > work.tiles or (kernel.whole_rows and layout.counts["c"] > 1):
         return None
     opened = work.draft.choices.pick(
         ("open_boundaries", source.operation), source.operation, False, (False, True)
     )
-    return source.layout if opened else None
+    return layout if opened else None
 
 
-def _chosen_layout(work: Work, kernel: Kernel, matrices: Sequence[View], vectors: int) -> Layout:
-    rows, columns = matrices[0].rows, matrices[0].shape[-1]
-    units = rows, 1 if kernel.kind == "layernorm" else ceil_div(columns, _GRAIN)
+def _chosen_layout(
+    work: Work, kernel: Kernel, rows: int, columns: int, readings: Sequence[Reading]
+) -> Layout:
+    units = rows, 1 if kernel.whole_rows and not kernel.uses_statistics else ceil_div(columns, GRAIN)
+    matrices = [reading.view for reading in readings if reading.extent == MATRIX]
+    vectors = sum(reading.extent == ROW for reading in readings)
+    narrow = len(readings) - len(matrices) - vectors
     sources = [work.draft.values.get(view.whole or "") for view in matrices]
     present = [source.layout for source in sources if source and source.role != "parameter"]
 
     def layout_of(grid: Grid) -> Layout:
-        return Layout(cut(rows, grid[0]), cut(columns, grid[1], _GRAIN)).canonical()
+        return Layout(cut(rows, grid[0]), cut(columns, grid[1], GRAIN)).canonical()
+
+    def shard(grid: Grid) -> tuple[int, int]:
+        return ceil_div(rows, grid[0]), round_up(ceil_div(columns, grid[1]), GRAIN)
+
+    def held(grid: Grid, count: int) -> int:
+        height, width = shard(grid)
+        return 2 * width * (height * count + vectors) + PANEL_BYTES * height * narrow
+
+    def excess(grid: Grid) -> int:
+        return max(0, held(grid, len(matrices) + 1) - work.draft.row_budget)
 
     def cost(grid: Grid) -> int:
-        height, width = ceil_div(rows, grid[0]), round_up(ceil_div(columns, grid[1]), _GRAIN)
         staying = sum(layout.counts["r"] == grid[0] and layout == layout_of(grid) for layout in present)
-        received = 2 * width * (height * (len(matrices) - staying) + vectors)
+        received = held(grid, len(matrices) - staying)
         regrouping = 2 * BARRIER * (grid[1] > 1)  # A later operator is likely to want whole rows.
-        return int(
-            _cycles(kernel, height, width, vectors) + BARRIER * bool(received) + received // WORD + regrouping
-        )
+        return _cycles(kernel, *shard(grid)) + BARRIER * bool(received) + received // WORD + regrouping
 
-    grids: list[Grid] = [
-        (min(rows, work.tiles // across), across)
-        for across in range(1, min(units[1], work.tiles, _MOST_ACROSS) + 1)
+    most = min(units[1], work.tiles)
+    counts = [
+        *range(1, min(most, _MOST_ACROSS) + 1),
+        *(n for n in (128, 256, 512, most) if _MOST_ACROSS < n <= most),
     ]
-    return layout_of(choose_grid(work, work.operation, sorted(grids, key=cost)[:_KEPT], units, work.tiles))
+    every: list[Grid] = [(min(rows, work.tiles // across), across) for across in counts]
+    # Rows are cut finely, or cut at all for a kernel that wants them whole, only to save memory.
+    grids = every[: 1 if kernel.whole_rows else _MOST_ACROSS]
+    if all(map(excess, grids)):
+        grids = every[: every.index(min(every, key=excess)) + 1]
+    ranked = sorted(grids, key=lambda grid: (excess(grid), cost(grid)))[:_KEPT]
+    grid = choose_grid(work, work.name, ranked, units, work.tiles)
+    work.draft.demands.append(held(grid, len(matrices) + 1))
+    return layout_of(grid)
 
 
-def _cycles(kernel: Kernel, rows: int, columns: int, vectors: int) -> int:
-    if kernel.kind == "add":
-        return int(cycles.add(rows, columns, vectors))
-    formulas = {"gelu": cycles.gelu, "bias_gelu": cycles.bias_gelu, "layernorm": cycles.layernorm}
-    return int(formulas[kernel.kind](rows, columns))
+def _cycles(kernel: Kernel, rows: int, columns: int) -> int:
+    sizes = {"rows": rows, "columns": columns}
+    arguments = [sizes.get(name.rpartition("_")[2], 1) for name, _ in kernel.arguments]
+    return int(kernel.priced(np.array([arguments]), np.zeros((1, len(kernel.operands))))[0])

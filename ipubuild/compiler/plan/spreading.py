@@ -1,11 +1,14 @@
 """Layouts that share a matrix's blocks among more tiles: for weights at rest, packing and partial sums."""
 
+import math
+
 import numpy as np
 
 from ipubuild.compiler.mid.layout import Layout, cut, refine, widest
 from ipubuild.target.chip import ceil_div
 from ipubuild.target.formats import BYTES, PANEL_BYTES, Precision, matrix_bytes, panel_width
 
+GRAIN = 32  # Columns. A matrix that is cut at these can be cast to FP8 where it lies.
 _SMALLEST = 256  # Bytes. Smaller pieces would cost more in tables than they save.
 _FRAGMENT = 8  # What one more transfer for a block is worth, in bytes of its largest piece.
 
@@ -30,3 +33,12 @@ def spread(blocks: Layout, tiles: int, precision: Precision, piece_rows: int | N
 def by_rows(groups: int, rows: int, columns: int, tiles: int) -> Layout:
     """The canonical layout: whole rows."""
     return Layout(cut(rows, tiles // groups), (0, columns), groups)
+
+
+def beside(layout: Layout, one_row: bool = False, columns: int | None = None) -> Layout:
+    """On the same owners: a single row, or rows of these `columns`, for all the shards that share them."""
+    shared = "r" * one_row + "c" * (columns is not None)
+    order = "".join(dict.fromkeys("x" if axis in shared else axis for axis in layout.canonical().order))
+    replicas = math.prod(layout.counts[axis] for axis in shared)
+    rows, across = (0, 1) if one_row else layout.rows, layout.columns if columns is None else (0, columns)
+    return Layout(rows, across, layout.groups, replicas, order=order)

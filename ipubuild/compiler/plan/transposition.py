@@ -2,13 +2,14 @@
 
 import math
 
+import numpy as np
 from attrs import evolve
 
 from ipubuild.compiler.graph.ir import Shape
 from ipubuild.compiler.mid.layout import Layout, cut
 from ipubuild.compiler.plan.draft import Work
 from ipubuild.compiler.plan.views import View, concatenated
-from ipubuild.target.calls import Kernel
+from ipubuild.target import kernels
 from ipubuild.target.chip import ceil_div, round_up
 
 
@@ -26,7 +27,7 @@ def gather(work: Work, view: View) -> str:
 def swap(work: Work, gathered: str) -> View:
     blocks = work.draft.values[gathered].layout
     layout = evolve(blocks, rows=blocks.columns, columns=blocks.rows, order="gcrx")
-    return work.draft.view((work / "transpose").compute(Kernel("transpose"), [gathered], layout))
+    return work.draft.view((work / "transpose").compute(kernels.TRANSPOSE, [gathered], layout))
 
 
 def transpose(work: Work, view: View, axes: Shape) -> View:
@@ -36,11 +37,23 @@ def transpose(work: Work, view: View, axes: Shape) -> View:
     others = [axis for axis in range(last) if axis != axes[last]]
     *outer, rows, columns = (view.shape[axis] for axis in (*others, axes[last], last))
     matrices = view.permuted(*others, axes[last]).reshaped(math.prod(outer), rows, columns)
-    parts = [
-        swap(wave, gather(wave, matrices.sliced(0, *span))) for wave, span in waves(work, math.prod(outer))
-    ]
-    swapped = concatenated(parts, 0).sliced(1, 0, columns).reshaped(*outer, columns, rows)
+    if matrices.shape[0] > work.tiles and work.draft.rewrites:
+        swapped = _as_one(work, matrices)
+    else:
+        turns = waves(work, matrices.shape[0])
+        swapped = concatenated(
+            [swap(wave, gather(wave, matrices.sliced(0, *span))) for wave, span in turns], 0
+        )
+    swapped = swapped.sliced(1, 0, columns).reshaped(*outer, columns, rows)
     return swapped.permuted(*([*others, last].index(axis) for axis in axes[:-1]))
+
+
+def _as_one(work: Work, matrices: View) -> View:
+    """More matrices than there are tiles go as one, each padded to whole panels of the result."""
+    groups, rows, columns = matrices.shape
+    height = round_up(rows, 16)
+    tall = matrices.taken(1, np.append(np.arange(rows), np.full(height - rows, -1))).reshaped(1, -1, columns)
+    return swap(work, gather(work, tall)).reshaped(-1, groups, height).sliced(2, 0, rows).permuted(1, 0)
 
 
 def waves(work: Work, groups: int) -> list[tuple[Work, tuple[int, int]]]:

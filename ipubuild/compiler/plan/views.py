@@ -18,7 +18,8 @@ Windows = dict[str, tuple[Window, ...]]
 class View:
     """An array whose last axis is made of segments, each `width` elements of one row of a matrix.
 
-    `table` has the shape [..., segments, 3], and gives each segment's source, row and column.
+    `table` has the shape [..., segments, 3], and gives each segment's source, row and column. The source -1
+    is zeros.
     """
 
     sources: tuple[str, ...]
@@ -53,6 +54,23 @@ class View:
         fine = self.narrowed(start, stop)
         return evolve(fine, table=fine.table[..., start // fine.width : stop // fine.width, :])
 
+    def taken(self, axis: int, indices: Ints) -> "View":
+        """The index -1 gives zeros."""
+        fine = self
+        if axis == len(self.shape) - 1:
+            continues = np.diff(indices) == (indices[1:] >= 0)
+            starts = np.flatnonzero(~np.append(False, continues & ((indices[1:] < 0) == (indices[:-1] < 0))))
+            fine = self.narrowed(len(indices), *starts.tolist(), *np.maximum(0, indices[starts]).tolist())
+            indices = indices[:: fine.width] // fine.width
+        table = fine.table.take(indices, axis)
+        np.moveaxis(table, axis, 0)[indices < 0, ..., 0] = -1
+        return evolve(fine, table=table)
+
+    def rearranged(self, axes: Sequence[int]) -> "View":
+        """Any order of the axes. It leaves segments of one element, which are slow to copy."""
+        fine = self.narrowed(1)
+        return evolve(fine, table=fine.table.transpose(*axes, len(axes)))
+
     def permuted(self, *axes: int) -> "View":
         """`axes` orders all but the last axis."""
         return evolve(self, table=self.table.transpose(*axes, len(axes), len(axes) + 1))
@@ -70,6 +88,8 @@ class View:
         row += row // (self.rows // groups) * (height - self.rows // groups)
         columns = np.diff(starts, append=table.size // 3) * self.width
         runs = np.stack([source, source_row, source_column, row, segment * self.width, columns])
+        if not (runs := runs[:, source >= 0]).size:
+            return {}
         runs = runs[:, np.lexsort(runs[[3, 4, 0]])]
         below = (np.diff(runs) == np.vstack([0, 1, 0, 1, 0, 0])).all(axis=0)
         tops = np.flatnonzero(~np.pad(below, (1, 0)))
@@ -87,7 +107,7 @@ class View:
         in_order = (np.arange(self.rows) == row.T).all() and (
             column == np.arange(table.shape[1]) * self.width
         ).all()
-        return self.sources[source[0, 0]] if in_order and (source == source[0, 0]).all() else None
+        return self.sources[source[0, 0]] if in_order and source.min() == source.max() >= 0 else None
 
 
 def view_of(name: str, shape: Shape) -> View:
@@ -99,5 +119,5 @@ def concatenated(parts: Sequence[View], axis: int) -> View:
     sources = tuple(sorted({name for part in parts for name in part.sources}))
     fine = [part.narrowed(*(other.width for other in parts)) for part in parts]
     for part in fine:
-        part.table[..., 0] = np.array([sources.index(name) for name in part.sources])[part.table[..., 0]]
+        part.table[..., 0] = np.array([*map(sources.index, part.sources), -1])[part.table[..., 0]]
     return View(sources, np.concatenate([part.table for part in fine], axis), fine[0].width)

@@ -68,14 +68,16 @@ def read(
     version = document.get("version") if isinstance(document, dict) else None
     if type(version) is not int or not 1 <= version <= VERSION:
         raise BuildError(f"its version is {version!r}, and this ipubuild reads versions 1 to {VERSION}.")
-    _same_context(str(document.get("context", "")), context_of(graph, machine, mapping))
+    saved, context = str(document.get("context", "")), context_of(graph, machine, mapping)
+    if saved != context.removesuffix(dump(graph)) + legacy.graph_text(graph):
+        _same_context(saved, context)
     if version < VERSION:
         document = legacy.migrated(document, graph, machine, scales) | {"version": VERSION}
     state = codec.structure(document, Checkpoint, "checkpoint")
     if state.attempts < 0:
         raise BuildError(f"its attempts are {state.attempts}, and cannot be negative.")
     recipe, *visited = (parse(each).as_json() for each in (state.recipe, *state.visited))
-    return evolve(state, recipe=recipe, visited=tuple(visited))
+    return evolve(state, context=context, recipe=recipe, visited=tuple(visited))
 
 
 def _same_context(saved: str, current: str) -> None:

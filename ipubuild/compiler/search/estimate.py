@@ -1,4 +1,4 @@
-"""A coarse count of cycles: kernels by their formulas, and each exchange by its busiest lane."""
+"""Coarse counts of a mid program's cycles and memory."""
 
 import numpy as np
 
@@ -7,14 +7,15 @@ from ipubuild.compiler.low import computes
 from ipubuild.compiler.low.batches import batches
 from ipubuild.compiler.low.buffers import Place, allocate
 from ipubuild.compiler.low.copies import is_local
+from ipubuild.compiler.low.lifetimes import lifetimes
 from ipubuild.compiler.mid.ir import Compute, Copy, Mid
 from ipubuild.target import chip, cycles, exchange
-from ipubuild.target.calls import OPERANDS
 from ipubuild.target.chip import Ints
 from ipubuild.target.formats import BYTES
 
 
 def estimate(mid: Mid, geometry: GeometryCache) -> int:
+    """Cycles: kernels by their formulas, and each exchange by its busiest lane."""
     _, places = allocate(mid)
     total = 0
     for region in mid.regions():
@@ -24,12 +25,28 @@ def estimate(mid: Mid, geometry: GeometryCache) -> int:
                 _copies(batch, places, geometry, clocks)
             elif isinstance(batch, Compute):
                 calls = computes.lower(batch, places)
-                addresses = np.full((1, OPERANDS), chip.INTERLEAVED)
+                addresses = np.full(calls.offsets.shape, chip.INTERLEAVED)
                 clocks += chip.total_by(
-                    calls.tile, cycles.of_calls(calls.kernel, calls.arguments, addresses), mid.tiles
+                    calls.tile, calls.kernel.priced(calls.arguments, addresses), mid.tiles
                 )
         total += region.count * int(clocks.max())
     return total
+
+
+def memory(mid: Mid) -> Ints:
+    """The bytes of the fullest tile at each step, with no code, tables, staging or holes."""
+    buffers, places = allocate(mid)
+    blocks = [(1, [[places[name].buffer for name in mid.inputs]])]
+    for region in mid.regions():
+        steps = [batch if isinstance(batch, list) else [batch] for batch in batches(region.body, places)]
+        names = [[name for step in each for name in (*step.operands, *step.results)] for each in steps]
+        blocks.append((region.count, [[places[name].buffer for name in each] for each in names]))
+    changes = np.zeros((sum(len(steps) for _, steps in blocks) + 1, mid.tiles), np.int64)
+    for name, (first, last) in lifetimes(buffers, blocks).items():
+        changes[first, buffers[name].tiles] += buffers[name].size
+        changes[last + 1, buffers[name].tiles] -= buffers[name].size
+    fullest: Ints = np.cumsum(changes[:-1], axis=0).max(axis=1)
+    return fullest
 
 
 def _copies(batch: list[Copy], places: dict[str, Place], geometry: GeometryCache, clocks: Ints) -> None:
@@ -48,9 +65,10 @@ def _copies(batch: list[Copy], places: dict[str, Place], geometry: GeometryCache
             if is_local(pairing, source, result):
                 local[result.tiles] += cycles.copy(pairing.covered, 1, 0)
                 continue
-            sending[source.tiles] += pairing.sent >> paired
-            sending[source.tiles ^ 1] += (pairing.sent >> 1) * paired
-            receiving[result.tiles] += pairing.received[first] >> paired
+            halved = pairing.pairable_sent // 2 * paired
+            sending[source.tiles] += pairing.sent - halved
+            sending[source.tiles ^ 1] += halved
+            receiving[result.tiles] += (pairing.received - pairing.pairable_received // 2 * paired)[first]
         clocks[result.tiles] += (covered < result.sizes) * cycles.copy(result.sizes, 1, 0)
     if busiest := max(sending.max(), receiving.max()):
         latency = exchange.latency(np.flatnonzero(receiving)).max()

@@ -11,8 +11,8 @@ from ipubuild.compiler.backend.placement import Placement
 from ipubuild.compiler.low.ir import Exchange, Low, Transfers
 from ipubuild.target import chip
 from ipubuild.target.chip import Ints, total_by
+from ipubuild.target.exchange import pairable
 
-PAIRABLE_WORDS = 128
 _SEND, _RECEIVE, _FIRST_ELEMENT = range(3)
 _RESOURCES = _FIRST_ELEMENT + chip.TILE_BYTES // chip.ELEMENT
 
@@ -84,8 +84,8 @@ class Fabric:
 def _addressed(copy: Transfers, placement: Placement) -> _Multicast:
     source = placement.slots[copy.source].address + copy.source_offset
     destination = placement.slots[copy.destination].address + copy.destination_offset
-    pairable = (copy.words >= PAIRABLE_WORDS) & (copy.words % 2 == 0) & ((source | destination) % 8 == 0)
-    return _Multicast(copy, source, destination, pairable & (copy.receivers.shape[1] % 2 == 0))
+    able = pairable(copy.words, source | destination) & (copy.receivers.shape[1] % 2 == 0)
+    return _Multicast(copy, source, destination, able)
 
 
 def _by_resource(owner: Ints, owners: int, lane: int, address: Ints, size: Ints, words: Ints) -> Ints:

@@ -1,12 +1,14 @@
-"""Migrates checkpoints of versions 1 to 3, whose recipes are in this project's encoding of plans."""
+"""Migrates older checkpoints. In versions 1 to 3, recipes are in this project's encoding of plans."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from attrs import frozen
+from attrs import NOTHING, fields_dict, frozen
 
 from ipubuild import codec
-from ipubuild.compiler.graph.ir import Graph
+from ipubuild.compiler import ops
+from ipubuild.compiler.graph.dump import dump
+from ipubuild.compiler.graph.ir import Apply, Graph
 from ipubuild.compiler.mid.ir import Compute
 from ipubuild.compiler.plan.planner import plan
 from ipubuild.compiler.plan.recipe import Machine, parse
@@ -14,6 +16,7 @@ from ipubuild.compiler.search import mappings
 from ipubuild.errors import BuildError
 
 Document = dict[str, Any]
+_FIRST_ATTRIBUTES = {"attention": ["heads"], "reshape": [], "broadcast": [], "slice": ["axis", "start"]}
 
 
 @frozen
@@ -26,6 +29,20 @@ class _Local:
 class _WorkSite:
     source: str
     local: _Local
+
+
+def graph_text(graph: Graph) -> str:
+    """As the first release wrote it in a context. A newer attribute shows unless it has its default."""
+
+    def shown(node: Apply, attribute: str) -> bool:
+        if node.op not in _FIRST_ATTRIBUTES or attribute in _FIRST_ATTRIBUTES[node.op]:
+            return True
+        default = fields_dict(ops.operator_class(node.op))[attribute].default
+        return (
+            default is not NOTHING and getattr(ops.operator(node.op, node.attributes), attribute) != default
+        )
+
+    return dump(graph, shown)
 
 
 def migrated(document: Document, graph: Graph, machine: Machine, scales: Mapping[str, int]) -> Document:

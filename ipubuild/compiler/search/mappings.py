@@ -61,8 +61,10 @@ def checked(mapping: Any, tiles: int) -> list[int]:
 
 def relabelled(recipe: Recipe, source: graph.Graph, mapping: Sequence[int]) -> Recipe:
     """The recipe with every input home, working domain and result home moved from tile t to `mapping[t]`."""
-    given = [node.name for node in source.operations() if isinstance(node, graph.Input | graph.Parameter)]
-    working = {node.name for node in (*source.nodes, *source.operations())} - {*given} | {*source.outputs}
+    given = [node.name for node in source.operations() if not isinstance(node, graph.Apply)]
+    working = {node.name for node in (*source.nodes, *source.operations())} - {*given} | {
+        *source.results().values()
+    }
     paths = [
         *(("owners", "inputs", name) for name in given),
         *(("owners", "operators", name) for name in working),

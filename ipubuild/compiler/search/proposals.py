@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from attrs import evolve
+
 from ipubuild.compiler.graph import ir as graph
 from ipubuild.compiler.plan.donation import POLICIES
 from ipubuild.compiler.plan.planner import Planned
@@ -20,8 +22,12 @@ _SINGLY = (
 )
 
 
-def edits(incumbent: Planned, fp8_attention: bool) -> Iterator[Edit]:
-    decisions = {path: made for path, made in sorted(incumbent.decisions.items()) if made.others}
+def edits(incumbent: Planned, fp8_attention: bool, fits: bool = True) -> Iterator[Edit]:
+    offered = {
+        path: made if fits else evolve(made, others=made.others + made.leaner)
+        for path, made in incumbent.decisions.items()
+    }
+    decisions = {path: made for path, made in sorted(offered.items()) if made.others}
 
     def singles(table: str) -> list[Edit]:
         return [

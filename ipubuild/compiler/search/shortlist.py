@@ -11,7 +11,7 @@ from ipubuild.compiler.graph.ir import Graph
 from ipubuild.compiler.plan.planner import Planned, plan
 from ipubuild.compiler.plan.recipe import Machine, Recipe, plain
 from ipubuild.compiler.search import proposals
-from ipubuild.compiler.search.estimate import estimate
+from ipubuild.compiler.search.estimate import estimate, memory
 from ipubuild.compiler.search.mappings import Transposition, relabelled
 from ipubuild.errors import BuildError
 
@@ -43,13 +43,21 @@ class Problem:
     machine: Machine
     scales: Mapping[str, int]
     geometry: GeometryCache
+    fits: bool = True
+
+    def cost(self, planned: Planned) -> int:
+        """Cycles, or until the incumbent fits, memory. The mean lets one of two equal peaks count."""
+        if self.fits:
+            return estimate(planned.mid, self.geometry)
+        steps = memory(planned.mid)
+        return int(steps.max() + steps.mean())
 
     def tried(self, recipe: Recipe) -> tuple[Planned, int] | None:
         try:
             planned = plan(self.graph, self.machine, self.scales, recipe, drop_stale=True)
         except BuildError:
             return None
-        return planned, estimate(planned.mid, self.geometry)
+        return planned, self.cost(planned)
 
 
 def propose(
@@ -60,7 +68,7 @@ def propose(
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Round:
     incumbent = plan(problem.graph, problem.machine, problem.scales, recipe)
-    recipe, to_beat = incumbent.recipe, estimate(incumbent.mid, problem.geometry)
+    recipe, to_beat = incumbent.recipe, problem.cost(incumbent)
     programs: dict[str, Candidate] = {}
     gains: list[tuple[int, proposals.Edit]] = []
 
@@ -78,7 +86,7 @@ def propose(
         gains.append((tried[1], edit))
         return tried[0]
 
-    edits = [edit for edit in proposals.edits(incumbent, fp8_attention) if edit]
+    edits = [edit for edit in proposals.edits(incumbent, fp8_attention, problem.fits) if edit]
     for done, edit in enumerate(edits):
         if (planned := consider(edit)) and (flip := proposals.twin(edit, planned, problem.graph)):
             consider(edit | flip)

@@ -8,6 +8,7 @@ from ipubuild.store.blob import Blob
 
 listeners: list[Callable[[float, float, str], None]] = []  # A worker adds one. Elsewhere, reports go nowhere.
 notes: list[str] = []
+warnings: list[str] = []
 
 
 @dataclass(eq=False)
@@ -43,6 +44,12 @@ def note(text: str) -> None:
     """Adds a few words to the running stage's line, and to its entry in build/last-run.json."""
     if listeners:
         notes.append(text)
+
+
+def warn(text: str) -> None:
+    """Internal. The warning is kept with the result, and each build that uses that repeats it."""
+    if listeners:
+        warnings.append(text)
 
 
 def progress(done: float, total: float, what: str = "") -> None:

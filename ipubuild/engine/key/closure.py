@@ -81,7 +81,12 @@ class Code:
             parent, _, last = name.rpartition(".")
             if parent:
                 pending.append(parent)
-            if module := self._module(name):
+            if last == syntax.EVERY:
+                folders = outer.folders if (outer := self._module(parent)) else ()
+                paths = [path for folder in folders for path in folder.iterdir()]
+                names = {path.name.partition(".")[0] for path in paths} - {"__init__", "__pycache__"}
+                pending += [f"{parent}.{each}" for each in sorted(names) if each.isidentifier()]
+            elif module := self._module(name):
                 closure.libraries.update(module.libraries)
                 pending += module.analysis.imports
                 if module.source:

@@ -2,6 +2,7 @@
 
 import ast
 import marshal
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from importlib.util import resolve_name
@@ -13,6 +14,8 @@ from ipubuild.store.blob import digest_of
 
 _NAMING = {ast.Import, ast.ImportFrom, ast.Attribute}
 _DOCUMENTED = {ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef}
+EVERY = "<every module>"  # As the last part of an import, it stands for all the modules of a package.
+_BY_NAME = re.compile(r"(importlib\.)?import_module\(f['\"]{__package__}\.{")
 
 
 class Analysis(NamedTuple):
@@ -27,9 +30,9 @@ def analyse(source: bytes, path: Path, package: str) -> Analysis:
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise BuildError(f"{path} is not valid Python: {error}") from None
     lazy = _lazy(tree, package) if b"__getattr__" in source else {}
+    imports = {f"{package}.{EVERY}"} if b"import_module" in source and _imports_by_name(tree) else set()
     running: list[ast.AST] = []
     fingerprint = digest_of(marshal.dumps(_flat(tree, running), 2))  # Later versions show object identity.
-    imports: set[str] = set()
     bound: defaultdict[str, set[str]] = defaultdict(set)  # Two scopes may give one name two meanings.
     attributes: set[tuple[str, str]] = set()
     for node in running:
@@ -41,6 +44,10 @@ def analyse(source: bytes, path: Path, package: str) -> Analysis:
                 bound[name].add(name if dotted.startswith(f"{name}.") else dotted)
     imports.update(f"{owner}.{attribute}" for name, attribute in attributes for owner in bound[name])
     return Analysis(fingerprint, sorted(imports), lazy)
+
+
+def _imports_by_name(tree: ast.Module) -> bool:
+    return any(isinstance(node, ast.Call) and _BY_NAME.match(ast.unparse(node)) for node in ast.walk(tree))
 
 
 def _lazy(tree: ast.Module, package: str) -> dict[str, str]:

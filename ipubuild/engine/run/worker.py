@@ -119,7 +119,8 @@ def call(request: Request) -> Result:
     with prefixed(CANNOT_WRITE, OSError):
         outputs = values.save(result, hints.get("return", Any), blobs, 2 if request.split else 0)
         changed = {name: blobs.put(memo.data) for name, memo in memos.items() if memo.data != kept[name]}
-    passed, text = (bool(result.passed), result.summary) if isinstance(result, Verdict) else (None, "")
+    warning = request.room.mask("\n".join(results.warnings))
+    passed, text = (bool(result.passed), result.summary) if isinstance(result, Verdict) else (None, warning)
     return Result(outputs, 0, passed, text, request.room.mask("; ".join(results.notes)), changed)
 
 

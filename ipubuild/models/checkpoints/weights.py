@@ -1,11 +1,13 @@
 """Reads the tensors that the source stage identified, and checks that they are still those."""
 
+import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from attrs import frozen
+from attrs import astuple, frozen
+from blake3 import blake3
 from numpy.typing import NDArray
 
 from ipubuild.compiler.graph import ir
@@ -22,6 +24,12 @@ class Digested:
 Identity = Digested | Seeded
 Location = dict[str, Any]
 """Where a checkpoint is: a `folder`, or a hub's `model`, `commit` and `cache`. Also, if it is a `tower`."""
+
+
+def digest_of(identities: Mapping[str, Identity]) -> str:
+    """One for all the weights, wherever they are saved."""
+    described = [(name, astuple(identities[name])) for name in sorted(identities)]
+    return blake3(json.dumps(described).encode()).hexdigest()
 
 
 @frozen

@@ -21,6 +21,19 @@ def for_validation(rule: Rule) -> dict[str, Path]:
     return _find(rule, "validate", rule.validation_inputs, _PHOTOS)
 
 
+def expected(rule: Rule) -> dict[str, Path]:
+    """The file of right outputs for each validation input, by that input's name."""
+    if rule.expected_outputs is None:
+        return {}
+    where, inputs = f"{rule.beside('toml')}: validate.expected", for_validation(rule)
+    files = [path for pattern in rule.expected_outputs for path in _matches(rule, pattern, where).values()]
+    if len(files) != len(inputs):
+        raise BuildError(
+            f"{where} names {len(files)} files, and validate.inputs {len(inputs)}; give one for each"
+        )
+    return dict(zip(inputs, files, strict=True))
+
+
 def _find(rule: Rule, task: str, patterns: list[str] | None, photos: tuple[str, ...]) -> dict[str, Path]:
     """Files by their names in reports. A graph has none by default, and gets seeded inputs."""
     if patterns is None:
@@ -30,16 +43,20 @@ def _find(rule: Rule, task: str, patterns: list[str] | None, photos: tuple[str, 
     for pattern in patterns:
         if pattern.startswith(_PHOTO):
             files[pattern] = _photo(pattern.removeprefix(_PHOTO), where)
-            continue
-        literal = (rule.root / pattern).is_file()
-        names = [pattern] if literal else glob.glob(pattern, root_dir=rule.root, recursive=True)  # noqa: PTH207
-        matches = {name: rule.root / name for name in names if (rule.root / name).is_file()}
-        if not matches:
-            raise BuildError(f"{where}: no file matches {pattern!r}")
-        files |= matches
+        else:
+            files |= _matches(rule, pattern, where)
         if len(files) > MAX_FILES:
             raise BuildError(f"{where} names more than the limit of {MAX_FILES} files")
     return files
+
+
+def _matches(rule: Rule, pattern: str, where: str) -> dict[str, Path]:
+    """In order of name."""
+    literal = (rule.root / pattern).is_file()
+    names = [pattern] if literal else glob.glob(pattern, root_dir=rule.root, recursive=True)  # noqa: PTH207
+    if matches := {name: rule.root / name for name in sorted(names) if (rule.root / name).is_file()}:
+        return matches
+    raise BuildError(f"{where}: no file matches {pattern!r}")
 
 
 def _photo(name: str, where: str) -> Path:

@@ -9,12 +9,21 @@ from numpy.typing import NDArray
 
 
 @frozen
+class Limits:
+    min_cosine: float
+    max_relative_error: float
+    max_error: float | None = None
+
+
+@frozen
 class Agreement:
     input: str
     output: str
     cosine: float
     error: float | None
     """The largest absolute error, or None if either side is not finite."""
+    relative_error: float | None
+    """The error's norm over the reference's, or None if that is not finite."""
 
 
 def compare(
@@ -27,28 +36,38 @@ def compare(
         for row, (got, want) in enumerate(zip(*pairs, strict=True)):
             label = labels[row] if row < len(labels) else labels[0]
             if not (np.isfinite(got).all() and np.isfinite(want).all()):
-                yield Agreement(label, name, -1.0, None)
+                yield Agreement(label, name, -1.0, None, None)
                 continue
-            norms = np.linalg.norm(got) * np.linalg.norm(want)
-            cosine = min(1.0, got @ want / norms) if norms else float((got == want).all())
-            yield Agreement(label, name, float(cosine), float(np.abs(got - want).max()))
+            size, right_size, missed = (float(np.linalg.norm(each)) for each in (got, want, got - want))
+            cosine = min(1.0, got @ want / (size * right_size)) if size * right_size else float(not missed)
+            relative = missed / right_size if right_size else None if missed else 0.0
+            yield Agreement(label, name, float(cosine), float(np.abs(got - want).max()), relative)
 
 
-def judge(
-    found: list[Agreement], min_cosine: float, max_error: float | None
-) -> tuple[bool, str, dict[str, Any]]:
+def judge(found: list[Agreement], limits: Limits) -> tuple[bool, str, dict[str, Any]]:
     """Whether it passes, a summary, and the details as JSON."""
     worst = min(found, key=lambda each: each.cosine)
     details: dict[str, Any] = {"lowest_cosine": worst.cosine, "rows": [asdict(each) for each in found]}
     for each in found:
         if each.error is None:
-            summary = f"{each.output} holds a NaN or an infinity for {each.input}"
-            return False, summary, details | {"largest_error": None}
-    error = max(each.error or 0 for each in found)
-    limit = "" if max_error is None else f" (at most {max_error:g} allowed)"
+            summary = f"{each.output} holds a NaN or an infinity for {each.input}, on the device or in FP32"
+            return False, summary, details | {"largest_error": None, "largest_relative_error": None}
+    error, furthest = max(each.error or 0 for each in found), max(found, key=_relative)
+    limit = "" if limits.max_error is None else f" (at most {limits.max_error:g} allowed)"
     summary = (
-        f"lowest cosine {worst.cosine:.6f} on {worst.input} (at least {min_cosine:g} needed), "
+        f"lowest cosine {worst.cosine:.6f} on {worst.input} (at least {limits.min_cosine:g} needed), "
+        f"largest relative error {_relative(furthest):.4g} on {furthest.input} "
+        f"(at most {limits.max_relative_error:.4g} allowed), "
         f"largest absolute error {error:.4g}{limit}, over {len({each.input for each in found})} inputs"
     )
-    passed = worst.cosine >= min_cosine and (max_error is None or error <= max_error)
-    return passed, summary, details | {"largest_error": error}
+    passed = worst.cosine >= limits.min_cosine and _relative(furthest) <= limits.max_relative_error
+    passed &= limits.max_error is None or error <= limits.max_error
+    return (
+        passed,
+        summary,
+        details | {"largest_error": error, "largest_relative_error": furthest.relative_error},
+    )
+
+
+def _relative(found: Agreement) -> float:
+    return np.inf if found.relative_error is None else found.relative_error

@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from ipubuild.compiler import ops
 from ipubuild.compiler.graph import ir
 from ipubuild.models.reference.fp32 import Array, Read, evaluate
 
@@ -16,13 +17,10 @@ _TIE = 1.001
 
 def sites(graph: ir.Graph) -> list[str]:
     """The products that may run in FP8, and so need a scale."""
-    names = []
-    for node in graph.operations():
-        if isinstance(node, ir.Gemm) and not node.fp16:
-            names.append(node.name)
-        elif isinstance(node, ir.Attention):
-            names += [f"{node.name}/qk", f"{node.name}/pv"]
-    return names
+    nodes = [node for node in graph.operations() if isinstance(node, ir.Apply)]
+    return [
+        node.name + suffix for node in nodes for suffix in ops.operator(node.op, node.attributes).scaled()
+    ]
 
 
 def measure(

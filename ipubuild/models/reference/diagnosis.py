@@ -37,6 +37,7 @@ class Diagnosis:
     scales: Mapping[str, int]
     findings: list[Finding] = field(factory=list)
     _losses: dict[str, float] = field(factory=dict)
+    _next: tuple[str, int, Array] | None = None
 
     def run(self, graph: ir.Graph, read: Read, inputs: Mapping[str, Array]) -> list[Finding]:
         """It stops at the first fault."""
@@ -53,13 +54,17 @@ class Diagnosis:
         self._losses[site] = float(np.linalg.norm(product - exact) / (np.linalg.norm(exact) or 1))
         return product
 
-    def _observe(self, node: ir.Operation, expected: Array) -> Array:
-        _, iteration, got = next(self.trace)
+    def _observe(self, node: ir.Apply, expected: Array) -> Array:
         losses, self._losses = self._losses, {}
-        tolerance = FP8_STEP if losses and isinstance(node, ir.Attention) else TOLERANCE
+        self._next = self._next or next(self.trace, None)
+        if not self._next or self._next[0] != node.name:  # The device does not compute it.
+            return expected
+        (_, iteration, got), self._next = self._next, None
+        tolerance = FP8_STEP if losses and node.op == "attention" else TOLERANCE
         # FP16 partial sums are as large as a row's other elements, even where they cancel.
         size = np.maximum(1, np.sqrt(np.square(expected).mean(axis=-1, keepdims=True))) + np.abs(expected)
         errors = np.nan_to_num(np.abs(got - expected) / (tolerance * size), nan=np.inf, posinf=np.inf)
+        errors[got == expected] = 0  # A mask may be infinite.
         fault, at = None, np.unravel_index(errors.argmax(), errors.shape)
         if errors[at] > 1:
             wrong = f"{np.count_nonzero(errors > 1):,} of {errors.size:,} elements are wrong"

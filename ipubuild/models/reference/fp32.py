@@ -1,13 +1,13 @@
 """What a graph means: an FP32 evaluation in numpy that shares no code with lowering or the kernels."""
 
-import math
 from collections.abc import Callable, Mapping
-from typing import assert_never
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ipubuild.compiler import ops
 from ipubuild.compiler.graph import ir
+from ipubuild.errors import prefixed
 
 Array = NDArray[np.float32]
 Read = Callable[[ir.Tensor], NDArray[np.generic]]
@@ -23,7 +23,7 @@ def evaluate(
     read: Read,
     inputs: Mapping[str, Array],
     multiply: Multiply = multiply_exactly,
-    observe: Callable[[ir.Operation, Array], Array] = lambda node, result: result,
+    observe: Callable[[ir.Apply, Array], Array] = lambda node, result: result,
 ) -> dict[str, Array]:
     """The graph's outputs. `read` gives a tensor's selected rows.
 
@@ -36,7 +36,10 @@ def evaluate(
         if isinstance(node, ir.Parameter):
             parts = [np.asarray(read(tensor), np.float32).ravel() for tensor in node.sources[iteration]]
             values[node.name] = np.concatenate(parts).reshape(node.shape)
-        elif not isinstance(node, ir.Input):
+        elif isinstance(node, ir.Constant):
+            with np.errstate(over="ignore"):
+                values[node.name] = np.frombuffer(node.data, "<f8").astype(np.float32).reshape(node.shape)
+        elif isinstance(node, ir.Apply):
             values[node.name] = observe(
                 node, _compute(node, [values[name] for name in node.operands], multiply)
             )
@@ -52,51 +55,13 @@ def evaluate(
             for operation in node.body:
                 run(operation)
             values.update({carried.name: values[carried.yielded] for carried in node.carried})
-    return {name: values[name] for name in graph.outputs}
+    return {name: values[value] for name, value in graph.results().items()}
 
 
-def _compute(
-    node: ir.Gemm | ir.Add | ir.Gelu | ir.LayerNorm | ir.Attention | ir.View,
-    operands: list[Array],
-    multiply: Multiply,
-) -> Array:
-    x = operands[0]
-    match node:
-        case ir.Gemm():
-            return multiply(node.name, x.reshape(-1, x.shape[-1]), operands[1].T).reshape(node.shape)
-        case ir.Add():
-            return x + operands[1]
-        case ir.Gelu(exact=True):
-            return np.asarray(x / 2 * (1 + _erf(x / math.sqrt(2))), np.float32)
-        case ir.Gelu():
-            return np.asarray(x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))))
-        case ir.LayerNorm():
-            centred = x - x.mean(axis=-1, keepdims=True)
-            deviation = np.sqrt(np.square(centred).mean(axis=-1, keepdims=True) + node.epsilon)
-            return np.asarray(centred / deviation * operands[1] + operands[2])
-        case ir.Attention():
-            return _attend(node, operands, multiply)
-        case ir.Reshape():
-            return x.reshape(node.shape)
-        case ir.Broadcast():
-            return np.broadcast_to(x, node.shape)
-        case ir.Slice():
-            return x.take(range(node.start, node.start + node.shape[node.axis]), node.axis)
-        case ir.Transpose():
-            return x.transpose(node.axes)
-        case ir.Concat():
-            return np.concatenate(operands, node.axis)
-        case _:
-            assert_never(node)
-
-
-def _attend(node: ir.Attention, operands: list[Array], multiply: Multiply) -> Array:
-    q, k, v = (x.reshape(*x.shape[:2], node.heads, -1).swapaxes(1, 2) for x in operands)
-    scores = multiply(f"{node.name}/qk", q, k.swapaxes(2, 3)) / math.sqrt(q.shape[-1])
-    weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
-    weights /= weights.sum(axis=-1, keepdims=True)
-    return multiply(f"{node.name}/pv", weights, v).swapaxes(1, 2).reshape(node.shape)
-
-
-def _erf(x: Array) -> Array:
-    return np.fromiter(map(math.erf, x.ravel().tolist()), np.float32, x.size).reshape(x.shape)
+def _compute(node: ir.Apply, operands: list[Array], multiply: Multiply) -> Array:
+    with prefixed(node.name), np.errstate(all="ignore"):
+        operator = ops.operator(node.op, node.attributes)
+        result = operator.result(
+            operands, lambda suffix, left, right: multiply(node.name + suffix, left, right)
+        )
+        return np.asarray(result, np.float32)

@@ -27,6 +27,17 @@ class Search:
     propose_mappings: bool
     fp8_attention: bool
 
+    def slimmed(self, state: Checkpoint) -> Iterator[Checkpoint]:
+        """Until the incumbent fits, each round takes the edits that save most memory."""
+        while state.attempts < self.steps:
+            found = self._proposals(state, fits=False)
+            if not (leanest := state.shortlist(found.candidates, self.steps)[:1]):
+                return
+            _, cycles = self._first_better(leanest, state.attempts, None)
+            yield (state := evolve(state.after(leanest, cycles), recipe=leanest[0].recipes[0]))
+            if cycles is not None:
+                return
+
     def rounds(self, state: Checkpoint, cycles: int) -> Iterator[Checkpoint]:
         """The state after each. `cycles` are those of the incumbent."""
         while state.attempts < self.steps:
@@ -39,8 +50,10 @@ class Search:
             state, cycles = state.after(attempted, winning), winning or cycles
             yield state
 
-    def _proposals(self, state: Checkpoint) -> Round:
-        name = f"{self.context.target.name}/round{len(state.history)}"
+    def _proposals(self, state: Checkpoint, fits: bool = True) -> Round:
+        name = self.context.target.name + (
+            f"/round{len(state.history)}" if fits else f"/slim{state.attempts}"
+        )
         stages = evolve(self.baseline, name=name, recipe=state.recipe).stages()
         placed = {"mid": stages["plan"]["mid"], "low": stages["expand"]["low"], "placement": stages["place"]}
         stage = partial(pipeline.stage, name, pool="candidate")
@@ -48,14 +61,15 @@ class Search:
         args = {
             **self.baseline.problem,
             "recipe": state.recipe,
-            "transposition": remap if self.propose_mappings else {},
+            "transposition": remap if self.propose_mappings and fits else {},
+            "fits": fits,
             "fp8_attention": self.fp8_attention,
             "memo": stages["expand"].args["memo"],
         }
         return self.context.engine.load(stage("propose", "stages.search:propose", args), Round)
 
     def _first_better(
-        self, shortlist: list[Candidate], attempts: int, to_beat: int
+        self, shortlist: list[Candidate], attempts: int, to_beat: int | None
     ) -> tuple[list[Candidate], int | None]:
         """The shortlist up to its winner, and that one's cycles. What was compiled past it does not count."""
         done = 0
@@ -66,8 +80,12 @@ class Search:
             ]
             for candidate, cycles in zip(batch, self.evaluator.cycles(trials), strict=True):
                 done += 1
-                outcome = "does not fit" if cycles is None else f"{cycles:,} ({cycles - to_beat:+,})"
+                outcome = (
+                    "does not fit"
+                    if cycles is None
+                    else f"{cycles:,}" + (f" ({cycles - to_beat:+,})" if to_beat else "")
+                )
                 self.context.say(f"Attempt {attempts + done} of {self.steps}: {outcome}  {candidate.change}")
-                if cycles is not None and cycles < to_beat:
+                if cycles is not None and (to_beat is None or cycles < to_beat):
                     return shortlist[:done], cycles
         return shortlist, None

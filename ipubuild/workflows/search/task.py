@@ -3,10 +3,12 @@
 import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any
 
-from attrs import asdict, evolve
+from attrs import evolve
 
+from ipubuild.compiler.capacity import NoRoom
 from ipubuild.compiler.plan.recipe import plain
 from ipubuild.compiler.search.checkpoint import Checkpoint, Improvement, context_of
 from ipubuild.compiler.search.shortlist import Document
@@ -42,17 +44,25 @@ def run(context: Context, planning: Mapping[str, Any]) -> None:
     state = _resumed(context, shown, start, mapping, fresh) if os.path.lexists(file) else fresh
 
     problem = {"graph": planning["graph"], "machine": plain(start.machine), "scales": start.scales}
-    baseline = Trial(f"{name}/start", problem, state.recipe, shown)
-    cycles = context.engine.load(baseline.stages()["cycles"], int)  # If it does not fit, that is the error.
-    state = evolve(state, history=state.history or (Improvement(state.attempts, cycles, "start"),))
-    context.say(f"Attempt {state.attempts} of {steps}: {cycles:,} modelled cycles")
-    files.write(file, plain(state))
+    baseline = Trial(f"{name}/start", problem, state.recipe, shown, start.batch)
     with _evaluator(context, baseline) as evaluator:
         search = Search(context, evaluator, baseline, int(steps), mapping is None, attention == "fp8")
+        if (cycles := baseline.cycles(context.engine)) is None:
+            state = _fitting(search, state, file)
+            cycles = evolve(baseline, name=f"{name}/fitted", recipe=state.recipe).cycles(context.engine)
+        if cycles is None:
+            raise BuildError(
+                f"No plan fits after {state.attempts} attempts. build:{name} says what would help."
+            )
+        state = evolve(state, history=state.history or (Improvement(state.attempts, cycles, "start"),))
+        context.say(f"Attempt {state.attempts} of {steps}: {cycles:,} modelled cycles")
+        files.write(file, plain(state))
+        known = len(state.history)
         for state in search.rounds(state, cycles):  # noqa: B020
             files.write(file, plain(state))
 
-    first, best = state.history[0].cycles, state.history[-1].cycles
+    # A resumed history may have an older version's prices.
+    first, best = state.history[0].cycles, state.history[-1].cycles if state.history[known:] else cycles
     context.say(
         f"{best:,} modelled cycles after {state.attempts} attempts, from {first:,} ({best / first - 1:+.1%})."
     )
@@ -63,6 +73,17 @@ def run(context: Context, planning: Mapping[str, Any]) -> None:
         _save(context, start.recipe_file, state.recipe)
 
 
+def _fitting(search: Search, state: Checkpoint, file: Path) -> Checkpoint:
+    """For a start that does not fit: the plan that a build falls back on, or else one that edits reach."""
+    if recipe := search.baseline.leaner(search.context.engine):
+        search.context.say(f"The start does not fit, and does with a budget of {recipe['budget']:,} B.")
+        return evolve(state, recipe=recipe)
+    search.context.say("The start does not fit, so the search first looks for edits that save memory.")
+    for state in search.slimmed(state):  # noqa: B020
+        files.write(file, plain(state))
+    return state
+
+
 def _given(context: Context, name: str) -> Given:
     try:
         return Given(name, read_file(context.root / expand_home(name, name), may_be_pipe=True))
@@ -71,8 +92,16 @@ def _given(context: Context, name: str) -> Given:
 
 
 def _fresh(start: Planning, mapping: Given | None) -> Checkpoint:
-    given = variant.recipe(**asdict(start, recurse=False), mapping=mapping)
-    recipe = evolve(start, recipe=given).planned().recipe.as_json()
+    def normal(document: Document) -> Document:
+        given = variant.recipe(
+            start.graph, start.machine, start.scales, document, start.recipe_file, mapping=mapping
+        )
+        return evolve(start, recipe=given).planned().recipe.as_json()
+
+    try:
+        recipe = normal(start.recipe)
+    except NoRoom:  # One of its choices makes a shard that no tile can hold.
+        recipe = normal({})
     tiles = variant.read_mapping(mapping, start.machine)
     return Checkpoint(context_of(start.graph, start.machine, tiles), recipe, origin=recipe)
 

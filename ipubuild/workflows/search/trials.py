@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 from attrs import frozen
 
@@ -14,6 +14,8 @@ from ipubuild.engine.events import StageFailed
 from ipubuild.errors import Infeasible
 from ipubuild.workflows.context import Context
 
+T = TypeVar("T")
+
 
 @frozen
 class Trial:
@@ -23,22 +25,35 @@ class Trial:
     problem: Mapping[str, Any]
     recipe: Mapping[str, Any]
     recipe_file: str = "a candidate"
+    batch: int = 1
+
+    def planning(self) -> dict[str, Any]:
+        for_errors = {"recipe_file": Unkeyed(self.recipe_file), "batch": Unkeyed(self.batch)}
+        return {**self.problem, "recipe": self.recipe, **for_errors}
 
     def stages(self) -> dict[str, Stage]:
-        planning = {**self.problem, "recipe": self.recipe, "recipe_file": Unkeyed(self.recipe_file)}
-        stages = pipeline.program(self.name, planning, "candidate")
-        args = {"program": stages["schedule"]}
-        cycles = pipeline.stage(self.name, "cycles", "package.costs:modelled_cycles", args, pool="candidate")
+        stages = pipeline.program(self.name, self.planning(), "candidate")
+        args = {name: stages["schedule"][name] for name in ("program", "unfit")}
+        cycles = pipeline.stage(self.name, "cycles", "stages.cycles:cycles", args, pool="candidate")
         return stages | {"cycles": cycles}
 
     def cycles(self, engine: Engine) -> int | None:
         """None if it does not fit."""
-        try:
-            return engine.load(self.stages()["cycles"], int)
-        except StageFailed as error:
-            if isinstance(error.__cause__, Infeasible):
-                return None
-            raise
+        return _if_feasible(engine, self.stages()["cycles"], int)
+
+    def leaner(self, engine: Engine) -> dict[str, Any] | None:
+        """For one that does not fit: the recipe that a build would fall back on, if there is any."""
+        unfit = pipeline.program(f"{self.name}/unfit", self.planning(), "candidate")["schedule"]["unfit"]
+        return _if_feasible(engine, pipeline.fitted(self.name, self.planning(), unfit), dict[str, Any])
+
+
+def _if_feasible(engine: Engine, stage: Stage, kind: type[T]) -> T | None:
+    try:
+        return engine.load(stage, kind)
+    except StageFailed as error:
+        if isinstance(error.__cause__, Infeasible):
+            return None
+        raise
 
 
 @frozen

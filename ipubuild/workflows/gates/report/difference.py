@@ -24,7 +24,7 @@ WIDTH = 240
 LONGEST_TEXT = 4 << 20
 Reader = Callable[[Blob], Path]
 _ABSENT = object()
-_SCHEDULE = "ipubuild.compiler.backend.schedule:schedule"
+_SCHEDULE = "ipubuild.stages.schedule:schedule", "program"
 
 
 def of_outputs(stage: Stage, a: Tree, b: Tree, read_a: Reader, read_b: Reader) -> list[str]:
@@ -69,7 +69,7 @@ def _kind(blob: Blob) -> str:
 
 def _of_encoded(stage: Stage, name: str, a: bytes, b: bytes) -> list[str]:
     lines: list[str] = []
-    if stage.function == _SCHEDULE:
+    if (stage.function, name) == _SCHEDULE:
         lines = list(diff.sections(changes.of_programs(codec.decode(a, Program), codec.decode(b, Program))))
     elif listing := LISTINGS.get((stage.description(), name)):
         kind, dump = listing

@@ -1,0 +1,41 @@
+"""The plans to try when placement fails."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from ipubuild.compiler.capacity import Shortage
+from ipubuild.compiler.graph.ir import Graph
+from ipubuild.compiler.plan.planner import Planned, plan
+from ipubuild.compiler.plan.recipe import Machine, Recipe
+from ipubuild.compiler.search.estimate import memory
+from ipubuild.errors import BuildError
+
+_SMALLEST_BUDGET = 8192
+_REUSE = ("cast_storage", "default")
+
+
+def recipes(
+    graph: Graph, machine: Machine, scales: Mapping[str, int], recipe: Recipe, shortage: Shortage
+) -> Iterator[Recipe]:
+    """The recipe with ever smaller budgets. Its own choices stand, unless their sites have gone.
+
+    One is passed over unless its estimate saves at least the bytes that were lacking.
+    """
+    planned = plan(graph, machine, scales, recipe, drop_stale=True)
+    enough = _peak(planned) - max(0, shortage.needed - shortage.available)
+    budget, seen = planned.demand, [planned.mid]
+    policies = [{}] if _REUSE in dict(recipe.entries) else [{}, {_REUSE: "ReuseIfSmaller"}]
+    while shortage.cause == "values" and (budget := min(budget, planned.demand) * 7 // 8) >= _SMALLEST_BUDGET:
+        with suppress(BuildError):
+            edits = [{("budget",): budget, **policy} for policy in policies]
+            planned = min(
+                (plan(graph, machine, scales, recipe.edited(edit), drop_stale=True) for edit in edits),
+                key=_peak,
+            )
+            if _peak(planned) <= enough and planned.mid not in seen:
+                seen.append(planned.mid)
+                yield planned.recipe
+
+
+def _peak(planned: Planned) -> int:
+    return int(memory(planned.mid).max())

@@ -1,0 +1,58 @@
+// Functions of four FP32 values, for elementwise expressions. There is no libm, and so no host's own.
+#pragma once
+#include "exponential.h"
+
+#define INFINITY __builtin_inff()
+#define NAN __builtin_nanf("")
+
+INLINE Floats absolute(Floats x) { return (Floats)wasm_f32x4_abs((v128_t)x); }
+INLINE Floats square_root(Floats x) { return (Floats)wasm_f32x4_sqrt((v128_t)x); }
+INLINE Floats whole_part(Floats x) { return (Floats)wasm_f32x4_trunc((v128_t)x); }
+INLINE Floats with_sign(Floats magnitude, Floats x) { return (Floats)((Ints)magnitude | ((Ints)x & INT32_MIN)); }
+
+// e^x over all of FP32's range, with infinity above it and zero below.
+INLINE Floats natural_exp(Floats x) {
+    Floats root = exponential(0.5f * x);
+    return root * root;
+}
+
+INLINE Floats sigmoid(Floats x) { return 1 / (1 + natural_exp(-x)); }
+
+INLINE Floats natural_log(Floats x) {
+    Ints exponent = ((Ints)x - 0x3f3504f3) >> 23;  // It leaves a mantissa between the roots of 1/2 and 2.
+    Floats mantissa = (Floats)((Ints)x - (exponent << 23)), s = (mantissa - 1) / (mantissa + 1), z = s * s;
+    Floats series = 2 * s * (1 + z * (1.f / 3 + z * (1.f / 5 + z * (1.f / 7 + z * (1.f / 9)))));
+    Floats finite = series + __builtin_convertvector(exponent, Floats) * 0.69314718f;
+    return choose(x > 0, choose(x == INFINITY, x, finite), choose(x == 0, splat(-INFINITY), splat(NAN)));
+}
+
+INLINE Floats hyperbolic_tangent(Floats x) {
+    Floats z = x * x, near_zero = x * (1 - z * (1.f / 3 - z * (2.f / 15 - z * (17.f / 315))));
+    return choose(z < 0.04f, near_zero, 2 * sigmoid(2 * x) - 1);
+}
+
+// 1 - erf(z) for z >= 0, by formula 7.1.26 of Abramowitz and Stegun (error below 1.5e-7).
+INLINE Floats error_tail(Floats z) {
+    Floats t = 1 / (1 + 0.3275911f * z);
+    Floats series = t * (0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
+    return series * exponential(-z * z);
+}
+
+INLINE Floats error_function(Floats x) {
+    Floats z = x * x, near_zero = 1.12837917f * x * (1 - z * (1.f / 3 - z * (1.f / 10 - z * (1.f / 42))));
+    return choose(z < 0.04f, near_zero, with_sign(1 - error_tail(absolute(x)), x));
+}
+
+INLINE Floats exact_gelu(Floats x) {
+    Floats tail = 0.5f * error_tail(absolute(x) * 0.70710678f);
+    return x * choose(x < 0, tail, 1 - tail);
+}
+
+INLINE Floats tanh_gelu(Floats x) { return x / (1 + exponential(-1.59576912f * (x + 0.044715f * x * x * x))); }
+
+// As C's pow: a negative x needs a whole y.
+INLINE Floats power(Floats x, Floats y) {
+    Floats size = choose((y == 0) | (absolute(x) == 1), splat(1), natural_exp(y * natural_log(absolute(x))));
+    Ints is_whole = whole_part(y) == y, is_odd = is_whole & (whole_part(0.5f * y) != 0.5f * y);
+    return choose((x < 0) & (x > -INFINITY) & ~is_whole, splat(NAN), choose(is_odd, with_sign(size, x), size));
+}

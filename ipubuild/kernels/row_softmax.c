@@ -1,0 +1,13 @@
+// The softmax of each row.
+#include "rows.h"
+
+KERNEL {
+    int rows = call->rows, columns = call->columns, vectors = 4 * panels(columns, 16);
+    Floats x[vectors];
+    for (int row = 0; row < rows; row++) {
+        load_row(x, call->x, rows, row, columns);
+        Statistics all = row_statistics(call, x, row, columns);
+        for (int i = 0; i < vectors; i++)
+            store_halves(call->out + half_at(rows, row, 4 * i), exponential(x[i] - all.highest) / all.exponentials);
+    }
+}

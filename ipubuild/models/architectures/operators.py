@@ -1,0 +1,59 @@
+"""A small graph that uses every operator. With the recipe beside its rule, it builds every kernel."""
+
+from ipubuild.compiler import ops
+from ipubuild.compiler.graph.builder import GraphBuilder, Value
+from ipubuild.compiler.graph.ir import Apply, Graph
+
+_TOKENS, _WIDTH = 24, 64
+
+
+def graph() -> Graph:
+    b = GraphBuilder()
+    ids = b.input("ids", (2, _TOKENS), integer=True)
+    x = b.embedding("tokens", b.parameter("table", (50, _WIDTH)), ids)
+    outputs = [*_attentions(b, x), *_rows(b, x), _image(b)]
+    used = {node.op for node in b.finish(*outputs).operations() if isinstance(node, Apply)}
+    # Every other operator, and so any new one, is applied to positive numbers.
+    positive = b.add("positive", b.sigmoid("fraction", x), 0.5)
+    for op in sorted({*ops.names()} - used):
+        outputs.append(b.apply(op, f"each.{op}", *[positive] * ops.operator_class(op).least_operands()))
+    return b.finish(*outputs)
+
+
+def _attentions(b: GraphBuilder, x: Value) -> list[Value]:
+    q = b.gemm("q", x, b.parameter("q.weight", (_WIDTH, _WIDTH)))
+    k = b.matmul("k", x, b.parameter("k.weight", (_WIDTH, _WIDTH // 2)), fp16=True)
+    masks = {
+        "mask": b.input("mask", (_TOKENS, _TOKENS)),
+        "padding": b.input("padding", (2, _TOKENS), integer=True),
+    }
+    return [
+        b.attention("plain", q, x, x, heads=2),
+        b.attention("narrow", q, x, x, heads=2),
+        b.attention("masked", q, k, k, heads=4, kv_heads=2, causal=True, scale=0.2, **masks),
+    ]
+
+
+def _rows(b: GraphBuilder, x: Value) -> list[Value]:
+    gain, bias = b.parameter("gain", (_WIDTH,)), b.parameter("bias", (_WIDTH,))
+    normed = b.layernorm("layernorm", x, gain, bias)
+    summaries = [b.sum("sum", normed, 1), b.mean("mean", x, 1), b.max("highest", x, 1)]
+    peaks = b.broadcast("peaks", b.max("peak", x, -1, keepdims=True), x.shape)
+    squares = b.mean("mean_square", b.multiply("square", x, x), -1)
+    return [
+        b.gelu("exact", b.add("biased", normed, bias), exact=True),
+        b.rmsnorm("rmsnorm", x, gain),
+        b.softmax("softmax", x),
+        b.softmax("in_parts", x),
+        b.reshape("summaries", b.concat("joined", summaries, 1), (2, 3, _WIDTH)),
+        b.take("picked", b.slice("odd", peaks, 2, 1, _WIDTH, 2), axis=1, indices=[3, -1, 0]),
+        b.transpose("squares", squares, (1, 0)),
+    ]
+
+
+def _image(b: GraphBuilder) -> Value:
+    x = b.pad("padded", b.input("image", (2, 3, 9, 9)), (0, 0, 1, 1), mode="reflect")
+    x = b.conv(
+        "conv", x, b.parameter("conv.weight", (16, 3, 3, 3)), b.parameter("conv.bias", (16,)), fp16=True
+    )
+    return b.average_pool("average_pool", b.max_pool("max_pool", b.relu("relu", x), 3, stride=2), 2)

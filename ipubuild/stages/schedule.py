@@ -1,0 +1,31 @@
+"""Schedules a placed program, or passes on why there is none."""
+
+from attrs import frozen
+
+from ipubuild.compiler.backend import schedule as backend
+from ipubuild.compiler.backend.placement import Placement
+from ipubuild.compiler.capacity import NoRoom, Shortage
+from ipubuild.compiler.low.ir import Low
+from ipubuild.package.host import Host
+from ipubuild.package.program import Program, Room
+
+_NOTHING = Program(0, 0, 0, 0, (), {}, (), Host())
+
+
+@frozen
+class Scheduled:
+    """`unfit` is empty, or else it has one entry, and the program is empty."""
+
+    program: Program
+    room: Room
+    unfit: dict[str, Shortage]
+
+
+def schedule(low: Low, placement: Placement | Shortage) -> Scheduled:
+    try:
+        if isinstance(placement, Shortage):
+            raise NoRoom(placement)
+        program = backend.schedule(low, placement)
+    except NoRoom as error:
+        return Scheduled(_NOTHING, _NOTHING.room(), {"shortage": error.shortage})
+    return Scheduled(program, program.room(), {})
