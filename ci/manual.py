@@ -5,6 +5,7 @@ python ci/manual.py [PAGE ...]
 Each page gets a new project from `ipubuild init`, and its fenced blocks are taken in order:
 - Python, TOML and JSON must parse.
 - A block is saved in the project if its first line is `# PATH`, or if its fence has `file=PATH`.
+- If a block is saved under ipubuild/, the project has a copy of the source, and uses it.
 - A block whose fence is `sh run` must succeed in bash. All of a page's run in one shell.
 """
 
@@ -47,6 +48,9 @@ def broken_links(page):
 
 def failed_examples(page, folder):
     script, examples = ["ipubuild init >/dev/null"], 0
+    if re.search(r"(?m)^(# |```.*file=)ipubuild/", page.read_text("utf-8")):
+        script.append(shlex.join(["cp", "-RL", str(ROOT / "ipubuild"), str(ROOT / "tests"), "."]))
+        script.append('export PYTHONPATH="$PWD:$PWD/tests"')
     for block in (token for token in tokens(page) if token.type == "fence"):
         language, *words = block.info.split() or [""]
         try:

@@ -54,7 +54,12 @@ class Compiled:
         return max(relative_error(*pair) for pair in self._pairs(inputs or seeds.inputs(self.graph, seed)))
 
     def kernels(self):
-        return [step.kernel.name for step in self.package.program.steps if isinstance(step, Calls)]
+        """Each step's, less those of copies."""
+        return [
+            step.kernel.name
+            for step in self.package.program.steps
+            if isinstance(step, Calls) and step.kernel.kind != "copy"
+        ]
 
     def _pairs(self, inputs):
         expected, outputs = fp32.evaluate(self.graph, reader(self.graph), inputs), self.run(**inputs)
@@ -78,11 +83,15 @@ def relative_error(got, want):
     return float(np.nan_to_num(missed and missed / np.linalg.norm(want), nan=np.inf))
 
 
-def compiled(graph, *arguments, geometry=None, **options):
-    result = planned(graph, *arguments, **options)
-    expanded = expand(result.mid, geometry)
+def packaged(mid, sets=(), read=None, geometry=None):
+    """The low program and the package."""
+    expanded = expand(mid, geometry)
     linked = _code(frozenset(expanded.kernels.values()))
     program = schedule(expanded.low, place(expanded.low, linked.code_elements))
-    blobs = {name: weights.pack(each, reader(graph), folding.value) for name, each in result.weights.items()}
-    blobs = {name: np.frombuffer(blob, np.uint8) for name, blob in blobs.items()}
-    return Compiled(graph, result, expanded.low, Package(program, linked.code, blobs, {}, linked.digests))
+    blobs = {name: np.frombuffer(weights.pack(sets[name], read, folding.value), np.uint8) for name in sets}
+    return expanded.low, Package(program, linked.code, blobs, {}, linked.digests)
+
+
+def compiled(graph, *arguments, geometry=None, **options):
+    result = planned(graph, *arguments, **options)
+    return Compiled(graph, result, *packaged(result.mid, result.weights, reader(graph), geometry))

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from textwrap import dedent
 
@@ -96,6 +97,11 @@ class Folder:
 
     def read(self, name):
         return (self.root / name).read_text()
+
+    def copy_source(self):
+        """Gives the project a copy of ipubuild to edit, which `python -m doit` then imports."""
+        source = Path(find_spec("ipubuild").origin).parent
+        shutil.copytree(source, self.root / "ipubuild", ignore=shutil.ignore_patterns("__pycache__"))
 
     def blobs(self):
         return sorted(self.store.glob("blobs/*/*"))

@@ -1,49 +1,35 @@
 """Modelled cycles, beside those that the ipu-stack project measured on hardware. Nothing here is timed."""
 
-import math
-from unittest.mock import patch
+import numpy as np
 
 from bench import workloads
 from bench.measure import heading, row
 from ipubuild.compiler.backend.place import place
 from ipubuild.compiler.backend.schedule import schedule
-from ipubuild.compiler.graph import ir
 from ipubuild.compiler.low.expand import expand
 from ipubuild.package.costs import timeline
 from ipubuild.package.program import Phase
-from ipubuild.target.chip import TILES
 
-PACKING = 3.5  # Cycles for each element that is packed into panels or unpacked, as measured: 3 to 4.
+PIECE = 14  # Cycles for each row of 32 bytes in a strided copy, by its formula.
 
 
 def shares(mid, loop):
-    """Cycles in GEMMs, other kernels and exchange: of one iteration of `loop`, or else of everything."""
+    """Cycles of one iteration of `loop`, or else of everything, and its pieces of at most 32 bytes.
+
+    Those are counted on the tile that receives most of them, phase by phase.
+    """
     low = expand(mid).low
-    found = {"gemm": 0, "other": 0, "exchange": 0}
+    found, pieces = {"gemm": 0, "other": 0, "exchange": 0}, 0
     for block, step, cycles in timeline(schedule(low, place(low, 1))):
         if loop in (None, block.name):
             kind = (
                 "exchange" if isinstance(step, Phase) else "gemm" if step.kernel.kind == "gemm" else "other"
             )
             found[kind] += cycles // (block.count if loop else 1)
-    return found
-
-
-def packing(graph, loop):
-    """What it would cost, spread evenly, to pack each product's activations and unpack its result."""
-    elements = 0
-    shapes = {node.name: node.shape for node in graph.operations()}
-    for outer in graph.nodes:
-        is_loop = isinstance(outer, ir.Repeat)
-        if loop in (None, outer.name):
-            for node in outer.body if is_loop else [outer]:
-                times = outer.count if is_loop and not loop else 1
-                if isinstance(node, ir.Gemm):
-                    elements += times * math.prod(node.shape[:-1]) * sum(shapes[node.operands[1]])
-                elif isinstance(node, ir.Attention):
-                    (batch, queries, width), keys = node.shape, shapes[node.operands[1]][1]
-                    elements += times * 2 * batch * (node.heads * queries * keys + (queries + keys) * width)
-    return round(PACKING * elements / TILES)
+            if isinstance(step, Phase):
+                small = np.bincount(step.receives.tile, step.receives.words <= 8)
+                pieces += int(small.max()) * (1 if loop else block.count)
+    return found, pieces
 
 
 def run(folder, options):
@@ -67,18 +53,21 @@ def run(folder, options):
         "Workload",
         "Hardware",
         "Modelled",
+        "With 32-byte pieces repriced",
         "Gap",
         "GEMMs",
         "Other kernels",
         "Exchange",
-        "Pairing saves",
-        "Packing would add",
     )
     for name, graph, precision, recipe, loop, hardware in cases:
         mid = workloads.mid_of(graph, precision, recipe)
-        found = shares(mid, loop)
-        with patch("ipubuild.compiler.backend.phases._pairable", lambda copy, tiles: copy.words < 0):
-            unpaired = sum(shares(mid, loop).values())
+        found, pieces = shares(mid, loop)
         total = sum(found.values())
-        figures = [f"{each:,}" for each in (*found.values(), unpaired - total, packing(graph, loop))]
-        row(name, f"{hardware:,}", f"{total:,}", f"{total / hardware - 1:+.0%}", *figures)
+        totals = total, total + PIECE * pieces
+        gap = " to ".join(f"{each / hardware - 1:+.0%}" for each in totals)
+        row(
+            name,
+            *(f"{each:,}" for each in (hardware, *totals)),
+            gap,
+            *(f"{each:,}" for each in found.values()),
+        )

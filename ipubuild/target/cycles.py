@@ -58,10 +58,19 @@ def layernorm(rows: Any, columns: Any) -> Any:
     return 132 + rows * (1395 + 18 * ceil_div(columns, 48) + 108 * ceil_div(columns, 24))
 
 
+def whole_softmax(rows: Any, columns: Any) -> Any:
+    return 222 + 6 * ceil_div(rows, 6) * (37 + 41 * ceil_div(columns, 16))
+
+
+def split_softmax(rows: Any, columns: Any) -> Any:
+    """Three workers share each row."""
+    work = 6 * ceil_div(rows, 2) * (123 + 41 * ceil_div(columns, 48))
+    return 408 + work + 126 * ceil_div(rows, 6) + 400 * (rows - 1)
+
+
 def softmax(rows: Any, columns: Any) -> Any:
-    whole = 222 + 6 * ceil_div(rows, 6) * (37 + 41 * ceil_div(columns, 16))
-    split = 408 + 6 * ceil_div(rows, 2) * (123 + 41 * ceil_div(columns, 48)) + 126 * ceil_div(rows, 6)
-    return np.where(columns >= 128, np.minimum(whole, split + 400 * (rows - 1)), whole)
+    whole = whole_softmax(rows, columns)
+    return np.where(columns >= 128, np.minimum(whole, split_softmax(rows, columns)), whole)
 
 
 def merge(rows: Any, columns: Any) -> Any:

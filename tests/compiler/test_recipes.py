@@ -17,10 +17,12 @@ REVERSED = list(range(8))[::-1]
 SPLIT = {name: {"grid": [1, 1, 2]} for name in "qkv"}
 
 
-def projections(order="qkv"):
+def projections(order="qkv", tokens=3, width=64, columns=32):
     builder = GraphBuilder()
-    x = builder.input("x", (1, 3, 64))
-    made = {name: builder.gemm(name, x, builder.parameter(f"{name}.weight", (32, 64))) for name in order}
+    x = builder.input("x", (1, tokens, width))
+    made = {
+        name: builder.gemm(name, x, builder.parameter(f"{name}.weight", (columns, width))) for name in order
+    }
     return builder.finish(builder.attention("attend", made["q"], made["k"], made["v"], heads=2))
 
 
@@ -161,6 +163,23 @@ def test_grouped_sums_share_a_phase_on_disjoint_tiles(grouping, saved):
     assert phases[0] - phases[1] == saved
     assert not {*tiles_of(grouped.planned, "q:sum")} & {*tiles_of(grouped.planned, "k:sum")}
     assert grouped.run()["attend"].tobytes() == apart.run()["attend"].tobytes()
+
+
+@pytest.mark.parametrize("grouping", [{"parallel_reductions": 3}, {"disjoint_copy_sources": True}])
+def test_the_sums_of_so400ms_projections_are_spread_until_they_are_disjoint(grouping):
+    graph, plans = projections("qkv", 729, 1152, 1152), {name: {"grid": [5, 24, 12]} for name in "qkv"}
+    assert len(tiles_of(planned(graph, 1472, "fp8", {"plans": plans}), "q:sum")) == 1440
+    grouped = compiled(graph, 1472, "fp8", {"plans": plans} | grouping)
+    sums = [step for step in grouped.package.program.steps if getattr(step, "site", "").endswith(":sum")]
+    tiles = [tile for step in sums if step.site[0] in "qkv" for tile in step.tile.tolist()]
+    assert 1300 < len(tiles) == len(set(tiles))
+    assert grouped.error() < 0.1
+
+
+def test_more_sums_than_tiles_share_them():
+    grouped = compiled(projections(), 2, recipe={"plans": SPLIT, "parallel_reductions": 3})
+    assert [tiles_of(grouped.planned, f"{name}:sum") for name in "kqv"] == [[0], [1], [0]]
+    assert grouped.error() < 0.002
 
 
 def test_disjoint_sources_move_sums_without_reordering_and_an_explicit_home_wins():

@@ -1,54 +1,97 @@
 """The storage binding, hazards, and casts that write over their inputs."""
 
-import itertools
 from random import Random
 
 import numpy as np
 import pytest
 from attrs import evolve
-from compiling import compiled, planned
+from compiling import compiled, packaged, planned, reader, relative_error
 
 from ipubuild.compiler.capacity import NoRoom
 from ipubuild.compiler.chunks import SHIFT, chunks
 from ipubuild.compiler.graph.builder import GraphBuilder
-from ipubuild.compiler.mid.ir import Mid, Value, identity
+from ipubuild.compiler.mid.ir import Copy, Mid, Probe, Value, Window, identity
 from ipubuild.compiler.mid.layout import Layout, OwnerMap
 from ipubuild.compiler.mid.storage import Binding, bind
 from ipubuild.compiler.mid.verify import verify
 from ipubuild.compiler.plan.choices import RecipeError
 from ipubuild.errors import BuildError
+from ipubuild.models.architectures import mlp
+from ipubuild.models.inputs import seeds
+from ipubuild.models.reference import fp32
+from ipubuild.package.host import Host, Input
 from ipubuild.package.program import Calls
+from ipubuild.sim.device import Device
 
 ROOT = Value("op", Layout((0, 4), (0, 16)), OwnerMap())
 REUSE = "ReuseIfSmaller"
 
 
+def on_one_tile(values, *steps):
+    """A mid program whose input is `x`, as a package."""
+    mid = Mid(1, values, {"x": (164, 384)}, {}, steps, Host((Input("x", (164, 384)),)))
+    verify(mid)
+    return packaged(mid)[1]
+
+
+def addresses(package, site):
+    return next(
+        step for step in package.program.steps if isinstance(step, Calls) and step.site == site
+    ).addresses
+
+
 def test_origins_add_up_along_the_chain_and_may_be_negative():
-    values = {
-        "root": ROOT,
-        "below": evolve(ROOT, alias="root", shift=-32),
-        "plain": evolve(ROOT, alias="below"),
-        "read": evolve(ROOT, alias="plain", shift=16, precision="fp8"),
-    }
-    read = bind(values, "read")
-    assert read == Binding("root", -16)
-    # Rows 1 and 2, columns 2 to 5, of an FP8 matrix 16 wide.
-    spans = [(16 * row + 2, 16 * row + 6) for row in (1, 2)]
-    touched = [
-        byte
-        for byte in range(-32, 128)
-        if any(read.overlaps(span, Binding("root"), (byte, byte + 1)) for span in spans)
-    ]
-    assert touched == [2, 3, 4, 5, 18, 19, 20, 21]
+    graph, policy = one_cast(164, 384), {"cast_storage": {"default": REUSE}}
+    result = compiled(graph, 1, "fp8", policy)
+    (root,) = (each.address for each in result.package.program.symbols if each.name == "only:left")
+    assert root % SHIFT == 0
+    assert (addresses(result.package, "only:left/cast") - root).tolist() == [[32768, 0], [95744, 31488]]
+    assert addresses(result.package, "only:product")[0, 0] == root
+
+    # The same cast by way of two more links, one of them upwards.
+    values, cast = dict(result.planned.mid.values), result.planned.mid.values["only:left/cast"]
+    values["below"] = evolve(values["only:left"], alias="only:left", shift=-2 * SHIFT)
+    values["plain"] = evolve(values["below"], alias="below", shift=0)
+    values["only:left/cast"] = evolve(cast, alias="plain", shift=SHIFT)
+    _, longer = packaged(evolve(result.planned.mid, values=values), result.planned.weights, reader(graph))
+    assert np.diff(addresses(longer, "only:left/cast")).ravel().tolist() == [-32768, 31488 - 95744]
+    assert (
+        Device(longer, refill=True).run(seeds.inputs(graph, 0))["only"].tobytes()
+        == result.run()["only"].tobytes()
+    )
 
 
-def test_the_nearest_pointer_in_the_chain_wins():
-    values = {
-        "root": evolve(ROOT, count=3),
-        "near": evolve(ROOT, alias="root", shift=8, count=2),
-        "read": evolve(ROOT, alias="near", shift=16),
-    }
-    assert bind(values, "read") == Binding("root", 24, "near")
+@pytest.mark.parametrize("tiles", [1, 1472])
+def test_calls_and_transfers_follow_the_nearest_pointer_in_the_chain(tiles):
+    """The root has four layers' weights. A link steps over two at a time, and its alias is the second."""
+    graph = (
+        mlp.graph(tokens=729, width=1152, hidden=4304, layers=4)
+        if tiles > 1
+        else mlp.graph(tokens=9, width=64, hidden=96, layers=4)
+    )
+    whole = planned(graph, tiles)
+    values, moved = dict(whole.mid.values), {}
+    for name in "block.up.weight", "block.down.weight":
+        root = values[name]
+        pair = evolve(root.layout, groups=2, stack=2)
+        values[f"{name}/pairs"] = evolve(root, layout=pair, count=2, alias=name)
+        values[moved.setdefault(name, f"{name}/odd")] = evolve(
+            root, count=1, alias=f"{name}/pairs", shift=root.size
+        )
+
+    def redirected(region):
+        def step_of(step):
+            windows = {moved.get(name, name): each for name, each in getattr(step, "windows", {}).items()}
+            return evolve(step, windows=windows) if windows else step
+
+        return evolve(region, count=min(2, region.count), body=tuple(map(step_of, region.body)))
+
+    read, inputs = reader(graph), seeds.inputs(graph, 0)
+    _, package = packaged(evolve(whole.mid, values=values).rewritten(redirected), whole.weights, read)
+    odd = lambda tensor: read(evolve(tensor, name=tensor.name.replace(".1.", ".3.").replace(".0.", ".1.")))  # noqa: E731
+    (loop,) = (node for node in graph.nodes if node.name == "block")
+    wanted = fp32.evaluate(evolve(graph, nodes=(*graph.nodes[:-1], evolve(loop, count=2))), odd, inputs)
+    assert relative_error(Device(package, refill=True).run(inputs)["block.0"], wanted["block.0"]) < 0.002
 
 
 @pytest.mark.parametrize(
@@ -81,23 +124,30 @@ def test_hazards_agree_with_enumeration():
         assert sides[0][0].overlaps(sides[0][1], *sides[1]) == bool(a & b)
 
 
-def test_a_strided_launch_in_one_buffer_can_corrupt_across_rows_and_so_is_forbidden():
-    def after(rows):
-        """Each row moves on by one. No row overlaps its own source."""
-        memory = list(range(160))
-        for row in rows:
-            memory[32 * row + 32 : 32 * row + 64] = memory[32 * row : 32 * row + 32]
-        return tuple(memory)
-
-    assert len({after(order) for order in itertools.permutations(range(4))}) > 1
-    for shift in range(-160, 161, 32):
-        values = {"x": evolve(ROOT, role="input"), "y": evolve(ROOT, alias="x", shift=shift)}
-        mid = Mid(1, values, {}, {}, (identity("y", "x", ROOT.layout),))
-        if {*range(128)} & {*range(shift, shift + 128)}:
-            with pytest.raises(BuildError, match="overlaps its source"):
-                verify(mid)
-        else:
-            verify(mid)
+@pytest.mark.parametrize("shift", [-125_952, -125_920, -32, 0, 32, 125_920, 125_952])
+def test_a_strided_copy_within_one_buffer_is_right_or_refused(shift):
+    """The copy moves each row of x[164, 384] down by one. Workers take a launch's rows in no fixed order."""
+    x = Value("op", Layout((0, 164), (0, 384)), OwnerMap(), role="input")
+    values = {"x": x, "y": evolve(x, role="transient", alias="x", shift=shift)}
+    steps = Copy("y", {"x": (Window(0, 0, 1, 0, 163, 384),)}), Probe("y", "y", (164, 384))
+    if abs(shift) < x.size:
+        with pytest.raises(BuildError, match="overlaps its source"):
+            on_one_tile(values, *steps)
+        return
+    package, given = (
+        on_one_tile(values, *steps),
+        np.random.default_rng(0).normal(size=(164, 384)).astype("f2"),
+    )
+    (launch,) = (
+        step for step in package.program.steps if isinstance(step, Calls) and step.kernel.kind == "copy"
+    )
+    assert launch.arguments.tolist() == [[163 * 32, 24, 164 * 32, 164 * 32]]
+    assert np.diff(launch.addresses).item() == shift + 32
+    assert np.array_equal(Device(package).run({"x": given})["y"], np.pad(given[:-1], ((1, 0), (0, 0))))
+    # Moved onto its source, so that one worker would overwrite the row of the next, the simulator refuses it.
+    launch.addresses[0, 1] = launch.addresses[0, 0] + 164 * 32
+    with pytest.raises(BuildError, match="a result overlaps another operand"):
+        Device(package)
 
 
 def test_the_chunks_of_a_cast_in_place():

@@ -124,6 +124,25 @@ def returns() -> object:
 """
 
 
+def test_a_package_that_imports_its_modules_by_name_is_keyed_on_all_of_them(folder):
+    table = """
+        from importlib import import_module
+
+        def of(name: str) -> int:
+            return import_module(f"{__package__}.{name}").VALUE
+    """
+    folder.write({"table/__init__.py": table, "table/one.py": "VALUE = 1", "table/notes.txt": ""})
+    target = Target("t", {"o": Stage("t/value", "table:of", {"name": "one"})})
+    for files, ran, value in [
+        ({}, {"value"}, "1"),
+        ({"table/notes.txt": "more", "table/one.py": "VALUE = 1  # Still."}, set(), "1"),
+        ({"table/one.py": "VALUE = 2"}, {"value"}, "2"),
+        ({"table/two.py": ""}, {"value"}, "2"),
+    ]:
+        folder.write(files)
+        assert (folder.build(target), folder.read("build/t/o")) == (ran, value)
+
+
 def test_a_stage_that_breaks_the_rules_fails_and_nothing_is_kept(folder):
     files = {"secret.txt": "", "in.txt": "", "helper.py": "FACTOR = 2", "late.py": "VALUE = 1"}
     folder.write({"faulty.py": FAULTY} | files)

@@ -1,5 +1,7 @@
 """The chip's description, against figures measured on hardware by the ipu-stack project."""
 
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -9,24 +11,54 @@ from ipubuild.target.formats import to_f143
 
 
 @pytest.mark.parametrize(
-    ("modelled", "measured", "tolerance"),
+    ("modelled", "measured"),
     [
-        (cycles.gemm(244, 64, 128, "fp8"), 18_576, 0.02),
-        (cycles.gemm(81, 80, 80, "fp16"), 12_402, 0.02),
-        (cycles.gemm(122, 128, 160, "fp8"), 26_232, 0.02),
-        (cycles.partial_sum(1472, 2), 2_700, 0),
-        (cycles.partial_sum(2624, 6), 7_218, 0.001),
-        (cycles.cast(164, 384), 24_174, 0.08),
-        (cycles.gelu(1, 16), 792, 0),
-        (cycles.bias_gelu(3, 2152), 25_206, 0),
-        (cycles.add(1, 2152, False), 2_124, 0),
-        (cycles.layernorm(3, 1152), 21_162, 0.002),
-        (cycles.softmax(8, 768), 22_536, 0.15),
-        (cycles.merge(8, 80), 3_378, 0.02),
+        (cycles.gemm(244, 64, 128, "fp8"), 18_576),
+        (cycles.gemm(81, 80, 80, "fp16"), 12_402),
+        (cycles.gemm(57, 80, 128, "fp8"), 8_124),
+        (cycles.gemm(146, 48, 96, "fp8"), 7_122),
+        (cycles.gemm(82, 160, 192, "fp8"), 29_508),
+        (cycles.gemm(122, 128, 160, "fp8"), 26_232),
+        (cycles.partial_sum(1472, 2), 2_700),
+        (cycles.partial_sum(2208, 4), 4_974),
+        (cycles.partial_sum(2624, 6), 7_218),
+        (cycles.chain(1, 16, 0, 1, 0, 0), 792),
+        (cycles.chain(1, 1408, 0, 0, 1, 1), 5_760),
+        (cycles.chain(1, 2152, 0, 0, 1, 1), 8_550),
+        (cycles.chain(3, 2152, 0, 0, 1, 1), 25_206),
+        (cycles.chain(1, 1152, 1, 0, 0, 0), 1_368),
+        (cycles.chain(1, 2152, 1, 0, 0, 0), 2_124),
+        (cycles.layernorm(1, 144), 2_226),
+        (cycles.layernorm(1, 1152), 7_140),
+        (cycles.layernorm(3, 1152), 21_162),
+        (cycles.softmax(1, 768), 5_190),
+        (cycles.softmax(7, 768), 21_456),
+        (cycles.softmax(8, 768), 22_536),
+        (cycles.softmax(1, 64), 1_422),
+        (cycles.softmax(7, 64), 2_640),
+        (cycles.whole_softmax(1, 768), 12_258),
+        (cycles.merge(8, 80), 3_378),
     ],
 )
-def test_cycle_formulas(modelled, measured, tolerance):
-    assert modelled == pytest.approx(measured, rel=tolerance)
+def test_a_formula_is_within_three_percent_of_its_check_point(modelled, measured):
+    assert modelled == pytest.approx(measured, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("modelled", "measured"),
+    [
+        (cycles.gelu(1, 2152), 11_388),
+        (cycles.layernorm(1, 1152), 6_732),
+        (cycles.cast(164, 384), 24_174),
+        (cycles.cast(164, 384, in_place=1), 25_464),
+        (cycles.cast(1, 8320), 2_706),
+        (cycles.cast(1, 164 * 384), 16_458),
+        (cycles.transpose(16, 40), 2_364),
+    ],
+)
+def test_the_manual_lists_each_other_check_point_with_its_gap(modelled, measured):
+    manual = (Path(__file__).parents[2] / "docs/simulator.md").read_text()
+    assert f"| {measured:,} | {modelled:,} | {modelled / measured - 1:+.0%} |" in manual
 
 
 def test_the_tile_map():

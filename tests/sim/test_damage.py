@@ -128,6 +128,35 @@ def test_two_transfers_on_one_lane_are_refused(run):
         run(in_phase(phase, "sends", "time", 1, lambda _: phase.sends.time[0] + 1))
 
 
+def test_two_receives_that_overlap_in_one_phase_are_refused(run):
+    phase = next(phase for phase in steps(Phase) if phase.receives.tile[1] == phase.receives.tile[0])
+    last_words = phase.receives.address[0] + 4 * phase.receives.words[0] - 8
+    with pytest.raises(BuildError, match="tile 0: two receives overlap"):
+        run(in_phase(phase, "receives", "address", 1, lambda _: last_words))
+
+
+def test_refilling_shows_a_read_of_a_buffer_whose_life_has_ended():
+    package, inputs = sound().package, seeds.inputs(GRAPH, 0)
+    right = Device(package).run(inputs)["block.0"]
+    assert np.array_equal(Device(package, refill=True).run(inputs)["block.0"], right)
+    for name in "x", "block.gelu:gelu":
+        symbols = [
+            evolve(each, last=each.first) if each.name == name else each for each in package.program.symbols
+        ]
+        short_lived = evolve(package, program=evolve(package.program, symbols=tuple(symbols)))
+        assert np.array_equal(Device(short_lived).run(inputs)["block.0"], right)
+        assert np.isnan(Device(short_lived, refill=True).run(inputs)["block.0"]).all()
+
+
+@pytest.mark.parametrize(
+    "formula", ["__import__('os')", "rows ** rows", "gelu(rows)", "nothing", "(" * 300, "1 << 99"]
+)
+def test_a_kernel_with_a_senseless_formula_is_refused(run, formula):
+    calls = steps(Calls)[0]
+    with pytest.raises(BuildError, match=r"the formula .* is not valid"):
+        run(replacing(calls, evolve(calls, kernel=evolve(calls.kernel, cycles=formula))))
+
+
 def test_a_paired_send_needs_receivers_in_whole_pairs(run):
     phase = next(phase for phase in steps(Phase) if len(phase.sends.tile) == len(phase.receives.tile))
     with pytest.raises(BuildError, match="lacks its partner"):

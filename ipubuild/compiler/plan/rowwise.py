@@ -117,7 +117,7 @@ def _chosen_layout(
     # Rows are cut finely, or cut at all for a kernel that wants them whole, only to save memory.
     grids = every[: 1 if kernel.whole_rows else _MOST_ACROSS]
     if all(map(excess, grids)):
-        grids = every[: every.index(min(every, key=excess)) + 1]
+        grids = every[: max(_MOST_ACROSS, every.index(min(every, key=excess)) + 1)]
     ranked = sorted(grids, key=lambda grid: (excess(grid), cost(grid)))[:_KEPT]
     grid = choose_grid(work, work.name, ranked, units, work.tiles)
     work.draft.demands.append(held(grid, len(matrices) + 1))

@@ -25,7 +25,10 @@ def recipes(
     enough = _peak(planned) - max(0, shortage.needed - shortage.available)
     budget, seen = planned.demand, [planned.mid]
     policies = [{}] if _REUSE in dict(recipe.entries) else [{}, {_REUSE: "ReuseIfSmaller"}]
-    while shortage.cause == "values" and (budget := min(budget, planned.demand) * 7 // 8) >= _SMALLEST_BUDGET:
+    while shortage.cause == "values":
+        # The first steps are small, as most misses are. Each plan that is tried makes the next step larger.
+        if (budget := min(budget, planned.demand) * max(4, 8 - len(seen)) // 8) < _SMALLEST_BUDGET:
+            return
         with suppress(BuildError):
             edits = [{("budget",): budget, **policy} for policy in policies]
             planned = min(

@@ -1,0 +1,110 @@
+"""What builds, searches and `sites:T` do about a model that is short of room."""
+
+import json
+import re
+
+import pytest
+from compiling import planned
+
+from ipubuild.compiler.capacity import Shortage
+from ipubuild.compiler.plan.advice import advice
+from ipubuild.compiler.plan.recipe import Machine
+from ipubuild.graph import GraphBuilder
+from ipubuild.models.architectures import mlp
+
+NET = """
+    from ipubuild.graph import GraphBuilder
+
+    def graph(rows):
+        b = GraphBuilder()
+        x = b.broadcast("wide", b.input("x", (1, 512)), (rows, 512))
+        return b.finish(b.gemm("product", x, b.parameter("weight", (64, 512))))
+"""
+
+
+def tight(project, rows, tiles=1, **recipe):
+    rule = f'graph = "net:graph"\nprecision = "fp16"\ntiles = {tiles}\nconfig.rows = {rows}\n'
+    project.write({"net.py": NET, "rules/t.toml": rule, "rules/t.recipe.json": json.dumps(recipe)})
+
+
+def package(project):
+    return (project.root / "build/t/t.ipupkg").read_bytes()
+
+
+def test_a_leaner_plan_takes_the_place_of_one_that_does_not_fit(project):
+    tight(project, 500)
+    assert "t/validate: passed" in project.doit("validate:t")
+    assert project.rows["place"]["note"] == "it does not fit"
+    budget = int(re.sub(r"\D", "", project.rows["fit1/recipe"]["note"]))
+    first = package(project)
+    assert "product:product[1]" in project.doit("dump:t", "stage=plan")
+    assert "modelled cycles" in project.doit("dump:t", "stage=schedule")
+    project.doit("repro:t", "explain:t", "report:t")
+    project.doit("build:t")
+    assert not project.ran()
+    tight(project, 500, budget=budget)
+    project.doit("build:t")
+    assert "fit1/recipe" not in project.rows
+    assert package(project) == first
+
+
+def test_a_search_starts_from_the_leaner_plan(project):
+    tight(project, 500)
+    assert "does with a budget of" in project.doit("search:t", "steps=1")
+    project.doit("build:t")
+    assert "fit1/recipe" not in project.rows
+
+
+def test_a_search_edits_the_choices_that_keep_a_recipe_from_fitting(project):
+    tight(project, 1000, 4, plans={"product": {"grid": [2, 1, 1], "passes": 1}})
+    printed = project.doit("build:t", status=1)
+    assert "fewer choices in rules/t.recipe.json" in printed
+    assert "No plan fits after 0 attempts" in project.doit("search:t", "steps=0", status=1)
+    assert "looks for edits that save memory" in project.doit("search:t", "steps=2")
+    project.doit("validate:t")
+    assert "fit1/recipe" not in project.rows
+
+
+def test_a_shard_too_large_for_any_tile_makes_the_rows_take_turns():
+    b = GraphBuilder()
+    x = b.broadcast("wide", b.input("x", (1, 512)), (900, 512))
+    graph = b.finish(b.gemm("product", x, b.parameter("w", (16, 512))))
+    assert (
+        "product:product[1]"
+        in planned(graph, 2, recipe={"plans": {"product": {"grid": [1, 1, 1]}}}).mid.values
+    )
+
+
+def test_sites_estimates_each_alternative(project):
+    tight(project, 500)
+    printed = project.doit("sites:t")
+    offer = re.search(
+        r'\["passes"\] = 1\n +or 2: [\d,]+ cycles \(\+[\d,]+\), [\d,]+ B \(-([\d,]+)\)', printed
+    )
+    assert int(offer[1].replace(",", "")) > 200_000  # Half of the left operand, less a little.
+
+
+@pytest.mark.parametrize(
+    ("cause", "needed", "machine", "batch", "recipe", "expected"),
+    [
+        ("values", 200, Machine("fp16", 8), 2, None, 'Try more tiles, a smaller batch or precision = "fp8".'),
+        ("values", 101, Machine("fp8", 1472), 1, "r.json", "Try fewer choices in r.json or the search task."),
+        ("weights", 200, Machine("fp16", 1472), 4, "r.json", 'Try precision = "fp8".'),
+        ("tables", 200, Machine("fp16", 1472), 4, None, "Try a smaller batch."),
+        ("weights", 200, Machine("fp8", 1472), 4, None, "No setting of the rule would help"),
+    ],
+)
+def test_the_advice_names_only_what_would_help(cause, needed, machine, batch, recipe, expected):
+    graph = mlp.graph(tokens=1, width=16, hidden=16, layers=2)
+    assert advice(Shortage(cause, "op", 0, needed, 100, ""), graph, machine, batch, recipe).startswith(
+        expected
+    )
+
+
+def test_fp8_is_no_advice_for_a_graph_with_no_product():
+    b = GraphBuilder()
+    graph = b.finish(b.exp("e", b.input("x", (4,))))
+    assert (
+        advice(Shortage("values", "e", 0, 200, 100, ""), graph, Machine("fp16", 8), 1, None)
+        == "Try more tiles."
+    )
