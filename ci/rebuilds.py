@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from bench.project import LAYER, PLACE, REFACTOR, Project
 
 TIMING = "ipubuild/compiler/backend/timing.py"  # A helper that only `schedule` reaches.
-KERNEL, HEADER = "ipubuild/kernels/layernorm.c", "ipubuild/kernels/exponential.h"
+KERNEL, HEADER = "ipubuild/kernels/layernorm.c", "ipubuild/kernels/functions.h"
 
 
 def changes(project):
@@ -37,7 +37,7 @@ def changes(project):
     project.append(TIMING, "\n_CONSTANT = 1\n")
     yield "a constant in a helper of the scheduler", {"schedule"}, TIMING
     project.append(HEADER, "// A comment.\n")
-    yield "a header, with the same objects", project.kernels("gelu", "softmax", "merge"), Path(HEADER).name
+    yield "a header, with the same objects", project.kernels("add", "gelu"), Path(HEADER).name
     project.append(KERNEL, '__attribute__((export_name("spare"))) int spare(void) { return 1; }\n')
     yield "a kernel's code", {*project.kernels("layernorm"), "link", "package"}, Path(KERNEL).name
     tensor = project.flip(LAYER).removeprefix("vision_model.")

@@ -9,6 +9,7 @@ from ipubuild.target import chip
 
 # The most that a tile can give to tensors: code and tables take an element each at the least.
 TENSOR_BYTES = chip.LOAD_LIMIT - chip.DATA_START - 2 * chip.ELEMENT
+USUAL_ROOM = TENSOR_BYTES - 5 * chip.ELEMENT  # With a guess at the code and tables, before there are any.
 Cause = Literal["weights", "values", "tables"]
 
 

@@ -6,7 +6,7 @@ from attrs import frozen
 from ipubuild.errors import BuildError
 from ipubuild.package.costs import matching_sends, total_table_usage
 from ipubuild.package.program import Calls, Phase, Program, Receives
-from ipubuild.target import chip
+from ipubuild.target import chip, formulas
 from ipubuild.target.chip import WORD, Ints, element_span
 from ipubuild.target.exchange import duration
 from ipubuild.target.formats import SCALES, matrix_bytes
@@ -84,7 +84,7 @@ def _calls(program: Program, calls: Calls, iteration: int) -> None:
         rows.refuse((count > 1) & ((strides[0] < 0) | (strides[1] < size)), "a copy's rows overlap")
         rows.refuse((size | strides[0] | strides[1]) % 2 != 0, "a copy is not of whole halfwords")
     starts = (calls.addresses + iteration * np.array(calls.strides)).T
-    sizes = calls.kernel.extents(calls.arguments)
+    sizes = formulas.extents(calls.kernel, calls.arguments)
     rows.refuse(
         np.any([(size < 0) | (size > chip.END) for size in sizes], axis=0), "an operand leaves the tile"
     )

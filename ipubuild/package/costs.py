@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ipubuild.package.program import Block, Calls, Phase, Program
-from ipubuild.target import chip, exchange
+from ipubuild.target import chip, exchange, formulas
 from ipubuild.target.chip import Ints, total_by
 
 
@@ -85,4 +85,4 @@ def memory(program: Program) -> Ints:
 
 def _work(calls: Calls, tiles: int, iteration: int) -> Ints:
     addresses = calls.addresses + iteration * np.array(calls.strides)
-    return total_by(calls.tile, calls.kernel.priced(calls.arguments, addresses), tiles)
+    return total_by(calls.tile, formulas.priced(calls.kernel, calls.arguments, addresses), tiles)

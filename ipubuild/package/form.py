@@ -10,7 +10,7 @@ from attrs import asdict
 
 from ipubuild.errors import BuildError, prefixed
 from ipubuild.package.program import Calls, Phase, Port, Program
-from ipubuild.target import chip, kernels
+from ipubuild.target import chip, formulas, kernels
 from ipubuild.target.calls import ArgumentType, Kernel
 from ipubuild.target.formats import matrix_bytes
 
@@ -89,8 +89,8 @@ def _kernel(site: str, kernel: Kernel) -> None:
     _require(sound, f"the kernel of {site} has malformed operands or arguments")
     arguments, addresses = (np.ones((1, len(each)), int) for each in (kernel.arguments, kernel.operands))
     with prefixed(f"the kernel {kernel.name}", ValueError):
-        kernel.extents(arguments)
-        kernel.priced(arguments, addresses)
+        formulas.extents(kernel, arguments)
+        formulas.priced(kernel, arguments, addresses)
 
 
 def _host(program: Program) -> None:

@@ -21,8 +21,8 @@ def propose(
     memo: Memo,
 ) -> shortlist.Round:
     geometry = GeometryCache.restored(memo.data)
-    problem = shortlist.Problem(graph, machine, scales, geometry, fits)
-    found = shortlist.propose(problem, parse(recipe), transposition, fp8_attention, progress)
+    problem = shortlist.Problem(graph, machine, scales, geometry)
+    found = shortlist.propose(problem, parse(recipe), transposition, fp8_attention, fits, progress)
     if geometry.misses:
         memo.data = geometry.saved()
     note(f"{len(found.candidates)} promising; {geometry}")

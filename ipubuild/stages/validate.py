@@ -34,9 +34,9 @@ def validate(
     opened = read(package)
     right: Iterable[dict[str, samples.Array]]
     if expected:
-        ports = opened.program.outputs
-        shapes = {port.name: (1, *port.shape[1:]) if preparation else port.shape for port in ports}
-        right = saved_outputs.for_batches(batches, expected, shapes)
+        images = opened.program.host.inputs[0].shape[0] if preparation else 1
+        shapes = {port.name: port.shape for port in opened.program.outputs}
+        right = saved_outputs.for_batches(batches, expected, shapes, images)
     else:
         weights = reader(tensors, location, progress)
         right = (fp32.evaluate(graph, weights, batch.inputs) for batch in batches)

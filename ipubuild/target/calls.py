@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
-import numpy as np
 from attrs import evolve, field, frozen
 
-from ipubuild.target.chip import WORD, Ints
-from ipubuild.target.formulas import evaluate
+from ipubuild.target.chip import WORD
 
 KERNEL_MEMORY = 16 << 20  # What the WebAssembly kernels get for their stack and constants, below the tiles.
 MATRIX, ROW, COLUMN = "fp16(rows, columns)", "fp16(1, columns)", "fp16(rows, 1)"  # The usual extents.
@@ -69,18 +67,3 @@ class Kernel:
 
     def without_source(self) -> "Kernel":
         return evolve(self, source=None)
-
-    def named(self, arguments: Ints) -> dict[str, Ints]:
-        """The columns of a table that has a row for each call."""
-        return {name: arguments[:, at].astype(np.int64) for at, (name, _) in enumerate(self.arguments)}
-
-    def extents(self, arguments: Ints) -> list[Ints]:
-        """How many bytes each operand spans, in each call."""
-        named = self.named(arguments)
-        return [evaluate(extent, named, len(arguments)) for _, extent in (*self.reads, *self.writes)]
-
-    def priced(self, arguments: Ints, addresses: Ints) -> Ints:
-        """The cycles of each call. In their formula, an operand's name stands for its address."""
-        named = dict(zip(self.operands, addresses.T.astype(np.int64), strict=True)) | self.named(arguments)
-        clearing = "" if self.keeps_padding else " + clear(rows, columns)"
-        return evaluate(self.cycles + clearing, named, len(arguments))

@@ -3,16 +3,17 @@
 import ast
 import functools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from ipubuild.target import cycles
+from ipubuild.target.calls import Kernel
 from ipubuild.target.chip import Ints, round_up
 from ipubuild.target.formats import BYTES, matrix_bytes
 
-LONGEST = 200
+_LONGEST = 200
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -27,7 +28,24 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def evaluate(formula: str, variables: Mapping[str, Ints], calls: int) -> Ints:
+def extents(kernel: Kernel, arguments: Ints) -> list[Ints]:
+    """How many bytes each operand spans. `arguments` has a row for each call."""
+    named = _named(dict(kernel.arguments), arguments)
+    return [_evaluate(extent, named, len(arguments)) for _, extent in (*kernel.reads, *kernel.writes)]
+
+
+def priced(kernel: Kernel, arguments: Ints, addresses: Ints) -> Ints:
+    """The cycles of each call. In their formula, an operand's name stands for its address."""
+    named = _named(kernel.operands, addresses) | _named(dict(kernel.arguments), arguments)
+    clearing = "" if kernel.keeps_padding else " + clear(rows, columns)"
+    return _evaluate(kernel.cycles + clearing, named, len(arguments))
+
+
+def _named(names: Iterable[str], table: Ints) -> dict[str, Ints]:
+    return dict(zip(names, table.T.astype(np.int64), strict=True))
+
+
+def _evaluate(formula: str, variables: Mapping[str, Ints], calls: int) -> Ints:
     """Its value for each call. A formula may come from a damaged package, and then this raises ValueError."""
 
     def value(node: ast.expr) -> Any:
@@ -50,6 +68,6 @@ def evaluate(formula: str, variables: Mapping[str, Ints], calls: int) -> Ints:
 
 @functools.lru_cache(1024)
 def _parsed(formula: str) -> ast.expr:
-    if len(formula) > LONGEST:
-        raise ValueError(f"it is longer than {LONGEST} characters")
+    if len(formula) > _LONGEST:
+        raise ValueError(f"it is longer than {_LONGEST} characters")
     return ast.parse(formula, mode="eval").body

@@ -196,7 +196,7 @@ def test_a_row_longer_than_a_tile_is_cut(make):
     assert compiled(graph_of(make, x=ramp.shape), 64).error(x=ramp.astype("f2")) < 0.004
 
 
-@pytest.mark.parametrize(("op", "count"), itertools.product(["sum", "mean", "max"], [65, 5000]))
+@pytest.mark.parametrize(("op", "count"), list(itertools.product(["sum", "mean", "max"], [65, 5000])))
 def test_a_deep_reduction_is_made_in_groups(op, count):
     graph = graph_of(lambda b, x: getattr(b, op)("y", x, 0), x=(count, 20))
     assert compiled(graph, 8).error(x=RANDOM.uniform(-3, -1, (count, 20))) < 0.002

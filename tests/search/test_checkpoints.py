@@ -8,6 +8,7 @@ from ipubuild.compiler.search.checkpoint import Checkpoint, context_of, read
 from ipubuild.compiler.search.mappings import Transposition
 from ipubuild.compiler.search.shortlist import Candidate
 from ipubuild.errors import BuildError
+from ipubuild.graph import GraphBuilder
 from ipubuild.models.architectures import mlp
 
 GRAPH, MACHINE = mlp.graph(tokens=70, width=64, hidden=96, layers=2), Machine("fp8", 64)
@@ -25,6 +26,42 @@ def saved(version, recipe, **more):
 
 def opened(document, graph=GRAPH, machine=MACHINE):
     return read(document, graph, machine, {"block.up": -4, "block.down": -4}, None)
+
+
+FIRST_RELEASE = """precision fp8
+tiles 64
+mapping None
+x: [4, 16] = input()
+cube: [1, 4, 16] = reshape(x)
+wide: [2, 4, 16] = broadcast(cube)
+part: [2, 4, 8] = slice(wide, axis=2, start=0)
+turned: [2, 4, 16] = transpose(wide, axes=(0, 1, 2))
+both: [2, 4, 24] = concat(part, turned, axis=2)
+attend: [2, 4, 24] = attention(both, both, both, heads=2)
+g: [24] = parameter(g)
+norm: [2, 4, 24] = layernorm(attend, g, g, epsilon=1e-05)
+sum: [2, 4, 24] = add(norm, g)
+return sum"""
+
+
+def test_the_first_releases_text_of_a_graph_is_that_graph_and_no_other():
+    def graph(step=1, **attending):
+        b = GraphBuilder()
+        x = b.broadcast("wide", b.reshape("cube", b.input("x", (4, 16)), (1, 4, 16)), (2, 4, 16))
+        x = b.concat(
+            "both", [b.slice("part", x, -1, 0, 8 * step, step), b.transpose("turned", x, (0, 1, -1))], -1
+        )
+        x = b.layernorm(
+            "norm", b.attention("attend", x, x, x, heads=2, **attending), g := b.parameter("g", (24,)), g
+        )
+        return b.finish(b.add("sum", x, g))
+
+    document = {"version": 4, "context": FIRST_RELEASE, "recipe": {}, "attempts": 5}
+    state = opened(document, graph())
+    assert (state.attempts, state.context) == (5, context_of(graph(), MACHINE, None))
+    for other in graph(step=2), graph(causal=True), graph(scale=0.5):
+        with pytest.raises(BuildError, match="another graph"):
+            opened(document, other)
 
 
 def test_only_attempts_up_to_the_winner_count_and_are_visited():

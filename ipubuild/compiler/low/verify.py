@@ -4,6 +4,7 @@ import numpy as np
 
 from ipubuild.compiler.low.ir import Calls, Exchange, Low
 from ipubuild.errors import BuildError
+from ipubuild.target import formulas
 from ipubuild.target.chip import WORD, Ints
 
 
@@ -20,7 +21,7 @@ def verify(low: Low) -> None:
         later = block.count - 1
         for step in block.steps:
             if isinstance(step, Calls):
-                extents = step.kernel.extents(step.arguments)
+                extents = formulas.extents(step.kernel, step.arguments)
                 for name, offsets, sizes, stride in zip(
                     step.buffers, step.offsets.T, extents, step.strides, strict=True
                 ):

@@ -3,12 +3,10 @@
 import math
 
 from ipubuild.compiler import ops
-from ipubuild.compiler.capacity import TENSOR_BYTES, Cause, NoRoom, Shortage
+from ipubuild.compiler.capacity import TENSOR_BYTES, USUAL_ROOM, Cause, NoRoom, Shortage
 from ipubuild.compiler.graph import inputs, ir
 from ipubuild.compiler.plan.recipe import Machine
-from ipubuild.target.chip import ELEMENT, ceil_div
-
-_SUPPORT = 5 * ELEMENT  # A guess at the code and tables, before there are any.
+from ipubuild.target.chip import ceil_div
 
 
 def of(graph: ir.Graph, machine: Machine, folds: bool) -> int:
@@ -40,7 +38,7 @@ def of(graph: ir.Graph, machine: Machine, folds: bool) -> int:
             weights += share * (len(node.sources) if isinstance(node, ir.Parameter) else 1)
         else:
             largest = max(largest, share)
-    return (TENSOR_BYTES - _SUPPORT - weights * 9 // 8 - largest) * 3 // 4
+    return (USUAL_ROOM - weights * 9 // 8 - largest) * 3 // 4
 
 
 def may_be_fp8(use: inputs.Use) -> bool:

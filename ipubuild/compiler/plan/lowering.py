@@ -51,6 +51,8 @@ class Lowering:
 
     def weight(self, static: statics.Static) -> Operand:
         node = self.work.draft.parameters.setdefault(static.node.name, static).node
+        if node != static.node:
+            raise BuildError(f"{node.name}: this name is also that of a work site. Rename it.")
         return Operand(Stored(view_of(node.name, node.shape), len(node.shape) - 1, static), self)
 
     def apply(self, role: str, op: str, *operands: Operand, **attributes: Any) -> Operand:
@@ -74,13 +76,7 @@ class Lowering:
         shape = broadcast(*(each.shape for each in operands.values()))
         whole = [each.row_axis for each in operands.values() if each.shape == shape and not each.is_weight]
         row_axis = whole[0] if whole else len(shape) - 1
-        floats = {name: value for name, value in self._attributes.items() if isinstance(value, float)}
-        numbers = {
-            name: value for name, value in floats.items() if re.search(rf"\b{name}\b", expression.text)
-        }
-        settings = {name: value for name, value in self._attributes.items() if name not in floats and value}
-        words = [name if value is True else f"{name}_{value}" for name, value in settings.items()]
-        label = re.sub(r"\W", "_", "_".join([self._op, *words]), flags=re.ASCII)
+        label, numbers = self._settings(expression)
 
         def term(fuses: bool) -> fusion.Term:
             inputs = {
@@ -140,6 +136,16 @@ class Lowering:
 
     def lookup(self, table: Operand, indices: Operand) -> Operand:
         return lookups.lookup(self.work, table, indices)
+
+    def _settings(self, expression: Expression) -> tuple[str, dict[str, float]]:
+        """Floats that the expression names are arguments. Other attributes go in the kernel's name."""
+        named = set(re.findall(r"\w+", expression.text))
+        numbers = {
+            name: each for name, each in self._attributes.items() if isinstance(each, float) and name in named
+        }
+        others = {name: each for name, each in self._attributes.items() if each and name not in numbers}
+        words = [name if each is True else f"{name}_{each}" for name, each in others.items()]
+        return re.sub(r"\W", "_", "_".join([self._op, *words]), flags=re.ASCII), numbers
 
     def _in_order(self, view: View) -> Operand:
         return Operand(Stored(view, len(view.shape) - 1), self)

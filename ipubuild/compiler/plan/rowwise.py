@@ -12,7 +12,7 @@ from ipubuild.compiler.plan.grids import Grid
 from ipubuild.compiler.plan.products import choose_grid
 from ipubuild.compiler.plan.spreading import GRAIN, beside
 from ipubuild.compiler.plan.views import View, view_of
-from ipubuild.target import kernels
+from ipubuild.target import formulas, kernels
 from ipubuild.target.calls import COLUMN, MATRIX, ROW, Kernel
 from ipubuild.target.chip import WORD, ceil_div, round_up
 from ipubuild.target.exchange import BARRIER
@@ -127,4 +127,4 @@ def _chosen_layout(
 def _cycles(kernel: Kernel, rows: int, columns: int) -> int:
     sizes = {"rows": rows, "columns": columns}
     arguments = [sizes.get(name.rpartition("_")[2], 1) for name, _ in kernel.arguments]
-    return int(kernel.priced(np.array([arguments]), np.zeros((1, len(kernel.operands))))[0])
+    return int(formulas.priced(kernel, np.array([arguments]), np.zeros((1, len(kernel.operands))))[0])

@@ -9,7 +9,7 @@ from ipubuild.compiler.low.buffers import Place, allocate
 from ipubuild.compiler.low.copies import is_local
 from ipubuild.compiler.low.lifetimes import lifetimes
 from ipubuild.compiler.mid.ir import Compute, Copy, Mid
-from ipubuild.target import chip, cycles, exchange
+from ipubuild.target import chip, cycles, exchange, formulas
 from ipubuild.target.chip import Ints
 from ipubuild.target.formats import BYTES
 
@@ -27,7 +27,7 @@ def estimate(mid: Mid, geometry: GeometryCache) -> int:
                 calls = computes.lower(batch, places)
                 addresses = np.full(calls.offsets.shape, chip.INTERLEAVED)
                 clocks += chip.total_by(
-                    calls.tile, calls.kernel.priced(calls.arguments, addresses), mid.tiles
+                    calls.tile, formulas.priced(calls.kernel, calls.arguments, addresses), mid.tiles
                 )
         total += region.count * int(clocks.max())
     return total

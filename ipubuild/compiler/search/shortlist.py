@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from attrs import evolve, frozen
 from blake3 import blake3
 
+from ipubuild.compiler.capacity import USUAL_ROOM
 from ipubuild.compiler.geometry_cache import GeometryCache
 from ipubuild.compiler.graph.ir import Graph
 from ipubuild.compiler.plan.planner import Planned, plan
@@ -43,14 +45,12 @@ class Problem:
     machine: Machine
     scales: Mapping[str, int]
     geometry: GeometryCache
-    fits: bool = True
+    room: int | None = None
 
     def cost(self, planned: Planned) -> int:
-        """Cycles, or until the incumbent fits, memory. The mean lets one of two equal peaks count."""
-        if self.fits:
-            return estimate(planned.mid, self.geometry)
-        steps = memory(planned.mid)
-        return int(steps.max() + steps.mean())
+        """Cycles. With a `room` to keep to, any byte beyond it at any step counts for more."""
+        excess = 0 if self.room is None else int(np.maximum(0, memory(planned.mid) - self.room).sum())
+        return (excess << 32) + estimate(planned.mid, self.geometry)
 
     def tried(self, recipe: Recipe) -> tuple[Planned, int] | None:
         try:
@@ -65,9 +65,12 @@ def propose(
     recipe: Recipe,
     transposition: Transposition,
     fp8_attention: bool,
+    fits: bool = True,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Round:
     incumbent = plan(problem.graph, problem.machine, problem.scales, recipe)
+    if not fits:
+        problem = evolve(problem, room=min(USUAL_ROOM, int(memory(incumbent.mid).max()) * 15 // 16))
     recipe, to_beat = incumbent.recipe, problem.cost(incumbent)
     programs: dict[str, Candidate] = {}
     gains: list[tuple[int, proposals.Edit]] = []
@@ -86,7 +89,7 @@ def propose(
         gains.append((tried[1], edit))
         return tried[0]
 
-    edits = [edit for edit in proposals.edits(incumbent, fp8_attention, problem.fits) if edit]
+    edits = [edit for edit in proposals.edits(incumbent, fp8_attention, fits) if edit]
     for done, edit in enumerate(edits):
         if (planned := consider(edit)) and (flip := proposals.twin(edit, planned, problem.graph)):
             consider(edit | flip)

@@ -13,9 +13,15 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 
 def for_batches(
-    batches: Sequence[Batch], files: Mapping[str, Path], shapes: Shapes
+    batches: Sequence[Batch], files: Mapping[str, Path], outputs: Shapes, images: int
 ) -> list[dict[str, Array]]:
-    """`files` goes by the names of the input files. `shapes` are the outputs' for one image or run."""
+    """`files` goes by the names of the input files. `images` is how many share one run's `outputs`, or 1."""
+    for name, shape in outputs.items():
+        if shape[0] % images:
+            raise BuildError(
+                f"{name} is {list(shape)}, so expected outputs cannot be matched to {images} images"
+            )
+    shapes = {name: (rows // images, *rest) for name, (rows, *rest) in outputs.items()}
     counts = Counter(name for batch in batches for name in batch.files)
     parts = {name: _parts(files[name], name, count, shapes) for name, count in counts.items()}
     rows = [[next(parts[name]) for name in batch.files] for batch in batches]
