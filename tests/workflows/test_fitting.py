@@ -56,7 +56,7 @@ def test_a_search_starts_from_the_leaner_plan(project):
 
 
 def test_a_search_edits_the_choices_that_keep_a_recipe_from_fitting(project):
-    tight(project, 1000, 4, plans={"product": {"grid": [2, 1, 1], "passes": 1}})
+    tight(project, 1000, 4, plans={"product": {"grid": [1, 1, 1], "passes": 2}})
     project.write({"net.py": NET.replace("(1, 512)", "(rows, 512)")})
     printed = project.doit("build:t", status=1)
     assert "fewer choices in rules/t.recipe.json" in printed

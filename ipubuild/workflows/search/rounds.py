@@ -28,7 +28,7 @@ class Search:
     fp8_attention: bool
 
     def slimmed(self, state: Checkpoint) -> Iterator[Checkpoint]:
-        """Until the incumbent fits, each round takes the fastest edits that save enough memory, or the leanest."""
+        """Until the incumbent fits, each round takes the fastest edits that save enough, or the leanest."""
         while state.attempts < self.steps:
             found = self._proposals(state, fits=False)
             if not (leanest := state.shortlist(found.candidates, self.steps)[:1]):
