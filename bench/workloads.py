@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 
 from ipubuild.compiler.graph.builder import GraphBuilder
+from ipubuild.compiler.graph.inputs import scaled
 from ipubuild.compiler.plan.planner import plan
 from ipubuild.compiler.plan.recipe import Machine, parse
 from ipubuild.models.architectures import mlp, siglip
-from ipubuild.models.reference import calibration
 from ipubuild.target.chip import TILES
 
 RULES = Path(__file__).resolve().parent.parent / "rules"
@@ -15,7 +15,7 @@ TOKENS, WIDTH, HIDDEN, HEADS = 729, 1152, 4304, 16
 
 
 def mid_of(graph, precision, recipe=None):
-    scales = dict.fromkeys(calibration.sites(graph), -4) if precision == "fp8" else {}
+    scales = dict.fromkeys(scaled(graph), -4) if precision == "fp8" else {}
     return plan(graph, Machine(precision, TILES), scales, parse(recipe or {})).mid
 
 

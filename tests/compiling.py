@@ -8,6 +8,7 @@ from attrs import frozen
 from ipubuild.compiler import folding, weights
 from ipubuild.compiler.backend.place import place
 from ipubuild.compiler.backend.schedule import schedule
+from ipubuild.compiler.graph.inputs import scaled
 from ipubuild.compiler.low.expand import expand
 from ipubuild.compiler.plan.planner import plan
 from ipubuild.compiler.plan.recipe import Machine, parse
@@ -15,7 +16,7 @@ from ipubuild.kernels import toolchain
 from ipubuild.kernels.sources import sources_of
 from ipubuild.models.checkpoints import checkpoint
 from ipubuild.models.inputs import seeds
-from ipubuild.models.reference import calibration, fp32
+from ipubuild.models.reference import fp32
 from ipubuild.package.program import Calls, Package
 from ipubuild.sim.device import Device
 
@@ -31,7 +32,7 @@ def _code(kernels):
 
 
 def planned(graph, tiles=8, precision="fp16", recipe=None, **options):
-    scales = dict.fromkeys(calibration.sites(graph), -4) if precision == "fp8" else {}
+    scales = dict.fromkeys(scaled(graph), -4) if precision == "fp8" else {}
     return plan(graph, Machine(precision, tiles), scales, parse(recipe or {}), **options)
 
 

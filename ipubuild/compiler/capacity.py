@@ -29,6 +29,7 @@ class Shortage:
         largest = sorted(self.shares, key=lambda name: -self.shares[name])[:3]
         held = ", ".join(f"{name} ({self.shares[name]:,} B)" for name in largest if self.shares[name])
         needs = f"tile {self.tile} needs {self.needed:,} B and has {self.available:,} B available"
+        needs += ", but not in large enough pieces" * (self.needed <= self.available)
         lines = [f"{self.operation} does not fit: {needs}.", self.detail]
         return "\n".join([*lines, *([f"Largest there: {held}."] if held else [])])
 

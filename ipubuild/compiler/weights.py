@@ -11,7 +11,7 @@ from ipubuild.compiler.graph.ir import Operation, Parameter, Tensor
 from ipubuild.compiler.mid.layout import Layout
 from ipubuild.errors import BuildError
 from ipubuild.target.chip import ceil_div
-from ipubuild.target.formats import Precision, panel_width, to_f143, to_panels
+from ipubuild.target.formats import LARGEST_FP16, Precision, panel_width, to_f143, to_panels
 
 Read = Callable[[Tensor], NDArray[Any]]
 Fold = Callable[[Sequence[Operation], Read], NDArray[Any]]
@@ -84,4 +84,6 @@ def _encode_folded(values: NDArray[Any], home: Home) -> NDArray[Any]:
     name = home.nodes[-1].name.partition("~")[0]
     if np.isnan(values).any() or (home.precision == "fp8" and np.isinf(values).any()):
         raise BuildError(f"{name}, which is computed from the weights, is not finite.")
+    if home.precision == "fp16" and (np.isfinite(values) & (values < -LARGEST_FP16)).any():
+        raise BuildError(f"{name} has a value below -65504, which FP16 cannot hold. For a mask, use -inf.")
     return _encode(name, values, home)

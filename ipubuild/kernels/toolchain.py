@@ -13,6 +13,7 @@ from ipubuild.target.calls import KERNEL_MEMORY, Kernel
 from ipubuild.target.chip import ELEMENT, FETCH_AHEAD, ceil_div
 
 _FLAGS = ["-O2", "-g0", "-msimd128", "-mbulk-memory", "-ffp-contract=off", "-fno-math-errno"]
+_FLAGS += ["-flax-vector-conversions=integer"]  # A comparison's mask must not pass for floats.
 _NO_KERNELS = b"\0asm\1\0\0\0" + b"\2\x0f\1\3env\6memory\2\0\0"  # A module that only imports its memory.
 
 

@@ -38,6 +38,7 @@ class GraphModel(NamedTuple):
 class Limits(NamedTuple):
     min_cosine: float
     max_relative_error: float
+    max_token_error: float
     max_error: float | None
 
 
@@ -64,7 +65,9 @@ def parse(name: str, entries: dict[str, Any], root: Path) -> Rule:
     precision = table.require("precision", str).strip().lower()
     if precision not in _MIN_COSINE:
         raise table.fault("precision", f"is {precision!r}; it must be 'fp8' or 'fp16'")
-    validate = table.table("validate").only("inputs", "expected", *Limits._fields)
+    validate = table.table("validate").only(
+        "inputs", "expected", "min_cosine", "max_relative_error", "max_error"
+    )
     return Rule(
         name,
         root,
@@ -88,7 +91,9 @@ def _limits(validate: Table, precision: str) -> Limits:
             raise validate.fault(key, "must be a finite number, 0 or more")
     at_that_angle = math.sqrt(2 * (1 - min_cosine))  # The relative error of a row of the right length.
     relative = validate.get("max_relative_error", float, 1.1 * at_that_angle)
-    return Limits(min_cosine, relative, validate.get("max_error", float, None))
+    # A cosine speaks for a whole row, within which FP8's error is uneven.
+    token = validate.get("max_relative_error", float, 3 * relative)
+    return Limits(min_cosine, relative, token, validate.get("max_error", float, None))
 
 
 def _model(table: Table, root: Path) -> HubModel | Path | GraphModel:

@@ -96,7 +96,7 @@ def _kernel(site: str, kernel: Kernel) -> None:
 def _host(program: Program) -> None:
     inputs = {each.name: each for each in program.host.inputs}
     _require(len(inputs) == len(program.host.inputs), "two inputs have one name")
-    supplied = {name: _matrix(name, each.shape) for name, each in inputs.items()}
+    supplied = {name: _size(name, each.shape) for name, each in inputs.items()}
     for lookup in program.host.lookups:
         sound = all(name in inputs and inputs[name].kind == "integer" for name in lookup.inputs)
         sound &= all(each.dtype == np.int32 and each.ndim == 1 for each in (lookup.constants, lookup.indices))
@@ -108,19 +108,19 @@ def _host(program: Program) -> None:
         known = sum(math.prod(inputs[name].shape) for name in lookup.inputs) + len(lookup.constants)
         inside = (lookup.indices >= 0) & (lookup.indices < known)
         _require(inside.all(), f"the lookup {lookup.name} has an index out of range")
-        supplied[lookup.name] = len(lookup.indices), lookup.columns
+        supplied[lookup.name] = len(lookup.indices) * lookup.columns
     for port in program.steps:
         if isinstance(port, Port) and port.direction == "input":
-            is_supplied = supplied.get(port.name) == _matrix(port.name, port.shape)
+            is_supplied = supplied.get(port.name) == _size(port.name, port.shape)
             _require(is_supplied, f"the host has nothing to write to {port.name}")
 
 
-def _matrix(name: str, shape: tuple[int, ...]) -> tuple[int, int]:
-    """The rows and columns of an array that a port may have."""
+def _size(name: str, shape: tuple[int, ...]) -> int:
+    """The elements of an array, if a port may have its shape."""
     _require(len(shape) <= MAX_AXES, f"{name} has {len(shape)} axes, and the limit is {MAX_AXES}")
     sound = shape and min(shape) > 0 and 2 * math.prod(shape) <= chip.TILES * chip.TILE_BYTES
     _require(sound, f"{name} has an impossible shape")
-    return math.prod(shape[:-1]), shape[-1]
+    return math.prod(shape)
 
 
 def _table(where: str, table: Any, tiles: int, **widths: int) -> None:
@@ -140,10 +140,10 @@ def _table(where: str, table: Any, tiles: int, **widths: int) -> None:
 
 
 def _port(port: Port) -> None:
-    height, width = _matrix(port.name, port.shape)
+    size = _size(port.name, port.shape)
     rows, columns = port.rows.astype(np.int64), port.columns.astype(np.int64)
-    inside = (port.row + rows <= height) & (port.column + columns <= width)
-    whole = inside.all() and (rows * columns).min() > 0 and (rows * columns).sum() == height * width
+    whole = (rows * columns).min() > 0 and (rows * columns).sum() == size
+    whole = whole and size % port.width == 0 and (port.row + rows).max() <= size // port.width
     _require(whole, f"the shards of {port.name} do not make up its shape")
 
 

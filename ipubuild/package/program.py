@@ -57,7 +57,7 @@ class Phase:
 
 @frozen
 class Port:
-    """The host writes or reads an FP16 array, as a matrix of its last axis. A row for each shard."""
+    """The host writes or reads an FP16 array, as a matrix that is `width` wide. A row for each shard."""
 
     name: str
     direction: Literal["input", "output"]
@@ -68,6 +68,10 @@ class Port:
     rows: Ints
     column: Ints
     columns: Ints
+
+    @property
+    def width(self) -> int:
+        return int((self.column + self.columns.astype("int64")).max())
 
 
 Step = Calls | Phase | Port

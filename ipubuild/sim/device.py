@@ -104,7 +104,7 @@ class Device:
 
     def _write(self, port: Port, array: NDArray[Any]) -> None:
         with np.errstate(over="ignore"):
-            matrix = array.astype("<f2").reshape(-1, port.shape[-1])
+            matrix = array.astype("<f2").reshape(-1, port.width)
         if not np.isfinite(matrix).all():
             raise BuildError(f"The input {port.name} has a NaN, or a value past FP16's largest, 65504.")
         for stored, block in self._shards(port, matrix):
@@ -112,7 +112,7 @@ class Device:
 
     def _read(self, port: Port) -> Floats:
         array = np.full(port.shape, np.nan, np.float32)
-        for stored, block in self._shards(port, array.reshape(-1, port.shape[-1])):
+        for stored, block in self._shards(port, array.reshape(-1, port.width)):
             block[:] = from_panels(stored, *block.shape)
         return array
 

@@ -8,9 +8,9 @@ from ipubuild.compiler.capacity import NoRoom, Shortage
 from ipubuild.compiler.graph.ir import Graph
 from ipubuild.compiler.mid.ir import Mid
 from ipubuild.compiler.plan import planner
-from ipubuild.compiler.plan.advice import advice
 from ipubuild.compiler.plan.choices import RecipeError
 from ipubuild.compiler.plan.recipe import Machine, parse
+from ipubuild.compiler.search.advice import advice
 from ipubuild.compiler.weights import WeightSet
 from ipubuild.engine.declare.results import note
 from ipubuild.errors import prefixed

@@ -16,7 +16,7 @@ from ipubuild.models.inputs.preparation import for_inputs
 from ipubuild.package.read import read
 from ipubuild.sim.simulate import simulate
 
-_WHY = "FP16 overflows past 65504, and diagnose:T names the first operator to go wrong."
+_WHY = "FP16 holds sizes from 6e-8 to 65504. diagnose:T names the first operator to go wrong."
 
 
 def run(package_file: Path, files: list[Path], destination: Path, refill: bool = False) -> str:

@@ -318,6 +318,28 @@ def test_fixed_indices_may_pick_from_activations_and_inputs_may_not():
         planned(picking(lambda b: b.input("ids", (2,), integer=True)))
 
 
+@pytest.mark.parametrize("spelled_out", [False, True])
+def test_a_row_for_each_image_is_sent_once_to_each_tile(spelled_out):
+    def make(b, x, gate):
+        gated = b.multiply("gated", x, b.broadcast("wide", gate, x.shape) if spelled_out else gate)
+        columns = b.add(
+            "columns", b.add("rows", gated, b.parameter("row", (70,))), b.parameter("column", (3136, 1))
+        )
+        return b.divide("all", columns, b.add("one", b.input("element", (1,)), 3))
+
+    result = compiled(graph_of(make, x=(3, 3136, 70), gate=(3, 1, 70)), 1472)
+    assert (
+        max(len(step.sends.tile) for step in result.package.program.steps if isinstance(step, Phase)) < 20_000
+    )
+    assert result.error() < 0.001
+
+
+def test_an_output_with_a_last_axis_of_one_is_read_where_it_lies():
+    result = compiled(graph_of(lambda b, x: b.reshape("y", x, (256, 256, 1)), x=(256, 256)), 4)
+    assert (result.kernels(), fragments(result)) == ([], 0)
+    assert result.error() < 0.001
+
+
 def test_an_output_may_have_any_name_and_a_value_several():
     b = GraphBuilder()
     x = b.input("x", (2, 2))
@@ -344,7 +366,15 @@ def test_an_output_may_have_any_name_and_a_value_several():
         (lambda b, x: b.slice("n", x, 1, 0, 5), "leaves an axis of 4"),
         (lambda b, x: b.slice("n", x, 1, 0, 4, 0), "the step is zero"),
         (lambda b, x: b.transpose("n", x, (0, 1, 1)), "each axis once"),
-        (lambda b, x: b.reshape("n", x, (-2, -24)), "is empty"),
+        (lambda b, x: b.reshape("n", x, (-1, 24)), "must give every size"),
+        (lambda b, x: b.take("n", x, axis=1, indices=np.arange(5)), "an index leaves an axis of 4"),
+        (lambda b, x: b.conv("n", x, x, padding="same"), "expected int, not 'same'"),
+        (lambda b, x: b.repeat("n", 2, [x], lambda x: x), "what its body returns must be a list of Values"),
+        (lambda b, x: b.rmsnorm("n", x, b.input("g", (6,)), epsilon=-1), "epsilon is negative"),
+        (
+            lambda b, x: b.attention("n", x, x, x, heads=2, mask=b.constant("m", np.tri(4) > 0)),
+            "use `padding`",
+        ),
         (lambda b, x: b.pad("n", x, -1), "a width is negative"),
         (lambda b, x: b.pad("n", x, (1, 1)), "for each axis"),
         (lambda b, x: b.matmul("n", x, x), "the inner sizes are 6 and 4"),

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from checkpoints import SIZES
 
+from ipubuild.compiler.graph.inputs import scaled
 from ipubuild.graph import GraphBuilder
 from ipubuild.models.architectures import siglip
 from ipubuild.models.reference import agreement, calibration
@@ -41,12 +42,14 @@ def test_an_outlier_counts_only_if_it_reaches_the_product():
 def test_attention_has_sites_and_fp16_gemms_do_not():
     dense = {f"encoder.{role}" for role in ("qkv", "out", "up", "down")}
     attention = {f"{scope}.attention/{product}" for scope in ("encoder", "head") for product in ("qk", "pv")}
-    assert set(calibration.sites(siglip.graph(**SIZES))) == dense | attention
+    assert set(scaled(siglip.graph(**SIZES))) == dense | attention
 
 
 def judge(got, want, max_relative_error=1, max_error=None):
     found = agreement.compare(["first", "second"], {"y": np.array(got)}, {"y": np.array(want)})
-    return agreement.judge(list(found), agreement.Limits(0.99, max_relative_error, max_error))
+    return agreement.judge(
+        list(found), agreement.Limits(0.99, max_relative_error, max_relative_error, max_error)
+    )
 
 
 def test_the_worst_row_decides():
@@ -67,6 +70,18 @@ def test_each_rows_relative_error_is_bounded_however_small_the_row():
     assert "largest relative error 0.6667 on second (at most 0.6 allowed)" in summary
     assert [row["relative_error"] for row in details["rows"]] == pytest.approx([0, 2 / 3])
     assert not judge([[1, 1], [1e-9, 0]], [[1, 1], [0, 0]], max_relative_error=1e9)[0]
+
+
+def test_one_wrong_token_among_thousands_fails_and_a_tiny_one_need_not_be_exact():
+    want = np.ones((1, 16384, 4))
+    want[0, 0] = 1e-6
+    got = want.copy()
+    got[0, 0] = 0
+    assert judge(got, want, max_relative_error=0.02)[0]
+    got[0, -1] = 1.03
+    passed, summary, _ = judge(got, want, max_relative_error=0.02)
+    assert not passed
+    assert summary.endswith("One token of first is out by 0.03 (at most 0.02 allowed).")
 
 
 def test_an_error_limit_catches_what_a_cosine_cannot():

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from compiling import compiled, reader
 
+from ipubuild.graph import GraphBuilder
 from ipubuild.models.architectures import mlp
 from ipubuild.models.inputs import seeds
 from ipubuild.models.reference.diagnosis import Diagnosis
@@ -22,3 +23,16 @@ def test_one_damaged_weight_row_is_traced_to_its_operator_and_iteration(blob, at
     assert (last.operator, last.iteration) == (operator, int(blob[-1]))
     assert "elements are wrong" in last.fault
     assert max(finding.error for finding in sound) < 0.1
+
+
+def test_a_mask_may_overflow_and_an_epsilon_that_became_zero_is_suspected():
+    b = GraphBuilder()
+    x, seen = b.input("x", (1, 4, 16)), b.constant("seen", [1.0, 1, 1, 0])
+    hidden = b.multiply("hidden", b.subtract("unseen", b.input("one", (4,)), seen), -1e9)
+    floor = b.maximum("floor", b.input("count", (1, 4, 1)), 1e-9)
+    graph = b.finish(b.divide("mean", b.attention("a", x, x, x, heads=1, mask=hidden), floor))
+    inputs = {"x": np.zeros(x.shape), "one": np.ones(4), "count": np.zeros(floor.shape)}
+    trace = Device(compiled(graph, 2, diagnostic=True).package).trace(inputs)
+    last = Diagnosis(trace, {}).run(graph, reader(graph), inputs)[-1]
+    assert last.operator == "mean"
+    assert "FP16 may have made one of them zero" in last.fault

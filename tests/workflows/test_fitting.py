@@ -7,8 +7,8 @@ import pytest
 from compiling import planned
 
 from ipubuild.compiler.capacity import Shortage
-from ipubuild.compiler.plan.advice import advice
 from ipubuild.compiler.plan.recipe import Machine
+from ipubuild.compiler.search.advice import advice
 from ipubuild.graph import GraphBuilder
 from ipubuild.models.architectures import mlp
 
@@ -59,11 +59,19 @@ def test_a_search_edits_the_choices_that_keep_a_recipe_from_fitting(project):
     tight(project, 1000, 4, plans={"product": {"grid": [1, 1, 1], "passes": 2}})
     project.write({"net.py": NET.replace("(1, 512)", "(rows, 512)")})
     printed = project.doit("build:t", status=1)
-    assert "fewer choices in rules/t.recipe.json" in printed
+    assert "the search task, which can undo choices in rules/t.recipe.json" in printed
     assert "No plan fits after 0 attempts" in project.doit("search:t", "steps=0", status=1)
     assert "looks for edits that save memory" in project.doit("search:t", "steps=2")
     project.doit("validate:t")
     assert "fit1/recipe" not in project.rows
+
+
+def test_a_search_replaces_a_recipe_that_cannot_even_be_planned(project):
+    tight(project, 1000, 16, plans={"product": {"grid": [1, 1, 1], "passes": 1}}, budget=99_000)
+    project.write({"net.py": NET.replace("(1, 512)", "(rows, 512)")})
+    project.doit("build:t", status=1)
+    assert "so the search starts without it" in project.doit("search:t", "steps=0", "build:t")
+    assert "grid" in project.read("rules/t.recipe.1.json")
 
 
 def test_a_shard_too_large_for_any_tile_makes_the_rows_take_turns():
@@ -86,26 +94,25 @@ def test_sites_estimates_each_alternative(project):
 
 
 @pytest.mark.parametrize(
-    ("cause", "needed", "machine", "batch", "recipe", "expected"),
+    ("cause", "sizes", "machine", "batch", "recipe", "expected"),
     [
-        ("values", 200, Machine("fp16", 8), 2, None, 'Try more tiles, a smaller batch or precision = "fp8".'),
-        ("values", 101, Machine("fp8", 1472), 1, "r.json", "Try fewer choices in r.json or the search task."),
-        ("weights", 200, Machine("fp16", 1472), 4, "r.json", 'Try precision = "fp8".'),
-        ("tables", 200, Machine("fp16", 1472), 4, None, "Try a smaller batch."),
-        ("weights", 200, Machine("fp8", 1472), 4, None, "No setting of the rule would help"),
+        ("weights", (4, 512, 512, 3), ("fp16", 4), 2, "r.json", 'Try more tiles or precision = "fp8".'),
+        ("values", (4000, 16, 512, 1), ("fp16", 4), 2, "r.json", "Try more tiles or a smaller batch."),
+        (
+            "values",
+            (4, 16, 16, 1),
+            ("fp8", 1472),
+            1,
+            "r.json",
+            "Try the search task, which can undo choices in r",
+        ),
+        ("weights", (4, 1152, 4304, 50), ("fp16", 8), 4, None, 'Try more tiles with precision = "fp8".'),
+        ("weights", (4, 1152, 4304, 99), ("fp16", 8), 4, None, "No setting of the rule would help"),
+        ("tables", (4, 16, 16, 1), ("fp16", 1472), 4, None, "Try a smaller batch."),
     ],
 )
-def test_the_advice_names_only_what_would_help(cause, needed, machine, batch, recipe, expected):
-    graph = mlp.graph(tokens=1, width=16, hidden=16, layers=2)
-    assert advice(Shortage(cause, "op", 0, needed, 100, ""), graph, machine, batch, recipe).startswith(
+def test_the_advice_names_only_what_would_help(cause, sizes, machine, batch, recipe, expected):
+    graph = mlp.graph(**dict(zip(("tokens", "width", "hidden", "layers"), sizes, strict=True)))
+    assert advice(Shortage(cause, "op", 0, 2, 1, ""), graph, Machine(*machine), batch, recipe).startswith(
         expected
-    )
-
-
-def test_fp8_is_no_advice_for_a_graph_with_no_product():
-    b = GraphBuilder()
-    graph = b.finish(b.exp("e", b.input("x", (4,))))
-    assert (
-        advice(Shortage("values", "e", 0, 200, 100, ""), graph, Machine("fp16", 8), 1, None)
-        == "Try more tiles."
     )

@@ -127,10 +127,10 @@ class GraphBuilder(Nodes):
         return self.apply("average_pool", name, x, count_padding=count_padding, **sliding)
 
     def reshape(self, name: str, x: Value, shape: Sequence[int]) -> Value:
-        return self.apply("reshape", name, x, to=tuple(shape))
+        return self.apply("reshape", name, x, to=_each(shape, 1))
 
     def broadcast(self, name: str, x: Value, shape: Sequence[int]) -> Value:
-        return self.apply("broadcast", name, x, to=tuple(shape))
+        return self.apply("broadcast", name, x, to=_each(shape, 1))
 
     def slice(self, name: str, x: Value, axis: int, start: int, stop: int, step: int = 1) -> Value:
         """The elements at `range(start, stop, step)`."""
@@ -140,6 +140,7 @@ class GraphBuilder(Nodes):
         return self.apply("transpose", name, x, axes=[_counted(x, axis) for axis in axes])
 
     def concat(self, name: str, parts: Sequence[Value], axis: int) -> Value:
+        parts = _each(parts, 1)
         return self.apply("concat", name, *parts, axis=_counted(parts[0], axis) if parts else axis)
 
     def pad(
@@ -164,7 +165,7 @@ def _counted(x: Value, axis: int) -> int:
 
 
 def _each(sizes: Any, count: int) -> list[Any]:
-    return list(sizes) if np.iterable(sizes) else [sizes] * count
+    return list(sizes) if np.iterable(sizes) and not isinstance(sizes, str) else [sizes] * count
 
 
 def _pairs(padding: Padding, count: int) -> list[list[int]]:

@@ -1,4 +1,4 @@
-"""What a graph's values are used for, and so what kind of array each input takes."""
+"""What a graph's values are used for, and so what it needs: each kind of input, and scales."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -40,6 +40,14 @@ def integers(graph: ir.Graph) -> set[str]:
         elif not isinstance(node, ir.Parameter) and node.integer:
             found.add(node.name)
     return found
+
+
+def scaled(graph: ir.Graph) -> list[str]:
+    """The products that may run in FP8, and so need a scale."""
+    nodes = [node for node in graph.operations() if isinstance(node, ir.Apply)]
+    return [
+        node.name + suffix for node in nodes for suffix in ops.operator(node.op, node.attributes).scaled()
+    ]
 
 
 def described(graph: ir.Graph) -> tuple[host.Input, ...]:

@@ -44,6 +44,12 @@ class Nodes:
 
     def apply(self, op: str, name: str, /, *operands: Value | float, **attributes: Any) -> Value:
         """Any operator, by the name of its file. A number among the operands becomes a constant."""
+        if not isinstance(name, str):
+            raise BuildError(f"{op}: its first argument is the operation's name, not {name!r:.60}")
+        attributes = {
+            key: np.asarray(each).tolist() if isinstance(each, np.ndarray | range) else each
+            for key, each in attributes.items()
+        }
         values = [self._value(name, index, operand) for index, operand in enumerate(operands)]
         with prefixed(name):
             complete = codec.unstructure(asdict(ops.operator(op, codec.unstructure(attributes, where=op))))
@@ -58,10 +64,12 @@ class Nodes:
             raise BuildError(
                 f"{name}: a Repeat runs at least once and at most {MAX_ITERATIONS} times, not {count}"
             )
+        _check_values(name, "`carried`", carried)
         variables = [Value(f"{name}.{index}", value.shape) for index, value in enumerate(carried)]
         outer, self._nodes = self._nodes, []
         yielded = body(*variables)
         inner, self._nodes = self._nodes, outer
+        _check_values(name, "what its body returns", yielded)
         if len(yielded) != len(carried):
             raise BuildError(
                 f"{name}: the body returns {len(yielded)} values for {len(carried)} carried ones"
@@ -120,6 +128,11 @@ def constant(name: str, values: ArrayLike) -> ir.Constant:
     if array.dtype.kind not in "biuf" or np.isnan(array).any():
         raise BuildError(f"{name}: a constant must hold real numbers, and no NaN")
     return ir.Constant(name, array.shape, (), array.astype("<f8").tobytes(), array.dtype.kind != "f")
+
+
+def _check_values(name: str, what: str, values: Any) -> None:
+    if not np.iterable(values) or not all(isinstance(each, Value) for each in values):
+        raise BuildError(f"{name}: {what} must be a list of Values, not {values!r:.60}")
 
 
 def _sizes(name: str, shape: Sequence[int]) -> ir.Shape:

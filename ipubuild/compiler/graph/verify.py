@@ -62,6 +62,10 @@ def verify(graph: ir.Graph) -> None:
     for reader, operand, purpose in inputs.uses(graph):
         is_sound = purpose != "index" or operand in integers
         _require(is_sound, reader.name, f"{operand} must be an integer input or constant, or a view of those")
+        complaint = (
+            f"{operand} holds integers or booleans, and a mask is added. Give floats, or use `padding`"
+        )
+        _require(purpose != "mask" or operand not in integers, reader.name, complaint)
 
 
 def shape_of(name: str, op: str, attributes: Mapping[str, Any], shapes: Sequence[ir.Shape]) -> ir.Shape:

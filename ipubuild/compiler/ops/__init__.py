@@ -35,6 +35,8 @@ def operator_class(op: str) -> type[Operator]:
     own = [each for each in classes if each.__module__ == module.__name__]
     if len(own) != 1:
         raise BuildError(f"{module.__name__} must define one Operator class, and has {len(own)}.")
+    if "__attrs_attrs__" not in vars(own[0]):
+        raise BuildError(f"{module.__name__}: {own[0].__name__} needs the decorator @frozen.")
     return own[0]
 
 

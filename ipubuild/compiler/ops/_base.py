@@ -63,10 +63,10 @@ class Elementwise(Operator):
     """It needs only `evaluate` and `expression`. Its operands are broadcast as in numpy.
 
     The expression is C on `Floats`. It has the operands by their names in `evaluate`, and the attributes that
-    are floats. `priced_as` lists the measured kernels that together do as much work.
+    are numbers. `priced_as` lists the measured kernels that together do as much work.
     """
 
-    expression: ClassVar[str]
+    expression: ClassVar[str] = ""
     priced_as: ClassVar[tuple[Measured, ...]] = ("gelu",)
 
     @classmethod

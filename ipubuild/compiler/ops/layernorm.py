@@ -32,6 +32,7 @@ class LayerNorm(Operator):
 
     def shape(self, x: Shape, gain: Shape, bias: Shape) -> Shape:
         require(gain == bias == x[-1:], f"the gain and the bias must be [{x[-1]}]")
+        require(self.epsilon >= 0, "epsilon is negative")
         return x
 
     def evaluate(self, x: Array, gain: Array, bias: Array) -> Any:

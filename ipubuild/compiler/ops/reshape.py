@@ -14,6 +14,7 @@ class Reshape(Movement):
     to: Shape
 
     def shape(self, x: Shape) -> Shape:
+        require(min(self.to, default=1) > 0, f"{list(self.to)} must give every size, each above zero")
         require(math.prod(x) == math.prod(self.to), f"{list(self.to)} has another number of elements")
         return self.to
 

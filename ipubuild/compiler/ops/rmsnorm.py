@@ -32,6 +32,7 @@ class RmsNorm(Operator):
 
     def shape(self, x: Shape, gain: Shape) -> Shape:
         require(gain == x[-1:], f"the gain must be [{x[-1]}]")
+        require(self.epsilon >= 0, "epsilon is negative")
         return x
 
     def evaluate(self, x: Array, gain: Array) -> Any:

@@ -27,7 +27,7 @@ def of(graph: ir.Graph, machine: Machine, folds: bool) -> int:
         uses = used[node.name] if is_weight else []
         if uses and all(use.purpose == "table" for use in uses):
             continue
-        is_narrow = machine.precision == "fp8" and any(map(may_be_fp8, uses))
+        is_narrow = machine.precision == "fp8" and any(map(_may_be_fp8, uses))
         share = ceil_div(math.prod(node.shape) * (1 if is_narrow else 2), machine.tiles)
         is_whole = not is_weight or any(node.name == use.operand and use.purpose != "value" for use in uses)
         if share > TENSOR_BYTES and is_whole:
@@ -41,6 +41,6 @@ def of(graph: ir.Graph, machine: Machine, folds: bool) -> int:
     return (USUAL_ROOM - weights * 9 // 8 - largest) * 3 // 4
 
 
-def may_be_fp8(use: inputs.Use) -> bool:
+def _may_be_fp8(use: inputs.Use) -> bool:
     """Whether it is a product's right operand, which an FP8 build stores in FP8 if it is a weight."""
     return "matrix" in use.purpose and bool(ops.operator(use.reader.op, use.reader.attributes).scaled())

@@ -4,18 +4,20 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
+import numpy as np
 from attrs import define, field, frozen
 from blake3 import blake3
 
 from ipubuild.compiler.ops._lowering import Expression
 from ipubuild.compiler.plan.draft import Work
-from ipubuild.compiler.plan.rowwise import EXTENTS, Reading, rowwise
+from ipubuild.compiler.plan.rowwise import ELEMENT, EXTENTS, Reading, rowwise
 from ipubuild.compiler.plan.views import View
-from ipubuild.target.calls import MATRIX, SIZES, Kernel, Source
+from ipubuild.target.calls import MATRIX, ROW, SIZES, Kernel, Source
 from ipubuild.target.chip import ceil_div
 
 _MOST_TERMS = 16
 _MOST_INPUTS = 8
+_MANY_REPEATS = 32
 _LONGEST_NAME = 40
 
 
@@ -55,7 +57,7 @@ def fits(work: Work, term: Term, shape: tuple[int, ...]) -> bool:
 
 def write(work: Work, term: Term, shape: tuple[int, ...]) -> View:
     """`shape` has the axis of the rows last."""
-    code = _Code(work)
+    code = _Code(work, _groups(work, term, math.prod(shape[:-1])))
     result = code.of(term, work)
     priced = Counter(each for part in code.terms for each in part.expression.priced_as) or Counter(["add"])
     broadcasts = sum(reading.extent != MATRIX for reading in code.readings)
@@ -70,7 +72,14 @@ def write(work: Work, term: Term, shape: tuple[int, ...]) -> View:
         keeps_padding=True,
         source=Source("elementwise.c", {"EXPRESSION": f"({{ {' '.join(code.lines)} {result}; }})"}),
     )
-    return rowwise(work, term.op, kernel, shape, code.readings, code.numbers)
+    return rowwise(work, term.op, kernel, shape, code.readings, code.numbers, code.groups)
+
+
+def _groups(work: Work, term: Term, rows: int) -> int:
+    """An operand may have one row for each of a few groups of rows, as a gate has for each image."""
+    leaves = [part for part in term.parts() if isinstance(part, Leaf) and part.extent == MATRIX]
+    counts = [rows // leaf.view.repeats for leaf in leaves if leaf.view.repeats >= _MANY_REPEATS]
+    return max((count for count in counts if count <= work.tiles and work.draft.rewrites), default=1)
 
 
 @define
@@ -78,6 +87,7 @@ class _Code:
     """C that gives each term, operand and number a variable."""
 
     work: Work
+    groups: int
     lines: list[str] = field(factory=list)
     terms: list[Term] = field(factory=list)
     readings: list[Reading] = field(factory=list)
@@ -93,8 +103,9 @@ class _Code:
             return self._line(f"NUMBER({name})")
         key = id(part.source), part.extent
         if key not in self._variables or not work.draft.rewrites:
-            self._variables[key] = self._line(f"{EXTENTS[part.extent]}(x{len(self.readings)})")
-            self.readings.append(Reading(work, part.view, part.extent))
+            reading = self._reading(part, work)
+            self._variables[key] = self._line(f"{EXTENTS[reading.extent]}(x{len(self.readings)})")
+            self.readings.append(reading)
         return self._variables[key]
 
     def name(self) -> str:
@@ -104,6 +115,20 @@ class _Code:
             return f"{name[:_LONGEST_NAME]}_{blake3(repr(self._outline).encode()).hexdigest(3)}"
         letters = "".join(line[0].lower() for line in self._outline[:-1])
         return f"{name}_{letters}" if {*letters} != {"m"} else name
+
+    def _reading(self, leaf: Leaf, work: Work) -> Reading:
+        """A row is sent once to each tile that needs it, and not once for each time that it is needed."""
+        view, each = leaf.view.reshaped(leaf.view.rows, leaf.view.shape[-1]), leaf.view.rows // self.groups
+        if leaf.extent in (ROW, ELEMENT):
+            return Reading(work, view.broadcast((self.groups, view.shape[-1])), leaf.extent)
+        if (
+            leaf.extent == MATRIX
+            and work.draft.rewrites
+            and each >= _MANY_REPEATS
+            and leaf.view.repeats % each == 0
+        ):
+            return Reading(work, view.taken(0, np.arange(self.groups) * each), ROW)
+        return Reading(work, leaf.view, leaf.extent)
 
     def _term(self, term: Term, work: Work) -> str:
         given = {name: self.of(each, work / _role(term, name)) for name, each in term.inputs.items()}
@@ -124,5 +149,5 @@ class _Code:
 def _role(term: Term, name: str) -> str:
     """Recipes know the vector of an add as its bias."""
     leaf = term.inputs[name]
-    is_bias = (term.op, name) == ("add", "y") and isinstance(leaf, Leaf) and EXTENTS[leaf.extent] == "ROW"
+    is_bias = (term.op, name) == ("add", "y") and isinstance(leaf, Leaf) and leaf.extent == ROW
     return "bias" if is_bias else name

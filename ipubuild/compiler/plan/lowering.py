@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import Any, cast, get_args
 
 from attrs import evolve
 from blake3 import blake3
@@ -13,7 +13,7 @@ from ipubuild.compiler import ops
 from ipubuild.compiler.graph.ir import Shape
 from ipubuild.compiler.graph.nodes import constant
 from ipubuild.compiler.ops._base import broadcast
-from ipubuild.compiler.ops._lowering import Expression
+from ipubuild.compiler.ops._lowering import Expression, Measured
 from ipubuild.compiler.plan import attention, fusion, lookups, products, stacks, statics
 from ipubuild.compiler.plan.arrays import Operand, Pending, Stored
 from ipubuild.compiler.plan.draft import Work
@@ -73,6 +73,14 @@ class Lowering:
         return Operand(Stored(concatenated(views, at), row_axis), self)
 
     def elementwise(self, expression: Expression, operands: Mapping[str, Operand]) -> Operand:
+        if (
+            not expression.text
+            or not {*expression.priced_as} <= {*get_args(Measured)}
+            or not expression.priced_as
+        ):
+            raise BuildError(
+                f"{self._op} needs an expression, and `priced_as` with some of {get_args(Measured)}."
+            )
         shape = broadcast(*(each.shape for each in operands.values()))
         whole = [each.row_axis for each in operands.values() if each.shape == shape and not each.is_weight]
         row_axis = whole[0] if whole else len(shape) - 1
@@ -138,10 +146,12 @@ class Lowering:
         return lookups.lookup(self.work, table, indices)
 
     def _settings(self, expression: Expression) -> tuple[str, dict[str, float]]:
-        """Floats that the expression names are arguments. Other attributes go in the kernel's name."""
+        """Numbers that the expression names are arguments. Other attributes go in the kernel's name."""
         named = set(re.findall(r"\w+", expression.text))
         numbers = {
-            name: each for name, each in self._attributes.items() if isinstance(each, float) and name in named
+            name: float(each)
+            for name, each in self._attributes.items()
+            if type(each) in (int, float) and name in named
         }
         others = {name: each for name, each in self._attributes.items() if each and name not in numbers}
         words = [name if each is True else f"{name}_{each}" for name, each in others.items()]

@@ -12,6 +12,7 @@ from ipubuild.compiler.plan.grids import Grid
 from ipubuild.compiler.plan.products import choose_grid
 from ipubuild.compiler.plan.spreading import GRAIN, beside
 from ipubuild.compiler.plan.views import View, view_of
+from ipubuild.errors import prefixed
 from ipubuild.target import formulas, kernels
 from ipubuild.target.calls import COLUMN, MATRIX, ROW, Kernel
 from ipubuild.target.chip import WORD, ceil_div, round_up
@@ -22,6 +23,7 @@ ELEMENT = "fp16(1, 1)"
 EXTENTS = {MATRIX: "MATRIX", ROW: "ROW", COLUMN: "COLUMN", ELEMENT: "ELEMENT"}
 _MOST_ACROSS = 64
 _KEPT = 3
+Sizes = tuple[int, int, int]  # Groups, rows in each, and columns.
 
 
 @frozen
@@ -40,10 +42,12 @@ def rowwise(
     shape: tuple[int, ...],
     readings: Sequence[Reading],
     arguments: Mapping[str, float],
+    groups: int = 1,
 ) -> View:
-    rows, columns = math.prod(shape[:-1]), shape[-1]
+    """A ROW or an ELEMENT has one for each of `groups` equal runs of rows."""
+    sizes = groups, math.prod(shape[:-1]) // groups, shape[-1]
     matrices = [reading.view for reading in readings if reading.extent == MATRIX]
-    layout = _open_layout(work, kernel, matrices) or _chosen_layout(work, kernel, rows, columns, readings)
+    layout = _open_layout(work, kernel, sizes, matrices) or _chosen_layout(work, kernel, sizes, readings)
     layouts = {
         MATRIX: layout,
         ROW: beside(layout, one_row=True),
@@ -63,13 +67,13 @@ def rowwise(
     return view_of(result, shape if extent == MATRIX else (*shape[:-1], 1))
 
 
-def _open_layout(work: Work, kernel: Kernel, matrices: Sequence[View]) -> Layout | None:
+def _open_layout(work: Work, kernel: Kernel, sizes: Sizes, matrices: Sequence[View]) -> Layout | None:
     """The layout in which the first matrix's producer left it, if the recipe opens that boundary."""
     source = work.draft.values.get(matrices[0].whole or "") if matrices else None
     if source is None or source.role != "transient":
         return None
     layout = source.layout
-    if layout.shape != (1, matrices[0].rows, matrices[0].shape[-1]) or layout.replicas > 1:
+    if layout.shape != sizes or layout.replicas > 1:
         return None
     if layout.owners > work.tiles or (kernel.whole_rows and layout.counts["c"] > 1):
         return None
@@ -79,9 +83,8 @@ def _open_layout(work: Work, kernel: Kernel, matrices: Sequence[View]) -> Layout
     return layout if opened else None
 
 
-def _chosen_layout(
-    work: Work, kernel: Kernel, rows: int, columns: int, readings: Sequence[Reading]
-) -> Layout:
+def _chosen_layout(work: Work, kernel: Kernel, sizes: Sizes, readings: Sequence[Reading]) -> Layout:
+    (groups, rows, columns), tiles = sizes, work.tiles // sizes[0]
     units = rows, 1 if kernel.whole_rows and not kernel.uses_statistics else ceil_div(columns, GRAIN)
     matrices = [reading.view for reading in readings if reading.extent == MATRIX]
     vectors = sum(reading.extent == ROW for reading in readings)
@@ -90,7 +93,7 @@ def _chosen_layout(
     present = [source.layout for source in sources if source and source.role != "parameter"]
 
     def layout_of(grid: Grid) -> Layout:
-        return Layout(cut(rows, grid[0]), cut(columns, grid[1], GRAIN)).canonical()
+        return Layout(cut(rows, grid[0]), cut(columns, grid[1], GRAIN), groups).canonical()
 
     def shard(grid: Grid) -> tuple[int, int]:
         return ceil_div(rows, grid[0]), round_up(ceil_div(columns, grid[1]), GRAIN)
@@ -108,18 +111,18 @@ def _chosen_layout(
         regrouping = 2 * BARRIER * (grid[1] > 1)  # A later operator is likely to want whole rows.
         return _cycles(kernel, *shard(grid)) + BARRIER * bool(received) + received // WORD + regrouping
 
-    most = min(units[1], work.tiles)
+    most = min(units[1], tiles)
     counts = [
         *range(1, min(most, _MOST_ACROSS) + 1),
         *(n for n in (128, 256, 512, most) if _MOST_ACROSS < n <= most),
     ]
-    every: list[Grid] = [(min(rows, work.tiles // across), across) for across in counts]
+    every: list[Grid] = [(min(rows, tiles // across), across) for across in counts]
     # Rows are cut finely, or cut at all for a kernel that wants them whole, only to save memory.
     grids = every[: 1 if kernel.whole_rows else _MOST_ACROSS]
     if all(map(excess, grids)):
         grids = every[: max(_MOST_ACROSS, every.index(min(every, key=excess)) + 1)]
     ranked = sorted(grids, key=lambda grid: (excess(grid), cost(grid)))[:_KEPT]
-    grid = choose_grid(work, work.name, ranked, units, work.tiles)
+    grid = choose_grid(work, work.name, ranked, units, tiles)
     work.draft.demands.append(held(grid, len(matrices) + 1))
     return layout_of(grid)
 
@@ -127,4 +130,5 @@ def _chosen_layout(
 def _cycles(kernel: Kernel, rows: int, columns: int) -> int:
     sizes = {"rows": rows, "columns": columns}
     arguments = [sizes.get(name.rpartition("_")[2], 1) for name, _ in kernel.arguments]
-    return int(formulas.priced(kernel, np.array([arguments]), np.zeros((1, len(kernel.operands))))[0])
+    with prefixed(f"the kernel {kernel.name}", ValueError):
+        return int(formulas.priced(kernel, np.array([arguments]), np.zeros((1, len(kernel.operands))))[0])

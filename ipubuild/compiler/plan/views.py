@@ -100,6 +100,12 @@ class View:
         return {name: tuple(found) for name, found in sorted(windows.items())}
 
     @cached_property
+    def repeats(self) -> int:
+        """How many times in a row each of its rows comes, as after a broadcast."""
+        table = self.table.reshape(self.rows, -1)
+        return math.gcd(self.rows, *(np.flatnonzero(np.diff(table, axis=0).any(axis=1)) + 1).tolist())
+
+    @cached_property
     def whole(self) -> str | None:
         """The source, if this is a block of it from its first row and column on."""
         table = self.table.reshape(self.rows, -1, 3)

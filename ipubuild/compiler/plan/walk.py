@@ -112,14 +112,16 @@ class Walk:
         return x == node.shape and y[-1] == x[-1] and {*y[:-1]} <= {1}
 
     def _probe(self, work: Work, value: str, names: list[str]) -> None:
-        view = self._operand(work, value).view()
+        x = self._operand(work, value)
+        is_in_order = math.prod(x.shape[x.row_axis + 1 :]) == 1  # To the host, axes of size 1 are nothing.
+        view = x.stored().view if is_in_order else x.view()
         source = self._draft.values.get(view.whole or "")
         in_place = (
             source and source.role != "parameter" and source.layout.shape == (1, view.rows, view.shape[-1])
         )
         layout = source.layout if source and in_place else work.rows_of(view.rows, view.shape[-1])
         held = work.fetch(view, evolve(layout, replicas=1))
-        self._draft.steps += [Probe(name, held, view.shape) for name in names]
+        self._draft.steps += [Probe(name, held, x.shape) for name in names]
 
 
 def _fuses(node: graph.Apply, reader: graph.Apply) -> bool:

@@ -1,4 +1,4 @@
-"""Coarse counts of a mid program's cycles and memory."""
+"""A coarse count of cycles: kernels by their formulas, and each exchange by its busiest lane."""
 
 import numpy as np
 
@@ -7,7 +7,6 @@ from ipubuild.compiler.low import computes
 from ipubuild.compiler.low.batches import batches
 from ipubuild.compiler.low.buffers import Place, allocate
 from ipubuild.compiler.low.copies import is_local
-from ipubuild.compiler.low.lifetimes import lifetimes
 from ipubuild.compiler.mid.ir import Compute, Copy, Mid
 from ipubuild.target import chip, cycles, exchange, formulas
 from ipubuild.target.chip import Ints
@@ -15,7 +14,6 @@ from ipubuild.target.formats import BYTES
 
 
 def estimate(mid: Mid, geometry: GeometryCache) -> int:
-    """Cycles: kernels by their formulas, and each exchange by its busiest lane."""
     _, places = allocate(mid)
     total = 0
     for region in mid.regions():
@@ -31,22 +29,6 @@ def estimate(mid: Mid, geometry: GeometryCache) -> int:
                 )
         total += region.count * int(clocks.max())
     return total
-
-
-def memory(mid: Mid) -> Ints:
-    """The bytes of the fullest tile at each step, with no code, tables, staging or holes."""
-    buffers, places = allocate(mid)
-    blocks = [(1, [[places[name].buffer for name in mid.inputs]])]
-    for region in mid.regions():
-        steps = [batch if isinstance(batch, list) else [batch] for batch in batches(region.body, places)]
-        names = [[name for step in each for name in (*step.operands, *step.results)] for each in steps]
-        blocks.append((region.count, [[places[name].buffer for name in each] for each in names]))
-    changes = np.zeros((sum(len(steps) for _, steps in blocks) + 1, mid.tiles), np.int64)
-    for name, (first, last) in lifetimes(buffers, blocks).items():
-        changes[first, buffers[name].tiles] += buffers[name].size
-        changes[last + 1, buffers[name].tiles] -= buffers[name].size
-    fullest: Ints = np.cumsum(changes[:-1], axis=0).max(axis=1)
-    return fullest
 
 
 def _copies(batch: list[Copy], places: dict[str, Place], geometry: GeometryCache, clocks: Ints) -> None:

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from ipubuild.compiler.capacity import Shortage
 from ipubuild.compiler.graph.ir import Graph
+from ipubuild.compiler.low.memory import memory
 from ipubuild.compiler.plan.planner import Planned, plan
 from ipubuild.compiler.plan.recipe import Machine, Recipe
-from ipubuild.compiler.search.estimate import memory
 from ipubuild.errors import BuildError
 
 _SMALLEST_BUDGET = 8192

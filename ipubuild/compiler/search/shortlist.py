@@ -10,10 +10,11 @@ from blake3 import blake3
 from ipubuild.compiler.capacity import USUAL_ROOM
 from ipubuild.compiler.geometry_cache import GeometryCache
 from ipubuild.compiler.graph.ir import Graph
+from ipubuild.compiler.low.memory import memory
 from ipubuild.compiler.plan.planner import Planned, plan
 from ipubuild.compiler.plan.recipe import Machine, Recipe, plain
 from ipubuild.compiler.search import proposals
-from ipubuild.compiler.search.estimate import estimate, memory
+from ipubuild.compiler.search.estimate import estimate
 from ipubuild.compiler.search.mappings import Transposition, relabelled
 from ipubuild.errors import BuildError
 

@@ -1,10 +1,13 @@
 """A small graph that uses every operator. With the recipe beside its rule, it builds every kernel."""
 
+import numpy as np
+
 from ipubuild.compiler import ops
 from ipubuild.compiler.graph.builder import GraphBuilder, Value
 from ipubuild.compiler.graph.ir import Apply, Graph
 
 _TOKENS, _WIDTH = 24, 64
+_SIGNED = np.array([[-0.5, 0], [0.5, 1]])
 
 
 def graph() -> Graph:
@@ -13,10 +16,19 @@ def graph() -> Graph:
     x = b.embedding("tokens", b.parameter("table", (50, _WIDTH)), ids)
     outputs = [*_attentions(b, x), *_rows(b, x), _image(b)]
     used = {node.op for node in b.finish(*outputs).operations() if isinstance(node, Apply)}
-    # Every other operator, and so any new one, is applied to positive numbers.
+    # Every other operator, and so any new one, gets numbers of both signs, unless it has a pole among those.
     positive = b.add("positive", b.sigmoid("fraction", x), 0.5)
     for op in sorted({*ops.names()} - used):
-        outputs.append(b.apply(op, f"each.{op}", *[positive] * ops.operator_class(op).least_operands()))
+        count = ops.operator_class(op).least_operands()
+        with np.errstate(all="ignore"):
+            is_finite = np.isfinite(
+                ops.operator(op, {}).result([_SIGNED] * count, lambda _, x, y: x @ y)
+            ).all()
+        operands = [
+            b.slice(f"each.{op}.{index}", x if is_finite else positive, 1, index, index + 8)
+            for index in range(count)
+        ]
+        outputs.append(b.apply(op, f"each.{op}", *operands))
     return b.finish(*outputs)
 
 

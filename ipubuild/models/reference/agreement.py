@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 class Limits:
     min_cosine: float
     max_relative_error: float
+    max_token_error: float
     max_error: float | None = None
 
 
@@ -24,6 +25,8 @@ class Agreement:
     """The largest absolute error, or None if either side is not finite."""
     relative_error: float | None
     """The error's norm over the reference's, or None if that is not finite."""
+    token_error: float = 0.0
+    """The largest such error of a vector along the last axis, taken as no smaller than their RMS."""
 
 
 def compare(
@@ -41,7 +44,13 @@ def compare(
             size, right_size, missed = (float(np.linalg.norm(each)) for each in (got, want, got - want))
             cosine = min(1.0, got @ want / (size * right_size)) if size * right_size else float(not missed)
             relative = missed / right_size if right_size else None if missed else 0.0
-            yield Agreement(label, name, float(cosine), float(np.abs(got - want).max()), relative)
+            tokens = _token_error(got, want, wanted.shape[-1]) if right_size else 0.0
+            yield Agreement(label, name, float(cosine), float(np.abs(got - want).max()), relative, tokens)
+
+
+def _token_error(got: NDArray[Any], want: NDArray[Any], width: int) -> float:
+    missed, sizes = (np.linalg.norm(each.reshape(-1, width), axis=1) for each in (got - want, want))
+    return float((missed / np.maximum(sizes, np.sqrt(np.square(sizes).mean()))).max())
 
 
 def judge(found: list[Agreement], limits: Limits) -> tuple[bool, str, dict[str, Any]]:
@@ -54,13 +63,24 @@ def judge(found: list[Agreement], limits: Limits) -> tuple[bool, str, dict[str, 
             return False, summary, details | {"largest_error": None, "largest_relative_error": None}
     error, furthest = max(each.error or 0 for each in found), max(found, key=_relative)
     limit = "" if limits.max_error is None else f" (at most {limits.max_error:g} allowed)"
+
+    def place(each: Agreement) -> str:
+        return each.input + f" in {each.output}" * any(other.output != each.output for other in found)
+
     summary = (
-        f"lowest cosine {worst.cosine:.6f} on {worst.input} (at least {limits.min_cosine:g} needed), "
-        f"largest relative error {_relative(furthest):.4g} on {furthest.input} "
+        f"lowest cosine {worst.cosine:.6f} on {place(worst)} (at least {limits.min_cosine:g} needed), "
+        f"largest relative error {_relative(furthest):.4g} on {place(furthest)} "
         f"(at most {limits.max_relative_error:.4g} allowed), "
         f"largest absolute error {error:.4g}{limit}, over {len({each.input for each in found})} inputs"
     )
     passed = worst.cosine >= limits.min_cosine and _relative(furthest) <= limits.max_relative_error
+    if (
+        passed
+        and (token := max(found, key=lambda each: each.token_error)).token_error > limits.max_token_error
+    ):
+        passed = False
+        allowed = f"at most {limits.max_token_error:.4g} allowed"
+        summary += f"\nOne token of {place(token)} is out by {token.token_error:.4g} ({allowed})."
     passed &= limits.max_error is None or error <= limits.max_error
     return (
         passed,

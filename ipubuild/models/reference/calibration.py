@@ -6,8 +6,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from ipubuild.compiler import ops
 from ipubuild.compiler.graph import ir
+from ipubuild.compiler.graph.inputs import scaled
 from ipubuild.models.reference.fp32 import Array, Read, evaluate
 
 SCALES = range(-16, 16)
@@ -15,19 +15,11 @@ _LARGEST = 240
 _TIE = 1.001
 
 
-def sites(graph: ir.Graph) -> list[str]:
-    """The products that may run in FP8, and so need a scale."""
-    nodes = [node for node in graph.operations() if isinstance(node, ir.Apply)]
-    return [
-        node.name + suffix for node in nodes for suffix in ops.operator(node.op, node.attributes).scaled()
-    ]
-
-
 def measure(
     graph: ir.Graph, read: Read, samples: Iterable[Mapping[str, Array]]
 ) -> dict[str, NDArray[np.float64]]:
     """For each site and each of `SCALES`, the product's relative RMS error over samples and iterations."""
-    histograms = {site: np.zeros(2**15) for site in sites(graph)}
+    histograms = {site: np.zeros(2**15) for site in scaled(graph)}
 
     def multiply(site: str, left: Array, right: Array) -> Array:
         if site in histograms:

@@ -9,6 +9,7 @@ from attrs import define, field, frozen
 from ipubuild.compiler.graph import ir
 from ipubuild.models.reference.calibration import rounded
 from ipubuild.models.reference.fp32 import Array, Read, evaluate
+from ipubuild.target.formats import LARGEST_FP16
 
 TOLERANCE = 0.03  # Absolute and relative.
 FP8_STEP = 0.125  # Attention rounds values of its own to FP8, where the reference may round the other way.
@@ -64,13 +65,15 @@ class Diagnosis:
         # FP16 partial sums are as large as a row's other elements, even where they cancel.
         size = np.maximum(1, np.sqrt(np.square(expected).mean(axis=-1, keepdims=True))) + np.abs(expected)
         errors = np.nan_to_num(np.abs(got - expected) / (tolerance * size), nan=np.inf, posinf=np.inf)
-        errors[got == expected] = 0  # A mask may be infinite.
+        errors[(got == expected) | ((got == -np.inf) & (expected < -LARGEST_FP16))] = 0  # It may be a mask.
         fault, at = None, np.unravel_index(errors.argmax(), errors.shape)
         if errors[at] > 1:
             wrong = f"{np.count_nonzero(errors > 1):,} of {errors.size:,} elements are wrong"
             fault = (
                 f"{wrong}. At {list(map(int, at))} it has {got[at]:.5g}, and FP32 gives {expected[at]:.5g}."
             )
+            if not np.isfinite(expected[at]):
+                fault += " So its operands are at fault: FP16 may have made one of them zero, or infinite."
         elif losses and losses[site := max(losses, key=losses.__getitem__)] > MOST_FP8_LOSS:
             fault = (
                 f"FP8 at scale {self.scales[site]:+} puts {site} out by {losses[site]:.0%}. Calibrate again."

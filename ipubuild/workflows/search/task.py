@@ -9,7 +9,7 @@ from typing import Any
 from attrs import evolve
 
 from ipubuild.compiler.capacity import NoRoom
-from ipubuild.compiler.plan.recipe import plain
+from ipubuild.compiler.plan.recipe import parse, plain
 from ipubuild.compiler.search.checkpoint import Checkpoint, Improvement, context_of
 from ipubuild.compiler.search.shortlist import Document
 from ipubuild.errors import BuildError
@@ -39,6 +39,8 @@ def run(context: Context, planning: Mapping[str, Any]) -> None:
     start = context.engine.load(planning, Planning)
     mapping = _given(context, variables["mapping"]) if "mapping" in variables else None
     fresh = _fresh(start, mapping)
+    if fresh.recipe != fresh.origin:
+        context.say(f"{start.recipe_file} makes too large a shard, so the search starts without it.")
     shown = variables.get("state", f"build/{name}.search{_variant_suffix(fresh, variables)}.json")
     file = context.root / expand_home(shown, f"state={shown}")
     state = _resumed(context, shown, start, mapping, fresh) if os.path.lexists(file) else fresh
@@ -61,15 +63,16 @@ def run(context: Context, planning: Mapping[str, Any]) -> None:
         for state in search.rounds(state, cycles):  # noqa: B020
             files.write(file, plain(state))
 
-    # A resumed history may have an older version's prices.
-    first, best = state.history[0].cycles, state.history[-1].cycles if state.history[known:] else cycles
+    best = state.history[-1].cycles if state.history[known:] else cycles
+    # If the incumbent's cycles have changed, the history is an older compiler's, and cannot be compared.
+    first = state.history[0].cycles if state.history[known - 1].cycles == cycles else cycles
     context.say(
         f"{best:,} modelled cycles after {state.attempts} attempts, from {first:,} ({best / first - 1:+.1%})."
     )
     if any(each in variables for each in VARIANTS):
         with_mapping = f" mapping={mapping.name}" if mapping else ""
         context.say(f"rules/ is as it was. To build this variant: build:{name} state={shown}{with_mapping}")
-    elif state.recipe != fresh.recipe:
+    elif state.recipe != fresh.origin:
         _save(context, start.recipe_file, state.recipe)
 
 
@@ -99,11 +102,11 @@ def _fresh(start: Planning, mapping: Given | None) -> Checkpoint:
         return evolve(start, recipe=given).planned().recipe.as_json()
 
     try:
-        recipe = normal(start.recipe)
+        origin = recipe = normal(start.recipe)
     except NoRoom:  # One of its choices makes a shard that no tile can hold.
-        recipe = normal({})
+        origin, recipe = parse(start.recipe).as_json(), normal({})
     tiles = variant.read_mapping(mapping, start.machine)
-    return Checkpoint(context_of(start.graph, start.machine, tiles), recipe, origin=recipe)
+    return Checkpoint(context_of(start.graph, start.machine, tiles), recipe, origin=origin)
 
 
 def _variant_suffix(fresh: Checkpoint, variables: Mapping[str, str]) -> str:
@@ -117,8 +120,8 @@ def _resumed(
 ) -> Checkpoint:
     """A saved recipe that the checkpoint has never seen was written since, and is the one to improve."""
     state = variant.read_state(_given(context, shown), start.graph, start.machine, start.scales, mapping)
-    state = evolve(state, origin=state.origin or fresh.recipe)
-    if "state" in context.variables or fresh.recipe in (state.origin, state.recipe, *state.visited):
+    state = evolve(state, origin=state.origin or fresh.origin)
+    if "state" in context.variables or fresh.origin in (state.origin, state.recipe, *state.visited):
         return state
     kept = files.keep_copy(context.root / shown).relative_to(context.root)
     context.say(f"{start.recipe_file} has changed, so the search starts again. The old checkpoint is {kept}.")
