@@ -87,7 +87,7 @@ def test_ctrl_c_opens_pdb_in_a_stage_that_hangs(python):
         read_until(debug, "hung")
         os.killpg(debug.pid, signal.SIGINT)
         read_until(debug, "KeyboardInterrupt")
-        assert "(Pdb) 42" in debug.communicate("p 6 * 7\nq\n", timeout=60)[0]
+        assert "42\n(Pdb)" in debug.communicate("p 6 * 7\nq\n", timeout=60)[0]
     assert debug.returncode == 1
 
 

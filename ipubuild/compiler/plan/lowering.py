@@ -32,9 +32,8 @@ class Lowering:
         """Folds the operator into a weight of this name, or else lowers it."""
         given = [Operand(held, self) for held in operands]
         operator = ops.operator(self._op, self._attributes)
-        return self._fold(name, self._op, self._attributes, given) or cast(
-            Operand, operator.lower(self, *given)
-        )
+        folded = self._fold(name, self._op, self._attributes, given)
+        return folded or cast(Operand, operator.lower(self, *given))
 
     def part(self) -> Work:
         """A site for one more step that the operator did not name."""
@@ -63,24 +62,17 @@ class Lowering:
         return self.weight(statics.given(constant((self.work / role).site, values), self.work.operation))
 
     def joined(self, parts: Sequence[Operand], axis: int) -> Operand:
-        rank, largest = (
-            len(parts[0].shape),
-            max(parts, key=lambda part: (not part.is_weight, math.prod(part.shape))),
-        )
+        rank = len(parts[0].shape)
+        largest = max(parts, key=lambda part: (not part.is_weight, math.prod(part.shape)))
         axis, row_axis = axis % rank, largest.row_axis
         views = [part.in_rows_along(row_axis).stored().view for part in parts]
         at = rank - 1 if axis == row_axis else axis - (axis > row_axis)
         return Operand(Stored(concatenated(views, at), row_axis), self)
 
     def elementwise(self, expression: Expression, operands: Mapping[str, Operand]) -> Operand:
-        if (
-            not expression.text
-            or not {*expression.priced_as} <= {*get_args(Measured)}
-            or not expression.priced_as
-        ):
-            raise BuildError(
-                f"{self._op} needs an expression, and `priced_as` with some of {get_args(Measured)}."
-            )
+        prices, measured = {*expression.priced_as}, get_args(Measured)
+        if not (expression.text and prices and prices <= {*measured}):
+            raise BuildError(f"{self._op} needs an expression, and `priced_as` with some of {measured}.")
         shape = broadcast(*(each.shape for each in operands.values()))
         whole = [each.row_axis for each in operands.values() if each.shape == shape and not each.is_weight]
         row_axis = whole[0] if whole else len(shape) - 1
@@ -93,10 +85,9 @@ class Lowering:
             }
             return fusion.Term(self._op, label, expression, {**inputs, **numbers})
 
-        fused = term(fuses=True)
-        return self._pending(
-            self.work, fused if fusion.fits(self.work, fused, shape) else term(False), shape, row_axis
-        )
+        if not fusion.fits(self.work, chosen := term(fuses=True), shape):
+            chosen = term(fuses=False)
+        return self._pending(self.work, chosen, shape, row_axis)
 
     def repeated(self, x: Operand, shape: Shape) -> Operand:
         """A broadcast along the rows. A kernel does it, as copies would move one column at a time."""
