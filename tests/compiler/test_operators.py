@@ -163,12 +163,11 @@ def test_transposes_that_cancel_cost_nothing():
     assert compiled(graph_of(convolutions, x=(1, 16, 6, 6)), 8).kernels().count("transpose") == 1
 
 
-def test_a_transpose_that_a_loop_put_off_is_not_read_after_it():
+def test_a_transpose_that_is_made_in_a_loop_is_not_read_after_it():
     b = GraphBuilder()
-    turned = b.transpose("turned", b.input("x", (20, 24)), (1, 0))
-    body = lambda y: [b.add("sum", y, b.softmax("inside", turned, 0))]  # noqa: E731
-    (looped,) = b.repeat("loop", 2, [b.input("y", (24, 20))], body)
-    assert compiled(b.finish(b.add("after", b.softmax("outside", turned), looped)), 3).error() < 0.002
+    x, y = b.input("x", (20, 24)), b.transpose("y", b.input("z", (24, 20)), (1, 0))
+    (looped,) = b.repeat("loop", 2, [y], lambda y: [b.add("inside", y, x)])  # Each add turns x to suit y.
+    assert compiled(b.finish(b.add("after", looped, x)), 3).error() < 0.002
 
 
 @pytest.mark.parametrize(
