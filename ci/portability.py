@@ -54,7 +54,7 @@ def digests(python: str, environment: dict[str, str], targets: list[str], folder
         if target in SIMULATED:
             content = read(package)
             size = content.preparation.get("size")
-            shape = (2, 3, size, size) if size else content.program.inputs[0].shape
+            shape = (2, 3, size, size) if size else content.program.host.inputs[0].shape
             values = np.random.default_rng(0).integers(-1000, 1000, shape) / 1024
             np.save(folder / "input.npy", values.astype(np.float32))
             files[f"{target} output"] = folder / f"{target}.npy"
@@ -82,7 +82,7 @@ def copy_project(folder: Path) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("python")
-    parser.add_argument("targets", nargs="*", default=[*SIMULATED, "siglip"])
+    parser.add_argument("targets", nargs="*", default=[*SIMULATED, "operators", "siglip"])
     options = parser.parse_args()
     found, versions, other = [], set(), str(Path(options.python).absolute())
     with tempfile.TemporaryDirectory() as temporary:
@@ -104,7 +104,7 @@ def main() -> int:
             found.append(digests(python, environment, options.targets, folder))
             for what, digest in found[-1].items():
                 print(
-                    f"  {what:16}{digest[:16]}{'' if digest == found[0][what] else '  DIFFERS'}", flush=True
+                    f"  {what:19}{digest[:16]}{'' if digest == found[0][what] else '  DIFFERS'}", flush=True
                 )
             shutil.rmtree(folder)
         environment = os.environ | {"PYTHONPATH": str(Path(temporary, "code"))}
