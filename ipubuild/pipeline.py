@@ -51,10 +51,8 @@ def package(name: str, planning: Mapping[str, Any], model: Model, **checks: Any)
 
 def fitted(name: str, planning: Mapping[str, Any], unfit: Output, attempt: int = 1) -> Stage:
     """The first leaner recipe that fits. `unfit` says why the one in `planning` does not."""
-    own, args = (
-        f"{name}/fit{attempt}",
-        {"planning": planning, "shortage": unfit["shortage"], "attempt": attempt},
-    )
+    own = f"{name}/fit{attempt}"
+    args = {"planning": planning, "shortage": unfit["shortage"], "attempt": attempt}
     recipe = stage(own, "recipe", "stages.fit:recipe", args)
     schedule = program(own, {**planning, "recipe": recipe}, "candidate")["schedule"]
     further = Family(

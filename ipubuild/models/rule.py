@@ -35,13 +35,6 @@ class GraphModel(NamedTuple):
     image: dict[str, Any]
 
 
-class Limits(NamedTuple):
-    min_cosine: float
-    max_relative_error: float
-    max_token_error: float
-    max_error: float | None
-
-
 class Rule(NamedTuple):
     name: str
     root: Path
@@ -52,7 +45,8 @@ class Rule(NamedTuple):
     calibration_inputs: list[str] | None
     validation_inputs: list[str] | None
     expected_outputs: list[str] | None
-    limits: Limits
+    limits: dict[str, float | None]
+    """The fields of the reference's `Limits`."""
 
     def beside(self, suffix: str) -> str:
         """One of the target's files, relative to the project."""
@@ -82,7 +76,7 @@ def parse(name: str, entries: dict[str, Any], root: Path) -> Rule:
     )
 
 
-def _limits(validate: Table, precision: str) -> Limits:
+def _limits(validate: Table, precision: str) -> dict[str, float | None]:
     min_cosine = validate.get("min_cosine", float, _MIN_COSINE[precision])
     if not 0 < min_cosine <= 1:
         raise validate.fault("min_cosine", "must be above 0 and at most 1")
@@ -93,7 +87,12 @@ def _limits(validate: Table, precision: str) -> Limits:
     relative = validate.get("max_relative_error", float, 1.1 * at_that_angle)
     # A cosine speaks for a whole row, within which FP8's error is uneven.
     token = validate.get("max_relative_error", float, 3 * relative)
-    return Limits(min_cosine, relative, token, validate.get("max_error", float, None))
+    return {
+        "min_cosine": min_cosine,
+        "max_relative_error": relative,
+        "max_token_error": token,
+        "max_error": validate.get("max_error", float, None),
+    }
 
 
 def _model(table: Table, root: Path) -> HubModel | Path | GraphModel:

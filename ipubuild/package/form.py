@@ -97,13 +97,12 @@ def _host(program: Program) -> None:
     inputs = {each.name: each for each in program.host.inputs}
     _require(len(inputs) == len(program.host.inputs), "two inputs have one name")
     supplied = {name: _size(name, each.shape) for name, each in inputs.items()}
+    blobs = program.room().weights
     for lookup in program.host.lookups:
         sound = all(name in inputs and inputs[name].kind == "integer" for name in lookup.inputs)
         sound &= all(each.dtype == np.int32 and each.ndim == 1 for each in (lookup.constants, lookup.indices))
         sound &= min(lookup.rows, lookup.columns) > 0 and lookup.table not in program.weights
-        sound = sound and program.room().weights[lookup.table] == matrix_bytes(
-            lookup.rows, lookup.columns, "fp16"
-        )
+        sound &= blobs[lookup.table] == matrix_bytes(lookup.rows, lookup.columns, "fp16")
         _require(sound and lookup.name not in supplied, f"the lookup {lookup.name} is malformed")
         known = sum(math.prod(inputs[name].shape) for name in lookup.inputs) + len(lookup.constants)
         inside = (lookup.indices >= 0) & (lookup.indices < known)

@@ -110,7 +110,7 @@ def _actions(rule: Rule, model: Model, package: Stage, variables: Mapping[str, s
         name,
         "validate",
         "stages.validate:validate",
-        judged | {"expected": expected, "limits": rule.limits._asdict()},
+        judged | {"expected": expected, "limits": rule.limits},
         pool="verdict",
     )
     halting = planning | {"diagnostic": True}

@@ -13,7 +13,7 @@ ATTEMPTS = 6
 
 def recipe(planning: Planning, shortage: Shortage, attempt: int) -> dict[str, Any]:
     """`shortage` is that of the first plan, and is the error if there is nothing left to try."""
-    start = planning.planned(drop_stale=True).recipe
+    start = planning.planned(drop_stale=True)
     recipes = leaner.recipes(planning.graph, planning.machine, planning.scales, start, shortage)
     if attempt > ATTEMPTS or (found := next(islice(recipes, attempt - 1, None), None)) is None:
         raise planning.refusal(shortage)

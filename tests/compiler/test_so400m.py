@@ -33,5 +33,7 @@ def test_batch_3_just_misses_and_the_first_leaner_plan_fits():
 
     graph = so400m(3)
     scales = dict.fromkeys(scaled(graph), -4)
-    recipe = next(leaner.recipes(graph, Machine("fp8", 1472), scales, parse({}), placed({})))
+    recipe = next(
+        leaner.recipes(graph, Machine("fp8", 1472), scales, planned(graph, 1472, "fp8"), placed({}))
+    )
     assert isinstance(placed(recipe.as_json()), Placement)

@@ -51,9 +51,8 @@ def expand(mid: Mid, geometry: GeometryCache | None = None) -> Expanded:
     called = {step.kernel.name for step in everything if isinstance(step, ir.Calls)}
     known = [step.kernel for region in mid.regions() for step in region.body if isinstance(step, Compute)]
     kernels: dict[str, Kernel] = {}
-    for kernel in (
-        evolve(each, cycles="") for each in (COPY, ZERO, *known)
-    ):  # A price is no part of the code.
+    for priced in COPY, ZERO, *known:
+        kernel = evolve(priced, cycles="")  # A price is no part of the code.
         if kernel.name in called and kernels.setdefault(kernel.name, kernel) != kernel:
             raise BuildError(f"Two different kernels are named {kernel.name}.")
     return Expanded(low, kernels)

@@ -108,7 +108,7 @@ class Operand:
             return self
         if folded := self.reader.folded("transpose", [self], axes=order):
             return folded
-        before = _last(range(len(order)), self.row_axis)
+        before = moved_last(range(len(order)), self.row_axis)
         view = self.stored().view.permuted(*(before.index(axis) for axis in order if axis != self.row_axis))
         return self._holding(view, order.index(self.row_axis))
 
@@ -122,7 +122,7 @@ class Operand:
         source, axis = self, _same_axis(self.shape, self.row_axis, shape)
         if axis is None:
             source, axis = self.in_rows_along(_innermost(self.shape)), _innermost(shape)
-        return self._holding(source.stored().view.reshaped(*_last(shape, axis)), axis)
+        return self._holding(source.stored().view.reshaped(*moved_last(shape, axis)), axis)
 
     def broadcast(self, *shape: int) -> "Operand":
         if shape == self.shape:
@@ -131,7 +131,7 @@ class Operand:
         widens = x.shape[x.row_axis] < shape[x.row_axis]
         if widens and self.reader.work.draft.rewrites and not self.is_integer():
             return self.reader.repeated(x, shape)
-        return self._holding(x.stored().view.broadcast(_last(shape, x.row_axis)), x.row_axis)
+        return self._holding(x.stored().view.broadcast(moved_last(shape, x.row_axis)), x.row_axis)
 
     def taken(self, axis: int, indices: ArrayLike) -> "Operand":
         axis, index = axis % len(self.shape), np.asarray(indices, np.int64)
@@ -143,7 +143,7 @@ class Operand:
         if axis == self.row_axis and np.count_nonzero(np.diff(index[index >= 0]) != 1) > _MOST_RUNS:
             longest = max(others, key=self.shape.__getitem__, default=axis)
             x = self.in_rows_along(longest if self.shape[longest] > _MOST_RUNS else axis)
-        at = _last(range(len(x.shape)), x.row_axis).index(axis)
+        at = moved_last(range(len(x.shape)), x.row_axis).index(axis)
         return self._holding(x.stored().view.taken(at, index), x.row_axis)
 
     def _holding(self, view: View, row_axis: int) -> "Operand":
@@ -155,15 +155,15 @@ class Operand:
     def _turned(self, axis: int) -> View:
         view, axes = self.stored().view, range(len(self.shape))
         if self.shape[axis] == self.shape[self.row_axis] == 1:
-            return view.reshaped(*_last(self.shape, axis))
-        if folded := self.reader.folded("transpose", [self], axes=list(_last(axes, axis))):
+            return view.reshaped(*moved_last(self.shape, axis))
+        if folded := self.reader.folded("transpose", [self], axes=list(moved_last(axes, axis))):
             return folded.stored().view
-        order = tuple(map(_last(axes, self.row_axis).index, _last(axes, axis)))
+        order = tuple(map(moved_last(axes, self.row_axis).index, moved_last(axes, axis)))
         # The host reads indices through their views, so integers must stay views.
         return view.rearranged(order) if self.is_integer() else transpose(self.reader.part(), view, order)
 
 
-def _last(items: Sequence[int], axis: int) -> Shape:
+def moved_last(items: Sequence[int], axis: int) -> Shape:
     return (*items[:axis], *items[axis + 1 :], items[axis])
 
 

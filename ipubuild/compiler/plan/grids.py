@@ -39,9 +39,7 @@ class Problem:
                 np.searchsorted(useful, tiles // self.groups // grids.prod(axis=0), "right")
             )
             grids = np.vstack([grids[:, parent], useful[nth]])
-        rows, columns, panels = (
-            ceil_div(units, parts) for units, parts in zip(self.units, grids, strict=True)
-        )
+        rows, columns, panels = self._largest_part(grids)
         left, right, out = (
             rows * panels * PANEL_BYTES,
             16 * columns * panels * PANEL_BYTES,
@@ -58,19 +56,19 @@ class Problem:
 
     def held(self, grid: Any) -> Any:
         """The most bytes that a tile holds: both operands and the result, or the result and the partials."""
-        rows, columns, panels = (
-            ceil_div(units, parts) for units, parts in zip(self.units, grid, strict=True)
-        )
+        rows, columns, panels = self._largest_part(grid)
         out = rows * columns * PANEL_BYTES
         return np.maximum((rows + 16 * columns) * panels * PANEL_BYTES, out * (grid[2] > 1)) + out
 
     def saved_by_pairing(self, grid: Ints) -> tuple[Ints, Ints]:
         """The bytes whose time a tile saves if partners share the left operand, or else the right."""
-        rows, columns, panels = (
-            ceil_div(units, parts) for units, parts in zip(self.units, grid, strict=True)
-        )
+        rows, columns, panels = self._largest_part(grid)
         half = panels * PANEL_BYTES // 2
         return rows * half * (grid[1] % 2 == 0), 16 * columns * half * (grid[0] % 2 == 0)
+
+    def _largest_part(self, grid: Any) -> list[Any]:
+        """Its size along each axis, in that axis's units."""
+        return [ceil_div(units, parts) for units, parts in zip(self.units, grid, strict=True)]
 
 
 def _useful_parts(units: int, tiles: int) -> Ints:

@@ -15,7 +15,7 @@ from ipubuild.compiler.graph.nodes import constant
 from ipubuild.compiler.ops._base import broadcast
 from ipubuild.compiler.ops._lowering import Expression, Measured
 from ipubuild.compiler.plan import attention, fusion, lookups, products, stacks, statics
-from ipubuild.compiler.plan.arrays import Operand, Pending, Stored
+from ipubuild.compiler.plan.arrays import Operand, Pending, Stored, moved_last
 from ipubuild.compiler.plan.draft import Work
 from ipubuild.compiler.plan.rowwise import ELEMENT, Reading, rowwise
 from ipubuild.compiler.plan.views import View, concatenated, view_of
@@ -176,8 +176,8 @@ class Lowering:
         if x.static and math.prod(x.shape) == 1 and (number := x.static.known()) is not None:
             return float(number.item())
         view = x.reshaped(*(1,) * (len(shape) - len(x.shape)), *x.shape).in_rows_along(row_axis).stored().view
-        others = (*shape[:row_axis], *shape[row_axis + 1 :])
-        is_wide = view.shape[-1] == shape[row_axis]
+        *others, width = moved_last(shape, row_axis)
+        is_wide = view.shape[-1] == width
         if view.rows == 1 and not (is_first and is_wide and math.prod(others) == 1):
             return fusion.Leaf(view, ROW if is_wide else ELEMENT, x.stored())
         return fusion.Leaf(
@@ -185,7 +185,7 @@ class Lowering:
         )
 
     def _pending(self, work: Work, term: fusion.Term, shape: Shape, row_axis: int) -> Operand:
-        stored_shape = (*shape[:row_axis], *shape[row_axis + 1 :], shape[row_axis])
+        stored_shape = moved_last(shape, row_axis)
         return Operand(
             Pending(shape, row_axis, term, lambda: Stored(fusion.write(work, term, stored_shape), row_axis)),
             self,

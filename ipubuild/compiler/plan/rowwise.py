@@ -105,11 +105,11 @@ def _chosen_layout(work: Work, kernel: Kernel, sizes: Sizes, readings: Sequence[
     def excess(grid: Grid) -> int:
         return max(0, held(grid, len(matrices) + 1) - work.draft.row_budget)
 
-    def cost(grid: Grid) -> int:
+    def moving(grid: Grid) -> int:
         staying = sum(layout.counts["r"] == grid[0] and layout == layout_of(grid) for layout in present)
         received = held(grid, len(matrices) - staying)
         regrouping = 2 * BARRIER * (grid[1] > 1)  # A later operator is likely to want whole rows.
-        return _cycles(kernel, *shard(grid)) + BARRIER * bool(received) + received // WORD + regrouping
+        return BARRIER * bool(received) + received // WORD + regrouping
 
     most = min(units[1], tiles)
     counts = [
@@ -121,14 +121,20 @@ def _chosen_layout(work: Work, kernel: Kernel, sizes: Sizes, readings: Sequence[
     grids = every[: 1 if kernel.whole_rows else _MOST_ACROSS]
     if all(map(excess, grids)):
         grids = every[: max(_MOST_ACROSS, every.index(min(every, key=excess)) + 1)]
-    ranked = sorted(grids, key=lambda grid: (excess(grid), cost(grid)))[:_KEPT]
+    cycles = dict(zip(grids, _cycles(kernel, list(map(shard, grids))), strict=True))
+    ranked = sorted(grids, key=lambda grid: (excess(grid), cycles[grid] + moving(grid)))[:_KEPT]
     grid = choose_grid(work, work.name, ranked, units, tiles)
     work.draft.demands.append(held(grid, len(matrices) + 1))
     return layout_of(grid)
 
 
-def _cycles(kernel: Kernel, rows: int, columns: int) -> int:
-    sizes = {"rows": rows, "columns": columns}
-    arguments = [sizes.get(name.rpartition("_")[2], 1) for name, _ in kernel.arguments]
+def _cycles(kernel: Kernel, shards: Sequence[tuple[int, int]]) -> list[int]:
+    """Of one call on each of these rows and columns."""
+    kinds = [name.rpartition("_")[2] for name, _ in kernel.arguments]
+    arguments = [
+        [{"rows": rows, "columns": columns}.get(kind, 1) for kind in kinds] for rows, columns in shards
+    ]
+    addresses = np.zeros((len(shards), len(kernel.operands)))
     with prefixed(f"the kernel {kernel.name}", ValueError):
-        return int(formulas.priced(kernel, np.array([arguments]), np.zeros((1, len(kernel.operands))))[0])
+        cycles: list[int] = formulas.priced(kernel, np.array(arguments), addresses).tolist()
+    return cycles

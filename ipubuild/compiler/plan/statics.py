@@ -24,7 +24,7 @@ class Static:
 
     @property
     def node(self) -> ir.Operation:
-        return self.nodes[next(reversed([*self.nodes]))]
+        return [*self.nodes.values()][-1]
 
     def in_iteration(self, iteration: int) -> tuple[ir.Operation, ...]:
         return tuple(

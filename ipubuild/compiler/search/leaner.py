@@ -15,13 +15,13 @@ _REUSE = ("cast_storage", "default")
 
 
 def recipes(
-    graph: Graph, machine: Machine, scales: Mapping[str, int], recipe: Recipe, shortage: Shortage
+    graph: Graph, machine: Machine, scales: Mapping[str, int], first: Planned, shortage: Shortage
 ) -> Iterator[Recipe]:
-    """The recipe with ever smaller budgets. Its own choices stand, unless their sites have gone.
+    """The recipe of `first` with ever smaller budgets. Its choices stand, unless their sites have gone.
 
     One is passed over unless its estimate saves at least the bytes that were lacking.
     """
-    planned = plan(graph, machine, scales, recipe, drop_stale=True)
+    planned, recipe = first, first.recipe
     enough = _peak(planned) - max(0, shortage.needed - shortage.available)
     budget, seen = planned.demand, [planned.mid]
     policies = [{}] if _REUSE in dict(recipe.entries) else [{}, {_REUSE: "ReuseIfSmaller"}]
