@@ -20,7 +20,7 @@ def value(nodes: Sequence[ir.Operation], read: Callable[[ir.Tensor], Array]) -> 
         if isinstance(node, ir.Apply):
             with prefixed(node.name), np.errstate(all="ignore"):
                 operands = [values[name] for name in node.operands]
-                result = ops.operator(node.op, node.attributes).result(operands, _multiply)
+                result = ops.operator(node.op, node.attributes).result(operands, multiply)
         elif isinstance(node, ir.Parameter):
             result = np.concatenate([read(tensor).ravel() for tensor in node.sources[0]])
         else:
@@ -30,6 +30,6 @@ def value(nodes: Sequence[ir.Operation], read: Callable[[ir.Tensor], Array]) -> 
     return values[nodes[-1].name]
 
 
-def _multiply(suffix: str, left: Array, right: Array) -> Array:
+def multiply(suffix: str, left: Array, right: Array) -> Array:
     product: Array = np.einsum("...ik,...kj->...ij", left, right, optimize=False)
     return product

@@ -9,6 +9,7 @@ import numpy as np
 from attrs import asdict
 
 from ipubuild.errors import BuildError, prefixed
+from ipubuild.package import steps as host_steps
 from ipubuild.package.program import Calls, Phase, Port, Program
 from ipubuild.target import chip, formulas, kernels
 from ipubuild.target.calls import ArgumentType, Kernel
@@ -48,6 +49,7 @@ def check_form(program: Program) -> None:
         *(each.name for each in program.blocks),
         *(each.name for each in program.symbols),
         *(each.name for each in program.host.inputs),
+        *(each.name for each in program.host.steps),
     ]
     _require(not re.search(r"[\ud800-\udfff]", "".join(names)), "a name in it is not Unicode")
     for step in program.steps:
@@ -97,14 +99,18 @@ def _host(program: Program) -> None:
     inputs = {each.name: each for each in program.host.inputs}
     _require(len(inputs) == len(program.host.inputs), "two inputs have one name")
     supplied = {name: _size(name, each.shape) for name, each in inputs.items()}
+    integers = {name: each.shape for name, each in inputs.items() if each.kind == "integer"}
+    host_steps.check(program.host.steps, integers)
+    integers |= {each.name: each.shape for each in program.host.steps if "float" not in each.type}
+    supplied |= {each.name: math.prod(each.shape) for each in program.host.steps}
     blobs = program.room().weights
     for lookup in program.host.lookups:
-        sound = all(name in inputs and inputs[name].kind == "integer" for name in lookup.inputs)
+        sound = all(name in integers for name in lookup.inputs)
         sound &= all(each.dtype == np.int32 and each.ndim == 1 for each in (lookup.constants, lookup.indices))
         sound &= min(lookup.rows, lookup.columns) > 0 and lookup.table not in program.weights
         sound &= blobs[lookup.table] == matrix_bytes(lookup.rows, lookup.columns, "fp16")
         _require(sound and lookup.name not in supplied, f"the lookup {lookup.name} is malformed")
-        known = sum(math.prod(inputs[name].shape) for name in lookup.inputs) + len(lookup.constants)
+        known = sum(math.prod(integers[name]) for name in lookup.inputs) + len(lookup.constants)
         inside = (lookup.indices >= 0) & (lookup.indices < known)
         _require(inside.all(), f"the lookup {lookup.name} has an index out of range")
         supplied[lookup.name] = len(lookup.indices) * lookup.columns

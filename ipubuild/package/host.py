@@ -4,6 +4,7 @@ from typing import Literal
 
 from attrs import frozen
 
+from ipubuild.package.steps import Step
 from ipubuild.target.chip import Ints
 
 InputKind = Literal["float", "integer", "mask"]
@@ -36,5 +37,8 @@ class Lookup:
 
 @frozen
 class Host:
+    """It takes its steps first. A lookup or a port reads a step's result as it would an input."""
+
     inputs: tuple[Input, ...] = ()
     lookups: tuple[Lookup, ...] = ()
+    steps: tuple[Step, ...] = ()

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ipubuild.errors import BuildError
 from ipubuild.package.check import check
 from ipubuild.package.costs import matching_sends
 from ipubuild.package.program import Calls, Package, Phase, Port, Symbol
@@ -103,11 +102,7 @@ class Device:
             self._sandbox.refill(symbol.tile, symbol.address, symbol.size)
 
     def _write(self, port: Port, array: NDArray[Any]) -> None:
-        with np.errstate(over="ignore"):
-            matrix = array.astype("<f2").reshape(-1, port.width)
-        if not np.isfinite(matrix).all():
-            raise BuildError(f"The input {port.name} has a NaN, or a value past FP16's largest, 65504.")
-        for stored, block in self._shards(port, matrix):
+        for stored, block in self._shards(port, array.reshape(-1, port.width)):
             stored[:] = to_panels(block).ravel()
 
     def _read(self, port: Port) -> Floats:

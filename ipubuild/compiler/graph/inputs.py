@@ -50,15 +50,16 @@ def scaled(graph: ir.Graph) -> list[str]:
     ]
 
 
-def described(graph: ir.Graph) -> tuple[host.Input, ...]:
-    """In order of name."""
+def described(graph: ir.Graph, *, computed: bool = False) -> tuple[host.Input, ...]:
+    """In order of name: those that the user gives, and with `computed` also those that the host works out."""
     used = final_uses(graph)
 
     def kind(node: ir.Input) -> host.InputKind:
         is_mask = {use.purpose for use in used[node.name]} == {"mask"}
         return "integer" if node.integer else "mask" if is_mask else "float"
 
-    nodes = sorted((node for node in graph.nodes if isinstance(node, ir.Input)), key=lambda node: node.name)
+    every = [node for node in graph.nodes if isinstance(node, ir.Input)]
+    nodes = sorted(every if computed else graph.given(), key=lambda node: node.name)
     return tuple(host.Input(node.name, node.shape, kind(node)) for node in nodes)
 
 

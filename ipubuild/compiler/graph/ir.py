@@ -5,6 +5,8 @@ from typing import Any
 
 from attrs import field, frozen
 
+from ipubuild.package.steps import Step
+
 Shape = tuple[int, ...]
 
 
@@ -26,7 +28,7 @@ class Node:
 
 @frozen
 class Input(Node):
-    """Supplied by the host for each run."""
+    """Supplied by the host for each run: as the user gives it, or from the step of this name."""
 
     integer: bool = False
 
@@ -87,15 +89,28 @@ class Repeat:
 
 @frozen
 class Graph:
-    """`renamed` has more outputs: the value that each of those names stands for."""
+    """`renamed` has more outputs: the value that each of those names stands for.
+
+    `host` has the steps by which the host works out some inputs from others.
+    """
 
     nodes: tuple[Operation | Repeat, ...]
     outputs: tuple[str, ...]
     renamed: tuple[tuple[str, str], ...] = ()
+    host: tuple[Step, ...] = ()
+
+    def given(self) -> list[Input]:
+        """The inputs that the user gives."""
+        made = {step.name for step in self.host}
+        return [node for node in self.nodes if isinstance(node, Input) and node.name not in made]
 
     def results(self) -> dict[str, str]:
         """The value of every output, by the output's name."""
         return {name: name for name in self.outputs} | dict(self.renamed)
+
+    def tensors(self) -> list[Tensor]:
+        parameters = [node for node in self.operations() if isinstance(node, Parameter)]
+        return [tensor for node in parameters for source in node.sources for tensor in source]
 
     def operations(self) -> Iterator[Operation]:
         """Every operation once, in order, with Repeat bodies not unrolled."""

@@ -8,6 +8,7 @@ from typing import Any
 from ipubuild.compiler import ops
 from ipubuild.compiler.graph import inputs, ir
 from ipubuild.errors import BuildError, prefixed, suggestion
+from ipubuild.package import steps
 
 
 def verify(graph: ir.Graph) -> None:
@@ -58,6 +59,7 @@ def verify(graph: ir.Graph) -> None:
     for name, value in graph.results().items():
         _find(value, scope, "graph outputs")
         _require(name == value or name not in graph.outputs, name, "two outputs have this name")
+    steps.check(graph.host, {node.name: node.shape for node in graph.given() if node.integer})
     integers = inputs.integers(graph)
     for reader, operand, purpose in inputs.uses(graph):
         is_sound = purpose != "index" or operand in integers

@@ -86,14 +86,15 @@ def _plan(
     diagnostic: bool,
     rewrites: bool,
 ) -> Planned:
-    given, room = {each.name: each for each in inputs.described(source)}, budget.of(source, machine, rewrites)
+    given = {each.name: each for each in inputs.described(source, computed=True)}
+    room = budget.of(source, machine, rewrites)
 
     def walked(sum_tiles: Mapping[str, int]) -> tuple[Draft, Mid]:
         choices.made.clear()
         asked = choices.count(("budget",), "", None)
         draft = Draft(machine, scales, choices, given, room if asked is None else asked, rewrites, sum_tiles)
         steps = Walk(source, draft, diagnostic).steps()
-        return draft, _with_inputs(Mid(machine.tiles, draft.values, {}, {}, steps), draft)
+        return draft, _with_inputs(Mid(machine.tiles, draft.values, {}, {}, steps), draft, source)
 
     draft, mid = walked({})
     if rewrites and (shares := grouping.shares(mid, choices)):
@@ -109,16 +110,15 @@ def _plan(
     return Planned(mid, weights, choices.normalised(), choices.made, max(draft.demands, default=0), rewrites)
 
 
-def _with_inputs(mid: Mid, draft: Draft) -> Mid:
+def _with_inputs(mid: Mid, draft: Draft, source: graph.Graph) -> Mid:
     """An integer input that only the host reads takes no room on the device."""
     readers = mid.readers()
     unread = {name for name in draft.inputs if draft.is_integer(name) and not readers[name]}
     shapes = {name: each.shape for name, each in draft.inputs.items() if name not in unread}
     shapes |= {each.name: (len(each.indices), each.columns) for each in draft.lookups}
     values = {name: value for name, value in mid.values.items() if name not in unread}
-    return evolve(
-        mid, values=values, inputs=shapes, host=Host(tuple(draft.inputs.values()), tuple(draft.lookups))
-    )
+    host = Host(inputs.described(source), tuple(draft.lookups), source.host)
+    return evolve(mid, values=values, inputs=shapes, host=host)
 
 
 def _for_diagnosis(recipe: Recipe) -> Recipe:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from ipubuild.compiler import ops
 from ipubuild.compiler.graph import ir
 from ipubuild.errors import prefixed
+from ipubuild.package import steps
 
 Array = NDArray[np.float32]
 Read = Callable[[ir.Tensor], NDArray[np.generic]]
@@ -30,7 +31,7 @@ def evaluate(
     Every matrix product goes through `multiply`, with the name that its FP8 scale has. Every operator's
     result goes through `observe`, which may replace it.
     """
-    values = {name: np.asarray(array, np.float32) for name, array in inputs.items()}
+    values = {name: np.asarray(array, np.float32) for name, array in steps.run(graph.host, inputs).items()}
 
     def run(node: ir.Operation, iteration: int = 0) -> None:
         if isinstance(node, ir.Parameter):

@@ -1,0 +1,1 @@
+"""Imports ONNX files. `importer.py` has the steps in order, and docs/onnx.md says what they do."""
