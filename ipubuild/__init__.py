@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ipubuild.errors import BuildError as BuildError
     from ipubuild.plugin.entry import doit_config as doit_config
     from ipubuild.plugin.entry import tasks as tasks
+    from ipubuild.workflows.loaded import load as load
 else:
     _EXPORTS = {
         "engine.declare.command": ("command",),
@@ -33,6 +34,7 @@ else:
         "engine.declare.target": ("Target",),
         "errors": ("BuildError",),
         "plugin.entry": ("doit_config", "tasks"),
+        "workflows.loaded": ("load",),
     }
     __all__ = [name for names in _EXPORTS.values() for name in names]
 

@@ -47,10 +47,12 @@ def _parser() -> argparse.ArgumentParser:
 
     run = commands.add_parser("run", help="run a package on the simulator")
     run.add_argument("package", metavar="PKG", type=_package)
-    run.add_argument(
-        "inputs", metavar="INPUT", type=Path, nargs="+", help="an image, or a .npy or .npz of arrays"
-    )
-    run.add_argument("-o", "--output", metavar="OUT.npy", type=Path, required=True, help="one row per image")
+    kinds = "an image, a folder of images, a file with a sentence on each line, or a .npy or .npz of arrays"
+    # With nargs="*", argparse would refuse inputs that come after an option.
+    run.add_argument("inputs", metavar="INPUT", type=Path, nargs="+", default=[], help=kinds).required = False
+    run.add_argument("--text", nargs="+", action="extend", default=[], help="sentences, in place of INPUT")
+    rows = "one row for each image or text"
+    run.add_argument("-o", "--output", metavar="OUT.npy", type=Path, required=True, help=rows)
     run.add_argument(
         "--refill", action="store_true", help="make each buffer NaN when its life ends, to show stale reads"
     )
@@ -105,9 +107,11 @@ def _init(options: argparse.Namespace) -> int:
 def _run(options: argparse.Namespace) -> int:
     from ipubuild.workflows.run import run
 
+    if bool(options.inputs) == bool(options.text):
+        raise BuildError("run takes either INPUT files or --text")
     usual = signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python cannot interrupt a running kernel.
     try:
-        print(run(options.package, options.inputs, options.output, options.refill))
+        print(run(options.package, options.inputs, options.output, options.refill, options.text))
     finally:
         signal.signal(signal.SIGINT, usual)
     return 0

@@ -17,8 +17,9 @@ BUILT_IN_GRAPHS = {
     name: f"ipubuild.models.architectures.{name}:graph" for name in ("mlp", "operators", "siglip", "vit")
 }
 _MIN_COSINE = {"fp8": 0.99, "fp16": 0.9999}
-_SHARED_KEYS = ("precision", "batch", "tiles", "calibrate", "validate")
-_MODEL_KEYS = ("model", "revision")
+_PARTS = ("vision", "text")
+_SHARED_KEYS = ("precision", "batch", "tiles", "revision", "calibrate", "validate")
+_MODEL_KEYS = ("model", "part")
 _GRAPH_KEYS = ("graph", "config", "seed", "weights", "image")
 
 
@@ -30,8 +31,8 @@ class HubModel(NamedTuple):
 class GraphModel(NamedTuple):
     function: str
     config: dict[str, Any]
-    weights: Path | int
-    """A checkpoint's folder, or a seed."""
+    weights: HubModel | Path | int
+    """A checkpoint, or a seed."""
     image: dict[str, Any]
 
 
@@ -39,6 +40,8 @@ class Rule(NamedTuple):
     name: str
     root: Path
     model: HubModel | Path | GraphModel
+    part: str
+    """Which tower of a checkpoint to build."""
     precision: str
     batch: int
     tiles: int
@@ -59,6 +62,9 @@ def parse(name: str, entries: dict[str, Any], root: Path) -> Rule:
     precision = table.require("precision", str).strip().lower()
     if precision not in _MIN_COSINE:
         raise table.fault("precision", f"is {precision!r}; it must be 'fp8' or 'fp16'")
+    part = table.get("part", str, "vision").strip().lower()
+    if part not in _PARTS:
+        raise table.fault("part", f"is {part!r}; it must be 'vision' or 'text'")
     validate = table.table("validate").only(
         "inputs", "expected", "min_cosine", "max_relative_error", "max_error"
     )
@@ -66,6 +72,7 @@ def parse(name: str, entries: dict[str, Any], root: Path) -> Rule:
         name,
         root,
         source,
+        part,
         precision,
         table.within("batch", 1, 1, MAX_BATCH),
         table.within("tiles", MAX_TILES, 1, MAX_TILES),
@@ -102,11 +109,14 @@ def _model(table: Table, root: Path) -> HubModel | Path | GraphModel:
     for key in foreign:
         if key in table.entries:
             raise table.fault(key, f"cannot be used with {kind}; remove one of them")
-    if kind == "graph":
-        return _graph(table, root)
-    model = table.require("model", str).strip()
+    return _graph(table, root) if kind == "graph" else _checkpoint(table, "model", root)
+
+
+def _checkpoint(table: Table, key: str, root: Path) -> HubModel | Path:
+    """A folder that exists comes before a hub id of the same name."""
+    model = table.require(key, str).strip()
     revision = table.get("revision", str, "main").strip()
-    folder = root / expand_home(model, f"{table.file}: model")
+    folder = root / expand_home(model, f"{table.file}: {key}")
     if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model, re.ASCII) and not folder.exists():
         return HubModel(model, revision)
     return folder
@@ -119,11 +129,12 @@ def _graph(table: Table, root: Path) -> GraphModel:
     if not all(part.isidentifier() for part in (*module.split("."), attribute)):
         hint = suggestion(function, BUILT_IN_GRAPHS)
         raise table.fault("graph", f"must be 'module:function' or a built-in graph. {hint}")
-    folder = table.get("weights", str, None)
-    if folder is not None and "seed" in table.entries:
+    is_seeded = "weights" not in table.entries
+    if not is_seeded and "seed" in table.entries:
         raise table.fault("seed", "cannot be used with weights; remove one of them")
-    seed = table.within("seed", 0, 0, MAX_SEED)
-    weights = seed if folder is None else root / expand_home(folder, f"{table.file}: weights")
+    if is_seeded and "revision" in table.entries:
+        raise table.fault("revision", "cannot be used with graph, unless weights names a hub id")
+    weights = table.within("seed", 0, 0, MAX_SEED) if is_seeded else _checkpoint(table, "weights", root)
     config = _plain(table, "config")
     if "batch" in table.entries:
         config["batch"] = table.entries["batch"]

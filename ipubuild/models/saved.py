@@ -3,12 +3,13 @@
 import json
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ipubuild.errors import BuildError
 from ipubuild.files import expand_home, write_atomically
-from ipubuild.models.checkpoints import hub
+from ipubuild.models.checkpoints import hub, layout
 from ipubuild.models.rule import HubModel, Rule
 from ipubuild.models.table import Table, read_json
 
@@ -43,8 +44,11 @@ def recipe(rule: Rule, variant: str | None) -> Table:
     return read_json(file, shown, strict=True) if os.path.lexists(file) else Table({}, shown)
 
 
-def commit(rule: Rule, model: HubModel) -> str:
-    """The commit to build. A branch or tag is resolved once, and then read from beside the rule."""
+def commit(rule: Rule, model: HubModel, names: Sequence[str] = (layout.CONFIG,)) -> str:
+    """The commit to build. A branch or tag is resolved once, and then read from beside the rule.
+
+    The repository must have one of the files `names`.
+    """
     if _COMMIT.fullmatch(model.revision):
         return model.revision.lower()
     wanted = {"model": model.id, "revision": model.revision}
@@ -56,7 +60,7 @@ def commit(rule: Rule, model: HubModel) -> str:
                     "commit", "must be 40 hexadecimal digits; delete the file to resolve it again"
                 )
             return table.require("commit", str).lower()
-    resolved = hub.resolve(hub.folders(rule.root)["cache"], model.id, model.revision)
+    resolved = hub.resolve(hub.folders(rule.root)["cache"], model.id, model.revision, *names)
     write(rule.root / rule.beside("revision.json"), wanted | {"commit": resolved})
     return resolved
 

@@ -131,6 +131,8 @@ def _shown(name: str, value: Any) -> str:
     is_address = type(value) is int and (name.endswith("address") or name == "table_end")
     if isinstance(value, Kernel):
         return f"{value.name} at {value.cycles} cycles"
+    if isinstance(value, bytes):
+        return f"{len(value):,} bytes #{blake3(value).hexdigest(4)}"
     if name == "addresses":
         return f"[{', '.join(map(hex, value))}]"
     return hex(value) if is_address else str(value)

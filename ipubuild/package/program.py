@@ -146,7 +146,7 @@ class Program:
 
 @frozen
 class Package:
-    """`preparation` says how an image becomes the input. `kernels` has the digest of each one's code."""
+    """`preparation` says how an image or a text becomes the input. `kernels` has a digest of each."""
 
     program: Program
     code: bytes

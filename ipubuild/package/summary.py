@@ -22,6 +22,7 @@ def summary(package: Package) -> dict[str, Any]:
         "integer_inputs": [each.name for each in program.host.inputs if each.kind == "integer"],
         "host_lookups": {each.name: [each.rows, each.columns] for each in program.host.lookups},
         "outputs": {port.name: list(port.shape) for port in program.outputs},
+        **_text(package.preparation),
         "modelled_cycles": sum(sum(shares.values()) for shares in operations.values()),
         "cycles_by_operation": operations,
         "peak_tile_bytes": int(costs.memory(program).max()),
@@ -35,11 +36,19 @@ def summary(package: Package) -> dict[str, Any]:
     }
 
 
+def _text(preparation: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(tokenizer := preparation.get("tokenizer"), bytes):
+        return {}
+    logits = {name: preparation.get(name) for name in ("logit_scale", "logit_bias")}
+    return {"tokenizer_bytes": len(tokenizer)} | {n: v for n, v in logits.items() if isinstance(v, float)}
+
+
 def describe(package: Package) -> str:
     facts = summary(package)
     cycles, operations = facts["modelled_cycles"], facts["cycles_by_operation"]
     integers = [("inputs", name) for name in facts["integer_inputs"]]
     width = max(map(len, ["operation", *operations]))
+    text = ", ".join(f"{name} {value:,}" for name, value in _text(package.preparation).items())
     lines = [
         *(
             f"{side[:-1]:<9}{name} {shape}{' integers' * ((side, name) in integers)}"
@@ -47,6 +56,7 @@ def describe(package: Package) -> str:
             for name, shape in facts[side].items()
         ),
         *(f"host     {name} in a table of {shape}" for name, shape in facts["host_lookups"].items()),
+        *([f"text     {text}"] if text else []),
         f"tiles    {facts['tiles']}, the fullest using {facts['peak_tile_bytes']:,} of {chip.TILE_BYTES:,} B",
         f"weights  {facts['weight_bytes']:,} B",
         f"code     {facts['code_bytes']:,} B: {', '.join(facts['kernels'])}",

@@ -1,6 +1,6 @@
 """The target of a model rule: its `source` and `graph` stages, the plan's inputs, and its actions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,19 @@ def _model(rule: Rule) -> Model:
         is_ours = not isinstance(model, GraphModel) or model.function in BUILT_IN_GRAPHS.values()
         return stage(rule.name, "graph", f"stages.{function}", args | {"rule": rule_file}, any_python=is_ours)
 
+    def identified(
+        checkpoint: HubModel | Path, functions: tuple[str, str], **part: str
+    ) -> tuple[Stage, Unkeyed | Lazy]:
+        """The source stage, and where its tensors are. `functions` are those for a hub id and a folder."""
+        if isinstance(checkpoint, Path):
+            files = _files(checkpoint, layout.PATTERNS[rule.part] if part else layout.WEIGHTS)
+            return source(functions[1], folder=files, **part), Unkeyed({"folder": checkpoint, **part})
+        names = (layout.CONFIG,) if part else (layout.CONFIG, layout.INDEX, layout.TENSORS)
+        folders, commit = hub.folders(rule.root), partial(saved.commit, rule, checkpoint, names)
+        args = {"model": checkpoint.id, **part}
+        found = source(functions[0], commit=Lazy(commit), folders=Unkeyed(folders), **args)
+        return found, Lazy(lambda: Unkeyed({"commit": commit(), **args, **folders}))
+
     location: Any
     if isinstance(model, GraphModel):
         call = {"function": Function(model.function), "config": model.config}
@@ -49,26 +62,19 @@ def _model(rule: Rule) -> Model:
             built = graph("graph:build", shapes=None, **call)
             found, location = source("seed:seed", graph=built, seed=model.weights), {}
         else:
-            found = source("source:of_weights", folder=_checkpoint(model.weights))
+            found, location = identified(model.weights, ("source:of_hub_weights", "source:of_weights"))
             built = graph("graph:build", shapes=found["shapes"], **call)
-            location = Unkeyed({"folder": model.weights, "tower": False})
         return Model(built, found["tensors"], location, model.image, rule_file)
-    if isinstance(model, HubModel):
-        folders, commit = hub.folders(rule.root), partial(saved.commit, rule, model)
-        found = source("source:of_hub", model=model.id, commit=Lazy(commit), folders=Unkeyed(folders))
-        location = Lazy(lambda: Unkeyed({"model": model.id, "commit": commit(), "tower": True, **folders}))
-    else:
-        found = source("source:of_folder", folder=_checkpoint(model))
-        location = Unkeyed({"folder": model, "tower": True})
+    found, location = identified(model, ("source:of_hub", "source:of_folder"), part=rule.part)
     described = {field: found[field] for field in ("architecture", "sizes", "shapes")}
     built = graph("tower:build", batch=rule.batch, **described)
     return Model(built, found["tensors"], location, found["preparation"], rule_file)
 
 
-def _checkpoint(folder: Path) -> Lazy:
+def _files(folder: Path, names: Sequence[str]) -> Lazy:
     def files() -> Files:
         layout.require_tensors(folder)
-        return Files(folder, layout.PATTERNS, optional=layout.PATTERNS)
+        return Files(folder, names, optional=names)
 
     return Lazy(files)
 

@@ -29,8 +29,9 @@ def calibrate(
     files: dict[str, Path],
     rule: str,
 ) -> Calibration:
-    batches = samples.for_graph(graph, files, preparation, rule, first_seed=0)
-    if location and not files:
+    batches = samples.for_graph(graph, files, preparation, rule, "calibrate")
+    is_seeded = samples.are_seeded(files, preparation)
+    if location and is_seeded:
         warn("these real weights were calibrated on seeded noise. Name real inputs in calibrate.inputs.")
 
     def inputs() -> Iterator[dict[str, samples.Array]]:
@@ -41,4 +42,5 @@ def calibrate(
     measured = calibration.measure(graph, reader(tensors, location, progress), inputs())
     scales = {site: calibration.choose(errors) for site, errors in measured.items()}
     errors = {site: float(measured[site][calibration.SCALES.index(scale)]) for site, scale in scales.items()}
-    return Calibration(tuple(sorted(files)) or ("seeded",), digest_of(tensors), scales, errors)
+    named = tuple(sorted(files)) or ("seeded" if is_seeded else "built-in sentences",)
+    return Calibration(named, digest_of(tensors), scales, errors)

@@ -6,10 +6,10 @@ from typing import Any
 
 from attrs import frozen
 
-from ipubuild.engine.declare.results import progress
+from ipubuild.engine.declare.results import progress, warn
 from ipubuild.errors import BuildError
 from ipubuild.models.architectures import description
-from ipubuild.models.checkpoints import checkpoint, hub, layout
+from ipubuild.models.checkpoints import checkpoint, hub, layout, tokenizer
 from ipubuild.models.checkpoints.weights import Digested, Identity, digest_of
 
 _THREADS = 2
@@ -32,29 +32,54 @@ class Source:
     preparation: dict[str, Any]
 
 
-def of_hub(model: str, commit: str, folders: dict[str, Path]) -> Source:
+def of_hub(model: str, commit: str, folders: dict[str, Path], part: str = "vision") -> Source:
     snapshot = hub.Snapshot(folders["cache"], model, commit, progress)
-    description.describe(snapshot.with_configs())  # Refuse before the long download.
-    return of_folder(snapshot.with_tensors())
+    description.architecture(snapshot.with_file(layout.CONFIG).parent, part)
+    if part == "text":
+        snapshot.with_file(layout.TOKENIZER)
+        snapshot.fetch_one_of(layout.TOKENIZER_CONFIG)
+        if not tokenizer.pad_token(snapshot.folder):
+            snapshot.fetch_one_of(layout.SPECIAL_TOKENS)
+    else:
+        _fetch_image_processor(snapshot)
+    described = description.describe(snapshot.folder, part)  # Refuse before the long download.
+    return _tower(snapshot.with_tensors(), part, described)
 
 
-def of_folder(folder: Path) -> Source:
+def of_folder(folder: Path, part: str = "vision") -> Source:
     layout.require_tensors(folder)
-    described = description.describe(folder)
-    found = _identify(checkpoint.tensors(folder))
-    return Source(
-        found.shapes,
-        found.tensors,
-        found.digest,
-        described.architecture,
-        described.sizes,
-        described.preparation.as_json(),
-    )
+    return _tower(folder, part, description.describe(folder, part))
+
+
+def of_hub_weights(model: str, commit: str, folders: dict[str, Path]) -> Tensors:
+    return of_weights(hub.Snapshot(folders["cache"], model, commit, progress).with_tensors())
 
 
 def of_weights(folder: Path) -> Tensors:
     """The tensors of a user's own graph, under the names that they were saved with."""
-    return _identify(checkpoint.tensors(folder, tower=False))
+    return _identify(checkpoint.tensors(folder))
+
+
+def _fetch_image_processor(snapshot: hub.Snapshot) -> None:
+    try:
+        snapshot.fetch_one_of(layout.PROCESSOR)
+    except hub.Unreachable:
+        if not snapshot.fetch_one_of(layout.PREPROCESSOR):
+            raise
+        warn(
+            f"the hub could not be asked for {layout.PROCESSOR}, which would outrank {layout.PREPROCESSOR}. "
+            "To ask again, build with `doit -a` when online."
+        )
+    if not description.nested_processor(snapshot.folder):
+        snapshot.fetch_one_of(layout.PREPROCESSOR)
+
+
+def _tower(folder: Path, part: str, described: description.Description) -> Source:
+    found = _identify(checkpoint.tensors(folder, part))
+    preparation = described.preparation.as_json() | (checkpoint.logits(folder) if part == "text" else {})
+    return Source(
+        found.shapes, found.tensors, found.digest, described.architecture, described.sizes, preparation
+    )
 
 
 def _identify(stored: dict[str, checkpoint.Stored]) -> Tensors:

@@ -29,8 +29,7 @@ def validate(
     rule: str,
     limits: agreement.Limits,
 ) -> Verdict:
-    # These seeds are not calibration's, so that scales are judged on inputs that they have not seen.
-    batches = samples.for_graph(graph, files, preparation, rule, first_seed=1000)
+    batches = samples.for_graph(graph, files, preparation, rule, "validate")
     opened = read(package)
     right: Iterable[dict[str, samples.Array]]
     if expected:
@@ -47,11 +46,11 @@ def validate(
         progress(len(results), 2 * len(batches), "simulating")
     found: list[agreement.Agreement] = []
     for done, (batch, outputs, wanted) in enumerate(zip(batches, results, right, strict=True)):
-        # The copies that fill the last batch of images have no expected outputs.
+        # The copies that fill the last batch of images or texts have no expected outputs.
         kept = {name: outputs[name][: len(array)] for name, array in wanted.items()} if expected else outputs
         found += agreement.compare(batch.labels, kept, wanted)
         progress(len(batches) + done + 1, 2 * len(batches), "comparing")
     passed, summary, details = agreement.judge(found, limits)
-    on_noise = bool(location and batches[0].inputs and not files)
+    on_noise = bool(location and batches[0].inputs and samples.are_seeded(files, preparation))
     summary += ", against validate.expected" * bool(expected) + f"\n{_NOISE}" * on_noise
     return Verdict(passed, summary, details | {"on_noise": on_noise})

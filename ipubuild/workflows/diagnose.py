@@ -33,7 +33,7 @@ class _Inputs:
 def run(context: Context, inputs: Mapping[str, Any]) -> None:
     given = context.engine.load(inputs, _Inputs)
     graph, scales = given.graph, given.planning.scales
-    batch = samples.for_graph(graph, given.files, given.preparation, given.rule, first_seed=1000)[0]
+    batch = samples.for_graph(graph, given.files, given.preparation, given.rule, "validate")[0]
     decisions = given.planning.planned().decisions
     in_fp8 = {
         name: scales[name]

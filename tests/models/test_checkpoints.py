@@ -5,7 +5,7 @@ import json
 import ml_dtypes
 import numpy as np
 import pytest
-from checkpoints import SIZES, save, save_siglip, save_vit, siglip_tensors
+from checkpoints import SIZES, save, save_headless_vit, save_siglip, save_vit, siglip_tensors
 from huggingface_hub import constants
 
 from ipubuild.compiler.graph.ir import Tensor
@@ -19,7 +19,9 @@ COMMIT = "0123456789" * 4
 
 
 def read_probe(found, location):
-    return weights.reader(found.tensors, location | {"tower": True}, None)(Tensor("head.probe", (1, 1, 36)))
+    return weights.reader(found.tensors, location | {"part": "vision"}, None)(
+        Tensor("head.probe", (1, 1, 36))
+    )
 
 
 def load(folder):
@@ -63,6 +65,22 @@ def test_a_vit_takes_its_own_defaults_and_its_labels(tmp_path):
     assert tower.build("vit", found.sizes, 3, found.shapes, "").nodes[-1].shape == (3, 1, 7)
 
 
+@pytest.mark.parametrize(("pooler", "more"), [(0, []), (36, ["pooler_output"])])
+def test_a_headless_vit_has_a_pooler_if_one_was_saved(tmp_path, pooler, more):
+    found = source.of_folder(save_headless_vit(tmp_path, pooler))
+    graph = tower.build(found.architecture, found.sizes, 1, found.shapes, "")
+    assert list(graph.results()) == ["last_hidden_state", *more]
+
+
+@pytest.mark.parametrize(
+    ("processor", "mean"), [({"image_processor": {"image_mean": 0.25}}, 0.25), ({}, 0.75)]
+)
+def test_a_nested_image_processor_outranks_the_other_file(tmp_path, processor, mean):
+    (save_siglip(tmp_path) / "preprocessor_config.json").write_text('{"image_mean": 0.75}')
+    (tmp_path / "processor_config.json").write_text(json.dumps(processor))
+    assert source.of_folder(tmp_path).preparation["mean"] == [mean] * 3
+
+
 def with_probe(probe):
     tensors = {
         name: tensor for name, tensor in (siglip_tensors() | {PROBE: probe}).items() if tensor is not None
@@ -89,7 +107,11 @@ QUANTISED = {"vision_model.post_layernorm.weight": np.ones(36, np.int8)}
 FAULTS = {
     "'clip' is not supported; use a SigLIP": with_config(model_type="clip"),
     "NaFlex": with_config(model_type="siglip2"),
-    "names ViTModel, which is not supported": with_config(model_type="vit", architectures=["ViTModel"]),
+    'as onnx = "model.onnx": see docs/onnx.md': with_config(model_type="bert"),
+    "names ViTForMaskedImageModeling, which is not supported": with_config(
+        model_type="vit", architectures=["ViTForMaskedImageModeling"]
+    ),
+    'has no vision tower; set part = "text"': with_config(model_type="siglip_text_model"),
     "'relu', an activation that is not": with_config(vision_config=SIZES | {"hidden_act": "relu"}),
     "vision_config.patch_size must be a whole number": with_config(vision_config=SIZES | {"patch_size": "7"}),
     "must be from 1 to 1024": with_config(vision_config=SIZES | {"num_hidden_layers": 10**9}),
@@ -141,9 +163,11 @@ def snapshot(tmp_path, monkeypatch):
     return folder
 
 
-def test_a_cached_hub_model_loads_offline(snapshot):
+def test_a_cached_hub_model_loads_offline(snapshot, monkeypatch):
+    monkeypatch.setattr(source, "warn", (warnings := []).append)
     found = source.of_hub("acme/tiny", COMMIT, hub.folders(snapshot))
     assert found.preparation["mean"] == [0.1, 0.2, 0.3]
+    assert "could not be asked for processor_config.json" in warnings[0]
     location = {"model": "acme/tiny", "commit": COMMIT, **hub.folders(snapshot)}
     assert (read_probe(found, location) == siglip_tensors()[PROBE]).all()
 
@@ -153,6 +177,12 @@ def test_a_file_that_was_never_downloaded_is_not_taken_to_be_absent(snapshot, na
     (snapshot / name).unlink()
     with pytest.raises(BuildError, match=f"{name} is not in the hub's cache"):
         source.of_hub("acme/tiny", COMMIT, hub.folders(snapshot))
+
+
+def test_a_revision_is_resolved_by_a_file_in_a_subfolder(snapshot):
+    (snapshot / "onnx").mkdir()
+    (snapshot / "onnx/model.onnx").touch()
+    assert hub.resolve(snapshot.parents[2], "acme/tiny", "main", "absent.json", "onnx/model.onnx") == COMMIT
 
 
 def test_an_unpinned_id_is_resolved_once_and_recorded(snapshot, tmp_path):

@@ -12,8 +12,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
-from checkpoints import save_siglip
+from checkpoints import save, save_both_towers, save_siglip, tensors_of
 
+from ipubuild.models.architectures import mlp
 from ipubuild.models.checkpoints import hub
 
 COMMIT = "c0ffee" + "0" * 34
@@ -45,9 +46,13 @@ def _no_settings(monkeypatch):
 
 @pytest.fixture
 def server(tmp_path):
-    """If `stalls` is "http" or "xet", the next shard comes that way, and stalls until `resume` is set."""
+    """If `stalls` is "http" or "xet", the next shard comes that way, and stalls until `resume` is set.
+
+    A missing file gets the status `refusal`, and nothing else, if that is set. A mirror answers so.
+    """
     folder = save_siglip(tmp_path / "served", shards=2)
     state = SimpleNamespace(downloads=[], stalls=None, stalled=threading.Event(), resume=threading.Event())
+    state.folder, state.refusal, state.asked = folder, None, []
 
     def stall(transport):
         if state.stalls == transport:
@@ -59,6 +64,9 @@ def server(tmp_path):
         def do_HEAD(self):
             file = folder / self.path.rpartition("/")[2]
             content = file.read_bytes() if file.is_file() else b""
+            state.asked.append(file.name)
+            if state.refusal and not content:
+                return self.send_error(state.refusal)
             self.send_response(200 if content else 404)
             self.send_header("X-Repo-Commit", COMMIT)
             self.send_header("Content-Length", len(content))
@@ -135,6 +143,52 @@ def test_a_model_is_downloaded_once_into_a_cache_inside_the_project(project, ser
     assert len(server.downloads) == 4  # The config, the index and two shards.
     project.doit("-a", "t/weights", HF_HUB_OFFLINE="1", **settings)
     assert "source" in project.ran()
+
+
+@pytest.fixture
+def build(project, server):
+    """Runs a task of the rule `t`, and returns what that printed."""
+
+    def build(rule, *arguments, status=0):
+        project.write({"rules/t.toml": f'precision = "fp16"\ntiles = 7\n{rule}'})
+        settings = {"HF_ENDPOINT": server.url, "HF_HOME": "downloads", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        return project.doit(*arguments or ["t/source"], status=status, NO_PROXY="127.0.0.1", **settings)
+
+    return build
+
+
+@pytest.mark.parametrize(("status", "answer"), [(403, "403 Forbidden"), (404, "404 Not Found")])
+def test_a_refusal_is_quoted(build, server, status, answer):
+    (server.folder / "config.json").unlink()
+    server.refusal = status
+    printed = build('model = "acme/tiny"', status=1)
+    assert f"the hub answered {answer} for config.json" in printed
+    assert "go online" not in printed
+
+
+def test_nothing_else_is_fetched_for_an_unsupported_model(build, server):
+    (server.folder / "config.json").write_text('{"model_type": "bert"}')
+    assert 'onnx = "model.onnx"' in build('model = "acme/tiny"', status=1)
+    assert set(server.asked) == {"config.json"}
+
+
+def test_each_tower_fetches_its_own_files_from_a_mirror(build, server):
+    server.refusal = 404
+    (save_both_towers(server.folder) / "preprocessor_config.json").write_text('{"resample": 1}')
+    (server.folder / "processor_config.json").write_text('{"image_processor": {"resample": 0}}')
+    assert "preparation/resample  0" in build('model = "acme/tiny"', "dump:t", "stage=source")
+    assert "tokenizer.json" not in server.asked
+    build('model = "acme/tiny"\npart = "text"', "t/weights")
+
+
+def test_the_weights_of_a_graph_may_be_a_hub_id_with_no_config(build, project, server):
+    sizes = {"tokens": 2, "width": 8, "hidden": 8, "layers": 1}
+    (save(server.folder, tensors_of(mlp.graph(**sizes)), {}) / "config.json").unlink()
+    server.refusal = 404
+    config = "".join(f"config.{key} = {value}\n" for key, value in sizes.items())
+    build(f'graph = "mlp"\nweights = "acme/tiny"\nrevision = "v1"\n{config}', "t/weights")
+    pinned = json.loads(project.read("rules/t.revision.json"))
+    assert (pinned["revision"], pinned["commit"]) == ("v1", COMMIT)
 
 
 @pytest.mark.parametrize("transport", ["http", "xet"])

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from checkpoints import save_picture, save_siglip, save_vit, siglip_tensors, tensors_of
+from checkpoints import save_headless_vit, save_picture, save_siglip, save_vit, siglip_tensors, tensors_of
 from projects import Folder
 from safetensors.numpy import save_file
 
@@ -99,7 +99,7 @@ def test_a_siglip_folder_in_fp8_is_calibrated_then_built_and_run(project):
     assert np.load(output).shape == (3, 36)
 
 
-@pytest.mark.parametrize("save", [save_siglip, save_vit])
+@pytest.mark.parametrize("save", [save_siglip, save_vit, save_headless_vit])
 def test_a_folder_in_fp16_agrees_with_fp32(project, save):
     save(project.root / "weights")
     pictures(project)
@@ -112,6 +112,16 @@ def test_tensors_that_the_config_leaves_out_are_pointed_out(project):
     save_siglip(project.root / "weights", siglip_tensors(), num_hidden_layers=1)
     project.write({"rules/t.toml": 'model = "weights"\nprecision = "fp16"\n'})
     assert "leaves 16 of the tower's tensors unused, such as encoder.layers.1." in project.doit("t/graph")
+
+
+def test_an_unmerged_lora_is_a_warning_that_a_hit_repeats(project):
+    layer = "encoder.layers.0.self_attn.q_proj.lora_A.weight"
+    adapters = {f"base_model.{tower}_model.{layer}": np.ones((2, 36), "f") for tower in ("vision", "text")}
+    save_siglip(project.root / "weights", siglip_tensors() | adapters)
+    project.write({"rules/t.toml": 'model = "weights"\nprecision = "fp16"\ntiles = 7\n'})
+    for _ in range(2):
+        assert re.search(r"warning: t/graph: .* 1 of the tower's .* Merge the LoRA", project.doit("build:t"))
+    assert not project.ran()
 
 
 def test_a_failed_verdict_stands(project):

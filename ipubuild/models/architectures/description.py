@@ -1,21 +1,27 @@
 """Reads a checkpoint's configuration files, keeping only what affects the package."""
 
-import os
 from pathlib import Path
 from typing import Any
 
-from attrs import asdict, frozen
+from attrs import asdict, evolve, frozen
 
-from ipubuild.errors import BuildError
+from ipubuild.errors import prefixed
 from ipubuild.models.architectures import config
-from ipubuild.models.checkpoints import layout
-from ipubuild.models.inputs import preparation
-from ipubuild.models.inputs.preparation import Preparation
-from ipubuild.models.table import Table, read_json
+from ipubuild.models.checkpoints import layout, tokenizer
+from ipubuild.models.inputs import preparation, texts
+from ipubuild.models.inputs.preparation import Preparation, Tokenization
+from ipubuild.models.table import Table
 
-_ARCHITECTURES = {"siglip": "siglip", "siglip_vision_model": "siglip", "vit": "vit"}
+# By `model_type` and part.
+_ARCHITECTURES = {
+    "siglip": {"vision": "siglip", "text": "siglip_text"},
+    "siglip_vision_model": {"vision": "siglip"},
+    "siglip_text_model": {"text": "siglip_text"},
+    "vit": {"vision": "vit"},
+}
 _SUPPORTED = (
-    "use a SigLIP or fixed-resolution SigLIP 2 vision tower, a ViT classifier, or a graph of your own"
+    "use a SigLIP, a fixed-resolution SigLIP 2 or a ViT. For any other model, "
+    'name its ONNX export in the rule, as onnx = "model.onnx": see docs/onnx.md'
 )
 _BILINEAR, _BICUBIC = 2, 3
 
@@ -24,39 +30,61 @@ _BILINEAR, _BICUBIC = 2, 3
 class Description:
     architecture: str
     sizes: dict[str, Any]
-    """The fields of `VisionConfig`, with defaults filled in."""
-    preparation: Preparation
+    """The arguments of the architecture's graph function, with defaults filled in."""
+    preparation: Preparation | Tokenization
 
 
-def describe(folder: Path) -> Description:
-    table = _read(folder / layout.CONFIG)
+def architecture(folder: Path, part: str) -> str:
+    """Which graph to build. It reads `config.json` alone, and refuses a model that is not supported."""
+    table = layout.required(folder / layout.CONFIG)
     model_type = table.require("model_type", str)
     if model_type not in _ARCHITECTURES:
         note = " (NaFlex, of variable resolution)" if model_type.startswith("siglip2") else ""
         raise table.fault("model_type", f"{model_type!r}{note} is not supported; {_SUPPORTED}")
-    architecture = _ARCHITECTURES[model_type]
-    for name in table.several("architectures", str, ()):
-        if (
-            name.startswith("ViT" if architecture == "vit" else "SiglipFor")
-            and name != "ViTForImageClassification"
-        ):
+    if part not in (parts := _ARCHITECTURES[model_type]):
+        raise table.fault("model_type", f'{model_type!r} has no {part} tower; set part = "{min(parts)}"')
+    names = table.several("architectures", str, ())
+    for name in names:
+        if name.startswith(("ViTFor", "SiglipFor")) and name != "ViTForImageClassification":
             raise table.fault("architectures", f"names {name}, which is not supported; {_SUPPORTED}")
-    if architecture == "vit":
-        labels = len(table.table("id2label").entries)
-        table = Table(table.entries | ({"num_labels": labels} if labels else {}), table.file)
-        sizes = config.parse(table, config.VIT)
-    else:
-        sizes = config.parse(table.table("vision_config") if model_type == "siglip" else table, config.SIGLIP)
-    resample = _BILINEAR if architecture == "vit" else _BICUBIC
-    return Description(architecture, asdict(sizes), _preparation(_processor(folder), sizes, resample))
+    return "vit_headless" if model_type == "vit" and "ViTModel" in names else parts[part]
+
+
+def describe(folder: Path, part: str = "vision") -> Description:
+    name, table = architecture(folder, part), layout.required(folder / layout.CONFIG)
+    if table.entries["model_type"] == "siglip":
+        table = table.table(f"{part}_config")
+    if name == "siglip_text":
+        width = table.get("hidden_size", int, config.SIGLIP_TEXT.hidden_size)
+        text = config.parse(table, evolve(config.SIGLIP_TEXT, projection_size=width))
+        content = tokenizer.read(folder, text.max_position_embeddings)
+        with prefixed(str(folder / layout.TOKENIZER)):
+            texts.compiled(content)
+        return Description(name, asdict(text), Tokenization(content))
+    if name == "siglip":
+        sizes = config.parse(table, config.SIGLIP)
+        return Description(name, asdict(sizes), _preparation(_processor(folder), sizes, _BICUBIC))
+    labels = len(table.table("id2label").entries)
+    table = Table(table.entries | ({"num_labels": labels} if labels else {}), table.file)
+    sizes = config.parse(table, config.VIT)
+    pooler = _pooler(table, sizes.hidden_size) if name == "vit_headless" else {}
+    return Description(name, asdict(sizes) | pooler, _preparation(_processor(folder), sizes, _BILINEAR))
+
+
+def nested_processor(folder: Path) -> Table | None:
+    """The image processor in `processor_config.json`. As in transformers, it outranks the other file."""
+    table = layout.optional(folder / layout.PROCESSOR)
+    return None if table.entries.get("image_processor") is None else table.table("image_processor")
 
 
 def _processor(folder: Path) -> Table:
-    if os.path.lexists(folder / layout.PREPROCESSOR):
-        return _read(folder / layout.PREPROCESSOR)
-    if os.path.lexists(folder / layout.PROCESSOR):
-        return _read(folder / layout.PROCESSOR).table("image_processor")
-    return Table({}, layout.PREPROCESSOR)
+    return nested_processor(folder) or layout.optional(folder / layout.PREPROCESSOR)
+
+
+def _pooler(table: Table, width: int) -> dict[str, int]:
+    if (activation := table.get("pooler_act", str, "tanh")) != "tanh":
+        raise table.fault("pooler_act", f"is {activation!r}; only 'tanh' is supported")
+    return {"pooler_output_size": table.within("pooler_output_size", width, 1, config.MAX_SIZE)}
 
 
 def _preparation(table: Table, sizes: config.VisionConfig, resample: int) -> Preparation:
@@ -97,9 +125,3 @@ def _side(table: Table, key: str, default: int) -> tuple[int, bool]:
     if len(set(sides)) != 1:
         raise table.fault(key, "is not square; only square images are supported")
     return sides[0], False
-
-
-def _read(file: Path) -> Table:
-    if not file.exists():
-        raise BuildError(f"{file} is missing; copy it from the checkpoint that the weights came from")
-    return read_json(file, str(file))

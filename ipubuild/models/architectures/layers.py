@@ -6,7 +6,7 @@ from attrs import frozen
 
 from ipubuild.compiler.graph.builder import GraphBuilder, Value
 from ipubuild.compiler.graph.ir import Tensor
-from ipubuild.models.architectures.config import VisionConfig
+from ipubuild.models.architectures.config import EncoderConfig, VisionConfig
 
 
 @frozen
@@ -25,7 +25,7 @@ class EncoderNames:
 @frozen
 class Layers:
     builder: GraphBuilder
-    config: VisionConfig
+    config: EncoderConfig
 
     def affine(
         self, name: str, x: Value, columns: int, weight: Sequence[Tensor], bias: Sequence[Tensor], fp16: bool
@@ -59,9 +59,8 @@ class Layers:
             for index, part in enumerate(parts)
         ]
 
-    def patches(self, batch: int, tensors: str) -> Value:
+    def patches(self, config: VisionConfig, batch: int, tensors: str) -> Value:
         """The graph's input, an image's patches, projected to tokens. FP8 is too coarse for this GEMM."""
-        config = self.config
         patch = (config.num_channels, config.patch_size, config.patch_size)
         x = self.builder.input("patches", (batch, config.patches, config.num_channels * config.patch_size**2))
         weight = Tensor(f"{tensors}.weight", (config.hidden_size, *patch))
@@ -73,14 +72,14 @@ class Layers:
         hidden = self.builder.gelu(f"{scope}.gelu", hidden, exact=self.config.exact_gelu)
         return self.dense(f"{scope}.down", hidden, x.shape[-1], down, fp16=fp16)
 
-    def encoder(self, x: Value, names: EncoderNames) -> Value:
+    def encoder(self, x: Value, names: EncoderNames, qkv_bias: bool = True) -> Value:
         """Pre-norm transformer layers, as one Repeat."""
         builder, config, at = self.builder, self.config, names.layer
 
         def layer(x: Value) -> list[Value]:
             normed = self.norm("encoder.norm1", x, at + names.norm1)
             projections = [at + name for name in names.qkv]
-            qkv = self.dense("encoder.qkv", normed, config.hidden_size, *projections, bias=config.qkv_bias)
+            qkv = self.dense("encoder.qkv", normed, config.hidden_size, *projections, bias=qkv_bias)
             q, k, v = self.split("encoder", qkv, "qkv")
             mixed = builder.attention("encoder.attention", q, k, v, heads=config.num_attention_heads)
             mixed = self.dense("encoder.out", mixed, config.hidden_size, at + names.out)

@@ -1,10 +1,10 @@
-"""The vision tower of SigLIP and of fixed-resolution SigLIP 2."""
+"""The two towers of SigLIP and of fixed-resolution SigLIP 2."""
 
 from typing import Any
 
 from ipubuild.compiler.graph.builder import GraphBuilder, Value
 from ipubuild.compiler.graph.ir import Graph, Tensor
-from ipubuild.models.architectures.config import SIGLIP, from_keywords
+from ipubuild.models.architectures.config import SIGLIP, SIGLIP_TEXT, from_keywords
 from ipubuild.models.architectures.layers import EncoderNames, Layers
 
 _NAMES = EncoderNames(
@@ -26,11 +26,34 @@ def graph(batch: int = 1, **sizes: Any) -> Graph:
     config = from_keywords(sizes, SIGLIP)
     builder = GraphBuilder()
     layers = Layers(builder, config)
-    x = layers.patches(batch, "embeddings.patch_embedding")
-    positions = Tensor("embeddings.position_embedding.weight", x.shape[1:])
-    x = builder.add("stem.position", x, builder.parameter("stem.positions", positions.shape, positions))
-    x = layers.norm("final.norm", layers.encoder(x, _NAMES), "post_layernorm")
+    x = layers.patches(config, batch, "embeddings.patch_embedding")
+    x = layers.encoder(_positioned(builder, x), _NAMES, config.qkv_bias)
+    x = layers.norm("final.norm", x, "post_layernorm")
     return builder.finish(_pool(layers, x) if config.vision_use_head else x)
+
+
+def text(batch: int = 1, **sizes: Any) -> Graph:
+    """Token ids `[B, tokens]` to the embedding `[B, 1, width]`. `sizes` are `TextConfig`'s fields.
+
+    The model was trained to attend to its padding, so there is no mask, and the last token is the result.
+    """
+    config = from_keywords(sizes, SIGLIP_TEXT)
+    builder = GraphBuilder()
+    layers = Layers(builder, config)
+    length = config.max_position_embeddings
+    ids = builder.input("input_ids", (batch, length), integer=True)
+    table = Tensor("embeddings.token_embedding.weight", (config.vocab_size, config.hidden_size))
+    x = builder.embedding("stem.tokens", builder.parameter("stem.table", table.shape, table), ids)
+    x = builder.slice("final.last", layers.encoder(_positioned(builder, x), _NAMES), 1, length - 1, length)
+    x = layers.norm("final.norm", x, "final_layer_norm")
+    return builder.finish(embedding=layers.dense("head", x, config.projection_size, "head", fp16=True))
+
+
+def _positioned(builder: GraphBuilder, tokens: Value) -> Value:
+    positions = Tensor("embeddings.position_embedding.weight", tokens.shape[1:])
+    return builder.add(
+        "stem.position", tokens, builder.parameter("stem.positions", positions.shape, positions)
+    )
 
 
 def _pool(layers: Layers, tokens: Value) -> Value:

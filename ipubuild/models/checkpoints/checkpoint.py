@@ -19,8 +19,9 @@ from ipubuild.models.checkpoints import layout
 _FLOATS = {"F16": ("float16", "<f2"), "F32": ("float32", "<f4"), "F64": ("float64", "<f8")}
 _FLOATS["BF16"] = ("bfloat16", "<u2")
 _CHUNK = 1 << 20
-_TOWER_PREFIXES = ("siglip.", "vision_model.", "vit.")
-_NOT_VISION = ("text_model.", "logit_")
+LOGITS = ("logit_scale", "logit_bias")
+_TOWER_PREFIXES = ("siglip.", "vision_model.", "text_model.", "vit.")
+_OF_OTHER_TOWER = {"vision": {"text_model", *LOGITS}, "text": {"vision_model", *LOGITS}}
 
 
 class Loadable(Protocol):
@@ -58,18 +59,30 @@ class Stored:
         return np.asarray(values.astype(np.uint32) << 16).view(np.float32) if self.dtype == "BF16" else values
 
 
-def tensors(folder: Path, tower: bool = True) -> dict[str, Stored]:
-    """The folder's tensors by name. With `tower`, just the vision tower's, without a whole model's prefix."""
+def tensors(folder: Path, part: str | None = None) -> dict[str, Stored]:
+    """The folder's tensors by name. With `part`, just that tower's, without a whole model's prefix."""
     found: dict[str, Stored] = {}
     for file in (folder / name for name in layout.require_tensors(folder)):
         for tensor in _listed(file):
-            name = _without_prefix(tensor.key) if tower else tensor.key
-            if tower and name.startswith(_NOT_VISION):
+            if part and _OF_OTHER_TOWER[part].intersection(tensor.key.split(".")):
                 continue
+            name = _without_prefix(tensor.key) if part else tensor.key
             if name in found:
                 raise BuildError(f"{name} is in {found[name].file} and again in {file.name}; keep one")
             found[name] = tensor
     return dict(sorted(found.items()))
+
+
+def logits(folder: Path) -> dict[str, float]:
+    """The scale and bias that turn the cosine of two towers' embeddings into a logit, if they were saved."""
+    found = {}
+    for name, tensor in tensors(folder).items():
+        if (name := _without_prefix(name)) in LOGITS:
+            values = tensor.decode(b"".join(tensor.chunks())) if tensor.readable else np.zeros(0)
+            if values.size != 1 or not np.isfinite(values).all():
+                raise BuildError(f"{tensor.key} in {tensor.file} must be one finite floating-point number")
+            found[name] = float(values.item())
+    return found
 
 
 def reader(tensors: Mapping[str, Loadable]) -> Callable[[ir.Tensor], NDArray[Any]]:

@@ -16,6 +16,14 @@ from ipubuild.models.checkpoints import layout
 Progress = Callable[[int, int, str], None]
 
 
+class Unreachable(BuildError):
+    """A file is not in the hub's cache, and the hub gave no answer about it."""
+
+
+class _Absent(BuildError):
+    """The repository does not have a file."""
+
+
 def folders(root: Path) -> dict[str, Path]:
     """Where `huggingface_hub` keeps its files. A relative setting starts at the project's root."""
 
@@ -27,12 +35,16 @@ def folders(root: Path) -> dict[str, Path]:
     return {"home": home, "cache": setting("HF_HUB_CACHE", setting("HUGGINGFACE_HUB_CACHE", home / "hub"))}
 
 
-def resolve(cache: Path, model: str, revision: str) -> str:
-    """The commit that a branch or tag names."""
-    config = _download(cache, model, revision, layout.CONFIG, lambda done, total, what: None)
-    if config is None:
-        raise BuildError(f"{model} has no {layout.CONFIG}; use a checkpoint that transformers saved")
-    return config.parent.name
+def resolve(cache: Path, model: str, revision: str, *names: str) -> str:
+    """The commit that a branch or tag names. It fetches the first of the files `names` that is there."""
+    faults = []
+    for name in names:
+        try:
+            file = _download(cache, model, revision, name, lambda done, total, what: None)
+            return file.parents[name.count("/")].name
+        except (_Absent, Unreachable) as fault:  # The hub's cache may have a later one.
+            faults.append(fault)
+    raise faults[-1]
 
 
 @dataclass(frozen=True)
@@ -46,28 +58,30 @@ class Snapshot:
     def folder(self) -> Path:
         return self.cache / _folder_name(self.model) / "snapshots" / self.commit
 
-    def with_configs(self) -> Path:
-        """The folder, with the configuration files that the commit has."""
-        self._fetch_one_of(layout.CONFIG)
-        if not self._fetch_one_of(layout.PREPROCESSOR):
-            self._fetch_one_of(layout.PROCESSOR)
-        return self.folder
+    def with_file(self, name: str) -> Path:
+        """One file, which the commit must have."""
+        if not (self.folder / name).is_file():
+            _download(self.cache, self.model, self.commit, name, self.progress)
+        return self.folder / name
+
+    def fetch_one_of(self, *names: str) -> bool:
+        """Fetches the first of these files that the commit has, and says whether it has any."""
+        if any((self.folder / name).is_file() for name in names):
+            return True
+        for name in names:
+            with suppress(_Absent):
+                return self.with_file(name).is_file()
+        return False
 
     def with_tensors(self) -> Path:
         """The folder, with its safetensors files."""
-        if not self._fetch_one_of(layout.TENSORS, layout.INDEX):
+        if not self.fetch_one_of(layout.TENSORS, layout.INDEX):
             raise BuildError(
-                f"{self.model} has no {layout.TENSORS} at {self.commit[:12]}. {layout.NO_PICKLE}"
+                f"{self.model}: the hub has no {layout.TENSORS} at {self.commit[:12]}. {layout.NO_PICKLE}"
             )
         for name in layout.tensor_files(self.folder):
-            self._fetch_one_of(name)
+            self.with_file(name)
         return self.folder
-
-    def _fetch_one_of(self, *names: str) -> bool:
-        cached = any((self.folder / name).is_file() for name in names)
-        return cached or any(
-            _download(self.cache, self.model, self.commit, name, self.progress) for name in names
-        )
 
 
 def _folder_name(model: str) -> str:
@@ -86,9 +100,8 @@ def _remove_partial_files(cache: Path, model: str) -> None:
             partial.unlink()
 
 
-def _download(cache: Path, model: str, revision: str, name: str, progress: Progress) -> Path | None:
-    """None if the revision is known not to have the file."""
-    from huggingface_hub import _CACHED_NO_EXIST, errors, hf_hub_download, try_to_load_from_cache
+def _download(cache: Path, model: str, revision: str, name: str, progress: Progress) -> Path:
+    from huggingface_hub import _CACHED_NO_EXIST, hf_hub_download, try_to_load_from_cache
     from huggingface_hub.utils.tqdm import tqdm
 
     class Bar(tqdm):
@@ -100,27 +113,40 @@ def _download(cache: Path, model: str, revision: str, name: str, progress: Progr
             progress(self.n, self.total or self.n, f"downloading {name}")
 
     try:
-        if try_to_load_from_cache(model, name, cache_dir=cache, revision=revision) is _CACHED_NO_EXIST:
-            return None
-        _remove_partial_files(cache, model)
-        try:
-            return Path(hf_hub_download(model, name, cache_dir=cache, revision=revision, tqdm_class=Bar))
-        finally:  # We may have waited for a download that was then killed.
+        if try_to_load_from_cache(model, name, cache_dir=cache, revision=revision) is not _CACHED_NO_EXIST:
             _remove_partial_files(cache, model)
-    except errors.RemoteEntryNotFoundError:
-        return None
-    except errors.LocalEntryNotFoundError:
-        cause = (
-            f"{name} is not in the hub's cache, and the hub cannot be reached; go online, or name a folder"
-        )
-    except errors.GatedRepoError:
-        cause = "it is gated; accept its terms on the hub, and run `hf auth login`"
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        cause = (
-            "it is neither a folder in the project nor a hub model that you can read; check the rule's model"
-        )
-    except errors.RevisionNotFoundError:
-        cause = f"the hub has no revision {revision!r} of it; check the rule's revision"
+            try:
+                return Path(hf_hub_download(model, name, cache_dir=cache, revision=revision, tqdm_class=Bar))
+            finally:  # We may have waited for a download that was then killed.
+                _remove_partial_files(cache, model)
     except Exception as error:  # The hub's transports share no base class for their errors.
-        cause = f"{name} could not be downloaded ({' '.join(str(error).split())}); try again"
-    raise BuildError(f"{model}: {cause}")
+        raise _explained(error, model, revision, name) from None
+    raise _Absent(f"{model}: the hub has no {name} at {revision!r}; check the rule")
+
+
+def _explained(error: BaseException, model: str, revision: str, name: str) -> BuildError:
+    from huggingface_hub import errors
+
+    if isinstance(error, errors.LocalEntryNotFoundError):  # The client wraps most of the hub's answers in it.
+        if not isinstance(error.__cause__, errors.HfHubHTTPError | errors.FileMetadataError):
+            cause = f"{name} is not in the hub's cache, and the hub cannot be reached"
+            return Unreachable(f"{model}: {cause}; go online, or name a folder")
+        error = error.__cause__
+    said = " ".join(str(error).split())
+    if isinstance(error, errors.GatedRepoError):
+        cause = "it is gated; accept its terms on the hub, and run `hf auth login`"
+    elif isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
+        cause = "it is neither a folder in the project nor a hub model that you can read; check the rule"
+    elif isinstance(error, errors.RevisionNotFoundError):
+        cause = f"the hub has no revision {revision!r} of it; check the rule's revision"
+    elif not isinstance(error, errors.HfHubHTTPError):
+        cause = f"{name} could not be downloaded ({said}); try again"
+    else:
+        response = error.response
+        cause = f"the hub answered {response.status_code} {response.reason_phrase} for {name} at {revision!r}"
+        cause += f" ({error.server_message})" if error.server_message else ""
+        if response.status_code == 404:  # A mirror may not say whether the file or the model is missing.
+            return _Absent(f"{model}: {cause}; check the names in the rule")
+        is_refused = response.status_code in (401, 403)
+        cause += "; check the name, and that your token may read it" if is_refused else "; try again"
+    return BuildError(f"{model}: {cause}")

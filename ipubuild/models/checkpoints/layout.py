@@ -4,15 +4,33 @@ import os
 from pathlib import Path
 
 from ipubuild.errors import BuildError
-from ipubuild.models.table import read_json
+from ipubuild.models.table import Table, read_json
 
 CONFIG = "config.json"
 PREPROCESSOR = "preprocessor_config.json"
 PROCESSOR = "processor_config.json"
 TENSORS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
-PATTERNS = (CONFIG, PREPROCESSOR, PROCESSOR, INDEX, "*.safetensors")
+TOKENIZER = "tokenizer.json"
+TOKENIZER_CONFIG = "tokenizer_config.json"
+SPECIAL_TOKENS = "special_tokens_map.json"
+WEIGHTS = (INDEX, "*.safetensors")
+PATTERNS = {
+    "vision": (CONFIG, PREPROCESSOR, PROCESSOR, *WEIGHTS),
+    "text": (CONFIG, TOKENIZER, TOKENIZER_CONFIG, SPECIAL_TOKENS, *WEIGHTS),
+}
 NO_PICKLE = "Pickled weights can run code and are not read; save them with transformers' save_pretrained."
+
+
+def required(file: Path) -> Table:
+    if not file.exists():
+        raise BuildError(f"{file} is missing; copy it from the checkpoint that the weights came from")
+    return read_json(file, str(file))
+
+
+def optional(file: Path) -> Table:
+    """The table is empty if there is no such file."""
+    return required(file) if os.path.lexists(file) else Table({}, file.name)
 
 
 def tensor_files(folder: Path) -> list[str]:

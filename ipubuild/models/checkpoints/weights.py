@@ -23,7 +23,7 @@ class Digested:
 
 Identity = Digested | Seeded
 Location = dict[str, Any]
-"""Where a checkpoint is: a `folder`, or a hub's `model`, `commit` and `cache`. Also, if it is a `tower`."""
+"""Where a checkpoint is: a `folder`, or a hub's `model`, `commit` and `cache`. A tower has its `part`."""
 
 
 def digest_of(identities: Mapping[str, Identity]) -> str:
@@ -60,7 +60,7 @@ def reader(
         folder = hub.Snapshot(
             Path(location["cache"]), location["model"], location["commit"], progress
         ).with_tensors()
-    stored = checkpoint.tensors(folder, location["tower"])
+    stored = checkpoint.tensors(folder, location.get("part"))
     if gone := identities.keys() - stored.keys():
         raise BuildError(f"{min(gone)} left {folder} since it was read; build again")
     return checkpoint.reader(

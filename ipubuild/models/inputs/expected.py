@@ -33,7 +33,8 @@ def _parts(file: Path, given: str, count: int, shapes: Shapes) -> Iterator[dict[
     arrays, split = read_arrays(file, list(shapes)), {}
     for name, (rows, *rest) in shapes.items():
         array, wanted = arrays[name], [count * rows, *rest]
-        if list(array.squeeze().shape) != [size for size in wanted if size > 1]:
+        forms = [[size for size in shape if size > 1] for shape in (wanted, [count, rows, *rest])]
+        if list(array.squeeze().shape) not in forms:
             raise BuildError(f"{file} holds {list(array.shape)} for {name}, and {given} gives {wanted}")
         if not np.isfinite(array).all():
             raise BuildError(f"{file} holds a NaN or an infinity for {name}, which no output can match")

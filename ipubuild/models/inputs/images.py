@@ -1,6 +1,7 @@
 """Turns images into a vision graph's input, as transformers' image processors do."""
 
 import warnings
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,21 @@ MAX_PIXELS = 2**27
 _MODES = {1: "L", 3: "RGB"}
 
 
-def pixel_values(file: Path, preparation: Preparation) -> NDArray[np.float32]:
-    """The image as `[channels, size, size]`."""
+def in_folder(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The files that are named as images, and all other entries. Both are by name, and omit hidden ones."""
+    suffixes = {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
+    entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    others = {path for path in entries if path.suffix.lower() not in suffixes or path.is_dir()}
+    return [path for path in entries if path not in others], sorted(others)
+
+
+def pixel_values(source: Path | Image.Image, preparation: Preparation, name: str = "") -> NDArray[np.float32]:
+    """The image as `[channels, size, size]`. Errors call it `name`, or else by its path."""
+    file = name or source
     if preparation.channels not in _MODES:
         raise BuildError(f"{file}: the model takes {preparation.channels} channels; give it a .npy file")
     try:
-        image = _resized(_open(file).convert(_MODES[preparation.channels]), preparation)
+        image = _resized(_open(source).convert(_MODES[preparation.channels]), preparation)
     except UnidentifiedImageError:
         raise BuildError(f"{file} is not an image in a known format, nor named .npy or .npz") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
@@ -41,11 +51,11 @@ def patches(pixels: NDArray[np.float32], patch: int) -> NDArray[np.float32]:
     return grid.transpose(0, 2, 4, 1, 3, 5).reshape(count, rows * columns, -1)
 
 
-def _open(file: Path) -> Image.Image:
+def _open(source: Path | Image.Image) -> Image.Image:
     """The upright image, with 8 bits to a channel."""
     with (
         warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-        Image.open(file) as opened,
+        Image.open(source) if isinstance(source, Path) else nullcontext(source) as opened,
     ):
         _check_size(*opened.size)
         image = ImageOps.exif_transpose(opened)
@@ -68,5 +78,7 @@ def _resized(image: Image.Image, preparation: Preparation) -> Image.Image:
 
 
 def _check_size(width: int, height: int) -> None:
+    if not width * height:
+        raise ValueError("it has no pixels")
     if width * height > MAX_PIXELS:
         raise ValueError(f"{width} x {height} is more than the limit of {MAX_PIXELS:,} pixels; shrink it")

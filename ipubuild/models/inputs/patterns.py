@@ -35,9 +35,10 @@ def expected(rule: Rule) -> dict[str, Path]:
 
 
 def _find(rule: Rule, task: str, patterns: list[str] | None, photos: tuple[str, ...]) -> dict[str, Path]:
-    """Files by their names in reports. A graph has none by default, and gets seeded inputs."""
+    """Files by their names in reports. By default a graph and a text tower have none: see `samples`."""
     if patterns is None:
-        patterns = [] if isinstance(rule.model, GraphModel) else [_PHOTO + name for name in photos]
+        takes_photos = rule.part == "vision" and not isinstance(rule.model, GraphModel)
+        patterns = [_PHOTO + name for name in photos] if takes_photos else []
     where = f"{rule.beside('toml')}: {task}.inputs"
     files: dict[str, Path] = {}
     for pattern in patterns:
