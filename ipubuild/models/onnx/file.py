@@ -37,8 +37,13 @@ class File:
                 found |= {node.output[0]: each.t for each in node.attribute if each.name == "value"}
         return found
 
+    def inputs(self) -> list[onnx.ValueInfoProto]:
+        """One with an initializer is a weight."""
+        tensors = self.tensors()
+        return [each for each in self.model.graph.input if each.name not in tensors]
+
     def external(self) -> list[str]:
-        return sorted({self._location(tensor) for tensor in self._every() if uses_external_data(tensor)})
+        return sorted({self._location(tensor) for tensor in self.every_tensor() if uses_external_data(tensor)})
 
     def array(self, tensor: TensorProto) -> NDArray[Any]:
         with prefixed(f"{self.name}: the tensor {tensor.name} is damaged", (ValueError, TypeError, KeyError)):
@@ -48,7 +53,7 @@ class File:
                 )
             return numpy_helper.to_array(tensor)
 
-    def _every(self) -> Iterator[TensorProto]:
+    def every_tensor(self) -> Iterator[TensorProto]:
         yield from self.model.graph.initializer
         for nodes in self.model.graph.node, *(function.node for function in self.model.functions):
             yield from (each.t for node in nodes for each in node.attribute if each.HasField("t"))

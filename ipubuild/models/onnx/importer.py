@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from attrs import evolve
-from onnx import checker, helper, inliner
+from onnx import checker, helper
 
 from ipubuild.compiler.graph.ir import Graph
 from ipubuild.errors import BuildError, prefixed
@@ -26,10 +25,10 @@ _FAULTS = (BuildError, ValueError, TypeError, IndexError, ArithmeticError, check
 def imported(file: File, sizes: Mapping[str, int]) -> tuple[Graph, dict[str, str]]:
     """The graph, and the digest of each weight that it names. `sizes` has the symbolic dimensions."""
     with prefixed(file.name):
-        file = inlined(file)
+        file = support.inlined(file)
         support.check_operators(file.model)
         values, graph = _Values(file), file.model.graph
-        given = [each for each in graph.input if each.name not in values.tensors]
+        given = file.inputs()
         shapes = support.bound(given, sizes)
         inputs = [values.input(each, shapes[each.name]) for each in given]
         for node in graph.node:
@@ -40,21 +39,12 @@ def imported(file: File, sizes: Mapping[str, int]) -> tuple[Graph, dict[str, str
     return written, {tensor.name: values.digests[tensor.name] for tensor in written.tensors()}
 
 
-def inlined(file: File) -> File:
-    """With the model's own functions written out."""
-    support.check_size(file.model)
-    with prefixed("its functions cannot be inlined", (RuntimeError, checker.ValidationError)):
-        return (
-            evolve(file, model=inliner.inline_local_functions(file.model)) if file.model.functions else file
-        )
-
-
 class _Values:
     """The term for each name in the file."""
 
     def __init__(self, file: File) -> None:
-        self._file, self.tensors, self._opset = file, file.tensors(), support.opset(file.model)
-        self._terms = Terms(lambda name: file.array(self.tensors[name]))
+        self._file, self._tensors, self._opset = file, file.tensors(), support.opset(file.model)
+        self._terms = Terms(lambda name: file.array(self._tensors[name]))
         self._named: dict[str, Term] = {}
         self.digests: dict[str, str] = {}
         self._context = checker.C.CheckerContext()
@@ -72,7 +62,7 @@ class _Values:
         return term
 
     def run(self, node: onnx.NodeProto) -> None:
-        if node.op_type == "Constant" and node.output[0] in self.tensors:
+        if node.op_type == "Constant" and node.output[0] in self._tensors:
             return
         self._terms.name = support.label(node)
         checker.check_node(_without_tensors(node), self._context)
@@ -97,7 +87,7 @@ class _Values:
 
     def _value(self, name: str) -> Term:
         if name not in self._named:
-            if name not in self.tensors:
+            if name not in self._tensors:
                 maker = next((node for node in self._file.model.graph.node if name in node.output), None)
                 cause = (
                     f"this output of the {maker.op_type} node {support.label(maker)!r} is not supported, or comes too late"
@@ -105,7 +95,7 @@ class _Values:
                     else "no node makes it"
                 )
                 raise ValueError(f"it needs {name}, and {cause}")
-            self._named[name] = self._tensor(self.tensors[name], name)
+            self._named[name] = self._tensor(self._tensors[name], name)
         return self._named[name]
 
     def _tensor(self, tensor: onnx.TensorProto, name: str | None) -> Term:

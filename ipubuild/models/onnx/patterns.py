@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ipubuild.models.onnx import attention
-from ipubuild.models.onnx.arrays import reshape, transpose, without
+from ipubuild.models.onnx.arrays import reduce, reshape, transpose, without
 from ipubuild.models.onnx.terms import Term
 
 _MOST_FACTORS = 4
@@ -16,7 +16,7 @@ def recognised(term: Term) -> Term:
     """The operator that `term` completes, or else `term`."""
     if term.is_static or term.place == "host":
         return term
-    return _norm(term) or _affine(term) or _activation(term) or attention.recognised(term) or term
+    return _norm(term) or _affine(term) or _activation(term) or _log_sum_exp(term) or attention.recognised(term) or term
 
 
 def normalised(op: str, x: Term, axes: Sequence[int], epsilon: float) -> Term:
@@ -74,6 +74,17 @@ def _activation(term: Term) -> Term | None:
             if any(a is x and _is_product(b, 0.044715, [x] * 3) for a, b in _both_ways(inner, "add")):
                 return x.apply("gelu", exact=False)
     return None
+
+
+def _log_sum_exp(term: Term) -> Term | None:
+    """FP16 holds exponentials only up to that of 11, so the largest exponent is taken out first."""
+    total = term.operands[0] if term.op == "log" else term
+    total = total.operands[0] if total.op == "reshape" else total
+    if term.op != "log" or total.op != "sum" or total.operands[0].op != "exp":
+        return None
+    x, axes = total.operands[0].operands[0], total.attributes["axes"]
+    highest = reduce("max", x, axes)
+    return reshape(reduce("sum", (x - highest).apply("exp"), axes).apply("log") + highest, term.shape)
 
 
 def _factors(term: Term) -> tuple[float, list[Term]]:

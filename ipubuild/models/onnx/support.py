@@ -4,8 +4,11 @@ import re
 from collections.abc import Iterable, Mapping
 
 import onnx
+from attrs import evolve
+from onnx import inliner
 
-from ipubuild.errors import BuildError, suggestion
+from ipubuild.errors import BuildError, prefixed, suggestion
+from ipubuild.models.onnx.file import File
 from ipubuild.models.onnx.operators import TABLE
 from ipubuild.package.steps import Shape
 
@@ -25,13 +28,23 @@ _KINDS = {
 
 def opset(model: onnx.ModelProto) -> int:
     version = max((each.version for each in model.opset_import if each.domain in _STANDARD), default=0)
-    if not FIRST_OPSET <= version <= (newest := onnx.defs.onnx_opset_version()):
+    newest = onnx.defs.onnx_opset_version()
+    if not FIRST_OPSET <= version <= newest:
         remedy = "upgrade the onnx package, or export it again" if version > newest else "export it again"
         raise BuildError(f"it has opset {version}, and {FIRST_OPSET} to {newest} are supported; {remedy}")
     return int(version)
 
 
-def check_size(model: onnx.ModelProto) -> None:
+def inlined(file: File) -> File:
+    """With the model's own functions written out."""
+    _check_size(file.model)
+    if not file.model.functions:
+        return file
+    with prefixed("its functions cannot be inlined", (RuntimeError, onnx.checker.ValidationError)):
+        return evolve(file, model=inliner.inline_local_functions(file.model))
+
+
+def _check_size(model: onnx.ModelProto) -> None:
     """Counts the nodes as they will be when the model's own functions are inlined."""
     bodies = {(each.domain, each.name, each.overload): each.node for each in model.functions}
     waiting, count = [model.graph.node], 0

@@ -10,6 +10,8 @@ from ipubuild.models.onnx.arrays import Integers, cast, integers, reshape, selec
 from ipubuild.models.onnx.operators.node import type_of
 from ipubuild.models.onnx.terms import Term
 
+_TINIEST = 2.0**-24
+
 
 def _direct(op: str) -> Callable[..., Term]:
     """Its result is of its first operand and the next, and of that and the next, and so on."""
@@ -20,11 +22,19 @@ def _unary(op: str) -> Callable[..., Term]:
     return lambda x: x.apply(op)
 
 
+def _add(x: Term, y: Term) -> Term:
+    """A bias comes second, where the planner looks for it."""
+    return y + x if x.is_static else x + y
+
+
 def _negative(x: Term) -> Term:
     return x * -1
 
 
 def _divide(x: Term, y: Term) -> Term:
+    """A guard against zero, such as 1e-12, must be one that FP16 can hold."""
+    if y.place == "device" and y.op in ("add", "maximum") and 0 < (y.operands[1].number() or 0) < _TINIEST:
+        y = reshape(y.operands[0].apply(y.op, _TINIEST), y.shape)
     return y.apply("reciprocal") if x.is_float and x.number() == 1 and x.rank <= y.rank else x / y
 
 
@@ -95,7 +105,7 @@ def _triangle(x: Term, k: Term | None = None, upper: int = 1) -> Term:
     return select(~(columns.apply("less", diagonal) if upper else diagonal.apply("less", columns)), x, 0)
 
 
-_DIRECT = {"Add": "add", "Sum": "add", "Sub": "subtract", "Max": "maximum", "Min": "minimum"}
+_DIRECT = {"Sum": "add", "Sub": "subtract", "Max": "maximum", "Min": "minimum"}
 _DIRECT |= {"And": "minimum", "Or": "maximum", "Equal": "equal", "Less": "less"}
 _UNARY = ("Cos", "Erf", "Exp", "Floor", "Log", "Reciprocal", "Relu", "Sigmoid", "Sin", "Sqrt", "Tanh")
 _REDUCTIONS = {"ReduceMax": "max", "ReduceMean": "mean", "ReduceProd": "product", "ReduceSum": "sum"}
@@ -104,6 +114,7 @@ TABLE: dict[str, Callable[..., Any]] = {
     **{name: _unary(name.lower()) for name in _UNARY},
     **{name: _reduction(functools.partial(arrays.reduce, op)) for name, op in _REDUCTIONS.items()},
     "Abs": lambda x: x if "uint" in x.type else x.apply("maximum", _negative(x)),
+    "Add": _add,
     "ArgMax": _argmax,
     "Cast": lambda x, to, saturate=1, round_mode="up": cast(x, type_of(to)),
     "CastLike": lambda x, y, saturate=1, round_mode="up": cast(x, y.type),

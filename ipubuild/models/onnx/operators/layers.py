@@ -29,8 +29,8 @@ def _gemm(
     transB: int = 0,
 ) -> Term:
     require(a.is_float or alpha == beta == 1, "it scales integers")
-    a, b = (transpose(x, (1, 0)) if turned else x for x, turned in ((a, transA), (b, transB)))
-    product = a.apply("matmul", b * alpha) if b.is_static else a.apply("matmul", b) * alpha
+    a, b = (move_axis(x, -1, -2) if turned else x for x, turned in ((a, transA and a.rank > 1), (b, transB)))
+    product = _matmul(a, b * alpha) if b.is_static else _matmul(a, b) * alpha
     return product + c * beta if c and beta else product
 
 
