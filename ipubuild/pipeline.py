@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from ipubuild.engine.declare.inputs import Function
 from ipubuild.engine.declare.results import Memo
 from ipubuild.engine.declare.stage import Family, Output, Stage
 from ipubuild.kernels.sources import sources_of
 
 GEOMETRY = Memo("geometry", code="ipubuild.compiler.geometry_cache")
+_CHECKPOINTS = Function("ipubuild.models.checkpoints.weights:reader")
 _WITH_ZIG: dict[str, Any] = {"pool": "kernel", "libraries": ["ziglang"]}
 
 
@@ -22,6 +24,13 @@ class Model:
     location: Any
     preparation: Any
     rule: Any
+    reader: Function = _CHECKPOINTS
+    reference: Mapping[str, Any] | None = None
+    """What `validate` compares with, in place of the graph's own meaning."""
+
+    def inputs(self) -> dict[str, Any]:
+        """For the stages that evaluate the graph."""
+        return {name: value for name, value in vars(self).items() if name != "reference"}
 
 
 def program(name: str, planning: Mapping[str, Any], pool: str = "program") -> dict[str, Stage]:
@@ -78,6 +87,7 @@ def _kernel(name: str, expand: Stage, key: str, described: dict[str, Any]) -> St
 def _weights(name: str, plan: Stage, model: Model, key: str, contents: dict[str, Any]) -> Stage:
     tensors = {each: model.tensors[each] for each in contents["tensors"]}
     args = {"weights": plan["weights"][key], "tensors": tensors, "location": model.location}
+    args |= {"reader": model.reader}
     function = "stages.folding:pack" if contents["folded"] else "stages.weights:pack"
     return stage(name, f"weights/{key}", function, args, pool="weights")
 

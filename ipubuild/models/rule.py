@@ -12,6 +12,7 @@ from ipubuild.models.table import Table
 
 MAX_TILES = 1472
 MAX_BATCH = 1024
+MAX_DIMENSION = 2**24
 MAX_SEED = 2**63 - 1
 BUILT_IN_GRAPHS = {
     name: f"ipubuild.models.architectures.{name}:graph" for name in ("mlp", "operators", "siglip", "vit")
@@ -19,8 +20,12 @@ BUILT_IN_GRAPHS = {
 _MIN_COSINE = {"fp8": 0.99, "fp16": 0.9999}
 _PARTS = ("vision", "text")
 _SHARED_KEYS = ("precision", "batch", "tiles", "revision", "calibrate", "validate")
-_MODEL_KEYS = ("model", "part")
-_GRAPH_KEYS = ("graph", "config", "seed", "weights", "image")
+_KEYS = {  # By kind of model. A rule is of the first kind that it names.
+    "onnx": ("onnx", "model", "shapes", "image"),
+    "model": ("model", "part"),
+    "graph": ("graph", "config", "seed", "weights", "image"),
+}
+_OWN_KEYS = [key for keys in _KEYS.values() for key in keys]
 
 
 class HubModel(NamedTuple):
@@ -36,10 +41,17 @@ class GraphModel(NamedTuple):
     image: dict[str, Any]
 
 
+class OnnxModel(NamedTuple):
+    home: HubModel | Path
+    file: str
+    sizes: dict[str, int]
+    image: dict[str, Any]
+
+
 class Rule(NamedTuple):
     name: str
     root: Path
-    model: HubModel | Path | GraphModel
+    model: HubModel | Path | GraphModel | OnnxModel
     part: str
     """Which tower of a checkpoint to build."""
     precision: str
@@ -57,7 +69,7 @@ class Rule(NamedTuple):
 
 
 def parse(name: str, entries: dict[str, Any], root: Path) -> Rule:
-    table = Table(entries, f"rules/{name}.toml").only(*_SHARED_KEYS, *_MODEL_KEYS, *_GRAPH_KEYS)
+    table = Table(entries, f"rules/{name}.toml").only(*_SHARED_KEYS, *_OWN_KEYS)
     source = _model(table, root)
     precision = table.require("precision", str).strip().lower()
     if precision not in _MIN_COSINE:
@@ -102,14 +114,30 @@ def _limits(validate: Table, precision: str) -> dict[str, float | None]:
     }
 
 
-def _model(table: Table, root: Path) -> HubModel | Path | GraphModel:
-    if "model" not in table.entries and "graph" not in table.entries:
-        raise BuildError(f"{table.file}: it needs a model, a graph or [stage.NAME] tables")
-    kind, foreign = ("model", _GRAPH_KEYS) if "model" in table.entries else ("graph", _MODEL_KEYS)
-    for key in foreign:
-        if key in table.entries:
+def _model(table: Table, root: Path) -> HubModel | Path | GraphModel | OnnxModel:
+    kind = next((kind for kind in _KEYS if kind in table.entries), None)
+    if kind is None:
+        raise BuildError(f"{table.file}: it needs a model, a graph, an onnx file or [stage.NAME] tables")
+    for key in _OWN_KEYS:
+        if key in table.entries and key not in _KEYS[kind]:
             raise table.fault(key, f"cannot be used with {kind}; remove one of them")
+    if kind == "onnx":
+        return _onnx(table, root)
     return _graph(table, root) if kind == "graph" else _checkpoint(table, "model", root)
+
+
+def _onnx(table: Table, root: Path) -> OnnxModel:
+    if "batch" in table.entries:
+        raise table.fault("batch", "cannot be used with onnx; give the file's own dimension in [shapes]")
+    if "revision" in table.entries and "model" not in table.entries:
+        raise table.fault("revision", "cannot be used with onnx, unless model names a hub id")
+    home = _checkpoint(table, "model", root) if "model" in table.entries else root
+    file = expand_home(table.require("onnx", str).strip(), f"{table.file}: onnx")
+    if not file.name or ("model" in table.entries and (file.is_absolute() or ".." in file.parts)):
+        raise table.fault("onnx", "must name a file, and with model, one inside that repository or folder")
+    shapes = table.table("shapes")
+    sizes = {key: shapes.within(key, 0, 0, MAX_DIMENSION) for key in shapes.entries}
+    return OnnxModel(home, str(file), sizes, _plain(table, "image"))
 
 
 def _checkpoint(table: Table, key: str, root: Path) -> HubModel | Path:

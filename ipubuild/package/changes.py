@@ -91,9 +91,9 @@ def _layout(program: Program) -> dict[str, Any]:
     lookups = {
         f"lookup {each.name}": blake3(codec.encode(each)).hexdigest(4) for each in program.host.lookups
     }
-    return (
-        {name: value for name, value in fields.items() if isinstance(value, int)} | loops | inputs | lookups
-    )
+    steps = {f"host step {step.name}": str(step) for step in program.host.steps}
+    numbers = {name: value for name, value in fields.items() if isinstance(value, int)}
+    return numbers | loops | inputs | steps | lookups
 
 
 def _order(what: str, a: Mapping[str, Any], b: Mapping[str, Any]) -> Iterator[Change]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from attrs import frozen
+from blake3 import blake3
 from numpy.typing import NDArray
 
 from ipubuild.errors import prefixed
@@ -28,6 +29,13 @@ class Step:
     type: str
     axes: tuple[int, ...] = ()
     data: bytes = b""
+
+    def __str__(self) -> str:
+        details = [*self.operands, *[f"axes={list(self.axes)}"] * bool(self.axes)]
+        if self.op == "constant":
+            values = np.frombuffer(self.data, self.type)
+            details = [str(values[0]) if len(values) == 1 else f"#{blake3(self.data).hexdigest(8)}"]
+        return f"{self.name}: {self.type} {list(self.shape)} = {self.op}({', '.join(details)})"
 
 
 def _divide(x: Array, y: Array) -> Any:

@@ -20,6 +20,7 @@ def summary(package: Package) -> dict[str, Any]:
         "tiles": program.tiles,
         "inputs": {each.name: list(each.shape) for each in program.host.inputs},
         "integer_inputs": [each.name for each in program.host.inputs if each.kind == "integer"],
+        "host_steps": [str(step) for step in program.host.steps],
         "host_lookups": {each.name: [each.rows, each.columns] for each in program.host.lookups},
         "outputs": {port.name: list(port.shape) for port in program.outputs},
         **_text(package.preparation),
@@ -55,6 +56,7 @@ def describe(package: Package) -> str:
             for side in ("inputs", "outputs")
             for name, shape in facts[side].items()
         ),
+        *(f"host     {step}" for step in facts["host_steps"]),
         *(f"host     {name} in a table of {shape}" for name, shape in facts["host_lookups"].items()),
         *([f"text     {text}"] if text else []),
         f"tiles    {facts['tiles']}, the fullest using {facts['peak_tile_bytes']:,} of {chip.TILE_BYTES:,} B",

@@ -13,8 +13,9 @@ from ipubuild.files import expand_home
 from ipubuild.models import saved
 from ipubuild.models.checkpoints import hub, layout
 from ipubuild.models.inputs import patterns
-from ipubuild.models.rule import BUILT_IN_GRAPHS, GraphModel, HubModel, Rule, parse
+from ipubuild.models.rule import BUILT_IN_GRAPHS, GraphModel, HubModel, OnnxModel, Rule, parse
 from ipubuild.pipeline import Model, stage
+from ipubuild.rules import onnx
 from ipubuild.workflows.catalog import VARIANTS, action
 
 
@@ -55,6 +56,8 @@ def _model(rule: Rule) -> Model:
         found = source(functions[0], commit=Lazy(commit), folders=Unkeyed(folders), **args)
         return found, Lazy(lambda: Unkeyed({"commit": commit(), **args, **folders}))
 
+    if isinstance(model, OnnxModel):
+        return onnx.model(rule, model)
     location: Any
     if isinstance(model, GraphModel):
         call = {"function": Function(model.function), "config": model.config}
@@ -109,14 +112,14 @@ def _actions(rule: Rule, model: Model, package: Stage, variables: Mapping[str, s
     samples = Lazy(lambda: {label: File(path) for label, path in patterns.for_calibration(rule).items()})
     checks = Lazy(lambda: {label: File(path) for label, path in patterns.for_validation(rule).items()})
     expected = Lazy(lambda: {label: File(path) for label, path in patterns.expected(rule).items()})
-    sampled = vars(model) | {"files": samples}
+    sampled = model.inputs() | {"files": samples}
     calibrate = stage(name, "calibrate", "stages.calibrate:calibrate", sampled, shared=False)
-    judged = vars(model) | {"package": package, "files": checks}
+    judged = model.inputs() | {"package": package, "files": checks}
     validate = stage(
         name,
         "validate",
         "stages.validate:validate",
-        judged | {"expected": expected, "limits": rule.limits},
+        judged | {"expected": expected, "limits": rule.limits, "reference": model.reference},
         pool="verdict",
     )
     halting = planning | {"diagnostic": True}

@@ -8,7 +8,7 @@ from attrs import frozen
 
 from ipubuild.compiler.graph.ir import Graph
 from ipubuild.engine.declare.results import progress, warn
-from ipubuild.models.checkpoints.weights import Identity, Location, digest_of, reader
+from ipubuild.models.checkpoints.weights import Identity, Location, Reader, digest_of
 from ipubuild.models.inputs import samples
 from ipubuild.models.reference import calibration
 
@@ -25,6 +25,7 @@ def calibrate(
     graph: Graph,
     tensors: dict[str, Identity],
     location: Location,
+    reader: Reader,
     preparation: dict[str, Any],
     files: dict[str, Path],
     rule: str,

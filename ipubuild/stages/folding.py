@@ -3,8 +3,10 @@
 from ipubuild.compiler import folding
 from ipubuild.compiler import weights as packing
 from ipubuild.engine.declare.results import progress
-from ipubuild.models.checkpoints.weights import Identity, Location, reader
+from ipubuild.models.checkpoints.weights import Identity, Location, Reader
 
 
-def pack(weights: packing.WeightSet, tensors: dict[str, Identity], location: Location) -> bytes:
+def pack(
+    weights: packing.WeightSet, tensors: dict[str, Identity], location: Location, reader: Reader
+) -> bytes:
     return packing.pack(weights, reader(tensors, location, progress), folding.value)

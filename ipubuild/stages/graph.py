@@ -25,11 +25,6 @@ def build(
     return graph
 
 
-def tensors(graph: ir.Graph) -> list[ir.Tensor]:
-    parameters = [node for node in graph.operations() if isinstance(node, ir.Parameter)]
-    return [tensor for node in parameters for source in node.sources for tensor in source]
-
-
 def _check_arguments(function: Callable[..., object], config: Table) -> None:
     parameters = inspect.signature(function).parameters.values()
     named = [each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
@@ -44,7 +39,7 @@ def _check_arguments(function: Callable[..., object], config: Table) -> None:
 
 def _check_tensors(graph: ir.Graph, saved: Shapes | None, rule: str) -> None:
     """Seeded tensors (`saved` is None) take the shape that they are first named with."""
-    named = tensors(graph)
+    named = graph.tensors()
     shapes = {tensor.name: tensor.shape for tensor in reversed(named)} if saved is None else saved
     for tensor in named:
         if tensor.name not in shapes:

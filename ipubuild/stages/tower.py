@@ -21,7 +21,7 @@ def build(architecture: str, sizes: dict[str, Any], batch: int, shapes: graph.Sh
     if architecture == "vit_headless" and vit.POOLER + ".weight" not in shapes:
         config["pooler_output_size"] = 0  # The config does not say whether there is a pooler.
     built = graph.build(_BUILDERS[architecture], config, shapes, rule)
-    if unused := shapes.keys() - {tensor.name for tensor in graph.tensors(built)}:
+    if unused := shapes.keys() - {tensor.name for tensor in built.tensors()}:
         is_adapter = any("lora_" in name for name in unused)
         advice = "Merge the LoRA into the weights" if is_adapter else "Check that they belong together"
         warn(

@@ -1,12 +1,14 @@
 """Judges a package: runs it on the simulator, and compares the results with the right ones."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from attrs import frozen
+
 from ipubuild.compiler.graph.ir import Graph
 from ipubuild.engine.declare.results import Verdict, progress
-from ipubuild.models.checkpoints.weights import Identity, Location, reader
+from ipubuild.models.checkpoints.weights import Identity, Location, Reader
 from ipubuild.models.inputs import expected as saved_outputs
 from ipubuild.models.inputs import samples
 from ipubuild.models.reference import agreement, fp32
@@ -18,16 +20,27 @@ _NOISE = (
 )
 
 
+@frozen
+class Reference:
+    """A model's own evaluator, for one that was imported. `function` takes its location and the rest."""
+
+    function: Callable[..., Callable[[dict[str, samples.Array]], dict[str, samples.Array]]]
+    content: str
+    sizes: dict[str, int]
+
+
 def validate(
     package: Path,
     graph: Graph,
     tensors: dict[str, Identity],
     location: Location,
+    reader: Reader,
     preparation: dict[str, Any],
     files: dict[str, Path],
     expected: dict[str, Path],
     rule: str,
     limits: agreement.Limits,
+    reference: Reference | None,
 ) -> Verdict:
     batches = samples.for_graph(graph, files, preparation, rule, "validate")
     opened = read(package)
@@ -36,6 +49,9 @@ def validate(
         images = opened.program.host.inputs[0].shape[0] if preparation else 1
         shapes = {port.name: port.shape for port in opened.program.outputs}
         right = saved_outputs.for_batches(batches, expected, shapes, images)
+    elif reference:
+        evaluate = reference.function(location, reference.content, reference.sizes)
+        right = (evaluate(batch.inputs) for batch in batches)
     else:
         weights = reader(tensors, location, progress)
         right = (fp32.evaluate(graph, weights, batch.inputs) for batch in batches)

@@ -9,7 +9,7 @@ from attrs import frozen
 from ipubuild.compiler.graph.ir import Graph, Repeat
 from ipubuild.engine.declare.results import progress
 from ipubuild.errors import BuildError
-from ipubuild.models.checkpoints.weights import Identity, Location, reader
+from ipubuild.models.checkpoints.weights import Identity, Location, Reader
 from ipubuild.models.inputs import samples
 from ipubuild.models.reference.diagnosis import Diagnosis
 from ipubuild.package.read import read
@@ -25,6 +25,7 @@ class _Inputs:
     package: Path
     tensors: dict[str, Identity]
     location: Location
+    reader: Reader
     preparation: dict[str, Any]
     files: dict[str, Path]
     rule: str
@@ -42,7 +43,7 @@ def run(context: Context, inputs: Mapping[str, Any]) -> None:
     }
     context.say(f"Running {', '.join(batch.labels)}, one operator at a time.")
     diagnosis = Diagnosis(Device(read(given.package)).trace(batch.inputs), in_fp8)
-    findings = diagnosis.run(graph, reader(given.tensors, given.location, progress), batch.inputs)
+    findings = diagnosis.run(graph, given.reader(given.tensors, given.location, progress), batch.inputs)
     worst: dict[str, float] = {}
     for finding in findings:
         worst[finding.operator] = max(finding.error, worst.get(finding.operator, 0))

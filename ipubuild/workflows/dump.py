@@ -27,6 +27,7 @@ from ipubuild.workflows.context import Context
 # By the stage's function, and the name of the output.
 LISTINGS: dict[tuple[str, str], tuple[Any, Callable[[Any], str]]] = {
     ("ipubuild.stages.graph:build", ""): (Graph, graph_dump.dump),
+    ("ipubuild.stages.onnx:graph", ""): (Graph, graph_dump.dump),
     ("ipubuild.stages.tower:build", ""): (Graph, graph_dump.dump),
     ("ipubuild.stages.plan:plan", "mid"): (Mid, mid_dump.dump),
     ("ipubuild.stages.expand:expand", "low"): (Low, low_dump.dump),

@@ -12,7 +12,7 @@ Shown = Callable[[ir.Apply, str], bool]  # Whether to print an attribute.
 
 
 def dump(graph: ir.Graph, shown: Shown = lambda node, attribute: True) -> str:
-    lines = []
+    lines = [f"host {step}" for step in graph.host]
     for node in graph.nodes:
         if not isinstance(node, ir.Repeat):
             lines.append(_operation(node, shown))

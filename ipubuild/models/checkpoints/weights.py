@@ -24,6 +24,8 @@ class Digested:
 Identity = Digested | Seeded
 Location = dict[str, Any]
 """Where a checkpoint is: a `folder`, or a hub's `model`, `commit` and `cache`. A tower has its `part`."""
+Reader = Callable[[Mapping[str, Identity], Location, hub.Progress], Callable[[ir.Tensor], NDArray[Any]]]
+"""`reader` below, or its like for another kind of file."""
 
 
 def digest_of(identities: Mapping[str, Identity]) -> str:
@@ -42,9 +44,13 @@ class _Checked:
         data, named = b"".join(stored.chunks(stored.stop)), f"{stored.key} in {stored.file}"
         if not stored.readable or stored.digest([data]) != self.digest:
             raise BuildError(f"{named} changed since it was read; build again, or download it afresh")
-        if not np.isfinite(tensor := stored.decode(data)).all():
-            raise BuildError(f"{named} holds a NaN or an infinity; use a checkpoint saved before it diverged")
-        return tensor
+        return finite(stored.decode(data), named)
+
+
+def finite(tensor: NDArray[Any], named: str) -> NDArray[Any]:
+    if not np.isfinite(tensor).all():
+        raise BuildError(f"{named} holds a NaN or an infinity; use a checkpoint saved before it diverged")
+    return tensor
 
 
 def reader(

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ipubuild.errors import BuildError, suggestion
-from ipubuild.models.rule import GraphModel, Rule
+from ipubuild.models.rule import GraphModel, OnnxModel, Rule
 
 MAX_FILES = 10_000
 _PHOTO = "photo:"
@@ -35,9 +35,10 @@ def expected(rule: Rule) -> dict[str, Path]:
 
 
 def _find(rule: Rule, task: str, patterns: list[str] | None, photos: tuple[str, ...]) -> dict[str, Path]:
-    """Files by their names in reports. By default a graph and a text tower have none: see `samples`."""
+    """Files by their names in reports. Vision towers, and ONNX files with [image], default to photos."""
     if patterns is None:
-        takes_photos = rule.part == "vision" and not isinstance(rule.model, GraphModel)
+        is_tower = rule.part == "vision" and not isinstance(rule.model, GraphModel)
+        takes_photos = bool(rule.model.image) if isinstance(rule.model, OnnxModel) else is_tower
         patterns = [_PHOTO + name for name in photos] if takes_photos else []
     where = f"{rule.beside('toml')}: {task}.inputs"
     files: dict[str, Path] = {}

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ipubuild.compiler.graph import ir
 from ipubuild.compiler.graph.inputs import final_uses, uses
 from ipubuild.models.checkpoints.seeded import Seeded
+from ipubuild.package import steps
 
 
 def weights(graph: ir.Graph, seed: int) -> dict[str, Seeded]:
@@ -37,6 +38,9 @@ def weights(graph: ir.Graph, seed: int) -> dict[str, Seeded]:
 def inputs(graph: ir.Graph, seed: int) -> dict[str, NDArray[Any]]:
     """Floats are in -1..1. Integers are rows of the tables that they index, or else 0 and 1."""
     used, shapes = final_uses(graph), {node.name: node.shape for node in graph.operations()}
+    for step in graph.host:
+        for origin in steps.origins(graph.host, step.name) if step.name in used else ():
+            used[origin] = [*used.get(origin, ()), *used[step.name]]
 
     def values(node: ir.Input) -> NDArray[Any]:
         noise = Seeded(f"inputs {seed} {node.name}", node.shape, 0, 1).load()
@@ -44,4 +48,4 @@ def inputs(graph: ir.Graph, seed: int) -> dict[str, NDArray[Any]]:
         count = min((shapes[name][0] for name in tables if name in shapes), default=2)
         return ((noise.astype(float) + 1) / 2 * count).astype(np.int64) if node.integer else noise
 
-    return {node.name: values(node) for node in graph.nodes if isinstance(node, ir.Input)}
+    return {node.name: values(node) for node in graph.given()}

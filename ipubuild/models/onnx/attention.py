@@ -54,7 +54,7 @@ def recognised(term: Term) -> Term | None:
 
 
 def _softmax(term: Term) -> Term | None:
-    """The softmax behind `term`. Attention gives zeros for a query that sees nothing, as guards against NaN do."""
+    """The softmax behind `term`. Like a guard against NaN, attention gives zeros if no key is seen."""
     if term.op == "reshape" and term.shape[-2:] == term.operands[0].shape[-2:]:
         term = term.operands[0]
     if term.op == "select" and term.operands[1].number() == 0:
@@ -84,7 +84,7 @@ def _scores(term: Term, depth: int) -> _Scores | None:
                     if found.masks
                     else found
                 )
-            masks = [*(each * (factor or 1) for each in found.masks), *[mask] * bool(mask)]
+            masks = [*(each * (factor or 1) for each in found.masks), *([mask] if mask else [])]
             return evolve(found, scale=found.scale * (factor or 1), masks=tuple(masks))
     return None
 
@@ -180,7 +180,7 @@ def _sum(terms: Sequence[Term]) -> Term:
 
 
 def _levelled(mask: Term) -> tuple[Term, Term]:
-    """The same softmax with each row's highest entry at zero, and a 0 for each query whose scores are swamped.
+    """The same softmax with each row's highest entry at zero, and 0 for a query whose scores are swamped.
 
     Where a finite mask hides every key, FP32 loses the scores and weighs those keys equally. So does a query
     of zeros, under this mask.

@@ -7,16 +7,21 @@ from typing import Any
 
 import numpy as np
 import onnx
-from attrs import frozen
+from attrs import evolve, frozen
 from blake3 import blake3
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, inliner, numpy_helper
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from ipubuild.errors import BuildError, prefixed
+from ipubuild.package.steps import TYPES
 
 MAX_BYTES = 2**31 - 1  # What protobuf can hold.
+MAX_NODES = 50_000
+FIRST_OPSET = 11
+STANDARD = ("", "ai.onnx")  # The domains of ONNX's own operators.
+_FLOATS = {"float": "float32", "float16": "float32", "bfloat16": "float32", "double": "float64"}
 _AGAIN = "download or export it again"
 
 
@@ -27,15 +32,19 @@ class File:
     name: str
     model: onnx.ModelProto
     beside: Callable[[str], Path]
+    digest: str = ""
+
+    def content(self) -> str:
+        """A digest of the file and its external data."""
+        others = [blake3().update_mmap(self.beside(name)).hexdigest() for name in self.external()]
+        return blake3(" ".join([self.digest, *others]).encode()).hexdigest()
 
     def tensors(self) -> dict[str, TensorProto]:
         """The initializers, and the tensors of Constant nodes, by the names that nodes read them by."""
         graph = self.model.graph
         found = {tensor.name: tensor for tensor in graph.initializer}
-        for node in graph.node:
-            if node.op_type == "Constant" and node.output:
-                found |= {node.output[0]: each.t for each in node.attribute if each.name == "value"}
-        return found
+        nodes = [node for node in graph.node if node.op_type == "Constant" and node.output]
+        return found | {node.output[0]: at.t for node in nodes for at in node.attribute if at.name == "value"}
 
     def inputs(self) -> list[onnx.ValueInfoProto]:
         """One with an initializer is a weight."""
@@ -43,7 +52,9 @@ class File:
         return [each for each in self.model.graph.input if each.name not in tensors]
 
     def external(self) -> list[str]:
-        return sorted({self._location(tensor) for tensor in self.every_tensor() if uses_external_data(tensor)})
+        return sorted(
+            {self._location(tensor) for tensor in self.every_tensor() if uses_external_data(tensor)}
+        )
 
     def array(self, tensor: TensorProto) -> NDArray[Any]:
         with prefixed(f"{self.name}: the tensor {tensor.name} is damaged", (ValueError, TypeError, KeyError)):
@@ -91,7 +102,47 @@ def read(path: Path, name: str, beside: Callable[[str], Path]) -> File:
         model = onnx.ModelProto()
     if not model.graph.output:
         raise BuildError(f"{name} is not an ONNX model, or is truncated; {_AGAIN}")
-    return File(name, model, beside)
+    return File(name, model, beside, blake3(content).hexdigest())
+
+
+def opset(model: onnx.ModelProto) -> int:
+    version = max((each.version for each in model.opset_import if each.domain in STANDARD), default=0)
+    newest = onnx.defs.onnx_opset_version()
+    if not FIRST_OPSET <= version <= newest:
+        remedy = "upgrade the onnx package, or export it again" if version > newest else "export it again"
+        raise BuildError(f"it has opset {version}, and {FIRST_OPSET} to {newest} are supported; {remedy}")
+    return int(version)
+
+
+def inlined(file: File) -> File:
+    """With the model's own functions written out."""
+    _check_size(file.model)
+    if not file.model.functions:
+        return file
+    with prefixed("its functions cannot be inlined", (RuntimeError, onnx.checker.ValidationError)):
+        return evolve(file, model=inliner.inline_local_functions(file.model))
+
+
+def _check_size(model: onnx.ModelProto) -> None:
+    """Counts the nodes as they will be when the model's own functions are inlined."""
+    bodies = {(each.domain, each.name, each.overload): each.node for each in model.functions}
+    waiting, count = [model.graph.node], 0
+    while waiting and count <= MAX_NODES:
+        count += len(nodes := waiting.pop())
+        waiting += [
+            bodies[key] for node in nodes if (key := (node.domain, node.op_type, node.overload)) in bodies
+        ]
+    if count > MAX_NODES:
+        raise BuildError(f"it has more than the limit of {MAX_NODES:,} nodes")
+
+
+def type_of(code: int) -> str:
+    """Narrower floats are widened, as the device has one precision of its own."""
+    name: str = TensorProto.DataType.Name(code).lower()
+    if name not in (*TYPES, *_FLOATS):
+        kind = ", which quantised models use," if name.startswith(("float", "int", "uint")) else ""
+        raise ValueError(f"the type {name}{kind} is not supported")
+    return _FLOATS.get(name, name)
 
 
 def digest(array: NDArray[Any]) -> str:

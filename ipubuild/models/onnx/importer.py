@@ -11,10 +11,11 @@ from onnx import checker, helper
 from ipubuild.compiler.graph.ir import Graph
 from ipubuild.errors import BuildError, prefixed
 from ipubuild.models.onnx import support, writer
-from ipubuild.models.onnx.file import File, digest
+from ipubuild.models.onnx.file import File, digest, inlined, opset, type_of
 from ipubuild.models.onnx.operators import TABLE
-from ipubuild.models.onnx.operators.node import Node, type_of
+from ipubuild.models.onnx.operators.node import Node
 from ipubuild.models.onnx.patterns import recognised
+from ipubuild.models.onnx.shapes import bound
 from ipubuild.models.onnx.terms import Term, Terms
 from ipubuild.target.formats import LARGEST_FP16
 
@@ -25,11 +26,11 @@ _FAULTS = (BuildError, ValueError, TypeError, IndexError, ArithmeticError, check
 def imported(file: File, sizes: Mapping[str, int]) -> tuple[Graph, dict[str, str]]:
     """The graph, and the digest of each weight that it names. `sizes` has the symbolic dimensions."""
     with prefixed(file.name):
-        file = support.inlined(file)
+        file = inlined(file)
         support.check_operators(file.model)
         values, graph = _Values(file), file.model.graph
         given = file.inputs()
-        shapes = support.bound(given, sizes)
+        shapes = bound(given, sizes)
         inputs = [values.input(each, shapes[each.name]) for each in given]
         for node in graph.node:
             with prefixed(f"the {node.op_type} node {support.label(node)!r}", _FAULTS):
@@ -43,7 +44,7 @@ class _Values:
     """The term for each name in the file."""
 
     def __init__(self, file: File) -> None:
-        self._file, self._tensors, self._opset = file, file.tensors(), support.opset(file.model)
+        self._file, self._tensors, self._opset = file, file.tensors(), opset(file.model)
         self._terms = Terms(lambda name: file.array(self._tensors[name]))
         self._named: dict[str, Term] = {}
         self.digests: dict[str, str] = {}
@@ -88,15 +89,16 @@ class _Values:
     def _value(self, name: str) -> Term:
         if name not in self._named:
             if name not in self._tensors:
-                maker = next((node for node in self._file.model.graph.node if name in node.output), None)
-                cause = (
-                    f"this output of the {maker.op_type} node {support.label(maker)!r} is not supported, or comes too late"
-                    if maker
-                    else "no node makes it"
-                )
-                raise ValueError(f"it needs {name}, and {cause}")
+                raise ValueError(self._why_missing(name))
             self._named[name] = self._tensor(self._tensors[name], name)
         return self._named[name]
+
+    def _why_missing(self, name: str) -> str:
+        for node in self._file.model.graph.node:
+            if name in node.output and node.output[0] in self._named:
+                maker = f"the {node.op_type} node {support.label(node)!r}"
+                return f"it needs {name}, and that output of {maker} is not supported"
+        return f"it needs {name}, which no earlier node makes"
 
     def _tensor(self, tensor: onnx.TensorProto, name: str | None) -> Term:
         """Floats are weights, which are known by their digests. Single numbers and masks are constants."""

@@ -16,7 +16,14 @@ def recognised(term: Term) -> Term:
     """The operator that `term` completes, or else `term`."""
     if term.is_static or term.place == "host":
         return term
-    return _norm(term) or _affine(term) or _activation(term) or _log_sum_exp(term) or attention.recognised(term) or term
+    return (
+        _norm(term)
+        or _affine(term)
+        or _activation(term)
+        or _log_sum_exp(term)
+        or attention.recognised(term)
+        or term
+    )
 
 
 def normalised(op: str, x: Term, axes: Sequence[int], epsilon: float) -> Term:
@@ -89,7 +96,8 @@ def _log_sum_exp(term: Term) -> Term | None:
 
 def _factors(term: Term) -> tuple[float, list[Term]]:
     """A product's number, and its other factors."""
-    coefficient, factors, waiting = 1.0, [], [term]
+    factors: list[Term] = []
+    coefficient, waiting = 1.0, [term]
     while waiting:
         each = waiting.pop()
         if (number := each.number()) is not None:

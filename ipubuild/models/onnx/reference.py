@@ -9,9 +9,8 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
 from ipubuild.errors import prefixed
-from ipubuild.models.onnx import support
-from ipubuild.models.onnx.file import File
-from ipubuild.models.onnx.operators.node import type_of
+from ipubuild.models.onnx.file import File, inlined, opset, type_of
+from ipubuild.models.onnx.shapes import bound
 from ipubuild.package.steps import Array
 
 _NARROW = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
@@ -36,11 +35,11 @@ class BatchNormalization(OpRun):
 
 def evaluator(file: File, sizes: Mapping[str, int]) -> Callable[[Mapping[str, Array]], dict[str, Array]]:
     """It takes and gives arrays as a package does. An FP16 model is evaluated in FP32. It changes `file`."""
-    file = support.inlined(file)
+    file = inlined(file)
     _widen(file)
-    opset, given = support.opset(file.model), file.inputs()
-    mended: list[Any] = [*[Softmax] * (opset < 13), *[BatchNormalization] * (opset < 14)]
-    shapes = support.bound(given, sizes)
+    version, given = opset(file.model), file.inputs()
+    mended: list[Any] = [*[Softmax] * (version < 13), *[BatchNormalization] * (version < 14)]
+    shapes = bound(given, sizes)
     types = {each.name: type_of(each.type.tensor_type.elem_type) for each in given}
     failure = f"ONNX's own evaluator fails on {file.name}, so give its right outputs in validate.expected"
     with prefixed(failure, Exception):

@@ -21,7 +21,7 @@ class Loop:
 
 
 def loops(terms: Sequence[Term], outputs: Sequence[Term]) -> list[Loop]:
-    """`terms` is all the device's work and its operands, in order. The loops that save the most come first."""
+    """`terms` is all the device's work and its operands, in order. Loops that save more come first."""
     work = [term for term in terms if term.place in ("device", "either") and term.op != "input"]
     kinds = _kinds(terms)
     finder, found = _Finder(work, outputs), []
@@ -63,7 +63,7 @@ def _runs(kinds: np.ndarray) -> Iterator[tuple[range, int]]:
 
 
 def _choices(span: range, period: int, free: np.ndarray) -> Iterator[tuple[list[int], int]]:
-    """Where a loop could start, and its count. A first or last layer may be wired differently, and stay out."""
+    """Where a loop could start, and its count. A layer at either end may be wired differently."""
     most = min(len(span) // period, MAX_ITERATIONS)
     for count in range(most, max(1, most - 3), -1):
         starts = [

@@ -118,7 +118,7 @@ class Terms:
 
     def arange(self, start: int, stop: int, step: int = 1) -> Term:
         self.charge(len(range(start, stop, step)))
-        return self.constant(np.arange(start, stop, step, np.int64))
+        return self.constant(np.arange(start, stop, step, dtype=np.int64))
 
     def apply(self, op: str, operands: Sequence[Term], attributes: dict[str, Any]) -> Term:
         key = (op, tuple(each.index for each in operands), repr(sorted(attributes.items())))

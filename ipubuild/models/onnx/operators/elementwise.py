@@ -7,7 +7,7 @@ from typing import Any
 from ipubuild.compiler.ops._base import axis_of, require
 from ipubuild.models.onnx import arrays
 from ipubuild.models.onnx.arrays import Integers, cast, integers, reshape, select, sliced, without
-from ipubuild.models.onnx.operators.node import type_of
+from ipubuild.models.onnx.file import type_of
 from ipubuild.models.onnx.terms import Term
 
 _TINIEST = 2.0**-24

@@ -35,7 +35,8 @@ def _sliding(
 
 
 def _conv(x: Term, weight: Term, bias: Term | None = None, group: int = 1, **given: Any) -> Term:
-    sliding = _sliding(x, **given | {"kernel_shape": weight.shape[2:]})
+    given["kernel_shape"] = weight.shape[2:]
+    sliding = _sliding(x, **given)
     return x.apply("conv", weight, *[bias] * bool(bias), groups=group, **sliding)
 
 
@@ -70,13 +71,13 @@ def _resize(
     axes: Sequence[int] = (),
     **given: Any,
 ) -> Term:
-    """It is linear in each axis, so ONNX's own Resize of an identity matrix gives the matrix to multiply by."""
+    """It is linear in each axis, so ONNX's own Resize of an identity gives the matrix to multiply by."""
     require(given.get("keep_aspect_ratio_policy", "stretch") == "stretch", "it must stretch, or have scales")
     require(given.get("coordinate_transformation_mode") != "tf_crop_and_resize", "it must not crop")
     name, targets = ("sizes", sizes) if sizes and sizes.size else ("scales", scales)
     require(targets, "it has neither scales nor sizes")
     inputs = ["x", "", "", "sizes"] if name == "sizes" else ["x", "", "scales"]
-    resize = ReferenceEvaluator(helper.make_node("Resize", inputs, ["y"], **given))
+    resize: Any = ReferenceEvaluator(helper.make_node("Resize", inputs, ["y"], **given))
     for axis, target in zip(axes or range(x.rank), targets.known() if targets else (), strict=True):
         size = x.shape[axis]
         if target == (same := size if name == "sizes" else 1):
