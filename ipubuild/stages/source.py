@@ -36,10 +36,7 @@ def of_hub(model: str, commit: str, folders: dict[str, Path], part: str = "visio
     snapshot = hub.Snapshot(folders["cache"], model, commit, progress)
     description.architecture(snapshot.with_file(layout.CONFIG).parent, part)
     if part == "text":
-        snapshot.with_file(layout.TOKENIZER)
-        snapshot.fetch_one_of(layout.TOKENIZER_CONFIG)
-        if not tokenizer.pad_token(snapshot.folder):
-            snapshot.fetch_one_of(layout.SPECIAL_TOKENS)
+        _fetch_tokenizer(snapshot)
     else:
         _fetch_image_processor(snapshot)
     described = description.describe(snapshot.folder, part)  # Refuse before the long download.
@@ -47,7 +44,8 @@ def of_hub(model: str, commit: str, folders: dict[str, Path], part: str = "visio
 
 
 def of_folder(folder: Path, part: str = "vision") -> Source:
-    layout.require_tensors(folder)
+    if layout.ADAPTER not in layout.require_tensors(folder) and (folder / layout.ADAPTER).exists():
+        warn(f"the checkpoint's {layout.ADAPTER} is not used. Merge the adapter into the weights.")
     return _tower(folder, part, description.describe(folder, part))
 
 
@@ -58,6 +56,14 @@ def of_hub_weights(model: str, commit: str, folders: dict[str, Path]) -> Tensors
 def of_weights(folder: Path) -> Tensors:
     """The tensors of a user's own graph, under the names that they were saved with."""
     return _identify(checkpoint.tensors(folder))
+
+
+def _fetch_tokenizer(snapshot: hub.Snapshot) -> None:
+    if not snapshot.fetch_one_of(layout.TOKENIZER) and not snapshot.fetch_one_of(layout.SENTENCEPIECE):
+        raise BuildError(f"{snapshot.model}: the hub has no {layout.TOKENIZER}; name a folder that has one")
+    snapshot.fetch_one_of(layout.TOKENIZER_CONFIG)
+    if not tokenizer.pad_token(snapshot.folder):
+        snapshot.fetch_one_of(layout.SPECIAL_TOKENS)
 
 
 def _fetch_image_processor(snapshot: hub.Snapshot) -> None:

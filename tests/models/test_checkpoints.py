@@ -81,6 +81,13 @@ def test_a_nested_image_processor_outranks_the_other_file(tmp_path, processor, m
     assert source.of_folder(tmp_path).preparation["mean"] == [mean] * 3
 
 
+def test_an_adapter_beside_the_weights_is_a_warning(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "warn", (warnings := []).append)
+    (save_siglip(tmp_path) / "adapter_model.safetensors").touch()
+    source.of_folder(tmp_path)
+    assert "Merge the adapter" in warnings[0]
+
+
 def with_probe(probe):
     tensors = {
         name: tensor for name, tensor in (siglip_tensors() | {PROBE: probe}).items() if tensor is not None

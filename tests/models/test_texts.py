@@ -1,6 +1,7 @@
 """Text towers' checkpoints, tokenizers and files of sentences."""
 
 import json
+import struct
 
 import numpy as np
 import pytest
@@ -48,6 +49,28 @@ def test_the_pad_token_may_be_in_the_map_of_special_tokens(tmp_path):
     assert ids(tmp_path, "a") == [3, 1, 2, 2, 2, 2]
 
 
+def test_a_sentencepiece_model_serves_in_place_of_tokenizer_json(tmp_path):
+    def field(number, content):
+        return bytes([8 * number + 2, len(content)]) + content
+
+    def piece(word):
+        kind = b"\x18\x02" if word == "<unk>" else b""
+        return field(1, field(1, word.encode()) + b"\x15" + struct.pack("<f", -1) + kind)
+
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False) | {"special": True}
+    save_both_towers(tmp_path, added_tokens_decoder={"1": {"content": "</s>"} | flags})
+    (tmp_path / "tokenizer.json").unlink()
+    model = (
+        b"".join(map(piece, ["<pad>", "</s>", "<unk>", "▁a", "▁cat", "s"])) + field(2, b"") + field(3, b"")
+    )
+    (tmp_path / "spiece.model").write_bytes(model)
+    assert ids(tmp_path, " A  cat's. ") == [3, 4, 5, 1, 1, 1]
+    for size in range(len(model)):
+        (tmp_path / "spiece.model").write_bytes(model[:size])
+        with pytest.raises(BuildError, match="not a whole SentencePiece model"):
+            ids(tmp_path, "a")
+
+
 def test_a_tower_saved_alone_is_the_same_but_has_no_logit_scale(tmp_path):
     whole = source.of_folder(save_both_towers(tmp_path), "text")
     assert (whole.preparation["logit_scale"], whole.preparation["logit_bias"]) == (4.5, -12)
@@ -67,7 +90,7 @@ def test_the_projection_is_as_wide_as_the_tower_by_default(tmp_path):
 
 FAULTS = {
     "tokenizer.json is missing": lambda folder: (folder / "tokenizer.json").unlink(),
-    "tokenizer.json: the tokenizer cannot be used": lambda folder: (folder / "tokenizer.json").write_text(
+    "the tokenizer cannot be used": lambda folder: (folder / "tokenizer.json").write_text(
         (folder / "tokenizer.json").read_text().replace("WordLevel", "Other")
     ),
     "lacks the pad token '<end>'": lambda folder: save_both_towers(folder, pad_token="<end>"),

@@ -58,7 +58,7 @@ def describe(folder: Path, part: str = "vision") -> Description:
         width = table.get("hidden_size", int, config.SIGLIP_TEXT.hidden_size)
         text = config.parse(table, evolve(config.SIGLIP_TEXT, projection_size=width))
         content = tokenizer.read(folder, text.max_position_embeddings)
-        with prefixed(str(folder / layout.TOKENIZER)):
+        with prefixed(str(folder)):
             texts.compiled(content)
         return Description(name, asdict(text), Tokenization(content))
     if name == "siglip":

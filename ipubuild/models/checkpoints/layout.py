@@ -12,12 +12,14 @@ PROCESSOR = "processor_config.json"
 TENSORS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 TOKENIZER = "tokenizer.json"
+SENTENCEPIECE = "spiece.model"
 TOKENIZER_CONFIG = "tokenizer_config.json"
 SPECIAL_TOKENS = "special_tokens_map.json"
+ADAPTER = "adapter_model.safetensors"
 WEIGHTS = (INDEX, "*.safetensors")
 PATTERNS = {
     "vision": (CONFIG, PREPROCESSOR, PROCESSOR, *WEIGHTS),
-    "text": (CONFIG, TOKENIZER, TOKENIZER_CONFIG, SPECIAL_TOKENS, *WEIGHTS),
+    "text": (CONFIG, TOKENIZER, SENTENCEPIECE, TOKENIZER_CONFIG, SPECIAL_TOKENS, *WEIGHTS),
 }
 NO_PICKLE = "Pickled weights can run code and are not read; save them with transformers' save_pretrained."
 

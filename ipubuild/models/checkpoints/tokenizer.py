@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ipubuild.errors import BuildError, prefixed
-from ipubuild.models.checkpoints import layout
+from ipubuild.models.checkpoints import layout, spiece
 from ipubuild.models.table import Table
 
 _PUNCTUATION = "[" + "".join(f"\\x{ord(mark):02x}" for mark in string.punctuation) + "]"
@@ -16,8 +16,10 @@ _SIGLIP = {r"(?<=\p{L})Σ(?!\p{L})": "ς", _PUNCTUATION: ""}
 
 def read(folder: Path, length: int) -> bytes:
     """The tokenizer, set to pad and cut every text to `length` tokens."""
-    table = layout.required(folder / layout.TOKENIZER)
     settings = layout.optional(folder / layout.TOKENIZER_CONFIG)
+    file, pieces = folder / layout.TOKENIZER, folder / layout.SENTENCEPIECE
+    is_converted = _is_siglip(settings) and not file.exists() and pieces.exists()
+    table = spiece.converted(pieces, settings) if is_converted else layout.required(file)
     cutting = {"max_length": length, "strategy": "LongestFirst", "stride": 0}
     padding = {"strategy": {"Fixed": length}, "pad_to_multiple_of": None, "pad_type_id": 0}
     document = table.entries | {
@@ -58,14 +60,18 @@ def _pad(table: Table, folder: Path) -> dict[str, Any]:
 def _normalizers(table: Table, settings: Table) -> list[dict[str, Any]]:
     """The file's own, after what transformers' tokenizer classes do in Python."""
     steps: list[dict[str, Any]] = []
-    if settings.get("tokenizer_class", str, "") == "SiglipTokenizer":
+    if _is_siglip(settings):
         steps += [
             {"type": "Replace", "pattern": {"Regex": old}, "content": new} for old, new in _SIGLIP.items()
         ]
-    if settings.get("do_lower_case", bool, False):
+    if settings.get("do_lower_case", bool, _is_siglip(settings)):
         steps.append({"type": "Lowercase"})
     own = table.table("normalizer").entries
     return [*steps, own] if own else steps
+
+
+def _is_siglip(settings: Table) -> bool:
+    return settings.get("tokenizer_class", str, "") == "SiglipTokenizer"
 
 
 def _side(settings: Table, key: str) -> str:
