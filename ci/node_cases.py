@@ -31,7 +31,8 @@ REFUSALS = {
     "a package gives FP16 numbers": "an output of integers or booleans, or an empty one",
     "training mode": "training mode",
     "on the device": "work on device values that only the host can do",
-    "past FP16's largest": "an input that FP16 cannot hold, when it is run",
+    "beyond FP16's range": "an input that FP16 cannot hold, when it is run",
+    "at most": "a limit of size",
     " node '": "another limit of an operator",
     "not a tensor": "an input that is not a tensor",
 }
