@@ -44,9 +44,7 @@ def _kinds(terms: Sequence[Term]) -> dict[Term, int]:
     numbers: dict[object, int] = {}
     kinds: dict[Term, int] = {}
     for term in terms:
-        operands = tuple(
-            kinds[each] if each.is_static else each.shape for each in term.operands if each in kinds
-        )
+        operands = tuple(kinds[each] if each.is_static else each.shape for each in term.operands)
         key = (term.op, repr(sorted(term.attributes.items())), term.shape, operands)
         kinds[term] = numbers.setdefault(term if term.op in ("constant", "embedding") else key, len(numbers))
     return kinds
