@@ -43,11 +43,11 @@ def model(signature, body, opset=18, **tensors):
 
 def encoder(layers=3, hidden="-3.4e38", batch="2", **tensors):
     """A causal language model on padded text, with every norm, GELU and attention taken apart."""
-    body = f"""
+    body = """
         x_0 = Gather(table:50x32, ids)
         seen = Cast<to=9>(mask)
         keys = Unsqueeze(seen, #[1,2])
-        square = ConstantOfShape<value=bool[1] {{1}}>(#[12,12])
+        square = ConstantOfShape<value=bool[1] {1}>(#[12,12])
         earlier = Trilu<upper=0>(square)
         both = And(keys, earlier)
     """

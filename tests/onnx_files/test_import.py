@@ -38,13 +38,14 @@ def test_layers_are_recognised_and_rolled():
         (CENTRED.format("1,2") + " r = Sqrt(e)  n = Div(c, r)  y = Add(n, b:32)", "layernorm"),
         ("c = Identity(x) " + SQUARES.format(2) + " r = Sqrt(e) i = Div(#1.0, r) y = Mul(c, i)", "rmsnorm"),
         ("n = LayerNormalization(x, g:32, b:32)  s = Mul(n, h:32)  y = Add(s, c:32)", "layernorm"),
+        ("n = ReduceL2(x, #[-1])  c = Clip(n, #1e-12)  y = Div(x, c)", "max"),
         ("e = Exp(x)  s = ReduceSum(e, #[1])  y = Log(s)", "max"),
     ],
 )
 def test_what_would_overflow_if_taken_apart(body, op):
     made = model(X, body)
     assert op in operators(imported(made))
-    assert error(made, {"x": noise(2, 6, 32, scale=15 if op == "max" else 900)}) < 0.005
+    assert error(made, {"x": noise(2, 6, 32, scale=15 if "Exp" in body else 900)}) < 0.005
 
 
 @pytest.mark.parametrize(("cubic", "ops"), [(0.044715, ["gelu"]), (0.2, None)])
@@ -60,10 +61,13 @@ def test_gelu_is_recognised_only_with_its_own_constants(cubic, ops):
     [
         "t = Div(s, #4.0)",
         "d = Mul(s, #0.25)  t = Where(lower, d, #-3.4e38)",
-        "n = Not(seen)  t = Where(n, #-inf, s)",
+        "n = Not(lower)  t = Where(n, #-inf, s)",
         "a = Where(seen, #0.0, #-3.4e38)  b = Add(a, s)  c = Max(b, #-3.4e38)  t = Mul(c, #0.5)",
         "f = Cast<to=1>(seen)  g = Sub(#1.0, f)  a = Mul(g, #-1e9)  b = Add(learned:3x6x6, a)  t = Add(s, b)",
         "r = Reshape(s, #[6,6,6])  b = Add(r, learned:6x1x6)  t = Reshape(b, #[2,3,6,6])",
+        "b = Tanh(s)  c = Add(s, b)  t = Where(seen, c, #-3.4e38)",
+        "a = Where(lower, #0.0, #-3.4e38)  b = Add(s, a)  t = Where(seen, b, #-3.4e38)",
+        "capped = Tanh(s)  a = Where(seen, #0.0, #-3.4e38)  t = Add(capped, a)",
     ],
 )
 def test_forms_of_attention(masking):
@@ -72,8 +76,8 @@ def test_forms_of_attention(masking):
     )
     signature = "(float[2,3,6,16] q, float[2,1,6,16] x, bool[2,1,1,6] seen) => (float y)"
     made = model(signature, body, lower=np.tri(6, dtype=bool))
-    seen = np.arange(6) < np.reshape([6, 2], (2, 1, 1, 1))
-    assert "attention" in operators(imported(made))
+    seen = np.arange(6) < np.reshape([4, 0], (2, 1, 1, 1))
+    assert ("attention" in operators(imported(made))) == ("capped" not in masking)
     assert error(made, {"q": noise(2, 3, 6, 16), "x": noise(2, 1, 6, 16)[::-1], "seen": seen}) < 0.005
 
 
@@ -101,6 +105,17 @@ def chain(inputs, outputs="x4", scales=(2.0,) * 4):
 def test_only_layers_that_are_wired_alike_are_rolled(made, loops):
     assert error(made, {"x": noise(2, 6, 32)}) < 0.005
     assert counts(imported(made)) == loops
+
+
+def test_a_bias_that_all_layers_share_does_not_keep_the_first_out_of_the_loop():
+    layer = "k@ = Transpose<perm=[0,2,1]>(x@)  s@ = MatMul(x@, k@)  t@ = Add(s@, bias)  p@ = Softmax(t@)"
+    body = "x0 = Tanh(x)  a = Where(seen, #0.0, #-3.4e38)  bias = Add(a, learned:6x6) "
+    body += "".join(
+        f"{layer} o@ = MatMul(p@, x@) x{i + 1} = MatMul(o@, w@:8x8) ".replace("@", str(i)) for i in range(3)
+    )
+    made = model("(float[2,6,8] x, bool[2,1,6] seen) => (float x3)", body)
+    assert counts(imported(made)) == [3]
+    assert error(made, {"x": noise(2, 6, 8), "seen": noise(2, 1, 6) > 0}) < 0.01
 
 
 def test_positions_are_worked_out_on_the_host():

@@ -16,8 +16,9 @@ def refusal(made, **sizes):
 
 
 def test_one_message_lists_every_unsupported_operator():
-    message = refusal(model(X, "[first] a = Tan(x)  [second] b = Tan(a)  c = Relu(b)  y = acme.Relu(c)"))
+    message = refusal(model(X, "[first] a = Tan(x)  [second] b = Tan(a)  c = Sin(b)  y = acme.Relu(c)"))
     assert "Tan: the node 'first' and 1 more" in message
+    assert "Sin of values on the device: the node 'c'" in message
     assert "acme.Relu: the node 'y'" in message
 
 

@@ -1,18 +1,17 @@
 """Recognises attention by its dataflow: softmax(q k^T x scale + masks) v."""
 
-import functools
 import math
-from collections.abc import Sequence
 
 import numpy as np
 from attrs import evolve, frozen
 
 from ipubuild.models.onnx import arrays
 from ipubuild.models.onnx.arrays import broadcast, cast, concat, reshape, select, transpose, with_rank
+from ipubuild.models.onnx.masks import SWAMPING, is_causal, levelled, total
 from ipubuild.models.onnx.terms import Term
 from ipubuild.package.steps import Shape
 
-_SWAMPING = -(2.0**29)  # Added to a score in FP32, anything lower leaves nothing of it.
+_ADJUSTMENTS = ("add", "subtract", "multiply", "divide", "maximum", "select")
 _DEEPEST = 12  # How many operators may lie between a product and its softmax.
 
 
@@ -31,26 +30,36 @@ def recognised(term: Term) -> Term | None:
         return None
     weights, v = term.operands
     softmax, leading = _softmax(weights), weights.shape[:-2]
-    if not softmax or leading != term.shape[:-2] or not (found := _scores(softmax.operands[0], _DEEPEST)):
+    if not softmax or leading != term.shape[:-2]:
         return None
+    if not (found := _scores(softmax.operands[0], _DEEPEST)):
+        return _unfused(softmax, weights, v)
     batch, heads = math.prod(leading[:-1]), (1, *leading)[-1]
     found = _regrouped(found, softmax.shape[:-2], (batch, heads))
     v = reshape(broadcast(v, (*leading, *v.shape[-2:])), (batch, heads, *v.shape[-2:]))
     q, k, v = _projected_together([_by_token(each) for each in (found.q, found.k, v)])
-    addends = [each for mask in found.masks for each in _addends(with_rank(mask, 4))]
-    masks, causal = [each for each in addends if each.place not in ("constant", "host")], False
-    if known := [each for each in addends if each not in masks]:
-        mask, live = _levelled(_sum(known))
-        if not (live.is_static and live.known().all()):
-            live = broadcast(live, (*live.shape[:3], 1) if live.shape[1] == 1 else found.q.shape)
-            q = q * _by_token(live)
-        causal = _is_causal(mask, q.shape[1], k.shape[1])
-        masks += [] if causal or (mask.is_static and not mask.known().any()) else [mask]
-    masks = [_sum(masks)] if masks else []
+    masks, spared = levelled(found.masks)
+    if spared:  # A query of zeros gives scores of zero.
+        spared = with_rank(cast(spared, q.type), 4)
+        q *= _by_token(spared if spared.shape[1] == 1 else broadcast(spared, found.q.shape))
+    causal = bool(masks) and is_causal(masks[-1], q.shape[1], k.shape[1])
+    masks = [each for each in masks[: len(masks) - causal] if not each.is_all(0)]
+    masks = [total(masks)] if masks else []
     settings = {"heads": heads, "scale": found.scale, "causal": causal, "masks": ["mask"] * len(masks)}
     mixed = q.apply("attention", k, v, *masks, **settings)
     by_head = transpose(reshape(mixed, (*q.shape[:2], heads, term.shape[-1])), (0, 2, 1, 3))
     return reshape(by_head, term.shape)
+
+
+def _unfused(softmax: Term, weights: Term, v: Term) -> Term | None:
+    """Scores of another form, such as capped ones, keep their operators. Only their mask is levelled."""
+    (scores,) = softmax.operands
+    if scores.op != "add" or weights.shape != softmax.shape:
+        return None
+    new = total(levelled(scores.operands)[0]).apply("softmax", **softmax.attributes)
+    return (new if weights is softmax else select(~new.apply("equal", new), new.like(0), new)).apply(
+        "matmul", v
+    )
 
 
 def _softmax(term: Term) -> Term | None:
@@ -69,23 +78,31 @@ def _scores(term: Term, depth: int) -> _Scores | None:
         q, k = (broadcast(x, (*term.shape[:-2], *x.shape[-2:])) for x in (q, arrays.move_axis(k, -1, -2)))
         return _Scores(q, k, first * second)
     for x in term.operands if depth and term.place in ("device", "either") else ():
-        others = [each for each in term.operands if each is not x]
         is_regrouped = term.op == "reshape" and term.shape[-2:] == x.shape[-2:]
         if is_regrouped and (found := _scores(x, depth - 1)):
             return _regrouped(found, x.shape[:-2], term.shape[:-2])
-        if x.shape != term.shape or len(others) != len(term.operands) - 1:
+        if x.shape != term.shape or term.operands.count(x) > 1 or term.op not in _ADJUSTMENTS:
             continue
-        factor, mask = _factor(term, x), _mask(term, x)
-        is_clamp = term.op == "maximum" and (others[0].number() or 0) <= _SWAMPING
-        if (factor or mask or is_clamp) and (found := _scores(x, depth - 1)):
-            if is_clamp:
-                return (
-                    evolve(found, masks=(_sum(found.masks).apply("maximum", *others),))
-                    if found.masks
-                    else found
-                )
-            masks = [*(each * (factor or 1) for each in found.masks), *([mask] if mask else [])]
-            return evolve(found, scale=found.scale * (factor or 1), masks=tuple(masks))
+        if (found := _scores(x, depth - 1)) and (adjusted := _adjusted(found, term, x)):
+            return adjusted
+    return None
+
+
+def _adjusted(scores: _Scores, term: Term, x: Term) -> _Scores | None:
+    """`term` as scores, given that its operand `x` is `scores`."""
+    first, *others = term.operands
+    other, masks = others[-1] if x is first else first, scores.masks
+    if factor := _factor(term, x):
+        return evolve(scores, scale=scores.scale * factor, masks=tuple(each * factor for each in masks))
+    if term.op == "add" or (term.op == "subtract" and x is first):
+        return evolve(scores, masks=(*masks, other if term.op == "add" else other * -1))
+    if term.op == "maximum" and (other.number() or 0) <= SWAMPING:
+        return evolve(scores, masks=(total(masks).apply("maximum", other),)) if masks else scores
+    if term.op == "select" and x is not first:  # To replace a score by a swamping number is to add that.
+        hides, hidden = (~first, others[1]) if x is others[0] else (first, others[0])
+        if hidden.place == "constant" and hidden.known().max() <= SWAMPING:
+            kept = [select(hides, each.like(0), each) for each in masks]
+            return evolve(scores, masks=(*kept, select(hides, hidden, 0)))
     return None
 
 
@@ -94,20 +111,6 @@ def _factor(term: Term, x: Term) -> float | None:
     if term.op == "multiply" or (term.op == "divide" and x is term.operands[0]):
         number = term.operands[x is term.operands[0]].number() or 0
         return (number if term.op == "multiply" else 1 / number) if 0 < number < math.inf else None
-    return None
-
-
-def _mask(term: Term, x: Term) -> Term | None:
-    """What `term` adds to `x`. To replace a score by a swamping number is to add that."""
-    if term.op == "add":
-        return term.operands[x is term.operands[0]]
-    if term.op == "subtract" and x is term.operands[0]:
-        return term.operands[1] * -1
-    if term.op == "select" and x is not term.operands[0]:
-        condition, first, second = term.operands
-        hidden = second if x is first else first
-        if hidden.place == "constant" and hidden.known().max() <= _SWAMPING:
-            return select(~condition if x is first else condition, hidden, 0)
     return None
 
 
@@ -164,33 +167,3 @@ def _projected_together(qkv: list[Term]) -> list[Term]:
     joined = joined if products == qkv else joined + concat(biases, 0)
     ends = np.cumsum([0, *(term.shape[-1] for term in qkv)]).tolist()
     return [arrays.sliced(joined, -1, range(*ends[index : index + 2])) for index in range(3)]
-
-
-def _addends(mask: Term) -> list[Term]:
-    """Parts a learned bias from the mask that it was added to."""
-    return (
-        [with_rank(each, 4) for each in mask.operands]
-        if mask.op == "add" and mask.place == "either"
-        else [mask]
-    )
-
-
-def _sum(terms: Sequence[Term]) -> Term:
-    return functools.reduce(Term.__add__, terms)
-
-
-def _levelled(mask: Term) -> tuple[Term, Term]:
-    """The same softmax with each row's highest entry at zero, and 0 for a query whose scores are swamped.
-
-    Where a finite mask hides every key, FP32 loses the scores and weighs those keys equally. So does a query
-    of zeros, under this mask.
-    """
-    highest = arrays.reduce("max", mask, [-1])
-    shift = select(mask.like(-np.inf).apply("less", highest), highest, 0)
-    return mask - shift, cast(mask.like(_SWAMPING).apply("less", shift), mask.type)
-
-
-def _is_causal(mask: Term, queries: int, keys: int) -> bool:
-    if not mask.is_static or mask.shape[-2:] != (queries, keys):
-        return False
-    return bool(np.where(np.tri(queries, keys), mask.known() == 0, mask.known() <= _SWAMPING).all())

@@ -21,7 +21,10 @@ MAX_BYTES = 2**31 - 1  # What protobuf can hold.
 MAX_NODES = 50_000
 FIRST_OPSET = 11
 STANDARD = ("", "ai.onnx")  # The domains of ONNX's own operators.
-_FLOATS = {"float": "float32", "float16": "float32", "bfloat16": "float32", "double": "float64"}
+FLOATS: dict[int, str] = dict.fromkeys(
+    (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16), "float32"
+)
+FLOATS[TensorProto.DOUBLE] = "float64"
 _AGAIN = "download or export it again"
 
 
@@ -139,10 +142,10 @@ def _check_size(model: onnx.ModelProto) -> None:
 def type_of(code: int) -> str:
     """Narrower floats are widened, as the device has one precision of its own."""
     name: str = TensorProto.DataType.Name(code).lower()
-    if name not in (*TYPES, *_FLOATS):
+    if name not in TYPES and code not in FLOATS:
         kind = ", which quantised models use," if name.startswith(("float", "int", "uint")) else ""
         raise ValueError(f"the type {name}{kind} is not supported")
-    return _FLOATS.get(name, name)
+    return FLOATS.get(code, name)
 
 
 def digest(array: NDArray[Any]) -> str:

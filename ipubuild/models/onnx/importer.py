@@ -27,7 +27,7 @@ def imported(file: File, sizes: Mapping[str, int]) -> tuple[Graph, dict[str, str
     """The graph, and the digest of each weight that it names. `sizes` has the symbolic dimensions."""
     with prefixed(file.name):
         file = inlined(file)
-        support.check_operators(file.model)
+        support.check_operators(file)
         values, graph = _Values(file), file.model.graph
         given = file.inputs()
         shapes = bound(given, sizes)

@@ -59,9 +59,9 @@ def _affine(term: Term) -> Term | None:
         if norm.op in ("layernorm", "rmsnorm") and norm.shape == term.shape and is_vector:
             x, gain, *bias = norm.operands
             vector = reshape(vector, gain.shape)
-            if term.op == "multiply" and _is_all(gain, 1) and all(_is_all(each, 0) for each in bias):
+            if term.op == "multiply" and gain.is_all(1) and all(each.is_all(0) for each in bias):
                 return x.apply(norm.op, vector, *bias, **norm.attributes)
-            if term.op == "add" and bias and _is_all(bias[0], 0):
+            if term.op == "add" and bias and bias[0].is_all(0):
                 return x.apply(norm.op, gain, vector, **norm.attributes)
     return None
 
@@ -130,7 +130,3 @@ def _less_number(term: Term) -> tuple[Term, float]:
 
 def _both_ways(term: Term, op: str) -> list[tuple[Term, ...]]:
     return [term.operands, term.operands[::-1]] if term.op == op else []
-
-
-def _is_all(term: Term, value: float) -> bool:
-    return term.place == "constant" and bool((term.known() == value).all())

@@ -1,12 +1,13 @@
 """Finds equal consecutive layers, so that they are compiled once, as a Repeat."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from attrs import frozen
 
 from ipubuild.compiler.graph.nodes import MAX_ITERATIONS
-from ipubuild.models.onnx.terms import Term
+from ipubuild.models.onnx.terms import Term, upstream
 
 PRODUCTS = ("matmul", "conv", "attention")
 _LONGEST_LAYER = 1024  # Operators.
@@ -22,7 +23,10 @@ class Loop:
 
 def loops(terms: Sequence[Term], outputs: Sequence[Term]) -> list[Loop]:
     """`terms` is all the device's work and its operands, in order. Loops that save more come first."""
-    work = [term for term in terms if term.place in ("device", "either") and term.op != "input"]
+    # A learned bias that all layers share is made in the midst of the first, and is no part of it.
+    biases = Counter(each for term in terms if term.op == "attention" for each in term.operands[3:])
+    shared = {*upstream(each for each in biases if each.place == "either" and biases[each] > 1)}
+    work = [term for term in terms if not (term.is_static or term.op == "input" or term in shared)]
     kinds = _kinds(terms)
     finder, found = _Finder(work, outputs), []
     free = np.ones(len(work), bool)

@@ -5,9 +5,10 @@ import re
 import onnx
 
 from ipubuild.errors import BuildError
-from ipubuild.models.onnx.file import STANDARD
+from ipubuild.models.onnx.file import FLOATS, STANDARD, File
 from ipubuild.models.onnx.operators import TABLE
 
+_HOST_ONLY = ("ArgMax", "Ceil", "Cos", "CumSum", "Floor", "Mod", "ReduceProd", "Sin")
 _KINDS = {
     r"Quant|^QLinear|^QAttention|^QGemm|Integer|NBits|Bnb4": (
         "It is quantised. Use the model in FP32 or FP16: calibrate makes FP8 from that."
@@ -19,12 +20,20 @@ _KINDS = {
 }
 
 
-def check_operators(model: onnx.ModelProto) -> None:
+def check_operators(file: File) -> None:
+    model = file.model
     if model.training_info:
         raise BuildError("it is a training model; export it for inference")
     unsupported: dict[str, list[onnx.NodeProto]] = {}
+    floats = {each.name for each in file.inputs() if each.type.tensor_type.elem_type in FLOATS}
     for node in model.graph.node:
+        if node.op_type not in ("Shape", "Size") and floats & {
+            *node.input[: 1 if node.op_type == "CastLike" else None]
+        }:
+            floats |= {*node.output} - {""}
         op = node.op_type if node.domain in STANDARD else f"{node.domain}.{node.op_type}"
+        if op in _HOST_ONLY and floats & {*node.input}:
+            op += " of values on the device"
         if op not in TABLE:
             unsupported.setdefault(op, []).append(node)
     if unsupported:

@@ -71,6 +71,9 @@ class Term:
         """Its value, if it is a single constant."""
         return float(self.known().item()) if self.place == "constant" and self.size == 1 else None
 
+    def is_all(self, value: float) -> bool:
+        return self.place == "constant" and bool((self.known() == value).all())
+
     def apply(self, op: str, *others: Any, **attributes: Any) -> "Term":
         """A number or an array among `others` becomes a constant of this term's type."""
         return self.terms.apply(op, [self, *map(self.like, others)], attributes)

@@ -31,10 +31,18 @@ def _negative(x: Term) -> Term:
     return x * -1
 
 
+def _absolute(x: Term) -> Term:
+    return x if "uint" in x.type else x.apply("maximum", _negative(x))
+
+
 def _divide(x: Term, y: Term) -> Term:
     """A guard against zero, such as 1e-12, must be one that FP16 can hold."""
-    if y.place == "device" and y.op in ("add", "maximum") and 0 < (y.operands[1].number() or 0) < _TINIEST:
-        y = reshape(y.operands[0].apply(y.op, _TINIEST), y.shape)
+    guard = y.operands[0] if y.op == "broadcast" else y
+    number = (
+        guard.operands[1].number() if guard.op in ("add", "maximum") and guard.place == "device" else None
+    )
+    if 0 < (number or 0) < _TINIEST:
+        y = arrays.broadcast(guard.operands[0].apply(guard.op, _TINIEST), y.shape)
     return y.apply("reciprocal") if x.is_float and x.number() == 1 and x.rank <= y.rank else x / y
 
 
@@ -85,6 +93,14 @@ def _minimum(x: Term, axes: list[int]) -> Term:
     return flip(arrays.reduce("max", flip(x), axes))
 
 
+def _length(x: Term, axes: list[int]) -> Term:
+    """The squares are of elements that have been scaled to at most 1, so that FP16 holds their sum."""
+    require(x.is_float, "it takes floats")
+    largest = arrays.reduce("max", _absolute(x), axes).apply("maximum", _TINIEST)
+    unit = x / largest
+    return arrays.reduce("sum", unit * unit, axes).apply("sqrt") * largest
+
+
 def _argmax(x: Term, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Term:
     require(not select_last_index, "select_last_index is not supported")
     result = x.apply("argmax", axes=(axis_of(x.shape, axis),))
@@ -113,7 +129,7 @@ TABLE: dict[str, Callable[..., Any]] = {
     **{name: _direct(op) for name, op in _DIRECT.items()},
     **{name: _unary(name.lower()) for name in _UNARY},
     **{name: _reduction(functools.partial(arrays.reduce, op)) for name, op in _REDUCTIONS.items()},
-    "Abs": lambda x: x if "uint" in x.type else x.apply("maximum", _negative(x)),
+    "Abs": _absolute,
     "Add": _add,
     "ArgMax": _argmax,
     "Cast": lambda x, to, saturate=1, round_mode="up": cast(x, type_of(to)),
@@ -137,7 +153,9 @@ TABLE: dict[str, Callable[..., Any]] = {
     "Neg": _negative,
     "Not": Term.__invert__,
     "Pow": _power,
+    "ReduceL2": _reduction(_length),
     "ReduceMin": _reduction(_minimum),
+    "Sign": lambda x: cast(x.like(0).apply("less", x), x.type) - cast(x.apply("less", 0), x.type),
     "Swish": lambda x, alpha=1.0: x * (x * alpha).apply("sigmoid"),
     "Trilu": _triangle,
     "Where": select,
