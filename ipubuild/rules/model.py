@@ -53,7 +53,9 @@ def _model(rule: Rule) -> Model:
         names = (layout.CONFIG,) if part else (layout.CONFIG, layout.INDEX, layout.TENSORS)
         folders, commit = hub.folders(rule.root), partial(saved.commit, rule, checkpoint, names)
         args = {"model": checkpoint.id, **part}
-        found = source(functions[0], commit=Lazy(commit), folders=Unkeyed(folders), **args)
+        doubt = Lazy(lambda: hub.lacks_processor_offline(folders["cache"], checkpoint.id, commit()))
+        vision = {"may_assume": doubt} if part.get("part") == "vision" else {}
+        found = source(functions[0], commit=Lazy(commit), folders=Unkeyed(folders), **args, **vision)
         return found, Lazy(lambda: Unkeyed({"commit": commit(), **args, **folders}))
 
     if isinstance(model, OnnxModel):

@@ -32,13 +32,16 @@ class Source:
     preparation: dict[str, Any]
 
 
-def of_hub(model: str, commit: str, folders: dict[str, Path], part: str = "vision") -> Source:
+def of_hub(
+    model: str, commit: str, folders: dict[str, Path], part: str = "vision", may_assume: bool = False
+) -> Source:
+    """`may_assume` is in the key, so what was assumed offline is never a hit for a build that can ask."""
     snapshot = hub.Snapshot(folders["cache"], model, commit, progress)
     description.architecture(snapshot.with_file(layout.CONFIG).parent, part)
     if part == "text":
         _fetch_tokenizer(snapshot)
     else:
-        _fetch_image_processor(snapshot)
+        _fetch_image_processor(snapshot, may_assume)
     described = description.describe(snapshot.folder, part)  # Refuse before the long download.
     return _tower(snapshot.with_tensors(), part, described)
 
@@ -66,16 +69,15 @@ def _fetch_tokenizer(snapshot: hub.Snapshot) -> None:
         snapshot.fetch_one_of(layout.SPECIAL_TOKENS)
 
 
-def _fetch_image_processor(snapshot: hub.Snapshot) -> None:
+def _fetch_image_processor(snapshot: hub.Snapshot, may_assume: bool) -> None:
     try:
         snapshot.fetch_one_of(layout.PROCESSOR)
-    except hub.Unreachable:
-        if not snapshot.fetch_one_of(layout.PREPROCESSOR):
-            raise
-        warn(
-            f"the hub could not be asked for {layout.PROCESSOR}, which would outrank {layout.PREPROCESSOR}. "
-            "To ask again, build with `doit -a` when online."
-        )
+    except hub.Unreachable as error:
+        if not may_assume:
+            raise BuildError(
+                f"{error}. With HF_HUB_OFFLINE=1, a cached {layout.PREPROCESSOR} serves"
+            ) from None
+        warn(f"the hub could not be asked for {layout.PROCESSOR}, which would outrank {layout.PREPROCESSOR}.")
     if not description.nested_processor(snapshot.folder):
         snapshot.fetch_one_of(layout.PREPROCESSOR)
 

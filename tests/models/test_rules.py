@@ -45,7 +45,7 @@ def test_a_folder_that_exists_comes_before_a_hub_id(tmp_path):
         (HUB + "[validate]\ninputs = []", "validate.inputs is empty"),
         ('model = "a/b"', "precision is missing"),
         ('model = "a/b"\nprecision = "bf16"', "must be 'fp8' or 'fp16'"),
-        ('precision = "fp8"', "it needs a model, a graph or"),
+        ('precision = "fp8"', "it needs a model, a graph, an onnx file or"),
         ('graph = "mpl"\nprecision = "fp8"', "Did you mean 'mlp'?"),
         (GRAPH + 'seed = 1\nweights = "w"', "seed cannot be used with weights"),
         (GRAPH + "[config]\nwhen = 2020-01-01", "config cannot hold dates"),

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,8 +12,10 @@ from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
+import onnx
 import pytest
 from checkpoints import save, save_both_towers, save_siglip, tensors_of
+from onnx_models import encoder
 
 from ipubuild.models.architectures import mlp
 from ipubuild.models.checkpoints import hub
@@ -149,10 +152,12 @@ def test_a_model_is_downloaded_once_into_a_cache_inside_the_project(project, ser
 def build(project, server):
     """Runs a task of the rule `t`, and returns what that printed."""
 
-    def build(rule, *arguments, status=0):
+    def build(rule, *arguments, status=0, **more):
         project.write({"rules/t.toml": f'precision = "fp16"\ntiles = 7\n{rule}'})
         settings = {"HF_ENDPOINT": server.url, "HF_HOME": "downloads", "HF_HUB_DISABLE_TELEMETRY": "1"}
-        return project.doit(*arguments or ["t/source"], status=status, NO_PROXY="127.0.0.1", **settings)
+        return project.doit(
+            *arguments or ["t/source"], status=status, NO_PROXY="127.0.0.1", **settings | more
+        )
 
     return build
 
@@ -179,6 +184,23 @@ def test_each_tower_fetches_its_own_files_from_a_mirror(build, server):
     assert "preparation/resample  0" in build('model = "acme/tiny"', "dump:t", "stage=source")
     assert "tokenizer.json" not in server.asked
     build('model = "acme/tiny"\npart = "text"', "t/weights")
+
+
+def test_an_image_processor_that_was_assumed_offline_is_no_hit_online(build, project, server):
+    (server.folder / "preprocessor_config.json").write_text('{"resample": 1}')
+    server.refusal, dump = 404, ('model = "acme/tiny"', "dump:t", "stage=source")
+    build(*dump)
+    shutil.rmtree(project.store)  # Now only the files that an earlier release fetched are here.
+    (server.folder / "processor_config.json").write_text('{"image_processor": {"resample": 0}}')
+    assert "could not be asked" in build(*dump, HF_HUB_OFFLINE="1")
+    assert "preparation/resample  0" in build(*dump)
+
+
+def test_an_onnx_file_and_its_external_data_come_from_a_repository_with_no_config(build, server):
+    (server.folder / "config.json").unlink()
+    onnx.save(encoder(layers=2), server.folder / "m.onnx", save_as_external_data=True, location="m.data")
+    build('model = "acme/tiny"\nonnx = "onnx/m.onnx"', "t/weights")
+    assert [path.partition("/onnx/")[2] for path in server.downloads] == ["m.onnx", "m.data"]
 
 
 def test_the_weights_of_a_graph_may_be_a_hub_id_with_no_config(build, project, server):

@@ -14,7 +14,7 @@ def graph() -> Graph:
     b = GraphBuilder()
     ids = b.input("ids", (2, _TOKENS), integer=True)
     x = b.embedding("tokens", b.parameter("table", (50, _WIDTH)), ids)
-    outputs = [*_attentions(b, x), *_rows(b, x), _image(b)]
+    outputs = [*_attentions(b, x), *_rows(b, x), *_comparisons(b, x), _image(b)]
     used = {node.op for node in b.finish(*outputs).operations() if isinstance(node, Apply)}
     # Every other operator, and so any new one, gets numbers of both signs, unless it has a pole among those.
     positive = b.add("positive", b.sigmoid("fraction", x), 0.5)
@@ -61,6 +61,11 @@ def _rows(b: GraphBuilder, x: Value) -> list[Value]:
         b.take("picked", b.slice("odd", peaks, 2, 1, _WIDTH, 2), axis=1, indices=[3, -1, 0]),
         b.transpose("squares", squares, (1, 0)),
     ]
+
+
+def _comparisons(b: GraphBuilder, x: Value) -> list[Value]:
+    """Rounding keeps a number's sign, so it cannot turn these."""
+    return [b.less("negative", x, 0), b.equal("kept", b.relu("rectified", x), x)]
 
 
 def _image(b: GraphBuilder) -> Value:

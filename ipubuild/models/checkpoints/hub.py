@@ -35,6 +35,18 @@ def folders(root: Path) -> dict[str, Path]:
     return {"home": home, "cache": setting("HF_HUB_CACHE", setting("HUGGINGFACE_HUB_CACHE", home / "hub"))}
 
 
+def lacks_processor_offline(cache: Path, model: str, commit: str) -> bool:
+    """Whether we are offline, and the cache has an image processor that a file it lacks might outrank."""
+    offline = os.environ.get("HF_HUB_OFFLINE") or os.environ.get("TRANSFORMERS_OFFLINE", "")
+    files, absent = (cache / _folder_name(model) / kind / commit for kind in ("snapshots", ".no_exist"))
+    is_known = (files / layout.PROCESSOR).exists() or (absent / layout.PROCESSOR).exists()
+    return (
+        offline.upper() in ("1", "ON", "YES", "TRUE")
+        and (files / layout.PREPROCESSOR).exists()
+        and not is_known
+    )
+
+
 def resolve(cache: Path, model: str, revision: str, *names: str) -> str:
     """The commit that a branch or tag names. It fetches the first of the files `names` that is there."""
     faults = []
