@@ -84,14 +84,15 @@ def _activation(term: Term) -> Term | None:
 
 
 def _log_sum_exp(term: Term) -> Term | None:
-    """FP16 holds exponentials only up to that of 11, so the largest exponent is taken out first."""
+    """FP16 holds exponentials only up to that of 11, so this takes out the largest, and the count."""
     total = term.operands[0] if term.op == "log" else term
     total = total.operands[0] if total.op == "reshape" else total
     if term.op != "log" or total.op != "sum" or total.operands[0].op != "exp":
         return None
     x, axes = total.operands[0].operands[0], total.attributes["axes"]
     highest = reduce("max", x, axes)
-    return reshape(reduce("sum", (x - highest).apply("exp"), axes).apply("log") + highest, term.shape)
+    mean = reduce("mean", (x - highest).apply("exp"), axes)
+    return reshape(mean.apply("log") + math.log(x.size / mean.size) + highest, term.shape)
 
 
 def _factors(term: Term) -> tuple[float, list[Term]]:
