@@ -51,8 +51,10 @@ class Model:
         names = [each.name for each in self._inputs]
         if not isinstance(inputs, Mapping):
             raise BuildError(f"run takes a dict with an array for each input: {', '.join(names)}.")
-        for name in inputs:
-            if name not in names:
+        for name, given in inputs.items():
+            if (
+                name not in names and getattr(given, "size", None) != 0
+            ):  # A package leaves out an empty input.
                 raise BuildError(f"{self._path} has no input {name!r}. {suggestion(str(name), names)}")
         if missing := [name for name in names if name not in inputs]:
             raise BuildError(f"{self._path} also needs the input {' and '.join(missing)}.")

@@ -39,6 +39,10 @@ def test_layers_are_recognised_and_rolled():
         ("c = Identity(x) " + SQUARES.format(2) + " r = Sqrt(e) i = Div(#1.0, r) y = Mul(c, i)", "rmsnorm"),
         ("n = LayerNormalization(x, g:32, b:32)  s = Mul(n, h:32)  y = Add(s, c:32)", "layernorm"),
         ("n = ReduceL2(x, #[-1])  c = Clip(n, #1e-12)  y = Div(x, c)", "max"),
+        ("p = Mul(x, x)  s = ReduceSum(p, #[2])  r = Sqrt(s)  y = Div(x, r)", "max"),
+        ("p = Pow(x, #2.0)  s = ReduceSum<keepdims=0>(p, #[1])  y = Pow(s, #0.5)", "max"),
+        ("p = Mul(x, x)  s = ReduceSum(p, #[2])  c = Max(s, #3e7)  r = Pow(c, #-0.5)  y = Mul(x, r)", "max"),
+        ("p = Mul(x, x)  s = ReduceSum(p, #[2])  m = Div(s, #32.0)  e = Add(m, #1e6)  y = Sqrt(e)", "max"),
         ("e = Exp(x)  s = ReduceSum(e, #[1])  y = Log(s)", "max"),
     ],
 )
@@ -68,6 +72,7 @@ def test_gelu_is_recognised_only_with_its_own_constants(cubic, ops):
         "b = Tanh(s)  c = Add(s, b)  t = Where(seen, c, #-3.4e38)",
         "a = Where(lower, #0.0, #-3.4e38)  b = Add(s, a)  t = Where(seen, b, #-3.4e38)",
         "capped = Tanh(s)  a = Where(seen, #0.0, #-3.4e38)  t = Add(capped, a)",
+        "f = Cast<to=1>(lower)  capped = Mul(s, f)  a = Where(lower, #0.0, #1e10)  t = Sub(capped, a)",
     ],
 )
 def test_forms_of_attention(masking):

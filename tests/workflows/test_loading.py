@@ -166,9 +166,11 @@ def test_whole_images_go_in_and_an_output_that_has_no_batch_axis_comes_out_whole
     assert np.load(tmp_path / "out.npy").tolist() == np.array(planes).tolist()
 
 
-def test_run_takes_lists_numbers_and_booleans(made):
+def test_run_takes_lists_numbers_booleans_and_an_empty_cache(made):
     with ipubuild.load(package(made, "mixed")) as model:
-        outputs = {name: array.tolist() for name, array in model.run(GOOD).items()}
+        outputs = {
+            name: array.tolist() for name, array in model.run(GOOD | {"past": np.ones((2, 0))}).items()
+        }
     assert outputs == {"scaled": [[0.5, 1, 1.5], [2, 2.5, 3]], "kept": [[1, 0, 0], [0, 5, 0]]}
 
 

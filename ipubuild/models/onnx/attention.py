@@ -54,9 +54,11 @@ def recognised(term: Term) -> Term | None:
 def _unfused(softmax: Term, weights: Term, v: Term) -> Term | None:
     """Scores of another form, such as capped ones, keep their operators. Only their mask is levelled."""
     (scores,) = softmax.operands
-    if scores.op != "add" or weights.shape != softmax.shape:
+    if scores.op not in ("add", "subtract") or weights.shape != softmax.shape:
         return None
-    new = total(levelled(scores.operands)[0]).apply("softmax", **softmax.attributes)
+    first, second = scores.operands
+    addends, _ = levelled([first, second if scores.op == "add" else second * -1])
+    new = total(addends).apply("softmax", **softmax.attributes)
     return (new if weights is softmax else select(~new.apply("equal", new), new.like(0), new)).apply(
         "matmul", v
     )

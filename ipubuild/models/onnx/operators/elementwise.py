@@ -8,9 +8,8 @@ from ipubuild.compiler.ops._base import axis_of, require
 from ipubuild.models.onnx import arrays
 from ipubuild.models.onnx.arrays import Integers, cast, integers, reshape, select, sliced, without
 from ipubuild.models.onnx.file import type_of
+from ipubuild.models.onnx.patterns import TINIEST, length, recognised
 from ipubuild.models.onnx.terms import Term
-
-_TINIEST = 2.0**-24
 
 
 def _direct(op: str) -> Callable[..., Term]:
@@ -41,8 +40,8 @@ def _divide(x: Term, y: Term) -> Term:
     number = (
         guard.operands[1].number() if guard.op in ("add", "maximum") and guard.place == "device" else None
     )
-    if 0 < (number or 0) < _TINIEST:
-        y = arrays.broadcast(guard.operands[0].apply(guard.op, _TINIEST), y.shape)
+    if 0 < (number or 0) < TINIEST:
+        y = arrays.broadcast(guard.operands[0].apply(guard.op, TINIEST), y.shape)
     return y.apply("reciprocal") if x.is_float and x.number() == 1 and x.rank <= y.rank else x / y
 
 
@@ -52,7 +51,7 @@ def _power(x: Term, y: Term) -> Term:
     if exponent in (2, 3):
         return x * x if exponent == 2 else x * x * x
     if exponent in (0.5, -0.5):
-        return x.apply("sqrt") if exponent == 0.5 else x.apply("sqrt").apply("reciprocal")
+        return x.apply("sqrt") if exponent == 0.5 else recognised(x.apply("sqrt")).apply("reciprocal")
     return x.apply("power", cast(y, x.type) if x.is_float else y)
 
 
@@ -94,11 +93,8 @@ def _minimum(x: Term, axes: list[int]) -> Term:
 
 
 def _length(x: Term, axes: list[int]) -> Term:
-    """The squares are of elements that have been scaled to at most 1, so that FP16 holds their sum."""
     require(x.is_float, "it takes floats")
-    largest = arrays.reduce("max", _absolute(x), axes).apply("maximum", _TINIEST)
-    unit = x / largest
-    return arrays.reduce("sum", unit * unit, axes).apply("sqrt") * largest
+    return length(x, axes)
 
 
 def _argmax(x: Term, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Term:
