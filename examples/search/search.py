@@ -12,7 +12,7 @@ if len(sys.argv) != 3:
 folder, query, build = Path(sys.argv[1]), sys.argv[2], Path(__file__).parent / "build"
 photos = sorted(file for file in folder.glob("[!.]*") if file.suffix.lower() in (".jpg", ".jpeg", ".png"))
 if not photos:
-    sys.exit(f"{folder} has no JPEG or PNG files.")
+    sys.exit(f"{folder} is not a folder with JPEG or PNG files.")
 with (
     ipubuild.load(build / "vision/vision.ipupkg") as vision,
     ipubuild.load(build / "text/text.ipupkg") as text,

@@ -72,7 +72,8 @@ def test_gelu_is_recognised_only_with_its_own_constants(cubic, ops):
         "b = Tanh(s)  c = Add(s, b)  t = Where(seen, c, #-3.4e38)",
         "a = Where(lower, #0.0, #-3.4e38)  b = Add(s, a)  t = Where(seen, b, #-3.4e38)",
         "capped = Tanh(s)  a = Where(seen, #0.0, #-3.4e38)  t = Add(capped, a)",
-        "f = Cast<to=1>(lower)  capped = Mul(s, f)  a = Where(lower, #0.0, #1e10)  t = Sub(capped, a)",
+        "capped = Mul(s, ones)  t = Sub(capped, far)",
+        "f = Cast<to=1>(seen)  g = Mul(f, ones)  h = Sub(#1.0, g)  a = Mul(h, #-3.4e38)  t = Add(s, a)",
     ],
 )
 def test_forms_of_attention(masking):
@@ -80,10 +81,27 @@ def test_forms_of_attention(masking):
         "k = Transpose<perm=[0,1,3,2]>(x)  s = MatMul(q, k)  " + masking + " p = Softmax(t) y = MatMul(p, x)"
     )
     signature = "(float[2,3,6,16] q, float[2,1,6,16] x, bool[2,1,1,6] seen) => (float y)"
-    made = model(signature, body, lower=np.tri(6, dtype=bool))
+    ones = np.tri(6, dtype="f4")
+    made = model(signature, body, lower=ones > 0, ones=ones, far=1e10 * (1 - ones))
     seen = np.arange(6) < np.reshape([4, 0], (2, 1, 1, 1))
     assert ("attention" in operators(imported(made))) == ("capped" not in masking)
     assert error(made, {"q": noise(2, 3, 6, 16), "x": noise(2, 1, 6, 16)[::-1], "seen": seen}) < 0.005
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+@pytest.mark.parametrize(
+    "masking",
+    [
+        "t = Where(seen, x, #-1e9)",
+        "a = Where(seen, #0.0, #-3.4e38)  b = Add(x, a)  c = Add(b, bias:32)  t = Div(c, #2.0)",
+    ],
+)
+def test_a_softmax_outside_attention_may_have_every_key_hidden(masking, axis):
+    made = model(
+        "(float[2,6,32] x, bool[2,6,32] seen) => (float y)", f"{masking} y = Softmax<axis={axis}>(t)"
+    )
+    seen = (noise(2, 6, 32)[:, ::-1] > 0) & np.reshape([True, False], (2, 1, 1))
+    assert error(made, {"x": noise(2, 6, 32), "seen": seen}) < 0.005
 
 
 def chain(inputs, outputs="x4", scales=(2.0,) * 4):

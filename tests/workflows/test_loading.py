@@ -183,7 +183,7 @@ def test_run_takes_lists_numbers_booleans_and_an_empty_cache(made):
         (GOOD | {"x": [[1, 2, 3], [4]]}, "x is not an array"),
         (GOOD | {"gain": np.nan}, "gain holds a NaN"),
         (GOOD | {"gain": "1"}, "it takes real numbers"),
-        (GOOD | {"keep": np.full((2, 3), 0.5)}, "it takes integers"),
+        (GOOD | {"keep": np.full((2, 3), 0.5)}, "keep takes integers"),
         (np.zeros((2, 3)), "run takes a dict"),
     ],
 )

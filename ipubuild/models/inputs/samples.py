@@ -168,9 +168,7 @@ def checked(array: Array, taken: Input, source: Path | str) -> Array:
         is_mask = taken.kind == "mask" and array.dtype.kind == "f"
         return _floats(np.maximum(array, -LARGEST_FP16) if is_mask else array, source)
     if array.dtype.kind == "f" or array.max() > np.iinfo(np.int32).max:
-        raise BuildError(
-            f"{source} holds {array.dtype} values for {taken.name}; it takes integers that fit 32 bits"
-        )
+        raise BuildError(f"{source} holds {array.dtype} values; {taken.name} takes integers that fit 32 bits")
     return np.array(array, np.int64)
 
 

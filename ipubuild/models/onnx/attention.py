@@ -17,10 +17,9 @@ _DEEPEST = 12  # How many operators may lie between a product and its softmax.
 
 @frozen
 class _Scores:
-    """`q` and `k` have the leading axes of the scores."""
+    """`factors` are q and k, with the leading axes of the scores, or else the scores without their masks."""
 
-    q: Term
-    k: Term
+    factors: tuple[Term, ...]
     scale: float = 1.0
     masks: tuple[Term, ...] = ()
 
@@ -33,15 +32,15 @@ def recognised(term: Term) -> Term | None:
     if not softmax or leading != term.shape[:-2]:
         return None
     if not (found := _scores(softmax.operands[0], _DEEPEST)):
-        return _unfused(softmax, weights, v)
+        return None
     batch, heads = math.prod(leading[:-1]), (1, *leading)[-1]
     found = _regrouped(found, softmax.shape[:-2], (batch, heads))
     v = reshape(broadcast(v, (*leading, *v.shape[-2:])), (batch, heads, *v.shape[-2:]))
-    q, k, v = _projected_together([_by_token(each) for each in (found.q, found.k, v)])
+    q, k, v = _projected_together([_by_token(each) for each in (*found.factors, v)])
     masks, spared = levelled(found.masks)
     if spared:  # A query of zeros gives scores of zero.
         spared = with_rank(cast(spared, q.type), 4)
-        q *= _by_token(spared if spared.shape[1] == 1 else broadcast(spared, found.q.shape))
+        q *= _by_token(spared if spared.shape[1] == 1 else broadcast(spared, found.factors[0].shape))
     causal = bool(masks) and is_causal(masks[-1], q.shape[1], k.shape[1])
     masks = [each for each in masks[: len(masks) - causal] if not each.is_all(0)]
     masks = [total(masks)] if masks else []
@@ -51,17 +50,18 @@ def recognised(term: Term) -> Term | None:
     return reshape(by_head, term.shape)
 
 
-def _unfused(softmax: Term, weights: Term, v: Term) -> Term | None:
-    """Scores of another form, such as capped ones, keep their operators. Only their mask is levelled."""
-    (scores,) = softmax.operands
-    if scores.op not in ("add", "subtract") or weights.shape != softmax.shape:
+def masked_softmax(term: Term) -> Term | None:
+    """A softmax with its masks levelled, for whatever reads it other than an attention."""
+    if term.op != "softmax":
         return None
-    first, second = scores.operands
-    addends, _ = levelled([first, second if scores.op == "add" else second * -1])
-    new = total(addends).apply("softmax", **softmax.attributes)
-    return (new if weights is softmax else select(~new.apply("equal", new), new.like(0), new)).apply(
-        "matmul", v
-    )
+    found = _unmasked(term.operands[0], _DEEPEST)
+    addends = [found.factors[0] * found.scale, *found.masks]
+    parts, _ = levelled(addends, term.attributes["axis"] - term.rank)
+    if parts == addends:
+        return None
+    new = total(parts).apply("softmax", **term.attributes)
+    new.replaces = term
+    return new
 
 
 def _softmax(term: Term) -> Term | None:
@@ -71,6 +71,7 @@ def _softmax(term: Term) -> Term | None:
     if term.op == "select" and term.operands[1].number() == 0:
         condition, _, x = term.operands
         term = x if condition is ~x.apply("equal", x) and x.shape == term.shape else term
+    term = term.replaces or term
     return term if term.op == "softmax" and term.attributes["axis"] == term.rank - 1 else None
 
 
@@ -78,7 +79,7 @@ def _scores(term: Term, depth: int) -> _Scores | None:
     if term.op == "matmul":
         (q, first), (k, second) = map(_unscaled, term.operands)
         q, k = (broadcast(x, (*term.shape[:-2], *x.shape[-2:])) for x in (q, arrays.move_axis(k, -1, -2)))
-        return _Scores(q, k, first * second)
+        return _Scores((q, k), first * second)
     for x in term.operands if depth and term.place in ("device", "either") else ():
         is_regrouped = term.op == "reshape" and term.shape[-2:] == x.shape[-2:]
         if is_regrouped and (found := _scores(x, depth - 1)):
@@ -88,6 +89,14 @@ def _scores(term: Term, depth: int) -> _Scores | None:
         if (found := _scores(x, depth - 1)) and (adjusted := _adjusted(found, term, x)):
             return adjusted
     return None
+
+
+def _unmasked(term: Term, depth: int) -> _Scores:
+    for x in term.operands if depth and term.op in _ADJUSTMENTS else ():
+        if x.place == "device" and x.shape == term.shape and term.operands.count(x) == 1:  # noqa: SIM102
+            if adjusted := _adjusted(_unmasked(x, depth - 1), term, x):
+                return adjusted
+    return _Scores((term,))
 
 
 def _adjusted(scores: _Scores, term: Term, x: Term) -> _Scores | None:
@@ -143,7 +152,7 @@ def _regrouped(scores: _Scores, before: Shape, after: Shape) -> _Scores:
         is_shared = math.prod(x.shape[:-2]) == 1
         return x if before == after else reshape(x, x.shape[-2:]) if is_shared else moved(x)
 
-    return _Scores(moved(scores.q), moved(scores.k), scores.scale, tuple(map(mask, scores.masks)))
+    return _Scores(tuple(map(moved, scores.factors)), scores.scale, tuple(map(mask, scores.masks)))
 
 
 def _by_token(x: Term) -> Term:

@@ -1,5 +1,6 @@
 """Reads an ONNX file and its tensors, which may lie in files beside it."""
 
+import math
 import posixpath
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,7 +12,7 @@ from attrs import evolve, frozen
 from blake3 import blake3
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
-from onnx import TensorProto, inliner, numpy_helper
+from onnx import TensorProto, helper, inliner, numpy_helper
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from ipubuild.errors import BuildError, prefixed
@@ -85,7 +86,8 @@ class File:
     def _read(self, tensor: TensorProto) -> bytes:
         file, where = self.beside(self._location(tensor)), ExternalDataInfo(tensor)
         start, size = where.offset or 0, file.stat().st_size
-        length = size - start if where.length is None else where.length
+        whole = math.prod(tensor.dims) * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        length = whole if where.length is None else where.length
         if not 0 <= start <= start + length <= size:
             raise BuildError(f"{file} is truncated: it lacks the data of {tensor.name}; {_AGAIN}")
         with file.open("rb") as stream:

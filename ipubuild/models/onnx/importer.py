@@ -12,12 +12,12 @@ from ipubuild.compiler.graph.ir import Graph
 from ipubuild.errors import BuildError, prefixed
 from ipubuild.models.onnx import support, writer
 from ipubuild.models.onnx.file import File, digest, inlined, opset, type_of
+from ipubuild.models.onnx.masks import is_mask
 from ipubuild.models.onnx.operators import TABLE
 from ipubuild.models.onnx.operators.node import Node
 from ipubuild.models.onnx.patterns import recognised
 from ipubuild.models.onnx.shapes import bound
 from ipubuild.models.onnx.terms import Term, Terms
-from ipubuild.target.formats import LARGEST_FP16
 
 # What a node's faulty inputs or attributes can raise.
 _FAULTS = (BuildError, ValueError, TypeError, IndexError, ArithmeticError, checker.ValidationError)
@@ -103,7 +103,7 @@ class _Values:
     def _tensor(self, tensor: onnx.TensorProto, name: str | None) -> Term:
         """Floats are weights, which are known by their digests. Single numbers and masks are constants."""
         type, array = type_of(tensor.data_type), self._file.array(tensor)
-        if name is None or "float" not in type or array.size <= 1 or float(array.min()) <= -LARGEST_FP16:
+        if name is None or "float" not in type or array.size <= 1 or is_mask(array):
             return self._terms.constant(array.astype(type))
         self.digests[name] = digest(array)
         return self._terms.leaf("tensor", name, array.shape, type)

@@ -23,6 +23,7 @@ def recognised(term: Term) -> Term:
         or _activation(term)
         or _length(term)
         or _log_sum_exp(term)
+        or attention.masked_softmax(term)
         or attention.recognised(term)
         or term
     )

@@ -41,6 +41,8 @@ class Term:
     type: str
     place: Place
     array: Array | None = None
+    replaces: "Term | None" = field(default=None, repr=False)
+    """The form that the file gave it, if a later pattern may need that."""
 
     @property
     def rank(self) -> int:

@@ -39,9 +39,8 @@ def _softmax(x: Term, axis: int | None = None, *, node: Node) -> Term:
     if node.opset >= 13:
         return x.apply("softmax", axis=axis_of(x.shape, -1 if axis is None else axis))
     axis = axis_of(x.shape, 1 if axis is None else axis)
-    return reshape(
-        reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))).apply("softmax", axis=axis), x.shape
-    )
+    rows = reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
+    return reshape(rows.apply("softmax", axis=axis), x.shape)
 
 
 def _layernorm(
@@ -124,7 +123,7 @@ def _attention(
     hidden += [key.apply("less", position - left_window_size)] if left_window_size >= 0 else []
     for each in hidden:
         scores += select(each, q.like(-np.inf), 0)
-    weights = scores.apply("softmax", axis=3)
+    weights = recognised(scores.apply("softmax", axis=3))
     weights = select(~weights.apply("equal", weights), q.like(0), weights)
     mixed = recognised(weights.apply("matmul", _repeated(v, heads)))
     return [_as_given(mixed, query), k, v, [raw, capped, scores, weights][qk_matmul_output_mode]]
