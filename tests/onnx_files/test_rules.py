@@ -115,6 +115,16 @@ def test_damaged_files(project, name, content, words):
         project.build()
 
 
+def test_truncated_data_whose_length_is_not_stated(project):
+    made = model("(float[n,4] x) => (float y)", "y = MatMul(x, w:4x4)")
+    onnx.external_data_helper.set_external_data(made.graph.initializer[0], "w.bin")
+    made.graph.initializer[0].ClearField("raw_data")
+    (project.root / "models/m.onnx").write_bytes(made.SerializeToString())
+    (project.root / "models/w.bin").write_bytes(bytes(60))
+    with pytest.raises(BuildError, match=r"w\.bin is truncated"):
+        project.build()
+
+
 @pytest.mark.parametrize(
     ("line", "words"),
     [
