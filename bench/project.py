@@ -10,7 +10,7 @@ from pathlib import Path
 
 import ipubuild
 from bench.measure import DOIT, timed
-from ipubuild.models.checkpoints import hub
+from ipubuild.models.checkpoints import hub, layout
 from ipubuild.workflows.init import init
 
 PLACE = "ipubuild/compiler/backend/place.py"
@@ -30,7 +30,8 @@ class Project:
         if not checkpoint.is_dir():
             cache = hub.folders(root)["cache"]
             snapshot = hub.Snapshot(cache, entries["model"], entries["revision"], lambda *_: None)
-            snapshot.with_configs()
+            for name in layout.CONFIG, layout.PROCESSOR, layout.PREPROCESSOR:
+                snapshot.fetch_one_of(name)
             checkpoint = snapshot.with_tensors()
         shutil.copytree(checkpoint, root / "checkpoint", copy_function=shutil.copyfile)
         for name in "t", "second":
