@@ -42,7 +42,9 @@ def program(name: str, planning: Mapping[str, Any], pool: str = "program") -> di
     link = step("link", "kernels.toolchain:link", {"objects": kernels}, split=True, **_WITH_ZIG)
     low, code_elements = expand["low"], link["code_elements"]
     place = step("place", "stages.place:place", {"low": low, "code_elements": code_elements})
-    schedule = step("schedule", "stages.schedule:schedule", {"low": low, "placement": place}, split=True)
+    bookings = Memo(f"bookings of {name.partition('/')[0]}")  # A target's trials have most phases in common.
+    placed = {"low": low, "placement": place, "memo": bookings}
+    schedule = step("schedule", "stages.schedule:schedule", placed, split=True)
     return {"plan": plan, "expand": expand, "link": link, "place": place, "schedule": schedule}
 
 

@@ -9,6 +9,7 @@ from ipubuild.compiler.backend.schedule import schedule
 from ipubuild.compiler.low.expand import expand
 from ipubuild.package.costs import timeline
 from ipubuild.package.program import Phase
+from ipubuild.package.receives import receives
 
 PIECE = 14  # Cycles for each row of 32 bytes in a strided copy, by its formula.
 
@@ -27,7 +28,8 @@ def shares(mid, loop):
             )
             found[kind] += cycles // (block.count if loop else 1)
             if isinstance(step, Phase):
-                small = np.bincount(step.receives.tile, step.receives.words <= 8)
+                heard = receives(step)
+                small = np.bincount(heard.tile, heard.words <= 8)
                 pieces += int(small.max()) * (1 if loop else block.count)
     return found, pieces
 

@@ -1,4 +1,4 @@
-"""The weights stage: tensors to the bytes of their shards. It knows layouts, and no tiles or addresses."""
+"""The weights stage: tensors to matrices in panel order. It knows no grid, tile or address."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,10 +8,8 @@ from attrs import frozen
 from numpy.typing import NDArray
 
 from ipubuild.compiler.graph.ir import Operation, Parameter, Tensor
-from ipubuild.compiler.mid.layout import Layout
 from ipubuild.errors import BuildError
-from ipubuild.target.chip import ceil_div
-from ipubuild.target.formats import LARGEST_FP16, Precision, panel_width, to_f143, to_panels
+from ipubuild.target.formats import LARGEST_FP16, Precision, to_f143, to_panels
 
 Read = Callable[[Tensor], NDArray[Any]]
 Fold = Callable[[Sequence[Operation], Read], NDArray[Any]]
@@ -19,10 +17,10 @@ Fold = Callable[[Sequence[Operation], Read], NDArray[Any]]
 
 @frozen
 class Home:
-    """Where the last of `nodes` rests. The others are what it is made from. Rows past its own are zero."""
+    """A matrix for the last of `nodes`, which is made from the others. Rows past its own are zero."""
 
     nodes: tuple[Operation, ...]
-    layout: Layout
+    shape: tuple[int, int]
     precision: Precision
     scale: int
 
@@ -47,7 +45,7 @@ def pack(weights: WeightSet, read: Read, fold: Fold | None = None) -> bytes:
     """`fold` computes the homes that are not plain."""
     pieces = []
     for home in weights.homes:
-        _, height, width = home.layout.shape
+        height, width = home.shape
         if home.is_plain:
             parts = [_encode(f"The tensor {tensor.name}", read(tensor), home) for tensor in home.tensors()]
         else:
@@ -55,17 +53,7 @@ def pack(weights: WeightSet, read: Read, fold: Fold | None = None) -> bytes:
             parts = [_encode_folded(fold(home.nodes, read), home)]
         matrix = np.concatenate([part.ravel() for part in parts])
         panels = to_panels(np.pad(matrix, (0, height * width - len(matrix))).reshape(height, width))
-        shards, grain = home.layout.shards, panel_width(home.precision)
-        edges = [
-            shards.column // grain,
-            ceil_div(shards.column + shards.columns, grain),
-            shards.row,
-            shards.row + shards.rows,
-        ]
-        pieces += [
-            panels[left:right, top:bottom].tobytes()
-            for left, right, top, bottom in np.transpose(edges).tolist()
-        ]
+        pieces.append(panels.tobytes())
     return b"".join(pieces)
 
 

@@ -10,6 +10,7 @@ from blake3 import blake3
 
 from ipubuild import codec
 from ipubuild.package.program import Calls, Package, Phase, Port, Program, Scatter, Step, Symbol
+from ipubuild.package.receives import receives, sends
 from ipubuild.target.calls import Kernel
 from ipubuild.target.chip import Ints
 
@@ -39,7 +40,7 @@ def of_programs(a: Program, b: Program) -> dict[str, list[Change]]:
         "ports": of_kind(Port, _table),
         "calls": of_kind(Calls, _table),
         "exchange phases": of_kind(Phase, _phase),
-        "load tables": _paired(a.weights, b.weights, _table),
+        "load tables": _paired(_loads(a), _loads(b), _table),
     }
 
 
@@ -52,7 +53,7 @@ def of_packages(a: Package, b: Package) -> dict[str, list[Change]]:
         blobs = a.weights.get(name, _NO_TILES), b.weights.get(name, _NO_TILES)
         if not np.array_equal(*blobs):
             tensors += _paired(_tensors(a, name), _tensors(b, name), _tensor)
-            if name not in a.program.weights and name not in b.program.weights:
+            if name not in a.program.loaded() | b.program.loaded():
                 tensors.append(Change(f"the host's {name}", of_bytes(*blobs)))
     preparation = [Change(name, what) for name, what in _scalars(a.preparation, b.preparation)]
     return {"code": code, **of_programs(a.program, b.program), "tensors": tensors, "preparation": preparation}
@@ -112,6 +113,10 @@ def _steps(program: Program) -> dict[str, Step]:
     return steps
 
 
+def _loads(program: Program) -> dict[str, Scatter]:
+    return {scatter.name: scatter for scatter in program.weights}
+
+
 def _paired(
     a: Mapping[str, T], b: Mapping[str, T], compare: Callable[[str, T, T], Iterator[Change]]
 ) -> list[Change]:
@@ -121,7 +126,7 @@ def _paired(
             changes += compare(name, a[name], b[name])
         else:
             side: Any = a.get(name, b.get(name))
-            tables = (side.sends, side.receives) if isinstance(side, Phase) else (side,)
+            tables = (sends(side), receives(side)) if isinstance(side, Phase) else (side,)
             tiles = np.unique(np.concatenate([table.tile for table in tables]))
             changes.append(Change(name, "removed" if name in a else "added", tiles))
     return changes
@@ -145,7 +150,9 @@ def _scalars(a: Mapping[str, Any], b: Mapping[str, Any]) -> Iterator[tuple[str, 
 
 
 def _phase(name: str, a: Phase, b: Phase) -> Iterator[Change]:
-    found = [*_table("sends", a.sends, b.sends), *_table("receives", a.receives, b.receives)]
+    if codec.encode(a) == codec.encode(b):
+        return
+    found = [*_table("sends", sends(a), sends(b)), *_table("receives", receives(a), receives(b))]
     if found:
         tiles = np.unique(np.concatenate([change.tiles for change in found]))
         yield Change(name, "; ".join(f"{change.name}: {change.what}" for change in found), tiles)
@@ -206,27 +213,27 @@ class _Tensor:
 
 
 def _tensors(package: Package, section: str) -> dict[str, _Tensor]:
-    if section not in package.weights:
+    shards = [
+        shard
+        for scatter in package.program.weights
+        for iteration, (blob, _) in enumerate(scatter.arrays)
+        if blob == section
+        for shard in scatter.shards(package.weights, iteration)
+    ]
+    if not shards:
         return {}
-    scatter: Scatter = package.program.weights[section]
+    tile, address, size = np.transpose([(tile, address, runs.size) for tile, address, runs in shards])
     symbols = [symbol for symbol in package.program.symbols if symbol.first == 0]
-    owners = np.full(len(scatter.tile), len(symbols))
+    owners = np.full(len(shards), len(symbols))
     for index, symbol in enumerate(symbols):
-        inside = np.flatnonzero(
-            (symbol.address <= scatter.address) & (scatter.address < symbol.address + symbol.size)
-        )
-        owners[inside[np.isin(scatter.tile[inside], symbol.tile)]] = index
+        inside = np.flatnonzero((symbol.address <= address) & (address < symbol.address + symbol.size))
+        owners[inside[np.isin(tile[inside], symbol.tile)]] = index
     names = [*(symbol.name for symbol in symbols), "bytes of no symbol"]
-    starts = np.concatenate([[0], np.cumsum(scatter.size, dtype=np.int64)])
     tensors = {}
     for owner in dict.fromkeys(owners.tolist()):
         rows = np.flatnonzero(owners == owner)
-        runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
-        data = np.concatenate(
-            [package.weights[section][starts[run[0]] : starts[run[-1] + 1]] for run in runs]
-        )
-        pieces = scatter.tile[rows], scatter.address[rows], scatter.size[rows]
-        tensors[f"{names[owner]} in {section}"] = _Tensor(*pieces, data)
+        data = np.concatenate([shards[row][2].ravel() for row in rows])
+        tensors[f"{names[owner]} in {section}"] = _Tensor(tile[rows], address[rows], size[rows], data)
     return tensors
 
 

@@ -1,14 +1,17 @@
 """Refuses a well-formed program that the chip could not run."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from attrs import frozen
 
 from ipubuild.errors import BuildError
-from ipubuild.package.costs import matching_sends, total_table_usage
-from ipubuild.package.program import Calls, Phase, Program, Receives
+from ipubuild.package.costs import total_table_usage
+from ipubuild.package.program import Calls, Phase, Program, Transfers
+from ipubuild.package.receives import ends_of_runs, heard, runs
 from ipubuild.target import chip, formulas
 from ipubuild.target.chip import WORD, Ints, element_span
-from ipubuild.target.exchange import duration
+from ipubuild.target.exchange import whole_pairs
 from ipubuild.target.formats import SCALES, matrix_bytes
 
 _ARGUMENTS = {"size": range(1, chip.TILE_BYTES + 1), "scale": SCALES}
@@ -39,10 +42,13 @@ class _Rows:
 def check(program: Program, code_bytes: int = 0) -> None:
     check_code(program.room().code, code_bytes)
     _support(program)
-    for name, scatter in program.weights.items():
-        rows = _Rows(program, f"weights {name}", scatter.tile)
-        rows.refuse(scatter.address + scatter.size > chip.LOAD_LIMIT, "a shard passes the loader's limit")
-        rows.need_data("a shard", scatter.address, scatter.size, chip.ALIGNMENT, borrow=False)
+    for scatter in program.weights:
+        rows = _Rows(program, f"weights {scatter.name}", scatter.tile)
+        sizes = scatter.size.astype(np.int64) * scatter.count
+        for iteration in range(len(scatter.arrays)):
+            starts = scatter.address + np.int64(iteration * scatter.step)
+            rows.refuse(starts + sizes > chip.LOAD_LIMIT, "a shard passes the loader's limit")
+            rows.need_data("a shard", starts, sizes, chip.ALIGNMENT, borrow=False)
     for block in program.blocks:
         for step in block.steps:
             if isinstance(step, Calls):
@@ -100,62 +106,51 @@ def _calls(program: Program, calls: Calls, iteration: int) -> None:
 
 
 def _phase(program: Program, phase: Phase, count: int) -> None:
-    sends, receives = phase.sends, phase.receives
-    sent, heard = _Rows(program, phase.site, sends.tile), _Rows(program, phase.site, receives.tile)
-    size, length = WORD * sends.words.astype(np.int32), duration(sends.words, sends.paired)
-    sent.refuse(sends.words > chip.TRANSFER_WORDS, "a transfer is too long")
-    sent.need_data("a send", sends.address, size, WORD)
-    if sends.stride.any():
-        sent.refuse(sends.stride % WORD != 0, "a send is misaligned")
-        sent.need_data("a send", sends.address, size + (count - 1) * sends.stride.astype(np.int64), WORD)
-    _lanes(sent, sends.time, length, "send")
-
-    match = matching_sends(phase)
-    unmatched = (sends.tile[match] != receives.source) | (sends.time[match] != receives.time)
-    heard.refuse(unmatched | (sends.words[match] != receives.words), "a receive has no matching send")
-    heard.need_data("a receive", receives.address, size[match], WORD)
-    _lanes(heard, receives.time, length[match], "receive")
-    _disjoint(heard, receives)
-
-    back = np.flatnonzero(receives.tile == receives.source)
-    for iteration in range(count if sends.stride.any() else 1):
-        source = sends.address[match[back]] + iteration * sends.stride[match[back]]
-        ends = (start + size[match[back]] for start in (source, receives.address[back]))
-        shared = _share_element(source, next(ends), receives.address[back], next(ends))
-        _Rows(program, phase.site, receives.tile[back]).refuse(
-            shared, "a loopback stays in one memory element"
-        )
-    if sends.paired.any():
-        _pairs(sent, heard, phase, match, length)
+    sending, hearing, writing = [], [], []
+    for each in phase.transfers:
+        _transfers(program, phase.site, each, count)
+        ends, paired, destinations = each.ends, each.paired, each.destinations
+        sending += [
+            (each.sender, each.time, ends),
+            (each.sender[paired] ^ 1, each.time[paired], ends[paired]),
+        ]
+        hearing.append(_heard_in_runs(each, each.time, ends))
+        writing.append(_heard_in_runs(each, destinations, destinations + each.sizes))
+    _disjoint(program, phase.site, sending, "two transfers are on its send lane at one time")
+    _disjoint(program, phase.site, hearing, "two transfers are on its receive lane at one time")
+    _disjoint(program, phase.site, writing, "two receives overlap")
 
 
-def _disjoint(heard: _Rows, receives: Receives) -> None:
-    """Sorted by tile and address, each receive must end before the next one starts."""
-    ordered = np.sort((receives.tile.astype(np.int64) << 24 | receives.address) << 16 | receives.words)
-    start = ordered >> 16
-    overlap = start[1:] < (start + WORD * (ordered & 0xFFFF))[:-1]
-    _Rows(heard.program, heard.site, start >> 24).refuse(overlap, "two receives overlap")
+def _transfers(program: Program, site: str, each: Transfers, count: int) -> None:
+    sources, destinations, sizes, paired = each.sources, each.destinations, each.sizes, each.paired
+    sent, got = _Rows(program, site, each.sender), _Rows(program, site, each.receivers[each.audience, 0])
+    sent.refuse(each.words > chip.TRANSFER_WORDS, "a transfer is too long")
+    sent.refuse(np.bool_(each.stride % WORD), "a send is misaligned")
+    sent.need_data("a send", sources, sizes + np.int64((count - 1) * each.stride), WORD)
+    got.need_data("a receive", destinations, sizes, WORD)
+    if paired.any():
+        sent.refuse(paired & ((sources | each.stride | sizes) % 8 != 0), "a paired send is misaligned")
+        got.refuse(paired & (destinations % 8 != 0), "a paired receive is misaligned")
+        got.refuse(paired & ~whole_pairs(each.receivers)[each.audience], "a paired receive lacks its partner")
+    back = np.flatnonzero((each.receivers[each.audience] == each.sender[:, None]).any(axis=1))
+    moves = each.stride * np.arange(count if each.stride else 1)
+    source, destination, size = sources[back], destinations[back], sizes[back]
+    for move in moves:
+        shared = _share_element(source + move, source + move + size, destination, destination + size)
+        _Rows(program, site, each.sender[back]).refuse(shared, "a loopback stays in one memory element")
 
 
-def _pairs(sent: _Rows, heard: _Rows, phase: Phase, match: Ints, length: Ints) -> None:
-    sends, paired = phase.sends, phase.sends.paired
-    odd = ((sends.address | sends.stride) % 8 != 0) | (sends.words % 2 != 0)
-    sent.refuse(paired & odd, "a paired send is misaligned")
-    heard.refuse(paired[match] & (phase.receives.address % 8 != 0), "a paired receive is misaligned")
-    listeners = (match * chip.TILES + heard.tile)[paired[match]]
-    if not np.array_equal(np.sort(listeners), np.sort(listeners ^ 1)):
-        alone = _Rows(heard.program, heard.site, listeners % chip.TILES)
-        alone.refuse(~np.isin(listeners ^ 1, listeners), "a paired receive lacks its partner")
-    tile = np.append(sends.tile, sends.tile[paired] ^ 1)
-    time, length = (np.append(column, column[paired]) for column in (sends.time, length))
-    order = np.lexsort([time, tile])
-    _lanes(_Rows(sent.program, sent.site, tile[order]), time[order], length[order], "send")
+def _heard_in_runs(transfers: Transfers, start: Ints, stop: Ints) -> tuple[Ints, ...]:
+    """Each tile's ranges. Those that adjoin are merged first, once for their audience."""
+    first, last = ends_of_runs(*runs(transfers, start, stop))
+    return heard(transfers, transfers.audience[first], start[first], stop[last])
 
 
-def _lanes(rows: _Rows, time: Ints, length: Ints, lane: str) -> None:
-    clock = (rows.tile.astype(np.int64) << 32) + time
-    rows.refuse(clock[1:] < clock[:-1], f"the {lane} table is out of order")
-    rows.refuse(clock[1:] < (clock + length)[:-1], f"two transfers are on its {lane} lane at one time")
+def _disjoint(program: Program, site: str, ranges: Sequence[tuple[Ints, ...]], complaint: str) -> None:
+    """Each table has a tile, a start and a stop. A tile's nth stop may not come after its next start."""
+    tile, start, stop = (np.concatenate(parts) for parts in zip(*ranges, strict=True))
+    starts, stops = (np.sort(tile.astype(np.int64) << 32 | edge) for edge in (start, stop))
+    _Rows(program, site, starts >> 32).refuse(starts[1:] < stops[:-1], complaint)
 
 
 def _share_element(start: Ints, stop: Ints, other_start: Ints, other_stop: Ints) -> Ints:

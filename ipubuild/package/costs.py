@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ipubuild.package.program import Block, Calls, Phase, Program
+from ipubuild.package.receives import by_tile, ends_of_runs, heard, runs
 from ipubuild.target import chip, exchange, formulas
 from ipubuild.target.chip import Ints, total_by
 
@@ -34,20 +35,9 @@ def modelled_cycles(program: Program) -> int:
 
 def phase_cycles(phase: Phase) -> int:
     """From the last tile's arrival at the barrier to the last word's arrival."""
-    sends, receives = phase.sends, phase.receives
-    ends = sends.time + exchange.duration(sends.words, sends.paired)
-    latencies = exchange.latency(np.arange(chip.TILES))[receives.tile]
-    return exchange.BARRIER + int((ends[matching_sends(phase)] + latencies).max(initial=0))
-
-
-def matching_sends(phase: Phase) -> Ints:
-    """For each receive, the send that it names, or else a neighbouring one."""
-    sends, receives = phase.sends, phase.receives
-    known = sends.tile.astype(np.int64) << 32 | sends.time
-    wanted = receives.source.astype(np.int64) << 32 | receives.time
-    order, found = np.argsort(wanted), np.empty(len(wanted), np.intp)
-    found[order] = np.searchsorted(known[:-1], wanted[order])  # Searching in order is several times quicker.
-    return found
+    latencies = exchange.latency(np.arange(chip.TILES))
+    arrivals = (each.ends + latencies[each.receivers].max(axis=1)[each.audience] for each in phase.transfers)
+    return exchange.BARRIER + max(int(arrival.max()) for arrival in arrivals)
 
 
 def table_usage(step: Calls | Phase, tiles: int) -> Ints:
@@ -56,15 +46,30 @@ def table_usage(step: Calls | Phase, tiles: int) -> Ints:
     if isinstance(step, Calls):
         usage[2] = total_by(step.tile, step.kernel.call_bytes, tiles)
         return usage
-    sends, receives = step.sends, step.receives
-    continues = np.zeros(len(receives.tile), bool)
-    continues[1:] = (
-        receives.address[1:] == (receives.address + chip.WORD * receives.words.astype(np.int64))[:-1]
-    )
-    continues[1:] &= receives.tile[1:] == receives.tile[:-1]
-    usage[0] = exchange.table_bytes(tiles, sends.tile, sends.words, receives.tile, continues)
-    usage[1] = total_by(sends.tile, 1, tiles) + total_by(receives.tile, 1, tiles)
+    senders = np.concatenate([each.sender for each in step.transfers])
+    words = np.concatenate([each.words for each in step.transfers])
+    received = sum(exchange.received(each.receivers, each.audience, tiles) for each in step.transfers)
+    usage[0] = exchange.table_bytes(tiles, senders, words, received, _continuing(step, tiles))
+    usage[1] = total_by(senders, 1, tiles) + received
     return usage
+
+
+def _continuing(phase: Phase, tiles: int) -> Ints:
+    """How many of each tile's receives start at the address where its last one ended.
+
+    Nothing comes between sends that an audience hears back to back, so those are counted once for it.
+    """
+    counts, tables = np.zeros(tiles, np.int64), []
+    for each in phase.transfers:
+        start = each.destinations
+        stop = start + each.sizes
+        order, joined = runs(each, each.time, each.ends)
+        continues = order[1:][joined[1:] & (start[order[1:]] == stop[order[:-1]])]
+        counts += exchange.received(each.receivers, each.audience[continues], tiles)
+        first, last = ends_of_runs(order, joined)
+        tables.append(heard(each, each.audience[first], each.time[first], start[first], stop[last]))
+    tile, _, start, stop = by_tile(tables)
+    return counts + total_by(tile[1:], (tile[1:] == tile[:-1]) & (start[1:] == stop[:-1]), tiles)
 
 
 def total_table_usage(program: Program) -> Ints:

@@ -10,7 +10,7 @@ from attrs import asdict
 
 from ipubuild.errors import BuildError, prefixed
 from ipubuild.package import steps as host_steps
-from ipubuild.package.program import Calls, Phase, Port, Program
+from ipubuild.package.program import Calls, Phase, Port, Program, Scatter, Transfers
 from ipubuild.target import chip, formulas, kernels
 from ipubuild.target.calls import ArgumentType, Kernel
 from ipubuild.target.formats import matrix_bytes
@@ -22,7 +22,10 @@ MAX_FIELDS = 64  # Operands and arguments of one kernel.
 MAX_RUN_STEPS = 1_000_000  # With loops unrolled.
 _RANGES = {
     "address": (0, 1 << 24),
+    "source_offset": (0, 1 << 22),
+    "destination_offset": (0, 1 << 22),
     "words": (1, 1 << 15),
+    "count": (1, 1 << 15),
     "paired": (0, 2),
     "arguments": (-(1 << 31), 1 << 31),
 }
@@ -45,7 +48,8 @@ def check_form(program: Program) -> None:
     _require(program.outputs, "it has no output")
     names = [step.name if isinstance(step, Port) else step.site for step in program.steps]
     names += [
-        *program.weights,
+        *(each.name for each in program.weights),
+        *(name for each in program.weights for name, _ in each.arrays),
         *(each.name for each in program.blocks),
         *(each.name for each in program.symbols),
         *(each.name for each in program.host.inputs),
@@ -54,8 +58,9 @@ def check_form(program: Program) -> None:
     _require(not re.search(r"[\ud800-\udfff]", "".join(names)), "a name in it is not Unicode")
     for step in program.steps:
         if isinstance(step, Phase):
-            _table(step.site, step.sends, program.tiles)
-            _table(step.site, step.receives, program.tiles)
+            _require(step.transfers, f"{step.site} has no transfers")
+            for transfers in step.transfers:
+                _transfers(step.site, transfers, program.tiles)
         elif isinstance(step, Calls):
             _kernel(step.site, step.kernel)
             operands = len(step.kernel.operands)
@@ -69,8 +74,8 @@ def check_form(program: Program) -> None:
         _table(symbol.name, symbol, program.tiles)
         sound = 0 <= symbol.first <= symbol.last < steps and 0 <= symbol.size <= chip.TILE_BYTES
         _require(sound, f"the symbol {symbol.name} is out of range")
-    for name, scatter in program.weights.items():
-        _table(name, scatter, program.tiles)
+    for scatter in program.weights:
+        _scatter(scatter, program.tiles)
     _host(program)
 
 
@@ -103,11 +108,11 @@ def _host(program: Program) -> None:
     host_steps.check(program.host.steps, integers)
     integers |= {each.name: each.shape for each in program.host.steps if "float" not in each.type}
     supplied |= {each.name: math.prod(each.shape) for each in program.host.steps}
-    blobs = program.room().weights
+    blobs, loaded = program.room().weights, program.loaded()
     for lookup in program.host.lookups:
         sound = all(name in integers for name in lookup.inputs)
         sound &= all(each.dtype == np.int32 and each.ndim == 1 for each in (lookup.constants, lookup.indices))
-        sound &= min(lookup.rows, lookup.columns) > 0 and lookup.table not in program.weights
+        sound &= min(lookup.rows, lookup.columns) > 0 and lookup.table not in loaded
         sound &= blobs[lookup.table] == matrix_bytes(lookup.rows, lookup.columns, "fp16")
         _require(sound and lookup.name not in supplied, f"the lookup {lookup.name} is malformed")
         known = sum(math.prod(integers[name]) for name in lookup.inputs) + len(lookup.constants)
@@ -128,14 +133,35 @@ def _size(name: str, shape: tuple[int, ...]) -> int:
     return math.prod(shape)
 
 
+def _transfers(site: str, transfers: Transfers, tiles: int) -> None:
+    sound = all(0 <= each < 1 << 24 for each in (transfers.source, transfers.destination, transfers.stride))
+    _require(sound, f"{site} has an address or a stride out of range")
+    receivers = transfers.receivers
+    _require(receivers.ndim == 2 and receivers.shape[1] <= tiles, f"{site} has malformed audiences")
+    ranges = _RANGES | {"receivers": (0, tiles), "sender": (0, tiles), "audience": (0, len(receivers))}
+    _columns(site, transfers, transfers.sender.size, ranges, {"receivers": receivers.shape})
+
+
+def _scatter(scatter: Scatter, tiles: int) -> None:
+    _table(scatter.name, scatter, tiles)
+    offsets = [scatter.step, scatter.stride, *(start for _, start in scatter.arrays)]
+    sound = 1 <= len(scatter.arrays) <= MAX_ITERATIONS and all(0 <= each < 1 << 30 for each in offsets)
+    _require(sound, f"the weights {scatter.name} are out of range")
+
+
 def _table(where: str, table: Any, tiles: int, **widths: int) -> None:
-    ranges = _RANGES | {"tile": (0, tiles), "source": (0, tiles)}
+    shapes = {name: (table.tile.size, width) for name, width in widths.items()}
+    _columns(where, table, table.tile.size, _RANGES | {"tile": (0, tiles)}, shapes)
+
+
+def _columns(
+    where: str, table: Any, rows: int, ranges: Mapping[str, tuple[int, int]], shapes: Mapping[str, Any]
+) -> None:
     for name, column in asdict(table, recurse=False).items():
         if isinstance(column, np.ndarray):
-            shape = (table.tile.size, widths[name]) if name in widths else (table.tile.size,)
             integers = column.dtype == bool if name == "paired" else column.dtype in (np.int16, np.int32)
             _require(
-                integers and column.shape == shape and column.size > 0,
+                integers and column.shape == shapes.get(name, (rows,)) and column.size > 0,
                 f"{where} has a malformed {name} column",
             )
             low, high = ranges.get(name, (0, 1 << 30))

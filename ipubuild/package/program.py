@@ -1,13 +1,16 @@
 """What a package holds. Tables are columns of equal length. Addresses are the chip's."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
+import numpy as np
 from attrs import field, frozen
 
 from ipubuild.package.file import VERSION
 from ipubuild.package.host import Host
 from ipubuild.target.calls import Kernel
-from ipubuild.target.chip import Ints
+from ipubuild.target.chip import WORD, Ints
+from ipubuild.target.exchange import duration
 from ipubuild.target.formats import matrix_bytes
 
 
@@ -24,26 +27,41 @@ class Calls:
 
 
 @frozen
-class Sends:
-    """Sorted by tile, then time. `paired` sends take 8 bytes a cycle, and the partner's lane as well."""
+class Transfers:
+    """A row for each send, which all the tiles in row `audience` of `receivers` hear.
 
-    tile: Ints
+    Offsets count words from `source` and `destination`. A loop moves the source on by `stride` bytes.
+    `paired` sends take 8 bytes a cycle, and the partner's lane as well. Columns may have only 16 bits.
+    """
+
+    source: int
+    destination: int
+    stride: int
+    receivers: Ints
+    sender: Ints
+    audience: Ints
     time: Ints
-    address: Ints
+    source_offset: Ints
+    destination_offset: Ints
     words: Ints
-    stride: Ints
     paired: Ints
 
+    @property
+    def sources(self) -> Ints:
+        return self.source + WORD * self.source_offset.astype(np.int32)
 
-@frozen
-class Receives:
-    """Sorted by tile, then time. Each listens to what `source` starts to send at `time`."""
+    @property
+    def destinations(self) -> Ints:
+        return self.destination + WORD * self.destination_offset.astype(np.int32)
 
-    tile: Ints
-    time: Ints
-    address: Ints
-    words: Ints
-    source: Ints
+    @property
+    def sizes(self) -> Ints:
+        return WORD * self.words.astype(np.int32)
+
+    @property
+    def ends(self) -> Ints:
+        """When each send frees its lanes."""
+        return self.time.astype(np.int32) + duration(self.words, self.paired)
 
 
 @frozen
@@ -51,8 +69,7 @@ class Phase:
     """A barrier, then transfers at fixed times after it."""
 
     site: str
-    sends: Sends
-    receives: Receives
+    transfers: tuple[Transfers, ...]
 
 
 @frozen
@@ -86,11 +103,38 @@ class Block:
 
 @frozen
 class Scatter:
-    """Where the consecutive pieces of one weight blob are loaded."""
+    """Loads one array of weights. A row for each shard: `count` runs of `size` bytes, put end to end.
 
+    The first run is `offset` bytes into the array, and each next one `stride` bytes further. For each
+    iteration of a loop, `arrays` has a blob and where the array starts in it, and addresses gain `step`.
+    """
+
+    name: str
+    arrays: tuple[tuple[str, int], ...]
+    step: int
+    stride: int
     tile: Ints
     address: Ints
+    offset: Ints
     size: Ints
+    count: Ints
+
+    @property
+    def extent(self) -> int:
+        """The bytes of the array."""
+        return int((self.offset + (self.count.astype(np.int64) - 1) * self.stride + self.size).max())
+
+    def shards(self, blobs: Mapping[str, Ints], iteration: int) -> Iterator[tuple[int, int, Ints]]:
+        """Each shard's tile, its address, and a view of its runs."""
+        name, start = self.arrays[iteration]
+        blob, moved = blobs[name], iteration * self.step
+        table = np.transpose([self.tile, self.address, self.offset, self.size, self.count]).tolist()
+        for tile, address, offset, size, count in table:
+            yield (
+                tile,
+                address + moved,
+                np.ndarray((count, size), "u1", blob, start + offset, (self.stride, 1)),
+            )
 
 
 @frozen
@@ -126,7 +170,7 @@ class Program:
     table_address: int
     table_end: int
     blocks: tuple[Block, ...]
-    weights: dict[str, Scatter]
+    weights: tuple[Scatter, ...]
     symbols: tuple[Symbol, ...]
     host: Host
 
@@ -136,8 +180,12 @@ class Program:
 
     def room(self) -> Room:
         tables = {each.table: matrix_bytes(each.rows, each.columns, "fp16") for each in self.host.lookups}
-        loaded = {name: int(scatter.size.sum()) for name, scatter in self.weights.items()}
-        return Room(self.table_address - self.code_address, tables | loaded)
+        return Room(self.table_address - self.code_address, tables | self.loaded())
+
+    def loaded(self) -> dict[str, int]:
+        """The size of each blob that goes to the tiles."""
+        ends = [(name, start + each.extent) for each in self.weights for name, start in each.arrays]
+        return dict(sorted(ends))
 
     @property
     def outputs(self) -> list[Port]:

@@ -16,6 +16,7 @@ from ipubuild.package.program import Package, Program
 from ipubuild.target.chip import Ints
 
 T = TypeVar("T")
+_MALFORMED = (TypeError, ValueError, AttributeError, LookupError, OverflowError, RecursionError, SyntaxError)
 
 
 def read(path: Path) -> Package:
@@ -63,5 +64,5 @@ def _decoded(data: Ints, kind: type[T], name: str, upgrade: Callable[[Any], Any]
     try:
         plain = codec.decode(data.tobytes(), Any, name)
         return codec.structure(upgrade(plain) if upgrade else plain, kind, name)
-    except (TypeError, LookupError, OverflowError, RecursionError, SyntaxError) as error:
+    except _MALFORMED as error:
         raise BuildError(f"its {name} is malformed ({error}).") from None

@@ -31,7 +31,7 @@ def summary(package: Package) -> dict[str, Any]:
         "code_bytes": len(package.code),
         "kernels": sorted({step.kernel.name for step in program.steps if isinstance(step, Calls)}),
         "phases": len(phases),
-        "transfers": sum(len(phase.sends.tile) for phase in phases),
+        "transfers": sum(len(each.sender) for phase in phases for each in phase.transfers),
         "peak_table_bytes": tables,
         "peak_fragments": fragments,
     }

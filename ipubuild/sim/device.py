@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ipubuild.package.check import check
-from ipubuild.package.costs import matching_sends
 from ipubuild.package.program import Calls, Package, Phase, Port, Symbol
+from ipubuild.package.receives import heard
 from ipubuild.sim.host import port_values
 from ipubuild.sim.sandbox import Sandbox
-from ipubuild.target.chip import WORD
 from ipubuild.target.formats import from_panels, matrix_bytes, to_panels
 
 Floats = NDArray[np.float32]
@@ -27,15 +26,14 @@ class Device:
         calls = sum(
             len(step.tile) * step.kernel.call_bytes for step in program.steps if isinstance(step, Calls)
         )
-        moves = sum(len(step.receives.tile) for step in program.steps if isinstance(step, Phase))
+        phases = [step for step in program.steps if isinstance(step, Phase)]
+        moves = sum(len(each.sender) * each.receivers.shape[1] for step in phases for each in step.transfers)
         self._sandbox = sandbox = Sandbox(package.code, program.tiles, calls + 16 * moves)
-        for name, scatter in program.weights.items():
-            blob, at = package.weights[name], 0
-            for start, size in zip(
-                sandbox.locate(scatter.tile, scatter.address).tolist(), scatter.size.tolist(), strict=True
-            ):
-                sandbox.bytes[start : start + size] = blob[at : at + size]
-                at += size
+        for scatter in program.weights:
+            for iteration in range(len(scatter.arrays)):
+                for tile, address, runs in scatter.shards(package.weights, iteration):
+                    at = sandbox.locate(np.array(tile), np.array(address))
+                    sandbox.bytes[at : at + runs.size].reshape(runs.shape)[:] = runs
         self._blocks: list[tuple[int, list[Callable[[int], object] | Port]]] = []
         dying = [symbol for symbol in program.symbols if refill and symbol.role != "parameter"]
         start = 0
@@ -87,13 +85,14 @@ class Device:
         return run
 
     def _phase(self, phase: Phase) -> Callable[[int], object]:
-        sends, receives, match = phase.sends, phase.receives, matching_sends(phase)
-        table, start, end = self._sandbox.reserve(len(match), 4)
-        table[:, 0] = self._sandbox.locate(receives.tile, receives.address)
-        table[:, 1] = self._sandbox.locate(sends.tile, sends.address)[match]
-        table[:, 2] = sends.stride[match]
-        table[:, 3] = WORD * receives.words.astype(np.int32)
-        table[:] = table[np.argsort(receives.time, kind="stable")]
+        locate, tables = self._sandbox.locate, []
+        for each in phase.transfers:
+            columns = locate(each.sender, each.sources), np.full(len(each.time), each.stride), each.sizes
+            tile, time, address, *rest = heard(each, each.audience, each.time, each.destinations, *columns)
+            tables.append(np.stack([time, locate(tile, address), *rest], axis=1))
+        moves = np.concatenate(tables)
+        table, start, end = self._sandbox.reserve(len(moves), 4)
+        table[:] = moves[np.argsort(moves[:, 0], kind="stable"), 1:]
         loop = self._sandbox.loop("move")
         return lambda iteration: loop(start, end, iteration)
 

@@ -2,14 +2,17 @@
 
 from attrs import frozen
 
+from ipubuild import codec
 from ipubuild.compiler.backend import schedule as backend
+from ipubuild.compiler.backend.phases import Bookings, Times
 from ipubuild.compiler.backend.placement import Placement
 from ipubuild.compiler.capacity import NoRoom, Shortage
 from ipubuild.compiler.low.ir import Low
+from ipubuild.engine.declare.results import Memo, note
 from ipubuild.package.host import Host
 from ipubuild.package.program import Program, Room
 
-_NOTHING = Program(0, 0, 0, 0, (), {}, (), Host())
+_NOTHING = Program(0, 0, 0, 0, (), (), (), Host())
 
 
 @frozen
@@ -21,11 +24,15 @@ class Scheduled:
     unfit: dict[str, Shortage]
 
 
-def schedule(low: Low, placement: Placement | Shortage) -> Scheduled:
+def schedule(low: Low, placement: Placement | Shortage, memo: Memo) -> Scheduled:
+    bookings = Bookings(codec.decode(memo.data, Times) if memo.data else {})
     try:
         if isinstance(placement, Shortage):
             raise NoRoom(placement)
-        program = backend.schedule(low, placement)
+        program = backend.schedule(low, placement, bookings)
     except NoRoom as error:
         return Scheduled(_NOTHING, _NOTHING.room(), {"shortage": error.shortage})
+    if booked := bookings.used.keys() - bookings.earlier.keys():
+        memo.data = codec.encode(bookings.used, Times)
+    note(f"{len(booked)} of {len(bookings.used)} phases booked anew")
     return Scheduled(program, program.room(), {})

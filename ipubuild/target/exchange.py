@@ -26,11 +26,22 @@ def latency(receivers: Ints) -> Ints:
     return cycles
 
 
-def table_bytes(tiles: int, senders: Ints, words: Ints, receivers: Ints, continues: Ints | bool) -> Ints:
-    """Each tile's table for one phase.
+def received(receivers: Ints, audience: Ints, tiles: int) -> Ints:
+    """How many of these sends each tile hears. `receivers` has a row of tiles for each audience."""
+    counts = np.bincount(audience, minlength=len(receivers))
+    return total_by(receivers.ravel(), counts.repeat(receivers.shape[1]), tiles)
 
-    A receive that `continues` from the last one's end needs no address.
+
+def whole_pairs(receivers: Ints) -> Ints:
+    """Whether each audience has the partner of all its tiles."""
+    whole: Ints = (np.sort(receivers, axis=1) == np.sort(receivers ^ 1, axis=1)).all(axis=1)
+    return whole
+
+
+def table_bytes(tiles: int, senders: Ints, words: Ints, receives: Ints | int, continuing: Ints | int) -> Ints:
+    """Each tile's table for one phase, given how many `receives` it has.
+
+    Those that are `continuing` from the last one's end need no address.
     """
-    sends = total_by(senders, 8 + 4 * (words > 64), tiles)
-    entries: Ints = sends + total_by(receivers, np.where(continues, 8, 12), tiles)
+    entries: Ints = total_by(senders, 8 + 4 * (words > 64), tiles) + 12 * receives - 4 * continuing
     return round_up(8 + entries, 8)

@@ -14,6 +14,7 @@ from ipubuild.compiler.mid.ir import Probe
 from ipubuild.compiler.plan.choices import RecipeError
 from ipubuild.models.architectures import mlp
 from ipubuild.package.program import Phase
+from ipubuild.package.receives import sends
 from ipubuild.sim.device import Device
 
 GRAPHS = 80
@@ -101,8 +102,8 @@ def test_a_repeat_is_never_unrolled():
 def test_a_multicast_to_whole_pairs_is_paired_from_128_words(tokens, paired):
     recipe = {"plans": {"block.up": {"grid": [2, 4, 1], "paired": "left"}}}
     result = compiled(mlp.graph(tokens=tokens, width=64, hidden=128, layers=1), 8, recipe=recipe)
-    sends = [step.sends for step in result.package.program.steps if isinstance(step, Phase)]
-    words = np.concatenate([each.words[each.paired] for each in sends])
+    tables = [sends(step) for step in result.package.program.steps if isinstance(step, Phase)]
+    words = np.concatenate([each.words[each.paired] for each in tables])
     assert bool(len(words)) == paired
     assert words.min(initial=128) >= 128
     assert result.cosine() >= 0.9999

@@ -15,6 +15,7 @@ from ipubuild.graph import GraphBuilder, Tensor
 from ipubuild.models.reference import fp32
 from ipubuild.package.costs import modelled_cycles
 from ipubuild.package.program import Phase
+from ipubuild.package.receives import receives, sends
 
 RANDOM = np.random.default_rng(0)
 HALVES = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
@@ -33,7 +34,7 @@ def meaning(make, **inputs):
 
 
 def fragments(result):
-    return sum(len(step.receives.tile) for step in result.package.program.steps if isinstance(step, Phase))
+    return sum(len(receives(step).tile) for step in result.package.program.steps if isinstance(step, Phase))
 
 
 @pytest.mark.parametrize("op", ELEMENTWISE)
@@ -328,7 +329,8 @@ def test_a_row_for_each_image_is_sent_once_to_each_tile(spelled_out):
 
     result = compiled(graph_of(make, x=(3, 3136, 70), gate=(3, 1, 70)), 1472)
     assert (
-        max(len(step.sends.tile) for step in result.package.program.steps if isinstance(step, Phase)) < 20_000
+        max(len(sends(step).tile) for step in result.package.program.steps if isinstance(step, Phase))
+        < 20_000
     )
     assert result.error() < 0.001
 

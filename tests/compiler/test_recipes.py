@@ -11,6 +11,7 @@ from ipubuild.compiler.plan.recipe import parse
 from ipubuild.errors import BuildError
 from ipubuild.models.architectures import mlp
 from ipubuild.package.program import Phase
+from ipubuild.package.receives import sends
 
 MLP = mlp.graph(tokens=40, width=64, hidden=96, layers=2)
 REVERSED = list(range(8))[::-1]
@@ -208,7 +209,7 @@ def test_a_staged_copy_trades_fragments_for_local_calls():
         compiled(graph, 4, recipe=moved | {"copies": {"part:output": mode}}) for mode in ("Direct", "Staged")
     )
     counts = [
-        sum(len(step.sends.tile) for step in each.package.program.steps if isinstance(step, Phase))
+        sum(len(sends(step).tile) for step in each.package.program.steps if isinstance(step, Phase))
         for each in (direct, staged)
     ]
     assert counts[1] < counts[0] / 4

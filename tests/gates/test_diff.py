@@ -64,10 +64,11 @@ def test_exit_codes(made, diff, encoded, tmp_path):
 
 def test_a_weight_is_traced_to_its_tensor_tile_and_address(made, diff, encoded):
     section = max(made.package.weights)
-    scatter, blob = made.package.program.weights[section], made.package.weights[section].copy()
+    scatter = [each for each in made.package.program.weights if section in dict(each.arrays)][-1]
+    blob, tensor = made.package.weights[section].copy(), scatter.name
     blob[-1] ^= 1
-    tensor = made.low.weights[section][-1].buffer
-    tile, address = scatter.tile[-1], scatter.address[-1] + scatter.size[-1] - 1
+    start = scatter.address[-1] + list(dict(scatter.arrays)).index(section) * scatter.step
+    tile, address = scatter.tile[-1], start + scatter.size[-1] * scatter.count[-1] - 1
     rebuilt = evolve(made.package, weights=made.package.weights | {section: blob})
     damaged = encoded(made.package)[:-1] + blob[-1:].tobytes()
     for other in rebuilt, damaged:
@@ -78,10 +79,11 @@ def test_a_weight_is_traced_to_its_tensor_tile_and_address(made, diff, encoded):
 
 def test_a_transfer_is_traced_to_its_phase_and_tile(made, diff):
     phase = next(step for step in made.package.program.steps if isinstance(step, Phase))
-    receives = evolve(phase.receives, address=bumped(phase.receives.address, -1))
-    said = diff(made.package, replaced(made.package, phase, evolve(phase, receives=receives)))[1]
-    assert f"exchange phases: 1 changed, on tile {receives.tile[-1]}" in said
-    assert phase.site in said and f"{phase.receives.address[-1]:#x} -> {receives.address[-1]:#x}" in said
+    first, *rest = phase.transfers
+    moved = evolve(first, source_offset=bumped(first.source_offset, -1))
+    said = diff(made.package, replaced(made.package, phase, evolve(phase, transfers=(moved, *rest))))[1]
+    assert f"exchange phases: 1 changed, on tile {first.sender[-1]}" in said
+    assert phase.site in said and f"{first.sources[-1]:#x} -> {moved.sources[-1]:#x}" in said
     assert said.index("modelled cycles") < said.index("unchanged: code") < said.index(phase.site)
 
 

@@ -14,6 +14,7 @@ from ipubuild.models.architectures import mlp
 from ipubuild.models.inputs import seeds
 from ipubuild.package.program import Calls, Phase
 from ipubuild.package.read import read
+from ipubuild.package.receives import receives
 from ipubuild.sim.device import Device
 from ipubuild.target import chip
 
@@ -56,8 +57,25 @@ def changed(table, column, index, change):
     return evolve(table, **{column: values})
 
 
-def in_phase(phase, side, column, index, change):
-    return replacing(phase, evolve(phase, **{side: changed(getattr(phase, side), column, index, change)}))
+def in_phase(phase, **changes):
+    """Changes the phase's first table. A column's change is a row and a function."""
+    first, *rest = phase.transfers
+    for name, change in changes.items():
+        is_column = isinstance(change, tuple)
+        first = (
+            changed(first, name, *change)
+            if is_column
+            else evolve(first, **{name: change(getattr(first, name))})
+        )
+    return replacing(phase, evolve(phase, transfers=(first, *rest)))
+
+
+def loading(**changes):
+    package = sound().package
+    *others, last = package.program.weights
+    for name, change in changes.items():
+        last = changed(last, name, 0, change)
+    return evolve(package, program=evolve(package.program, weights=(*others, last)))
 
 
 def is_noticed(run, package):
@@ -80,23 +98,33 @@ def test_every_operand_of_every_step_matters(run):
             assert is_noticed(run, replacing(calls, damaged)), (calls.site, at)
 
 
-@pytest.mark.parametrize("side", ["sends", "receives"])
-def test_every_phase_matters(run, side):
+@pytest.mark.parametrize("column", ["source_offset", "destination_offset"])
+def test_every_phase_matters(run, column):
     random = Random(0)
     for phase in steps(Phase):
-        row = random.randrange(len(getattr(phase, side).tile))
-        assert is_noticed(run, in_phase(phase, side, "address", row, lambda at: at + 8)), (phase.site, row)
+        row = random.randrange(len(phase.transfers[0].sender))
+        assert is_noticed(run, in_phase(phase, **{column: (row, lambda at: at + 2)})), (phase.site, row)
 
 
 @pytest.mark.parametrize("layer", ["block.0", "block.1"])
-def test_weights_and_where_they_are_loaded_matter(run, layer):
+def test_weights_matter(run, layer):
     package = sound().package
     blob = package.weights[layer].copy()
     blob[1001] ^= 0x80
     assert is_noticed(run, evolve(package, weights=package.weights | {layer: blob}))
-    scatter = changed(package.program.weights[layer], "address", 3, lambda address: address + 8)
-    program = evolve(package.program, weights=package.program.weights | {layer: scatter})
-    assert is_noticed(run, evolve(package, program=program))
+
+
+def test_every_column_of_a_load_table_matters(run):
+    assert is_noticed(run, loading(address=lambda address: address + 8))
+    assert is_noticed(run, loading(offset=lambda offset: offset + 32))
+    assert is_noticed(run, loading(size=lambda size: size - 32))
+    assert is_noticed(run, loading(tile=lambda tile: tile ^ 1))
+
+
+@pytest.mark.parametrize("column", ["offset", "size", "count"])
+def test_a_shard_that_leaves_its_blob_is_refused(run, column):
+    with pytest.raises(BuildError, match="do not match their table"):
+        run(loading(**{column: lambda _: 30_000}))
 
 
 def test_memory_that_nothing_wrote_reads_as_nan(run):
@@ -105,34 +133,26 @@ def test_memory_that_nothing_wrote_reads_as_nan(run):
 
 
 @pytest.mark.parametrize(
-    ("side", "column", "change", "complaint"),
+    ("changes", "complaint"),
     [
-        ("sends", "address", lambda _: chip.END - 4, "a send leaves the tile"),
-        ("receives", "address", lambda _: chip.BASE - 8, "a receive leaves the tile"),
-        ("sends", "address", lambda address: address + 2, "a send is misaligned"),
-        ("receives", "address", lambda address: address + 2, "a receive is misaligned"),
-        ("receives", "address", lambda _: chip.CODE_START, "shares an element with code"),
-        ("receives", "time", lambda time: time + 1, "no matching send"),
-        ("receives", "words", lambda words: words + 2, "no matching send"),
-        ("sends", "words", lambda _: chip.TRANSFER_WORDS + 2, "too long"),
+        ({"source": lambda _: chip.END - 4}, "a send leaves the tile"),
+        ({"destination": lambda _: chip.BASE - 8}, "a receive leaves the tile"),
+        ({"source": lambda address: address + 2}, "a send is misaligned"),
+        ({"stride": lambda stride: stride + 2}, "a send is misaligned"),
+        ({"destination": lambda address: address + 2}, "a receive is misaligned"),
+        ({"destination": lambda _: chip.CODE_START}, "shares an element with code"),
+        ({"words": (0, lambda _: chip.TRANSFER_WORDS + 2)}, "too long"),
     ],
 )
-def test_a_transfer_that_the_chip_could_not_make_is_refused(run, side, column, change, complaint):
+def test_a_transfer_that_the_chip_could_not_make_is_refused(run, changes, complaint):
     with pytest.raises(BuildError, match=f"Refused: .*tile 0: .*{complaint}"):
-        run(in_phase(steps(Phase)[1], side, column, 0, change))
+        run(in_phase(steps(Phase)[1], **changes))
 
 
-def test_two_transfers_on_one_lane_are_refused(run):
-    phase = next(phase for phase in steps(Phase) if phase.sends.tile[1] == phase.sends.tile[0])
-    with pytest.raises(BuildError, match="two transfers are on its send lane"):
-        run(in_phase(phase, "sends", "time", 1, lambda _: phase.sends.time[0] + 1))
-
-
-def test_two_receives_that_overlap_in_one_phase_are_refused(run):
-    phase = next(phase for phase in steps(Phase) if phase.receives.tile[1] == phase.receives.tile[0])
-    last_words = phase.receives.address[0] + 4 * phase.receives.words[0] - 8
-    with pytest.raises(BuildError, match="tile 0: two receives overlap"):
-        run(in_phase(phase, "receives", "address", 1, lambda _: last_words))
+@pytest.mark.parametrize("column", ["sender", "audience", "receivers"])
+def test_a_transfer_to_or_from_nowhere_is_refused(run, column):
+    with pytest.raises(BuildError, match=f"has a {column} out of range"):
+        run(in_phase(steps(Phase)[1], **{column: (0, lambda _: 8)}))
 
 
 def test_refilling_shows_a_read_of_a_buffer_whose_life_has_ended():
@@ -158,9 +178,9 @@ def test_a_kernel_with_a_senseless_formula_is_refused(run, formula):
 
 
 def test_a_paired_send_needs_receivers_in_whole_pairs(run):
-    phase = next(phase for phase in steps(Phase) if len(phase.sends.tile) == len(phase.receives.tile))
+    phase = next(phase for phase in steps(Phase) if phase.transfers[0].receivers.shape[1] == 1)
     with pytest.raises(BuildError, match="lacks its partner"):
-        run(in_phase(phase, "sends", "paired", 0, lambda _: True))
+        run(in_phase(phase, paired=(0, lambda _: True)))
 
 
 def test_a_gemm_may_not_write_to_the_element_of_its_left_operand(run):
@@ -171,17 +191,14 @@ def test_a_gemm_may_not_write_to_the_element_of_its_left_operand(run):
 
 
 def test_an_image_past_the_loaders_limit_is_refused(run):
-    package = sound().package
-    scatter = changed(package.program.weights["block.0"], "address", 0, lambda _: chip.LOAD_LIMIT - 8)
-    program = evolve(package.program, weights=package.program.weights | {"block.0": scatter})
     with pytest.raises(BuildError, match="passes the loader's limit"):
-        run(evolve(package, program=program))
+        run(loading(address=lambda _: chip.LOAD_LIMIT - 8))
 
 
 def test_tables_past_the_cap_are_refused(run):
     package = sound().package
     *blocks, last = package.program.blocks
-    busiest = max(steps(Phase), key=lambda phase: len(phase.receives.tile))
+    busiest = max(steps(Phase), key=lambda phase: len(receives(phase).tile))
     longer = evolve(last, steps=(*last.steps, *[busiest] * 900))
     with pytest.raises(BuildError, match=r"more than (16,384 fragments|81,920 B)"):
         Device(evolve(package, program=evolve(package.program, blocks=(*blocks, longer))))

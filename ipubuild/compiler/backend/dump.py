@@ -28,9 +28,9 @@ def dump_program(program: Program) -> str:
             what = f"{len(step.tile)} calls of {step.kernel.name}"
         else:
             tables = table_usage(step, program.tiles)[0].max()
-            what = (
-                f"{len(step.sends.tile)} sends, {len(step.receives.tile)} receives, tables up to {tables} B"
-            )
+            sends = sum(len(each.sender) for each in step.transfers)
+            receives = sum(len(each.sender) * each.receivers.shape[1] for each in step.transfers)
+            what = f"{sends} sends, {receives} receives, tables up to {tables} B"
         lines.append(f"{cycles // block.count:9,}  x{block.count:<4}  {step.site}: {what}")
         total += cycles
     return "\n".join([*lines, f"{total:,} modelled cycles"])

@@ -3,18 +3,18 @@
 import numpy as np
 from attrs import evolve
 
-from ipubuild.compiler.backend.phases import schedule_phase
+from ipubuild.compiler.backend.phases import Bookings, schedule_phase
 from ipubuild.compiler.backend.placement import Placement
 from ipubuild.compiler.backend.verify import verify
 from ipubuild.compiler.low import ir
 from ipubuild.package import program as final
 
 
-def schedule(low: ir.Low, placement: Placement) -> final.Program:
-    blocks = [
-        final.Block(block.name, block.count, tuple(_step(step, low, placement) for step in block.steps))
-        for block in low.blocks
-    ]
+def schedule(low: ir.Low, placement: Placement, bookings: Bookings | None = None) -> final.Program:
+    bookings, blocks = bookings or Bookings(), []
+    for block in low.blocks:
+        steps = tuple(_step(step, low, placement, bookings) for step in block.steps)
+        blocks.append(final.Block(block.name, block.count, steps))
     symbols = []
     for name, slot in sorted(placement.slots.items()):
         buffer = low.buffers[name]
@@ -26,7 +26,7 @@ def schedule(low: ir.Low, placement: Placement) -> final.Program:
         placement.table_address,
         placement.table_end,
         tuple(blocks),
-        {name: _scatter(pieces, low, placement) for name, pieces in low.weights.items()},
+        tuple(_scatter(load, placement) for load in low.weights),
         tuple(symbols),
         low.host,
     )
@@ -34,9 +34,9 @@ def schedule(low: ir.Low, placement: Placement) -> final.Program:
     return program
 
 
-def _step(step: ir.Step, low: ir.Low, placement: Placement) -> final.Step:
+def _step(step: ir.Step, low: ir.Low, placement: Placement, bookings: Bookings) -> final.Step:
     if isinstance(step, ir.Exchange):
-        return schedule_phase(step, low, placement)
+        return schedule_phase(step, low.tiles, placement, bookings)
     bases = np.array([placement.slots[name].address for name in step.buffers], np.int32)
     if isinstance(step, ir.Access):
         return evolve(step.port, address=step.port.address + bases)
@@ -44,9 +44,5 @@ def _step(step: ir.Step, low: ir.Low, placement: Placement) -> final.Step:
     return final.Calls(step.site, step.kernel, step.strides, step.tile.astype(np.int16), addresses, arguments)
 
 
-def _scatter(loads: tuple[ir.Load, ...], low: ir.Low, placement: Placement) -> final.Scatter:
-    tables = []
-    for load in loads:
-        tiles, address = low.buffers[load.buffer].tiles, placement.slots[load.buffer].address + load.offset
-        tables.append([tiles, np.full(len(tiles), address), load.sizes])
-    return final.Scatter(*np.concatenate(tables, axis=1).astype(np.int32))
+def _scatter(load: ir.Load, placement: Placement) -> final.Scatter:
+    return evolve(load.scatter, address=load.scatter.address + placement.slots[load.buffer].address)

@@ -18,6 +18,17 @@ def verify(program: Program) -> None:
     for a, b in np.argwhere(np.triu(meet & meet.T, 1)):
         if len(shared := np.intersect1d(symbols[a].tile, symbols[b].tile, assume_unique=True)):
             raise BuildError(f"{symbols[a].name} and {symbols[b].name} overlap on tile {shared[0]}")
+    try:
+        with prefixed("The package would not open"):
+            check_form(program)
+        check(program)
+    except BuildError:
+        _room_for_tables(program)
+        raise
+
+
+def _room_for_tables(program: Program) -> None:
+    """Tables that are too large are a shortage, which a leaner plan may mend."""
     phases = [step for step in program.steps if isinstance(step, Phase)]
     tables = np.array([table_usage(phase, program.tiles)[0] for phase in phases]).reshape(-1, program.tiles)
     tile = int(tables.sum(axis=0).argmax())
@@ -28,7 +39,4 @@ def verify(program: Program) -> None:
             Shortage(
                 "tables", operation, tile, needed, chip.TABLE_BYTES, "That is its exchange tables.", shares
             )
-        )
-    with prefixed("The package would not open"):
-        check_form(program)
-    check(program)
+        ) from None

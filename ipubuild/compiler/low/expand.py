@@ -11,6 +11,7 @@ from ipubuild.compiler.low.batches import batches
 from ipubuild.compiler.low.buffers import Place, allocate
 from ipubuild.compiler.low.copies import Batch
 from ipubuild.compiler.low.footprint import table_bound
+from ipubuild.compiler.low.loads import loads
 from ipubuild.compiler.low.verify import verify
 from ipubuild.compiler.mid.ir import Compute, Mid
 from ipubuild.errors import BuildError
@@ -45,8 +46,7 @@ def expand(mid: Mid, geometry: GeometryCache | None = None) -> Expanded:
         blocks.append(ir.Block(region.name, region.count, tuple(steps)))
     everything = [step for block in blocks for step in block.steps]
     kept = tuple(block for block in blocks if block.steps)
-    loads = {blob: tuple(_load(places[name], at) for name, at in held) for blob, held in mid.weights.items()}
-    low = ir.Low(mid.tiles, buffers, kept, loads, table_bound(everything, mid.tiles), mid.host)
+    low = ir.Low(mid.tiles, buffers, kept, loads(mid, places), table_bound(everything, mid.tiles), mid.host)
     verify(low)
     called = {step.kernel.name for step in everything if isinstance(step, ir.Calls)}
     known = [step.kernel for region in mid.regions() for step in region.body if isinstance(step, Compute)]
@@ -56,10 +56,6 @@ def expand(mid: Mid, geometry: GeometryCache | None = None) -> Expanded:
         if kernel.name in called and kernels.setdefault(kernel.name, kernel) != kernel:
             raise BuildError(f"Two different kernels are named {kernel.name}.")
     return Expanded(low, kernels)
-
-
-def _load(place: Place, iteration: int) -> ir.Load:
-    return ir.Load(place.buffer, place.offset + iteration * place.stride, place.sizes)
 
 
 def _host(

@@ -17,6 +17,6 @@ def table_bound(steps: Iterable[Step], tiles: int) -> int:
         elif isinstance(step, Exchange):
             senders = np.concatenate([copy.sender for copy in step.copies])
             words = np.concatenate([copy.words for copy in step.copies])
-            receivers = np.concatenate([copy.receivers[copy.audience].ravel() for copy in step.copies])
-            tables += exchange.table_bytes(tiles, senders, words, receivers, False)
+            receives = sum(exchange.received(copy.receivers, copy.audience, tiles) for copy in step.copies)
+            tables += exchange.table_bytes(tiles, senders, words, receives, 0)
     return int((np.minimum(tables, chip.TABLE_BYTES) + calls).max())

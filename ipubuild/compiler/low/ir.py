@@ -3,7 +3,7 @@
 from attrs import field, frozen
 
 from ipubuild.package.host import Host
-from ipubuild.package.program import Port
+from ipubuild.package.program import Port, Scatter
 from ipubuild.target.calls import Kernel
 from ipubuild.target.chip import Ints
 
@@ -97,11 +97,10 @@ class Block:
 
 @frozen
 class Load:
-    """One value of a weight blob: `sizes` bytes for each of the buffer's tiles, `offset` bytes into it."""
+    """One parameter's way into `buffer`. The table's addresses are offsets."""
 
     buffer: str
-    offset: int
-    sizes: Ints
+    scatter: Scatter
 
 
 @frozen
@@ -111,6 +110,6 @@ class Low:
     tiles: int
     buffers: dict[str, Buffer]
     blocks: tuple[Block, ...]
-    weights: dict[str, tuple[Load, ...]]
+    weights: tuple[Load, ...]
     table_bytes: int
     host: Host = field(factory=Host)

@@ -6,13 +6,13 @@ import numpy as np
 from attrs import evolve
 
 from ipubuild.compiler.capacity import TENSOR_BYTES, NoRoom, Shortage
+from ipubuild.compiler.graph.ir import Parameter
 from ipubuild.compiler.mid.ir import Mid, Value
-from ipubuild.compiler.mid.layout import Layout, OwnerMap
+from ipubuild.compiler.mid.layout import OwnerMap
 from ipubuild.compiler.plan.statics import Static
 from ipubuild.compiler.weights import Home, WeightSet
 
 _OFFSETS = 128
-_SHARED = "shared"
 
 
 def balance(mid: Mid) -> Mid:
@@ -56,22 +56,24 @@ def weight_sets(
 ) -> tuple[Mid, dict[str, WeightSet]]:
     """A blob for each iteration of a Repeat, so that a layer is packed alone, and one for the rest.
 
-    Each of the host's tables has its own.
+    What is computed from the rest may follow the batch, so it is kept apart. Each of the host's tables has a
+    blob of its own.
     """
     members: dict[str, list[tuple[str, int]]] = {}
     for name, static in sorted(homes.items()):
+        outside = "shared" if isinstance(static.node, Parameter) else "folded"
         for iteration in range(static.count):
-            blob = f"{static.loop}.{iteration}" if static.loop else _SHARED
+            blob = f"{static.loop}.{iteration}" if static.loop else outside
             members.setdefault(blob, []).append((name, iteration))
 
     def home(name: str, iteration: int) -> Home:
         value = mid.values[name]
-        return Home(homes[name].in_iteration(iteration), value.layout, value.precision, value.scale)
+        return Home(homes[name].in_iteration(iteration), value.layout.shape[1:], value.precision, value.scale)
 
     sets = {blob: WeightSet(tuple(home(*member) for member in held)) for blob, held in members.items()}
     for static, blob in tables.items():
         rows, columns = static.node.shape
-        sets[blob] = WeightSet((Home(static.in_iteration(0), Layout((0, rows), (0, columns)), "fp16", 0),))
+        sets[blob] = WeightSet((Home(static.in_iteration(0), (rows, columns), "fp16", 0),))
     return evolve(mid, weights={blob: tuple(held) for blob, held in members.items()}), sets
 
 
