@@ -7,15 +7,15 @@ import sys
 from collections import defaultdict
 from statistics import median
 
-from bench.measure import DOIT, heading, peak_memory, row, timed
+from bench.measure import DOIT, heading, peak_memory, row, timed, yardstick
 from bench.project import LAYER, PLACE, REFACTOR, Project
 from ipubuild.compiler.graph.ir import Graph
 from ipubuild.compiler.plan import planner
 from ipubuild.compiler.plan.recipe import Machine, parse
+from ipubuild.package.read import read
 from ipubuild.rules.project import load_project
 from ipubuild.workflows.context import opened
 
-# A product's grid also decides how its weights are cut, so every layer is packed again.
 OPERATORS = {"encoder.attention/qk": "attention's grid", "encoder.out": "the grid of a product with weights"}
 
 
@@ -50,6 +50,8 @@ def changes(project):
     for operator, words in OPERATORS.items():
         (project.root / "other.json").write_text(another_plan(project.root, operator))
         yield f"one operator's plan changed: {words}", "schedule", ["recipe=other.json"]
+        if packed := sorted(name for name in project.ran() if name.startswith("weights/")):
+            sys.exit(f"Changing {words} must pack no weights, but ran {', '.join(packed)}.")
         yield None, None, []
     project.flip(LAYER)
     yield "one layer's weights changed", "source", []
@@ -59,6 +61,8 @@ def changes(project):
 def run(folder, options):
     project = Project(folder / "project", options.rule)
     pss, rss = peak_memory(project.build)
+    package = project.root / "build/t/t.ipupkg"
+    size, weights = package.stat().st_size, sum(map(len, read(package).weights.values()))
     seconds, stages = defaultdict(list), {}
     for _ in range(options.runs):
         for change, wanted, variables in changes(project):
@@ -69,8 +73,10 @@ def run(folder, options):
                 sys.exit(f"{change}: expected {wanted or 'nothing'} to run, not {sorted(stages[change])}.")
     del seconds[None]
     cold = median(next(iter(seconds.values())))
-    heading(f"Work on {options.rule.stem}", "Seconds", "Of cold", "Stages run")
+    heading(f"Work on {options.rule.stem}", "Seconds", "Yardsticks", "Of cold", "Stages run")
     for change, times in seconds.items():
-        row(change, median(times), f"{median(times) / cold:.0%}", len(stages[change]))
+        taken = median(times)
+        row(change, taken, taken / yardstick(), f"{taken / cold:.0%}", len(stages[change]))
     print(f"\nPeak memory of one cold build, over all processes: {pss / 1e9:.2f} GB (Pss).")
     print(f"Counting shared pages once for each process, it is {rss / 1e9:.2f} GB (Rss).")
+    print(f"The package is {size / 1e6:.1f} MB, which is {(size - weights) / 1e6:.1f} MB beyond its weights.")

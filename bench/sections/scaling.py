@@ -27,10 +27,11 @@ def measure(root, count, runs):
     cold, *no_ops = ([timed(command, root) for command in commands] for _ in range(1 + runs))
     stages = json.loads((root / "build/last-run.json").read_text())["stages"]
     assert [stage["outcome"] for stage in stages] == count * ["local"]
-    return *map(median, zip(*no_ops, strict=True)), *cold
+    ours, plain = map(median, zip(*no_ops, strict=True))
+    return ours, plain, ours / plain, *cold
 
 
 def run(folder, options):
-    heading("Stages", "No-op, s", "Plain doit's no-op, s", "One cold build, s", "Plain doit's, s")
+    heading("Stages", "No-op, s", "Plain doit's no-op, s", "Ratio", "One cold build, s", "Plain doit's, s")
     for count in 100, 1000, 10_000:
         row(f"{count:,}", *measure(folder / str(count), count, options.runs))
