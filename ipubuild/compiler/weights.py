@@ -1,5 +1,6 @@
 """The weights stage: tensors to matrices in panel order. It knows no grid, tile or address."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from ipubuild.compiler.graph.ir import Operation, Parameter, Tensor
 from ipubuild.errors import BuildError
-from ipubuild.target.formats import LARGEST_FP16, Precision, to_f143, to_panels
+from ipubuild.target.formats import LARGEST_FP16, PANEL_BYTES, Precision, to_f143, to_panels
 
 Read = Callable[[Tensor], NDArray[Any]]
 Fold = Callable[[Sequence[Operation], Read], NDArray[Any]]
@@ -43,18 +44,18 @@ class WeightSet:
 
 def pack(weights: WeightSet, read: Read, fold: Fold | None = None) -> bytes:
     """`fold` computes the homes that are not plain."""
-    pieces = []
-    for home in weights.homes:
-        height, width = home.shape
-        if home.is_plain:
-            parts = [_encode(f"The tensor {tensor.name}", read(tensor), home) for tensor in home.tensors()]
-        else:
-            assert fold
-            parts = [_encode_folded(fold(home.nodes, read), home)]
-        matrix = np.concatenate([part.ravel() for part in parts])
-        panels = to_panels(np.pad(matrix, (0, height * width - len(matrix))).reshape(height, width))
-        pieces.append(panels.tobytes())
-    return b"".join(pieces)
+    return b"".join(_packed(home, read, fold).data for home in weights.homes)
+
+
+def _packed(home: Home, read: Read, fold: Fold | None) -> NDArray[Any]:
+    if home.is_plain:
+        parts = [_encode(f"The tensor {tensor.name}", read(tensor), home) for tensor in home.tensors()]
+    else:
+        assert fold
+        parts = [_encode_folded(fold(home.nodes, read), home)]
+    padding = np.zeros(math.prod(home.shape) - sum(part.size for part in parts), parts[0].dtype)
+    matrix = np.concatenate([*(part.ravel() for part in parts), padding]).reshape(home.shape)
+    return np.ascontiguousarray(to_panels(matrix).view(f"V{PANEL_BYTES}"))  # A panel's row moves at once.
 
 
 def _encode(what: str, values: NDArray[Any], home: Home) -> NDArray[Any]:

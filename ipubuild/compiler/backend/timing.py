@@ -25,9 +25,10 @@ def book(
     following = upcoming[:, -1] + 1
     upcoming[upcoming >= stops[:, None]] = count
     # One more transfer, on a lane that is never free, fills the empty places.
-    free = np.append(sender_free_at, _NEVER)
+    free = np.append(sender_free_at, _NEVER).astype(np.int32)
     lane = np.append(sender[order], len(sender_free_at)).astype(np.intp)
     partner = np.append((sender ^ paired)[order], len(sender_free_at)).astype(np.intp)
+    lanes = lane[upcoming]
     shift, duration = int(paired.any()), duration[order]
     slack = int(np.median(duration))
     # A lower bound on each audience's next start.
@@ -35,23 +36,34 @@ def book(
     times = np.empty(count, np.int32)
     while (now := waiting.min()) < _NEVER:
         active = np.flatnonzero(waiting <= now + slack)
-        choices = upcoming[active]
-        ready = np.maximum(free[lane[choices]], free[partner[choices]]) if shift else free[lane[choices]]
-        ready = np.maximum(ready, receiver_free_at[active, None])
-        column = ready.argmin(axis=1)
-        waiting[active] = start = ready[np.arange(len(active)), column]
-        soonest = np.argsort(start, kind="stable")[: np.count_nonzero(start <= min(now + slack, _NEVER - 1))]
-        winners = soonest[np.unique(lane[choices[soonest, column[soonest]]] >> shift, return_index=True)[1]]
-        active, column, start = active[winners], column[winners], start[winners]
+        ready = free.take(lanes.take(active, axis=0))
+        if shift:
+            ready = np.maximum(ready, free[partner[upcoming[active]]])
+        column = np.maximum(ready, receiver_free_at[active, None], dtype=np.int32).argmin(axis=1)
+        waiting[active] = start = np.maximum(ready[np.arange(len(active)), column], receiver_free_at[active])
+        won = _earliest(lanes[active, column] >> shift, start) & (start <= min(now + slack, _NEVER - 1))
+        active, column, start = active[won], column[won], start[won]
         booked = upcoming[active, column]
         times[order[booked]] = start
         waiting[active] = receiver_free_at[active] = free[lane[booked]] = free[partner[booked]] = (
             start + duration[booked]
         )
-        upcoming[active, column] = np.where(following[active] < stops[active], following[active], count)
+        upcoming[active, column] = later = np.where(
+            following[active] < stops[active], following[active], count
+        )
+        lanes[active, column] = lane[later]
         following[active] += 1
     sender_free_at[:] = free[:-1]
     return times
+
+
+def _earliest(lane: Ints, start: Ints) -> Ints:
+    """Marks the earliest claim on each lane, and the first of equal ones."""
+    claims = start << 32 | np.arange(len(start))
+    best = np.full(lane.max() + 1, claims.max())
+    np.minimum.at(best, lane, claims)
+    won: Ints = claims == best[lane]
+    return won
 
 
 def _scrambled(count: int) -> Ints:

@@ -91,7 +91,8 @@ def _size(tensor: ir.Tensor) -> int:
 
 
 def _find(name: str, scope: dict[str, ir.Shape], reader: str) -> ir.Shape:
-    _require(name in scope, reader, f"no value {name!r} is in scope. {suggestion(name, scope)}")
+    if name not in scope:
+        raise BuildError(f"{reader}: no value {name!r} is in scope. {suggestion(name, scope)}")
     return scope[name]
 
 

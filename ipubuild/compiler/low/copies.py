@@ -7,7 +7,7 @@ from ipubuild.compiler.geometry import Pairing, Spans, enumerate_runs
 from ipubuild.compiler.geometry_cache import GeometryCache
 from ipubuild.compiler.low.buffers import Place
 from ipubuild.compiler.low.ir import Buffer, Calls, Exchange, Step, Transfers
-from ipubuild.compiler.low.launches import launches, unroll
+from ipubuild.compiler.low.launches import launches
 from ipubuild.compiler.mid.ir import Copy
 from ipubuild.target.chip import TRANSFER_WORDS, WORD, Ints, ceil_div, round_up
 from ipubuild.target.formats import BYTES, PANEL_BYTES
@@ -46,7 +46,8 @@ class Batch:
             staged = (spans.source_offset | spans.destination_offset | spans.size) % WORD != 0
             staged |= copy.staged & (spans.size < PANEL_BYTES) & (spans.rows > 1)
             if not staged.all():
-                self.transfers.append(_transfers(copy.site, source, result, spans.select(~staged)))
+                direct = spans.select(~staged) if staged.any() else spans
+                self.transfers.append(_transfers(copy.site, source, result, direct))
             if staged.any():
                 self._stage(copy.site, f"{copy.site}/staging({name})", source, result, spans.select(staged))
         if len(holed := np.flatnonzero(covered[layout.first_replicas()] < result.sizes)):
@@ -94,20 +95,27 @@ def _replicas(place: Place, owners: Ints) -> Ints:
 
 
 def _transfers(site: str, source: Place, result: Place, spans: Spans) -> Transfers:
-    runs = unroll(spans)
-    run, nth = enumerate_runs(ceil_div(runs.size, TRANSFER_WORDS * WORD))
-    done = nth * TRANSFER_WORDS * WORD
+    """A transfer for each row of each span, or several if that is too long."""
+    longest = TRANSFER_WORDS * WORD
+    parts = ceil_div(spans.size, longest)
+    span, nth = enumerate_runs(spans.rows * parts)
+    row, part = np.divmod(nth.astype(np.int32), parts.astype(np.int32)[span])
     receives = np.bincount(spans.destination) > 0
+
+    def offsets(first: Ints, stride: Ints) -> Ints:
+        at: Ints = first.astype(np.int32)[span] + row * stride.astype(np.int32)[span] + part * longest
+        return at
+
     return Transfers(
         site,
         source.buffer,
         result.buffer,
         receivers=_replicas(result, np.flatnonzero(receives)).astype(np.int16),
-        sender=source.tiles[runs.source[run]].astype(np.int16),
-        audience=(np.cumsum(receives) - 1)[runs.destination[run]].astype(np.int16),
-        source_offset=(source.offset + runs.source_offset[run] + done).astype(np.int32),
-        destination_offset=(result.offset + runs.destination_offset[run] + done).astype(np.int32),
-        words=np.minimum((runs.size[run] - done) // WORD, TRANSFER_WORDS).astype(np.int16),
+        sender=source.tiles.astype(np.int16)[spans.source][span],
+        audience=(np.cumsum(receives) - 1).astype(np.int16)[spans.destination][span],
+        source_offset=offsets(source.offset + spans.source_offset, spans.source_stride),
+        destination_offset=offsets(result.offset + spans.destination_offset, spans.destination_stride),
+        words=(np.minimum(spans.size[span] - part * longest, longest) // WORD).astype(np.int16),
         stride=source.stride,
     )
 

@@ -24,10 +24,10 @@ def launches(spans: Spans, same_root: bool) -> Spans:
         | best.source_stride
         | best.destination_stride
     )
-    return unroll(best, (best.rows < 6) & (best.rows * best.size > 512) & (words % 8 == 0))
+    return _unroll(best, (best.rows < 6) & (best.rows * best.size > 512) & (words % 8 == 0))
 
 
-def unroll(spans: Spans, chosen: Ints | bool = True) -> Spans:
+def _unroll(spans: Spans, chosen: Ints) -> Spans:
     """Gives each row of the chosen spans a span of its own."""
     parent, nth = enumerate_runs(np.where(chosen, spans.rows, 1))
     each = spans.select(parent)

@@ -9,14 +9,16 @@ from ipubuild.target.chip import WORD, Ints
 
 
 def verify(low: Low) -> None:
-    def require_inside(site: str, name: str, tiles: Ints, offsets: Ints, sizes: Ints) -> None:
-        """`tiles` has a row of tiles for each range."""
+    def require_inside(site: str, name: str, tiles: Ints, rows: Ints, offsets: Ints, sizes: Ints) -> None:
+        """Each range is on all the tiles in one of the `rows` of `tiles`."""
         room = np.zeros(low.tiles, np.int64)
         room[low.buffers[name].tiles] = low.buffers[name].sizes
-        outside = (offsets[:, None] < 0) | ((offsets + sizes)[:, None] > room[tiles])
+        outside = (offsets < 0) | (offsets + sizes > room[tiles].min(axis=1)[rows])
         if outside.any():
-            raise BuildError(f"{site}: it reaches outside {name} on tile {tiles[outside][0]}")
+            tile = min(tiles[rows[outside.argmax()]], key=room.__getitem__)
+            raise BuildError(f"{site}: it reaches outside {name} on tile {tile}")
 
+    alone = np.arange(low.tiles)[:, None]
     for block in low.blocks:
         later = block.count - 1
         for step in block.steps:
@@ -25,16 +27,17 @@ def verify(low: Low) -> None:
                 for name, offsets, sizes, stride in zip(
                     step.buffers, step.offsets.T, extents, step.strides, strict=True
                 ):
-                    require_inside(step.site, name, step.tile[:, None], offsets, sizes + later * stride)
+                    require_inside(step.site, name, alone, step.tile, offsets, sizes + later * stride)
             elif isinstance(step, Exchange):
                 for copy in step.copies:
                     sizes = WORD * copy.words.astype(np.int32)
+                    reach = sizes + later * copy.stride
+                    require_inside(copy.site, copy.source, alone, copy.sender, copy.source_offset, reach)
                     require_inside(
                         copy.site,
-                        copy.source,
-                        copy.sender[:, None],
-                        copy.source_offset,
-                        sizes + later * copy.stride,
+                        copy.destination,
+                        copy.receivers,
+                        copy.audience,
+                        copy.destination_offset,
+                        sizes,
                     )
-                    receivers = copy.receivers[copy.audience]
-                    require_inside(copy.site, copy.destination, receivers, copy.destination_offset, sizes)
