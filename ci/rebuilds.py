@@ -68,7 +68,9 @@ def measure(folder, rule):
     known = project.kernels("")
     ran, seconds = project.build("second")
     is_right = "plan" in ran and known & project.kernels("") and not known & ran
-    yield "a second target, on one tile fewer", ran, seconds, "" if is_right else "expected no known kernel"
+    is_right = is_right and not any(name.startswith("weights/") for name in ran)
+    fault = "" if is_right else "expected no known kernel, and no weights"
+    yield "a second target, on one tile fewer", ran, seconds, fault
 
 
 def main():

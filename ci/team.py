@@ -1,6 +1,6 @@
 """Measures the team cache. Run it through ci/servers.sh to include nginx and SeaweedFS.
 
-    python ci/team.py transfers rules/siglip.toml   a fresh clone, and one changed layer
+    python ci/team.py transfers rules/siglip.toml   a fresh clone, one changed layer, and a changed grid
     python ci/team.py insertion                     ten bytes inserted at the start of a 400 MB output
     python ci/team.py outages                       what each fault of a remote costs a build
     python ci/team.py crowd                         eight clients at once, of which some are killed
@@ -34,8 +34,9 @@ from projects import Folder, shell
 from remotes import FAULTS, Mock, foreign_settings, real_server
 
 from bench.project import Project
+from bench.sections.compiler import another_plan
 
-SHARE, SHIFTED_SHARE, RATIO, OUTAGE = 0.06, 0.03, 2, 5
+SHARE, GRID_SHARE, SHIFTED_SHARE, RATIO, OUTAGE = 0.06, 0.05, 0.03, 2, 5
 missed = []
 
 
@@ -169,6 +170,20 @@ def transfers(top, options):
             moved.append(report["downloaded_bytes"])
         cells = [judge(f"{each / 1e6:.1f} MB, {each / size:.2%}", 0 < each <= SHARE * size) for each in moved]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    changed_grid(author, fetched, settings, size)
+
+
+def changed_grid(author, teammate, settings, size):
+    recipe = another_plan(author, "encoder.out")
+    for root in author, teammate:
+        (root / "other.json").write_text(recipe)
+    sent, got = (doit(root, settings, "build:t", "recipe=other.json") for root in (author, teammate))
+    assert "t/schedule" in sent["ran"] and not got["ran"], (sent["ran"], got["ran"])
+    assert not any("/weights/" in name for name in sent["ran"]), sent["ran"]
+    assert filecmp.cmp(author / "build/t/t.ipupkg", teammate / "build/t/t.ipupkg", shallow=False)
+    moved = sent["uploaded_bytes"], got["downloaded_bytes"]
+    up, down = (judge(f"{n / 1e6:.1f} MB, {n / size:.2%}", 0 < n < GRID_SHARE * size) for n in moved)
+    print(f"\nA GEMM's grid changed: uploaded {up}; downloaded {down}.", flush=True)
 
 
 def insertion(top, options):
