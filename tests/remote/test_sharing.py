@@ -51,9 +51,9 @@ def test_a_teammate_with_other_tiles_and_another_batch_packs_no_layer(shared, tm
     rule = second.read("rules/vit.toml").replace("tiles = 64", "tiles = 48\nbatch = 2")
     second.write({"rules/vit.toml": rule})
     second.doit("build:vit")
-    assert second.rows["vit/schedule"]["outcome"] == "ran"
-    blobs = {name: row["outcome"] for name, row in second.rows.items() if "/weights/" in name}
-    assert blobs.pop("vit/weights/folded") and list(blobs.values()) == 4 * ["remote"]
+    assert second.rows["schedule"]["outcome"] == "ran"
+    blobs = {name: row["outcome"] for name, row in second.rows.items() if "weights/" in name}
+    assert blobs.pop("weights/folded") and list(blobs.values()) == 4 * ["remote"]
 
 
 def test_a_no_op_asks_nothing_and_imports_no_client(mock, clone):

@@ -88,7 +88,7 @@ def test_each_tower_is_rebuilt_only_for_what_is_its_own(project):
 
     tensors = both_towers()
     assert ran(["text_model.head.bias"]) == [{"weights/shared", "package"}, set()]
-    assert ran(["vision_model.head.probe"]) == [set(), {"weights/shared", "package"}]
+    assert ran(["vision_model.head.probe"]) == [set(), {"weights/folded", "package"}]
     assert ran(["logit_bias"]) == [{"package"}, set()]
     assert ran(pad_token="<pad>") == [{"package"}, set()]
     before = shutil.copy(package(project, "text"), project.root / "before.ipupkg")
