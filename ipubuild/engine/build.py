@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from ipubuild.engine.orders import Cluster, Order
 
 T = TypeVar("T")
+GUESSED_SECONDS = 1.0  # With no record of any stage, the longest path is then the one with most stages.
 
 
 class Engine:
@@ -236,6 +237,13 @@ class Engine:
 
     def arrival(self, name: str) -> Arrival | None:
         return self._history.arrival(name)
+
+    def seconds(self, stage: Stage) -> float:
+        """How long it took to make the last result that this checkout used, or else a guess."""
+        with suppress(OSError):
+            if record := self._history.last_record(stage):
+                return record.seconds
+        return GUESSED_SECONDS
 
     def results(self) -> dict[Stage, Done]:
         return dict(self._done)

@@ -5,8 +5,10 @@ told, would need a second file in every project. So the running command is read 
 """
 
 import functools
+import heapq
 import inspect
 import io
+import itertools
 import sys
 import threading
 import traceback
@@ -22,6 +24,7 @@ import doit.cmd_run
 import doit.runner
 from doit.exceptions import InvalidDodoFile, InvalidTask, TaskError, TaskFailed
 
+from ipubuild.engine.declare.walk import in_order
 from ipubuild.errors import BuildError
 
 KNOWN = "0.37"  # As in pyproject.toml.
@@ -106,23 +109,62 @@ class Invocation:
         self._command._execute = wrapper
 
 
+class _Ready:
+    """The tasks that could start. Of stages, the one with the longest path ahead of it goes first.
+
+    Any other task goes before those, since doit has just found it out of date.
+    """
+
+    def __init__(self) -> None:
+        self._others: deque[Any] = deque()
+        self._new: list[Any] = []  # Ranked only when one must start, as doit then knows what waits for them.
+        self._ranked: list[tuple[float, int, Any]] = []
+        self._arrivals = itertools.count()
+        self._ahead: dict[Any, float] = {}  # Seconds from a node's start to the end of all that waits for it.
+
+    def __len__(self) -> int:
+        return len(self._others) + len(self._new) + len(self._ranked)
+
+    def has_only_stages(self) -> bool:
+        return not self._others
+
+    def add(self, node: Any) -> None:
+        (self._new if isinstance(node.task, OwnTask) and node.task.seconds else self._others).append(node)
+
+    def pop(self) -> Any:
+        if self._others:
+            return self._others.popleft()
+        for node in in_order(self._new, _waiting_for, lambda node: node.task.name, skip=self._ahead):
+            later = max((self._ahead[each] for each in _waiting_for(node)), default=0)
+            self._ahead[node] = later + (node.task.seconds() if node.task.seconds else 0)
+        for node in reversed(self._new):  # A tie goes to the newest batch, and there to the first declared.
+            heapq.heappush(self._ranked, (-self._ahead[node], -next(self._arrivals), node))
+        self._new.clear()
+        return heapq.heappop(self._ranked)[-1]
+
+
+def _waiting_for(node: Any) -> list[Any]:
+    return [each for each in node.waiting_me if isinstance(each.task, OwnTask)]
+
+
 class _Runner(doit.runner.MThreadRunner):  # type: ignore[misc]
     """Runs `-n` tasks at a time, as doit's does, but does not count those that are `stepping_aside`."""
 
     def run_tasks(self, dispatcher: Any) -> None:
         self._run_tasks_init(dispatcher)
         events: SimpleQueue[Any] = SimpleQueue()
-        ready: deque[Any] = deque()
+        ready = _Ready()
         running, aside, ended = 0, 0, None
         while True:
             free = self.num_process + min(aside, MOST_ASIDE) - running
-            while ended or len(ready) < free:
+            # One job gains nothing from a choice, and its tasks may count on running in the order given.
+            while ended or len(ready) < free or (self.num_process > 1 and ready.has_only_stages()):
                 job, ended = self.get_next_job(ended), None
                 if not isinstance(job, doit.runner.JobTaskPickle):
                     break
-                ready.append(dispatcher.nodes[job.name])
+                ready.add(dispatcher.nodes[job.name])
             for _ in range(0 if self._stop_running else min(free, len(ready))):
-                threading.Thread(target=self._execute, args=(ready.popleft(), events), daemon=True).start()
+                threading.Thread(target=self._execute, args=(ready.pop(), events), daemon=True).start()
                 running += 1
             if not running:
                 break
@@ -214,6 +256,7 @@ class OwnTask(doit.task.Task):  # type: ignore[misc]
     """`why` gives the reason to do the work, or "" if there is none. `work` may return what it printed.
 
     `members` gives the tasks that take this one's place, once those that it needs have ended.
+    `seconds` estimates how long a stage will run.
     """
 
     def __init__(
@@ -224,8 +267,10 @@ class OwnTask(doit.task.Task):  # type: ignore[misc]
         needs: Sequence[str] = (),
         tidy: Callable[[TextIO, bool], None] | None = None,
         members: Callable[[], Iterator["OwnTask"]] | None = None,
+        seconds: Callable[[], float] | None = None,
         **settings: Any,
     ) -> None:
+        self.seconds = seconds
         self._work, self._status, self._tidy = work and _Work(work), why and _Status(why), tidy
         actions, uptodate = ([each] if each else [] for each in (self._work, self._status))
         loader = doit.task.DelayedLoader(members) if members else None

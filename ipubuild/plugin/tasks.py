@@ -131,7 +131,7 @@ class Tasks:
             if isinstance(node, Stage):
                 work, why = partial(self._ensure, node), partial(self._why_ensure, node)
                 settings |= {"doc": node.description(), "meta": {"pool": node.pool}}
-                task = OwnTask(node.name, work, why, before, **settings)
+                task = OwnTask(node.name, work, why, before, seconds=partial(self._seconds, node), **settings)
             else:
                 settings |= {"doc": "A family of stages", "members": partial(self._members, node, target)}
                 task = OwnTask(node.name, None, partial(self._why_forecast, node), before, **settings)
@@ -205,6 +205,9 @@ class Tasks:
             is_old_log = isinstance(stage.function, Command) and done.reason == "unchanged"
             self.session.console.say(done.verdict(with_summary=not is_old_log))
         return done.log
+
+    def _seconds(self, stage: Stage) -> float:
+        return self.session.engine.seconds(stage)
 
     def _why_forecast(self, node: Node) -> str:
         step = self.session.forecast.step(node)

@@ -7,10 +7,13 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from projects import DODO, Folder, chain_output, shell
+
+from ipubuild.store.records import Records
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -193,3 +196,51 @@ def test_the_cc_example(tmp_path):
     folder.write({"src/main.c": folder.read("src/main.c") + "// A comment.\n"})
     assert "stands" in folder.doit("build:device")
     assert folder.ran() == {"main"}
+
+
+def waiting_for_each_other(name, *others, **settings):
+    """It ends only once the others have started, so that nothing else can start before they have."""
+    waits = "".join(f"until [ -e $MARKS/{other} ]; do sleep 0.01; done; " for other in others)
+    script = f"touch $MARKS/{name} {name}; {waits}"
+    return shell(name, script, outputs=[name], env=["MARKS"], timeout="30 seconds", **settings)
+
+
+def started(said):
+    return [line.split()[1].strip(":").removeprefix("t/") for line in said.splitlines() if line[:4] == "run "]
+
+
+def test_the_longest_chain_starts_first(folder, tmp_path):
+    short = [shell(name, f"touch {name}", outputs=[name]) for name in "abc"]
+    heads = [waiting_for_each_other("x", "y"), waiting_for_each_other("y", "x")]
+    folder.write(
+        {"rules/t.toml": "".join([*short, *heads, shell("z", "touch z", needs=["x", "y"], outputs=["z"])])}
+    )
+    assert set(started(folder.doit("-n", "2", "build:t", MARKS=str(tmp_path)))[:2]) == {"x", "y"}
+
+
+def test_a_chain_that_has_begun_goes_on_before_stages_that_are_as_far_from_the_end(folder, tmp_path):
+    rest = [waiting_for_each_other(name, "y") for name in "abc"]
+    chain = [shell("x", "touch x", outputs=["x"]), waiting_for_each_other("y", needs=["x"])]
+    folder.write({"rules/t.toml": "".join([*rest, *chain])})
+    assert started(folder.doit("-n", "2", "build:t", MARKS=str(tmp_path))).index("y") == 2
+
+
+def test_the_stages_that_took_longest_start_first(folder, tmp_path):
+    short = [shell(name, f"touch {name}", outputs=[name]) for name in "abc"]
+    slow = [waiting_for_each_other("x", "y"), waiting_for_each_other("y", "x")]
+    folder.write({"rules/t.toml": "".join([*short, *slow])})
+    folder.doit("-n", "2", "build:t", MARKS=str(tmp_path))
+    for path in folder.store.glob("records/*/*"):
+        record = Records.read(path)
+        path.write_bytes(replace(record, seconds=60 if record.name in ("t/x", "t/y") else 1).encode())
+    (tmp_path / "again").mkdir()
+    assert set(started(folder.doit("-a", "-n", "2", "build:t", MARKS=str(tmp_path / "again")))[:2]) == {
+        "x",
+        "y",
+    }
+
+
+def test_with_one_job_a_task_is_looked_at_only_after_those_named_before_it(chain):
+    look = "def task_look():\n    return {'actions': ['echo stale'], 'uptodate': ['test -e build/t/out']}\n"
+    chain.write({"dodo.py": DODO + look})
+    assert "-- look" in chain.doit("-n", "1", "build:t", "look")
