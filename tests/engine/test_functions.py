@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from projects import DODO
 
 from ipubuild import BuildError, Built, Family, File, Memo, Stage, Target, Unkeyed
 from ipubuild.engine.declare.inputs import Function
@@ -263,3 +264,26 @@ def test_a_build_promotes_a_candidate_without_running_it(folder):
         assert context.engine.load(trial, str) == "aa"
     assert folder.build(target("parts:double", word="a")) == set()
     assert sorted(path.parent.name for path in folder.store.glob("records/*/*")) == ["candidate", "program"]
+
+
+def test_the_bytecode_of_ipubuilds_own_stages_is_used_only_for_the_same_source(folder):
+    folder.copy_source()
+    dodo = DODO.replace(
+        "tasks()", "tasks(ipubuild.Target('t', {'out': ipubuild.Stage('t/s', 'ipubuild.own:run')}))"
+    )
+    folder.write({"dodo.py": dodo, "ipubuild/own.py": "def run(): return 'a'"})
+    source = folder.root / "ipubuild/own.py"
+
+    def built():
+        folder.doit("-a", "build:t", PYTHONDONTWRITEBYTECODE="")
+        (bytecode,) = folder.root.glob("ipubuild/__pycache__/own.*")
+        return folder.read("build/t/out"), bytecode, bytecode.stat().st_mtime_ns
+
+    first = built()
+    assert built() == first
+    before = source.stat()
+    source.write_text("def run(): return 'b'")
+    os.utime(source, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert (first[0], built()[0]) == ("a", "b")
+    first[1].write_bytes(first[1].read_bytes()[:-5])
+    assert built()[0] == "b"

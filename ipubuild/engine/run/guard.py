@@ -103,7 +103,7 @@ class Guard:
             del self._inside.is_noting
 
     def _note(self, kind: str, path: Path) -> None:
-        if "__pycache__" in path.parts:  # No module of the project is loaded from there.
+        if "__pycache__" in path.parts:  # What is loaded from there was checked against its source.
             return
         installed = self._imports.installed
         is_metadata = kind == "open" and path.parent.suffix in (".egg-info", ".dist-info")

@@ -1,15 +1,17 @@
 """Holds a worker's imports to its key: it runs the sources that were hashed, and notes what else it seeks."""
 
+import marshal
 import re
 import sys
 import sysconfig
 import traceback
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from importlib.machinery import ModuleSpec, SourceFileLoader
-from importlib.util import spec_from_file_location
+from importlib.util import MAGIC_NUMBER, spec_from_file_location
 from pathlib import Path
 from types import CodeType
-from typing import Any
+from typing import Any, cast
 
 from blake3 import blake3
 
@@ -123,7 +125,7 @@ class _Absent:
 
 
 class _Loader(SourceFileLoader):
-    """Compiles from source: Python would trust a .pyc after an edit that kept the size and the second."""
+    """Goes by the source: Python would trust a .pyc after an edit that kept the size and the second."""
 
     def __init__(self, name: str, path: str, imports: Imports) -> None:
         super().__init__(name, path)
@@ -134,4 +136,25 @@ class _Loader(SourceFileLoader):
             source = file.read()
         if blake3(source).hexdigest() != self.imports.sources[fullname][1]:
             self.imports.edited.add(self.path)
+        # A new __pycache__ in a project's folder could change a stage's inputs, so only ipubuild's get one.
+        return self._cached(source) if fullname.partition(".")[0] == "ipubuild" else self._compiled(source)
+
+    def _compiled(self, source: bytes) -> CodeType:
         return compile(source, self.path, "exec", dont_inherit=True, optimize=0)
+
+    def _cached(self, source: bytes) -> CodeType:
+        """Its file of bytecode starts with a digest of the source and of the rest."""
+
+        def digest(bytecode: bytes) -> bytes:
+            return blake3(MAGIC_NUMBER + marshal.dumps((self.path, source, bytecode), 2)).digest()
+
+        path = Path(self.path)
+        cache = str(path.parent / "__pycache__" / f"{path.stem}.{sys.implementation.cache_tag}.stage.pyc")
+        with suppress(OSError):
+            data = self.get_data(cache)
+            if data[: blake3.digest_size] == digest(bytecode := data[blake3.digest_size :]):
+                return cast(CodeType, marshal.loads(bytecode))
+        code = self._compiled(source)
+        if not sys.dont_write_bytecode and not sys.pycache_prefix:
+            self.set_data(cache, digest(bytecode := marshal.dumps(code)) + bytecode)
+        return code
