@@ -12,7 +12,7 @@ from ipubuild.engine.declare.inputs import Function
 from ipubuild.errors import BuildError, suggestion
 from ipubuild.store.blob import Blob, Digest, Tree, inline_blob
 from ipubuild.store.blobs import Blobs
-from ipubuild.store.streams import LARGE, file_chunks, write_behind
+from ipubuild.store.streams import LARGE, file_chunks, file_digest, read_ahead, reflink
 
 _NO_NAMES = frozenset(["", ".", ".."])
 
@@ -124,7 +124,7 @@ def chunks_of(entry: FileContent, blobs: Blobs) -> Iterator[bytes]:
 
 
 def write_file(entry: FileContent, path: Path, blobs: Blobs, arriving: Iterable[bytes] | None = None) -> None:
-    """Makes a copy, never a hard link, so that nothing done to it can reach the store."""
+    """Makes a copy or a reflink, never a hard link, so that nothing done to it can reach the store."""
     blob = blob_of(entry)
     chunks = blobs.chunks(blob, arriving) if arriving else chunks_of(entry, blobs)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -135,10 +135,15 @@ def write_file(entry: FileContent, path: Path, blobs: Blobs, arriving: Iterable[
     else:
         mode = 0o777 if blob.kind == "executable" else 0o666
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            if blob.size > LARGE and not arriving:  # A download has threads enough.
-                write_behind(file, chunks)
-            else:
+            if blob.size <= LARGE or arriving:  # A download has threads enough.
                 file.writelines(chunks)
+                return
+            source = entry.path if isinstance(entry, LocalFile) else blobs.path(blob.digest)
+            if reflink(source, file):
+                if file_digest(path) == blob.digest:
+                    return
+                file.truncate(0)  # The plain copy will meet the same fault, and report it.
+            file.writelines(read_ahead(chunks))
 
 
 def write_folder(folder: Resolved, path: Path, blobs: Blobs) -> None:

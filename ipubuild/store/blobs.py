@@ -2,6 +2,7 @@
 
 import json
 import os
+import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from itertools import chain
@@ -12,7 +13,7 @@ from blake3 import blake3
 from ipubuild.store.blob import INLINE_LIMIT, Blob, Digest, Kind, checked_digest, inline_blob
 from ipubuild.store.disk import unique_name
 from ipubuild.store.lease import Lease
-from ipubuild.store.streams import CHUNK, LARGE, file_chunks, synced_digest
+from ipubuild.store.streams import CHUNK, LARGE, file_chunks, read_ahead, synced_digest
 
 CANNOT_WRITE = "Cannot write to the store"
 FORMS = ("", ".zst", ".parts")
@@ -63,19 +64,29 @@ class Blobs:
         return blob
 
     def put_file(self, path: Path, kind: Kind) -> Blob:
-        """Copies a file, or adopts a large one whose only name is about to go with a stage's folder."""
-        status = path.stat()
-        is_ours = status.st_nlink == 1 and path.resolve().is_relative_to(self.lease.rooms)
-        is_plain = kind == "bytes" and status.st_size > LARGE
-        if is_ours and is_plain and not _is_compressible(next(file_chunks(path))):
+        """Copies a file, unless it can be adopted."""
+        if kind == "bytes" and self.can_adopt(path):
             with suppress(OSError):  # Not every file system has hard links.
                 (link := self.lease.folder / unique_name()).hardlink_to(path.resolve())
                 os.chown(link, -1, self.lease.folder.stat().st_gid)  # A team's store may have a group.
                 link.chmod(self.disk.file_mode)
-                blob = Blob(synced_digest(link), status.st_size)
+                blob = Blob(synced_digest(link), link.stat().st_size)
                 link.replace(self._claim(blob.digest, ""))
                 return blob
         return self.put_chunks(file_chunks(path), kind)
+
+    def can_adopt(self, path: Path) -> bool:
+        """Whether it is large, would be stored raw, and has one name, which goes with a stage's folder."""
+        status = path.stat()
+        return (
+            status.st_size > LARGE
+            and stat.S_ISREG(status.st_mode)
+            and not status.st_mode & stat.S_IXUSR
+            and status.st_nlink == 1
+            and status.st_dev == self.lease.folder.stat().st_dev
+            and path.resolve().is_relative_to(self.lease.rooms)
+            and not _is_compressible(next(file_chunks(path), b""))
+        )
 
     def put_download(self, digest: Digest, data: bytes, form: str = ".zst") -> None:
         """Keeps a chunk that is checked and leased. What a power cut damages can be fetched again."""
@@ -89,9 +100,8 @@ class Blobs:
         if len(filled := [part for part in parts if part.size]) == 1:
             return Blob(filled[0].digest, size, kind)
         hasher = blake3()
-        for part in filled:
-            for chunk in self.chunks(part):
-                hasher.update(chunk)
+        for chunk in read_ahead(chain.from_iterable(map(self.chunks, filled))):
+            hasher.update(chunk)
         blob = Blob(Digest(hasher.hexdigest()), size, kind)
         self.put_parts(blob.digest, filled)
         return blob

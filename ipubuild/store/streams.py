@@ -1,7 +1,10 @@
-"""Reads, hashes and writes files a chunk at a time, on a second thread where the size repays it."""
+"""Reads, hashes and clones files, with a second thread where the size repays it."""
 
+import fcntl
 import os
+import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,19 +14,19 @@ from ipubuild.store.blob import Digest
 
 CHUNK = 1 << 20
 LARGE = 16 << 20
+_FICLONE = 0x40049409  # From linux/fs.h. Python has it from 3.12.
 
 
-def file_chunks(path: Path, size: int = CHUNK) -> Iterator[bytes]:
+def file_chunks(path: Path) -> Iterator[bytes]:
     with path.open("rb", buffering=0) as file:
-        while chunk := file.read(size):
+        while chunk := file.read(CHUNK):
             yield chunk
 
 
 def file_digest(path: Path) -> Digest:
     """A memory map would be quicker, but a file cut short under one kills the process."""
-    is_large = path.stat().st_size > LARGE
-    hasher = blake3(max_threads=2 if is_large else 1)
-    for chunk in file_chunks(path, LARGE // 2 if is_large else CHUNK):
+    hasher, chunks = blake3(), file_chunks(path)
+    for chunk in read_ahead(chunks) if path.stat().st_size > LARGE else chunks:
         hasher.update(chunk)
     return Digest(hasher.hexdigest())
 
@@ -39,13 +42,22 @@ def synced_digest(path: Path) -> Digest:
     return digest
 
 
-def write_behind(file: BinaryIO, chunks: Iterable[bytes]) -> None:
-    """Writes each chunk while the next is read and checked."""
+def read_ahead(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The same chunks. Another thread gets each while the one before is in use."""
     from concurrent.futures import ThreadPoolExecutor
 
+    rest = iter(chunks)
     with ThreadPoolExecutor(1) as thread:
-        written = thread.submit(file.write, b"")
-        for chunk in chunks:
-            written, earlier = thread.submit(file.write, chunk), written
-            earlier.result()
-        written.result()
+        coming = thread.submit(next, rest, None)
+        while (chunk := coming.result()) is not None:
+            coming = thread.submit(next, rest, None)
+            yield chunk
+
+
+def reflink(source: Path, file: BinaryIO) -> bool:
+    """Has an empty file share the source's blocks until either is written, if the file system can."""
+    with suppress(OSError), source.open("rb") as original:
+        if sys.platform == "linux":
+            fcntl.ioctl(file, _FICLONE, original.fileno())
+            return True
+    return False

@@ -1,3 +1,4 @@
+import errno
 import os
 import random
 import shutil
@@ -5,11 +6,13 @@ import stat
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 from projects import CHAIN, Folder, chain_output, shell
 
 from ipubuild import BuildError
+from ipubuild.engine import content
 from ipubuild.store.streams import LARGE
 
 
@@ -280,3 +283,43 @@ def test_a_bad_rule_gets_its_cause(folder, rule, message):
     folder.write({"rules/t.toml": rule})
     with pytest.raises(BuildError, match=message):
         folder.build()
+
+
+def test_a_reflink_is_checked_like_a_copy(folder, monkeypatch):
+    """Few file systems have reflinks, so a copy stands in for one."""
+    cloned = []
+
+    def reflink(source, file):
+        cloned.append(source.name)
+        return os.pwrite(file.fileno(), source.read_bytes(), 0)
+
+    monkeypatch.setattr(content, "reflink", reflink)
+    data = random.Random(0).randbytes(LARGE + 1)
+    (folder.root / "big").write_bytes(data)
+    folder.write({"rules/t.toml": shell("s", "cat big >out", inputs=["big"], outputs=["out"])})
+    folder.build()
+    (blob,) = folder.blobs()
+    assert cloned == ["big", blob.name]
+    blob.write_bytes(data[::-1])
+    (folder.root / "build/t/out").unlink()
+    assert folder.build() == {"s"}
+    assert (folder.root / "build/t/out").read_bytes() == data
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_large_output_is_synced_while_its_command_runs(folder, tmp_path, monkeypatch, fails):
+    synced, fsync = tmp_path / "synced", os.fsync
+
+    def noting(descriptor):
+        if os.fstat(descriptor).st_size > LARGE and not synced.exists():
+            synced.touch()
+            if fails:
+                raise OSError(errno.EIO, os.strerror(errno.EIO))
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", noting)
+    script = f"head -c {LARGE + 1} /dev/urandom >out; until [ -e {synced} ]; do sleep 0.01; done"
+    folder.write({"rules/t.toml": shell("s", script, outputs=["out"], timeout="30 seconds")})
+    with pytest.raises(BuildError, match="Cannot write to the store") if fails else nullcontext():
+        folder.build()
+    assert bool(folder.blobs()) != fails

@@ -14,6 +14,7 @@ from ipubuild.engine.run.monitor import Monitor
 from ipubuild.engine.run.outputs import store_outputs
 from ipubuild.engine.run.protocol import Inconclusive, Killed, Result, Room, ending
 from ipubuild.engine.run.tracing import Tracing, untraced
+from ipubuild.engine.run.writeback import writing_back
 from ipubuild.errors import BuildError, prefixed
 from ipubuild.files import is_inside
 from ipubuild.processes import strace
@@ -42,7 +43,10 @@ class Commands:
         words, environment = self.prepare(stage, job, room)
         if tracing:
             tracing.begin()
-        with prefixed(f"Cannot start {words[0]}", (OSError, ValueError)):
+        with (
+            writing_back([room.work / name for name in outputs], self._blobs),
+            prefixed(f"Cannot start {words[0]}", (OSError, ValueError)),
+        ):
             before = strace.command(tracer, room.trace) if tracer else []
             ended = self._programs.run(
                 [*before, *words], room.work, environment, room.log, UMASK, locks, monitor.wait
