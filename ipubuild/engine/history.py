@@ -21,10 +21,11 @@ VERSION = 1
 # Sections.
 FILES = "files"
 BYTECODE = "bytecode"
+SECTIONS = "sections of files"
 CODE = f"code for {sys.implementation.cache_tag}"
 SITES = "distributions"
 LIBRARIES = "installations"
-BY_PATH = {FILES, BYTECODE, CODE, SITES, LIBRARIES}
+BY_PATH = {FILES, BYTECODE, SECTIONS, CODE, SITES, LIBRARIES}
 ARRIVALS = "arrivals"
 FORGOTTEN = "forgotten"
 FAILURES = "failures"

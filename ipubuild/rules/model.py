@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from ipubuild import pipeline
-from ipubuild.engine.declare.inputs import File, Files, Function, Lazy, Unkeyed
+from ipubuild.engine.declare.inputs import File, Files, Function, Lazy, Sections, Unkeyed
 from ipubuild.engine.declare.stage import Stage
 from ipubuild.engine.declare.target import Action, Target
 from ipubuild.files import expand_home
 from ipubuild.models import saved
-from ipubuild.models.checkpoints import hub, layout
+from ipubuild.models.checkpoints import hub, layout, sections
 from ipubuild.models.inputs import patterns
 from ipubuild.models.rule import BUILT_IN_GRAPHS, GraphModel, HubModel, OnnxModel, Rule, parse
 from ipubuild.pipeline import Model, stage
@@ -48,8 +48,10 @@ def _model(rule: Rule) -> Model:
     ) -> tuple[Stage, Unkeyed | Lazy]:
         """The source stage, and where its tensors are. `functions` are those for a hub id and a folder."""
         if isinstance(checkpoint, Path):
-            files = _files(checkpoint, layout.PATTERNS[rule.part] if part else layout.WEIGHTS)
-            return source(functions[1], folder=files, **part), Unkeyed({"folder": checkpoint, **part})
+            files = _files(checkpoint, layout.PATTERNS[rule.part] if part else [layout.INDEX])
+            shards = Sections(Files(checkpoint, (), optional=[layout.SHARDS]), sections.starts)
+            found = source(functions[1], folder=files, shards=shards, **part)
+            return found, Unkeyed({"folder": checkpoint, **part})
         names = (layout.CONFIG,) if part else (layout.CONFIG, layout.INDEX, layout.TENSORS)
         folders, commit = hub.folders(rule.root), partial(saved.commit, rule, checkpoint, names)
         args = {"model": checkpoint.id, **part}

@@ -13,6 +13,7 @@ from ipubuild.models.checkpoints import checkpoint, hub, layout, tokenizer
 from ipubuild.models.checkpoints.weights import Digested, Identity, digest_of
 
 _THREADS = 2
+Shards = dict[str, dict[str, str]]  # The digests that keyed a folder's files, by file and then by section.
 
 
 @frozen
@@ -43,22 +44,22 @@ def of_hub(
     else:
         _fetch_image_processor(snapshot, may_assume)
     described = description.describe(snapshot.folder, part)  # Refuse before the long download.
-    return _tower(snapshot.with_tensors(), part, described)
+    return _tower(snapshot.with_tensors(), part, described, None)
 
 
-def of_folder(folder: Path, part: str = "vision") -> Source:
+def of_folder(folder: Path, part: str = "vision", shards: Shards | None = None) -> Source:
     if layout.ADAPTER not in layout.require_tensors(folder) and (folder / layout.ADAPTER).exists():
         warn(f"the checkpoint's {layout.ADAPTER} is not used. Merge the adapter into the weights.")
-    return _tower(folder, part, description.describe(folder, part))
+    return _tower(folder, part, description.describe(folder, part), shards)
 
 
 def of_hub_weights(model: str, commit: str, folders: dict[str, Path]) -> Tensors:
     return of_weights(hub.Snapshot(folders["cache"], model, commit, progress).with_tensors())
 
 
-def of_weights(folder: Path) -> Tensors:
+def of_weights(folder: Path, shards: Shards | None = None) -> Tensors:
     """The tensors of a user's own graph, under the names that they were saved with."""
-    return _identify(checkpoint.tensors(folder))
+    return _identify(checkpoint.tensors(folder), shards or {})
 
 
 def _fetch_tokenizer(snapshot: hub.Snapshot) -> None:
@@ -82,22 +83,25 @@ def _fetch_image_processor(snapshot: hub.Snapshot, may_assume: bool) -> None:
         snapshot.fetch_one_of(layout.PREPROCESSOR)
 
 
-def _tower(folder: Path, part: str, described: description.Description) -> Source:
-    found = _identify(checkpoint.tensors(folder, part))
+def _tower(folder: Path, part: str, described: description.Description, shards: Shards | None) -> Source:
+    found = _identify(checkpoint.tensors(folder, part), shards or {})
     preparation = described.preparation.as_json() | (checkpoint.logits(folder) if part == "text" else {})
     return Source(
         found.shapes, found.tensors, found.digest, described.architecture, described.sizes, preparation
     )
 
 
-def _identify(stored: dict[str, checkpoint.Stored]) -> Tensors:
+def _identify(stored: dict[str, checkpoint.Stored], shards: Shards) -> Tensors:
+    def digest_of_tensor(tensor: checkpoint.Stored) -> str:
+        return shards.get(tensor.file.name, {}).get(tensor.section) or tensor.digest(tensor.chunks())
+
     for name, tensor in stored.items():
         if name.endswith("weight") and not tensor.readable:
             raise BuildError(f"{tensor.key} in {tensor.file} is {tensor.dtype}; use F32, F16 or BF16 weights")
     floats = {name: tensor for name, tensor in stored.items() if tensor.readable}
     identities: dict[str, Identity] = {}
     with ThreadPoolExecutor(_THREADS) as pool:
-        digests = pool.map(lambda tensor: tensor.digest(tensor.chunks()), floats.values())
+        digests = pool.map(digest_of_tensor, floats.values())
         for name, digest in zip(floats, digests, strict=True):
             identities[name] = Digested(digest)
             progress(len(identities), len(floats), "tensors")

@@ -3,7 +3,7 @@
 import fcntl
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -29,6 +29,25 @@ def file_digest(path: Path) -> Digest:
     for chunk in read_ahead(chunks) if path.stat().st_size > LARGE else chunks:
         hasher.update(chunk)
     return Digest(hasher.hexdigest())
+
+
+def section_digests(path: Path, starts: Mapping[int, str], threads: int) -> dict[str, Digest]:
+    """Of each label followed by its bytes, by "START STOP LABEL". Whatever `starts` is, they cover it all."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    def digest(start: int, stop: int) -> tuple[str, Digest]:
+        label = starts.get(start, "")
+        hasher = blake3(label.encode())
+        with path.open("rb") as file:
+            file.seek(start)
+            for at in range(start, stop, CHUNK):
+                hasher.update(file.read(min(CHUNK, stop - at)))
+        return f"{start} {stop} {label}", Digest(hasher.hexdigest())
+
+    size = path.stat().st_size
+    cuts = sorted({0, size, *(start for start in starts if 0 < start < size)})
+    with ThreadPoolExecutor(threads) as pool:
+        return dict(pool.map(digest, cuts, cuts[1:]))
 
 
 def synced_digest(path: Path) -> Digest:

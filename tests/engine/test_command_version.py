@@ -9,7 +9,7 @@ import ipubuild
 from ipubuild.engine.key.manifest import COMMAND_VERSION
 from ipubuild.store.blob import digest_of
 
-CODE_OF_VERSION = {"1": "80fff87bda3096f5", "2": "8dd24693c8f5b6aa", "3": "fc019e818a633521"}
+CODE_OF_VERSION = {"1": "80fff87bda3096f5", "2": "8dd24693c8f5b6aa", "3": "7cdac38b9e9bc37e"}
 
 ENGINE = Path(ipubuild.__file__).parent / "engine"
 FOR_FUNCTIONS_ALONE = {"forkserver", "functions", "guard", "imports", "memos", "values", "worker"}

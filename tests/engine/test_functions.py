@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from projects import DODO
 
-from ipubuild import BuildError, Built, Family, File, Memo, Stage, Target, Unkeyed
-from ipubuild.engine.declare.inputs import Function
+from ipubuild import BuildError, Built, Family, File, Files, Memo, Stage, Target, Unkeyed
+from ipubuild.engine.declare.inputs import Function, Sections
 from ipubuild.engine.key.syntax import analyse
 
 WORK = """
@@ -287,3 +287,25 @@ def test_the_bytecode_of_ipubuilds_own_stages_is_used_only_for_the_same_source(f
     assert (first[0], built()[0]) == ("a", "b")
     first[1].write_bytes(first[1].read_bytes()[:-5])
     assert built()[0] == "b"
+
+
+def test_a_file_in_sections_is_keyed_on_all_of_them_and_may_not_change_during_a_run(folder):
+    work = """
+    from pathlib import Path
+
+    def run(cut: dict[str, dict[str, str]], path: Path) -> str:
+        if path.read_text() == "edit me":
+            path.write_text("edited!")
+        return " | ".join(cut["data"])
+    """
+    folder.write({"work.py": work, "data": "abcdef"})
+    cut = Sections(Files(".", ["data"]), lambda _: {2: "rest"})
+    built = target("work:run", cut=cut, path=Unkeyed(folder.root / "data"))
+    assert folder.build(built) == {"s"}
+    assert folder.read("build/t/out") == "0 2  | 2 6 rest"
+    for text, ran in ("abcdef", set()), ("Abcdef", {"s"}), ("abcdeF", {"s"}), ("abcdef", set()):
+        folder.write({"data": text})
+        assert folder.build(built) == ran
+    folder.write({"data": "edit me"})
+    with pytest.raises(BuildError, match="data changed while it ran"):
+        folder.build(built)

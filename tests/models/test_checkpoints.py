@@ -11,8 +11,9 @@ from huggingface_hub import constants
 from ipubuild.compiler.graph.ir import Tensor
 from ipubuild.errors import BuildError
 from ipubuild.models import rule, saved
-from ipubuild.models.checkpoints import hub, weights
+from ipubuild.models.checkpoints import checkpoint, hub, sections, weights
 from ipubuild.stages import source, tower
+from ipubuild.store.streams import section_digests
 
 PROBE = "vision_model.head.probe"
 COMMIT = "0123456789" * 4
@@ -203,3 +204,30 @@ def test_an_unpinned_id_is_resolved_once_and_recorded(snapshot, tmp_path):
     assert json.loads((tmp_path / "rules" / "t.revision.json").read_text())["commit"] == COMMIT
     with pytest.raises(BuildError, match="cannot be reached"):
         saved.commit(unpinned, rule.HubModel("acme/tiny", "v2"))
+
+
+def shards_of(folder):
+    return {
+        file.name: section_digests(file, sections.starts(file), 2) for file in folder.glob("*.safetensors")
+    }
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+def test_the_digests_that_key_a_file_spare_the_source_from_reading_it(tmp_path, monkeypatch, dtype):
+    tensors = {name: tensor.astype(dtype) for name, tensor in siglip_tensors().items()}
+    read = source.of_folder(save_siglip(tmp_path, tensors, shards=2))
+    monkeypatch.delattr(checkpoint.Stored, "chunks")
+    assert source.of_folder(tmp_path, shards=shards_of(tmp_path)) == read
+
+
+def test_every_byte_of_a_file_is_in_its_sections_however_it_is_damaged(tmp_path):
+    tensors = {"a": np.ones(2, np.float32), "empty": np.ones(0, np.float16), "ids": np.arange(2)}
+    file = save(tmp_path, tensors, {}) / "model.safetensors"
+    sound = file.read_bytes()
+    flipped = [sound[:at] + bytes([sound[at] ^ 1]) + sound[at + 1 :] for at in range(len(sound))]
+    versions = {*flipped, *(sound[:at] for at in range(len(sound))), sound, sound + b"\0"}
+    found = set()
+    for data in versions:
+        file.write_bytes(data)
+        found.add(json.dumps(shards_of(tmp_path)))
+    assert len(found) == len(versions)

@@ -1,6 +1,6 @@
 """Inputs of a stage that come from outside the build. Relative paths start at the project's root."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,18 @@ class Files:
     folder: Path | str
     patterns: Sequence[str] = ("*",)
     optional: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Sections:
+    """Internal. Files that are keyed on the digests of their sections, which a stage then need not work out.
+
+    `starts` gives a label for each offset at which a file is cut. A digest is of the label and then the
+    bytes. They arrive as `{file: {"START STOP LABEL": digest}}`, and the stage may also read the files.
+    """
+
+    files: Files
+    starts: Callable[[Path], Mapping[int, str]]
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,26 @@ import stat
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple, TypeVar, cast
 
 from ipubuild import globs
 from ipubuild.engine.content import LocalFile, LocalFolder
-from ipubuild.engine.declare.inputs import Files
-from ipubuild.engine.history import BYTECODE, FILES, History
+from ipubuild.engine.declare.inputs import Files, Sections
+from ipubuild.engine.history import BYTECODE, FILES, SECTIONS, History
 from ipubuild.errors import BuildError
+from ipubuild.machine import cores
 from ipubuild.store.blob import Blob, Digest, digest_of
 from ipubuild.store.records import canonical
-from ipubuild.store.streams import file_digest
+from ipubuild.store.streams import file_digest, section_digests
 
+T = TypeVar("T")
 SECOND = 10**9
+
+
+class SectionedFile(NamedTuple):
+    path: Path
+    stamp: str
+    digests: dict[str, Digest]
 
 
 def stamp_of(status: os.stat_result) -> str:
@@ -42,14 +51,7 @@ class Hasher:
         self.matches: dict[tuple[Path, str], list[globs.Found]] = {}
 
     def file(self, path: Path) -> LocalFile:
-        self.stamps[str(path)] = ""
-        try:
-            status = path.stat()
-            if not stat.S_ISREG(status.st_mode):
-                raise BuildError(f"{self.shown(path)} is not a file.")
-            digest = self.digest(str(path), status)
-        except OSError as error:
-            raise BuildError(f"Cannot read {self.shown(path)}: {error.strerror}.") from None
+        status, digest = self._read(FILES, path, file_digest)
         executable = status.st_mode & stat.S_IXUSR
         blob = Blob(digest, status.st_size, "executable" if executable else "bytes")
         return LocalFile(path, blob, stamp_of(status))
@@ -78,6 +80,18 @@ class Hasher:
             found |= known[top, pattern]
         return LocalFolder(top, dict(sorted(found.items())))
 
+    def sections(self, sections: Sections) -> dict[str, SectionedFile]:
+        def digests_of(path: Path) -> dict[str, Digest]:
+            return section_digests(path, sections.starts(path), cores())
+
+        files, found = sections.files, {}
+        for pattern in dict.fromkeys([*files.patterns, *files.optional]):
+            for each in self._matching(self._root / files.folder, pattern, pattern in files.optional):
+                if not each.real:
+                    status, digests = self._read(SECTIONS, each.path, digests_of)
+                    found[each.name] = SectionedFile(each.path, stamp_of(status), digests)
+        return found
+
     def tool(self, path: Path) -> tuple[Digest, list[LocalFile]]:
         """One digest for a file or a whole folder. A program may act on its real name, so that counts too."""
         files: list[LocalFile] = []
@@ -100,9 +114,19 @@ class Hasher:
     def shown(self, path: Path) -> str:
         return str(path.relative_to(self._root) if path.is_relative_to(self._root) else path)
 
+    def _read(self, section: str, path: Path, work_out: Callable[[Path], T]) -> tuple[os.stat_result, T]:
+        self.stamps[str(path)] = ""
+        try:
+            status = path.stat()
+            if not stat.S_ISREG(status.st_mode):
+                raise BuildError(f"{self.shown(path)} is not a file.")
+            return status, self._remembered(section, str(path), status, work_out)
+        except OSError as error:
+            raise BuildError(f"Cannot read {self.shown(path)}: {error.strerror}.") from None
+
     def _remembered(
-        self, section: str, name: str, status: os.stat_result, work_out: Callable[[Path], Digest]
-    ) -> Digest:
+        self, section: str, name: str, status: os.stat_result, work_out: Callable[[Path], T]
+    ) -> T:
         self.stamps[name] = stamp = stamp_of(status)
         known_stamp, digest = self._history.get(section, name) or ("", "")
         if stamp != known_stamp:
@@ -110,7 +134,7 @@ class Hasher:
             digest = work_out(path := Path(name))
             if settled and stamp_of(path.stat()) == stamp:
                 self._history.set(section, name, [stamp, digest])
-        return Digest(digest)
+        return cast(T, digest)
 
     def _matching(self, top: Path, pattern: str, is_optional: bool = False) -> list[globs.Found]:
         self.matches[top, pattern] = []

@@ -11,19 +11,20 @@ from pathlib import Path
 from typing import Any
 
 from ipubuild.engine.content import Given, LocalFile, Resolved, SourceFile, by_name, files_of, select
-from ipubuild.engine.declare.inputs import Built, File, Files, Function, Lazy, Merged, Tool, Unkeyed
+from ipubuild.engine.declare.inputs import Built, File, Files, Function, Lazy, Merged, Sections, Tool, Unkeyed
 from ipubuild.engine.declare.results import Memo
 from ipubuild.engine.declare.stage import Family, Node, Output, Stage
 from ipubuild.engine.declare.target import Project
 from ipubuild.engine.history import History
 from ipubuild.engine.key.closure import Code
-from ipubuild.engine.key.hashing import Hasher
+from ipubuild.engine.key.hashing import Hasher, SectionedFile
 from ipubuild.engine.key.labels import blob_shown, child, quoted
 from ipubuild.engine.key.literals import Literals, unkeyable
 from ipubuild.engine.key.outside import Outside
 from ipubuild.errors import BuildError, prefixed
 from ipubuild.files import expand_home
-from ipubuild.store.blob import Blob, Digest, Key, Tree
+from ipubuild.store.blob import Blob, Digest, Key, Tree, digest_of
+from ipubuild.store.records import canonical
 from ipubuild.store.remote.settings import SECRETS
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -51,6 +52,7 @@ _DECLARED = (
     File,
     LocalFile,
     Files,
+    Sections,
     Tool,
     Function,
     Unkeyed,
@@ -70,6 +72,7 @@ class Job:
     sources: dict[str, SourceFile] = field(default_factory=dict)
     stored: list[Blob] = field(default_factory=list)
     files: list[LocalFile] = field(default_factory=list)
+    sections: list[tuple[Sections, dict[str, SectionedFile]]] = field(default_factory=list)
     tools: dict[Path, list[LocalFile]] = field(default_factory=dict)
     readable: list[Path] = field(default_factory=list)  # Unkeyed places.
     folders: list[Path] = field(default_factory=list)  # Where only the declared files may be read.
@@ -159,6 +162,8 @@ class Resolver:
                 for name, local in folder.files.items():
                     self._file(local, quoted(name) + ("" if where == "inputs" else f" (in {where})"))
                 return folder
+            case Sections():
+                return self._sections(value, where)
             case Tool(name):
                 return self._tool(str(name), where)
             case Function(name):
@@ -213,6 +218,15 @@ class Resolver:
         self.job.files.append(local)
         self.job.manifest[f"file {label}"] = f"#{local.blob.digest} {local.blob.kind}"
         return local
+
+    def _sections(self, sections: Sections, where: str) -> Given:
+        job, files = self.job, self.workspace.hasher.sections(sections)
+        job.sections.append((sections, files))
+        job.folders.append(self.workspace.root / sections.files.folder)
+        job.manifest[f"folder {where}"] = "sections"
+        for name, file in files.items():
+            job.manifest[f"file {quoted(name)} (in {where})"] = f"#{digest_of(canonical(file.digests))}"
+        return Given({name: files[name].digests for name in sorted(files)})
 
     def _tool(self, name: str, where: str) -> Given:
         workspace = self.workspace

@@ -168,6 +168,7 @@ class Runner:
         lease = self._store.lease
         allowed = [lease.disk.root, lease.outside, *job.readable, *job.tools]
         allowed += [local.path for local in job.files]
+        allowed += [file.path for _, files in job.sections for file in files.values()]
         kept = {
             name: (manifest["memo"], None if self._from_nothing else memos.recall(self._store, manifest))
             for name, manifest in job.memos.items()
@@ -220,6 +221,9 @@ class Runner:
         hasher = self._workspace.hasher
         files = [] if isinstance(stage.function, Command) else job.files
         paths = [local.path for local in files if hasher.file(local.path) != local]
+        for sections, before in job.sections:
+            now = hasher.sections(sections)
+            paths += [file.path for name, file in before.items() if now.get(name) != file]
         paths += [path for path, files in job.tools.items() if hasher.tool(path)[1] != files]
         changed = [*map(hasher.shown, paths), *self._workspace.code.libraries.changed(job.manifest)]
         if changed:

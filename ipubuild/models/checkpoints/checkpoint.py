@@ -14,10 +14,8 @@ from safetensors import SafetensorError, safe_open
 from ipubuild.compiler.graph import ir
 from ipubuild.errors import BuildError
 from ipubuild.models.checkpoints import layout
+from ipubuild.models.checkpoints.sections import FLOATS, label
 
-# A format's name in a digest, and how it is read. BF16 is widened by hand, as ml_dtypes is slow to import.
-_FLOATS = {"F16": ("float16", "<f2"), "F32": ("float32", "<f4"), "F64": ("float64", "<f8")}
-_FLOATS["BF16"] = ("bfloat16", "<u2")
 _CHUNK = 1 << 20
 LOGITS = ("logit_scale", "logit_bias")
 _TOWER_PREFIXES = ("siglip.", "vision_model.", "text_model.", "vit.")
@@ -39,7 +37,12 @@ class Stored:
 
     @property
     def readable(self) -> bool:
-        return self.dtype in _FLOATS
+        return self.dtype in FLOATS
+
+    @property
+    def section(self) -> str:
+        """Its name among the engine's `Sections` of its file."""
+        return f"{self.start} {self.stop} {label(self.dtype, self.shape)}"
 
     def chunks(self, size: int = _CHUNK) -> Iterator[bytes]:
         with self.file.open("rb") as stream:
@@ -49,13 +52,13 @@ class Stored:
 
     def digest(self, chunks: Iterable[bytes]) -> str:
         """Identifies a tensor wherever it is saved."""
-        hasher = blake3(f"{_FLOATS[self.dtype][0]} {self.shape}".encode())
+        hasher = blake3(label(self.dtype, self.shape).encode())
         for chunk in chunks:
             hasher.update(chunk)
         return hasher.hexdigest()
 
     def decode(self, data: bytes) -> NDArray[Any]:
-        values = np.frombuffer(data, _FLOATS[self.dtype][1]).reshape(self.shape)
+        values = np.frombuffer(data, FLOATS[self.dtype][1]).reshape(self.shape)
         return np.asarray(values.astype(np.uint32) << 16).view(np.float32) if self.dtype == "BF16" else values
 
 

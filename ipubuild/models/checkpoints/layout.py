@@ -16,10 +16,10 @@ SENTENCEPIECE = "spiece.model"
 TOKENIZER_CONFIG = "tokenizer_config.json"
 SPECIAL_TOKENS = "special_tokens_map.json"
 ADAPTER = "adapter_model.safetensors"
-WEIGHTS = (INDEX, "*.safetensors")
+SHARDS = "*.safetensors"
 PATTERNS = {
-    "vision": (CONFIG, PREPROCESSOR, PROCESSOR, *WEIGHTS),
-    "text": (CONFIG, TOKENIZER, SENTENCEPIECE, TOKENIZER_CONFIG, SPECIAL_TOKENS, *WEIGHTS),
+    "vision": (CONFIG, PREPROCESSOR, PROCESSOR, INDEX),
+    "text": (CONFIG, TOKENIZER, SENTENCEPIECE, TOKENIZER_CONFIG, SPECIAL_TOKENS, INDEX),
 }
 NO_PICKLE = "Pickled weights can run code and are not read; save them with transformers' save_pretrained."
 
@@ -39,7 +39,7 @@ def tensor_files(folder: Path) -> list[str]:
     if os.path.lexists(folder / TENSORS):
         return [TENSORS]
     if not os.path.lexists(folder / INDEX):
-        return sorted(file.name for file in folder.glob("*.safetensors") if not file.name.startswith("."))
+        return sorted(file.name for file in folder.glob(SHARDS) if not file.name.startswith("."))
     shards = read_json(folder / INDEX, str(folder / INDEX)).table("weight_map")
     names = sorted({shards.require(tensor, str) for tensor in shards.entries})
     for name in names:
