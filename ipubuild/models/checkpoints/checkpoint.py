@@ -44,20 +44,24 @@ class Stored:
         """Its name among the engine's `Sections` of its file."""
         return f"{self.start} {self.stop} {label(self.dtype, self.shape)}"
 
-    def chunks(self, size: int = _CHUNK) -> Iterator[bytes]:
+    def read(self) -> memoryview:
+        """numpy asks for huge pages, which take fewer faults to fill than those of a `bytes`."""
+        return np.fromfile(self.file, np.uint8, self.stop - self.start, offset=self.start).data
+
+    def chunks(self) -> Iterator[bytes]:
         with self.file.open("rb") as stream:
             stream.seek(self.start)
-            for at in range(self.start, self.stop, size):
-                yield stream.read(min(size, self.stop - at))
+            for at in range(self.start, self.stop, _CHUNK):
+                yield stream.read(min(_CHUNK, self.stop - at))
 
-    def digest(self, chunks: Iterable[bytes]) -> str:
+    def digest(self, chunks: Iterable[bytes | memoryview]) -> str:
         """Identifies a tensor wherever it is saved."""
         hasher = blake3(label(self.dtype, self.shape).encode())
         for chunk in chunks:
             hasher.update(chunk)
         return hasher.hexdigest()
 
-    def decode(self, data: bytes) -> NDArray[Any]:
+    def decode(self, data: memoryview) -> NDArray[Any]:
         values = np.frombuffer(data, FLOATS[self.dtype][1]).reshape(self.shape)
         return np.asarray(values.astype(np.uint32) << 16).view(np.float32) if self.dtype == "BF16" else values
 
@@ -81,7 +85,7 @@ def logits(folder: Path) -> dict[str, float]:
     found = {}
     for name, tensor in tensors(folder).items():
         if (name := _without_prefix(name)) in LOGITS:
-            values = tensor.decode(b"".join(tensor.chunks())) if tensor.readable else np.zeros(0)
+            values = tensor.decode(tensor.read()) if tensor.readable else np.zeros(0)
             if values.size != 1 or not np.isfinite(values).all():
                 raise BuildError(f"{tensor.key} in {tensor.file} must be one finite floating-point number")
             found[name] = float(values.item())

@@ -41,7 +41,7 @@ class _Checked:
 
     def load(self) -> NDArray[Any]:
         stored = self.stored
-        data, named = b"".join(stored.chunks(stored.stop)), f"{stored.key} in {stored.file}"
+        data, named = stored.read(), f"{stored.key} in {stored.file}"
         if not stored.readable or stored.digest([data]) != self.digest:
             raise BuildError(f"{named} changed since it was read; build again, or download it afresh")
         return finite(stored.decode(data), named)
