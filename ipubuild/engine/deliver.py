@@ -2,11 +2,12 @@
 
 import json
 import os
+import stat
 import time
 from contextlib import suppress
 from pathlib import Path
 
-from ipubuild.engine.content import FileContent, blob_of, files_of, write_file
+from ipubuild.engine.content import FileContent, blob_of, files_of, parents_of, write_file
 from ipubuild.engine.declare.target import Target
 from ipubuild.engine.key.hashing import tick
 from ipubuild.engine.key.resolver import Results, Workspace, resolve
@@ -64,14 +65,21 @@ class Delivery:
         path, wanted = self.folder / name, blob_of(entry)
         if any(parent.is_symlink() for parent in _parents(self.folder, name)):
             return False
-        if path.is_symlink():
+        try:
+            status = path.lstat()
+        except OSError:  # If it is no mere absence, writing the file will say so.
+            return False
+        if stat.S_ISLNK(status.st_mode):
             return wanted.kind == "link" and digest_of(os.fsencode(path.readlink())) == wanted.digest
         if wanted.kind in ("link", "folder"):
-            return wanted.kind == "folder" and path.is_dir()
-        if not path.is_file() or path.stat().st_size != wanted.size or not os.access(path, os.R_OK):
-            return False
-        found = self._hasher.file(path).blob
-        return found.digest == wanted.digest and (found.kind == "executable") == (wanted.kind == "executable")
+            return wanted.kind == "folder" and stat.S_ISDIR(status.st_mode)
+        return (
+            stat.S_ISREG(status.st_mode)
+            and status.st_size == wanted.size
+            and bool(status.st_mode & stat.S_IXUSR) == (wanted.kind == "executable")
+            and os.access(path, os.R_OK)
+            and self._hasher.digest(str(path), status) == wanted.digest
+        )
 
     def _move(self, name: str, entry: FileContent) -> None:
         source, path = self._staging / "files" / name, self.folder / name
@@ -118,7 +126,7 @@ def _delivered(folder: Path) -> list[str]:
 
 
 def _parents(folder: Path, name: str) -> list[Path]:
-    return [folder / parent for parent in reversed(Path(name).parents[:-1])]
+    return [folder / parent for parent in parents_of(name)][::-1]
 
 
 def _clear(folder: Path, name: str) -> None:

@@ -50,7 +50,7 @@ def tasks(*targets: Target) -> None:
         return
     # Imports and the graph last until exit. Searching them for garbage would take a fifth of a no-op.
     gc.freeze()
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
 
     # By then the project's ordinary tasks are known, and with them which targets this command needs.
     def with_targets(execute: Callable[[], int | None]) -> int | None:

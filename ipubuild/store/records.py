@@ -1,5 +1,6 @@
 """Records: what a key gave. Each is one file in a pool's folder, whose mtime is its last use."""
 
+import io
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -72,7 +73,7 @@ class Record:
         if checksum != digest_of(body).encode():
             return None
         try:
-            fields = json.loads(body)
+            fields = json.loads(body.decode())
             if fields["version"] != VERSION or fields["key"] != key:
                 return None
             fields["outputs"] = tree_from_json(fields["outputs"])
@@ -98,17 +99,15 @@ class Records:
     def find(self, key: Key, pool: str) -> Record | None:
         """Looks in `pool` and then in the others, and leaves no trace."""
         for candidate in sorted(self._pools_with(key), key=lambda other: other != pool):
-            if record := self._believed(self.path(key, candidate)):
+            if record := self._believed(key, candidate):
                 return record
         return None
 
     def use(self, key: Key, pool: str) -> Record | None:
         """Leases a key with its blobs, and renews the life of its record in `pool`."""
         self.lease.hold([key])
-        path = self.path(key, pool)
-        if record := self._believed(path):
-            with suppress(OSError):
-                os.utime(path)
+        if record := self._believed(key, pool):
+            self.renew(key, pool)
         return record
 
     def renew(self, key: Key, pool: str) -> None:
@@ -143,15 +142,16 @@ class Records:
         """Each miss asks this more than once, and a Path costs more to make than to look up."""
         return [pool for pool in self.pools if os.access(f"{self.root}/{pool}/{key}", os.F_OK)]
 
-    def _believed(self, path: Path) -> Record | None:
+    def _believed(self, key: Key, pool: str) -> Record | None:
         """What was fetched before the trusted keys were listed, or under one since removed, is a miss."""
-        if (record := self.read(path)) is None or self.is_revoked(record):
+        if (record := self.read(f"{self.root}/{pool}/{key}")) is None or self.is_revoked(record):
             return None
         return None if self._trusted and record.signer not in (None, *self._trusted) else record
 
     @staticmethod
-    def read(path: Path) -> Record | None:
+    def read(path: Path | str) -> Record | None:
         try:
-            return Record.decode(path.read_bytes(), Key(path.name))
+            with io.FileIO(path) as file:
+                return Record.decode(file.readall(), Key(os.fspath(path).rpartition("/")[2]))
         except FileNotFoundError:
             return None
