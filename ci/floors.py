@@ -54,7 +54,7 @@ def floors(requirements):
 
 
 def run(*command):
-    ours = ("IPUBUILD_", "PYTHONPATH")
+    ours = ("IPUBUILD_", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     if subprocess.run(command, cwd=ROOT, env=environment).returncode:
         sys.exit(f"Failed: {' '.join(map(str, command))}")

@@ -27,7 +27,7 @@ def task_ipubuild():
 
 
 def run(*command, cwd, **variables):
-    ours = ("IPUBUILD_", "PYTHONPATH", "GIT_")
+    ours = ("IPUBUILD_", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE", "GIT_")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(ours)} | variables
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     require(not done.returncode, f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
