@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -27,6 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             f"ipubuild: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}",
             file=sys.stderr,
         )
+    except MemoryError:
+        print("ipubuild: out of memory; if `ulimit -v` is set, raise it", file=sys.stderr)
     except KeyboardInterrupt:
         return _INTERRUPTED
     return _FAULT
@@ -109,11 +110,7 @@ def _run(options: argparse.Namespace) -> int:
 
     if bool(options.inputs) == bool(options.text):
         raise BuildError("run takes either INPUT files or --text")
-    usual = signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python cannot interrupt a running kernel.
-    try:
-        print(run(options.package, options.inputs, options.output, options.refill, options.text))
-    finally:
-        signal.signal(signal.SIGINT, usual)
+    print(run(options.package, options.inputs, options.output, options.refill, options.text))
     return 0
 
 

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import resource
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -33,6 +34,15 @@ def memory() -> int:
         limits += re.findall(r"hierarchical_memory_limit (\d+)", _read(group / "memory.stat"))
         sizes += [int(limit) for limit in limits if limit.isdecimal()]
     return min(sizes)
+
+
+def spare_address_space() -> int | None:
+    """The bytes that `ulimit -v` still lets this process map, or None if there is no limit."""
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if limit == resource.RLIM_INFINITY:
+        return None
+    pages = _read(_PROC / "statm").partition(" ")[0] or 0
+    return max(0, limit - int(pages) * resource.getpagesize())
 
 
 def _cgroups(controller: str) -> Iterator[Path]:

@@ -93,7 +93,7 @@ def refusal(file, original):
         shapes = {each.name: each.shape for each in package.program.host.inputs}
         for_inputs(package.preparation, shapes, str(file))
         device = Device(package)
-        if package.code == original.code:  # Other code may run for ever.
+        if package.code == original.code:  # Other code may run until the time limit.
             assert device.run({name: np.zeros(shape, int) for name, shape in shapes.items()})
     except BuildError as error:
         assert len(str(error)) < 1000

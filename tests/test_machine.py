@@ -5,7 +5,8 @@ import os
 import pytest
 
 from ipubuild import machine
-from ipubuild.sim import simulate
+from ipubuild.errors import BuildError
+from ipubuild.sim import memory
 from ipubuild.workflows.gates.rebuild import variation
 
 GIB = 1 << 30
@@ -100,13 +101,11 @@ def test_a_system_without_cgroups_has_no_limit(cgroups):
     assert (machine.cores(), machine.memory()) == (16, 64 * GIB)
 
 
-@pytest.mark.parametrize("gib, devices", [(0.5, 1), (2, 1), (3, 2), (64, 4)])
-def test_only_the_devices_that_fit_run_side_by_side(cgroups, monkeypatch, gib, devices):
-    cgroups({"v2/memory.max": int(gib * GIB)})
-    sizes, pool = [], simulate.ThreadPoolExecutor
-    monkeypatch.setattr(simulate, "ThreadPoolExecutor", lambda size: sizes.append(size) or pool(size))
-    list(simulate.simulate(None, []))
-    assert sizes == [devices]
+def test_a_device_is_fitted_to_the_memory_of_its_cgroup(cgroups):
+    cgroups({"v2/memory.max": GIB})
+    assert [memory.threads_that_fit(8, mib << 20) for mib in (20, 870, 896)] == [8, 2, 1]
+    with pytest.raises(BuildError, match=r"needs 1,068 MiB of memory .* may use 1,024 MiB"):
+        memory.threads_that_fit(8, 940 << 20)
 
 
 @pytest.mark.parametrize("limit, before, during", [("max", 16, 15), (4, 4, 3), (1, 1, 1)])

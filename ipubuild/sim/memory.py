@@ -1,0 +1,50 @@
+"""Fits a device into the memory there is, and gives all its threads the same pages."""
+
+import ctypes
+import mmap
+import os
+from collections.abc import Sequence
+
+from ipubuild import machine
+from ipubuild.errors import BuildError
+from ipubuild.target.calls import KERNEL_MEMORY
+from ipubuild.target.chip import Ints
+
+_MIB = 1 << 20
+_OTHER_BYTES = 128 * _MIB  # For Python, the compiled code, and the inputs and outputs.
+_THREAD_ADDRESSES = 96 * _MIB  # A thread's stack, and the heap that the C library sets aside for it.
+_MAP_FIXED = 0x10
+
+
+def threads_that_fit(wanted: int, size: int) -> int:
+    """Threads share a device's `size` bytes, but each maps them at addresses of its own."""
+    if (needed := size + _OTHER_BYTES) > (limit := machine.memory()):
+        raise BuildError(
+            f"The simulator needs {needed // _MIB:,} MiB of memory for this package, "
+            f"and this process may use {limit // _MIB:,} MiB."
+        )
+    fitting = 1 + (limit - needed) // KERNEL_MEMORY if hasattr(os, "memfd_create") else 1
+    if (spare := machine.spare_address_space()) is not None:
+        if (needed := needed + _THREAD_ADDRESSES) > spare:
+            raise BuildError(
+                f"The simulator needs {needed // _MIB:,} MiB of address space for this package, "
+                f"and `ulimit -v` leaves it {spare // _MIB:,} MiB. Raise that limit."
+            )
+        fitting = min(fitting, (spare - _OTHER_BYTES) // (size + _THREAD_ADDRESSES))
+    return min(wanted, fitting)
+
+
+def share(regions: Sequence[Ints]) -> None:
+    """Replaces the pages of equal regions, each a whole number of pages, with one set of zeroed pages."""
+    remap = ctypes.CDLL(None, use_errno=True).mmap
+    remap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+    remap.restype = ctypes.c_void_p
+    access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED
+    file = os.memfd_create("ipubuild-tiles")
+    try:
+        os.ftruncate(file, regions[0].nbytes)
+        for region in regions:
+            if remap(region.ctypes.data, region.nbytes, access, flags, file, 0) != region.ctypes.data:
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    finally:
+        os.close(file)
