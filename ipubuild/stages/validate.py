@@ -1,6 +1,7 @@
 """Judges a package: runs it on the simulator, and compares the results with the right ones."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from ipubuild.engine.declare.results import Verdict, progress
 from ipubuild.models.checkpoints.weights import Identity, Location, Reader
 from ipubuild.models.inputs import expected as saved_outputs
 from ipubuild.models.inputs import samples
-from ipubuild.models.reference import agreement, fp32
+from ipubuild.models.reference import agreement, background
 from ipubuild.package.read import read
 from ipubuild.sim.simulate import simulate
 
@@ -44,28 +45,31 @@ def validate(
 ) -> Verdict:
     batches = samples.for_graph(graph, files, preparation, rule, "validate")
     opened = read(package)
-    right: Iterable[dict[str, samples.Array]]
+    inputs = [batch.inputs for batch in batches]
+    computing: AbstractContextManager[Iterable[dict[str, samples.Array]]]
     if expected:
         images = opened.program.host.inputs[0].shape[0] if preparation else 1
         shapes = {port.name: port.shape for port in opened.program.outputs}
-        right = saved_outputs.for_batches(batches, expected, shapes, images)
+        computing = nullcontext(saved_outputs.for_batches(batches, expected, shapes, images))
     elif reference:
         evaluate = reference.function(location, reference.content, reference.sizes)
-        right = (evaluate(batch.inputs) for batch in batches)
+        computing = nullcontext(map(evaluate, inputs))
     else:
-        weights = reader(tensors, location, progress)
-        right = (fp32.evaluate(graph, weights, batch.inputs) for batch in batches)
-    results = []
-    progress(0, 2 * len(batches), "simulating")
-    for outputs in simulate(opened, [batch.inputs for batch in batches]):
-        results.append(outputs)
-        progress(len(results), 2 * len(batches), "simulating")
-    found: list[agreement.Agreement] = []
-    for done, (batch, outputs, wanted) in enumerate(zip(batches, results, right, strict=True)):
-        # The copies that fill the last batch of images or texts have no expected outputs.
-        kept = {name: outputs[name][: len(array)] for name, array in wanted.items()} if expected else outputs
-        found += agreement.compare(batch.labels, kept, wanted)
-        progress(len(batches) + done + 1, 2 * len(batches), "comparing")
+        computing = background.evaluating(graph, reader(tensors, location, progress), inputs)
+    with computing as right:
+        results = []
+        progress(0, 2 * len(batches), "simulating")
+        for outputs in simulate(opened, inputs):
+            results.append(outputs)
+            progress(len(results), 2 * len(batches), "simulating")
+        found: list[agreement.Agreement] = []
+        for done, (batch, outputs, wanted) in enumerate(zip(batches, results, right, strict=True)):
+            # The copies that fill the last batch of images or texts have no expected outputs.
+            kept = (
+                {name: outputs[name][: len(array)] for name, array in wanted.items()} if expected else outputs
+            )
+            found += agreement.compare(batch.labels, kept, wanted)
+            progress(len(batches) + done + 1, 2 * len(batches), "comparing")
     passed, summary, details = agreement.judge(found, limits)
     on_noise = bool(location and batches[0].inputs and samples.are_seeded(files, preparation))
     summary += ", against validate.expected" * bool(expected) + f"\n{_NOISE}" * on_noise

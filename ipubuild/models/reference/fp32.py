@@ -36,7 +36,7 @@ def evaluate(
     def run(node: ir.Operation, iteration: int = 0) -> None:
         if isinstance(node, ir.Parameter):
             parts = [np.asarray(read(tensor), np.float32).ravel() for tensor in node.sources[iteration]]
-            values[node.name] = np.concatenate(parts).reshape(node.shape)
+            values[node.name] = (np.concatenate(parts) if parts[1:] else parts[0]).reshape(node.shape)
         elif isinstance(node, ir.Constant):
             with np.errstate(over="ignore"):
                 values[node.name] = np.frombuffer(node.data, "<f8").astype(np.float32).reshape(node.shape)
