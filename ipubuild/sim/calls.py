@@ -1,4 +1,4 @@
-"""Runs a step of kernel calls. Tiles run side by side, and each tile's calls run in order."""
+"""Turns a step of kernel calls into tasks. Tiles run side by side, and each tile's calls run in order."""
 
 from functools import partial
 from itertools import count
@@ -8,7 +8,7 @@ import numpy as np
 from ipubuild.errors import BuildError
 from ipubuild.package.program import Calls
 from ipubuild.sim.native import Twin
-from ipubuild.sim.sandbox import Sandbox, locate
+from ipubuild.sim.sandbox import Round, Sandbox, locate
 from ipubuild.target import formulas
 
 _SAMPLE_STEP = 617  # A prime, so that samples spread over a step's calls.
@@ -38,13 +38,13 @@ class CallStep:
         self._parts = [(edges[first], edges[end]) for first, end in parts]
         self._samples = count(0, _SAMPLE_STEP)
 
-    def __call__(self, iteration: int) -> None:
+    def __call__(self, iteration: int) -> list[Round]:
         self._table[:, : len(self._strides)] = self._addresses + iteration * self._strides
         self._copy[:] = self._table
         run = (
             partial(self._checked, next(self._samples) % len(self._table)) if self._twin else self._in_sandbox
         )
-        self._sandbox.run(self._subject, [partial(run, *part) for part in self._parts])
+        return [Round(self._subject, [partial(run, *part) for part in self._parts])]
 
     def _in_sandbox(self, first: int, end: int, thread: int) -> None:
         size = self._table[0].nbytes

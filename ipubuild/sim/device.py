@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,13 @@ from ipubuild.package.program import Calls, Package, Phase, Port, Symbol
 from ipubuild.sim import exchange, loader, native
 from ipubuild.sim.calls import CallStep
 from ipubuild.sim.host import port_values
-from ipubuild.sim.sandbox import Sandbox, locate
+from ipubuild.sim.sandbox import Round, Sandbox, locate
 from ipubuild.sim.settings import from_environment
 from ipubuild.target.formats import from_panels, matrix_bytes, to_panels
 
 Floats = NDArray[np.float32]
+Work = Callable[[int], list[Round]]
+"""A step. It is called with its loop's iteration when the steps before it have ended."""
 
 
 class Device:
@@ -42,16 +45,16 @@ class Device:
         library = building.result()
         twins = native.twins(package, library, sandbox.threads.number) if library else {}
 
-        def prepare(step: Calls | Phase | Port, now: int) -> Callable[[int], object] | Port:
+        def prepare(step: Calls | Phase | Port, now: int) -> Work | Port:
             if isinstance(step, Calls):
                 return CallStep(sandbox, step, twins.get(step.kernel))
             return exchange.prepare(sandbox, step.site, moves[now]) if isinstance(step, Phase) else step
 
-        self._blocks: list[tuple[int, list[Callable[[int], object] | Port]]] = []
+        self._blocks: list[tuple[int, list[Work | Port]]] = []
         dying = [symbol for symbol in program.symbols if refill and symbol.role != "parameter"]
         start = 0
         for block in program.blocks:
-            steps: list[Callable[[int], object] | Port] = []
+            steps: list[Work | Port] = []
             for now, step in enumerate(block.steps, start):
                 steps.append(prepare(step, now))
                 # What a loop was given must outlast all its iterations.
@@ -69,19 +72,29 @@ class Device:
     def trace(self, inputs: Mapping[str, NDArray[Any]]) -> Iterator[tuple[str, int, Floats]]:
         """Halts at each output, and gives its name, its loop's iteration and its value."""
         values = port_values(self._package, inputs)
+        waiting: list[tuple[Work, int]] = []
         for count, steps in self._blocks:
-            for iteration in range(count):
-                for step in steps:
-                    if not isinstance(step, Port):
-                        step(iteration)
-                    elif step.direction == "input":
-                        self._write(step, values[step.name])
-                    else:
-                        yield step.name, iteration, self._read(step)
+            for iteration, step in product(range(count), steps):
+                if not isinstance(step, Port):
+                    waiting.append((step, iteration))
+                    continue
+                self._finish(waiting)
+                if step.direction == "input":
+                    self._write(step, values[step.name])
+                else:
+                    yield step.name, iteration, self._read(step)
+        self._finish(waiting)
 
-    def _refill(self, symbol: Symbol, first_iteration: int, iteration: int) -> None:
+    def _finish(self, waiting: list[tuple[Work, int]]) -> None:
+        """Runs the steps that lie between two ports, and empties their list."""
+        if waiting:
+            self._sandbox.run(each for step, iteration in waiting for each in step(iteration))
+            waiting.clear()
+
+    def _refill(self, symbol: Symbol, first_iteration: int, iteration: int) -> list[Round]:
         if iteration >= first_iteration:
             self._sandbox.refill(symbol.tile, symbol.address, symbol.size)
+        return []
 
     def _write(self, port: Port, array: NDArray[Any]) -> None:
         for stored, block in self._shards(port, array.reshape(-1, port.width)):

@@ -1,4 +1,4 @@
-"""Turns an exchange phase into tables of moves, and runs them."""
+"""Turns an exchange phase into tables of moves."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,7 +8,7 @@ from attrs import frozen
 
 from ipubuild.package.program import Phase, Transfers
 from ipubuild.package.receives import ends_of_runs, heard, runs
-from ipubuild.sim.sandbox import Sandbox, locate
+from ipubuild.sim.sandbox import Round, Sandbox, locate
 from ipubuild.target.chip import Ints
 
 _MOVE_BYTES = 64  # What a move costs besides its own bytes.
@@ -30,8 +30,8 @@ def moves(phase: Phase, iterations: int) -> list[Moves]:
     return [Moves(table) for table in tables if len(table)]
 
 
-def prepare(sandbox: Sandbox, site: str, tables: Sequence[Moves]) -> Callable[[int], None]:
-    """A function that runs the phase, given its loop's iteration."""
+def prepare(sandbox: Sandbox, site: str, tables: Sequence[Moves]) -> Callable[[int], list[Round]]:
+    """A function that gives the phase's rounds, for its loop's iteration."""
     loop, rounds = sandbox.loop(), []
     for each in tables:
         table, start = sandbox.put(each.table)
@@ -40,11 +40,10 @@ def prepare(sandbox: Sandbox, site: str, tables: Sequence[Moves]) -> Callable[[i
             [(start + first * table[0].nbytes, start + end * table[0].nbytes) for first, end in parts]
         )
 
-    def run(iteration: int) -> None:
-        for ranges in rounds:
-            sandbox.run(f"the exchange {site}", [partial(loop, *each, iteration) for each in ranges])
-
-    return run
+    return lambda iteration: [
+        Round(f"the exchange {site}", [partial(loop, *each, iteration) for each in ranges])
+        for ranges in rounds
+    ]
 
 
 def _may_send_what_it_receives(transfers: Sequence[Transfers], iterations: int) -> bool:

@@ -12,7 +12,7 @@ from ipubuild.target.chip import TILE_BYTES, Ints
 
 def load(sandbox: Sandbox, package: Package) -> None:
     parts = sandbox.threads.split(np.full(package.program.tiles, TILE_BYTES))
-    sandbox.threads.run([partial(_tiles, sandbox, package, *part) for part in parts])
+    sandbox.threads.run([[partial(_tiles, sandbox, package, *part) for part in parts]])
 
 
 def _tiles(sandbox: Sandbox, package: Package, first: int, end: int, _: int) -> None:

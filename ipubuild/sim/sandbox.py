@@ -4,9 +4,10 @@ Each thread has a wasmtime store, and so a stack of its own. They share all the 
 """
 
 import platform
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import wasmtime
@@ -28,6 +29,13 @@ _PAGE = 1 << 16
 _NAN = 0xFF80  # NaN as FP16 and as FP32. Its low byte is F143's only NaN.
 _AVX512 = ("avx512f", "avx512vl", "avx512dq", "avx512vbmi", "avx512bitalg")
 _UNUSED_FEATURES = {"avx2": _AVX512, "baseline": (*_AVX512, "avx", "avx2", "fma")}
+
+
+class Round(NamedTuple):
+    """Tasks that may run side by side. `subject` names them in an error."""
+
+    subject: str
+    tasks: list[Task]
 
 
 def locate(tile: Ints, address: Ints) -> Ints:
@@ -53,7 +61,7 @@ class Sandbox:
         self._linked: dict[str | None, list[wasmtime.Func]] = {}
         try:
             module = wasmtime.Module(engine, code)
-            self.run("the start of its code", [partial(store.load, module) for store in self._stores])
+            self.run(Round("the start of its code", [partial(each.load, module)]) for each in self._stores)
         except wasmtime.WasmtimeError as error:
             raise BuildError(
                 f"Refused: the package's code does not load: {' '.join(str(error).split()):.300}"
@@ -78,12 +86,20 @@ class Sandbox:
         stores, functions = self._stores, self._linked[kernel]
         return lambda start, end, third, thread: functions[thread](stores[thread].store, start, end, third)
 
-    def run(self, subject: str, tasks: Iterable[Task]) -> None:
-        """Runs the tasks of one step, within the time limit."""
+    def run(self, rounds: Iterable[Round]) -> None:
+        """Each round must end within the time limit."""
+        subject = ""
+
+        def tasks() -> Iterator[list[Task]]:
+            nonlocal subject
+            for each in rounds:
+                subject = each.subject
+                yield each.tasks
+
         for each in self._stores:
             each.store.set_epoch_deadline(1)
         try:
-            self.threads.run(tasks, self._timeout)
+            self.threads.run(tasks(), self._timeout)
         except wasmtime.Trap as trap:
             raise BuildError(f"Refused: {subject} stopped: {trap.message:.600}") from None
         except TimeoutError:

@@ -1,10 +1,12 @@
-"""Shares the tasks of one step among threads, while the caller watches the clock and stays interruptible."""
+"""Shares rounds of tasks among threads, while the caller watches the clock and stays interruptible."""
 
 import math
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
-from itertools import count, pairwise
+from contextlib import suppress
+from itertools import pairwise
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from ipubuild.errors import prefixed
 from ipubuild.target.chip import Ints
 
 Task = Callable[[int], object]
-"""It is given the number of its thread."""
+"""It is given a thread number, which no task that runs at the same time has."""
 
 _TICK = 0.1  # Seconds. Counting ticks leaves out any time for which the process was suspended.
 _THREAD_BYTES = 1 << 18  # Work on fewer bytes than this is not worth waking a thread,
@@ -27,25 +29,31 @@ class Threads:
         self.number, self._interrupt = number, interrupt
         self._pool = ThreadPoolExecutor(number, "simulator")
 
-    def run(self, tasks: Iterable[Task], timeout: float = math.inf) -> None:
-        """Raises the first error of a task, or TimeoutError. Either way, no task is left running."""
-        queue = deque(tasks)
+    def run(self, rounds: Iterable[Sequence[Task]], timeout: float = math.inf) -> None:
+        """Runs one round after another. It raises a task's error, or TimeoutError if a round takes too long.
+
+        Either way, no task is left running.
+        """
+        job = _Job(iter(rounds))
+        barrier = threading.Barrier(self.number, job.fetch)
         running: list[Future[None]] = []
         try:
-            with prefixed("The simulator cannot start its threads; see `ulimit -u`", RuntimeError):
-                for thread in range(min(self.number, len(queue))):
-                    running.append(self._pool.submit(_drain, queue, thread))
-            for tick in count(1):
+            with prefixed("The simulator cannot start its threads", RuntimeError):
+                for thread in range(self.number):
+                    running.append(self._pool.submit(job.work, barrier, thread))
+            while True:
                 done, pending = wait(running, _TICK, FIRST_EXCEPTION)
                 for each in done:
                     each.result()
                 if not pending:
                     return
-                if tick * _TICK >= timeout:
+                job.ticks += 1
+                if job.ticks * _TICK > timeout:
                     raise TimeoutError
         except BaseException:
-            queue.clear()
+            job.has_ended = True
             self._interrupt()
+            barrier.abort()
             wait(running)
             raise
 
@@ -58,10 +66,32 @@ class Threads:
         return list(pairwise(sorted({0, *cuts.tolist(), len(sizes)})))
 
 
-def _drain(queue: deque[Task], thread: int) -> None:
-    while True:
-        try:
-            task = queue.popleft()
-        except IndexError:
-            return
-        task(thread)
+class _Job:
+    """Threads meet at a barrier after each round, and the last to come fetches the next round."""
+
+    def __init__(self, rounds: Iterator[Sequence[Task]]) -> None:
+        self.ticks = 0  # Since this round began.
+        self._rounds, self.has_ended = rounds, False
+        self._tasks: deque[Task] = deque()
+
+    def work(self, barrier: threading.Barrier, thread: int) -> None:
+        with suppress(threading.BrokenBarrierError):
+            while not self.has_ended:
+                barrier.wait()
+                while task := self._take():
+                    task(thread)
+
+    def _take(self) -> Task | None:
+        with suppress(IndexError):
+            return None if self.has_ended else self._tasks.popleft()
+        return None
+
+    def fetch(self) -> None:
+        """A round of one task is run here, without waking the other threads."""
+        while not self.has_ended and (tasks := next(self._rounds, None)):
+            self.ticks = 0
+            if len(tasks) > 1:
+                self._tasks.extend(tasks)
+                return
+            tasks[0](0)
+        self.has_ended = True

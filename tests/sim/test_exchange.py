@@ -54,5 +54,5 @@ def test_a_phase_moves_what_its_transfers_say(monkeypatch, source, stride, is_or
         tiles[:] = expected = random.integers(256, size=tiles.shape, dtype=np.uint8)
         one_by_one(phase := Phase("phase", tables), expected)
         moves = exchange.moves(phase, ITERATION + 1)
-        exchange.prepare(sandbox, phase.site, moves)(ITERATION)
+        sandbox.run(exchange.prepare(sandbox, phase.site, moves)(ITERATION))
         assert np.array_equal(tiles, expected) and moves[0].is_ordered == is_ordered

@@ -123,7 +123,7 @@ def test_a_twin_leaves_every_byte_as_its_kernel_does(name, cpu):
                 columns = {
                     key: getattr(calls, key)[row : row + 1] for key in ("tile", "addresses", "arguments")
                 }
-                CallStep(sandbox, evolve(calls, **columns), each)(0)
+                sandbox.run(CallStep(sandbox, evolve(calls, **columns), each)(0))
             after.append(tiles.copy())
         assert np.array_equal(*after) and not np.array_equal(before, after[0])
     assert np.mean(made) > 0.5
