@@ -1,4 +1,4 @@
-"""Shows that packages and simulator outputs depend on neither the Python version nor numpy's SIMD paths.
+"""Shows that packages and simulator outputs do not depend on Python's version, SIMD paths or threads.
 
 python ci/portability.py OTHER_PYTHON [TARGET ...]
 
@@ -20,6 +20,7 @@ from blake3 import blake3
 from numpy._core._multiarray_umath import __cpu_dispatch__
 
 from ipubuild.package.read import read
+from ipubuild.sim.settings import instruction_sets
 
 ROOT = Path(__file__).resolve().parent.parent
 SIMULATED = ("mlp", "vit")
@@ -29,14 +30,15 @@ from numpy._core._multiarray_umath import __cpu_dispatch__ as paths, __cpu_featu
 print(json.dumps(["%d.%d" % sys.version_info[:2], [path for path in paths if have[path]]]))"""
 
 
-def variants(other: str) -> dict[str, tuple[str, str]]:
-    """The Python, and the paths that numpy is told not to use."""
+def variants(other: str) -> dict[str, tuple[str, str, str]]:
+    """The Python, the paths that numpy is told not to use, and what the simulator runs its kernels on."""
+    native = instruction_sets()
     wide = [path for path in __cpu_dispatch__ if path.startswith("AVX512") or path == "X86_V4"]
     return {
-        "as it is": (sys.executable, ""),
-        "another Python": (other, ""),
-        "no AVX-512": (sys.executable, " ".join(wide)),
-        "no AVX-512 or AVX2": (sys.executable, " ".join(__cpu_dispatch__)),
+        "as it is": (sys.executable, "", native[0] if native else "wasm"),
+        "another Python": (other, "", "wasm"),
+        "no AVX-512": (sys.executable, " ".join(wide), "avx2" if "avx2" in native else "wasm"),
+        "no AVX-512 or AVX2": (sys.executable, " ".join(__cpu_dispatch__), "baseline"),
     }
 
 
@@ -88,10 +90,12 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as temporary:
         # A copy, so that every variant runs the same compiler, whatever its Python has installed.
         shutil.copytree(ROOT / "ipubuild", Path(temporary, "code/ipubuild"))
-        for name, (python, off) in variants(other).items():
+        for threads, (name, (python, off, cpu)) in enumerate(variants(other).items(), 1):
             folder = Path(temporary, name)
             environment = os.environ | {
                 "NPY_DISABLE_CPU_FEATURES": off,
+                "IPUBUILD_SIM_CPU": cpu,
+                "IPUBUILD_SIM_THREADS": str(threads),
                 "IPUBUILD_CACHE_DIR": str(folder / "store"),
                 "IPUBUILD_REMOTE": "off",
                 "PYTHONPATH": str(Path(temporary, "code")),
@@ -101,6 +105,7 @@ def main() -> int:
                 sys.exit(f"numpy still uses {paths}.")
             versions.add(version)
             print(f"{name}: Python {version}, numpy's paths {' '.join(paths) or 'baseline only'}", flush=True)
+            print(f"  IPUBUILD_SIM_CPU={cpu} IPUBUILD_SIM_THREADS={threads}", flush=True)
             found.append(digests(python, environment, options.targets, folder))
             for what, digest in found[-1].items():
                 print(

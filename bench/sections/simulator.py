@@ -1,4 +1,4 @@
-"""One image on the simulator, on one core, beside torch's FP32 forward pass on all of them."""
+"""One image on the simulator, beside torch's FP32 forward pass on the same cores."""
 
 import os
 import shutil
@@ -9,8 +9,9 @@ from statistics import median
 import numpy as np
 from PIL import Image
 
-from bench.measure import heading, row, timed
+from bench.measure import heading, row, timed, yardstick
 from bench.project import Project
+from ipubuild.machine import cores
 
 RUN = [sys.executable, "-c", "from ipubuild.cli import main; raise SystemExit(main())", "run"]
 FORWARD = """import statistics, sys, time, torch, transformers
@@ -32,25 +33,22 @@ def python_with_torch():
     return next((python for python in pythons if subprocess.call([python, "-c", probe]) == 0), None)
 
 
-def one_core():
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-
-
 def run(folder, options):
     project = Project(folder / "project", options.rule)
     project.build()
     pixels = np.random.default_rng(0).integers(0, 256, (480, 640, 3), np.uint8)
     Image.fromarray(pixels).save(folder / "image.png")
     command = [*RUN, project.root / "build/t/t.ipupkg", "image.png", "-o", "out.npy"]
-    ours = median(timed(command, folder, preexec_fn=one_core) for _ in range(options.runs))
-    heading(f"One image through {options.rule.stem}", "Seconds")
-    row("`ipubuild run` on one core, from start to exit", ours)
+    ours = median(timed(command, folder) for _ in range(options.runs))
+    heading(f"One image through {options.rule.stem}", "Seconds", "Yardsticks")
+    row(f"`ipubuild run` on {cores()} cores, from start to exit", ours, ours / yardstick())
     if not (python := python_with_torch()):
-        row("torch with transformers", "not installed")
+        row("torch with transformers", "not installed", "")
         return
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
     offline |= {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     command = [python, "-c", FORWARD, str(options.runs)]
     seconds, version, threads = subprocess.check_output(command, cwd=project.root, env=offline).split()
-    row(f"torch {version.decode()} in FP32 on {int(threads)} threads, the forward pass alone", float(seconds))
+    name = f"torch {version.decode()} in FP32 on {int(threads)} threads, the forward pass alone"
+    row(name, float(seconds), float(seconds) / yardstick())
     print(f"\nThe simulator takes {ours / float(seconds):.1f} times as long.")

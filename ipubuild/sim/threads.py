@@ -18,7 +18,7 @@ Task = Callable[[int], object]
 
 _TICK = 0.1  # Seconds. Counting ticks leaves out any time for which the process was suspended.
 _THREAD_BYTES = 1 << 18  # Work on fewer bytes than this is not worth waking a thread,
-_TASK_BYTES = 1 << 22  # nor on fewer than this a second task for one.
+_TASK_BYTES = 1 << 23  # nor on fewer than this a second task for one.
 _TASKS_PER_THREAD = 8
 
 
