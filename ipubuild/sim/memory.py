@@ -16,22 +16,28 @@ _THREAD_ADDRESSES = 96 * _MIB  # A thread's stack, and the heap that the C libra
 _MAP_FIXED = 0x10
 
 
-def threads_that_fit(wanted: int, size: int) -> int:
-    """Threads share a device's `size` bytes, but each maps them at addresses of its own."""
+def require_room(size: int) -> None:
+    """Refuses a device of `size` bytes that would not fit even with one thread."""
     if (needed := size + _OTHER_BYTES) > (limit := machine.memory()):
         raise BuildError(
             f"The simulator needs {needed // _MIB:,} MiB of memory for this package, "
             f"and this process may use {limit // _MIB:,} MiB."
         )
-    fitting = 1 + (limit - needed) // KERNEL_MEMORY if hasattr(os, "memfd_create") else 1
+    needed, spare = needed + _THREAD_ADDRESSES, machine.spare_address_space()
+    if spare is not None and needed > spare:
+        raise BuildError(
+            f"The simulator needs at least {needed // _MIB:,} MiB of address space for this package, "
+            f"and `ulimit -v` leaves it {spare // _MIB:,} MiB. Raise that limit."
+        )
+
+
+def threads_that_fit(wanted: int, size: int) -> int:
+    """Threads share a device's `size` bytes, but each has a stack, and maps them at addresses of its own."""
+    require_room(size)
+    fitting = 1 + (machine.memory() - size - _OTHER_BYTES) // KERNEL_MEMORY
     if (spare := machine.spare_address_space()) is not None:
-        if (needed := needed + _THREAD_ADDRESSES) > spare:
-            raise BuildError(
-                f"The simulator needs {needed // _MIB:,} MiB of address space for this package, "
-                f"and `ulimit -v` leaves it {spare // _MIB:,} MiB. Raise that limit."
-            )
         fitting = min(fitting, (spare - _OTHER_BYTES) // (size + _THREAD_ADDRESSES))
-    return min(wanted, fitting)
+    return max(1, min(wanted, fitting)) if hasattr(os, "memfd_create") else 1
 
 
 def share(regions: Sequence[Ints]) -> None:

@@ -7,12 +7,15 @@ from collections.abc import Iterator, Sequence
 from ipubuild.package.program import Package
 from ipubuild.sim.device import Device
 from ipubuild.sim.host import Arrays, port_values
+from ipubuild.sim.memory import require_room
+from ipubuild.target.chip import TILE_BYTES
 
 
 class Simulator:
     """Loads a device for the first run, and keeps it for later ones. Concurrent callers take turns."""
 
     def __init__(self, package: Package, refill: bool = False) -> None:
+        require_room(package.program.tiles * TILE_BYTES)  # Before anything else can fail for want of it.
         self._package, self._refill = package, refill
         self._devices: dict[int, Device] = {}  # By process: a forked one would share its parent's tiles.
         self._lock = threading.Lock()
@@ -28,7 +31,3 @@ class Simulator:
             if os.getpid() not in self._devices:
                 self._devices[os.getpid()] = Device(self._package, self._refill)
             return self._devices[os.getpid()].run(inputs)
-
-
-def simulate(package: Package, batches: Sequence[Arrays], refill: bool = False) -> Iterator[Arrays]:
-    return Simulator(package, refill).run(batches)

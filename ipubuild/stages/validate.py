@@ -14,7 +14,7 @@ from ipubuild.models.inputs import expected as saved_outputs
 from ipubuild.models.inputs import samples
 from ipubuild.models.reference import agreement, background
 from ipubuild.package.read import read
-from ipubuild.sim.simulate import simulate
+from ipubuild.sim.simulate import Simulator
 
 _NOISE = (
     "These real weights were judged on seeded noise, which says little. Name real inputs in validate.inputs."
@@ -45,7 +45,7 @@ def validate(
 ) -> Verdict:
     batches = samples.for_graph(graph, files, preparation, rule, "validate")
     opened = read(package)
-    inputs = [batch.inputs for batch in batches]
+    simulator, inputs = Simulator(opened), [batch.inputs for batch in batches]
     computing: AbstractContextManager[Iterable[dict[str, samples.Array]]]
     if expected:
         images = opened.program.host.inputs[0].shape[0] if preparation else 1
@@ -59,7 +59,7 @@ def validate(
     with computing as right:
         results = []
         progress(0, 2 * len(batches), "simulating")
-        for outputs in simulate(opened, inputs):
+        for outputs in simulator.run(inputs):
             results.append(outputs)
             progress(len(results), 2 * len(batches), "simulating")
         found: list[agreement.Agreement] = []

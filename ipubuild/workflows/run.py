@@ -15,7 +15,7 @@ from ipubuild.errors import BuildError, listed, prefixed
 from ipubuild.models.inputs import images, samples, texts
 from ipubuild.models.inputs.preparation import Preparation, Tokenization, for_inputs
 from ipubuild.package.read import read
-from ipubuild.sim.simulate import simulate
+from ipubuild.sim.simulate import Simulator
 from ipubuild.workflows.loaded import by_row
 
 _WHY = "FP16 holds sizes from 6e-8 to 65504. diagnose:T names the first operator to go wrong."
@@ -32,6 +32,7 @@ def run(
     if destination.is_dir() or not destination.parent.is_dir():
         raise BuildError(f"{destination} cannot be written; name a file in a folder that exists")
     package = read(package_file)
+    simulator = Simulator(package, refill)
     inputs = package.program.host.inputs
     preparation = for_inputs(
         package.preparation, {each.name: each.shape for each in inputs}, str(package_file)
@@ -53,7 +54,7 @@ def run(
         batches = list(samples.grouped(rows, inputs[0], preparation))
     else:
         raise BuildError(f'{package_file} has no tokenizer; --text is for a rule with part = "text"')
-    running = simulate(package, [batch.inputs for batch in batches], refill)
+    running = simulator.run([batch.inputs for batch in batches])
     quiet = not sys.stderr.isatty()
     results = list(track(running, "simulating", len(batches), console=Console(stderr=True), disable=quiet))
     if preparation:

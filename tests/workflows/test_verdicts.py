@@ -14,6 +14,7 @@ from ipubuild import cli
 from ipubuild.compiler import ops
 from ipubuild.compiler.graph.ir import Apply
 from ipubuild.models.architectures import operators
+from ipubuild.sim.settings import instruction_sets
 
 NET = """
     from ipubuild.graph import GraphBuilder
@@ -150,3 +151,14 @@ def test_a_verdict_outlasts_a_refactor_of_the_planner_and_not_one_of_an_operator
     project.write({name: project.read(name) + "\n_UNUSED = 1\n"})
     project.doit("validate:t")
     assert project.ran() == ran
+
+
+def test_the_simulators_settings_reach_validation_and_are_not_in_its_key(project, monkeypatch):
+    own(project, "fp16")
+    monkeypatch.setenv("IPUBUILD_SIM_THREADS", "none")
+    assert "IPUBUILD_SIM_THREADS is 'none'" in project.doit("validate:t", status=1)
+    monkeypatch.setenv("IPUBUILD_SIM_THREADS", "3")
+    monkeypatch.setenv("IPUBUILD_SIM_CPU", [*instruction_sets(), "wasm"][0])
+    assert "run   t/validate" in project.doit("validate:t")
+    monkeypatch.setenv("IPUBUILD_SIM_CPU", "baseline")
+    assert "run   t/validate" not in project.doit("validate:t")
