@@ -60,8 +60,9 @@ class Attention(Operator):
                 scores, seen = scores + mask, seen & ~(mask <= -LARGEST_FP16)
             else:
                 seen = seen & (mask != 0).reshape(-1, 1, 1, mask.shape[-1])
-        highest = scores.max(axis=-1, keepdims=True, where=seen, initial=-np.inf)
-        weights = np.exp(scores - highest, where=seen, out=np.zeros_like(scores))
+        scores -= scores.max(axis=-1, keepdims=True, where=seen, initial=-np.inf)
+        weights = np.exp(scores, where=seen, out=scores)  # In place, as these are a model's largest arrays.
+        np.copyto(weights, 0, where=np.logical_not(seen))
         weights /= np.maximum(weights.sum(axis=-1, keepdims=True), 1)  # Less only if no key is seen.
         mixed = multiply("/pv", weights, v).swapaxes(1, 2)
         return mixed.reshape(*mixed.shape[:2], -1)
