@@ -1,5 +1,6 @@
 """Reads a package, and refuses one that is damaged or malformed."""
 
+import errno
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -23,7 +24,8 @@ def read(path: Path) -> Package:
     try:
         return _read(Path(path))
     except OSError as error:
-        raise BuildError(f"Cannot read {path}: {error.strerror}.") from None
+        hint = " If `ulimit -v` is set, raise it." * (error.errno == errno.ENOMEM)
+        raise BuildError(f"Cannot read {path}: {error.strerror}.{hint}") from None
     except BuildError as error:
         # The complaint may quote any amount of the file.
         raise BuildError(f"{path} is not a usable package: {error!s:.400}") from None
