@@ -13,6 +13,7 @@ from ipubuild.target.chip import Ints
 _MIB = 1 << 20
 _OTHER_BYTES = 128 * _MIB  # For Python, the compiled code, and the inputs and outputs.
 _THREAD_ADDRESSES = 96 * _MIB  # A thread's stack, and the heap that the C library sets aside for it.
+_HEAP_ADDRESSES = 256 * _MIB  # What the C library may take for other threads, once the limit lets it.
 _MAP_FIXED = 0x10
 
 
@@ -27,7 +28,8 @@ def require_room(size: int) -> None:
     if spare is not None and needed > spare:
         raise BuildError(
             f"The simulator needs at least {needed // _MIB:,} MiB of address space for this package, "
-            f"and `ulimit -v` leaves it {spare // _MIB:,} MiB. Raise that limit."
+            f"and `ulimit -v` leaves it {spare // _MIB:,} MiB. "
+            f"Raise that limit by {(needed - spare + _HEAP_ADDRESSES) // _MIB:,} MiB."
         )
 
 

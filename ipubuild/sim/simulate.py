@@ -17,8 +17,9 @@ class Simulator:
     def __init__(self, package: Package, refill: bool = False) -> None:
         require_room(package.program.tiles * TILE_BYTES)  # Before anything else can fail for want of it.
         self._package, self._refill = package, refill
-        self._devices: dict[int, Device] = {}  # By process: a forked one would share its parent's tiles.
-        self._lock = threading.Lock()
+        # By process: a forked one would share its parent's tiles, and might inherit a lock that is held.
+        self._devices: dict[int, Device] = {}
+        self._locks: dict[int, threading.Lock] = {}
 
     def run(self, batches: Sequence[Arrays]) -> Iterator[Arrays]:
         """Each batch's outputs, in order."""
@@ -27,7 +28,7 @@ class Simulator:
         yield from map(self._run, batches)
 
     def _run(self, inputs: Arrays) -> Arrays:
-        with self._lock:
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
             if os.getpid() not in self._devices:
                 self._devices[os.getpid()] = Device(self._package, self._refill)
             return self._devices[os.getpid()].run(inputs)

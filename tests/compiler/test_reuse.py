@@ -9,6 +9,8 @@ from ipubuild import codec
 from ipubuild.compiler.backend.phases import Bookings, Times
 from ipubuild.compiler.backend.place import place
 from ipubuild.compiler.backend.schedule import schedule
+from ipubuild.compiler.graph.builder import GraphBuilder
+from ipubuild.compiler.graph.ir import Tensor
 from ipubuild.compiler.low.expand import expand
 from ipubuild.models.architectures import mlp, siglip
 
@@ -66,3 +68,25 @@ def test_times_are_booked_again_when_a_lane_or_a_length_changes(column):
     for each in copy, evolve(copy, source_offset=copy.source_offset + 8), other:
         bookings.times([each], unpaired, low.tiles)
     assert len(bookings.used) == 2
+
+
+def test_a_large_weight_is_packed_apart_from_all_that_follows_the_batch():
+    def large_sets(batch):
+        builder = GraphBuilder()
+
+        def parameter(name, *shape):
+            return builder.parameter(name, shape, Tensor(name, shape))
+
+        token = builder.broadcast("tokens", parameter("token", 1, 1, 512), (batch, 1, 512))
+        x = builder.add(
+            "start",
+            builder.add("placed", token, parameter("position", 512)),
+            builder.input("x", (batch, 1, 512)),
+        )
+        x = builder.gemm("up", x, parameter("plain", 1024, 512))
+        x = builder.gemm("down", x, builder.multiply("halved", parameter("scaled", 512, 1024), 0.5))
+        sets = planned(builder.finish(x), 16).weights.values()
+        return [each for each in sets if {"plain", "scaled"} & {tensor.name for tensor in each.tensors()}]
+
+    assert large_sets(1) == large_sets(2)
+    assert [len(each.homes) for each in large_sets(1)] == [1, 1]

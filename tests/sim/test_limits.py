@@ -20,6 +20,7 @@ from ipubuild.models.architectures import mlp
 from ipubuild.models.inputs import seeds
 from ipubuild.sim import settings
 from ipubuild.sim.device import Device
+from ipubuild.sim.simulate import Simulator
 
 GRAPH = mlp.graph(tokens=32, width=64, hidden=128, layers=2)
 FOR_EVER = "(loop $again (br $again))"
@@ -107,3 +108,24 @@ def test_under_a_limit_on_address_space_it_runs_or_says_why_not(tmp_path, mib, f
         assert np.array_equal(np.load(tmp_path / "out.npy"), sound().run()["block.0"]), done.stderr
     else:
         assert done.returncode == 2 and "of address space for this package, and `ulimit -v`" in done.stderr
+
+
+def test_a_process_that_is_forked_during_a_run_can_run_too(monkeypatch):
+    simulator, inputs = Simulator(sound().package), seeds.inputs(GRAPH, 0)
+    parent, run, statuses = os.getpid(), Device.run, []
+
+    def forking(device, arrays):
+        if os.getpid() == parent:
+            if not (child := os.fork()):
+                signal.signal(signal.SIGALRM, signal.SIG_DFL)
+                signal.alarm(20)
+                try:
+                    os._exit(not list(simulator.run([inputs])))
+                finally:
+                    os._exit(1)
+            statuses.append(os.waitpid(child, 0)[1])
+        return run(device, arrays)
+
+    monkeypatch.setattr(Device, "run", forking)
+    list(simulator.run([inputs]))
+    assert statuses == [0]

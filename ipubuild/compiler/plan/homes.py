@@ -1,6 +1,7 @@
 """Parameters at rest: rotated so that tiles fill evenly, and listed by the blob that will hold them."""
 
 from collections.abc import Mapping
+from itertools import count
 
 import numpy as np
 from attrs import evolve
@@ -11,8 +12,10 @@ from ipubuild.compiler.mid.ir import Mid, Value
 from ipubuild.compiler.mid.layout import OwnerMap
 from ipubuild.compiler.plan.statics import Static
 from ipubuild.compiler.weights import Home, WeightSet
+from ipubuild.target.formats import matrix_bytes
 
 _OFFSETS = 128
+_LARGE = 1 << 20  # Bytes. Packing fewer takes less time than starting a stage.
 
 
 def balance(mid: Mid) -> Mid:
@@ -54,16 +57,21 @@ def check_room(mid: Mid) -> None:
 def weight_sets(
     mid: Mid, homes: Mapping[str, Static], tables: Mapping[Static, str]
 ) -> tuple[Mid, dict[str, WeightSet]]:
-    """A blob for each iteration of a Repeat, so that a layer is packed alone, and one for the rest.
+    """A blob for each iteration of a Repeat, each other large matrix, and each of the host's tables.
 
-    What is computed from the rest may follow the batch, so it is kept apart. Each of the host's tables has a
-    blob of its own.
+    The batch may decide which small values are folded. Those have two blobs, so little is then packed again.
     """
     members: dict[str, list[tuple[str, int]]] = {}
+    large = map("matrix{}".format, count())
     for name, static in sorted(homes.items()):
-        outside = "shared" if isinstance(static.node, Parameter) else "folded"
-        for iteration in range(static.count):
-            blob = f"{static.loop}.{iteration}" if static.loop else outside
+        value = mid.values[name]
+        if static.loop:
+            blobs = [f"{static.loop}.{iteration}" for iteration in range(static.count)]
+        elif matrix_bytes(*value.layout.shape[1:], value.precision) >= _LARGE:
+            blobs = [next(large)]
+        else:
+            blobs = ["shared" if isinstance(static.node, Parameter) else "folded"]
+        for iteration, blob in enumerate(blobs):
             members.setdefault(blob, []).append((name, iteration))
 
     def home(name: str, iteration: int) -> Home:
