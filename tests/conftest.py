@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 from projects import CHAIN, Folder
 
@@ -7,6 +9,13 @@ def _own_caches(monkeypatch):
     """No test may reach the developer's store or the team's."""
     monkeypatch.delenv("IPUBUILD_CACHE_DIR", raising=False)
     monkeypatch.delenv("IPUBUILD_REMOTE", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def _no_new_bytecode(monkeypatch):
+    """Tests rewrite modules within a second, and Python would go on trusting its bytecode of the old ones."""
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
 
 @pytest.fixture
