@@ -14,9 +14,9 @@ import threading
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, TextIO
 
 import doit
@@ -168,7 +168,7 @@ class _Runner(doit.runner.MThreadRunner):  # type: ignore[misc]
                 running += 1
             if not running:
                 break
-            match events.get():
+            match _next_of(events):
                 case int(change):
                     aside += change
                 case BaseException() as error:
@@ -185,6 +185,13 @@ class _Runner(doit.runner.MThreadRunner):  # type: ignore[misc]
             events.put((node, self.execute_task(node.task)))
         except BaseException as error:
             events.put(error)
+
+
+def _next_of(events: SimpleQueue[Any]) -> Any:
+    """If Ctrl-C reaches another thread, Python raises it here only once this one wakes."""
+    while True:
+        with suppress(Empty):
+            return events.get(timeout=0.2)
 
 
 @contextmanager
