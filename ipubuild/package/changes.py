@@ -48,12 +48,12 @@ def of_packages(a: Package, b: Package) -> dict[str, list[Change]]:
     code = list(_kernels(a.kernels, b.kernels)) if a.kernels and b.kernels else []
     if a.code != b.code and not code:
         code.append(Change("kernels", of_bytes(np.frombuffer(a.code, "u1"), np.frombuffer(b.code, "u1"))))
-    tensors = []
+    tensors, loaded = [], a.program.loaded() | b.program.loaded()
     for name in sorted(a.weights.keys() | b.weights.keys()):
         blobs = a.weights.get(name, _NO_TILES), b.weights.get(name, _NO_TILES)
         if not np.array_equal(*blobs):
             tensors += _paired(_tensors(a, name), _tensors(b, name), _tensor)
-            if name not in a.program.loaded() | b.program.loaded():
+            if name not in loaded:
                 tensors.append(Change(f"the host's {name}", of_bytes(*blobs)))
     preparation = [Change(name, what) for name, what in _scalars(a.preparation, b.preparation)]
     return {"code": code, **of_programs(a.program, b.program), "tensors": tensors, "preparation": preparation}

@@ -184,8 +184,12 @@ class Program:
 
     def loaded(self) -> dict[str, int]:
         """The size of each blob that goes to the tiles."""
-        ends = [(name, start + each.extent) for each in self.weights for name, start in each.arrays]
-        return dict(sorted(ends))
+        sizes: dict[str, int] = {}
+        for scatter in self.weights:
+            extent = scatter.extent
+            for name, start in scatter.arrays:
+                sizes[name] = max(sizes.get(name, 0), start + extent)
+        return dict(sorted(sizes.items()))
 
     @property
     def outputs(self) -> list[Port]:
