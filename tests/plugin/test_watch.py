@@ -1,5 +1,6 @@
 """`watch:T`."""
 
+import os
 import shutil
 import signal
 from contextlib import contextmanager
@@ -35,7 +36,13 @@ def watching(folder, *arguments):
     with folder.start(*arguments) as watch:
 
         def after(change, outcome="is done"):
-            change()
+            # It must not see a file half written, for which it would rightly build twice.
+            watch.send_signal(signal.SIGSTOP)
+            os.waitpid(watch.pid, os.WUNTRACED)
+            try:
+                change()
+            finally:
+                watch.send_signal(signal.SIGCONT)
             line = next(line for line in watch.stdout if line.startswith("Changed: "))
             assert outcome in next(line for line in watch.stdout if "Watching for changes" in line)
             return line.removeprefix("Changed: ").strip()
