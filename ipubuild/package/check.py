@@ -11,7 +11,7 @@ from ipubuild.package.program import Calls, Phase, Program, Transfers
 from ipubuild.package.receives import ends_of_runs, heard, runs
 from ipubuild.target import chip, formulas
 from ipubuild.target.chip import WORD, Ints, element_span
-from ipubuild.target.exchange import whole_pairs
+from ipubuild.target.exchange import loops_back, whole_pairs
 from ipubuild.target.formats import SCALES, matrix_bytes
 
 _ARGUMENTS = {"size": range(1, chip.TILE_BYTES + 1), "scale": SCALES}
@@ -132,7 +132,7 @@ def _transfers(program: Program, site: str, each: Transfers, count: int) -> None
         sent.refuse(paired & ((sources | each.stride | sizes) % 8 != 0), "a paired send is misaligned")
         got.refuse(paired & (destinations % 8 != 0), "a paired receive is misaligned")
         got.refuse(paired & ~whole_pairs(each.receivers)[each.audience], "a paired receive lacks its partner")
-    back = np.flatnonzero((each.receivers[each.audience] == each.sender[:, None]).any(axis=1))
+    back = np.flatnonzero(loops_back(each.sender, each.receivers, each.audience))
     moves = each.stride * np.arange(count if each.stride else 1)
     source, destination, size = sources[back], destinations[back], sizes[back]
     for move in moves:

@@ -32,6 +32,12 @@ def received(receivers: Ints, audience: Ints, tiles: int) -> Ints:
     return total_by(receivers.ravel(), counts.repeat(receivers.shape[1]), tiles)
 
 
+def loops_back(senders: Ints, receivers: Ints, audience: Ints) -> Ints:
+    """Whether each send is also heard by its sender."""
+    heard: Ints = (receivers[audience] == senders[:, None]).any(axis=1)
+    return heard
+
+
 def whole_pairs(receivers: Ints) -> Ints:
     """Whether each audience has the partner of all its tiles."""
     whole: Ints = (np.sort(receivers, axis=1) == np.sort(receivers ^ 1, axis=1)).all(axis=1)

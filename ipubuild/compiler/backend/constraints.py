@@ -5,6 +5,7 @@ from attrs import frozen
 
 from ipubuild.compiler.low.ir import Calls, Exchange, Low
 from ipubuild.compiler.low.lifetimes import lifetimes
+from ipubuild.target.exchange import loops_back
 
 
 @frozen
@@ -38,6 +39,6 @@ def constraints_of(low: Low) -> Constraints:
                 streamed.add(right)
             elif isinstance(step, Exchange):
                 for copy in step.copies:
-                    loops_back = (copy.receivers[copy.audience] == copy.sender[:, None]).any()
-                    apart[index[copy.source], index[copy.destination]] |= loops_back
+                    back = loops_back(copy.sender, copy.receivers, copy.audience)
+                    apart[index[copy.source], index[copy.destination]] |= back.any()
     return Constraints(names, lives, together, apart | apart.T, streamed)
