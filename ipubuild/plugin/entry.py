@@ -1,10 +1,10 @@
 """What a dodo.py calls."""
 
-import gc
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,9 @@ from ipubuild.engine.declare.target import Target
 from ipubuild.errors import BuildError
 from ipubuild.machine import cores
 from ipubuild.output import protect_standard_streams
+from ipubuild.plugin import garbage
 from ipubuild.plugin.console import Console, print_error
-from ipubuild.plugin.doit_internals import Invocation, after_each_task
+from ipubuild.plugin.doit_internals import Invocation, OwnTask, after_each_task
 from ipubuild.plugin.reporter import Reporter
 from ipubuild.plugin.selection import select
 from ipubuild.plugin.session import Session
@@ -48,9 +49,7 @@ def tasks(*targets: Target) -> None:
     invocation = Invocation.current()
     if invocation is None:
         return
-    # Imports and the graph last until exit. Searching them for garbage would take a fifth of a no-op.
-    gc.freeze()
-    gc.set_threshold(1_000_000)
+    garbage.keep_until_exit()
 
     # By then the project's ordinary tasks are known, and with them which targets this command needs.
     def with_targets(execute: Callable[[], int | None]) -> int | None:
@@ -59,7 +58,8 @@ def tasks(*targets: Target) -> None:
             session = Session(project, invocation)
             with _interruptible(session.console), closing(session):
                 selected = select(tasks := Tasks(session))
-                with after_each_task(session.look_again):
+                garbage.keep_until_exit()
+                with after_each_task(partial(_after, session)):
                     if status := execute():
                         return status
                 skipped = [task.name for task in selected if task.was_skipped()]
@@ -73,6 +73,12 @@ def tasks(*targets: Target) -> None:
             return _SIGNALLED + int(interrupt.args[0] if isinstance(interrupt, _Stop) else signal.SIGINT)
 
     invocation.intercept(with_targets)
+
+
+def _after(session: Session, task: Any) -> None:
+    session.look_again()
+    if not isinstance(task, OwnTask):
+        garbage.collect_at_exit()
 
 
 class _Stop(KeyboardInterrupt):

@@ -244,3 +244,10 @@ def test_with_one_job_a_task_is_looked_at_only_after_those_named_before_it(chain
     look = "def task_look():\n    return {'actions': ['echo stale'], 'uptodate': ['test -e build/t/out']}\n"
     chain.write({"dodo.py": DODO + look})
     assert "-- look" in chain.doit("-n", "1", "build:t", "look")
+
+
+def test_a_file_that_an_ordinary_task_leaves_open_is_flushed_at_exit(folder):
+    task = 'log = open("log", "w")\ndef task_note():\n    return {"actions": [lambda: print(1, file=log)]}\n'
+    folder.write({"dodo.py": task + DODO})
+    folder.doit("note")
+    assert folder.read("log") == "1\n"
