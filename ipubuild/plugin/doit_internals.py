@@ -206,7 +206,7 @@ def stepping_aside() -> Iterator[None]:
 
 
 @contextmanager
-def after_each_task(call: Callable[[Any], None]) -> Iterator[None]:
+def after_each_task(call: Callable[[], None]) -> Iterator[None]:
     """For each task whose actions run, before any that depends on it is looked at."""
     usual = doit.task.Task.execute
 
@@ -214,7 +214,7 @@ def after_each_task(call: Callable[[Any], None]) -> Iterator[None]:
         try:
             return usual(task, stream)
         finally:
-            call(task)
+            call()
 
     doit.task.Task.execute = execute
     try:

@@ -1,10 +1,11 @@
 """What a dodo.py calls."""
 
+import atexit
+import gc
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -20,9 +21,8 @@ from ipubuild.engine.declare.target import Target
 from ipubuild.errors import BuildError
 from ipubuild.machine import cores
 from ipubuild.output import protect_standard_streams
-from ipubuild.plugin import garbage
 from ipubuild.plugin.console import Console, print_error
-from ipubuild.plugin.doit_internals import Invocation, OwnTask, after_each_task
+from ipubuild.plugin.doit_internals import Invocation, after_each_task
 from ipubuild.plugin.reporter import Reporter
 from ipubuild.plugin.selection import select
 from ipubuild.plugin.session import Session
@@ -49,17 +49,17 @@ def tasks(*targets: Target) -> None:
     invocation = Invocation.current()
     if invocation is None:
         return
-    garbage.keep_until_exit()
 
     # By then the project's ordinary tasks are known, and with them which targets this command needs.
     def with_targets(execute: Callable[[], int | None]) -> int | None:
+        _spare_the_collector(invocation)
         try:
             project = load_project(Path.cwd(), invocation.variables, targets)
             session = Session(project, invocation)
             with _interruptible(session.console), closing(session):
                 selected = select(tasks := Tasks(session))
-                garbage.keep_until_exit()
-                with after_each_task(partial(_after, session)):
+                gc.freeze()  # The graph lasts until exit too.
+                with after_each_task(session.look_again):
                     if status := execute():
                         return status
                 skipped = [task.name for task in selected if task.was_skipped()]
@@ -75,10 +75,14 @@ def tasks(*targets: Target) -> None:
     invocation.intercept(with_targets)
 
 
-def _after(session: Session, task: Any) -> None:
-    session.look_again()
-    if not isinstance(task, OwnTask):
-        garbage.collect_at_exit()
+def _spare_the_collector(invocation: Invocation) -> None:
+    """Imports and results last until exit. Searching them for garbage would take a third of a large no-op."""
+    gc.freeze()
+    if invocation.tasks():  # Ordinary ones may count on it to close their files, as they go and at exit.
+        atexit.register(gc.unfreeze)
+    else:
+        gc.set_threshold(1_000_000)
+        atexit.register(gc.freeze)
 
 
 class _Stop(KeyboardInterrupt):

@@ -246,8 +246,26 @@ def test_with_one_job_a_task_is_looked_at_only_after_those_named_before_it(chain
     assert "-- look" in chain.doit("-n", "1", "build:t", "look")
 
 
-def test_a_file_that_an_ordinary_task_leaves_open_is_flushed_at_exit(folder):
-    task = 'log = open("log", "w")\ndef task_note():\n    return {"actions": [lambda: print(1, file=log)]}\n'
-    folder.write({"dodo.py": task + DODO})
-    folder.doit("note")
-    assert folder.read("log") == "1\n"
+UNTIDY = """
+import weakref
+log = open("log", "w")
+class Cycle(list): ...
+def note():
+    first = Cycle()
+    first.append(first)
+    first = weakref.ref(first)
+    more = [[] for _ in range(50_000)]
+    log.write("kept" if first() else "collected")
+    return True
+def task_act():
+    return {"actions": [note], "clean": [note]}
+def task_ask():
+    return {"actions": ["false"], "uptodate": [note]}
+"""
+
+
+@pytest.mark.parametrize("words", ["act", "clean act", "ask"])
+def test_ordinary_tasks_have_their_garbage_collected_and_their_files_flushed(folder, words):
+    folder.write({"dodo.py": UNTIDY + DODO})
+    folder.doit(*words.split())
+    assert folder.read("log") == "collected"
