@@ -29,7 +29,8 @@ def require_room(size: int) -> None:
         raise BuildError(
             f"The simulator needs at least {needed // _MIB:,} MiB of address space for this package, "
             f"and `ulimit -v` leaves it {spare // _MIB:,} MiB. "
-            f"Raise that limit by {(needed - spare + _HEAP_ADDRESSES) // _MIB:,} MiB."
+            f"Raise that limit by {(needed - spare + _HEAP_ADDRESSES) // _MIB:,} MiB, "
+            "which allows for the heaps of its threads."
         )
 
 
