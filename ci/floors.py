@@ -75,7 +75,7 @@ def main(replacements):
         install = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile"]
         run(*install, *pins)
         run(*install, "--no-deps", "--editable", ".")
-        tests = [f"tests/{test}" for test in dict.fromkeys(TESTS.values())]
+        tests = [f"tests/{test}" for test in dict.fromkeys([*TESTS.values(), "plugin/test_exit.py"])]
         run(python, "-m", "pytest", "--quiet", "--numprocesses", "2", *tests)
 
 
