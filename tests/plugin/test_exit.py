@@ -1,18 +1,24 @@
-"""After Ctrl-C, Python exits while tasks' threads are still at work.
-
-Before 3.14 it ends such a thread in a way that aborts the process if the thread is in a library built with an
-old PyO3. So the lowest versions in pyproject.toml must pass this test, and ci/floors.py runs it on them.
-"""
+"""Ctrl-C ends doit while tasks' threads are still at work."""
 
 import signal
 
 import pytest
 from clusters import read_until
+from projects import DODO
 
-DODO = """
+TASK = """
+def task_work():
+    return {"actions": [work]}
+"""
+INTERRUPT = """
+import signal, threading, time
+def work():
+    time.sleep(1)
+    signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+    time.sleep(99)
+"""
+NATIVE = """
 import sys, time, {library}
-from ipubuild import doit_config, tasks
-DOIT_CONFIG = doit_config()
 
 class SlowExit:
     def __del__(self, sleep=time.sleep):
@@ -23,12 +29,6 @@ def work():
     print("Working", file=sys.__stdout__, flush=True)
     while True:
         {call}
-
-def task_work():
-    return {{"actions": [work]}}
-
-def task_ipubuild():
-    return tasks()
 """
 CALLS = {
     "blake3": "blake3.blake3(bytes(1 << 26))",
@@ -37,11 +37,31 @@ CALLS = {
 }
 
 
+def start(folder, work):
+    folder.write({"dodo.py": DODO + TASK + work})
+    return folder.start("-n", "2", "work")
+
+
+def assert_ends_as_interrupted(build):
+    try:
+        output = build.communicate(timeout=20)[0]
+    finally:
+        build.kill()
+    assert build.returncode == 130, output
+
+
+def test_ctrl_c_ends_a_build_whichever_thread_the_signal_reaches(folder):
+    with start(folder, INTERRUPT) as build:
+        assert_ends_as_interrupted(build)
+
+
 @pytest.mark.parametrize("library", CALLS)
 def test_ctrl_c_is_no_crash_while_a_thread_is_in_native_code(folder, library):
-    folder.write({"dodo.py": DODO.format(library=library, call=CALLS[library])})
-    with folder.start("-n", "2", "work") as build:
+    """Python's exit aborts if a thread is in a library built with an old PyO3.
+
+    So ci/floors.py runs this on the lowest versions that pyproject.toml allows.
+    """
+    with start(folder, NATIVE.format(library=library, call=CALLS[library])) as build:
         read_until(build, "Working")
         build.send_signal(signal.SIGINT)
-        output = build.communicate(timeout=60)[0]
-    assert build.returncode == 130, output
+        assert_ends_as_interrupted(build)

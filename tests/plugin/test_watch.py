@@ -21,13 +21,6 @@ WORK = """
 def work(text: str, built: dict[str, str]):
     return " ".join([text, *built.values(), "v1"])
 """
-INTERRUPT = """
-import signal, threading, time
-def interrupt():
-    time.sleep(1)
-    signal.pthread_kill(threading.get_ident(), signal.SIGINT)
-    time.sleep(99)
-"""
 
 
 @contextmanager
@@ -108,16 +101,3 @@ def test_its_build_ends_with_it(folder, tmp_path):
     watch.terminate()
     assert "Traceback" not in watch.communicate(timeout=60)[0]
     assert not is_alive(int((tmp_path / "pid").read_text()))
-
-
-def test_ctrl_c_ends_a_build_whichever_thread_the_signal_reaches(folder):
-    dodo = DODO.replace('["cp seed generated"]', "[interrupt]") + INTERRUPT
-    folder.write(
-        {"dodo.py": dodo, "code_/work.py": WORK, "seed": "s", "rules/t.toml": shell("s", ">o", outputs=["o"])}
-    )
-    with folder.start("-n", "2", "build:py") as build:
-        try:
-            build.communicate(timeout=20)
-        finally:
-            build.kill()
-    assert build.returncode == 130
