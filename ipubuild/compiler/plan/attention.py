@@ -39,7 +39,7 @@ def attention(work: Work, q: View, k: View, v: View, scoring: Scoring) -> View:
     name, (heads, queries, depth), keys = work.name, q.shape, k.shape[1]
     waves = transposition.waves(work, heads)
     groups = waves[0][1][1]
-    formats = [choose_format(work, f"{name}/{part}", False, offer_fp8=True) for part in ("qk", "pv")]
+    formats = [choose_format(work, f"{name}/{part}", False) for part in ("qk", "pv")]
     # A tile holds its rows of scores twice over, as it gathers them and as it takes their softmax.
     per_key = (7 if scoring.mask else 5) * ceil_div(queries, work.tiles // groups)
     fitting = [block for block in (keys, *_KEY_BLOCKS) if per_key * block <= work.draft.budget]

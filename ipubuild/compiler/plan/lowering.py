@@ -115,7 +115,7 @@ class Lowering:
 
     def product(self, left: Operand, right: Operand, *, prefer_fp8: bool) -> Operand:
         work = self.work
-        format = products.choose_format(work, work.name, prefer_fp8, offer_fp8=not prefer_fp8)
+        format = products.choose_format(work, work.name, prefer_fp8)
         result = products.dense(work, format, left.view(), right.view())
         return self._in_order(result.reshaped(*left.shape[:-1], right.shape[-2]))
 

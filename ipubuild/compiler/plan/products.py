@@ -49,11 +49,11 @@ class ProductPlan:
         )
 
 
-def choose_format(work: Work, name: str, prefer_fp8: bool, offer_fp8: bool = False) -> Format:
+def choose_format(work: Work, name: str, prefer_fp8: bool) -> Format:
     """`name` is the product's, in recipes and in scales."""
     draft, path = work.draft, ("plans", name, "precision")
     default: Precision = "fp8" if prefer_fp8 and draft.machine.precision == "fp8" else "fp16"
-    options: tuple[Precision, ...] = ("fp16", "fp8") if offer_fp8 and name in draft.scales else ()
+    options: tuple[Precision, ...] = ("fp16", "fp8") if name in draft.scales else ()
     precision = draft.choices.pick(path, work.operation, default, options)
     if precision == "fp8" and name not in draft.scales:
         if path in draft.choices.asked:
@@ -70,11 +70,11 @@ def choose_plan(
     grid = choose_grid(work, name, ranked, problem.units, work.tiles // groups)
     work.draft.demands.append(int(problem.held(grid)))
     left, right = problem.saved_by_pairing(np.array(grid))
-    return ProductPlan(
-        format,
-        grid,
-        choices.pick(("plans", name, "paired"), work.operation, "right" if right > left else "left"),
+    sides = ("left", "right") if grid[0] > 1 and grid[1] > 1 else ()
+    paired = choices.pick(
+        ("plans", name, "paired"), work.operation, "right" if right > left else "left", sides
     )
+    return ProductPlan(format, grid, paired)
 
 
 def choose_grid(work: Work, name: str, ranked: list[Grid], units: Grid, tiles: int) -> Grid:
