@@ -6,6 +6,15 @@
 #define COLUMN(name) splat(load_halves(call->name + 32 * row)[0])
 #define ELEMENT(name) splat(load_halves(call->name)[0])
 #define NUMBER(name) splat(call->name)
+#define TILED(name) load_halves(call->name + half_at(call->name##_rows, row, column))
+#define DOWN(name) splat(load_halves(call->name + (call->first_row + row) / 4 * 8)[(call->first_row + row) % 4])
+#define PARTIALS(name) summed(call->name + half_at(rows, row, column), rows * panels(columns, 16) * 32, call->count)
+
+INLINE Floats summed(const byte *first, int stride, int count) {
+    Floats sum = {0};
+    for (int partial = 0; partial < count; partial++) sum += load_halves(first + partial * stride);
+    return sum;
+}
 
 KERNEL {
     int rows = call->rows, columns = call->columns;

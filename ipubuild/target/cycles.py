@@ -54,8 +54,22 @@ def chain(rows: Any, columns: Any, adds: Any, gelus: Any, bias_gelus: Any, broad
     return launch + work + 234 * (rows - 1) * np.maximum(0, broadcasts - bias_gelus)
 
 
+def summed_chain(
+    rows: Any, columns: Any, partials: Any, adds: Any, gelus: Any, bias_gelus: Any, broadcasts: Any
+) -> Any:
+    """A sum and a chain on its result, with only the dearer of their launches."""
+    launch = chain(0, 0, adds, gelus, bias_gelus, 0)
+    rest = chain(rows, columns, adds, gelus, bias_gelus, broadcasts)
+    return partial_sum(rows * columns, partials) + rest - np.minimum(launch, 282)
+
+
 def layernorm(rows: Any, columns: Any) -> Any:
     return 132 + rows * (1395 + 18 * ceil_div(columns, 48) + 108 * ceil_div(columns, 24))
+
+
+def half_layernorm(rows: Any, columns: Any) -> Any:
+    """One of two kernels that share a layernorm's work. Each has the whole launch."""
+    return 132 + ceil_div(layernorm(rows, columns) - 132, 2)
 
 
 def whole_softmax(rows: Any, columns: Any) -> Any:
@@ -106,7 +120,7 @@ def _gemm_at(precision: Precision) -> Callable[..., Any]:
 _PLAIN = (partial_sum, cast, narrow, add, gelu, chain, layernorm, softmax, merge, transpose, copy, clear)
 # What a kernel's description may call. Packages hold these names.
 BY_NAME: dict[str, Callable[..., Any]] = {
-    **{function.__name__: function for function in _PLAIN},
+    **{function.__name__: function for function in (*_PLAIN, summed_chain, half_layernorm)},
     "gemm_fp16": _gemm_at("fp16"),
     "gemm_fp8": _gemm_at("fp8"),
 }

@@ -10,7 +10,7 @@ import numpy as np
 
 from ipubuild.target import cycles
 from ipubuild.target.calls import Kernel
-from ipubuild.target.chip import Ints, round_up
+from ipubuild.target.chip import Ints, ceil_div, round_up
 from ipubuild.target.formats import BYTES, matrix_bytes
 
 _LONGEST = 200
@@ -23,6 +23,7 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{precision: functools.partial(matrix_bytes, precision=precision) for precision in BYTES},
     "padded": lambda columns: round_up(columns, 16),
+    "panels": lambda columns: ceil_div(columns, 16),
     "padded_fp8": lambda columns: round_up(columns, 32),
     **cycles.BY_NAME,
 }

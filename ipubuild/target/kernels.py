@@ -60,6 +60,13 @@ STATISTICS = _kernel(
     {"rows": "size", "x_columns": "size"},
     "layernorm(rows, padded(x_columns)) + softmax(rows, padded(x_columns))",
 )
+MOMENTS = _kernel(
+    "moments",
+    dict(STATISTICS.reads),
+    "fp32(rows, 8)",
+    dict(STATISTICS.arguments),
+    "half_layernorm(rows, padded(x_columns))",
+)
 
 
 def variant(kernel: Kernel, **switches: bool) -> Kernel:
@@ -104,11 +111,17 @@ def stack(maximum: bool) -> Kernel:
     return variant(_kernel("stack", dict(SUM.reads), MATRIX, arguments, cycles), maximum=maximum)
 
 
-def in_parts(kernel: Kernel) -> Kernel:
-    """A kernel that uses statistics, for a part of each row. It merges those of all the parts."""
-    return evolve(
+def in_parts(kernel: Kernel) -> tuple[Kernel, Kernel]:
+    """For a kernel that uses statistics: one that measures a part of each row, and one that merges them.
+
+    A norm needs no exponentials. Its two kernels share the work of one, and merge in two passes over FP32.
+    """
+    measure, cycles = STATISTICS, f"{kernel.cycles} + parts * merge(rows, 16)"
+    if kernel.kind == "norm":
+        measure, cycles = MOMENTS, "half_layernorm(rows, padded(columns)) + narrow(2 * 8 * parts * rows)"
+    return measure, evolve(
         variant(kernel, parts=True),
         reads=(*kernel.reads, ("statistics", "fp32(rows, 8 * parts)")),
         arguments=(*kernel.arguments, ("parts", "size")),
-        cycles=f"{kernel.cycles} + parts * merge(rows, 16)",
+        cycles=cycles,
     )

@@ -40,10 +40,10 @@ def _unroll(spans: Spans, chosen: Ints) -> Spans:
 
 
 def _coalesce(spans: Spans) -> Spans:
-    """Joins neighbours of one length at constant positive strides."""
+    """Joins neighbours of one length at constant strides. Only the source may stay where it is."""
     steps = np.diff([spans.source_offset, spans.destination_offset], prepend=0)
     alike = ~np.diff([spans.destination, spans.size, spans.rows], prepend=-1).any(axis=0)
-    linked = alike & (spans.rows == 1) & (steps > 0).all(axis=0)
+    linked = alike & (spans.rows == 1) & (steps[0] >= 0) & (steps[1] > 0)
     turns = linked & np.roll(linked, 1) & np.diff(steps, prepend=0).any(axis=0)
     # The second span of a launch sets its strides, so only every other turn in a row starts a launch.
     index = np.arange(len(turns))

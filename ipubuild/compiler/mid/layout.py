@@ -69,6 +69,10 @@ class Layout:
     def owners(self) -> int:
         return math.prod(self.counts.values())
 
+    @property
+    def grid(self) -> tuple[int, int]:
+        return self.counts["r"], self.counts["c"]
+
     def canonical(self) -> "Layout":
         """An axis of one part has no place in the order of owners."""
         order = "".join(axis for axis in self.order if self.counts[axis] > 1)

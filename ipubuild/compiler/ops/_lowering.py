@@ -75,7 +75,10 @@ class Lowering(Protocol):
         mask: Operand | None,
         padding: Operand | None,
     ) -> Operand:
-        """Each has a matrix for each head. That of `padding` has one row, and so may that of `mask`."""
+        """Each has a matrix for each head. That of `padding` has one row, and so may that of `mask`.
+
+        If the rows of `v` lie along its keys, it may have further ones, to fill their last panel.
+        """
 
     def lookup(self, table: Operand, indices: Operand) -> Operand:
         """The table's rows, as the host finds them."""

@@ -78,7 +78,9 @@ class Attention(Operator):
         if padding:
             padding = padding.reshaped(math.prod(padding.shape[:-1]), 1, 1, padding.shape[-1])
             padding = self._for_each_head(padding, batch, 1, keys)
-        q, k, v = self._split(q, self.heads), self._split(k, self._shared), self._split(v, self._shared)
+        q, k = self._split(q.in_rows_along(2), self.heads), self._split(k.in_rows_along(2), self._shared)
+        is_turned = v.row_axis == 1 and v.shape[1] % 16 == 0  # The second product can take it as it is.
+        v = self._split(v if is_turned else v.in_rows_along(2), self._shared)
         scale = self.scale or 1 / math.sqrt(width // self.heads)
         mixed = work.attention(q, k, v, scale, self.causal, mask, padding)
         by_token = mixed.reshaped(batch, self.heads, *mixed.shape[1:]).transposed(0, 2, 1, 3)
@@ -90,7 +92,7 @@ class Attention(Operator):
 
     def _split(self, x: Operand, heads: int) -> Operand:
         (batch, tokens, width), copies = x.shape, self.heads // heads
-        x = x.in_rows_along(2).reshaped(batch, tokens, heads, 1, width // heads).transposed(0, 2, 3, 1, 4)
+        x = x.reshaped(batch, tokens, heads, 1, width // heads).transposed(0, 2, 3, 1, 4)
         x = x.broadcast(batch, heads, copies, tokens, width // heads)
         return x.reshaped(batch * self.heads, tokens, width // heads)
 

@@ -16,6 +16,7 @@ KERNEL = Kernel(
     writes={"out": MATRIX},
     arguments=SIZES | {"epsilon": "float"},
     cycles="layernorm(rows, padded(columns))",
+    kind="norm",
     whole_rows=True,
     uses_statistics=True,
     keeps_padding=True,

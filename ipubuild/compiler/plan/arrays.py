@@ -5,15 +5,18 @@ two in a row cancel. On weights every method folds.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
-from attrs import define, evolve, field, frozen
+from attrs import evolve, field, frozen
 from numpy.typing import ArrayLike
 
 from ipubuild.compiler.graph.ir import Shape
+from ipubuild.compiler.plan.deferred import Deferred, Wish
 from ipubuild.compiler.plan.draft import Work
+from ipubuild.compiler.plan.fusion import Leaf, Term
 from ipubuild.compiler.plan.statics import Static
 from ipubuild.compiler.plan.transposition import transpose
 from ipubuild.compiler.plan.views import View
@@ -39,15 +42,18 @@ class Stored:
         return (*others[: self.row_axis], width, *others[self.row_axis :])
 
 
-@define(eq=False)
+@frozen(eq=False)
 class Pending:
-    """The result of elementwise work that a reader may yet fuse with its own. Otherwise `write` emits it."""
+    """A result whose steps wait for its first reader. If it has a `term`, that reader may fuse with it."""
 
     shape: Shape
     row_axis: int
-    term: Any
-    write: Callable[[], Stored]
-    stored: Stored | None = None
+    deferred: Deferred
+    term: Term | Leaf | None = None
+
+    @cached_property
+    def stored(self) -> Stored:
+        return Stored(self.deferred.view().reshaped(*moved_last(self.shape, self.row_axis)), self.row_axis)
 
 
 class Reader(Protocol):
@@ -83,11 +89,19 @@ class Operand:
     def is_weight(self) -> bool:
         return self.static is not None
 
-    def stored(self) -> Stored:
+    def stored(self, wish: Wish = ()) -> Stored:
         if isinstance(self.held, Stored):
             return self.held
-        self.held.stored = self.held.stored or self.held.write()
+        self.held.deferred.view(wish)
         return self.held.stored
+
+    def matrix(self) -> View | Deferred:
+        """As `view`, but left unwritten if it can be."""
+        held = self.held
+        waits = (
+            isinstance(held, Pending) and not held.deferred.written and held.row_axis == len(held.shape) - 1
+        )
+        return held.deferred if isinstance(held, Pending) and waits else self.view()
 
     def view(self) -> View:
         """With its axes in order."""

@@ -1,7 +1,8 @@
 """A mid program while it is being written, and the part of it that one operator writes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from attrs import define, evolve, field, frozen
 
@@ -70,6 +71,13 @@ class Draft:
         domain = self.choices.owners(("owners", "operators", operation), operation, OwnerMap())
         return Work(self, operation, domain.size(self.machine.tiles))
 
+    @contextmanager
+    def outside(self, steps: list[Step]) -> Iterator[None]:
+        """Writes to `steps`, which come before the Repeat that is being written."""
+        inside, self.steps, self.loop = (self.steps, self.loop), steps, ""
+        yield
+        self.steps, self.loop = inside
+
     def define(self, name: str, value: Value) -> str:
         if name in self.values:
             raise BuildError(f"{name}: this name is also that of a work site. Rename it.")
@@ -112,13 +120,17 @@ class Draft:
 
 @frozen
 class Work:
-    """Writes steps whose sites share an operation, the start of a role, and coordinates."""
+    """Writes steps whose sites share an operation, the start of a role, and coordinates.
+
+    They take `tiles` tiles of the operator's domain, from its tile `first` on.
+    """
 
     draft: Draft
     operation: str
     tiles: int
     role: tuple[str, ...] = ()
     coordinates: tuple[int, ...] = ()
+    first: int = 0
 
     def __truediv__(self, role: str) -> "Work":
         return evolve(self, role=(*self.role, role))
@@ -144,6 +156,11 @@ class Work:
             return layout
         return evolve(layout, columns=cut(columns, self.tiles // layout.owners, GRAIN))
 
+    def on_grid(self, grid: tuple[int, ...], rows: int, columns: int, groups: int = 1) -> Layout:
+        """With rewrites, neighbouring tiles have the same columns, and so can receive a vector as a pair."""
+        order = "gcrx" if self.draft.rewrites else "grcx"
+        return Layout(cut(rows, grid[0]), cut(columns, grid[1], GRAIN), groups, order=order).canonical()
+
     def fetch(self, view: View, layout: Layout, owners: OwnerMap | None = None) -> str:
         """A value that holds `view` in `layout`: its source if that does, or else a copy."""
         source = self.draft.values.get(name := view.whole or "")
@@ -162,7 +179,7 @@ class Work:
             draft.home(name, layout if fits else Layout((0, matrix[1]), (0, columns)))
         source = draft.values.get(min(windows, default=view.sources[0]))  # With no window, it is all zeros.
         precision, scale = (source.precision, source.scale) if source else ("fp16", 0)
-        result = Value(self.operation, layout, owners or OwnerMap(), precision, scale)
+        result = Value(self.operation, layout, owners or OwnerMap(self.first), precision, scale)
         draft.define(self.site, result)
         draft.steps.append(Copy(self.site, windows, self._staged(windows, result)))
         return self.site
@@ -177,7 +194,7 @@ class Work:
         arguments: Mapping[str, float] | None = None,
         owners: OwnerMap | None = None,
     ) -> str:
-        value = Value(self.operation, layout, owners or OwnerMap(), precision, scale)
+        value = Value(self.operation, layout, owners or OwnerMap(self.first), precision, scale)
         results = [self.draft.define(self.site, value)]
         if kernel.kind == "softmax":
             statistics = evolve(value, layout=evolve(layout, columns=(0, 2)), precision="fp32", scale=0)

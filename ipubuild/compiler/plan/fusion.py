@@ -3,31 +3,37 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 from attrs import define, field, frozen
 from blake3 import blake3
 
 from ipubuild.compiler.ops._lowering import Expression
+from ipubuild.compiler.plan.calls import DOWN, ELEMENT, PARTIALS, TILED, Call, Reading
+from ipubuild.compiler.plan.deferred import Deferred
 from ipubuild.compiler.plan.draft import Work
-from ipubuild.compiler.plan.rowwise import ELEMENT, EXTENTS, Reading, rowwise
+from ipubuild.compiler.plan.rowwise import rowwise
+from ipubuild.compiler.plan.sums import Sum
 from ipubuild.compiler.plan.views import View
-from ipubuild.target.calls import MATRIX, ROW, SIZES, Kernel, Source
+from ipubuild.target.calls import COLUMN, MATRIX, ROW, SIZES, Kernel, Source
 from ipubuild.target.chip import ceil_div
 
 _MOST_TERMS = 16
 _MOST_INPUTS = 8
 _MANY_REPEATS = 32
 _LONGEST_NAME = 40
+_MACROS = {MATRIX: "MATRIX", ROW: "ROW", COLUMN: "COLUMN", ELEMENT: "ELEMENT"}  # Those of elementwise.c.
+_MACROS |= {PARTIALS: "PARTIALS", TILED: "TILED", DOWN: "DOWN"}
 
 
 @frozen(eq=False)
 class Leaf:
-    """`source` is the same object for two leaves that have the same elements."""
+    """`identity` is the same object for two leaves that have the same elements."""
 
-    view: View
+    source: View | Sum
     extent: str
-    source: object
+    identity: object
 
 
 @frozen(eq=False)
@@ -44,50 +50,54 @@ class Term:
         for each in self.inputs.values():
             yield from each.parts() if isinstance(each, Term) else [each]
 
+    def leaves(self) -> list[Leaf]:
+        return [part for part in self.parts() if isinstance(part, Leaf)]
+
 
 def fits(work: Work, term: Term, shape: tuple[int, ...]) -> bool:
     """Whether it can be one call, which holds all its operands at once."""
     parts = list(term.parts())
     terms = sum(isinstance(part, Term) for part in parts)
-    matrices = {id(part.source) for part in parts if isinstance(part, Leaf) and part.extent == MATRIX}
+    matrices = {id(part.identity) for part in term.leaves() if part.extent == MATRIX}
     held = (len(matrices) + 1) * ceil_div(2 * math.prod(shape), work.tiles)
     is_small = terms <= _MOST_TERMS and len(parts) - terms <= _MOST_INPUTS
     return is_small and (len(matrices) <= 2 or held <= work.draft.budget)
 
 
-def write(work: Work, term: Term, shape: tuple[int, ...]) -> View:
-    """`shape` has the axis of the rows last."""
-    code = _Code(work, _groups(work, term, math.prod(shape[:-1])))
-    result = code.of(term, work)
-    priced = Counter(each for part in code.terms for each in part.expression.priced_as) or Counter(["add"])
-    broadcasts = sum(reading.extent != MATRIX for reading in code.readings)
-    counts = f"{priced['add']}, {priced['gelu']}, {priced['bias_gelu']}, {broadcasts}"
-    kernel = Kernel(
-        code.name(),
-        {f"x{index}": reading.extent for index, reading in enumerate(code.readings)},
-        {"out": MATRIX},
-        SIZES | dict.fromkeys(code.numbers, "float"),
-        f"chain(rows, padded(columns), {counts})",
-        "elementwise",
-        keeps_padding=True,
-        source=Source("elementwise.c", {"EXPRESSION": f"({{ {' '.join(code.lines)} {result}; }})"}),
-    )
-    return rowwise(work, term.op, kernel, shape, code.readings, code.numbers, code.groups)
+def deferred(work: Work, term: Term, shape: tuple[int, ...]) -> Deferred:
+    """`shape` has the axis of the rows last. It can be computed with or without a sum, and tiled vectors."""
+    plain = _Code(work, _groups(work, term, math.prod(shape[:-1])))
+    calls, may_vary = [plain.call(term, shape)], work.draft.rewrites and plain.groups == 1
+    vectors = [reading for reading in plain.readings if reading.extent != MATRIX]
+    can_tile = may_vary and vectors and all(map(_can_tile, vectors))
+    sums = [leaf.source for leaf in term.leaves() if isinstance(leaf.source, Sum) and may_vary]
+    variants = [*product([None, *sums[:1]], [False, True] if can_tile else [False])]
+    calls += [_Code(work, 1, fused, tiles).call(term, shape) for fused, tiles in variants[1:]]
+    return rowwise(work, term.op, *calls)
+
+
+def _can_tile(reading: Reading) -> bool:
+    """Whether it is a row from a weight that has only one."""
+    name, *others = reading.view().sources
+    weight = reading.work.draft.parameters.get(name)
+    return reading.extent == ROW and not others and weight is not None and {*weight.node.shape[:-1]} <= {1}
 
 
 def _groups(work: Work, term: Term, rows: int) -> int:
     """An operand may have one row for each of a few groups of rows, as a gate has for each image."""
-    leaves = [part for part in term.parts() if isinstance(part, Leaf) and part.extent == MATRIX]
-    counts = [rows // leaf.view.repeats for leaf in leaves if leaf.view.repeats >= _MANY_REPEATS]
+    views = [leaf.source for leaf in term.leaves() if isinstance(leaf.source, View) and leaf.extent == MATRIX]
+    counts = [rows // view.repeats for view in views if view.repeats >= _MANY_REPEATS]
     return max((count for count in counts if count <= work.tiles and work.draft.rewrites), default=1)
 
 
 @define
 class _Code:
-    """C that gives each term, operand and number a variable."""
+    """C that gives each term, operand and number a variable. It adds up the partials of `fused` itself."""
 
     work: Work
     groups: int
+    fused: Sum | None = None
+    tiles_rows: bool = False
     lines: list[str] = field(factory=list)
     terms: list[Term] = field(factory=list)
     readings: list[Reading] = field(factory=list)
@@ -95,16 +105,36 @@ class _Code:
     _outline: list[str] = field(factory=list)  # As `lines`, but the same after an edit to an expression.
     _variables: dict[object, str] = field(factory=dict)
 
+    def call(self, term: Term, shape: tuple[int, ...]) -> Call:
+        result = self.of(term, self.work)
+        reads = {f"x{index}": each.extent.format(f"x{index}") for index, each in enumerate(self.readings)}
+        arguments = SIZES | dict.fromkeys(self.numbers, "float") | ({"count": "size"} if self.fused else {})
+        for name, reading in zip(reads, self.readings, strict=True):
+            arguments |= {f"{name}_rows": "size"} if reading.extent == TILED else {}
+            arguments |= {f"{name}_columns": "size", "first_row": "integer"} if reading.extent == DOWN else {}
+        source = Source("elementwise.c", {"EXPRESSION": f"({{ {' '.join(self.lines)} {result}; }})"})
+        kernel = Kernel(
+            self.name(),
+            reads,
+            {"out": MATRIX},
+            arguments,
+            self._price(),
+            "elementwise",
+            keeps_padding=True,
+            source=source,
+        )
+        return Call(kernel, shape, self.readings, self.numbers, self.groups)
+
     def of(self, part: Term | Leaf | float, work: Work) -> str:
         if isinstance(part, Term):
             return self._variables.get(part) or self._term(part, work)
         if not isinstance(part, Leaf):
             self.numbers[name := f"number{len(self.numbers)}"] = part
             return self._line(f"NUMBER({name})")
-        key = id(part.source), part.extent
+        key = id(part.identity), part.extent
         if key not in self._variables or not work.draft.rewrites:
             reading = self._reading(part, work)
-            self._variables[key] = self._line(f"{EXTENTS[reading.extent]}(x{len(self.readings)})")
+            self._variables[key] = self._line(f"{_MACROS[reading.extent]}(x{len(self.readings)})")
             self.readings.append(reading)
         return self._variables[key]
 
@@ -118,17 +148,50 @@ class _Code:
 
     def _reading(self, leaf: Leaf, work: Work) -> Reading:
         """A row is sent once to each tile that needs it, and not once for each time that it is needed."""
-        view, each = leaf.view.reshaped(leaf.view.rows, leaf.view.shape[-1]), leaf.view.rows // self.groups
-        if leaf.extent in (ROW, ELEMENT):
-            return Reading(work, view.broadcast((self.groups, view.shape[-1])), leaf.extent)
-        if (
-            leaf.extent == MATRIX
-            and work.draft.rewrites
-            and each >= _MANY_REPEATS
-            and leaf.view.repeats % each == 0
-        ):
-            return Reading(work, view.taken(0, np.arange(self.groups) * each), ROW)
-        return Reading(work, leaf.view, leaf.extent)
+        source, extent = leaf.source, leaf.extent
+        if isinstance(source, Sum):
+            return Reading(work, *((source, PARTIALS) if source is self.fused else (source.alone, MATRIX)))
+        view, each = source.reshaped(source.rows, source.shape[-1]), source.rows // self.groups
+        if extent in (ROW, ELEMENT):
+            return Reading(
+                work, view.broadcast((self.groups, view.shape[-1])), TILED if self.tiles_rows else extent
+            )
+        if extent == MATRIX and work.draft.rewrites and each >= _MANY_REPEATS and source.repeats % each == 0:
+            return Reading(
+                work, view.taken(0, np.arange(self.groups) * each), TILED if self.tiles_rows else ROW
+            )
+        return Reading(work, source, extent)
+
+    def _price(self) -> str:
+        """By the rules in docs/simulator.md."""
+        priced = Counter(each for part in self.terms for each in part.expression.priced_as) or Counter(
+            ["add"]
+        )
+        broadcasts = sum(reading.extent not in (MATRIX, PARTIALS) for reading in self.readings)
+        # A tiled row lies as the matrix does within each panel, so a panel counts as one long row.
+        sizes = "panels(columns), 16 * rows" if self.tiles_rows else "rows, padded(columns)"
+        further = sum(map(self._adds_to_sum, self.terms))
+        counts = f"{priced['add'] - further}, {priced['gelu']}, {priced['bias_gelu']}, {broadcasts}"
+        return (
+            f"summed_chain({sizes}, count + {further}, {counts})"
+            if self.fused
+            else f"chain({sizes}, {counts})"
+        )
+
+    def _adds_to_sum(self, term: Term) -> bool:
+        """Whether it only adds an operand to the sum, which then has one more partial."""
+
+        def is_sum(part: Term | Leaf | float) -> bool:
+            if isinstance(part, Term):
+                return self._adds_to_sum(part)
+            return isinstance(part, Leaf) and part.source is self.fused
+
+        inputs = term.inputs.values()
+        return (
+            term.op == "add"
+            and sum(map(is_sum, inputs)) == 1
+            and all(is_sum(each) or isinstance(each, Leaf) for each in inputs)
+        )
 
     def _term(self, term: Term, work: Work) -> str:
         given = {name: self.of(each, work / _role(term, name)) for name, each in term.inputs.items()}

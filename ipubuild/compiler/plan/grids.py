@@ -1,11 +1,14 @@
 """Ranks the ways to cut a matrix product into rows x columns x inner parts, by the chip's cycle formulas."""
 
+import math
 from typing import Any
 
 import numpy as np
 from attrs import frozen
 
 from ipubuild.compiler.geometry import enumerate_runs
+from ipubuild.compiler.plan.choices import RecipeError
+from ipubuild.compiler.plan.draft import Work
 from ipubuild.target import cycles
 from ipubuild.target.chip import WORD, Ints, ceil_div
 from ipubuild.target.exchange import BARRIER
@@ -34,11 +37,17 @@ class Problem:
         """The fastest grids that keep within `budget` bytes a tile, or else those that come nearest."""
         grids = np.ones((0, 1), np.int64)
         for units in self.units:
-            useful = _useful_parts(units, tiles)
+            useful = useful_parts(units, tiles)
             parent, nth = enumerate_runs(
                 np.searchsorted(useful, tiles // self.groups // grids.prod(axis=0), "right")
             )
             grids = np.vstack([grids[:, parent], useful[nth]])
+        excess = np.maximum(0, self.held(grids) - budget)
+        best = np.lexsort([grids.prod(axis=0), self.cycles(grids), excess])[:_KEPT]
+        return [tuple(grid) for grid in grids[:, best].T.tolist()]
+
+    def cycles(self, grids: Any) -> Any:
+        """From the sending of its operands to the sending of its sum."""
         rows, columns, panels = self._largest_part(grids)
         left, right, out = (
             rows * panels * PANEL_BYTES,
@@ -49,10 +58,7 @@ class Problem:
         compute = cycles.gemm(rows, 16 * columns, panels * panel_width(self.precision), self.precision)
         piece = ceil_div(out, grids[2])
         summing = BARRIER + out // WORD + cycles.partial_sum(piece // 2, grids[2])
-        total = received // WORD + compute + (grids[2] > 1) * summing + piece // WORD
-        excess = np.maximum(0, self.held(grids) - budget)
-        best = np.lexsort([grids.prod(axis=0), total, excess])[:_KEPT]
-        return [tuple(grid) for grid in grids[:, best].T.tolist()]
+        return received // WORD + compute + (grids[2] > 1) * summing + piece // WORD
 
     def held(self, grid: Any) -> Any:
         """The most bytes that a tile holds: both operands and the result, or the result and the partials."""
@@ -71,7 +77,21 @@ class Problem:
         return [ceil_div(units, parts) for units, parts in zip(self.units, grid, strict=True)]
 
 
-def _useful_parts(units: int, tiles: int) -> Ints:
+def choose_grid(work: Work, name: str, ranked: list[Grid], units: Grid, tiles: int) -> Grid:
+    path = ("plans", name, "grid")
+    grid = work.draft.choices.pick(path, work.operation, ranked[0], ranked)
+    if len(grid) != len(units) or not all(
+        1 <= parts <= most for parts, most in zip(grid, units, strict=True)
+    ):
+        raise RecipeError(
+            path, f"is {list(grid)}. It must have {len(units)} counts, from 1 up to {list(units)}."
+        )
+    if math.prod(grid) > tiles:
+        raise RecipeError(path, f"is {list(grid)}, which takes {math.prod(grid)} tiles of {tiles}.")
+    return grid
+
+
+def useful_parts(units: int, tiles: int) -> Ints:
     """The counts that make the largest part smaller, each with the next even one, which can be paired."""
     parts = np.arange(1, min(units, tiles) + 1)
     smaller = np.diff(ceil_div(units, parts), prepend=0) != 0

@@ -16,8 +16,9 @@ from ipubuild.compiler.ops._base import broadcast
 from ipubuild.compiler.ops._lowering import Expression, Measured
 from ipubuild.compiler.plan import attention, fusion, lookups, products, stacks, statics
 from ipubuild.compiler.plan.arrays import Operand, Pending, Stored, moved_last
+from ipubuild.compiler.plan.calls import ELEMENT, Call, Reading
 from ipubuild.compiler.plan.draft import Work
-from ipubuild.compiler.plan.rowwise import ELEMENT, Reading, rowwise
+from ipubuild.compiler.plan.rowwise import rowwise
 from ipubuild.compiler.plan.views import View, concatenated, view_of
 from ipubuild.errors import BuildError
 from ipubuild.target.calls import COLUMN, MATRIX, ROW, Kernel
@@ -101,10 +102,14 @@ class Lowering:
         if not sound or [extent for _, extent in kernel.writes] not in ([MATRIX], [COLUMN]):
             raise BuildError(f"{self.work.operation}: the kernel {kernel.name} does not suit rowwise.")
         readings = [
-            Reading(self.work / name, operand.view(), extent)
+            Reading(self.work / name, operand.matrix() if extent == MATRIX else operand.view(), extent)
             for name, operand, extent in zip(kernel.operands, operands, extents, strict=False)
         ]
-        return self._in_order(rowwise(self.work, self._op, kernel, operands[0].shape, readings, arguments))
+        shape = operands[0].shape
+        deferred = rowwise(self.work, self._op, Call(kernel, shape, readings, arguments))
+        if kernel.writes[0][1] == COLUMN:
+            return self._in_order(deferred.view())
+        return Operand(Pending(shape, len(shape) - 1, deferred), self)
 
     def reduced(self, x: Operand, *, maximum: bool = False, multiplier: float = 1) -> Operand:
         depth, *shape = x.shape
@@ -116,8 +121,13 @@ class Lowering:
     def product(self, left: Operand, right: Operand, *, prefer_fp8: bool) -> Operand:
         work = self.work
         format = products.choose_format(work, work.name, prefer_fp8)
-        result = products.dense(work, format, left.view(), right.view())
-        return self._in_order(result.reshaped(*left.shape[:-1], right.shape[-2]))
+        shape = *left.shape[:-1], right.shape[-2]
+        result = products.dense(work, format, math.prod(shape[:-1]), left.matrix(), right.view())
+        if isinstance(result, View):
+            return self._in_order(result.reshaped(*shape))
+        return Operand(
+            Pending(shape, len(shape) - 1, result.alone, fusion.Leaf(result, MATRIX, result)), self
+        )
 
     def attention(
         self,
@@ -131,7 +141,9 @@ class Lowering:
     ) -> Operand:
         views = [each.view() if each else None for each in (mask, padding)]
         scoring = attention.Scoring(scale, 0 if causal else None, *views)
-        return self._in_order(attention.attention(self.work, q.view(), k.view(), v.view(), scoring))
+        queries, keys = q.view(), k.view()
+        values = attention.Values(v.stored().view, True) if v.row_axis == 1 else attention.Values(v.view())
+        return self._in_order(attention.attention(self.work, queries, keys, values, scoring))
 
     def lookup(self, table: Operand, indices: Operand) -> Operand:
         return lookups.lookup(self.work, table, indices)
@@ -167,12 +179,9 @@ class Lowering:
     def _input(
         self, x: Operand, shape: Shape, row_axis: int, fuses: bool, is_first: bool
     ) -> fusion.Term | fusion.Leaf | float:
-        if (
-            fuses
-            and isinstance(x.held, Pending)
-            and (x.held.stored, x.shape, x.row_axis) == (None, shape, row_axis)
-        ):
-            return cast(fusion.Term, x.held.term)
+        is_alike = fuses and (x.shape, x.row_axis) == (shape, row_axis)
+        if is_alike and isinstance(x.held, Pending) and x.held.term and not x.held.deferred.written:
+            return x.held.term
         if x.static and math.prod(x.shape) == 1 and (number := x.static.known()) is not None:
             return float(number.item())
         view = x.reshaped(*(1,) * (len(shape) - len(x.shape)), *x.shape).in_rows_along(row_axis).stored().view
@@ -185,8 +194,5 @@ class Lowering:
         )
 
     def _pending(self, work: Work, term: fusion.Term, shape: Shape, row_axis: int) -> Operand:
-        stored_shape = moved_last(shape, row_axis)
-        return Operand(
-            Pending(shape, row_axis, term, lambda: Stored(fusion.write(work, term, stored_shape), row_axis)),
-            self,
-        )
+        deferred = fusion.deferred(work, term, moved_last(shape, row_axis))
+        return Operand(Pending(shape, row_axis, deferred, term), self)

@@ -4,16 +4,21 @@ An operand is first packed: gathered into whole pieces of the grid's blocks on a
 Each piece is then one multicast. Operands take each step together, so that their copies share barriers.
 """
 
+import math
+
 from attrs import evolve, frozen
 
 from ipubuild.compiler.mid.layout import Layout, OwnerMap, widest
 from ipubuild.compiler.plan.choices import RecipeError
+from ipubuild.compiler.plan.deferred import PHASE, largest_shard
 from ipubuild.compiler.plan.draft import Work, narrow_fragments
-from ipubuild.compiler.plan.spreading import spread
+from ipubuild.compiler.plan.grids import Grid, useful_parts
+from ipubuild.compiler.plan.spreading import GRAIN, PAIRABLE_ROWS, spread
 from ipubuild.compiler.plan.views import View, view_of
-from ipubuild.target import kernels
-from ipubuild.target.chip import ceil_div
-from ipubuild.target.formats import Precision, panel_width
+from ipubuild.target import cycles, kernels
+from ipubuild.target.chip import WORD, ceil_div
+from ipubuild.target.exchange import BARRIER
+from ipubuild.target.formats import PANEL_BYTES, Precision, panel_width
 
 _UNPACKED_FRAGMENTS = 128  # A block that would be multicast in more fragments than this is packed first.
 _PACKING_ROWS = (None, 0, 32, 64, 128, 256)  # None leaves it to the planner, and 0 is no packing.
@@ -34,16 +39,41 @@ class Operand:
 
 
 def deliver(*operands: Operand) -> list[str]:
+    return send(*prepared(*operands))
+
+
+def send(*operands: Operand) -> list[str]:
+    values = [operand.work.fetch(operand.view, operand.layout) for operand in operands]
+    arrived = [
+        evolve(operand, view=operand.work.draft.view(name))
+        for operand, name in zip(operands, values, strict=True)
+    ]
+    return [_cast(operand).view.sources[0] for operand in arrived]
+
+
+def prepared(*operands: Operand) -> list[Operand]:
+    """Ready to be sent to the grid. One that is not packed may still need its cast."""
     resting = [_at_home(operand) for operand in operands]
     early = [_cast_early(operand) for operand in resting]
     packed = [_pack(operand) for operand in early]
-    cast = [_cast(operand) if was_packed else operand for operand, was_packed in packed]
-    values = [operand.work.fetch(operand.view, operand.layout) for operand in cast]
-    arrived = [
-        evolve(operand, view=operand.work.draft.view(name))
-        for operand, name in zip(cast, values, strict=True)
-    ]
-    return [_cast(operand).view.sources[0] for operand in arrived]
+    return [_cast(operand) if was_packed else operand for operand, was_packed in packed]
+
+
+def pieces_of(layout: Layout, work: Work, precision: Precision, rows: int | None = None) -> Layout:
+    """The layout in which an operand is packed."""
+    least_rows = PAIRABLE_ROWS if work.draft.rewrites and _is_paired(layout) else 1
+    return spread(layout, work.tiles, precision, rows, least_rows)
+
+
+def unpacked_grids(layout: Layout, tiles: int, precision: Precision) -> list[Grid]:
+    """Those from which an operand can be sent to `layout` with no packing."""
+    (_, rows, columns), blocks, grids = layout.shape, layout.counts["r"], []
+    for across in useful_parts(ceil_div(columns, GRAIN), tiles).tolist():
+        down = min(rows, tiles // across)
+        if _packing_pays(layout, precision, 1):  # Then each shard must be a tall piece of one block.
+            down = blocks * min(down // blocks, max(1, rows // blocks // PAIRABLE_ROWS))
+        grids += [(down, across)] * bool(down)
+    return grids
 
 
 def _at_home(operand: Operand) -> Operand:
@@ -65,9 +95,20 @@ def _cast_early(operand: Operand) -> Operand:
         return operand
     if source.layout.owners > work.tiles or _splits_halfwords(operand.view, source.layout.columns[-1]):
         return operand
-    if not work.draft.choices.pick(("cast_before_copies", work.site), work.operation, False, (False, True)):
-        return operand
-    return _cast(operand)
+    default = bool(work.draft.rewrites and operand.view.whole) and _is_cheaper_early(operand, source.layout)
+    is_early = work.draft.choices.pick(
+        ("cast_before_copies", work.site), work.operation, default, (False, True)
+    )
+    return _cast(operand) if is_early else operand
+
+
+def _is_cheaper_early(operand: Operand, source: Layout) -> bool:
+    """An early cast halves the bytes to move, and may leave nothing to pack."""
+    layout, precision = operand.layout, operand.precision
+    there, piece = largest_shard(source), largest_shard(pieces_of(layout, operand.work, precision))
+    words = 2 * max(math.prod(there), math.prod(piece)) // WORD
+    early = cycles.cast(*there) + words // 2 + PHASE * _packing_pays(layout, precision, _lowest(source))
+    return bool(early < cycles.cast(*piece) + words + PHASE * (layout.replicas > 1))
 
 
 def _splits_halfwords(view: View, source_columns: int) -> bool:
@@ -93,7 +134,7 @@ def _pack(operand: Operand) -> tuple[Operand, bool]:
     workspace = draft.choices.owners(path, work.operation, OwnerMap())
     if fault := workspace.fault(layout.owners // layout.replicas, work.tiles):
         raise RecipeError(path, f"cannot hold the operand's blocks within its operator's tiles: {fault}.")
-    pieces = spread(layout, workspace.size(work.tiles), operand.precision, rows)
+    pieces = pieces_of(layout, evolve(work, tiles=workspace.size(work.tiles)), operand.precision, rows)
     return evolve(operand, view=draft.view((work / "pack").fetch(operand.view, pieces, workspace))), True
 
 
@@ -103,9 +144,29 @@ def _worth_packing(operand: Operand) -> bool:
         return layout.replicas > 1
     windows = [window for found in view.windows(1, view.rows).values() for window in found]
     shifted = any(narrow_fragments(window, "fp16") for window in windows)
+    if operand.work.draft.rewrites and view.whole in values:
+        return _packing_pays(layout, operand.precision, _lowest(values[view.whole].layout))
     tallest = [widest(values[name].layout.rows) for name in view.sources if name in values]
     runs = ceil_div(widest(layout.rows), 1 if shifted else min(tallest, default=layout.rows[-1]))
     return runs * ceil_div(widest(layout.columns), panel_width(operand.precision)) > _UNPACKED_FRAGMENTS
+
+
+def _packing_pays(layout: Layout, precision: Precision, height: int) -> bool:
+    """For shards of `height` rows: whether they would be too many fragments, or lose more by going unpaired."""
+    rows, panels = widest(layout.rows), ceil_div(widest(layout.columns), panel_width(precision))
+    if layout.replicas == 1 or height >= min(rows - 1, PAIRABLE_ROWS):
+        return False
+    unpaired = _is_paired(layout) * rows * panels * PANEL_BYTES // (2 * WORD)
+    return ceil_div(rows, height) * panels > _UNPACKED_FRAGMENTS or unpaired > PHASE + BARRIER // 2
+
+
+def _is_paired(layout: Layout) -> bool:
+    """Whether its blocks go to whole pairs of tiles, in panels that are long enough."""
+    return layout.replicas % 2 == 0 and layout.stride("x") == 1 and widest(layout.rows) >= PAIRABLE_ROWS
+
+
+def _lowest(layout: Layout) -> int:
+    return layout.rows[-1] // layout.counts["r"]
 
 
 def _cast(operand: Operand) -> Operand:

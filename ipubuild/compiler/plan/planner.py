@@ -10,7 +10,7 @@ from ipubuild.compiler.graph import inputs
 from ipubuild.compiler.graph import ir as graph
 from ipubuild.compiler.mid.ir import Mid
 from ipubuild.compiler.mid.verify import verify
-from ipubuild.compiler.plan import budget, donation, grouping, homes, ownership, yields
+from ipubuild.compiler.plan import budget, donation, grouping, homes, ownership, prefetch, yields
 from ipubuild.compiler.plan.choices import Choices, Decision, RecipeError
 from ipubuild.compiler.plan.draft import Draft
 from ipubuild.compiler.plan.recipe import Machine, Path, Recipe
@@ -102,6 +102,7 @@ def _plan(
     mid = homes.balance(mid)
     mid = grouping.group(mid, choices)
     mid = ownership.assign(mid, choices, draft.home_of)
+    mid = prefetch.prefetch(mid, choices) if rewrites else mid
     mid = yields.settle(mid)
     mid = donation.donate(mid, choices)
     mid, weights = homes.weight_sets(mid, draft.homes, draft.tables)

@@ -4,14 +4,15 @@ import math
 from itertools import pairwise
 
 import numpy as np
-from attrs import evolve, frozen
+from attrs import astuple, evolve, frozen
 
 from ipubuild.compiler.mid.layout import Layout, cut
 from ipubuild.compiler.plan.choices import RecipeError
+from ipubuild.compiler.plan.deferred import Deferred
 from ipubuild.compiler.plan.draft import Work
-from ipubuild.compiler.plan.grids import Grid, Problem
-from ipubuild.compiler.plan.operands import Operand, deliver
-from ipubuild.compiler.plan.spreading import spread
+from ipubuild.compiler.plan.grids import Grid, Problem, choose_grid
+from ipubuild.compiler.plan.operands import Operand, deliver, unpacked_grids
+from ipubuild.compiler.plan.sums import Sum
 from ipubuild.compiler.plan.transposition import waves
 from ipubuild.compiler.plan.views import View, concatenated
 from ipubuild.errors import BuildError
@@ -37,8 +38,9 @@ class ProductPlan:
     grid: Grid
     paired: str = "left"
 
-    def layouts(self, groups: int, rows: int, columns: int, inner: int) -> tuple[Layout, Layout, Layout]:
+    def layouts(self, problem: Problem) -> tuple[Layout, Layout, Layout]:
         """Those of the left operand, the right operand and the partial products."""
+        groups, rows, columns, inner, _ = astuple(problem)
         down, deep = cut(rows, self.grid[0]), cut(inner, self.grid[2], panel_width(self.format.precision))
         across, padded = (cut(size, self.grid[1], 16) for size in (columns, round_up(columns, 16)))
         orders = ("gcrx", "gcxr", "grcx") if self.paired == "left" else ("gcxr", "gcrx", "gcrx")
@@ -63,45 +65,45 @@ def choose_format(work: Work, name: str, prefer_fp8: bool) -> Format:
 
 
 def choose_plan(
-    work: Work, name: str, format: Format, groups: int, rows: int, columns: int, inner: int
+    work: Work, name: str, format: Format, problem: Problem, left: Deferred | None = None
 ) -> ProductPlan:
-    choices, problem = work.draft.choices, Problem(groups, rows, columns, inner, format.precision)
-    ranked = problem.ranked(work.tiles, work.draft.budget)
-    grid = choose_grid(work, name, ranked, problem.units, work.tiles // groups)
+    """If `left` is yet to be made, each of the best grids is charged for making it in a form that suits."""
+    choices, budget = work.draft.choices, work.draft.budget
+    ranked = problem.ranked(work.tiles, budget)
+
+    def plan_of(grid: Grid) -> ProductPlan:
+        left, right = problem.saved_by_pairing(np.array(grid))
+        return ProductPlan(format, grid, "right" if right > left else "left")
+
+    def cost(grid: Grid) -> tuple[int, int]:
+        assert left
+        making = left.costs(unpacked_grids(plan_of(grid).layouts(problem)[0], work.tiles, format.precision))
+        return max(0, problem.held(grid) - budget), problem.cycles(np.array(grid)) + making.min()
+
+    ranked = sorted(ranked, key=cost) if left else ranked
+    plan = plan_of(grid := choose_grid(work, name, ranked, problem.units, work.tiles // problem.groups))
     work.draft.demands.append(int(problem.held(grid)))
-    left, right = problem.saved_by_pairing(np.array(grid))
     sides = ("left", "right") if grid[0] > 1 and grid[1] > 1 else ()
-    paired = choices.pick(
-        ("plans", name, "paired"), work.operation, "right" if right > left else "left", sides
-    )
-    return ProductPlan(format, grid, paired)
+    return evolve(plan, paired=choices.pick(("plans", name, "paired"), work.operation, plan.paired, sides))
 
 
-def choose_grid(work: Work, name: str, ranked: list[Grid], units: Grid, tiles: int) -> Grid:
-    path = ("plans", name, "grid")
-    grid = work.draft.choices.pick(path, work.operation, ranked[0], ranked)
-    if len(grid) != len(units) or not all(
-        1 <= parts <= most for parts, most in zip(grid, units, strict=True)
-    ):
-        raise RecipeError(
-            path, f"is {list(grid)}. It must have {len(units)} counts, from 1 up to {list(units)}."
-        )
-    if math.prod(grid) > tiles:
-        raise RecipeError(path, f"is {list(grid)}, which takes {math.prod(grid)} tiles of {tiles}.")
-    return grid
-
-
-def dense(work: Work, format: Format, left: View, right: View) -> View:
-    """`left[..., K]` times the transpose of `right[C, K]`. Or they are [G, R, K] and [G, C, K].
+def dense(work: Work, format: Format, rows: int, left: View | Deferred, right: View) -> View | Sum:
+    """`rows` rows of `left` times the transpose of `right[C, K]`. Or they are [G, R, K] and [G, C, K].
 
     To save memory, the rows can take turns.
     """
     *groups, columns, inner = right.shape
-    left = left.reshaped(math.prod(groups), -1, inner)
-    turns, rows = waves(work, left.shape[0]), left.shape[1]
+    turns, rows = waves(work, math.prod(groups)), rows // math.prod(groups)
     problem = Problem(turns[0][1][1], rows, columns, inner, format.precision)
     passes = _choose_passes(work, problem)
-    plan = choose_plan(work, work.name, format, problem.groups, ceil_div(rows, passes), columns, inner)
+    is_whole, problem = passes == 1 and not groups, evolve(problem, rows=ceil_div(rows, passes))
+    waiting = left if is_whole and isinstance(left, Deferred) else None
+    plan = choose_plan(work, work.name, format, problem, waiting)
+    if isinstance(left, Deferred):
+        left = left.view(unpacked_grids(plan.layouts(problem)[0], work.tiles, format.precision) * is_whole)
+    left = left.reshaped(math.prod(groups), rows, inner)
+    if is_whole:
+        return partial_products(work, plan, left, right, columns)
     results = []
     for wave, span in turns:
         x, y = left.sliced(0, *span), right.sliced(0, *span) if groups else right
@@ -134,21 +136,29 @@ def _choose_passes(work: Work, problem: Problem) -> int:
 
 def multiply(work: Work, plan: ProductPlan, left: View, right: View, columns: int, shift: int = 0) -> View:
     """4^shift x `left[G, R, K]` x the transposes of `right[G, C, K]`, whose rows past `columns` are zero."""
-    groups, rows, inner = left.shape
-    precision, scale = plan.format.precision, plan.format.scale
-    left_layout, right_layout, partials = plan.layouts(groups, rows, columns, inner)
+    product = partial_products(work, plan, left, right, columns, shift)
+    return product.alone.view() if isinstance(product, Sum) else product
+
+
+def partial_products(
+    work: Work, plan: ProductPlan, left: View, right: View, columns: int, shift: int = 0
+) -> View | Sum:
+    """As `multiply`, but it leaves any sum to the caller."""
+    (groups, rows, inner), (precision, scale) = left.shape, astuple(plan.format)
+    left_layout, _, partials = plan.layouts(problem := Problem(groups, rows, columns, inner, precision))
+    # `right` may go on to the end of its last panel, where it meets the padding of `left`.
+    right_layout = plan.layouts(evolve(problem, inner=right.shape[-1]))[1]
     operands = deliver(
         Operand(work / "left", left, left_layout, precision, scale),
         Operand(work / "right", right, right_layout, precision, scale),
     )
-    kernel, scaling = kernels.gemm(precision), {"scale": scale + shift}
-    product = work.draft.view((work / "product").compute(kernel, operands, partials, arguments=scaling))
-    if partials.groups == groups:
-        return product
-    blocks, count = evolve(partials, groups=groups), partials.groups // groups
-    tiles = max(groups, min(work.tiles, work.draft.sum_tiles.get((work / "sum").site, work.tiles)))
-    if blocks.owners > tiles:
-        blocks = Layout((0, rows), (0, columns), groups)
-    pieces = spread(blocks, tiles, "fp16")
-    stacked = (work / "partials").copy(product, evolve(pieces, groups=partials.groups, stack=count))
-    return work.draft.view((work / "sum").compute(kernels.SUM, [stacked], pieces, arguments={"count": count}))
+    return call_gemm(work, plan, operands, partials, shift)
+
+
+def call_gemm(
+    work: Work, plan: ProductPlan, operands: list[str], partials: Layout, shift: int = 0
+) -> View | Sum:
+    kernel, scaling = kernels.gemm(plan.format.precision), {"scale": plan.format.scale + shift}
+    product = (work / "product").compute(kernel, operands, partials, arguments=scaling)
+    count = work.draft.values[operands[0]].layout.counts["c"]
+    return Sum(work, product, count) if count > 1 else work.draft.view(product)

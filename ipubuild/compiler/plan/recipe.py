@@ -15,7 +15,7 @@ Path = tuple[str, ...]
 CastStorage = Literal["Separate", "ReuseIfSmaller"]
 
 _NAME = "*"  # Stands for the name of any operator, input or site.
-_NAMES = list[str]  # A list that switches on each name in it.
+_NAMES = list[str]  # A list that switches on each name in it, or else an object of names and booleans.
 _SCHEMA: dict[str, Any] = {
     "plans": {
         _NAME: {
@@ -25,6 +25,9 @@ _SCHEMA: dict[str, Any] = {
             "key_block": int,
             "passes": int,
             "fused": bool,
+            "transposed": bool,
+            "prefetch": bool,
+            "bands": bool,
         }
     },
     "budget": int | None,
@@ -63,14 +66,12 @@ class Recipe:
     def as_json(self) -> dict[str, Any]:
         document: dict[str, Any] = {"version": VERSION}
         for path, value in self.entries:
-            if _SCHEMA[path[0]] is _NAMES:
-                document.setdefault(path[0], []).extend([path[1]] if value else [])
-                continue
             table = document
             for key in path[:-1]:
                 table = table.setdefault(key, {})
             table[path[-1]] = plain(value)
-        return document
+        lists = [key for key, table in document.items() if _SCHEMA.get(key) is _NAMES and all(table.values())]
+        return document | {key: list(document[key]) for key in lists}
 
 
 def plain(value: Any) -> Any:
@@ -92,7 +93,9 @@ def shown(path: Path) -> str:
 
 
 def _entries(path: Path, value: Any, schema: Any) -> Iterator[tuple[Path, Any]]:
-    if schema is _NAMES:
+    if schema is _NAMES and isinstance(value, dict):
+        yield from _entries(path, value, {_NAME: bool})
+    elif schema is _NAMES:
         names = codec.structure(_of_kind(path, value, list), _NAMES, shown(path))
         if repeated := {name for name in names if names.count(name) > 1}:
             raise BuildError(f"{shown(path)} names {min(repeated)!r} twice. Remove one.")

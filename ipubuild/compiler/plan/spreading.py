@@ -5,22 +5,26 @@ import math
 import numpy as np
 
 from ipubuild.compiler.mid.layout import Layout, cut, refine, widest
-from ipubuild.target.chip import ceil_div
+from ipubuild.target.chip import WORD, ceil_div
+from ipubuild.target.exchange import PAIRABLE_WORDS
 from ipubuild.target.formats import BYTES, PANEL_BYTES, Precision, matrix_bytes, panel_width
 
 GRAIN = 32  # Columns. A matrix that is cut at these can be cast to FP8 where it lies.
+PAIRABLE_ROWS = PAIRABLE_WORDS * WORD // PANEL_BYTES  # A panel of fewer rows is too short to be paired.
 _SMALLEST = 256  # Bytes. Smaller pieces would cost more in tables than they save.
 _FRAGMENT = 8  # What one more transfer for a block is worth, in bytes of its largest piece.
 
 
-def spread(blocks: Layout, tiles: int, precision: Precision, piece_rows: int | None = None) -> Layout:
+def spread(
+    blocks: Layout, tiles: int, precision: Precision, piece_rows: int | None = None, least_rows: int = 1
+) -> Layout:
     """Cuts each block into pieces, of at most `piece_rows` rows if the tiles suffice, with no replicas."""
     height, width = widest(blocks.rows), widest(blocks.columns)
     panels = ceil_div(width * BYTES[precision], PANEL_BYTES)
     room = tiles // (blocks.groups * blocks.counts["r"] * blocks.counts["c"])
     if piece_rows is None:
         room = min(room, ceil_div(matrix_bytes(height, width, precision), _SMALLEST))
-        down = np.arange(1, max(1, min(room, height)) + 1)
+        down = np.arange(1, max(1, min(room, height // least_rows)) + 1)
     else:
         down = np.array([max(1, min(room, ceil_div(height, piece_rows)))])
     across = np.clip(room // down, 1, panels)

@@ -1,6 +1,8 @@
 """Walks the graph once, with no Repeat unrolled, and has each operator write its steps."""
 
 import math
+from collections.abc import Sequence
+from typing import cast
 
 from attrs import evolve
 
@@ -9,10 +11,13 @@ from ipubuild.compiler.graph import ir as graph
 from ipubuild.compiler.mid.ir import Probe, Repeat, Step, Value
 from ipubuild.compiler.mid.layout import OwnerMap
 from ipubuild.compiler.ops._base import Elementwise
-from ipubuild.compiler.plan import statics
+from ipubuild.compiler.plan import loops, products, projections, statics, transposed
 from ipubuild.compiler.plan.arrays import Operand, Pending, Stored
+from ipubuild.compiler.plan.deferred import Deferred
 from ipubuild.compiler.plan.draft import Draft, Work
+from ipubuild.compiler.plan.fusion import Term
 from ipubuild.compiler.plan.lowering import Lowering
+from ipubuild.compiler.plan.sums import Sum
 from ipubuild.compiler.plan.views import view_of
 
 
@@ -24,6 +29,9 @@ class Walk:
         self._held: dict[str, Stored | Pending] = {}
         self._readers = {} if diagnostic else _only_readers(source)
         self._biases: dict[str, graph.Apply] = {}  # Adds that their GELU will do.
+        found = projections.find(source) if draft.rewrites and not diagnostic else []
+        self._projections = {node.name: each for each in found for node in (each.product, each.last)}
+        self._waiting: dict[str, Deferred] = {}  # Results that only the next operator may put off further.
 
     def steps(self) -> tuple[Step | Repeat, ...]:
         written: list[Step | Repeat] = []
@@ -32,6 +40,7 @@ class Walk:
                 written += self._repeat(node)
             else:
                 self._operation(node)
+        self._flush()
         results = {} if self._diagnostic else self._source.results()
         for value in dict.fromkeys(results.values()):
             names = [name for name in results if results[name] == value]
@@ -42,6 +51,12 @@ class Walk:
         steps, self._draft.steps = self._draft.steps, []
         return steps
 
+    def _flush(self, but: Sequence[str] = ()) -> None:
+        waiting, self._waiting = self._waiting, {}
+        for name, deferred in waiting.items():
+            if name not in but:
+                deferred.view()
+
     def _operand(self, work: Work, name: str) -> Operand:
         return Operand(self._held[name], Lowering(work))
 
@@ -50,31 +65,39 @@ class Walk:
 
         `yields.settle` later moves it into the loop's variable.
         """
-        draft, work, variables = self._draft, self._draft.work(node.name), []
-        for index, name in enumerate(node.invariant):  # A transpose that was put off must not be repeated.
-            self._operand((work / "invariant").at(index), name).view()
-        for index, carried in enumerate(node.carried):
-            initial = self._operand(work, carried.initial).stored()
-            view = initial.view
-            variables.append((work / "carried").at(index).copy(view, work.rows_of(view.rows, view.shape[-1])))
-            self._held[carried.name] = Stored(view_of(variables[-1], view.shape), initial.row_axis)
-        before, draft.loop = self._take(), node.name
+        draft, work, before = self._draft, self._draft.work(node.name), self._take()
+        variables = [(work / "carried").at(index) for index in range(len(node.carried))]
+        with draft.outside(before):
+            self._flush(but=[carried.initial for carried in node.carried])
+            for index, name in enumerate(
+                node.invariant
+            ):  # A transpose that was put off must not be repeated.
+                self._operand((work / "invariant").at(index), name).view()
+        for variable, carried in zip(variables, node.carried, strict=True):
+            self._held[carried.name] = loops.variable(variable, self._operand(work, carried.initial), before)
+        draft.loop = node.name
         for operation in (*node.iterated, *node.body):
             self._operation(operation, is_iterated=operation in node.iterated)
+        self._flush(but=[carried.yielded for carried in node.carried])
         yields: dict[str, str] = {}
         for index, (variable, carried) in enumerate(zip(variables, node.carried, strict=True)):
             writer, row_axis = (work / "yield").at(index), self._held[carried.name].row_axis
-            view = self._operand(writer, carried.yielded).in_rows_along(row_axis).stored().view
+            self._operand(writer, carried.name).stored()
+            layout, yielded = draft.values[variable.site].layout, self._operand(writer, carried.yielded)
+            view = yielded.in_rows_along(row_axis).stored([layout.grid]).view
             made_here = {result for step in draft.steps for result in step.results} - {*yields.values()}
-            layout = draft.values[variable].layout
-            yields[variable] = (writer.fetch if view.whole in made_here else writer.copy)(view, layout)
+            yields[variable.site] = (writer.fetch if view.whole in made_here else writer.copy)(view, layout)
         draft.loop = ""
         return [*before, Repeat(node.name, node.count, yields, tuple(self._take()))]
 
     def _operation(self, node: graph.Operation, is_iterated: bool = False) -> None:
         draft = self._draft
         if isinstance(node, graph.Apply):
-            self._apply(draft.work(node.name), node)
+            work, projection = draft.work(node.name), self._projections.get(node.name)
+            if projection and node is projection.last:
+                self._project(projection)
+            elif not projection and node.name not in self._held:
+                self._apply(work, node)
             return
         home = draft.choices.owners(("owners", "inputs", node.name), node.name, OwnerMap())
         work = Work(draft, node.name, home.size(draft.machine.tiles))
@@ -94,16 +117,58 @@ class Walk:
         op, names = node.op, node.operands
         if names and names[0] in self._biases:
             op, names = "bias_gelu", self._biases[names[0]].operands
-        result = Lowering(work, op, node.attributes).result(node.name, [self._held[name] for name in names])
+        operands = [self._held[name] for name in names]
+        if not all(isinstance(held, Stored) and held.static for held in operands):
+            self._flush(but=names)
+        result = Lowering(work, op, node.attributes).result(node.name, operands)
         assert result.shape == node.shape, f"{node.name} was lowered to {result.shape}, not {node.shape}"
         if not draft.rewrites:
             result = result.in_rows_along(-1)
-        fusable = draft.rewrites and isinstance(result.held, Pending) and reader and _fuses(node, reader)
-        fused = fusable and draft.choices.pick(("plans", node.name, "fused"), node.name, True, (True, False))
-        self._held[node.name] = held = result.held if fused else result.stored()
+        waits = draft.rewrites and not self._diagnostic and isinstance(result.held, Pending)
+        self._held[node.name] = held = self._put_off(node, result) if waits else result.stored()
         is_on_device = isinstance(held, Stored) and not held.static and not result.is_integer()
         if self._diagnostic and is_on_device:
             self._probe(work / "probe", node.name, [node.name])
+
+    def _project(self, projection: projections.Projection) -> None:
+        """Computes a product and its bias, with attention's values transposed if that is chosen."""
+        product, add, start = projection.product, projection.add, projection.start
+        work, adding = self._draft.work(product.name), self._draft.work(projection.last.name)
+        x, weight = (self._operand(work, name) for name in product.operands)
+        bias = add and self._operand(adding, add.operands[1])
+        is_bias = not bias or (
+            bias.is_weight and math.prod(bias.shape) == bias.shape[-1] == product.shape[-1]
+        )
+        if is_bias and weight.is_weight and len(weight.shape) == 2 and not x.is_weight:
+            matrix = (weight.transposed(1, 0) if product.op == "matmul" else weight).view()
+            format = products.choose_format(work, work.name, not product.attributes["fp16"])
+            batch, tokens, inner = x.shape
+            split = transposed.Split(work, format, batch, tokens, inner, product.shape[-1], start)
+            if self._draft.is_parameter(matrix) and split.is_chosen():
+                self._flush(but=product.operands)
+                *others, values = split.write(
+                    x.matrix(), matrix, adding, bias and bias.view().reshaped(1, product.shape[-1])
+                )
+                self._held |= {projection.last.name: Stored(each, 2) for each in others}
+                self._held[projection.values] = Stored(values, 1)
+                return
+        self._apply(work, product)
+        if add:
+            self._apply(adding, add)
+
+    def _put_off(self, node: graph.Apply, result: Operand) -> Stored | Pending:
+        """A chain waits for its one elementwise reader. Anything else holds more memory, and waits less."""
+        held, reader, choices = cast(Pending, result.held), self._readers.get(node.name), self._draft.choices
+        fusable, path = reader and _fuses(node, reader), ("plans", node.name, "fused")
+        if isinstance(held.term, Term) and fusable and choices.pick(path, node.name, True, (True, False)):
+            if not any(isinstance(leaf.source, Sum) for leaf in held.term.leaves()):
+                return held
+        elif choices.asked.get(("open_boundaries", node.name)):
+            return result.stored()
+        elif isinstance(held.term, Term) or not fusable:
+            held = evolve(held, term=None)
+        self._waiting[node.name] = held.deferred
+        return held
 
     def _adds_vector(self, node: graph.Apply) -> bool:
         if node.op != "add":
@@ -130,12 +195,7 @@ def _fuses(node: graph.Apply, reader: graph.Apply) -> bool:
 
 def _only_readers(source: graph.Graph) -> dict[str, graph.Apply]:
     """For each value that just one operator reads, in the same region, that operator."""
-    loops = [node for node in source.nodes if isinstance(node, graph.Repeat)]
-    shared = {*source.results().values(), *(name for loop in loops for name in loop.invariant)}
-    shared |= {name for loop in loops for each in loop.carried for name in (each.initial, each.yielded)}
-    readers: dict[str, graph.Apply] = {}
-    for node in source.operations():
-        if isinstance(node, graph.Apply):
-            shared |= readers.keys() & {*node.operands}
-            readers |= dict.fromkeys(node.operands, node)
-    return {name: reader for name, reader in readers.items() if name not in shared}
+    readers = projections.readers_of(source).items()
+    return {
+        name: first for name, (first, *others) in readers if first and all(each is first for each in others)
+    }

@@ -1,0 +1,154 @@
+"""Computes attention's values as the weights times the tokens, so that they need no transpose.
+
+The product's other columns are computed as usual, at the same time and on other tiles.
+"""
+
+import math
+
+import numpy as np
+from attrs import astuple, evolve, frozen
+
+from ipubuild.compiler.mid.layout import Layout, cut, widest
+from ipubuild.compiler.ops._lowering import Expression
+from ipubuild.compiler.plan import fusion, products
+from ipubuild.compiler.plan.calls import DOWN
+from ipubuild.compiler.plan.deferred import Deferred
+from ipubuild.compiler.plan.draft import Work
+from ipubuild.compiler.plan.grids import Problem
+from ipubuild.compiler.plan.operands import Operand, prepared, send, unpacked_grids
+from ipubuild.compiler.plan.sums import Sum
+from ipubuild.compiler.plan.views import View, view_of
+from ipubuild.target import cycles
+from ipubuild.target.calls import MATRIX, ROW
+from ipubuild.target.chip import ceil_div, round_up
+
+_ADD = Expression("x + y", ("add",))
+_SHARES = (58, 61, 64, 67, 70)  # The tiles to try for the other columns, in 64ths of their share of the work.
+
+
+@frozen
+class Split:
+    """`x[batch, tokens, inner]` times the transpose of `weight[columns, inner]`.
+
+    The columns from `start` on are the values. They get whole panels of tokens, the last of them filled up.
+    """
+
+    work: Work
+    format: products.Format
+    batch: int
+    tokens: int
+    inner: int
+    columns: int
+    start: int
+
+    def is_chosen(self) -> bool:
+        """By default, if it costs less than a transpose would. A recipe that plans the whole keeps it whole."""
+        work, choices, path = self.work, self.work.draft.choices, ("plans", self.work.name, "transposed")
+        if work.tiles < 2:
+            return False
+        _, whole = self._cost(evolve(self._plain, columns=self.columns), work.tiles)
+        blocks = ceil_div(self._turned.rows * self._turned.columns, 16 * 16 * work.tiles)
+        default = self._split_cost(self._plain_tiles()) < (0, whole + cycles.transpose(16, 16 * blocks))
+        if any(("plans", work.name, key) in choices.asked for key in ("grid", "paired", "passes")):
+            choices.asked.setdefault(path, False)
+        return choices.pick(path, work.operation, default, (True, False))
+
+    def write(self, x: View | Deferred, weight: View, adding: Work, bias: View | None) -> list[View]:
+        """The other columns as `[batch, tokens, start]`, if any, and the values as `[batch, ..., tokens]`."""
+        sides = self._side_by_side(x, weight) if self.start else [self._alone(x, weight)]
+        results = []
+        for side, product in sides[:-1]:
+            vector = bias and fusion.Leaf(bias.sliced(1, 0, self.start), ROW, bias)
+            added = _added(_beside(adding, side), product, vector, self._plain)
+            results.append(added.reshaped(self.batch, self.tokens, self.start))
+        side, product = sides[-1]
+        vector = bias and fusion.Leaf(bias.sliced(1, self.start, self.columns), DOWN, bias)
+        added = _added(_beside(adding, side) / "transposed", product, vector, self._turned)
+        return [*results, added.reshaped(self._turned.rows, self.batch, self._filled_tokens).permuted(1, 0)]
+
+    @property
+    def _filled_tokens(self) -> int:
+        return round_up(self.tokens, 16)
+
+    @property
+    def _plain(self) -> Problem:
+        return Problem(1, self.batch * self.tokens, self.start, self.inner, self.format.precision)
+
+    @property
+    def _turned(self) -> Problem:
+        return evolve(self._plain, rows=self.columns - self.start, columns=self.batch * self._filled_tokens)
+
+    def _cost(self, problem: Problem, tiles: int) -> tuple[int, int]:
+        """The bytes beyond the budget, and the cycles, of its best grid."""
+        budget = self.work.draft.budget
+        grid = np.array(problem.ranked(tiles, budget)[0])
+        return max(0, int(problem.held(grid)) - budget), int(problem.cycles(grid))
+
+    def _split_cost(self, plain_tiles: int) -> tuple[int, int]:
+        turned = self._cost(self._turned, self.work.tiles - plain_tiles)
+        return max(turned, self._cost(self._plain, plain_tiles)) if self.start else turned
+
+    def _plain_tiles(self) -> int:
+        tiles = self.work.tiles
+        shares = {
+            min(tiles - 1, max(1, tiles * self.start * each // (64 * self.columns))) for each in _SHARES
+        }
+        return min(sorted(shares), key=self._split_cost) if self.start else 0
+
+    def _filled(self, x: View) -> View:
+        """Any tokens can fill a panel, as their probabilities will be zero."""
+        tokens = np.arange(self._filled_tokens) % self.tokens
+        return x.reshaped(self.batch, self.tokens, self.inner).taken(1, tokens).reshaped(1, -1, self.inner)
+
+    def _alone(self, x: View | Deferred, weight: View) -> tuple[Work, View | Sum]:
+        side, left = self.work / "transposed", weight.reshaped(1, self.columns, self.inner)
+        plan = products.choose_plan(side, side.name, self.format, self._turned)
+        right = self._filled(x.view() if isinstance(x, Deferred) else x)
+        return side, products.partial_products(side, plan, left, right, self._turned.columns)
+
+    def _side_by_side(self, x: View | Deferred, weight: View) -> list[tuple[Work, View | Sum]]:
+        """Both read the same packed tokens and the same weights, and are sent them in one phase."""
+        work, format = self.work, astuple(self.format)
+        plain = evolve(work / "plain", tiles=self._plain_tiles())
+        plain_plan = products.choose_plan(plain, plain.name, self.format, self._plain)
+        used = min(work.tiles - 1, round_up(math.prod(plain_plan.grid), 2))  # The rest start at a pair.
+        plain, turned = (
+            evolve(plain, tiles=used),
+            evolve(work / "transposed", tiles=work.tiles - used, first=used),
+        )
+        turned_plan = products.choose_plan(turned, turned.name, self.format, self._turned)
+        left, right, partials = plain_plan.layouts(self._plain)
+        turned_left, turned_right, turned_partials = turned_plan.layouts(self._turned)
+        x = x.view(unpacked_grids(left, work.tiles, format[0])) if isinstance(x, Deferred) else x
+        x = prepared(Operand(work / "left", x.reshaped(-1, self.inner), left, *format))[0].view
+        weight = self._at_home(weight, right)
+        operands = send(
+            Operand(plain / "left", x, left, *format),
+            Operand(plain / "right", weight.sliced(0, 0, self.start), right, *format),
+            Operand(turned / "left", weight.sliced(0, self.start, self.columns), turned_left, *format),
+            Operand(turned / "right", self._filled(x), turned_right, *format),
+        )
+        return [
+            (plain, products.call_gemm(plain, plain_plan, operands[:2], partials)),
+            (turned, products.call_gemm(turned, turned_plan, operands[2:], turned_partials)),
+        ]
+
+    def _at_home(self, weight: View, plain: Layout) -> View:
+        """It rests whole, as for any other plan, in blocks like those of the other columns."""
+        size = round_up(self.columns, 16) - self.start
+        rest = cut(size, ceil_div(size, widest(plain.rows)), 16)[1:]
+        blocks = Layout((*plain.rows, *(self.start + edge for edge in rest)), plain.columns)
+        home = self.work.draft.home(weight.whole or "", blocks, *astuple(self.format))
+        return view_of(home, (self.columns, self.inner))
+
+
+def _beside(work: Work, side: Work) -> Work:
+    """On the tiles of one side, if its domain has them."""
+    return evolve(work, tiles=side.tiles, first=side.first) if side.first + side.tiles <= work.tiles else work
+
+
+def _added(work: Work, product: View | Sum, bias: fusion.Leaf | None, problem: Problem) -> View:
+    if bias is None:
+        return product.alone.view() if isinstance(product, Sum) else product
+    term = fusion.Term("add", "add", _ADD, {"x": fusion.Leaf(product, MATRIX, product), "y": bias})
+    return fusion.deferred(work, term, (problem.rows, problem.columns)).view()
