@@ -61,25 +61,44 @@ def _narrowed(column: Ints) -> Ints:
 
 def _book(copies: Sequence[Transfers], paired: Sequence[Ints], tiles: int) -> list[Ints]:
     sender_free_at, receiver_free_at = np.zeros((2, tiles), np.int64)
-    unicasts = {index: copy for index, copy in enumerate(copies) if copy.receivers.shape[1] == 1}
-    times = {}
-    # A multicast needs all its receivers at once, so those go first, copy by copy, while lanes are in step.
-    for index, copy in enumerate(copies):
-        if index not in unicasts:
-            free_at, lengths = (
-                receiver_free_at[copy.receivers].max(axis=1),
-                duration(copy.words, paired[index]),
-            )
-            times[index] = book(copy.sender, paired[index], copy.audience, lengths, sender_free_at, free_at)
-            receiver_free_at[copy.receivers] = free_at[:, None]
-    if unicasts:
-        columns = [(copy.sender, copy.receivers[copy.audience, 0], copy.words) for copy in unicasts.values()]
-        sender, receiver, words = map(np.concatenate, zip(*columns, strict=True))
-        unpaired = np.zeros(len(sender), bool)
-        together = book(sender, unpaired, receiver, duration(words), sender_free_at, receiver_free_at)
-        edges = np.cumsum([len(copy.words) for copy in unicasts.values()])
-        times |= dict(zip(unicasts, np.split(together, edges[:-1]), strict=True))
+    times: dict[int, Ints] = {}
+    for wave in _waves(copies):
+        members, is_paired = (
+            [copies[index] for index in wave],
+            np.concatenate([paired[index] for index in wave]),
+        )
+        # An audience is known by its first tile.
+        audience = np.concatenate([copy.receivers[copy.audience, 0] for copy in members])
+        sender, words = (
+            np.concatenate([getattr(copy, name) for copy in members]) for name in ("sender", "words")
+        )
+        for copy in members:
+            receiver_free_at[copy.receivers[:, 0]] = receiver_free_at[copy.receivers].max(axis=1)
+        starts = book(
+            sender, is_paired, audience, duration(words, is_paired), sender_free_at, receiver_free_at
+        )
+        for copy in members:
+            receiver_free_at[copy.receivers] = receiver_free_at[copy.receivers[:, :1]]
+        edges = np.cumsum([len(copy.words) for copy in members])
+        times |= dict(zip(wave, np.split(starts, edges[:-1]), strict=True))
     return [_narrowed(times[index]) for index in range(len(copies))]
+
+
+def _waves(copies: Sequence[Transfers]) -> list[list[int]]:
+    """The copies that are booked together: multicasts to different tiles, and then all the unicasts.
+
+    A multicast needs all its receivers at once, so those go first, while lanes are in step.
+    """
+    waves: list[tuple[list[int], set[int]]] = []
+    for index, copy in enumerate(copies):
+        if copy.receivers.shape[1] > 1:
+            tiles = {*copy.receivers.ravel().tolist()}
+            if not (apart := [wave for wave in waves if not wave[1] & tiles]):
+                waves += (apart := [([], set())])
+            apart[0][0].append(index)
+            apart[0][1].update(tiles)
+    unicasts = [index for index, copy in enumerate(copies) if copy.receivers.shape[1] == 1]
+    return [wave for wave in (*(members for members, _ in waves), unicasts) if wave]
 
 
 def _pairable(copy: Transfers, tiles: int) -> Ints:

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from ipubuild.target.chip import Ints
+from ipubuild.target.chip import Ints, total_by
 
-_LOOKAHEAD = 12
+_LOOKAHEAD = 16
 _NEVER = 1 << 30
+_WORK = 1 << 20  # More cycles than a lane has work for in one phase.
 
 
 def book(
@@ -15,7 +16,8 @@ def book(
 
     `sender_free_at` is by tile, and `receiver_free_at` by audience. Both are advanced.
     In each round, the audiences that are free earliest pick, among their next few transfers, one whose
-    sender is ready. Those that picked a sender already taken try again.
+    sender is ready. Those that picked a sender already taken try again. The busiest lanes decide when the
+    phase ends, so every tie goes to the lane that has the most work left.
     """
     count = len(sender)
     # Shuffled, since neighbouring audiences would otherwise all wait for the same sender first.
@@ -31,20 +33,26 @@ def book(
     lanes = lane[upcoming]
     shift, duration = int(paired.any()), duration[order]
     slack = int(np.median(duration))
+    to_send = total_by(lane[:-1], duration, len(free))
+    to_receive = total_by(audience[order], duration, len(receiver_free_at))
     # A lower bound on each audience's next start.
     waiting = np.where(upcoming[:, 0] < count, receiver_free_at, _NEVER)
     times = np.empty(count, np.int32)
     while (now := waiting.min()) < _NEVER:
         active = np.flatnonzero(waiting <= now + slack)
-        ready = free.take(lanes.take(active, axis=0))
+        ready = free.take(offered := lanes.take(active, axis=0))
         if shift:
             ready = np.maximum(ready, free[partner[upcoming[active]]])
-        column = np.maximum(ready, receiver_free_at[active, None], dtype=np.int32).argmin(axis=1)
-        waiting[active] = start = np.maximum(ready[np.arange(len(active)), column], receiver_free_at[active])
-        won = _earliest(lanes[active, column] >> shift, start) & (start <= min(now + slack, _NEVER - 1))
+        ready = np.maximum(ready, receiver_free_at[active, None])
+        column = (ready * _WORK - to_send.take(offered)).argmin(axis=1)
+        waiting[active] = start = ready[np.arange(len(active)), column]
+        won = _least(lanes[active, column] >> shift, start * _WORK - to_receive[active])
+        won &= start <= min(now + slack, _NEVER - 1)
         active, column, start = active[won], column[won], start[won]
         booked = upcoming[active, column]
         times[order[booked]] = start
+        to_send[lane[booked]] -= duration[booked]
+        to_receive[active] -= duration[booked]
         waiting[active] = receiver_free_at[active] = free[lane[booked]] = free[partner[booked]] = (
             start + duration[booked]
         )
@@ -57,9 +65,9 @@ def book(
     return times
 
 
-def _earliest(lane: Ints, start: Ints) -> Ints:
-    """Marks the earliest claim on each lane, and the first of equal ones."""
-    claims = start << 32 | np.arange(len(start))
+def _least(lane: Ints, rank: Ints) -> Ints:
+    """Marks the claim of least rank on each lane, and the first of equal ones."""
+    claims = rank * len(rank) + np.arange(len(rank))
     best = np.full(lane.max() + 1, claims.max())
     np.minimum.at(best, lane, claims)
     won: Ints = claims == best[lane]

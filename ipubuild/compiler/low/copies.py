@@ -14,6 +14,7 @@ from ipubuild.target.formats import BYTES, PANEL_BYTES
 from ipubuild.target.kernels import COPY, ZERO
 
 _COPY, _ZERO = COPY.without_source(), ZERO.without_source()
+_TURNS, _SHORTEST = 32, 256  # How many transfers a receiver should have, and their least bytes.
 
 
 @define
@@ -23,6 +24,7 @@ class Batch:
     buffers: dict[str, Buffer]
     places: dict[str, Place]
     geometry: GeometryCache
+    is_repeated: bool = False
     before: list[Calls] = field(factory=list)
     transfers: list[Transfers] = field(factory=list)
     after: list[Calls] = field(factory=list)
@@ -47,7 +49,7 @@ class Batch:
             staged |= copy.staged & (spans.size < PANEL_BYTES) & (spans.rows > 1)
             if not staged.all():
                 direct = spans.select(~staged) if staged.any() else spans
-                self.transfers.append(_transfers(copy.site, source, result, direct))
+                self.transfers.append(_transfers(copy.site, source, result, direct, self.is_repeated))
             if staged.any():
                 self._stage(copy.site, f"{copy.site}/staging({name})", source, result, spans.select(staged))
         if len(holed := np.flatnonzero(covered[layout.first_replicas()] < result.sizes)):
@@ -94,9 +96,14 @@ def _replicas(place: Place, owners: Ints) -> Ints:
     return place.tiles[np.add.outer(owners, np.arange(layout.replicas) * layout.stride("x"))]
 
 
-def _transfers(site: str, source: Place, result: Place, spans: Spans) -> Transfers:
-    """A transfer for each row of each span, or several if that is too long."""
+def _transfers(site: str, source: Place, result: Place, spans: Spans, is_repeated: bool = False) -> Transfers:
+    """A transfer for each row of each span, or several if that is too long.
+
+    A few long unicasts leave lanes idle. In a loop, shorter ones are worth their place in the tables.
+    """
     longest = TRANSFER_WORDS * WORD
+    if is_repeated and result.value.layout.replicas == 1:
+        longest = min(longest, max(_SHORTEST, round_up(int(result.sizes.max()) // _TURNS, PANEL_BYTES)))
     parts = ceil_div(spans.size, longest)
     span, nth = enumerate_runs(spans.rows * parts)
     row, part = np.divmod(nth.astype(np.int32), parts.astype(np.int32)[span])

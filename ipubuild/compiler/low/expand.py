@@ -35,7 +35,7 @@ def expand(mid: Mid, geometry: GeometryCache | None = None) -> Expanded:
         steps: list[ir.Step] = []
         for step in batches(region.body, places):
             if isinstance(step, list):
-                batch = Batch(buffers, places, geometry)
+                batch = Batch(buffers, places, geometry, region.count > 1)
                 for copy in step:
                     batch.add(copy)
                 steps += batch.steps()

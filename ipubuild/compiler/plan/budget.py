@@ -6,7 +6,7 @@ from ipubuild.compiler import ops
 from ipubuild.compiler.capacity import TENSOR_BYTES, USUAL_ROOM, Cause, NoRoom, Shortage
 from ipubuild.compiler.graph import inputs, ir
 from ipubuild.compiler.plan.recipe import Machine
-from ipubuild.target.chip import ceil_div
+from ipubuild.target.chip import APERTURE, APERTURE_END, ceil_div
 
 
 def of(graph: ir.Graph, machine: Machine, folds: bool) -> int:
@@ -38,7 +38,9 @@ def of(graph: ir.Graph, machine: Machine, folds: bool) -> int:
             weights += share * (len(node.sources) if isinstance(node, ir.Parameter) else 1)
         else:
             largest = max(largest, share)
-    return (USUAL_ROOM - weights * 9 // 8 - largest) * 3 // 4
+    room = USUAL_ROOM - weights * 9 // 8 - largest
+    # A plan of the graph as it is written must keep its sites, and so its smaller budget.
+    return (room + APERTURE_END - APERTURE) * 4 // 5 if folds else room * 3 // 4
 
 
 def _may_be_fp8(use: inputs.Use) -> bool:

@@ -1,6 +1,7 @@
 """Every decision of planning goes through here, which validates a recipe and gives it one identity."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any, TypeVar
 
 from attrs import frozen
@@ -44,6 +45,14 @@ class Choices:
         others, lean = (tuple(option for option in each if option != value) for each in (options, leaner))
         self.made[path] = Decision(operation, value, default, others, lean)
         return value
+
+    def rewrite(self, path: Path, operation: str, default: bool, removed: Iterable[Path | str]) -> bool:
+        """Whether to make a rewrite. Unless it says so, a recipe that names what that removes does not."""
+        groups = self.asked.get(("reduction_groups",), ())
+        named = {*self.asked, *chain(*self.asked), *chain(*groups)}
+        if not named.isdisjoint(removed):
+            self.asked.setdefault(path, False)
+        return self.pick(path, operation, default, (True, False))
 
     def owners(self, path: Path, operation: str, default: OwnerMap) -> OwnerMap:
         if path in self.asked:

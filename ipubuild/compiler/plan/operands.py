@@ -67,7 +67,8 @@ def pieces_of(layout: Layout, work: Work, precision: Precision, rows: int | None
 
 def unpacked_grids(layout: Layout, tiles: int, precision: Precision) -> list[Grid]:
     """Those from which an operand can be sent to `layout` with no packing."""
-    (_, rows, columns), blocks, grids = layout.shape, layout.counts["r"], []
+    (_, rows, columns), blocks = layout.shape, layout.counts["r"]
+    grids: list[Grid] = []
     for across in useful_parts(ceil_div(columns, GRAIN), tiles).tolist():
         down = min(rows, tiles // across)
         if _packing_pays(layout, precision, 1):  # Then each shard must be a tall piece of one block.
@@ -152,7 +153,7 @@ def _worth_packing(operand: Operand) -> bool:
 
 
 def _packing_pays(layout: Layout, precision: Precision, height: int) -> bool:
-    """For shards of `height` rows: whether they would be too many fragments, or lose more by going unpaired."""
+    """Whether shards of `height` rows would be too many fragments, or lose more by going unpaired."""
     rows, panels = widest(layout.rows), ceil_div(widest(layout.columns), panel_width(precision))
     if layout.replicas == 1 or height >= min(rows - 1, PAIRABLE_ROWS):
         return False

@@ -20,36 +20,42 @@ class Projection:
 
 
 def find(source: ir.Graph) -> list[Projection]:
-    readers, nodes = readers_of(source), {node.name: node for node in source.operations()}
+    readers, shapes = readers_of(source), {node.name: node.shape for node in source.operations()}
 
-    def is_values(name: str) -> bool:
-        (reader, *others) = readers.get(name) or [None]
-        is_attention = reader is not None and not others and reader.op == "attention"
-        return is_attention and reader is not None and reader.operands[2] == name
+    def only_reader(name: str, op: str, position: int) -> ir.Apply | None:
+        reader, *others = readers.get(name) or [None]
+        return (
+            reader
+            if reader and not others and reader.op == op and reader.operands[position] == name
+            else None
+        )
 
-    def columns(node: ir.Apply | None) -> range:
-        """Those that it takes, if it is a slice of the last axis."""
-        if node is None or node.op != "slice" or node.attributes["axis"] not in (2, -1):
-            return range(0)
-        return range(*(node.attributes[key] for key in ("start", "stop", "step")))
+    def projection(product: ir.Apply) -> Projection | None:
+        add, width = only_reader(product.name, "add", 0), product.shape[-1]
+        if add and (add.shape != product.shape or shapes.get(add.operands[1]) not in _vectors(width)):
+            return None
+        last = (add or product).name
+        if only_reader(last, "attention", 2):
+            return Projection(product, add, last, 0)
+        *others, values = sorted(readers.get(last) or [None], key=lambda each: _columns(each).start)
+        start = _columns(values).start
+        is_apart = (
+            others and start % 16 == 0 and all(max(_columns(each), default=start) < start for each in others)
+        )
+        if (
+            values
+            and is_apart
+            and _columns(values) == range(start, width)
+            and only_reader(values.name, "attention", 2)
+        ):
+            return Projection(product, add, values.name, start)
+        return None
 
-    found = []
-    for node in nodes.values():
-        if not (isinstance(node, ir.Apply) and node.op in ("gemm", "matmul") and len(node.shape) == 3):
-            continue
-        (reader, *others), width = readers.get(node.name) or [None], node.shape[-1]
-        is_add = reader and not others and reader.op == "add" and reader.operands[0] == node.name
-        add = reader if reader and is_add and reader.shape == node.shape else None
-        last = (add or node).name
-        if is_values(last):
-            found.append(Projection(node, add, last, 0))
-        slices = sorted(readers.get(last, []), key=lambda each: columns(each).start)
-        if len(slices) > 1 and all(map(columns, slices)) and slices[-1] and is_values(slices[-1].name):
-            start = columns(slices[-1]).start
-            is_apart = start % 16 == 0 and all(max(columns(each)) < start for each in slices[:-1])
-            if is_apart and columns(slices[-1]) == range(start, width):
-                found.append(Projection(node, add, slices[-1].name, start))
-    return found
+    nodes = [
+        node for node in source.operations() if isinstance(node, ir.Apply) and node.op in ("gemm", "matmul")
+    ]
+    products = [node for node in nodes if len(node.shape) == 3 and len(shapes.get(node.operands[1], ())) == 2]
+    return [*filter(None, map(projection, products))]
 
 
 def readers_of(source: ir.Graph) -> dict[str, list[ir.Apply | None]]:
@@ -63,3 +69,14 @@ def readers_of(source: ir.Graph) -> dict[str, list[ir.Apply | None]]:
             for name in node.operands:
                 readers.setdefault(name, []).append(node)
     return readers
+
+
+def _vectors(width: int) -> list[ir.Shape]:
+    return [(width,), (1, width), (1, 1, width)]
+
+
+def _columns(node: ir.Apply | None) -> range:
+    """Those that it takes, if it is a slice of the last of three axes."""
+    if node is None or node.op != "slice" or node.attributes["axis"] not in (2, -1):
+        return range(0)
+    return range(*(node.attributes[key] for key in ("start", "stop", "step")))

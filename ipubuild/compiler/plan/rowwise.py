@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from attrs import evolve, frozen
 
-from ipubuild.compiler.mid.layout import Layout, cut, widest
+from ipubuild.compiler.mid.layout import Layout, OwnerMap, cut, widest
 from ipubuild.compiler.plan.calls import DOWN, ELEMENT, TILED, Call, Reading
 from ipubuild.compiler.plan.deferred import PHASE, Deferred, Wish, regrouping, shards_of
 from ipubuild.compiler.plan.draft import Work
@@ -57,12 +57,13 @@ class _Chooser:
             scores += self._regrouping(grids, wish).min(axis=1) * [grid not in wish for grid in grids]
         if producer := next((call.sum.work for call in calls if call.sum), None):
             path, default = ("plans", producer.name, "fused"), bool(calls[scores.min(axis=1).argmin()].sum)
-            fused = work.draft.choices.pick(path, producer.operation, default, (True, False))
+            sites = [(producer / role).site for role in ("partials", "sum")]
+            fused = work.draft.choices.rewrite(path, producer.operation, default, sites)
             kept = [index for index, call in enumerate(calls) if bool(call.sum) == fused]
             calls, scores = [calls[index] for index in kept], scores[kept]
         ranked = [grids[index] for index in np.argsort(scores.min(axis=0), kind="stable")[:_KEPT]]
         grid = choose_grid(work, work.name, ranked, self._units, self._tiles)
-        call = calls[self._scores(calls, [grid]).argmin()]
+        call = calls[int(self._scores(calls, [grid]).argmin())]
         work.draft.demands.append(int(call.held([grid])[0]))
         return call, work.on_grid(grid, *first.sizes, first.groups)
 
@@ -176,5 +177,8 @@ def _tiled(reading: Reading, layout: Layout) -> Reading:
     work.draft.home(row.sources[0], Layout((0, 1), cut(width, work.tiles, 16)))  # So that many tiles send it.
     across = cut(row.shape[-1], work.tiles, 16)
     pieces = Layout(cut(rows, max(1, min(rows // PAIRABLE_ROWS, work.tiles // (len(across) - 1)))), across)
-    tile = (work / "tile").copy(row.broadcast((rows, row.shape[-1])), pieces)
+    beside_home = OwnerMap(
+        (work.first + 1) % work.draft.machine.tiles
+    )  # A tile copies to itself more slowly.
+    tile = (work / "tile").copy(row.broadcast((rows, row.shape[-1])), pieces, beside_home)
     return evolve(reading, source=work.draft.view(tile))

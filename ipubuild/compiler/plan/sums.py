@@ -48,8 +48,9 @@ class Sum:
     def _costs(self, grids: Wish) -> Ints:
         rows, columns = piece = largest_shard(self._pieces)
         gathering = regrouping(largest_shard(self.blocks), piece, self.count)
-        moving: Ints = regrouping(piece, shards_of(grids, *self.blocks.shape[1:]))
-        return moving + 2 * PHASE + int(gathering + cycles.partial_sum(rows * columns, self.count))
+        moving = regrouping(piece, shards_of(grids, *self.blocks.shape[1:]))
+        costs: Ints = 2 * PHASE + gathering + cycles.partial_sum(rows * columns, self.count) + moving
+        return costs
 
     def _write(self) -> View:
         work, arguments = self.work, {"count": self.count}

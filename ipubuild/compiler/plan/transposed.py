@@ -11,11 +11,13 @@ from attrs import astuple, evolve, frozen
 from ipubuild.compiler.mid.layout import Layout, cut, widest
 from ipubuild.compiler.ops._lowering import Expression
 from ipubuild.compiler.plan import fusion, products
+from ipubuild.compiler.plan.arrays import Stored
 from ipubuild.compiler.plan.calls import DOWN
 from ipubuild.compiler.plan.deferred import Deferred
 from ipubuild.compiler.plan.draft import Work
 from ipubuild.compiler.plan.grids import Problem
 from ipubuild.compiler.plan.operands import Operand, prepared, send, unpacked_grids
+from ipubuild.compiler.plan.recipe import Path
 from ipubuild.compiler.plan.sums import Sum
 from ipubuild.compiler.plan.views import View, view_of
 from ipubuild.target import cycles
@@ -42,29 +44,26 @@ class Split:
     start: int
 
     def is_chosen(self) -> bool:
-        """By default, if it costs less than a transpose would. A recipe that plans the whole keeps it whole."""
+        """By default, if that costs less than the whole product and a transpose."""
         work, choices, path = self.work, self.work.draft.choices, ("plans", self.work.name, "transposed")
         if work.tiles < 2:
             return False
         _, whole = self._cost(evolve(self._plain, columns=self.columns), work.tiles)
         blocks = ceil_div(self._turned.rows * self._turned.columns, 16 * 16 * work.tiles)
         default = self._split_cost(self._plain_tiles()) < (0, whole + cycles.transpose(16, 16 * blocks))
-        if any(("plans", work.name, key) in choices.asked for key in ("grid", "paired", "passes")):
-            choices.asked.setdefault(path, False)
-        return choices.pick(path, work.operation, default, (True, False))
+        removed: list[Path | str] = [(*path[:2], key) for key in ("grid", "paired", "passes", "fused")]
+        removed += [(work / role).site for role in ("right", "product", "partials", "sum")]
+        return choices.rewrite(path, work.operation, default, removed)
 
-    def write(self, x: View | Deferred, weight: View, adding: Work, bias: View | None) -> list[View]:
-        """The other columns as `[batch, tokens, start]`, if any, and the values as `[batch, ..., tokens]`."""
-        sides = self._side_by_side(x, weight) if self.start else [self._alone(x, weight)]
-        results = []
-        for side, product in sides[:-1]:
-            vector = bias and fusion.Leaf(bias.sliced(1, 0, self.start), ROW, bias)
-            added = _added(_beside(adding, side), product, vector, self._plain)
-            results.append(added.reshaped(self.batch, self.tokens, self.start))
-        side, product = sides[-1]
-        vector = bias and fusion.Leaf(bias.sliced(1, self.start, self.columns), DOWN, bias)
-        added = _added(_beside(adding, side) / "transposed", product, vector, self._turned)
-        return [*results, added.reshaped(self._turned.rows, self.batch, self._filled_tokens).permuted(1, 0)]
+    def write(self, x: View | Deferred, weight: View, adding: Work, bias: View | None) -> list[Stored]:
+        """The other columns, if there are any, and the values. `adding` is where the bias is added."""
+        *plain, turned = self._side_by_side(x, weight) if self.start else [self._alone(x, weight)]
+        others = [self._added(adding, *side, bias, is_turned=False) for side in plain]
+        values = self._added(adding / "transposed", *turned, bias, is_turned=True)
+        return [
+            *(Stored(each.reshaped(self.batch, self.tokens, self.start), 2) for each in others),
+            Stored(values.reshaped(self._turned.rows, self.batch, self._filled_tokens).permuted(1, 0), 1),
+        ]
 
     @property
     def _filled_tokens(self) -> int:
@@ -141,14 +140,13 @@ class Split:
         home = self.work.draft.home(weight.whole or "", blocks, *astuple(self.format))
         return view_of(home, (self.columns, self.inner))
 
-
-def _beside(work: Work, side: Work) -> Work:
-    """On the tiles of one side, if its domain has them."""
-    return evolve(work, tiles=side.tiles, first=side.first) if side.first + side.tiles <= work.tiles else work
-
-
-def _added(work: Work, product: View | Sum, bias: fusion.Leaf | None, problem: Problem) -> View:
-    if bias is None:
-        return product.alone.view() if isinstance(product, Sum) else product
-    term = fusion.Term("add", "add", _ADD, {"x": fusion.Leaf(product, MATRIX, product), "y": bias})
-    return fusion.deferred(work, term, (problem.rows, problem.columns)).view()
+    def _added(self, work: Work, side: Work, product: View | Sum, bias: View | None, is_turned: bool) -> View:
+        if bias is None:
+            return product.alone.view() if isinstance(product, Sum) else product
+        if side.first + side.tiles <= work.tiles:  # A recipe may have given the add a smaller domain.
+            work = evolve(work, tiles=side.tiles, first=side.first)
+        span, extent = ((self.start, self.columns), DOWN) if is_turned else ((0, self.start), ROW)
+        vector = fusion.Leaf(bias.reshaped(1, self.columns).sliced(1, *span), extent, bias)
+        term = fusion.Term("add", "add", _ADD, {"x": fusion.Leaf(product, MATRIX, product), "y": vector})
+        problem = self._turned if is_turned else self._plain
+        return fusion.deferred(work, term, (problem.rows, problem.columns)).view()

@@ -132,25 +132,19 @@ class Walk:
 
     def _project(self, projection: projections.Projection) -> None:
         """Computes a product and its bias, with attention's values transposed if that is chosen."""
-        product, add, start = projection.product, projection.add, projection.start
-        work, adding = self._draft.work(product.name), self._draft.work(projection.last.name)
+        product, add, draft = projection.product, projection.add, self._draft
+        work, adding = draft.work(product.name), draft.work(projection.last.name)
         x, weight = (self._operand(work, name) for name in product.operands)
-        bias = add and self._operand(adding, add.operands[1])
-        is_bias = not bias or (
-            bias.is_weight and math.prod(bias.shape) == bias.shape[-1] == product.shape[-1]
-        )
-        if is_bias and weight.is_weight and len(weight.shape) == 2 and not x.is_weight:
+        bias = self._operand(adding, add.operands[1]) if add else None
+        if weight.is_weight and not x.is_weight and (bias is None or bias.is_weight):
             matrix = (weight.transposed(1, 0) if product.op == "matmul" else weight).view()
             format = products.choose_format(work, work.name, not product.attributes["fp16"])
             batch, tokens, inner = x.shape
-            split = transposed.Split(work, format, batch, tokens, inner, product.shape[-1], start)
-            if self._draft.is_parameter(matrix) and split.is_chosen():
+            split = transposed.Split(work, format, batch, tokens, inner, product.shape[-1], projection.start)
+            if draft.is_parameter(matrix) and split.is_chosen():
                 self._flush(but=product.operands)
-                *others, values = split.write(
-                    x.matrix(), matrix, adding, bias and bias.view().reshaped(1, product.shape[-1])
-                )
-                self._held |= {projection.last.name: Stored(each, 2) for each in others}
-                self._held[projection.values] = Stored(values, 1)
+                results = split.write(x.matrix(), matrix, adding, bias.view() if bias else None)
+                self._held |= {projection.last.name: results[0], projection.values: results[-1]}
                 return
         self._apply(work, product)
         if add:
