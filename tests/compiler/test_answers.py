@@ -98,9 +98,9 @@ def test_a_repeat_is_never_unrolled():
     assert len(many.package.weights) == 20
 
 
-@pytest.mark.parametrize(("tokens", "paired"), [(32, False), (128, True)])
+@pytest.mark.parametrize(("tokens", "paired"), [(6, False), (128, True)])
 def test_a_multicast_to_whole_pairs_is_paired_from_128_words(tokens, paired):
-    recipe = {"plans": {"block.up": {"grid": [2, 4, 1], "paired": "left"}}}
+    recipe = {"plans": {"block.up": {"grid": [2, 4, 1], "paired": "left"}, "block.down": {"grid": [1, 1, 8]}}}
     result = compiled(mlp.graph(tokens=tokens, width=64, hidden=128, layers=1), 8, recipe=recipe)
     tables = [sends(step) for step in result.package.program.steps if isinstance(step, Phase)]
     words = np.concatenate([each.words[each.paired] for each in tables])
@@ -138,5 +138,5 @@ def test_a_cast_moves_ahead_only_of_copies_that_keep_to_halfwords(start, stop, o
     x = builder.slice("part", builder.input("x", (9, 33)), 1, start, stop)
     graph = builder.finish(builder.gemm("product", x, builder.parameter("weight", (40, stop - start))))
     result = compiled(graph, 4, "fp8", {"cast_before_copies": ["product:left/cast"]}, drop_stale=True)
-    assert bool(result.planned.recipe.entries) == offered
+    assert (("cast_before_copies", "product:left/cast") in result.planned.decisions) == offered
     assert result.cosine() >= 0.99

@@ -29,7 +29,7 @@ def test_the_first_releases_recipe_keeps_every_choice():
 
 def test_batch_3_just_misses_and_the_first_leaner_plan_fits():
     def placed(recipe):
-        return place(expand(planned(graph, 1472, "fp8", recipe).mid).low, 1)
+        return place(expand(planned(graph, 1472, "fp8", recipe).mid).low, 2)
 
     graph = so400m(3)
     scales = dict.fromkeys(scaled(graph), -4)

@@ -1,0 +1,245 @@
+"""Each way in which the planner saves cycles keeps the answer, is priced by its rule, and can be undone."""
+
+import itertools
+from random import Random
+
+import numpy as np
+import pytest
+from compiling import compiled, planned
+
+from ipubuild.compiler.backend.place import place
+from ipubuild.compiler.backend.schedule import schedule
+from ipubuild.compiler.geometry_cache import GeometryCache
+from ipubuild.compiler.graph.builder import GraphBuilder
+from ipubuild.compiler.graph.ir import Tensor
+from ipubuild.compiler.low.expand import expand
+from ipubuild.compiler.mid.ir import Compute
+from ipubuild.compiler.plan.recipe import Recipe, parse
+from ipubuild.compiler.search.estimate import estimate
+from ipubuild.models.architectures import siglip
+from ipubuild.package.costs import modelled_cycles
+from ipubuild.package.program import Calls
+from ipubuild.target import cycles, formulas
+
+SIZES = {"hidden_size": 1152, "intermediate_size": 4304, "num_attention_heads": 16, "num_hidden_layers": 27}
+SO400M = siglip.graph(image_size=384, patch_size=14, **SIZES)
+GEOMETRY = GeometryCache()
+
+
+def random_encoder(random):
+    """Its projections are joined or apart, with or without biases, and its norms come before or after."""
+    b, names = GraphBuilder(), map("n{}".format, itertools.count())
+    batch, tokens = random.choice([1, 1, 2]), random.choice([1, 5, 16, 27, 40, 70])
+    heads, depth = random.choice([1, 2, 4]), random.choice([8, 24, 32])
+    width, shared, op = heads * depth, random.choice([1, heads]), random.choice(["gemm", "matmul"])
+
+    def parameter(*shape):
+        return b.parameter(name := next(names), shape, Tensor(name + ".{i}", shape))
+
+    def dense(x, columns):
+        weight = parameter(*(columns, x.shape[-1])[:: 1 if op == "gemm" else -1])
+        y = b.apply(op, next(names), x, weight)
+        return b.add(next(names), y, parameter(columns)) if random.random() < 0.8 else y
+
+    def norm(x):
+        if random.random() < 0.3:
+            return b.rmsnorm(next(names), x, parameter(width))
+        return b.layernorm(next(names), x, parameter(width), parameter(width))
+
+    def attention(x):
+        sizes = width, shared * depth, shared * depth
+        if random.random() < 0.7:
+            joined, edges = dense(x, sum(sizes)), itertools.pairwise(np.cumsum([0, *sizes]).tolist())
+            q, k, v = (b.slice(next(names), joined, -1, *span) for span in edges)
+        else:
+            q, k, v = (dense(x, size) for size in sizes)
+        noise = np.random.default_rng(0).uniform(-1, 1, (tokens, tokens))
+        options = {
+            "causal": True,
+            "mask": b.constant(next(names), noise[: random.choice([1, tokens])]),
+            "padding": b.constant(next(names), np.resize(noise > -0.5, (batch, tokens))),
+        }
+        chosen = {key: options[key] for key in random.sample(sorted(options), random.choice([0, 1, 3]))}
+        return dense(b.attention(next(names), q, k, v, heads=heads, kv_heads=shared, **chosen), width)
+
+    def mlp(x):
+        return dense(b.gelu(next(names), dense(x, random.choice([40, 96]))), width)
+
+    def layer(x):
+        is_pre_norm = random.random() < 0.5
+        for block in attention, mlp:
+            x = (
+                b.add(next(names), block(norm(x)), x)
+                if is_pre_norm
+                else norm(b.add(next(names), block(x), x))
+            )
+        return [x]
+
+    return b.finish(*b.repeat("layers", 2, [b.input("x", (batch, tokens, width))], layer))
+
+
+def random_case(seed):
+    """A recipe of choices that the planner offers, and of grids that cut the rows and the inner axis."""
+    random, recipe = Random(seed), Recipe()
+    graph, tiles = random_encoder(random), random.choice([2, 5, 8, 16, 33])
+    precision = random.choice(["fp16", "fp16", "fp8"])
+    for key in (
+        "transposed",
+        "bands",
+        "grid",
+        "fused",
+        "grid",
+        random.choice(["key_block", "precision", ""]),
+        "",
+    ):
+        decisions = planned(graph, tiles, precision, recipe.as_json(), drop_stale=True).decisions
+        offers = {
+            path: {"transposed": [True], "bands": [True], "key_block": [10, 16]}.get(key, made.others)
+            for path, made in decisions.items()
+            if key in (path[-1], "") and (made.others or key == "key_block")
+        }
+        chosen = random.sample(sorted(offers), min(len(offers), 2 if key == "fused" else 1))
+        recipe = recipe.edited({path: random.choice(offers[path]) for path in chosen})
+    return (
+        graph,
+        tiles,
+        precision,
+        planned(graph, tiles, precision, recipe.as_json(), drop_stale=True).recipe.as_json(),
+    )
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_encoder_keeps_its_answer(seed):
+    case = random_case(seed)
+    assert compiled(*case).error() < {"fp16": 0.005, "fp8": 0.14}[case[2]], case[3]
+
+
+@pytest.mark.parametrize("grid", [[3, 2], [1, 2]])
+def test_transposed_values_get_their_bias_in_the_sum(grid):
+    b = GraphBuilder()
+    x = b.gemm("qkv", b.input("x", (2, 21, 64)), b.parameter("weight", (144, 64)))
+    x = b.add("biased", x, b.constant("bias", np.linspace(-3, 3, 144)))
+    q, k, v = (b.slice(name, x, 2, 48 * index, 48 * index + 48) for index, name in enumerate("qkv"))
+    plans = {f"qkv/{side}": {"grid": [2, 2, 2], "fused": True} for side in ("plain", "transposed")}
+    plans |= {"qkv": {"transposed": True}, "biased/transposed": {"grid": grid}}
+    result = compiled(b.finish(b.attention("attend", q, k, v, heads=2)), 24, recipe={"plans": plans})
+    assert "add_pd" in result.kernels() and "transpose" not in result.kernels()
+    assert result.error() < 0.005
+
+
+def computes(result):
+    return {
+        step.site: step
+        for region in result.mid.regions()
+        for step in region.body
+        if isinstance(step, Compute)
+    }
+
+
+def so400m(recipe):
+    result = planned(SO400M, 1472, "fp8", recipe)
+    assert result.rewrites
+    return result
+
+
+@pytest.fixture(scope="module")
+def base():
+    return so400m({})
+
+
+@pytest.mark.parametrize(
+    "undone",
+    [
+        {"plans": {"encoder.up": {"fused": False}}},
+        {"plans": {"encoder.qkv": {"transposed": False}}},
+        {"plans": {"encoder.attention": {"bands": False}}},
+        {"plans": {"encoder.gelu": {"prefetch": False}}},
+        {"plans": {"encoder.gelu": {"grid": [364, 4]}}},
+        {"plans": {"encoder.norm2": {"grid": [729, 1]}}},
+        {"cast_before_copies": {"encoder.down:left/cast": False}},
+    ],
+    ids=str,
+)
+def test_a_recipe_can_undo_each_choice_which_costs_cycles_and_packs_no_weights(base, undone):
+    other = so400m(undone)
+    assert other.recipe == parse(undone) == parse(other.recipe.as_json())
+    assert estimate(other.mid, GEOMETRY) > estimate(base.mid, GEOMETRY)
+    assert other.weights == base.weights
+
+
+def test_a_product_takes_its_operand_where_its_neighbour_leaves_it(base):
+    made, wanted = (base.mid.values[site].layout for site in ("encoder.gelu:bias_gelu", "encoder.down:left"))
+    assert {*wanted.rows} < {*made.rows} and "encoder.down:left/pack" not in base.mid.values
+
+
+@pytest.mark.parametrize(
+    ("recipe", "site"),
+    [
+        ({"plans": {"encoder.qkv": {"grid": [5, 72, 4]}}}, "encoder.attention:v/transpose"),
+        ({"owners": {"results": {"encoder.up:sum": {"rotation": 1}}}}, "encoder.up:sum"),
+        ({"open_boundaries": ["encoder.up"]}, "encoder.up:sum"),
+    ],
+)
+def test_a_recipe_that_names_work_keeps_just_that_work(base, recipe, site):
+    result = so400m(recipe)
+    assert site in computes(result) and site not in computes(base)
+    assert so400m(result.recipe.as_json()).mid == result.mid
+
+
+def test_values_that_anything_else_reads_are_not_transposed():
+    b = GraphBuilder()
+    x = b.input("x", (1, 27, 32))
+    v = b.gemm("v", x, b.parameter("weight", (32, 32)))
+    mixed = b.attention("attend", x, x, v, heads=2)
+    assert ("plans", "v", "transposed") in planned(b.finish(mixed)).decisions
+    for graph in b.finish(mixed, v), b.finish(b.add("both", mixed, v)):
+        assert ("plans", "v", "transposed") not in planned(graph).decisions
+
+
+def priced(result, site):
+    """The arguments of its calls by name, and their cycles."""
+    (step,) = (each for each in result.package.program.steps if isinstance(each, Calls) and each.site == site)
+    arguments = dict(zip(dict(step.kernel.arguments), step.arguments.T, strict=True))
+    return arguments, formulas.priced(step.kernel, step.arguments, step.addresses)
+
+
+@pytest.mark.parametrize("grid", [[16, 1], [2, 6]], ids=["rows", "tiled"])
+@pytest.mark.parametrize("op", ["add", "gelu", "multiply"])
+def test_a_fused_sum_costs_its_parts_less_what_it_saves(op, grid):
+    b = GraphBuilder()
+    x = b.gemm(
+        "product", b.input("x", (grid[0] * (1 if grid[1] == 1 else 40), 64)), b.parameter("weight", (192, 64))
+    )
+    x = b.apply(op, "last", x, b.parameter("bias", (192,))) if op != "gelu" else b.gelu("last", x)
+    plans = {"product": {"grid": [2, 2, 4], "fused": True}, "last": {"grid": grid}}
+    result = compiled(b.finish(x), 16, recipe={"plans": plans})
+    sizes, fused = priced(result, f"last:{op}")
+    rows, columns = sizes["rows"], sizes["columns"]
+    assert ("x1_rows" in sizes) == (op != "gelu" and grid[1] > 1)
+    restarts = 234 * (columns // 16 - 1) * ("x1_rows" in sizes)
+    expected = {
+        "add": cycles.partial_sum(rows * columns, 5) + restarts,  # It neither stores the sum nor loads it.
+        "gelu": cycles.partial_sum(rows * columns, 4) + cycles.gelu(rows, columns) - 282,
+        "multiply": cycles.partial_sum(rows * columns, 4) + cycles.add(rows, columns, 0) - 282 + restarts,
+    }
+    assert fused.tolist() == expected[op].tolist()
+    assert result.error() < 0.002
+
+
+@pytest.mark.parametrize("parts", [2, 5])
+def test_a_norm_in_parts_costs_a_whole_one_on_each_part_and_more(parts):
+    b = GraphBuilder()
+    x = b.add("offset", b.input("x", (3, 300)), b.constant("steps", np.arange(300) / 10))
+    graph = b.finish(b.layernorm("norm", x, b.parameter("gain", (300,)), b.parameter("bias", (300,))))
+    result = compiled(graph, 16, recipe={"plans": {"norm": {"grid": [3, parts]}}})
+    (_, measuring), (sizes, applying) = (
+        priced(result, f"norm:{role}") for role in ("statistics", "layernorm")
+    )
+    whole = cycles.layernorm(1, -(-sizes["columns"] // 16) * 16)
+    assert (measuring + applying >= whole + 132 + cycles.narrow(16 * parts)).all()
+    assert result.error() < 0.002
+
+
+def test_the_schedule_keeps_so400m_near_the_bound_of_its_busiest_lanes(base):
+    low = expand(base.mid, GEOMETRY).low
+    assert modelled_cycles(schedule(low, place(low, 2))) < 1.015 * estimate(base.mid, GEOMETRY) < 7_000_000
