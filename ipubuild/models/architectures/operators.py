@@ -39,7 +39,13 @@ def _attentions(b: GraphBuilder, x: Value) -> list[Value]:
         "mask": b.input("mask", (_TOKENS, _TOKENS)),
         "padding": b.input("padding", (2, _TOKENS), integer=True),
     }
+    joined = b.gemm("kv", x, b.parameter("kv.weight", (2 * _WIDTH, _WIDTH)), fp16=True)
+    joined = b.add("kv.add", joined, b.parameter("kv.bias", (2 * _WIDTH,)))
+    keys, values = (
+        b.slice(f"kv.{index}", joined, -1, index * _WIDTH, (index + 1) * _WIDTH) for index in (0, 1)
+    )
     return [
+        b.attention("projected", x, keys, values, heads=2),
         b.attention("plain", q, x, x, heads=2),
         b.attention("narrow", q, x, x, heads=2),
         b.attention("masked", q, k, k, heads=4, kv_heads=2, causal=True, scale=0.2, **masks),
@@ -55,6 +61,7 @@ def _rows(b: GraphBuilder, x: Value) -> list[Value]:
     return [
         b.gelu("exact", b.add("biased", normed, bias), exact=True),
         b.rmsnorm("rmsnorm", x, gain),
+        b.layernorm("norm_in_parts", x, gain, bias),
         b.softmax("softmax", x),
         b.softmax("in_parts", x),
         b.reshape("summaries", b.concat("joined", summaries, 1), (2, 3, _WIDTH)),
