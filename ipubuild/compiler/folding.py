@@ -11,6 +11,7 @@ from ipubuild.compiler.graph import ir
 from ipubuild.errors import prefixed
 
 Array = NDArray[Any]
+_RUN = 1 << 16  # Products made at a time, so that they stay in the cache.
 
 
 def value(nodes: Sequence[ir.Operation], read: Callable[[ir.Tensor], Array]) -> Array:
@@ -19,17 +20,34 @@ def value(nodes: Sequence[ir.Operation], read: Callable[[ir.Tensor], Array]) -> 
     for node in nodes:
         if isinstance(node, ir.Apply):
             with prefixed(node.name), np.errstate(all="ignore"):
-                operands = [values[name] for name in node.operands]
-                result = ops.operator(node.op, node.attributes).result(operands, multiply)
+                # `multiply` widens its own operands, which spares a copy of a large matrix.
+                kind = None if node.op in ("gemm", "matmul") else np.float64
+                operands = [np.asarray(values[name], kind) for name in node.operands]
+                result = np.asarray(
+                    ops.operator(node.op, node.attributes).result(operands, multiply), np.float64
+                )
         elif isinstance(node, ir.Parameter):
-            result = np.concatenate([read(tensor).ravel() for tensor in node.sources[0]])
+            parts = [read(tensor).ravel() for tensor in node.sources[0]]
+            result = np.concatenate(parts) if parts[1:] else parts[0]
         else:
             assert isinstance(node, ir.Constant)
             result = np.frombuffer(node.data, "<f8")
-        values[node.name] = np.asarray(result, np.float64).reshape(node.shape)
-    return values[nodes[-1].name]
+        values[node.name] = result.reshape(node.shape)
+    return np.asarray(values[nodes[-1].name], np.float64)
 
 
 def multiply(suffix: str, left: Array, right: Array) -> Array:
-    product: Array = np.einsum("...ik,...kj->...ij", left, right, optimize=False)
+    left = np.asarray(left, np.float64)
+    if left.shape[:-1] == (1,) and right.ndim == 2:
+        return _row_times(left, right)
+    product: Array = np.einsum("...ik,...kj->...ij", left, np.asarray(right, np.float64), optimize=False)
     return product
+
+
+def _row_times(row: Array, matrix: Array) -> Array:
+    """numpy sums a contiguous run in one order, whatever the CPU."""
+    step = max(1, _RUN // row.size)
+    blocks = (
+        matrix.T[at : at + step].astype(np.float64, order="C") for at in range(0, matrix.shape[1], step)
+    )
+    return np.concatenate([np.multiply(block, row, out=block).sum(axis=1) for block in blocks])[None]

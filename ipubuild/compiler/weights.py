@@ -1,6 +1,7 @@
 """The weights stage: tensors to matrices in panel order. It knows no grid, tile or address."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -44,7 +45,21 @@ class WeightSet:
 
 def pack(weights: WeightSet, read: Read, fold: Fold | None = None) -> bytes:
     """`fold` computes the homes that are not plain."""
+    read = _once(read, weights.tensors())
     return b"".join(_packed(home, read, fold).data for home in weights.homes)
+
+
+def _once(read: Read, tensors: Sequence[Tensor]) -> Read:
+    """Keeps a tensor until the last of its places in `tensors`. A matrix may also be part of a bias."""
+    left, kept = Counter(tensors), dict[Tensor, NDArray[Any]]()
+
+    def cached(tensor: Tensor) -> NDArray[Any]:
+        if tensor not in kept:
+            kept[tensor] = read(tensor)
+        left[tensor] -= 1
+        return kept[tensor] if left[tensor] else kept.pop(tensor)
+
+    return cached
 
 
 def _packed(home: Home, read: Read, fold: Fold | None) -> NDArray[Any]:
