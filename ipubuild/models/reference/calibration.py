@@ -13,6 +13,7 @@ from ipubuild.models.reference.fp32 import Array, Read, evaluate
 SCALES = range(-16, 16)
 _LARGEST = 240
 _TIE = 1.001
+_RUN = 1 << 16  # Values binned at a time, so that temporaries stay in the cache.
 
 
 def measure(
@@ -53,12 +54,18 @@ def _histogram(left: Array, right: Array) -> NDArray[np.float64]:
     An element's error is multiplied by a row or column of the other operand, so it counts with the energy
     of that. The total is divided by the product's energy, so that loud layers do not drown quiet ones.
     """
-    left_energy = np.square(left).sum(axis=-2, keepdims=True)
-    right_energy = np.square(right).sum(axis=-1)[..., None, :]
+    left_energy = np.einsum("...ik,...ik->...k", left, left)[..., None, :]
+    right_energy = np.einsum("...kj,...kj->...k", right, right)[..., None, :]
     histogram = np.zeros(2**15)
     for operand, weight in ((left, right_energy), (right.swapaxes(-1, -2), left_energy)):
-        bins = (operand.view(np.int32) >> 16) & 0x7FFF
-        histogram += np.bincount(bins.ravel(), np.broadcast_to(weight, bins.shape).ravel(), 2**15)
+        runs = np.nditer(
+            [operand.view(np.int32), weight],
+            ["external_loop", "buffered"],
+            op_dtypes=[np.intp, np.float64],
+            buffersize=_RUN,
+        )
+        for bits, weights in runs:
+            histogram += np.bincount(bits >> 16 & 0x7FFF, weights, 2**15)
     return histogram / (float((left_energy * right_energy).sum()) or 1)
 
 
