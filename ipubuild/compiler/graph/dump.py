@@ -7,11 +7,17 @@ from blake3 import blake3
 
 from ipubuild.compiler import ops
 from ipubuild.compiler.graph import ir
+from ipubuild.compiler.graph.centring import uncentred
 
 Shown = Callable[[ir.Apply, str], bool]  # Whether to print an attribute.
 
 
 def dump(graph: ir.Graph, shown: Shown = lambda node, attribute: True) -> str:
+    """As its author wrote it. A search's checkpoint holds this, and so outlives a calibration."""
+    return listing(uncentred(graph), shown)
+
+
+def listing(graph: ir.Graph, shown: Shown = lambda node, attribute: True) -> str:
     lines = [f"host {step}" for step in graph.host]
     for node in graph.nodes:
         if not isinstance(node, ir.Repeat):

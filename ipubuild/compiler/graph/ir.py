@@ -12,11 +12,15 @@ Shape = tuple[int, ...]
 
 @frozen
 class Tensor:
-    """A checkpoint tensor with the shape it must have, or the `rows` (start, stop) of its first axis."""
+    """A checkpoint tensor with the shape it must have, or the `rows` (start, stop) of its first axis.
+
+    One that `is_mean` comes from calibration instead.
+    """
 
     name: str
     shape: Shape
     rows: tuple[int, int] | None = None
+    is_mean: bool = False
 
 
 @frozen

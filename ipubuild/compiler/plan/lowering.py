@@ -167,7 +167,8 @@ class Lowering:
         self, name: str, op: str, attributes: dict[str, Any], operands: Sequence[Operand]
     ) -> Operand | None:
         known = [each.static for each in operands if each.static]
-        if len(known) < len(operands) or not (self.work.draft.rewrites and ops.operator_class(op).folds):
+        may_fold = self.work.draft.rewrites or any(each.has_mean for each in known)
+        if len(known) < len(operands) or not (may_fold and ops.operator_class(op).folds):
             return None
         static, before = statics.derived(name, op, attributes, known), operands[0].stored()
         shape = static.node.shape
