@@ -27,10 +27,12 @@ class Model:
     reader: Function = _CHECKPOINTS
     reference: Mapping[str, Any] | None = None
     """What `validate` compares with, in place of the graph's own meaning."""
+    centred: Stage | None = None
+    """In FP8, the graph to plan and its means."""
 
     def inputs(self) -> dict[str, Any]:
         """For the stages that evaluate the graph."""
-        return {name: value for name, value in vars(self).items() if name != "reference"}
+        return {name: value for name, value in vars(self).items() if name not in ("reference", "centred")}
 
 
 def program(name: str, planning: Mapping[str, Any], pool: str = "program") -> dict[str, Stage]:
@@ -90,8 +92,10 @@ def _weights(name: str, plan: Stage, model: Model, key: str, contents: dict[str,
     tensors = {each: model.tensors[each] for each in contents["tensors"]}
     args = {"weights": plan["weights"][key], "tensors": tensors, "location": model.location}
     args |= {"reader": model.reader}
-    function = "stages.folding:pack" if contents["folded"] else "stages.weights:pack"
-    return stage(name, f"weights/{key}", function, args, pool="weights")
+    if not (contents["folded"] or contents["means"]):
+        return stage(name, f"weights/{key}", "stages.weights:pack", args, pool="weights")
+    means = {each: model.centred["means"][each] for each in contents["means"]} if model.centred else {}
+    return stage(name, f"weights/{key}", "stages.folding:pack", args | {"means": means}, pool="weights")
 
 
 def stage(name: str, short: str, function: str, args: Mapping[str, Any], **settings: Any) -> Stage:

@@ -1,4 +1,4 @@
-"""The JSON files beside a rule: its FP8 scales, its recipe, and the commit of an unpinned hub id."""
+"""The JSON files beside a rule: its calibration, its recipe, and the commit of an unpinned hub id."""
 
 import json
 import os
@@ -9,29 +9,36 @@ from typing import Any
 
 from ipubuild.errors import BuildError
 from ipubuild.files import expand_home, write_atomically
+from ipubuild.models import means_file
 from ipubuild.models.checkpoints import hub, layout
 from ipubuild.models.rule import HubModel, Rule
 from ipubuild.models.table import Table, read_json
 
-_VERSIONS = {"scales.json": 2, "revision.json": 1}
+_VERSIONS = {"scales.json": 2, "means.json": means_file.VERSION, "revision.json": 1}
 _COMMIT = re.compile("[0-9a-f]{40}", re.IGNORECASE)
 
 
 def scales(rule: Rule) -> dict[str, int]:
     if rule.precision != "fp8":
         return {}
-    if not os.path.lexists(rule.root / rule.beside("scales.json")):
-        raise BuildError(
-            f"{rule.beside('toml')} asks for fp8 and has no saved scales. "
-            f"Run calibrate:{rule.name} to write {rule.beside('scales.json')}."
-        )
-    table = _read(rule, "scales.json").only("version", "inputs", "weights", "scales").table("scales")
+    table = _calibration(rule).table("scales")
     return {site: table.within(site, table.require(site, int), -16, 15) for site in table.entries}
 
 
 def calibrated_on(rule: Rule) -> str | None:
     """The digest of the weights that the scales were measured on, if their file says."""
-    return _read(rule, "scales.json").get("weights", str, None)
+    return _calibration(rule).get("weights", str, None)
+
+
+def centred_on(rule: Rule) -> str | None:
+    """The digest of the means that the scales were measured with, if any operand is centred."""
+    digest = _calibration(rule).get("means", str, None)
+    if digest is not None and not (rule.root / rule.beside("means.json")).is_file():
+        raise BuildError(
+            f"{rule.beside('means.json')} is missing, and {rule.beside('scales.json')} needs it. "
+            f"Restore it, or run calibrate:{rule.name}."
+        )
+    return digest
 
 
 def recipe(rule: Rule, variant: str | None) -> Table:
@@ -68,6 +75,15 @@ def commit(rule: Rule, model: HubModel, names: Sequence[str] = (layout.CONFIG,))
 def write(file: Path, entries: dict[str, Any]) -> None:
     version = _VERSIONS[".".join(file.name.split(".")[-2:])]
     write_atomically(file, json.dumps({"version": version} | entries, indent=2, ensure_ascii=False) + "\n")
+
+
+def _calibration(rule: Rule) -> Table:
+    if not os.path.lexists(rule.root / rule.beside("scales.json")):
+        raise BuildError(
+            f"{rule.beside('toml')} asks for fp8 and has no saved scales. "
+            f"Run calibrate:{rule.name} to write {rule.beside('scales.json')}."
+        )
+    return _read(rule, "scales.json").only("version", "inputs", "weights", "means", "scales")
 
 
 def _read(rule: Rule, suffix: str) -> Table:

@@ -1,6 +1,7 @@
 """The target of a model rule: its `source` and `graph` stages, the plan's inputs, and its actions."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ from ipubuild.workflows.catalog import VARIANTS, action
 def target(name: str, entries: dict[str, Any], root: Path, variables: Mapping[str, str]) -> Target:
     rule = parse(name, entries, root)
     model = _model(rule)
+    if rule.precision == "fp8":
+        model = replace(model, centred=_centred(rule, model))
     checks = {
         "checkpoint": model.tensors.stage["digest"],
         "calibrated_on": Lazy(lambda: saved.calibrated_on(rule)),
@@ -78,6 +81,16 @@ def _model(rule: Rule) -> Model:
     return Model(built, found["tensors"], location, found["preparation"], rule_file)
 
 
+def _centred(rule: Rule, model: Model) -> Stage:
+    def means() -> dict[str, Any] | None:
+        name, digest = rule.beside("means.json"), saved.centred_on(rule)
+        return None if digest is None else {"file": File(name), "name": Unkeyed(name), "digest": digest}
+
+    return stage(
+        rule.name, "centre", "stages.centre:centre", {"graph": model.graph, "saved": Lazy(means)}, split=True
+    )
+
+
 def _files(folder: Path, names: Sequence[str]) -> Lazy:
     def files() -> Files:
         layout.require_tensors(folder)
@@ -89,7 +102,7 @@ def _files(folder: Path, names: Sequence[str]) -> Lazy:
 def _given(rule: Rule, model: Model, variables: Mapping[str, str]) -> dict[str, Any]:
     """A Lazy is read once. So that a build sees what a search has just saved, each has its own."""
     return {
-        "graph": model.graph,
+        "graph": model.centred["graph"] if model.centred else model.graph,
         "machine": {"precision": rule.precision, "tiles": rule.tiles},
         "scales": Lazy(lambda: saved.scales(rule)),
         "recipe": Lazy(lambda: saved.recipe(rule, variables.get("recipe")).entries),
@@ -130,12 +143,13 @@ def _actions(rule: Rule, model: Model, package: Stage, variables: Mapping[str, s
     diagnosing = {
         "inputs": judged
         | {"planning": halting, "package": pipeline.package(f"{name}/diagnostic", halting, model)}
+        | {"means": model.centred["means"] if model.centred else {}}
     }
-    saving = {"stage": calibrate, "file": rule.beside("scales.json")}
+    saving = {"stage": calibrate, "scales": rule.beside("scales.json"), "means": rule.beside("means.json")}
     return {
         "calibrate": action(
             "calibrate:run",
-            "Pick FP8 scales and save them beside the rule",
+            "Pick FP8 scales and means, and save them beside the rule",
             needs=[calibrate],
             args=saving,
             in_turn=True,

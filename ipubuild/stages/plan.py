@@ -48,6 +48,7 @@ class Contents:
     """What one set of weights is made from, and whether any of it must be computed."""
 
     tensors: tuple[str, ...]
+    means: tuple[str, ...]
     folded: bool
 
 
@@ -73,7 +74,8 @@ def plan(
         note("planned as it is written, with nothing fused or folded")
     contents = {
         key: Contents(
-            tuple(sorted({tensor.name for tensor in each.tensors()})),
+            tuple(sorted({tensor.name for tensor in each.tensors() if not tensor.is_mean})),
+            tuple(sorted({tensor.name for tensor in each.tensors() if tensor.is_mean})),
             not all(home.is_plain for home in each.homes),
         )
         for key, each in planned.weights.items()

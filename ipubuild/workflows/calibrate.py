@@ -1,18 +1,28 @@
-"""`calibrate:T`: saves the measured FP8 scales beside the rule."""
+"""`calibrate:T`: saves the measured FP8 scales and means beside the rule."""
 
 from ipubuild.engine.declare.stage import Stage
-from ipubuild.models import saved
+from ipubuild.errors import prefixed
+from ipubuild.models import means_file, saved
 from ipubuild.stages.calibrate import Calibration
 from ipubuild.workflows.context import Context
 
 
-def run(context: Context, stage: Stage, file: str) -> None:
+def run(context: Context, stage: Stage, scales: str, means: str) -> None:
+    """`scales` and `means` are the files."""
     found = context.engine.load(stage, Calibration)
-    saved.write(
-        context.root / file,
-        {"inputs": found.inputs, "weights": found.weights, "scales": dict(sorted(found.scales.items()))},
-    )
-    width = max(map(len, found.scales), default=0)
+    entries: dict[str, object] = {"inputs": found.inputs, "weights": found.weights}
+    if found.means:
+        saved.write(context.root / means, {"means": found.means})
+        entries["means"] = means_file.digest_of(found.means)
+    saved.write(context.root / scales, entries | {"scales": dict(sorted(found.scales.items()))})
+    if not found.means:
+        with prefixed(f"Cannot remove {means}", OSError):
+            (context.root / means).unlink(missing_ok=True)
+    width = max(map(len, [*found.scales, *found.changes]), default=0)
+    for name, change in sorted(found.changes.items()):
+        verdict = "centred" if name in found.means else "not centred"
+        context.say(f"{name:{width}}  {verdict}: a mean changes its error by {change:+.1%}")
     for site, scale in sorted(found.scales.items()):
         context.say(f"{site:{width}}  scale {scale:+3}  error {found.errors[site]:.2%}")
-    context.say(f"Saved {file}. Commit it with the rule.")
+    files = f"{scales} and {means}. Commit them" if found.means else f"{scales}. Commit it"
+    context.say(f"Saved {files} with the rule.")

@@ -9,6 +9,7 @@ from attrs import frozen
 from ipubuild.compiler.graph.ir import Graph, Repeat
 from ipubuild.engine.declare.results import progress
 from ipubuild.errors import BuildError
+from ipubuild.models import means
 from ipubuild.models.checkpoints.weights import Identity, Location, Reader
 from ipubuild.models.inputs import samples
 from ipubuild.models.reference.diagnosis import Diagnosis
@@ -24,6 +25,7 @@ class _Inputs:
     planning: Planning
     package: Path
     tensors: dict[str, Identity]
+    means: dict[str, bytes]
     location: Location
     reader: Reader
     preparation: dict[str, Any]
@@ -33,8 +35,8 @@ class _Inputs:
 
 def run(context: Context, inputs: Mapping[str, Any]) -> None:
     given = context.engine.load(inputs, _Inputs)
-    graph, scales = given.graph, given.planning.scales
-    batch = samples.for_graph(graph, given.files, given.preparation, given.rule, "validate")[0]
+    graph, scales = given.planning.graph, given.planning.scales
+    batch = samples.for_graph(given.graph, given.files, given.preparation, given.rule, "validate")[0]
     decisions = given.planning.planned().decisions
     in_fp8 = {
         name: scales[name]
@@ -43,7 +45,8 @@ def run(context: Context, inputs: Mapping[str, Any]) -> None:
     }
     context.say(f"Running {', '.join(batch.labels)}, one operator at a time.")
     diagnosis = Diagnosis(Device(read(given.package)).trace(batch.inputs), in_fp8)
-    findings = diagnosis.run(graph, given.reader(given.tensors, given.location, progress), batch.inputs)
+    weights = means.reader(given.means, given.reader(given.tensors, given.location, progress))
+    findings = diagnosis.run(graph, weights, batch.inputs)
     worst: dict[str, float] = {}
     for finding in findings:
         worst[finding.operator] = max(finding.error, worst.get(finding.operator, 0))

@@ -29,6 +29,7 @@ LISTINGS: dict[tuple[str, str], tuple[Any, Callable[[Any], str]]] = {
     ("ipubuild.stages.graph:build", ""): (Graph, graph_dump.dump),
     ("ipubuild.stages.onnx:graph", ""): (Graph, graph_dump.dump),
     ("ipubuild.stages.tower:build", ""): (Graph, graph_dump.dump),
+    ("ipubuild.stages.centre:centre", "graph"): (Graph, graph_dump.listing),
     ("ipubuild.stages.plan:plan", "mid"): (Mid, mid_dump.dump),
     ("ipubuild.stages.expand:expand", "low"): (Low, low_dump.dump),
 }

@@ -32,7 +32,11 @@ def package(built):
 
 def test_init_writes_this_repositorys_rules_without_their_locks(ipubuild):
     ipubuild("init", "new")
-    wanted = [file for file in RULES.iterdir() if file.name.endswith((".toml", "scales.json", "recipe.json"))]
+    wanted = [
+        file
+        for file in RULES.iterdir()
+        if file.name.endswith((".toml", "scales.json", "means.json", "recipe.json"))
+    ]
     ours = {file.name: file.read_bytes() for file in wanted}
     assert {file.name: file.read_bytes() for file in Path("new/rules").iterdir()} == ours
 

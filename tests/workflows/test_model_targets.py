@@ -45,7 +45,7 @@ def test_a_second_build_runs_nothing(project):
 def test_a_cold_build_elsewhere_of_rules_saved_on_windows_gives_the_same_bytes(built, tmp_path):
     list(init(tmp_path / "là bas"))
     other = Folder(tmp_path / "là bas")
-    for name in ("rules/vit.toml", "rules/vit.scales.json", "cache/policy.toml"):
+    for name in ("rules/vit.toml", "rules/vit.scales.json", "rules/vit.means.json", "cache/policy.toml"):
         text = other.read(name).replace('"fp8"', '"FP8"')
         (other.root / name).write_text(text, "utf-8-sig", newline="\r\n")
     other.doit("build:vit", TZ="Asia/Tokyo", PYTHONHASHSEED="7")
@@ -57,6 +57,7 @@ def test_every_stage_can_be_dumped(project):
     expected = {
         "source": "tensors/head.probe  {",
         "graph": "repeat encoder x3",
+        "centre": "= subtract(encoder.gelu, encoder.gelu~centred.mean)",
         "plan": "= gemm_fp8(",
         "expand": "receivers each",
         "kernel": "gemm_fp8  ",
@@ -83,7 +84,7 @@ def test_every_stage_can_be_dumped(project):
         with pytest.raises(BuildError, match="Did you mean 'gemm'"):
             dumped("kernel/gem")
     assert expected["graph"] in project.doit("dump:vit", "stage=graph")
-    assert "S is one of graph, plan" in project.doit("dump:vit", status=1)
+    assert "S is one of graph, centre, plan" in project.doit("dump:vit", status=1)
 
 
 def test_a_siglip_folder_in_fp8_is_calibrated_then_built_and_run(project):
