@@ -55,7 +55,7 @@ trace = true
 
 
 def init(folder: Path, commands: bool = False) -> Iterator[str]:
-    """Says what it does. It replaces no file, and adds no scales or recipe to an existing rule."""
+    """Says what it does. It replaces no file, and adds no calibration or recipe to an existing rule."""
     files = {"dodo.py": _DODO, ".gitignore": _IGNORED, "cache/policy.toml": DEFAULT_TEXT}
     if commands and not (folder / "rules/hello.toml").exists():
         files |= _COMMANDS

@@ -60,6 +60,13 @@ def test_a_loud_row_does_not_spoil_the_others():
     assert not tried(samples).is_worthwhile
 
 
+def test_rows_that_differ_from_the_rest_get_only_a_share_of_its_mean():
+    samples = NOISE + 3 * OFFSETS[0]
+    samples[:, :8] = 2 * NOISE[:, :8]
+    (vector,) = tried(samples).means
+    assert 0.2 < np.linalg.norm(means.decode(vector)) / np.linalg.norm(samples.mean(axis=(0, 1))) < 0.6
+
+
 def test_each_iteration_is_judged_alone():
     b = GraphBuilder()
     x = b.input("x", (ROWS, WIDTH))

@@ -5,7 +5,7 @@ Each sample is judged with the mean of the others, since its own would flatter i
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from attrs import define, field, frozen
@@ -20,7 +20,10 @@ from ipubuild.models.reference.fp32 import Array, Read, evaluate
 LEAST_GAIN = 0.01  # The share of the error that centring must remove.
 LEAST_GAIN_FOR_CYCLES = 0.05  # Likewise, where the device must subtract the mean.
 # All samples count towards a mean. The error is measured on this much of each product.
-_SAMPLES, _ROWS, _COLUMNS = 8, 32, 64
+_SAMPLES, _ROWS, _COLUMNS = 8, 64, 64
+# Where most rows are alike, as padding is, their whole mean would harm the few others. A share may not.
+_SHARES = (0, 0.25, 0.5, 0.75, 1)
+_POWER = 4
 
 
 @frozen
@@ -72,38 +75,53 @@ class _Product:
     total: NDArray[np.float64] | float = 0.0
     count: int = 0
     samples: list[tuple[NDArray[np.float64], Array]] = field(factory=list)  # The mean, and some rows.
-    weight: Array = field(init=False)
+    weight: Array = field(init=False)  # Some columns.
+    energy: Array = field(init=False)  # Of each of the weight's rows.
 
     def add(self, rows: Array, weight: Array) -> None:
         mean = rows.mean(axis=0, dtype=np.float64)
         self.total, self.count = self.total + mean, self.count + 1
         if len(self.samples) < _SAMPLES:
             self.samples.append((mean, _some(rows, _ROWS)))
-            self.weight = _some(weight.T, _COLUMNS).T
+        if self.count == 1:
+            self.weight, self.energy = _some(weight.T, _COLUMNS).T, np.einsum("kj,kj->k", weight, weight)
 
-    def errors(self) -> NDArray[np.float64]:
-        """The squared error as it is, and centred."""
-        errors = np.zeros(2)
+    def centred(self, share: float) -> Iterator[tuple[Array, Array]]:
+        """Each sample's rows, and those less a share of the other samples' mean."""
         for mean, rows in self.samples if self.count > 1 else ():
-            others = means.decode(means.encode((self.total - mean) / (self.count - 1)))
-            # An error counts against the size of its row, so that a few loud rows do not decide.
+            yield rows, rows - means.decode(means.encode(share * (self.total - mean) / (self.count - 1)))
+
+    def growth(self, share: float) -> float:
+        """A float's error follows its size. This sums how the rows grow, and the worst weigh the most."""
+        total = 0.0
+        for pair in self.centred(share):
+            before, after = (np.square(rows, dtype=np.float64) @ self.energy for rows in pair)
+            total += np.sum((after[before > 0] / before[before > 0]) ** _POWER)
+        return total
+
+    def error(self, share: float) -> float:
+        """The squared error that rounding adds. Each row's is relative, so that loud rows do not decide."""
+        total, weight = 0.0, _rounded(self.weight)
+        for rows, left in self.centred(share):
             sizes = np.square(rows @ self.weight).sum(axis=1)
-            sizes = np.maximum(sizes, np.median(sizes) or sizes.max() or 1)
-            for index, left in enumerate((rows, rows - others)):
-                lost = _rounded(left) @ _rounded(self.weight) - left @ self.weight
-                errors[index] += np.mean(np.square(lost).sum(axis=1) / sizes)
-        return errors
+            lost = np.square(_rounded(left) @ weight - left @ self.weight).sum(axis=1)
+            total += float(np.mean(lost / np.maximum(sizes, np.median(sizes) or sizes.max() or 1)))
+        return total
 
 
 def _trial(products: list[list[_Product]], least_gain: float) -> Trial:
-    """`products` read the same value. An iteration that gains nothing gets a mean of zero."""
-    plain, centred = np.sum([[each.errors() for each in product] for product in products], axis=0).T
-    vectors = [
-        means.encode(np.asarray(each.total) / each.count * gains)
-        for each, gains in zip(products[0], centred < plain, strict=True)
-    ]
-    change = math.sqrt(np.fmin(plain, centred).sum() / plain.sum()) - 1 if plain.sum() > 0 else 0
-    return Trial(vectors, change, change <= -least_gain)
+    """`products` read the same value."""
+    vectors, before, after = zip(*map(_iteration, zip(*products, strict=True)), strict=True)
+    change = math.sqrt(sum(after) / sum(before)) - 1 if sum(before) > 0 else 0
+    return Trial(list(vectors), change, change <= -least_gain)
+
+
+def _iteration(products: Sequence[_Product]) -> tuple[bytes, float, float]:
+    """The vector to subtract, which is zero if that gains nothing, and the error without it and with it."""
+    share = min(_SHARES, key=lambda share: sum(each.growth(share) for each in products))
+    errors = {each: sum(product.error(each) for product in products) for each in (0, share)}
+    share = min(errors, key=errors.__getitem__)
+    return means.encode(share * np.asarray(products[0].total) / products[0].count), errors[0], errors[share]
 
 
 def _some(rows: Array, most: int) -> Array:
