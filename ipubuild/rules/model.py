@@ -146,6 +146,12 @@ def _actions(rule: Rule, model: Model, package: Stage, variables: Mapping[str, s
         | {"means": model.centred["means"] if model.centred else {}}
     }
     saving = {"stage": calibrate, "scales": rule.beside("scales.json"), "means": rule.beside("means.json")}
+    searched = _given(rule, model, variables)
+
+    def verdict(trial: str, recipe: Mapping[str, Any]) -> Stage:
+        built = pipeline.package(trial, searched | {"recipe": recipe}, model)
+        return replace(validate, name=f"{trial}/validate", args={**validate.args, "package": built})
+
     return {
         "calibrate": action(
             "calibrate:run",
@@ -172,9 +178,11 @@ def _actions(rule: Rule, model: Model, package: Stage, variables: Mapping[str, s
             "Improve the recipe until steps=N attempts in all, and save it beside the rule",
             "steps",
             "attention",
+            "min_cosine",
             "scheduler",
             needs=[model.graph],
-            args={"planning": _given(rule, model, variables)},
+            args={"planning": searched, "verdict": verdict, "limits": rule.limits},
             in_turn=True,
+            consults_team="min_cosine" in variables,
         ),
     }

@@ -5,7 +5,7 @@ from attrs import frozen
 from ipubuild.compiler.geometry_cache import GeometryCache
 from ipubuild.compiler.low.memory import memory
 from ipubuild.compiler.plan.recipe import Recipe, shown
-from ipubuild.compiler.search.shortlist import Problem
+from ipubuild.compiler.search.problem import Problem
 from ipubuild.engine.declare.results import Memo, progress
 from ipubuild.stages.plan import Planning
 

@@ -1,5 +1,7 @@
-"""The stage that opens each round of a search."""
+"""The stages that find a search's candidates."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ipubuild.compiler.geometry_cache import GeometryCache
@@ -7,6 +9,9 @@ from ipubuild.compiler.graph.ir import Graph
 from ipubuild.compiler.plan.recipe import Machine, parse
 from ipubuild.compiler.search import shortlist
 from ipubuild.compiler.search.mappings import Transposition
+from ipubuild.compiler.search.problem import Problem
+from ipubuild.compiler.search.proposals import Precisions
+from ipubuild.compiler.search.widening import Widening, widenings
 from ipubuild.engine.declare.results import Memo, note, progress
 
 
@@ -15,15 +20,37 @@ def propose(
     machine: Machine,
     scales: dict[str, int],
     recipe: dict[str, Any],
+    code_elements: int,
     transposition: Transposition,
-    fp8_attention: bool,
+    precisions: Precisions,
+    experience: shortlist.Experience,
     fits: bool,
     memo: Memo,
 ) -> shortlist.Round:
-    geometry = GeometryCache.restored(memo.data)
-    problem = shortlist.Problem(graph, machine, scales, geometry)
-    found = shortlist.propose(problem, parse(recipe), transposition, fp8_attention, fits, progress)
-    if geometry.misses:
-        memo.data = geometry.saved()
+    with _geometry(memo) as geometry:
+        problem = Problem(graph, machine, scales, geometry, code_elements)
+        found = shortlist.propose(
+            problem, parse(recipe), transposition, precisions, experience, fits, progress
+        )
     note(f"{len(found.candidates)} promising; {geometry}")
     return found
+
+
+def widen(
+    graph: Graph,
+    machine: Machine,
+    scales: dict[str, int],
+    recipe: dict[str, Any],
+    code_elements: int,
+    memo: Memo,
+) -> list[Widening]:
+    with _geometry(memo) as geometry:
+        return widenings(Problem(graph, machine, scales, geometry, code_elements), parse(recipe))
+
+
+@contextmanager
+def _geometry(memo: Memo) -> Iterator[GeometryCache]:
+    geometry = GeometryCache.restored(memo.data)
+    yield geometry
+    if geometry.misses:
+        memo.data = geometry.saved()

@@ -4,9 +4,9 @@ import pytest
 from compiling import compiled, planned
 
 from ipubuild.compiler.plan.recipe import Machine, plain
+from ipubuild.compiler.search.candidates import Candidate
 from ipubuild.compiler.search.checkpoint import Checkpoint, context_of, read
 from ipubuild.compiler.search.mappings import Transposition
-from ipubuild.compiler.search.shortlist import Candidate
 from ipubuild.errors import BuildError
 from ipubuild.graph import GraphBuilder
 from ipubuild.models.architectures import mlp
@@ -68,10 +68,10 @@ def test_only_attempts_up_to_the_winner_count_and_are_visited():
     a, b, c = (Candidate(({"name": name}, {"alias": name}), 0, name) for name in "abc")
     state = Checkpoint("", {"name": "start"}, attempts=1)
     assert state.shortlist([a, b, c], 3) == [a, b]
-    won = state.after([a, b], 100)
+    won = state.attempted().lost(a).attempted().won(b, 100)
     assert (won.attempts, won.recipe, won.history[-1].cycles) == (3, {"name": "b"}, 100)
     assert won.shortlist([Candidate(({"alias": "a"},), 0, ""), b, c], 8) == [c]
-    lost = state.after([a, b, c], None)
+    lost = state.attempted().lost(a).attempted().lost(b).attempted().lost(c)
     assert (lost.attempts, lost.recipe, lost.shortlist([a, b, c], 8)) == (4, state.recipe, [])
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from attrs import evolve
 from compiling import planned
 
 from ipubuild.compiler.backend.placement import Placement, Slot
@@ -9,12 +10,15 @@ from ipubuild.compiler.geometry_cache import GeometryCache
 from ipubuild.compiler.graph.builder import GraphBuilder
 from ipubuild.compiler.low.ir import Block, Exchange, Low, Transfers
 from ipubuild.compiler.mid.ir import Mid
+from ipubuild.compiler.plan.choices import Decision
 from ipubuild.compiler.plan.recipe import Machine, parse
 from ipubuild.compiler.search import proposals
 from ipubuild.compiler.search.estimate import estimate
 from ipubuild.compiler.search.fabric import Fabric
 from ipubuild.compiler.search.mappings import Transposition, best_transposition, relabelled
-from ipubuild.compiler.search.shortlist import Problem, propose
+from ipubuild.compiler.search.problem import Problem
+from ipubuild.compiler.search.proposals import Precisions
+from ipubuild.compiler.search.shortlist import Experience, propose
 from ipubuild.models.architectures import mlp
 
 GRAPH = mlp.graph(tokens=40, width=64, hidden=96, layers=2)
@@ -25,6 +29,42 @@ def multicast(receivers, words=128, count=1, tiles=4):
     zero = np.zeros(1, int)
     copy = Transfers("copy", "a", "b", np.array([receivers]), zero, zero, zero, zero, zero + words)
     return Low(tiles, {}, (Block("", count, (Exchange((copy,)),)),), {}, 0)
+
+
+def offered(incumbent, *precisions):
+    return [edit for series in proposals.series(incumbent, Precisions(*precisions)) for edit in series]
+
+
+def attending():
+    b = GraphBuilder()
+    x = b.input("x", (1, 160, 64))
+    q, k, v = (b.gemm(name, x, b.parameter(f"{name}.weight", (64, 64))) for name in "qkv")
+    return b.finish(b.gelu("gelu", b.add("sum", b.attention("a", q, k, v, heads=2), x)))
+
+
+def test_every_alternative_of_every_decision_is_proposed():
+    incumbent = planned(attending(), 16, "fp8", {"plans": {"q": {"grid": [2, 2, 2]}}})
+    novel = {
+        ("plans", "q", "novel"): Decision("q", True, True, (False,)),
+        ("novel_table", "q"): Decision("q", 0, 0, (1, 2), (3,)),
+    }
+    incumbent = evolve(incumbent, decisions=incumbent.decisions | novel)
+    wanted = [
+        {path: other} for path, made in incumbent.decisions.items() for other in made.others + made.leaner
+    ]
+    kinds = {path[-1] for edit in wanted for path in edit}
+    assert kinds >= {"grid", "passes", "key_block", "paired", "precision", "fused", "budget"}
+    edits = offered(incumbent, True, True)
+    assert [edit for edit in wanted if edit not in edits] == []
+
+
+@pytest.mark.parametrize(
+    ("precisions", "products"),
+    [((), set()), ((True,), {"a/qk", "a/pv"}), ((False, True), {"q", "k", "v"})],
+)
+def test_precisions_change_only_where_they_may(precisions, products):
+    edits = offered(planned(attending(), 16, "fp8"), *precisions)
+    assert {path[1] for edit in edits for path in edit if path[-1] == "precision"} == products
 
 
 def test_a_block_transpose_leaves_an_incomplete_block_alone():
@@ -66,7 +106,7 @@ def test_a_mapping_is_only_recipe_entries():
 def test_candidates_are_ranked_distinct_and_promise_a_gain():
     problem = Problem(GRAPH, Machine("fp8", 8), {"block.up": -4, "block.down": -4}, GeometryCache())
     poor = {"plans": {"block.up": {"grid": [8, 1, 1]}, "block.down": {"grid": [1, 1, 3]}}}
-    found = propose(problem, parse(poor), Transposition(8, 2, 1), fp8_attention=False).candidates
+    found = propose(problem, parse(poor), Transposition(8, 2, 1), Precisions(), Experience()).candidates
     estimates = [candidate.estimate for candidate in found]
     assert estimates == sorted(estimates)
     assert estimates[-1] == estimate(planned(GRAPH, 8, "fp8", poor).mid, GeometryCache()) - 1
@@ -85,7 +125,7 @@ def test_cast_storage_is_proposed_jointly_singly_and_beside_a_layout_change():
         x = builder.gemm(name, x, builder.parameter(f"{name}.weight", (384, 384)))
     graph = builder.finish(x)
     incumbent = planned(graph, 1, "fp8")
-    edits = list(proposals.edits(incumbent, fp8_attention=False))
+    edits = offered(incumbent)
     singles = [{("cast_storage", "sites", f"{name}:left/cast"): reuse} for name in "bc"]
     assert all(edit in edits for edit in (singles[0] | singles[1], *singles))
     for changed, flipped in (("a", "b"), ("b", "bc")):

@@ -73,6 +73,25 @@ def test_the_result_is_the_same_however_the_search_runs(copy, tmp_path):
     assert not whole.ran()  # A candidate seen before costs nothing.
 
 
+def test_with_min_cosine_only_a_validated_recipe_is_kept(copy):
+    project = copy()
+    before = project.read(RECIPE)
+    assert "No recipe reaches min_cosine=1.0" in project.doit("search:t", "min_cosine=1", status=1)
+    assert project.read(RECIPE) == before
+    assert not (project.root / STATE).exists()
+
+    printed = project.doit("search:t", "min_cosine=0.9999", "steps=1", "validate:t")
+    assert "validate" not in project.ran()  # The search has judged that very package.
+    assert float(re.findall(r"lowest cosine ([\d.]+) on", printed)[-1]) >= 0.9999
+    saved = json.loads(project.read(RECIPE))
+    assert saved == state(project)["recipe"]
+    assert [plan["precision"] for plan in saved["plans"].values()] == ["fp16", "fp16"]
+
+    project.write({"rules/t.toml": project.read("rules/t.toml") + "validate.max_error = 0"})
+    assert "fails the rule's own limits" in project.doit("search:t", "min_cosine=0.5", status=1)
+    assert json.loads(project.read(RECIPE)) == saved
+
+
 def test_a_worker_with_other_code_is_refused(copy, tmp_path):
     other = shutil.copytree(Path(ipubuild.__file__).parent, tmp_path / "other/ipubuild")
     timing = other / "compiler/backend/timing.py"
@@ -116,6 +135,7 @@ def test_a_recipe_edited_since_is_where_the_search_starts_again(copy):
     ("variable", "complaint"),
     [
         ("steps=-1", "whole number"),
+        ("min_cosine=high", "above 0 and at most 1"),
         ("mapping=rules/t.scales.json", "each tile from 0 to 15 once"),
         ("mapping=nowhere", "nowhere cannot be read"),
         ("state=rules/t.toml", "rules/t.toml is not valid JSON"),

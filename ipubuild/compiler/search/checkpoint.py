@@ -11,7 +11,9 @@ from ipubuild.compiler.graph.dump import dump
 from ipubuild.compiler.graph.ir import Graph
 from ipubuild.compiler.plan.recipe import Machine, parse
 from ipubuild.compiler.search import legacy
-from ipubuild.compiler.search.shortlist import Candidate, Document
+from ipubuild.compiler.search.candidates import Candidate, Document
+from ipubuild.compiler.search.failures import Failure, repeats
+from ipubuild.compiler.search.shortlist import Experience
 from ipubuild.errors import BuildError
 
 VERSION = 4
@@ -36,22 +38,47 @@ class Checkpoint:
     inputs: dict[str, str] = field(factory=dict)
     history: tuple[Improvement, ...] = ()
     origin: Document | None = None
+    failures: tuple[Failure, ...] = ()
+    hopeless: tuple[str, ...] = ()
     version: int = VERSION
 
-    def shortlist(self, candidates: Sequence[Candidate], steps: int) -> list[Candidate]:
-        fresh = [each for each in candidates if not any(recipe in self.visited for recipe in each.recipes)]
-        return fresh[: max(0, steps - self.attempts)]
+    def experience(self) -> Experience:
+        """Later failures are left out, so that a round is the same wherever it was cut short."""
+        won = self.history[-1].attempts if self.history else 0
+        return Experience(tuple(each.entries for each in self.failures if each.attempt <= won), self.hopeless)
 
-    def after(self, attempted: Sequence[Candidate], winning_cycles: int | None) -> "Checkpoint":
-        """`attempted` is the shortlist up to its winner, or all of it."""
+    def shortlist(self, candidates: Sequence[Candidate], steps: int) -> list[Candidate]:
+        failed = [each.entries for each in self.failures]
+        untried = [
+            each
+            for each in candidates
+            if not any(recipe in self.visited for recipe in each.recipes)
+            and not any(repeats(edit, failed) for edit in each.edits)
+        ]
+        return untried[: max(0, steps - self.attempts)]
+
+    def attempted(self) -> "Checkpoint":
+        return evolve(self, attempts=self.attempts + 1)
+
+    def moved(self, candidate: Candidate) -> "Checkpoint":
+        return evolve(self._visiting(candidate), recipe=candidate.recipes[0])
+
+    def won(self, candidate: Candidate, cycles: int) -> "Checkpoint":
+        step = Improvement(self.attempts, cycles, candidate.change)
+        return evolve(self.moved(candidate), history=(*self.history, step))
+
+    def lost(self, candidate: Candidate) -> "Checkpoint":
+        """It was no faster, or did not fit."""
+        return self._visiting(candidate).failed(*(Failure(self.attempts, edit) for edit in candidate.edits))
+
+    def failed(self, *failures: Failure) -> "Checkpoint":
+        return evolve(self, failures=(*self.failures, *failures))
+
+    def _visiting(self, candidate: Candidate) -> "Checkpoint":
         visited = list(self.visited)
-        for recipe in (self.recipe, *(recipe for each in attempted for recipe in each.recipes)):
+        for recipe in self.recipe, *candidate.recipes:
             visited += [] if recipe in visited else [recipe]
-        state = evolve(self, visited=tuple(visited), attempts=self.attempts + len(attempted))
-        if winning_cycles is None:
-            return state
-        step = Improvement(state.attempts, winning_cycles, attempted[-1].change)
-        return evolve(state, recipe=attempted[-1].recipes[0], history=(*self.history, step))
+        return evolve(self, visited=tuple(visited))
 
 
 def context_of(graph: Graph, machine: Machine, mapping: Sequence[int] | None) -> str:

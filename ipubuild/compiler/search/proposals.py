@@ -4,48 +4,56 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from attrs import evolve
+from attrs import frozen
 
 from ipubuild.compiler.graph import ir as graph
+from ipubuild.compiler.plan.choices import Decision
 from ipubuild.compiler.plan.donation import POLICIES
 from ipubuild.compiler.plan.planner import Planned
 from ipubuild.compiler.plan.recipe import Path, plain, shown
 
 Edit = dict[Path, Any]
-_SINGLY = (
-    "cast_before_copies",
-    "cast_storage",
-    "packing_rows",
-    "packing",
-    "parallel_reductions",
-    "disjoint_copy_sources",
-)
+_OF_CASTS = ("cast_before_copies", "cast_storage")
 
 
-def edits(incumbent: Planned, fp8_attention: bool, fits: bool = True) -> Iterator[Edit]:
-    offered = {
-        path: made if fits else evolve(made, others=made.others + made.leaner)
-        for path, made in incumbent.decisions.items()
+@frozen
+class Precisions:
+    """Whose precision a search may change: products that are FP16 by default, and those that are FP8."""
+
+    of_activations: bool = False
+    of_weights: bool = False
+
+    def allow(self, path: Path, made: Decision) -> bool:
+        return not is_precision(path) or (self.of_activations if made.default == "fp16" else self.of_weights)
+
+
+def is_precision(path: Path) -> bool:
+    return path[0] == "plans" and path[-1] == "precision"
+
+
+def series(incumbent: Planned, precisions: Precisions) -> Iterator[list[Edit]]:
+    """Every alternative of every decision. Before those, the casts change all together.
+
+    A decision's leaner values are one series, in the planner's order. Any other edit is a series of its own.
+    """
+    decisions = {
+        path: made
+        for path, made in sorted(incumbent.decisions.items())
+        if (made.others or made.leaner) and precisions.allow(path, made)
     }
-    decisions = {path: made for path, made in sorted(offered.items()) if made.others}
-
-    def singles(table: str) -> list[Edit]:
-        return [
-            {path: other} for path, made in decisions.items() if path[0] == table for other in made.others
-        ]
-
-    for table in _SINGLY[:2]:
-        yield {path: value for edit in singles(table) for path, value in edit.items()}
-    for table in _SINGLY:
-        yield from singles(table)
-    yield from singles("open_boundaries")
-    for edit in singles("plans"):
-        (path,) = edit
-        if path[2] == "precision" and not fp8_attention:
-            continue
-        yield edit
-        if (boundary := ("open_boundaries", decisions[path].operation)) in decisions:
-            yield edit | {boundary: decisions[boundary].others[0]}
+    together: dict[tuple[str, Any], Edit] = {}
+    for path, made in decisions.items():
+        for other in made.others if path[0] in _OF_CASTS else ():
+            together.setdefault((path[0], other), {})[path] = other
+    yield from ([edit] for edit in together.values() if len(edit) > 1)
+    for path, made in decisions.items():
+        boundary = ("open_boundaries", made.operation)
+        for other in made.others:
+            yield [{path: other}]
+            if path[0] == "plans" and boundary in decisions:
+                yield [{path: other, boundary: not decisions[boundary].value}]
+        if made.leaner:
+            yield [{path: other} for other in made.leaner]
 
 
 def twin(edit: Edit, edited: Planned, source: graph.Graph) -> Edit:
@@ -65,7 +73,12 @@ def twin(edit: Edit, edited: Planned, source: graph.Graph) -> Edit:
     return {path: POLICIES[1 - POLICIES.index(made[path].value)] for path in paths}
 
 
+def entries(edit: Edit) -> tuple[str, ...]:
+    return tuple(f"{shown(path)} = {json.dumps(plain(value))}" for path, value in edit.items())
+
+
 def described(edit: Edit) -> str:
     if len(edit) > 3:
-        return f"{len(edit)} edits to {', '.join(sorted({path[0] for path in edit}))}"
-    return ", ".join(f"{shown(path)} = {json.dumps(plain(value))}" for path, value in edit.items())
+        kinds = {path[-1] if path[0] == "plans" else path[0] for path in edit}
+        return f"{len(edit)} edits to {', '.join(sorted(kinds))}"
+    return ", ".join(entries(edit))

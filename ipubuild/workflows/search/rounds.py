@@ -1,15 +1,16 @@
 """A greedy search with one compiled incumbent. Its result depends on nothing but its budget."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Protocol
 
-from attrs import evolve, frozen
+from attrs import asdict, evolve, frozen
 
-from ipubuild import pipeline
+from ipubuild.compiler.search.candidates import Candidate
 from ipubuild.compiler.search.checkpoint import Checkpoint
-from ipubuild.compiler.search.shortlist import Candidate, Round
+from ipubuild.compiler.search.proposals import Precisions
+from ipubuild.compiler.search.shortlist import Experience, Round
 from ipubuild.workflows.context import Context
+from ipubuild.workflows.search.accuracy import Judge
 from ipubuild.workflows.search.trials import Trial
 
 
@@ -25,67 +26,72 @@ class Search:
     baseline: Trial
     steps: int
     propose_mappings: bool
-    fp8_attention: bool
+    precisions: Precisions
+    judge: Judge | None = None
 
     def slimmed(self, state: Checkpoint) -> Iterator[Checkpoint]:
         """Until the incumbent fits, each round takes the fastest edits that save enough, or the leanest."""
-        while state.attempts < self.steps:
-            found = self._proposals(state, fits=False)
-            if not (leanest := state.shortlist(found.candidates, self.steps)[:1]):
+        cycles = None
+        while cycles is None and state.attempts < self.steps:
+            if not (shortlist := state.shortlist(self._proposals(state, fits=False).candidates, self.steps)):
                 return
-            _, cycles = self._first_better(leanest, state.attempts, None)
-            yield (state := evolve(state.after(leanest, cycles), recipe=leanest[0].recipes[0]))
-            if cycles is not None:
-                return
+            if (leanest := shortlist[0]).fits:
+                state = state.attempted()
+                (cycles,) = self.evaluator.cycles([self._trial(leanest, state.attempts)])
+                self._say(state, leanest, cycles, None)
+            else:
+                self.context.say(f"Leaner, and still too large by its estimate: {leanest.change}")
+            yield (state := state.moved(leanest) if cycles is None else state.won(leanest, cycles))
 
     def rounds(self, state: Checkpoint, cycles: int) -> Iterator[Checkpoint]:
         """The state after each. `cycles` are those of the incumbent."""
         while state.attempts < self.steps:
             found = self._proposals(state)
-            if not (shortlist := state.shortlist(found.candidates, self.steps)):
+            if not state.shortlist(found.candidates, self.steps):
                 self.context.say("No untried proposal promises fewer cycles.")
                 return
             state = evolve(state, recipe=found.recipe, alternatives=found.alternatives, inputs=found.inputs)
-            attempted, winning = self._first_better(shortlist, state.attempts, cycles)
-            state, cycles = state.after(attempted, winning), winning or cycles
+            state, cycles = self._round(state, found, cycles)
             yield state
 
     def _proposals(self, state: Checkpoint, fits: bool = True) -> Round:
         name = self.context.target.name + (
-            f"/round{len(state.history)}" if fits else f"/slim{state.attempts}"
+            f"/round{len(state.history)}" if fits else f"/slim{len(state.visited)}"
         )
-        stages = evolve(self.baseline, name=name, recipe=state.recipe).stages()
-        placed = {"mid": stages["plan"]["mid"], "low": stages["expand"]["low"], "placement": stages["place"]}
-        stage = partial(pipeline.stage, name, pool="candidate")
-        remap = stage("remap", "compiler.search.mappings:best_transposition", placed)
-        args = {
-            **self.baseline.problem,
-            "recipe": state.recipe,
-            "transposition": remap if self.propose_mappings and fits else {},
-            "fits": fits,
-            "fp8_attention": self.fp8_attention,
-            "memo": stages["expand"].args["memo"],
-        }
-        return self.context.engine.load(stage("propose", "stages.search:propose", args), Round)
+        stage = evolve(self.baseline, name=name, recipe=state.recipe).proposals(
+            with_mapping=self.propose_mappings and fits,
+            precisions=asdict(self.precisions),
+            experience=asdict(state.experience() if fits else Experience()),
+            fits=fits,
+        )
+        return self.context.engine.load(stage, Round)
 
-    def _first_better(
-        self, shortlist: list[Candidate], attempts: int, to_beat: int | None
-    ) -> tuple[list[Candidate], int | None]:
-        """The shortlist up to its winner, and that one's cycles. What was compiled past it does not count."""
-        done = 0
-        while batch := shortlist[done : done + self.evaluator.width()]:
-            trials = [
-                evolve(self.baseline, name=f"{self.context.target.name}/try{number}", recipe=each.recipes[0])
-                for number, each in enumerate(batch, attempts + done + 1)
-            ]
-            for candidate, cycles in zip(batch, self.evaluator.cycles(trials), strict=True):
-                done += 1
-                outcome = (
-                    "does not fit"
-                    if cycles is None
-                    else f"{cycles:,}" + (f" ({cycles - to_beat:+,})" if to_beat else "")
-                )
-                self.context.say(f"Attempt {attempts + done} of {self.steps}: {outcome}  {candidate.change}")
-                if cycles is not None and (to_beat is None or cycles < to_beat):
-                    return shortlist[:done], cycles
-        return shortlist, None
+    def _round(self, state: Checkpoint, found: Round, to_beat: int) -> tuple[Checkpoint, int]:
+        """Attempts candidates until one wins. Those that were only compiled beside them do not count."""
+        compiled: dict[int, int | None] = {}
+        rank = found.candidates.index
+        while shortlist := state.shortlist(found.candidates, self.steps):
+            state, candidate = state.attempted(), shortlist[0]
+            if rank(candidate) not in compiled:
+                batch = shortlist[: self.evaluator.width()]
+                trials = [self._trial(each, number) for number, each in enumerate(batch, state.attempts)]
+                compiled |= zip(map(rank, batch), self.evaluator.cycles(trials), strict=True)
+            cycles = compiled[rank(candidate)]
+            self._say(state, candidate, cycles, to_beat)
+            if cycles is None or cycles >= to_beat:
+                state = state.lost(candidate)
+            elif miss := self.judge and self.judge.miss(self._trial(candidate, state.attempts)):
+                suspects = [candidate.precisions] if candidate.precisions else candidate.edits
+                state = state.failed(*(miss.blaming(entries, state.attempts) for entries in suspects))
+            else:
+                return evolve(state.won(candidate, cycles), hopeless=found.hopeless), cycles
+        return state, to_beat
+
+    def _trial(self, candidate: Candidate, attempt: int) -> Trial:
+        name = f"{self.context.target.name}/try{attempt}"
+        return evolve(self.baseline, name=name, recipe=candidate.recipes[0])
+
+    def _say(self, state: Checkpoint, candidate: Candidate, cycles: int | None, to_beat: int | None) -> None:
+        outcome = "does not fit" if cycles is None else f"{cycles:,}"
+        outcome += f" ({cycles - to_beat:+,})" if cycles and to_beat else ""
+        self.context.say(f"Attempt {state.attempts} of {self.steps}: {outcome}  {candidate.change}")

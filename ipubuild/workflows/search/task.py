@@ -10,8 +10,9 @@ from attrs import evolve
 
 from ipubuild.compiler.capacity import NoRoom
 from ipubuild.compiler.plan.recipe import parse, plain
+from ipubuild.compiler.search.candidates import Document
 from ipubuild.compiler.search.checkpoint import Checkpoint, Improvement, context_of
-from ipubuild.compiler.search.shortlist import Document
+from ipubuild.compiler.search.proposals import Precisions
 from ipubuild.errors import BuildError
 from ipubuild.files import expand_home, read_file
 from ipubuild.stages import variant
@@ -22,20 +23,20 @@ from ipubuild.workflows.catalog import VARIANTS
 from ipubuild.workflows.cluster import require_dask
 from ipubuild.workflows.context import Context
 from ipubuild.workflows.search import files
+from ipubuild.workflows.search.accuracy import Judge, Validation, accurate, min_cosine
 from ipubuild.workflows.search.rounds import Evaluator, Search
 from ipubuild.workflows.search.trials import ThisMachine, Trial
 
 STEPS = 8
 
 
-def run(context: Context, planning: Mapping[str, Any]) -> None:
+def run(
+    context: Context, planning: Mapping[str, Any], verdict: Validation, limits: dict[str, float | None]
+) -> None:
     """`planning` has the inputs of the plan stage, before any `state=` or `mapping=`."""
     name, variables = context.target.name, context.variables
-    steps, attention = variables.get("steps", str(STEPS)), variables.get("attention", "fp16").lower()
-    if not steps.isdecimal() or len(steps) > 6:
-        raise BuildError(f"steps={steps} must be a whole number of attempts below a million.")
-    if attention not in ("fp8", "fp16"):
-        raise BuildError(f"attention={attention} must be fp8 or fp16.")
+    steps, precisions, cosine = _steps(variables), _precisions(variables), min_cosine(variables)
+    judge = None if cosine is None else Judge(context, verdict, limits, cosine)
     start = context.engine.load(planning, Planning)
     mapping = _given(context, variables["mapping"]) if "mapping" in variables else None
     fresh = _fresh(start, mapping)
@@ -48,7 +49,7 @@ def run(context: Context, planning: Mapping[str, Any]) -> None:
     problem = {"graph": planning["graph"], "machine": plain(start.machine), "scales": start.scales}
     baseline = Trial(f"{name}/start", problem, state.recipe, shown, start.batch)
     with _evaluator(context, baseline) as evaluator:
-        search = Search(context, evaluator, baseline, int(steps), mapping is None, attention == "fp8")
+        search = Search(context, evaluator, baseline, steps, mapping is None, precisions, judge)
         if (cycles := baseline.cycles(context.engine)) is None:
             state = _fitting(search, state, file)
             cycles = evolve(baseline, name=f"{name}/fitted", recipe=state.recipe).cycles(context.engine)
@@ -57,7 +58,11 @@ def run(context: Context, planning: Mapping[str, Any]) -> None:
                 f"No plan fits after {state.attempts} attempts. build:{name} says what would help."
             )
         state = evolve(state, history=state.history or (Improvement(state.attempts, cycles, "start"),))
+        if state.history[-1].cycles != cycles:  # Another compiler made those estimates.
+            state = evolve(state, hopeless=())
         context.say(f"Attempt {state.attempts} of {steps}: {cycles:,} modelled cycles")
+        if judge:
+            state, cycles = accurate(judge, baseline, state, cycles, fresh)
         files.write(file, plain(state))
         known = len(state.history)
         for state in search.rounds(state, cycles):  # noqa: B020
@@ -76,6 +81,21 @@ def run(context: Context, planning: Mapping[str, Any]) -> None:
         _save(context, start.recipe_file, state.recipe)
 
 
+def _steps(variables: Mapping[str, str]) -> int:
+    steps = variables.get("steps", str(STEPS))
+    if not steps.isdecimal() or len(steps) > 6:
+        raise BuildError(f"steps={steps} must be a whole number of attempts below a million.")
+    return int(steps)
+
+
+def _precisions(variables: Mapping[str, str]) -> Precisions:
+    validates = "min_cosine" in variables
+    attention = variables.get("attention", "fp8" if validates else "fp16").lower()
+    if attention not in ("fp8", "fp16"):
+        raise BuildError(f"attention={attention} must be fp8 or fp16.")
+    return Precisions(of_activations=attention == "fp8", of_weights=validates)
+
+
 def _fitting(search: Search, state: Checkpoint, file: Path) -> Checkpoint:
     """For a start that does not fit: the plan that a build falls back on, or else one that edits reach."""
     if recipe := search.baseline.leaner(search.context.engine):
@@ -83,7 +103,8 @@ def _fitting(search: Search, state: Checkpoint, file: Path) -> Checkpoint:
         return evolve(state, recipe=recipe)
     search.context.say("The start does not fit, so the search first looks for edits that save memory.")
     for state in search.slimmed(state):  # noqa: B020
-        files.write(file, plain(state))
+        if not search.judge:  # These have not been validated.
+            files.write(file, plain(state))
     return state
 
 

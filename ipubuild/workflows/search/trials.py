@@ -34,17 +34,34 @@ class Trial:
     def stages(self) -> dict[str, Stage]:
         stages = pipeline.program(self.name, self.planning(), "candidate")
         args = {name: stages["schedule"][name] for name in ("program", "unfit")}
-        cycles = pipeline.stage(self.name, "cycles", "stages.cycles:cycles", args, pool="candidate")
-        return stages | {"cycles": cycles}
+        return stages | {"cycles": self._stage("cycles", "stages.cycles:cycles", args)}
 
     def cycles(self, engine: Engine) -> int | None:
         """None if it does not fit."""
         return _if_feasible(engine, self.stages()["cycles"], int)
 
+    def proposals(self, with_mapping: bool, **settings: Any) -> Stage:
+        """The stage that opens a round with this as its incumbent."""
+        stages = self.stages()
+        placed = {"mid": stages["plan"]["mid"], "low": stages["expand"]["low"], "placement": stages["place"]}
+        remap = self._stage("remap", "compiler.search.mappings:best_transposition", placed)
+        args = self._to_edit(stages) | settings | {"transposition": remap if with_mapping else {}}
+        return self._stage("propose", "stages.search:propose", args)
+
+    def widenings(self) -> Stage:
+        return self._stage("widen", "stages.search:widen", self._to_edit(self.stages()))
+
     def leaner(self, engine: Engine) -> dict[str, Any] | None:
         """For one that does not fit: the recipe that a build would fall back on, if there is any."""
         unfit = pipeline.program(f"{self.name}/unfit", self.planning(), "candidate")["schedule"]["unfit"]
         return _if_feasible(engine, pipeline.fitted(self.name, self.planning(), unfit), dict[str, Any])
+
+    def _to_edit(self, stages: Mapping[str, Stage]) -> dict[str, Any]:
+        own = {"recipe": self.recipe, "code_elements": stages["link"]["code_elements"]}
+        return {**self.problem, **own, "memo": pipeline.GEOMETRY}
+
+    def _stage(self, short: str, function: str, args: Mapping[str, Any]) -> Stage:
+        return pipeline.stage(self.name, short, function, args, pool="candidate")
 
 
 def _if_feasible(engine: Engine, stage: Stage, kind: type[T]) -> T | None:
