@@ -45,8 +45,8 @@ class Trial:
         stages = self.stages()
         placed = {"mid": stages["plan"]["mid"], "low": stages["expand"]["low"], "placement": stages["place"]}
         remap = self._stage("remap", "compiler.search.mappings:best_transposition", placed)
-        args = self._to_edit(stages) | settings | {"transposition": remap if with_mapping else {}}
-        return self._stage("propose", "stages.search:propose", args)
+        settings["transposition"] = remap if with_mapping else {}
+        return self._stage("propose", "stages.search:propose", self._to_edit(stages) | settings)
 
     def widenings(self) -> Stage:
         return self._stage("widen", "stages.search:widen", self._to_edit(self.stages()))
