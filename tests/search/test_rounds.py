@@ -60,6 +60,12 @@ def test_neither_speculation_nor_a_pause_brings_back_an_edit_that_failed(search,
     assert (state.experience().failed, state.hopeless) == ((("a",), ("b",)), ("hopeless beside c",))
 
 
+@pytest.mark.parametrize(("joined", "attempts"), [(111, 2), (109, 3)])
+def test_the_rest_of_a_joined_edit_is_tried_only_if_it_gained_there(search, joined, attempts):
+    *_, state = search({"ab": joined, "a": 110, "b": joined - 10}, ["ab", "a", "b"], 3).rounds(START, 100)
+    assert state.attempts == attempts
+
+
 def test_only_a_faster_candidate_is_validated_and_a_miss_is_blamed_on_its_precisions(search):
     judged = []
 

@@ -69,6 +69,18 @@ def test_a_failed_edit_stays_out_when_the_incumbent_has_changed_elsewhere():
         assert not any(entry in edit for edit in left)
 
 
+def test_a_failed_edit_does_not_come_back_as_the_effect_of_a_budget():
+    def fewer_passes(**experience):
+        problem = Problem(tall(60), Machine("fp16", 1), {}, GeometryCache())
+        start = parse({"budget": 80_000})
+        found = propose(problem, start, Transposition(), Precisions(), Experience(**experience))
+        return [each for each in found.candidates if {"budget = null"} in map(set, each.edits)]
+
+    (candidate,) = fewer_passes()
+    assert not fewer_passes(failed=(('plans["a"]["passes"] = 1',),))
+    assert ('plans["a"]["passes"] = 1',) in candidate.edits
+
+
 def test_a_faster_plan_that_cannot_fit_is_no_candidate():
     def passes(rows):
         found = proposed({"a": {"passes": 3}}, tall(rows), 1)

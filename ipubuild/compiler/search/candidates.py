@@ -4,7 +4,7 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from ipubuild.compiler.plan.recipe import Recipe
+from ipubuild.compiler.plan.planner import Planned
 from ipubuild.compiler.search import proposals
 
 Document = dict[str, Any]
@@ -29,8 +29,8 @@ class Candidate:
         return evolve(self, recipes=self.recipes + other.recipes, edits=self.edits + other.edits)
 
 
-def of_edit(incumbent: Recipe, edit: proposals.Edit, normal: Recipe, estimate: int) -> Candidate:
-    """`normal` is the edited recipe in its normal form."""
-    spellings = tuple(each.as_json() for each in dict.fromkeys([normal, incumbent.edited(edit)]))
+def of_edit(incumbent: Planned, edit: proposals.Edit, edited: Planned, estimate: int) -> Candidate:
+    recipes = tuple(each.as_json() for each in dict.fromkeys([edited.recipe, incumbent.recipe.edited(edit)]))
+    edits = dict.fromkeys(map(proposals.entries, [edit, proposals.spelled_out(edit, incumbent, edited)]))
     precisions = proposals.entries({path: edit[path] for path in edit if proposals.is_precision(path)})
-    return Candidate(spellings, estimate, proposals.described(edit), (proposals.entries(edit),), precisions)
+    return Candidate(recipes, estimate, proposals.described(edit), tuple(edits), precisions)

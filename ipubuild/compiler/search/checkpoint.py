@@ -12,7 +12,7 @@ from ipubuild.compiler.graph.ir import Graph
 from ipubuild.compiler.plan.recipe import Machine, parse
 from ipubuild.compiler.search import legacy
 from ipubuild.compiler.search.candidates import Candidate, Document
-from ipubuild.compiler.search.failures import Failure, repeats
+from ipubuild.compiler.search.failures import Failure, implied, repeats
 from ipubuild.compiler.search.shortlist import Experience
 from ipubuild.errors import BuildError
 
@@ -44,8 +44,8 @@ class Checkpoint:
 
     def experience(self) -> Experience:
         """Later failures are left out, so that a round is the same wherever it was cut short."""
-        won = self.history[-1].attempts if self.history else 0
-        return Experience(tuple(each.entries for each in self.failures if each.attempt <= won), self.hopeless)
+        failed = tuple(each.entries for each in self.failures if each.attempt <= self._won_at())
+        return Experience(failed, self.hopeless)
 
     def shortlist(self, candidates: Sequence[Candidate], steps: int) -> list[Candidate]:
         failed = [each.entries for each in self.failures]
@@ -67,12 +67,18 @@ class Checkpoint:
         step = Improvement(self.attempts, cycles, candidate.change)
         return evolve(self.moved(candidate), history=(*self.history, step))
 
-    def lost(self, candidate: Candidate) -> "Checkpoint":
-        """It was no faster, or did not fit."""
-        return self._visiting(candidate).failed(*(Failure(self.attempts, edit) for edit in candidate.edits))
+    def lost(self, candidate: Candidate, cycles: int | None = None) -> "Checkpoint":
+        """It was no faster. With no `cycles`, it did not fit."""
+        this_round = [each for each in self.failures if each.attempt > self._won_at()]
+        own = [Failure(self.attempts, edit, cycles) for edit in candidate.edits]
+        others = [other for each in own for other in implied(each, this_round)]
+        return self._visiting(candidate).failed(*own, *others)
 
     def failed(self, *failures: Failure) -> "Checkpoint":
         return evolve(self, failures=(*self.failures, *failures))
+
+    def _won_at(self) -> int:
+        return self.history[-1].attempts if self.history else 0
 
     def _visiting(self, candidate: Candidate) -> "Checkpoint":
         visited = list(self.visited)

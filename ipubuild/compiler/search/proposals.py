@@ -73,6 +73,19 @@ def twin(edit: Edit, edited: Planned, source: graph.Graph) -> Edit:
     return {path: POLICIES[1 - POLICIES.index(made[path].value)] for path in paths}
 
 
+def spelled_out(edit: Edit, incumbent: Planned, edited: Planned) -> Edit:
+    """If it has a choice of no one operator, such as `budget`, the operators' choices that it changes."""
+    before = incumbent.decisions
+    if all(before[path].operation for path in edit if path in before):
+        return edit
+    changed = {
+        path: made.value
+        for path, made in sorted(edited.decisions.items())
+        if made.operation and path in before and made.value != before[path].value
+    }
+    return changed or edit
+
+
 def entries(edit: Edit) -> tuple[str, ...]:
     return tuple(f"{shown(path)} = {json.dumps(plain(value))}" for path, value in edit.items())
 

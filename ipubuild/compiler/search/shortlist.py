@@ -68,7 +68,7 @@ def propose(
 
 class _Ranking:
     def __init__(self, problem: Problem, incumbent: Planned, failed: Sequence[Sequence[str]]) -> None:
-        self._problem, self._recipe = problem, incumbent.recipe
+        self._problem, self._incumbent, self._recipe = problem, incumbent, incumbent.recipe
         self._to_beat, self._excess = problem.cost(incumbent), problem.excess(incumbent)
         # An entry that has since won is not what made an edit fail.
         held = set(proposals.entries({path: made.value for path, made in incumbent.decisions.items()}))
@@ -123,13 +123,16 @@ class _Ranking:
         return tuple(sorted(self._programs.values(), key=lambda each: (not each.fits, each.estimate)))
 
     def _tried(self, edit: Edit) -> tuple[Planned, int] | None:
-        return self._problem.tried(self._recipe.edited(edit)) if edit and self.allows(edit) else None
+        tried = self._problem.tried(self._recipe.edited(edit)) if edit and self.allows(edit) else None
+        return (
+            tried if tried and self.allows(proposals.spelled_out(edit, self._incumbent, tried[0])) else None
+        )
 
     def _offer(self, edit: Edit, planned: Planned, cost: int) -> bool:
         """Whether it becomes a candidate."""
         if cost >= self._to_beat or not self._has_room(planned):
             return False
-        self._keep(planned, of_edit(self._recipe, edit, planned.recipe, cost))
+        self._keep(planned, of_edit(self._incumbent, edit, planned, cost))
         self._gains.append((cost, edit))
         return True
 

@@ -38,7 +38,7 @@ class Miss:
     limits: dict[str, float | None] | None
 
     def blaming(self, entries: tuple[str, ...], attempt: int) -> Failure:
-        return Failure(attempt, entries, self.cosine, self.limits)
+        return Failure(attempt, entries, cosine=self.cosine, limits=self.limits)
 
 
 @frozen

@@ -79,7 +79,7 @@ class Search:
             cycles = compiled[rank(candidate)]
             self._say(state, candidate, cycles, to_beat)
             if cycles is None or cycles >= to_beat:
-                state = state.lost(candidate)
+                state = state.lost(candidate, cycles)
             elif miss := self.judge and self.judge.miss(self._trial(candidate, state.attempts)):
                 suspects = [candidate.precisions] if candidate.precisions else candidate.edits
                 state = state.failed(*(miss.blaming(entries, state.attempts) for entries in suspects))
