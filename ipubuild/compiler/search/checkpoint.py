@@ -71,7 +71,7 @@ class Checkpoint:
         """It was no faster. With no `cycles`, it did not fit."""
         this_round = [each for each in self.failures if each.attempt > self._won_at()]
         own = [Failure(self.attempts, edit, cycles) for edit in candidate.edits]
-        others = [other for each in own for other in implied(each, this_round)]
+        others = dict.fromkeys(other for each in own for other in implied(each, this_round))
         return self._visiting(candidate).failed(*own, *others)
 
     def failed(self, *failures: Failure) -> "Checkpoint":
