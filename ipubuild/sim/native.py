@@ -17,16 +17,11 @@ from ipubuild.sim.fingerprint import fingerprints
 from ipubuild.sim.settings import FEATURES, instruction_sets
 from ipubuild.sim.twins import SCRATCH_BYTES, SOURCE
 from ipubuild.target import kernels
-from ipubuild.target.calls import MATRIX, ROW, SIZES, Kernel
+from ipubuild.target.calls import DOWN, MATRIX, PARTIALS, ROW, TILED, Kernel
 from ipubuild.target.chip import Ints
 
 Twin = Callable[[Ints, Ints, int], int]
 """It takes the sandbox's memory, rows of calls and its thread's number, and says how many calls it made."""
-
-
-def _binary(name: str, second: str) -> Kernel:
-    """The operands of an elementwise kernel, which the compiler generates."""
-    return Kernel(name, {"x0": MATRIX, "x1": second}, {"out": MATRIX}, SIZES, cycles="")
 
 
 # The fingerprint of the WebAssembly that each twin matches. Any other code runs in the sandbox.
@@ -37,9 +32,18 @@ KNOWN = {
     "23a6612e6d59a3e1d75d006577d52c5c": kernels.CAST,
     "787a419dfd81a66432ad8a831a2d1053": kernels.softmax("fp16"),
     "bde23ba74ad958c62fe5114dd830587b": kernels.softmax("fp8"),
-    "2b2dc602f2e64b2752a1ec12946f6fc0": _binary("add", MATRIX),
-    "34919ac692e287483e0a52d1bcdc2ee6": _binary("add_mr", ROW),
-    "432e1e72616bea92b0a1d3b0db97aead": _binary("bias_gelu_mr", ROW),
+    "2b2dc602f2e64b2752a1ec12946f6fc0": kernels.elementwise("add", [MATRIX, MATRIX]),
+    "34919ac692e287483e0a52d1bcdc2ee6": kernels.elementwise("add_mr", [MATRIX, ROW]),
+    "432e1e72616bea92b0a1d3b0db97aead": kernels.elementwise("bias_gelu_mr", [MATRIX, ROW]),
+    "ca7611c9f93d5256451dfbd5f09dbea4": kernels.elementwise("add_mt", [MATRIX, TILED]),
+    "1ff27cea38242b638747723c1e5ca5de": kernels.elementwise("bias_gelu_mt", [MATRIX, TILED]),
+    "11a5ff1896da3288be728825ce4407a0": kernels.elementwise("add_pt", [PARTIALS, TILED]),
+    "04e86c6515e739ddba3b42f78ba229bf": kernels.elementwise("add_pd", [PARTIALS, DOWN]),
+    "3eabf4aec3f0660d563c34420446bd8c": kernels.elementwise("add_add_54dbd9", [MATRIX, ROW, MATRIX]),
+    "7aa9f5ab5887173150abea22c3f31a9a": kernels.elementwise("add_add_70053d", [PARTIALS, ROW, MATRIX]),
+    "a555a1cae6975b07b31d9c912896a74d": kernels.elementwise(
+        "bias_gelu_subtract_e259b2", [PARTIALS, TILED, TILED]
+    ),
 }
 _WORTHWHILE = 10**9  # The sandbox does this many multiply-adds in about the time that the build takes.
 

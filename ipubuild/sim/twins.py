@@ -199,28 +199,67 @@ INLINE int narrow(byte *memory, Cast call, float *scratch) {
 TWIN(cast, Cast, narrow)
 """
 
-_ADD = r"""
-typedef struct { int x, y, out, spare, rows, columns, unused[2]; } Add;
+# The generated kernels of elementwise.c. Each adds its second operand to its first, and may have a third.
+_CHAINS = r"""
+typedef struct { int operands[4], rows, columns, others[2]; } Chain;
+typedef struct { int operands[4], rows, columns, others[3]; } LongChain;
+enum { ABSENT, MATRIX, ROW, PARTIALS, TILED, DOWN };
 
-INLINE Floats unchanged(Floats x) { return x; }
 INLINE Floats tanh_gelu(Floats x) {
     return x / (1 + exponential(-1.59576912f * (x + 0.044715f * x * x * x)));
 }
+INLINE Floats unchanged(Floats sum, Floats z) { return sum; }
+INLINE Floats plus(Floats sum, Floats z) { return sum + z; }
+INLINE Floats gelu(Floats sum, Floats z) { return tanh_gelu(sum); }
+INLINE Floats gelu_less(Floats sum, Floats z) { return tanh_gelu(sum) - z; }
 
-INLINE int add_and_apply(byte *memory, Add call, float *scratch, int y_is_row, Floats (*function)(Floats)) {
-    for (long column = 0; column < 16 * panels(call.columns, 16); column += LANES)
-        for (long row = 0; row < call.rows; row++) {
-            long at = half_at(call.rows, row, column);
-            Floats y = load_halves(memory + call.y + (y_is_row ? 2 * column : at));
-            Floats result = function(load_halves(memory + call.x + at) + y);
-            store_halves(memory + call.out + at, choose(inside(column, call.columns), result, splat(0)));
-        }
+// `own` points to the operand's own arguments: `count`, or its rows, or its columns and `first_row`.
+INLINE int own_count(int extent) { return extent == DOWN ? 2 : extent == PARTIALS || extent == TILED; }
+INLINE int has_rows(int extent, const int *own, long rows) {
+    return extent == TILED ? own[0] >= rows : extent != DOWN || (own[1] >= 0 && own[1] + rows <= own[0]);
+}
+
+INLINE Floats load(const byte *x, int extent, const int *own, long rows, long size, long row, long column) {
+    if (extent == ABSENT) return splat(0);
+    if (extent == ROW) return load_halves(x + 2 * column);
+    if (extent == DOWN) return splat(((const _Float16 *)x)[own[1] + row]);
+    x += half_at(extent == TILED ? own[0] : rows, row, column);
+    if (extent != PARTIALS) return load_halves(x);
+    Floats total = {0};
+    for (long i = 0; i < own[0]; i++) total += load_halves(x + i * size);
+    return total;
+}
+
+// It declines a call that would read past the rows of an operand.
+INLINE int chain(byte *memory, const int *operands, long rows, long columns, const int *of_x,
+                 int x, int y, int z, Floats (*function)(Floats, Floats)) {
+    const int *of_y = of_x + own_count(x), *of_z = of_y + own_count(y);
+    if (!has_rows(y, of_y, rows) || !has_rows(z, of_z, rows)) return 0;
+    long size = rows * panels(columns, 16) * 32;
+    byte *out = memory + operands[z == ABSENT ? 2 : 3];
+    for (long panel = 0; panel < columns; panel += 16)
+        for (long row = 0; row < rows; row++)
+            UNROLLED for (long column = panel; column < panel + 16; column += LANES) {
+#define LOAD(name, index) load(memory + operands[index], name, of_##name, rows, size, row, column)
+                Floats result = function(LOAD(x, 0) + LOAD(y, 1), LOAD(z, 2));
+                result = choose(inside(column, columns), result, splat(0));
+                store_halves(out + half_at(rows, row, column), result);
+            }
     return 1;
 }
 
-TWIN(add, Add, add_and_apply, 0, unchanged)
-TWIN(add_mr, Add, add_and_apply, 1, unchanged)
-TWIN(bias_gelu_mr, Add, add_and_apply, 1, tanh_gelu)
+#define OF_CHAIN(memory, call, scratch, ...) \
+    chain(memory, call.operands, call.rows, call.columns, call.others, __VA_ARGS__)
+TWIN(add, Chain, OF_CHAIN, MATRIX, MATRIX, ABSENT, unchanged)
+TWIN(add_mr, Chain, OF_CHAIN, MATRIX, ROW, ABSENT, unchanged)
+TWIN(add_mt, Chain, OF_CHAIN, MATRIX, TILED, ABSENT, unchanged)
+TWIN(add_pt, Chain, OF_CHAIN, PARTIALS, TILED, ABSENT, unchanged)
+TWIN(add_pd, LongChain, OF_CHAIN, PARTIALS, DOWN, ABSENT, unchanged)
+TWIN(add_add_54dbd9, Chain, OF_CHAIN, MATRIX, ROW, MATRIX, plus)
+TWIN(add_add_70053d, Chain, OF_CHAIN, PARTIALS, ROW, MATRIX, plus)
+TWIN(bias_gelu_mr, Chain, OF_CHAIN, MATRIX, ROW, ABSENT, gelu)
+TWIN(bias_gelu_mt, Chain, OF_CHAIN, MATRIX, TILED, ABSENT, gelu)
+TWIN(bias_gelu_subtract_e259b2, LongChain, OF_CHAIN, PARTIALS, TILED, TILED, gelu_less)
 """
 
 _SOFTMAX = r"""
@@ -263,4 +302,4 @@ TWIN(softmax, Softmax, normalise, 16)
 TWIN(softmax_fp8, Softmax, normalise, 32)
 """
 
-SOURCE = "".join([_COMMON, _GEMM, _SUM, _CAST, _ADD, _SOFTMAX])
+SOURCE = "".join([_COMMON, _GEMM, _SUM, _CAST, _CHAINS, _SOFTMAX])

@@ -9,6 +9,11 @@ from ipubuild.target.chip import WORD
 
 KERNEL_MEMORY = 16 << 20  # What the WebAssembly kernels get for their stack and constants, below the tiles.
 MATRIX, ROW, COLUMN = "fp16(rows, columns)", "fp16(1, columns)", "fp16(rows, 1)"  # The usual extents.
+ELEMENT = "fp16(1, 1)"
+PARTIALS = f"count * {MATRIX}"
+# In these two, {} is the operand's name.
+TILED = "fp16({}_rows, columns)"  # A row that is repeated for all the rows of the tallest shard.
+DOWN = "fp16(1, {}_columns)"  # A row that has an element for each row of the whole matrix.
 SIZES = {"rows": "size", "columns": "size"}
 _SLOTS = 4  # A call has room for at least this many operands, and as many arguments.
 

@@ -1,8 +1,10 @@
 """The kernels that the planner calls itself. An operator describes any other in its own file."""
 
+from collections.abc import Iterable, Sequence
+
 from attrs import evolve
 
-from ipubuild.target.calls import MATRIX, ROW, SIZES, Kernel, Source
+from ipubuild.target.calls import DOWN, MATRIX, PARTIALS, ROW, SIZES, TILED, Kernel, Source
 from ipubuild.target.formats import Precision
 
 _STATISTICS = "fp32(rows, 2)"
@@ -31,7 +33,7 @@ CAST = _kernel(
 )
 SUM = _kernel(
     "sum",
-    {"x": f"count * {MATRIX}"},
+    {"x": PARTIALS},
     MATRIX,
     SIZES | {"count": "size"},
     "partial_sum(rows * padded(columns), count)",
@@ -125,3 +127,13 @@ def in_parts(kernel: Kernel) -> tuple[Kernel, Kernel]:
         arguments=(*kernel.arguments, ("parts", "size")),
         cycles=cycles,
     )
+
+
+def elementwise(name: str, extents: Sequence[str], numbers: Iterable[str] = ()) -> Kernel:
+    """The operands and arguments of a generated kernel. It still lacks a price and a source."""
+    reads = {f"x{index}": extent.format(f"x{index}") for index, extent in enumerate(extents)}
+    arguments = SIZES | dict.fromkeys(numbers, "float") | ({"count": "size"} if PARTIALS in extents else {})
+    for operand, extent in zip(reads, extents, strict=True):
+        arguments |= {f"{operand}_rows": "size"} if extent == TILED else {}
+        arguments |= {f"{operand}_columns": "size", "first_row": "integer"} if extent == DOWN else {}
+    return Kernel(name, reads, {"out": MATRIX}, arguments, "", "elementwise", keeps_padding=True)

@@ -6,14 +6,17 @@ import functools
 import numpy as np
 import pytest
 from attrs import evolve
-from compiling import _code, _object, compiled
+from compiling import _code, _object, compiled, planned
 
+from ipubuild.compiler.graph.biases import centrable
 from ipubuild.compiler.graph.builder import GraphBuilder
+from ipubuild.compiler.graph.centring import centred
 from ipubuild.compiler.graph.ir import Tensor
 from ipubuild.compiler.low.expand import expand
 from ipubuild.errors import BuildError
 from ipubuild.kernels import toolchain
 from ipubuild.kernels.sources import sources_of
+from ipubuild.models.architectures import siglip
 from ipubuild.package.program import Calls
 from ipubuild.sim import native, settings
 from ipubuild.sim.calls import CallStep
@@ -49,7 +52,12 @@ def output(**changes):
 @functools.cache
 def described():
     """Today's kernels that have twins, by name. The compiler generates the elementwise ones."""
-    generated = {each.name: each for each in expand(model().planned.mid).kernels.values()}
+    one_row = {"grid": [32, 1]}
+    sizes = {"hidden_size": 1152, "intermediate_size": 4304, "num_attention_heads": 16}
+    graph = siglip.graph(image_size=384, patch_size=14, num_hidden_layers=2, **sizes)
+    plans = [model().planned, planned(centred(graph, centrable(graph)), 1472, "fp8")]
+    plans.append(planned(model().graph, 32, recipe={"plans": {"gelu": one_row, "shifted": one_row}}))
+    generated = {each.name: each for plan in plans for each in expand(plan.mid).kernels.values()}
     return {own.name: own if own.source else generated[own.name] for own in native.KNOWN.values()}
 
 
@@ -77,10 +85,12 @@ def test_the_known_fingerprints_are_those_of_todays_kernels():
 def random_calls(kernel, random):
     """One on each tile, of all sizes up to a few panels, so that most have padding and a last short block."""
     ranges = {"size": (1, 90), "scale": (-16, 16), "integer": (0, 1)}
+    own = {"count": (1, 7), "x1_rows": (70, 100), "x2_rows": (70, 100), "x1_columns": (70, 200)}
+    own["first_row"] = 0, 30
     columns = [
         random.uniform(0.1, 2, TILES).astype(np.float32).view(np.int32)
         if kind == "float"
-        else random.integers(*((1, 7) if name == "count" else ranges[kind]), TILES)
+        else random.integers(*own.get(name, ranges[kind]), TILES)
         for name, kind in kernel.arguments
     ]
     operands = len(kernel.operands)
@@ -184,10 +194,10 @@ def test_a_kernel_that_understates_an_operand_gets_no_twin(native_calls):
 @needs_twins
 def test_a_twin_that_disagrees_is_an_error(native_calls, monkeypatch):
     library = native._build(settings.instruction_sets()[0])
-    swapped = {name: library["add" if name == "bias_gelu_mr" else name] for name in NAMES}
+    swapped = {name: library["add_mt" if name == "bias_gelu_mt" else name] for name in NAMES}
     monkeypatch.setattr(native, "_build", lambda _: swapped)
     with pytest.raises(
-        BuildError, match=r"disagrees with the kernel bias_gelu_mr of .*IPUBUILD_SIM_CPU=wasm"
+        BuildError, match=r"disagrees with the kernel bias_gelu_mt of .*IPUBUILD_SIM_CPU=wasm"
     ):
         output()
 

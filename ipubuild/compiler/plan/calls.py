@@ -21,16 +21,10 @@ from ipubuild.compiler.plan.sums import Sum
 from ipubuild.compiler.plan.views import View
 from ipubuild.errors import prefixed
 from ipubuild.target import formulas, kernels
-from ipubuild.target.calls import COLUMN, MATRIX, ROW, Kernel
+from ipubuild.target.calls import COLUMN, DOWN, ELEMENT, MATRIX, PARTIALS, ROW, TILED, Kernel
 from ipubuild.target.chip import WORD, Ints
 from ipubuild.target.exchange import BARRIER
 from ipubuild.target.formats import PANEL_BYTES
-
-ELEMENT = "fp16(1, 1)"
-PARTIALS = f"count * {MATRIX}"
-# In these two, {} is the operand's name.
-TILED = "fp16({}_rows, columns)"  # A row that is repeated for all the rows of the tallest shard.
-DOWN = "fp16(1, {}_columns)"  # A row that has an element for each row of the whole matrix.
 
 
 @frozen

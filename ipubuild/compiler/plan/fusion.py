@@ -6,18 +6,19 @@ from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
-from attrs import define, field, frozen
+from attrs import define, evolve, field, frozen
 from blake3 import blake3
 
 from ipubuild.compiler.ops._lowering import Expression
-from ipubuild.compiler.plan.calls import DOWN, ELEMENT, PARTIALS, TILED, Call, Reading
+from ipubuild.compiler.plan.calls import Call, Reading
 from ipubuild.compiler.plan.deferred import Deferred
 from ipubuild.compiler.plan.draft import Work
 from ipubuild.compiler.plan.rowwise import rowwise
 from ipubuild.compiler.plan.sums import Sum
 from ipubuild.compiler.plan.views import View
-from ipubuild.target.calls import COLUMN, MATRIX, ROW, SIZES, Kernel, Source
+from ipubuild.target.calls import COLUMN, DOWN, ELEMENT, MATRIX, PARTIALS, ROW, TILED, Source
 from ipubuild.target.chip import ceil_div
+from ipubuild.target.kernels import elementwise
 
 _MOST_TERMS = 16
 _MOST_INPUTS = 8
@@ -107,22 +108,9 @@ class _Code:
 
     def call(self, term: Term, shape: tuple[int, ...]) -> Call:
         result = self.of(term, self.work)
-        reads = {f"x{index}": each.extent.format(f"x{index}") for index, each in enumerate(self.readings)}
-        arguments = SIZES | dict.fromkeys(self.numbers, "float") | ({"count": "size"} if self.fused else {})
-        for name, reading in zip(reads, self.readings, strict=True):
-            arguments |= {f"{name}_rows": "size"} if reading.extent == TILED else {}
-            arguments |= {f"{name}_columns": "size", "first_row": "integer"} if reading.extent == DOWN else {}
         source = Source("elementwise.c", {"EXPRESSION": f"({{ {' '.join(self.lines)} {result}; }})"})
-        kernel = Kernel(
-            self.name(),
-            reads,
-            {"out": MATRIX},
-            arguments,
-            self._price(),
-            "elementwise",
-            keeps_padding=True,
-            source=source,
-        )
+        kernel = elementwise(self.name(), [each.extent for each in self.readings], self.numbers)
+        kernel = evolve(kernel, cycles=self._price(), source=source)
         return Call(kernel, shape, self.readings, self.numbers, self.groups)
 
     def of(self, part: Term | Leaf | float, work: Work) -> str:

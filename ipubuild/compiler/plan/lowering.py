@@ -16,12 +16,12 @@ from ipubuild.compiler.ops._base import broadcast
 from ipubuild.compiler.ops._lowering import Expression, Measured
 from ipubuild.compiler.plan import attention, fusion, lookups, products, stacks, statics
 from ipubuild.compiler.plan.arrays import Operand, Pending, Stored, moved_last
-from ipubuild.compiler.plan.calls import ELEMENT, Call, Reading
+from ipubuild.compiler.plan.calls import Call, Reading
 from ipubuild.compiler.plan.draft import Work
 from ipubuild.compiler.plan.rowwise import rowwise
 from ipubuild.compiler.plan.views import View, concatenated, view_of
 from ipubuild.errors import BuildError
-from ipubuild.target.calls import COLUMN, MATRIX, ROW, Kernel
+from ipubuild.target.calls import COLUMN, ELEMENT, MATRIX, ROW, Kernel
 
 
 class Lowering:

@@ -7,7 +7,7 @@ import numpy as np
 from attrs import evolve, frozen
 
 from ipubuild.compiler.mid.layout import Layout, OwnerMap, cut, widest
-from ipubuild.compiler.plan.calls import DOWN, ELEMENT, TILED, Call, Reading
+from ipubuild.compiler.plan.calls import Call, Reading
 from ipubuild.compiler.plan.deferred import PHASE, Deferred, Wish, regrouping, shards_of
 from ipubuild.compiler.plan.draft import Work
 from ipubuild.compiler.plan.grids import Grid, choose_grid
@@ -15,7 +15,7 @@ from ipubuild.compiler.plan.spreading import GRAIN, PAIRABLE_ROWS, beside
 from ipubuild.compiler.plan.sums import Sum
 from ipubuild.compiler.plan.views import View, view_of
 from ipubuild.target import kernels
-from ipubuild.target.calls import COLUMN, MATRIX, ROW
+from ipubuild.target.calls import COLUMN, DOWN, ELEMENT, MATRIX, ROW, TILED
 from ipubuild.target.chip import Ints, ceil_div
 
 _MOST_ACROSS = 64

@@ -12,7 +12,6 @@ from ipubuild.compiler.mid.layout import Layout, cut, widest
 from ipubuild.compiler.ops._lowering import Expression
 from ipubuild.compiler.plan import fusion, products
 from ipubuild.compiler.plan.arrays import Stored
-from ipubuild.compiler.plan.calls import DOWN
 from ipubuild.compiler.plan.deferred import Deferred
 from ipubuild.compiler.plan.draft import Work
 from ipubuild.compiler.plan.grids import Problem
@@ -21,7 +20,7 @@ from ipubuild.compiler.plan.recipe import Path
 from ipubuild.compiler.plan.sums import Sum
 from ipubuild.compiler.plan.views import View, view_of
 from ipubuild.target import cycles
-from ipubuild.target.calls import MATRIX, ROW
+from ipubuild.target.calls import DOWN, MATRIX, ROW
 from ipubuild.target.chip import ceil_div, round_up
 
 _ADD = Expression("x + y", ("add",))
