@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from ipubuild.compiler.graph.builder import GraphBuilder
+from ipubuild.compiler.graph.centring import centred
 from ipubuild.compiler.graph.inputs import scaled
 from ipubuild.compiler.plan.planner import plan
 from ipubuild.compiler.plan.recipe import Machine, parse
@@ -35,6 +36,11 @@ def so400m(batch=1, layers=27):
     return siglip.graph(batch, image_size=384, patch_size=14, num_hidden_layers=layers, **sizes)
 
 
-def saved_recipe(target):
-    file = RULES / f"{target}.recipe.json"
-    return json.loads(file.read_bytes()) if file.exists() else {}
+def as_built(target, batch):
+    """The plan of one of the repository's So400m targets, with its saved means and any recipe."""
+
+    def saved(kind):
+        file = RULES / f"{target}.{kind}.json"
+        return json.loads(file.read_bytes()) if file.exists() else {}
+
+    return mid_of(centred(so400m(batch), saved("means").get("means", ())), "fp8", saved("recipe"))

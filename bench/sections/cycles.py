@@ -36,20 +36,14 @@ def shares(mid, loop):
 
 def run(folder, options):
     grids = {"plans": {"block.up": {"grid": [2, 92, 8]}, "block.down": {"grid": [3, 18, 27]}}}
-    single, double = (workloads.saved_recipe(name) for name in ("siglip", "siglip-b2"))
+    mlp = workloads.mid_of(workloads.blocks(1, 1), "fp16", grids)
+    one_layer, single = workloads.mid_of(workloads.so400m(1, 1), "fp8"), workloads.as_built("siglip", 1)
     cases = [
-        ("MLP, FP16, grids 2x92x8 and 3x18x27", workloads.blocks(1, 1), "fp16", grids, None, 172_236),
-        (
-            "encoder layer of a one-layer model, default plan",
-            workloads.so400m(1, 1),
-            "fp8",
-            {},
-            "encoder",
-            438_366,
-        ),
-        ("encoder layer of `siglip`", workloads.so400m(), "fp8", single, "encoder", 367_000),
-        ("`siglip`", workloads.so400m(), "fp8", single, None, 10_088_124),
-        ("`siglip-b2`", workloads.so400m(2), "fp8", double, None, 16_065_444),
+        ("MLP, FP16, grids 2x92x8 and 3x18x27", mlp, None, 172_236),
+        ("encoder layer of a one-layer model, default plan", one_layer, "encoder", 438_366),
+        ("encoder layer of `siglip`", single, "encoder", 367_000),
+        ("`siglip`", single, None, 10_088_124),
+        ("`siglip-b2`", workloads.as_built("siglip-b2", 2), None, 16_065_444),
     ]
     heading(
         "Workload",
@@ -61,8 +55,7 @@ def run(folder, options):
         "Other kernels",
         "Exchange",
     )
-    for name, graph, precision, recipe, loop, hardware in cases:
-        mid = workloads.mid_of(graph, precision, recipe)
+    for name, mid, loop, hardware in cases:
         found, pieces = shares(mid, loop)
         total = sum(found.values())
         totals = total, total + PIECE * pieces

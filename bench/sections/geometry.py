@@ -16,7 +16,7 @@ from ipubuild.compiler.search.estimate import estimate
 WORKLOADS = {
     "MLP, batch 2, Repeat 3": lambda: workloads.mid_of(workloads.blocks(2, 3), "fp8"),
     "materialised attention": lambda: workloads.mid_of(workloads.attention(), "fp8"),
-    "SigLIP": lambda: workloads.mid_of(workloads.so400m(), "fp8", workloads.saved_recipe("siglip")),
+    "SigLIP": lambda: workloads.as_built("siglip", 1),
 }
 
 
