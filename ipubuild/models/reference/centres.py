@@ -22,7 +22,7 @@ LEAST_GAIN_FOR_CYCLES = 0.05  # Likewise, where the device must subtract the mea
 # All samples count towards a mean. The error is measured on this much of each product.
 _SAMPLES, _ROWS, _COLUMNS = 8, 64, 64
 # Where most rows are alike, as padding is, their whole mean would harm the few others. A share may not.
-_SHARES = (0, 0.25, 0.5, 0.75, 1)
+_SHARES = tuple(eighths / 8 for eighths in range(9))
 _POWER = 4
 
 
