@@ -7,12 +7,8 @@ from ipubuild.files import read_file
 from ipubuild.store.policy import DEFAULT_TEXT
 
 _RULES = Path(__file__).with_name("starter")  # A link to the repository's rules/, which a wheel copies.
-_PATTERNS = (
-    "*.toml",
-    "*.scales.json",
-    "*.means.json",
-    "*.recipe.json",
-)  # As in pyproject.toml's package-data.
+# As in pyproject.toml's package-data.
+_PATTERNS = "*.toml", "*.scales.json", "*.means.json", "*.recipe.json"
 _DODO = """import ipubuild
 
 DOIT_CONFIG = ipubuild.doit_config()

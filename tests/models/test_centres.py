@@ -43,6 +43,11 @@ def test_a_mean_that_suits_only_its_own_sample_is_not(samples):
     assert not tried(samples).is_worthwhile
 
 
+def test_a_lucky_rounding_is_no_gain():
+    draws = np.random.default_rng(1).normal(size=(40, 4, 4, WIDTH))
+    assert not any(tried(samples).is_worthwhile for samples in draws)
+
+
 def test_a_batch_is_several_samples_and_the_copies_that_fill_it_are_none():
     assert tried([NOISE + 3 * OFFSETS[0]], real=4).is_worthwhile
     assert not tried([(NOISE + 3 * OFFSETS)[[0, 1, 0, 0]]], real=2).is_worthwhile

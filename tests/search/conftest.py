@@ -12,7 +12,9 @@ tiles = 16
 config = {tokens = 40, width = 128, hidden = 224, layers = 2}
 """
 SCALES = {"version": 1, "scales": {"block.up": -4, "block.down": -4}}
-POOR = {"plans": {"block.up": {"grid": [16, 1, 1]}, "block.down": {"grid": [1, 1, 7]}}}
+POOR = {
+    "plans": {"block.up": {"grid": [16, 1, 1], "passes": 2}, "block.down": {"grid": [1, 1, 7], "passes": 2}}
+}
 
 
 @pytest.fixture(scope="session")

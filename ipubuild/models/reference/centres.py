@@ -24,6 +24,8 @@ _SAMPLES, _ROWS, _COLUMNS = 8, 64, 64
 # Where most rows are alike, as padding is, their whole mean would harm the few others. A share may not.
 _SHARES = tuple(eighths / 8 for eighths in range(9))
 _POWER = 4
+# The squared error that rounding adds, and the size that it follows on average. Luck lowers only the first.
+_Errors = NDArray[np.float64]
 
 
 @frozen
@@ -99,28 +101,30 @@ class _Product:
             total += np.sum((after[before > 0] / before[before > 0]) ** _POWER)
         return total
 
-    def error(self, share: float) -> float:
-        """The squared error that rounding adds. Each row's is relative, so that loud rows do not decide."""
-        total, weight = 0.0, _rounded(self.weight)
+    def error(self, share: float) -> _Errors:
+        """Each row's is relative, so that loud rows do not decide."""
+        total, weight = np.zeros(2), _rounded(self.weight)
         for rows, left in self.centred(share):
             sizes = np.square(rows @ self.weight).sum(axis=1)
-            lost = np.square(_rounded(left) @ weight - left @ self.weight).sum(axis=1)
-            total += float(np.mean(lost / np.maximum(sizes, np.median(sizes) or sizes.max() or 1)))
+            measured = np.square(_rounded(left) @ weight - left @ self.weight)
+            lost = np.sum([measured, np.square(left) @ np.square(self.weight)], axis=2)
+            total += np.mean(lost / np.maximum(sizes, np.median(sizes) or sizes.max() or 1), axis=1)
         return total
 
 
 def _trial(products: list[list[_Product]], least_gain: float) -> Trial:
     """`products` read the same value."""
     vectors, before, after = zip(*map(_iteration, zip(*products, strict=True)), strict=True)
-    change = math.sqrt(sum(after) / sum(before)) - 1 if sum(before) > 0 else 0
+    without, centred = np.sum([before, after], axis=1)
+    change = math.sqrt(max(centred / without)) - 1 if all(without > 0) else 0
     return Trial(list(vectors), change, change <= -least_gain)
 
 
-def _iteration(products: Sequence[_Product]) -> tuple[bytes, float, float]:
+def _iteration(products: Sequence[_Product]) -> tuple[bytes, _Errors, _Errors]:
     """The vector to subtract, which is zero if that gains nothing, and the error without it and with it."""
     share = min(_SHARES, key=lambda share: sum(each.growth(share) for each in products))
-    errors = {each: sum(product.error(each) for product in products) for each in (0, share)}
-    share = min(errors, key=errors.__getitem__)
+    errors = {each: np.sum([product.error(each) for product in products], axis=0) for each in (0, share)}
+    share = min(errors, key=lambda each: errors[each][0])
     return means.encode(share * np.asarray(products[0].total) / products[0].count), errors[0], errors[share]
 
 
