@@ -35,12 +35,21 @@ def test_a_mean_that_the_samples_share_is_kept():
     trial = tried(NOISE + 3 * OFFSETS[0])
     assert trial.is_worthwhile
     assert trial.change == pytest.approx(10**-0.5 - 1, abs=0.05)
-    assert means.decode(trial.means[0]) == pytest.approx(3 * OFFSETS[0, 0], rel=0.15, abs=0.4)
+    wanted = 3 * OFFSETS[0, 0]
+    clear = abs(wanted) > 1  # Of the noise.
+    assert means.decode(trial.means[0])[clear] == pytest.approx(wanted[clear], rel=0.15, abs=0.4)
 
 
 @pytest.mark.parametrize("samples", [NOISE, (NOISE + 3 * OFFSETS)[:2], (NOISE + 3 * OFFSETS)[:1]])
 def test_a_mean_that_suits_only_its_own_sample_is_not(samples):
     assert not tried(samples).is_worthwhile
+
+
+def test_a_channel_on_which_the_samples_disagree_is_not_centred():
+    samples = NOISE + 3
+    samples[:, :, :4] += np.reshape([-2, 0, 4, 6], (4, 1, 1))
+    (vector,) = tried(samples).means
+    assert np.flatnonzero(means.decode(vector) == 0).tolist() == [0, 1, 2, 3]
 
 
 def test_a_lucky_rounding_is_no_gain():

@@ -24,6 +24,8 @@ _SAMPLES, _ROWS, _COLUMNS = 8, 64, 64
 # Where most rows are alike, as padding is, their whole mean would harm the few others. A share may not.
 _SHARES = tuple(eighths / 8 for eighths in range(9))
 _POWER = 4
+# A channel's mean counts only this many standard errors from zero: Student's t at 95%, for three samples.
+_LEAST_T = 4.3
 # The squared error that rounding adds, and the size that it follows on average. Luck lowers only the first.
 _Errors = NDArray[np.float64]
 
@@ -70,28 +72,46 @@ def measure(
     }
 
 
+@frozen
+class _Sums:
+    """Of the samples' means, by channel."""
+
+    count: int = 0
+    total: NDArray[np.float64] | float = 0.0
+    squares: NDArray[np.float64] | float = 0.0
+
+    def plus(self, mean: NDArray[np.float64], times: int = 1) -> "_Sums":
+        return _Sums(self.count + times, self.total + times * mean, self.squares + times * np.square(mean))
+
+    def shared_mean(self) -> NDArray[np.float64]:
+        """Zero where the samples disagree, as on a photo's colour: other inputs could lie far from it."""
+        mean = np.asarray(self.total) / self.count
+        spread = self.squares / self.count - np.square(mean)
+        is_shared = np.square(mean) * (self.count - 1) >= _LEAST_T**2 * spread
+        return np.where(is_shared | (self.count == 1), mean, 0)
+
+
 @define
 class _Product:
-    """What one product has had in one iteration: the sum of its samples' means, and parts of its operands."""
+    """What one product has had in one iteration: its samples' means, and parts of its operands."""
 
-    total: NDArray[np.float64] | float = 0.0
-    count: int = 0
+    sums: _Sums = _Sums()
     samples: list[tuple[NDArray[np.float64], Array]] = field(factory=list)  # The mean, and some rows.
     weight: Array = field(init=False)  # Some columns.
     energy: Array = field(init=False)  # Of each of the weight's rows.
 
     def add(self, rows: Array, weight: Array) -> None:
         mean = rows.mean(axis=0, dtype=np.float64)
-        self.total, self.count = self.total + mean, self.count + 1
+        self.sums = self.sums.plus(mean)
         if len(self.samples) < _SAMPLES:
             self.samples.append((mean, _some(rows, _ROWS)))
-        if self.count == 1:
+        if self.sums.count == 1:
             self.weight, self.energy = _some(weight.T, _COLUMNS).T, np.einsum("kj,kj->k", weight, weight)
 
     def centred(self, share: float) -> Iterator[tuple[Array, Array]]:
         """Each sample's rows, and those less a share of the other samples' mean."""
-        for mean, rows in self.samples if self.count > 1 else ():
-            yield rows, rows - means.decode(means.encode(share * (self.total - mean) / (self.count - 1)))
+        for mean, rows in self.samples if self.sums.count > 1 else ():
+            yield rows, rows - means.decode(means.encode(share * self.sums.plus(mean, -1).shared_mean()))
 
     def growth(self, share: float) -> float:
         """A float's error follows its size. This sums how the rows grow, and the worst weigh the most."""
@@ -125,7 +145,7 @@ def _iteration(products: Sequence[_Product]) -> tuple[bytes, _Errors, _Errors]:
     share = min(_SHARES, key=lambda share: sum(each.growth(share) for each in products))
     errors = {each: np.sum([product.error(each) for product in products], axis=0) for each in (0, share)}
     share = min(errors, key=lambda each: errors[each][0])
-    return means.encode(share * np.asarray(products[0].total) / products[0].count), errors[0], errors[share]
+    return means.encode(share * products[0].sums.shared_mean()), errors[0], errors[share]
 
 
 def _some(rows: Array, most: int) -> Array:
