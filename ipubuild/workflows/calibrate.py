@@ -6,6 +6,8 @@ from ipubuild.models import means_file, saved
 from ipubuild.stages.calibrate import Calibration
 from ipubuild.workflows.context import Context
 
+_NO_MEAN = "there is no useful mean that two or more samples share"
+
 
 def run(context: Context, stage: Stage, scales: str, means: str) -> None:
     """`scales` and `means` are the files."""
@@ -21,7 +23,8 @@ def run(context: Context, stage: Stage, scales: str, means: str) -> None:
     width = max(map(len, [*found.scales, *found.changes]), default=0)
     for name, change in sorted(found.changes.items()):
         verdict = "centred" if name in found.means else "not centred"
-        context.say(f"{name:{width}}  {verdict}: a mean changes its error by {change:+.1%}")
+        reason = f"a mean changes its error by {change:+.1%}" if change else _NO_MEAN
+        context.say(f"{name:{width}}  {verdict}: {reason}")
     for site, scale in sorted(found.scales.items()):
         context.say(f"{site:{width}}  scale {scale:+3}  error {found.errors[site]:.2%}")
     files = f"{scales} and {means}. Commit them" if found.means else f"{scales}. Commit it"

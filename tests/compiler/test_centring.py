@@ -124,6 +124,16 @@ def test_a_searchs_context_is_the_graph_as_it_was_written():
     assert dump(at_random(TOWER)[0]) == dump(TOWER)
 
 
+def test_a_recipe_names_the_same_operators_with_and_without_centring():
+    def outline(graph):
+        recipe = {"plans": {"encoder.gelu": {"grid": [3, 1]}}}
+        plan = planned(graph, 8, "fp8", recipe | {"owners": {"operators": {"encoder.gelu": {"rotation": 4}}}})
+        *_, result = (each for each in plan.mid.values.values() if each.operation == "encoder.gelu")
+        return plan.rewrites, result.owners, {path for path in plan.decisions if "grid" in path}
+
+    assert outline(at_random(TOWER)[0]) == outline(TOWER)
+
+
 def test_the_device_makes_no_more_calls():
     def calls(graph):
         mid = planned(graph, 8, "fp8").mid

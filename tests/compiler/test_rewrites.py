@@ -14,6 +14,7 @@ from ipubuild.compiler.graph.builder import GraphBuilder
 from ipubuild.compiler.graph.ir import Tensor
 from ipubuild.compiler.low.expand import expand
 from ipubuild.compiler.mid.ir import Compute
+from ipubuild.compiler.plan.choices import RecipeError
 from ipubuild.compiler.plan.recipe import Recipe, parse
 from ipubuild.compiler.search.estimate import estimate
 from ipubuild.models.architectures import siglip
@@ -165,6 +166,11 @@ def test_a_recipe_can_undo_each_choice_which_costs_cycles_and_packs_no_weights(b
     assert other.recipe == parse(undone) == parse(other.recipe.as_json())
     assert estimate(other.mid, GEOMETRY) > estimate(base.mid, GEOMETRY)
     assert other.weights == base.weights
+
+
+def test_a_rewritten_part_whose_grid_is_refused_is_not_called_unknown():
+    with pytest.raises(RecipeError, match="which takes 2916 tiles"):
+        so400m({"plans": {"encoder.qkv/plain": {"grid": [729, 4, 1]}}})
 
 
 def test_a_product_takes_its_operand_where_its_neighbour_leaves_it(base):

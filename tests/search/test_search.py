@@ -131,6 +131,16 @@ def test_a_recipe_edited_since_is_where_the_search_starts_again(copy):
     assert project.read("build/t.search.1.json") == earlier
 
 
+def test_a_recipe_that_now_has_another_normal_form_was_not_edited(copy):
+    project = copy()
+    project.doit("search:t", "steps=1")
+    older = state(project)["recipe"] | {"parallel_reductions": 1}  # As if that had not been the default.
+    project.write({RECIPE: json.dumps(older)})
+    project.write({STATE: json.dumps(state(project) | {"recipe": older, "visited": [older]})})
+    assert "starts again" not in project.doit("search:t", "steps=1")
+    assert state(project)["attempts"] == 1
+
+
 @pytest.mark.parametrize(
     ("variable", "complaint"),
     [

@@ -73,8 +73,8 @@ def test_one_changed_layer_packs_only_that_layer(project):
 
 def test_one_changed_mean_packs_only_its_layer_and_plans_nothing(project):
     def change(means):
-        assert any(b64decode(means["encoder.gelu"][0]))
-        means["encoder.gelu"][2] = means["encoder.gelu"][0]
+        assert any(b64decode(means["encoder.norm2"][0]))
+        means["encoder.norm2"][2] = means["encoder.norm2"][0]
 
     edit_means(project, change)
     assert project.build("vit") == {"centre", "weights/encoder.2", "package"}
@@ -94,7 +94,7 @@ FAULTS = {
     "damaged, or from another calibration": replace(MEANS, r'\[\s*"....', '["!!!!'),
     "does not have the means that the scales": replace(SCALES, '"means": "', '"means": "0'),
     "has 3 iterations of encoder.*this graph has 2": replace("rules/vit.toml", "layers = 3", "layers = 2"),
-    "has 288 channels of encoder.gelu, and this graph has 96": replace("rules/vit.toml", "288", "96"),
+    "has 144 channels of encoder.*this graph has 96": replace("rules/vit.toml", "144", "96"),
     "has means for head.norm, which this graph cannot": lambda project: edit_means(
         project, lambda means: means.update({"head.norm": means["encoder.norm1"][:1]})
     ),

@@ -57,7 +57,7 @@ def test_every_stage_can_be_dumped(project):
     expected = {
         "source": "tensors/head.probe  {",
         "graph": "repeat encoder x3",
-        "centre": "= subtract(encoder.gelu, encoder.gelu~centred.mean)",
+        "centre": "= subtract(encoder.norm2.bias, encoder.norm2~centred.mean)",
         "plan": "= gemm_fp8(",
         "expand": "receivers each",
         "kernel": "gemm_fp8  ",

@@ -1,7 +1,8 @@
 """Rewrites a graph so that its FP8 products read operands less their means. Its results stay the same.
 
-x W + b becomes (x - mean) W + (b + mean W). Every node keeps its name and its operator. The new nodes read
-only weights, and so are folded, but for one `subtract` where no bias can take the mean from the operand.
+x W + b becomes (x - mean) W + (b + mean W). The new nodes read only weights, and so are folded, but for one
+`subtract` where no bias can take the mean from the operand. That takes over the name of the operator that it
+follows, so that their kernel has the same name in recipes whether or not it is centred.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -15,6 +16,7 @@ from ipubuild.compiler.graph.biases import Bias, Centrable, centrable
 from ipubuild.compiler.graph.verify import shape_of, verify
 
 _MARK = "~centred"  # A new node's name has this, after the name of the value that it may stand in for.
+_WHOLE = "~uncentred"  # An operator's name ends in this if a `subtract` has taken it over.
 
 
 def mean(name: str, iteration: int, width: int) -> ir.Tensor:
@@ -44,8 +46,9 @@ def uncentred(graph: ir.Graph) -> ir.Graph:
         for node in nodes:
             if isinstance(node, ir.Repeat):
                 yield evolve(node, iterated=tuple(restored(node.iterated)), body=tuple(restored(node.body)))
-            elif _MARK not in node.name:
-                yield evolve(node, operands=tuple(name.partition(_MARK)[0] for name in node.operands))
+            elif _MARK not in node.name and _mean_of(node.name) not in node.operands:
+                operands = tuple(name.partition(_MARK)[0] for name in node.operands)
+                yield evolve(node, name=node.name.removesuffix(_WHOLE), operands=operands)
 
     return evolve(graph, nodes=tuple(restored(graph.nodes)))
 
@@ -57,7 +60,6 @@ class _Rewrite:
         for name, value in values.items():
             sources = tuple((mean(name, iteration, value.width),) for iteration in range(value.count))
             self._nodes[_mean_of(name)] = ir.Parameter(_mean_of(name), (value.width,), (), sources)
-        self._subtracted: dict[str, str] = {}  # What now stands in for a value.
         self._written: list[ir.Operation] = []
 
     def means(self, *nodes: ir.Operation) -> list[ir.Parameter]:
@@ -67,14 +69,13 @@ class _Rewrite:
     def of(self, node: ir.Operation) -> list[ir.Operation]:
         """The nodes that take its place."""
         self._written = []
-        operands = [
-            self._subtracted.get(name) or self._corrected(Bias(node.name, index), name)
-            for index, name in enumerate(node.operands)
-        ]
-        self._written.append(evolve(node, operands=tuple(operands)))
-        if node.name in self._values and not self._values[node.name].source:
-            self._subtracted[node.name] = self._apply("subtract", node.name, _mean_of(node.name))
-        return self._written
+        operands = (self._corrected(Bias(node.name, index), name) for index, name in enumerate(node.operands))
+        node = evolve(node, operands=tuple(operands))
+        if node.name not in self._values or self._values[node.name].source:
+            return [*self._written, node]
+        whole = evolve(node, name=node.name + _WHOLE)
+        less = ir.Apply(node.name, node.shape, (whole.name, _mean_of(node.name)), "subtract", {})
+        return [*self._written, whole, less]
 
     def _corrected(self, bias: Bias, operand: str) -> str:
         for name, value in self._values.items():

@@ -16,6 +16,7 @@ T = TypeVar("T")
 class RecipeError(BuildError):
     def __init__(self, path: Path, complaint: str) -> None:
         super().__init__(f"{shown(path)} {complaint}")
+        self.path = path
 
 
 @frozen

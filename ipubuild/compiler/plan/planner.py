@@ -54,6 +54,7 @@ def plan(
     of products take turns.
     """
     recipe = _for_diagnosis(recipe) if diagnostic else recipe
+    is_strict = not (drop_stale or diagnostic)
 
     def attempt(rewrites: bool, budget: int | None = None) -> tuple[Planned, Choices]:
         choices = Choices(Recipe(((("budget",), budget),)).edited(dict(recipe.entries)), machine.tiles)
@@ -68,12 +69,14 @@ def plan(
                 break
         else:
             raise error
+        if isinstance(error, RecipeError) and error.path in choices.unused() and is_strict:
+            raise  # The entry was meant for the first plan.
     else:
         with suppress(BuildError):
             if choices.unused() and not diagnostic:
                 other = attempt(rewrites=False)
                 planned, choices = min((planned, choices), other, key=lambda each: len(each[1].unused()))
-    if not (drop_stale or diagnostic):
+    if is_strict:
         choices.refuse_unused()
     return planned
 

@@ -59,7 +59,7 @@ class Judge:
             return Miss(cosine, self.limits)
         reached = cosine >= self.min_cosine
         outcome = "reaches" if reached else "misses"
-        self.context.say(f"  Its lowest cosine, {cosine:.6f}, {outcome} min_cosine={self.min_cosine}.")
+        self.context.say(f"  Its lowest cosine, {_shown(cosine)}, {outcome} min_cosine={self.min_cosine}.")
         return None if reached else Miss(cosine, None)
 
     def excuses(self, failure: Failure) -> bool:
@@ -100,6 +100,11 @@ def accurate(
         return state.failed(first.blaming(remedy.undoing, state.attempts)) if remedy.undoing else state, found
     raise BuildError(
         f"No recipe reaches min_cosine={judge.min_cosine} within the rule's limits, even with FP16 wherever "
-        f"it fits. The best had a lowest cosine of {best:.6f}. "
+        f"it fits. The best had a lowest cosine of {_shown(best)}. "
         "The saved recipe and the checkpoint are as they were."
     )
+
+
+def _shown(cosine: float) -> str:
+    """Rounded down, so that a miss does not look like the goal."""
+    return f"{cosine - cosine % 1e-6:.6f}"

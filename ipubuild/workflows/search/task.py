@@ -142,7 +142,9 @@ def _resumed(
     """A saved recipe that the checkpoint has never seen was written since, and is the one to improve."""
     state = variant.read_state(_given(context, shown), start.graph, start.machine, start.scales, mapping)
     state = evolve(state, origin=state.origin or fresh.origin)
-    if "state" in context.variables or fresh.origin in (state.origin, state.recipe, *state.visited):
+    seen = state.origin, state.recipe, *state.visited
+    written = parse(start.recipe).as_json()  # A release or a calibration may have changed its normal form.
+    if "state" in context.variables or fresh.origin in seen or written in seen:
         return state
     kept = files.keep_copy(context.root / shown).relative_to(context.root)
     context.say(f"{start.recipe_file} has changed, so the search starts again. The old checkpoint is {kept}.")
