@@ -1,6 +1,6 @@
 """The errors that users are meant to read, and the phrases that messages share."""
 
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 
 
@@ -10,6 +10,8 @@ class BuildError(Exception):
 
 class Infeasible(BuildError):
     """What was asked for is well formed and cannot be made, such as a program too large for the chip."""
+
+    facts: Mapping[str, object] = {}  # Plain data for the report. It outlasts the stage's process.
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from attrs import field, frozen
+from attrs import asdict, field, frozen
 
 from ipubuild.errors import Infeasible
 from ipubuild.target import chip
@@ -37,4 +37,4 @@ class Shortage:
 class NoRoom(Infeasible):
     def __init__(self, shortage: Shortage, advice: str = "") -> None:
         super().__init__(f"{shortage}\n{advice}".rstrip())
-        self.shortage = shortage
+        self.shortage, self.facts = shortage, asdict(shortage)

@@ -85,6 +85,10 @@ class Engine:
     def build(self, value: Any, *, across_targets: bool = True) -> list[Visit]:
         """Settles all that an input needs, and gives that graph. Blobs are fetched only when read."""
         self._settle_all(value)
+        return self.graph(value, across_targets=across_targets)
+
+    def graph(self, value: Any, *, across_targets: bool = True) -> list[Visit]:
+        """All that an input needs, with the members of families as far as they are known."""
         return list(walk(value, self._outputs_of if across_targets else None, self._members.get))
 
     def ensure(self, stage: Stage) -> Done:
@@ -211,6 +215,10 @@ class Engine:
     def is_delivered(self, target: Target) -> bool:
         return self._delivery(target).is_current()
 
+    def undelivered(self, target: Target) -> list[str]:
+        """The files that build/T/ lacks, or has with other bytes."""
+        return list(self._delivery(target).stale())
+
     def deliver(self, target: Target) -> list[str]:
         """Brings build/T/ up to date, and returns the names of the files that it wrote."""
 
@@ -248,9 +256,12 @@ class Engine:
     def results(self) -> dict[Stage, Done]:
         return dict(self._done)
 
+    def failures(self) -> dict[Node, StageFailed]:
+        return dict(self._failed)
+
     def rows(self) -> list[dict[str, Any]]:
         """What became of each stage, for build/last-run.json."""
-        failed = dict(self._failed)
+        failed = self.failures()
         rows = [done.row() for stage, done in self.results().items() if stage not in failed]
         return rows + [failed_row(node.name, str(error)) for node, error in failed.items()]
 

@@ -206,15 +206,19 @@ def stepping_aside() -> Iterator[None]:
 
 
 @contextmanager
-def after_each_task(call: Callable[[], None]) -> Iterator[None]:
-    """For each task whose actions run, before any that depends on it is looked at."""
+def after_each_task(call: Callable[[str, str | None], None]) -> Iterator[None]:
+    """For each task whose actions run, before any that depends on it is looked at.
+
+    `call` is given its name, and its message if it failed.
+    """
     usual = doit.task.Task.execute
 
     def execute(task: Any, stream: Any) -> Any:
+        failure = None
         try:
-            return usual(task, stream)
+            return (failure := usual(task, stream))
         finally:
-            call()
+            call(task.name, None if failure is None else str(failure.message))
 
     doit.task.Task.execute = execute
     try:

@@ -59,8 +59,9 @@ def tasks(*targets: Target) -> None:
             with _interruptible(session.console), closing(session):
                 selected = select(tasks := Tasks(session))
                 gc.freeze()  # The graph lasts until exit too.
-                with after_each_task(session.look_again):
+                with after_each_task(session.task_ended):
                     if status := execute():
+                        tasks.report_failure()
                         return status
                 skipped = [task.name for task in selected if task.was_skipped()]
                 errors = [f"{name} did not run. If it is ignored, `doit forget` it." for name in skipped[:1]]

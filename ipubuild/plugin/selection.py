@@ -31,7 +31,10 @@ def select(tasks: Tasks) -> list[OwnTask]:
     if not ordinary.keys() & selected:  # Ordinary tasks may read any variable.
         _check_variables(selected, tasks)
     tasks.refuse_cycles(selected)
-    tasks.session.consults_team = not tasks.consulting.isdisjoint(_with_dependencies(selected, tasks))
+    needed = _with_dependencies(selected, tasks)
+    tasks.owed = [name for name in tasks.reports if name in needed]
+    tasks.session.only_reports = all(name in tasks.reports or name == "report" for name in selected)
+    tasks.session.consults_team = not tasks.consulting.isdisjoint(needed)
     tasks.session.scheduler = _scheduler(selected, tasks)
     _keep_order(selected, tasks)
     own = [tasks.own[name] for name in selected if name in tasks.own]
@@ -83,6 +86,7 @@ def _add_targets(words: list[str], tasks: Tasks) -> None:
                 tasks.add_target(name)
             except BuildError as error:
                 if invocation.runs and name in asked:
+                    tasks.report_broken_rule(name, words)
                     raise
                 tasks.add_broken_target(name, error)
 

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,7 @@ from ipubuild.engine.build import Engine
 from ipubuild.engine.declare.target import Project
 from ipubuild.engine.events import failed_row
 from ipubuild.errors import BuildError
-from ipubuild.files import write_atomically
+from ipubuild.files import read_file, write_atomically
 from ipubuild.plugin.console import Console
 from ipubuild.plugin.doit_internals import Invocation
 from ipubuild.plugin.reporter import Reporter
@@ -39,6 +39,8 @@ class Session:
         self.consults_team = False  # From its first stage on, as a task's stages are settled before it runs.
         self.scheduler: str | None = None  # Of the cluster on which shared commands run.
         self.failed_families: dict[str, str] = {}  # The reason for each, by its name.
+        self.failed_tasks: dict[str, str] = {}  # Likewise.
+        self.only_reports = False  # Whether `report:T` is all that the command asks for.
         is_ours = invocation.reporter is Reporter
         self.console = Console(
             lambda: invocation.stream() if is_ours else sys.stdout, not is_ours, invocation.verbosity == 2
@@ -67,7 +69,9 @@ class Session:
             self._open(), variables=invocation.variables, target_name=target, doit=invocation.again()
         )
 
-    def look_again(self) -> None:
+    def task_ended(self, name: str, failure: str | None) -> None:
+        if failure is not None:
+            self.failed_tasks[name] = failure
         if self._context:
             self._context.engine.look_again()
 
@@ -101,7 +105,8 @@ class Session:
         if not self.invocation.runs or not (self.concerns_targets or any(report.values())):
             return
         try:
-            write_atomically(self.project.root / _REPORT, json.dumps(report) + "\n", durable=False)
+            if not self.only_reports or self._has_built(report["stages"]):
+                write_atomically(self.project.root / _REPORT, json.dumps(report) + "\n", durable=False)
         except BuildError as error:
             self.console.warn(str(error))
         counts = Counter(row["outcome"] for row in report["stages"])
@@ -111,3 +116,12 @@ class Session:
                 self.console.remark(notice)
             parts = [f"{counts[outcome]} {word}" for outcome, word in _OUTCOMES.items() if counts[outcome]]
             self.console.remark(f"Stages: {', '.join(parts)}, in {time.monotonic() - self._started:.2f} s.")
+
+    def _has_built(self, rows: list[dict[str, Any]]) -> bool:
+        """Whether a report did more than find the last build's results, and meet its failures again."""
+        known = []
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            last = json.loads(read_file(self.project.root / _REPORT))["stages"]
+            known = [row["name"] for row in last if row["outcome"] == "failed"]
+        work = [row for row in rows if row["outcome"] != "local" and "passed" not in row]
+        return any(row["outcome"] != "failed" or row["name"] not in known for row in work)

@@ -17,14 +17,14 @@ def action(function: str, doc: str, *variables: str, **settings: Any) -> Action:
 
 
 def _gate(function: str, doc: str, *variables: str, in_turn: bool = True, **settings: Any) -> Action:
-    return action(f"gates.{function}", doc, *variables, "scheduler", in_turn=in_turn, builds=True, **settings)
+    return action(function, doc, *variables, "scheduler", in_turn=in_turn, builds=True, **settings)
 
 
 _check = partial(_gate, in_turn=False)
 _task = partial(action, in_turn=True)
 _FOR_ALL_OR_ONE = {
     "compare": _gate(
-        "checks.compare:run", "Compare with base=REVISION, FILE or FOLDER (or compare:T)", "base"
+        "gates.checks.compare:run", "Compare with base=REVISION, FILE or FOLDER (or compare:T)", "base"
     ),
     "gate": _gate(
         "gate:run",
@@ -40,9 +40,9 @@ YIELDING = ("log", "debug", "watch", "cache:show", "cache:revoke")
 # Each is the task `<name>:T`.
 FOR_EVERY_TARGET = {
     **_FOR_ALL_OR_ONE,
-    "lock": _gate("checks.lock:run_lock", "Write the digests to rules/T.lock"),
-    "check": _check("checks.lock:run_check", "Compare the delivered bytes with rules/T.lock"),
-    "repro": _check("checks.repro:run", "Build again with no cache, and compare every stage", "python"),
+    "lock": _gate("gates.checks.lock:run_lock", "Write the digests to rules/T.lock"),
+    "check": _check("gates.checks.lock:run_check", "Compare the delivered bytes with rules/T.lock"),
+    "repro": _check("gates.checks.repro:run", "Build again with no cache, and compare every stage", "python"),
     "explain": _task(
         "explain:run", "Say what a build would run, and why; against=team explains misses", "against"
     ),
@@ -55,7 +55,13 @@ FOR_EVERY_TARGET = {
         builds=True,
     ),
     "watch": action("watch:run", "Build, and again after each change", "scheduler"),
-    "report": _task("report.page:run", "Write build/T.report.html", builds=True),
+    "report": _task(
+        "report.page:run",
+        "Write build/T.report.html; base=B compares with a base",
+        "base",
+        builds=True,
+        consults_team=True,
+    ),
 }
 
 FOR_THE_PROJECT = {

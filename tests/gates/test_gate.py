@@ -97,5 +97,5 @@ def test_a_tools_words_stay_text_in_the_reports():
     outcomes = [Outcome("failed", words, ["```", "# one\r# two"], check="validate", target="t")]
     failure = ElementTree.fromstring(formats.as_junit(outcomes)).find(".//failure")
     assert failure.get("message") == "<b>a|b</b> \ufffd[31m\ufffd ]]>"
-    markdown = formats.as_markdown(outcomes)
+    markdown = formats.as_markdown(outcomes, {})
     assert r"\<b\>a\|b" in markdown and markdown.endswith("    ```\n    # one\n    # two\n")

@@ -19,6 +19,10 @@ from ipubuild.errors import BuildError
 VERSION = 4
 
 
+class OtherContext(BuildError):
+    """The checkpoint is sound, but of another graph, machine or mapping."""
+
+
 @frozen
 class Improvement:
     attempts: int
@@ -119,7 +123,7 @@ def _same_context(saved: str, current: str) -> None:
         if old != new:
             column = next(at for at, (a, b) in enumerate(zip_longest(old, new)) if a != b)
             start = max(0, column - 60)
-            raise BuildError(
+            raise OtherContext(
                 f"it is the checkpoint of another graph or config. They first differ at line {number}, "
                 f"column {column + 1}:\n  saved: {old[start : column + 40]}\n"
                 f"  now:   {new[start : column + 40]}\n"

@@ -14,13 +14,13 @@ import typing
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from ipubuild.engine.declare import results
 from ipubuild.engine.declare.results import Verdict
 from ipubuild.engine.run import values
 from ipubuild.engine.run.protocol import Killed, Request, Result, Room, ending
-from ipubuild.errors import BuildError, prefixed
+from ipubuild.errors import BuildError, Infeasible, prefixed
 from ipubuild.store.blob import Blob
 from ipubuild.store.blobs import CANNOT_WRITE, Blobs, MissingBlob
 
@@ -75,9 +75,12 @@ def _reply(guard: "Guard", request: Request) -> Result | Exception:
         return Killed(f"Its process {ending(-signal.SIGTERM)}.")
     except MissingBlob as missing:
         return missing
-    except BuildError as error:  # The build imports no stage's code, so it gets the nearest type that it has.
-        kind = next(kind for kind in type(error).__mro__ if kind.__module__ == BuildError.__module__)
-        return cast(BuildError, kind(request.room.mask(str(error))))
+    except Infeasible as error:  # The build imports no stage's code, so it gets a type that it has.
+        plain = Infeasible(request.room.mask(str(error)))
+        plain.facts = error.facts
+        return plain
+    except BuildError as error:
+        return BuildError(request.room.mask(str(error)))
     except BaseException as error:
         frames = [each for each in traceback.extract_tb(error.__traceback__) if not _is_ours(each.filename)]
         lines = [*traceback.format_exception_only(error), *traceback.format_list(frames)]

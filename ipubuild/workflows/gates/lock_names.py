@@ -30,13 +30,17 @@ def variants(context: Context, target: Target) -> list[str]:
 
 
 def path_of(target: str, variables: Mapping[str, str]) -> str:
+    return f"rules/{stem_of(target, variables)}.lock"
+
+
+def stem_of(target: str, variables: Mapping[str, str]) -> str:
     """Some file systems ignore case. So unless the values are plain, a digest keeps their names apart."""
     if not variables:
-        return f"rules/{target}.lock"
+        return target
     text = ",".join(f"{name}={value}" for name, value in variables.items())
     if len(text) > LONGEST or re.search(r"[^a-z0-9_.+-]", "".join([*variables, *variables.values()])):
         text = f"{re.sub(r'[^A-Za-z0-9_.+=,-]', '_', text)[:LONGEST]}@{digest_of(canonical(variables))[:12]}"
-    return f"rules/{target}@{text}.lock"
+    return f"{target}@{text}"
 
 
 def target_of(stem: str) -> str:

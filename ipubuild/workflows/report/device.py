@@ -1,18 +1,30 @@
 """What the report says of a package: its cycles, and the memory of every tile."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ipubuild.engine.declare.target import Target
+from ipubuild.errors import BuildError
 from ipubuild.package import costs
-from ipubuild.package.program import Package, Port
+from ipubuild.package.program import Port
+from ipubuild.package.read import read
 from ipubuild.package.summary import summary
 from ipubuild.target import chip
 from ipubuild.target.chip import Ints
 
 
-def describe(package: Package) -> dict[str, Any]:
-    """`memory` is for the page's script."""
+def package_name(target: Target) -> str:
+    return f"{target.name}.ipupkg"
+
+
+def describe(file: Path) -> dict[str, Any] | None:
+    """`memory` is for the page's script. A command may write a file of that name in a format of its own."""
+    try:
+        package = read(file)
+    except BuildError:
+        return None
     program = package.program
     everywhere = {"first": 0, "last": len(program.steps) - 1, "tiles": [[0, program.tiles]]}
     reserved = [

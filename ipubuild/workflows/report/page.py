@@ -1,45 +1,107 @@
 """Gathers the report's parts and writes the page."""
 
-import time
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jinja2
-
+from ipubuild.errors import BuildError
 from ipubuild.files import write_atomically
-from ipubuild.package.read import read
+from ipubuild.workflows.catalog import VARIANTS
 from ipubuild.workflows.context import Context
-from ipubuild.workflows.report import device, search, stages, verdicts
+from ipubuild.workflows.gates import lock_names
+from ipubuild.workflows.gates.products import has_products
+from ipubuild.workflows.gates.report.outcome import Outcome
+from ipubuild.workflows.report import (
+    comparison,
+    device,
+    failures,
+    provenance,
+    search,
+    stages,
+    survey,
+    verdicts,
+)
+from ipubuild.workflows.report.render import render
 
 
 def run(context: Context) -> None:
-    engine, target = context.engine, context.target
-    engine.build(target.outputs)
-    package = target.outputs.get(f"{target.name}.ipupkg") if isinstance(target.outputs, Mapping) else None
-    judged = verdicts.find(context)  # It settles their stages, so it comes before the rest.
-    state = context.variables.get("state", f"build/{target.name}.search.json")
-    page = render(
-        target=target.name,
-        verdicts=judged,
-        build=stages.describe(engine, target),
-        device=device.describe(read(engine.load(package, Path))) if package else None,
-        search=search.describe(context.root, state),
-    )
-    name = f"build/{target.name}.report.html"
-    write_atomically(context.root / name, page)
-    context.say(f"Wrote {name}")
+    """The task. It fails if the build does, or the comparison cannot be made, but writes the page first."""
+    try:
+        survey.build(context.engine, context.target)
+    except BuildError as error:
+        after_failure(context, {f"build:{context.target_name}": str(error)})
+        raise
+    parts = _gather(context, {}, ())
+    fault = _compare(context, parts)
+    context.say(f"Wrote build/{_write(context, parts)}")
+    if fault := fault or "\n".join(failure.text for failure in parts["failures"]):
+        raise BuildError(fault)
 
 
-def render(**parts: Any) -> str:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters["commas"] = "{:,}".format
-    templates.filters["percent"] = lambda part, whole: f"{100 * part / (whole or 1):.2f}%"
-    templates.filters["utc"] = lambda when: time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(when))
-    return templates.get_template("page.html").render(parts)
+def after_failure(context: Context, tasks: Mapping[str, str]) -> None:
+    """Builds nothing more of the target. `tasks` has the message of each task that failed."""
+    parts = _gather(context, tasks, ())
+    if fault := _compare(context, parts):
+        context.listener.warn(fault)
+    context.say(f"Wrote build/{_write(context, parts)}")
+
+
+def for_gate(context: Context, outcomes: Sequence[Outcome]) -> str:
+    """Builds nothing, and returns the page's name in build/."""
+    return _write(context, _gather(context, {}, outcomes))
+
+
+def _gather(context: Context, tasks: Mapping[str, str], gated: Sequence[Outcome]) -> dict[str, Any]:
+    parts: dict[str, Any] = dict.fromkeys(("survey", "build", "device", "search", "base", "comparison"))
+    parts |= {"target": context.target_name, "checks": [], "base_fault": ""}
+    try:
+        found = parts["survey"] = survey.take(context.engine, context.target)
+        parts["checks"] = verdicts.find(context, found, gated)
+        parts["failures"] = failures.find(found, parts["checks"], tasks)
+        parts["build"] = stages.describe(context.engine, found)
+        if found.products and (package := found.products.files.get(device.package_name(found.target))):
+            parts["device"] = device.describe(found.products.path(package))
+        if parts["device"]:
+            parts["search"] = search.describe(context, parts["device"]["modelled_cycles"])
+    except BuildError as error:  # Such as a broken rule. An earlier page must not stand for this one.
+        parts["failures"] = [failures.Failure(str(context.target_name), str(error))]
+    return parts | {"provenance": provenance.describe(context, parts["survey"]), "status": _status(parts)}
+
+
+def _status(parts: Mapping[str, Any]) -> str:
+    results = {check.result for check in parts["checks"]}
+    if parts["failures"] or "failed" in results:
+        return "failed"
+    if has_products(parts["survey"].target) and not parts["survey"].products:
+        return "not built"
+    if results == {"passed"}:
+        return "passed"
+    return "built" if parts["survey"].products else "not run"
+
+
+def _compare(context: Context, parts: dict[str, Any]) -> str:
+    """Adds the comparison that `base=` asks for. It returns why the base could not be had, if so."""
+    name, found = context.variables.get("base"), parts["survey"]
+    if name is None or not found or "base" in found.target.variables:  # A dodo.py may have its own.
+        return ""
+    parts["base"] = name
+    try:
+        if not name:
+            raise BuildError("Say what to compare with: base=REVISION, base=FILE.ipupkg or base=FOLDER.")
+        if found.products:
+            parts["comparison"] = comparison.describe(context, name, found.products, parts["device"])
+    except (BuildError, OSError) as error:
+        parts["base_fault"] = str(error)
+    return str(parts["base_fault"])
+
+
+def _write(context: Context, parts: Mapping[str, Any]) -> str:
+    """A variant, or a rule with other variables, has a page of its own, named as a lock would be."""
+    variables = {name: value for name, value in sorted(context.variables.items()) if name in VARIANTS}
+    apart = variables
+    if found := parts["survey"]:
+        variables = lock_names.chosen(context, found.target)
+        own = {*VARIANTS, *context.project.rule_variables(found.target)}
+        apart = {name: value for name, value in variables.items() if name in own}
+    name = f"{lock_names.stem_of(str(context.target_name), apart)}.report.html"
+    write_atomically(context.root / "build" / name, render(**parts, variant=lock_names.words(variables)))
+    return name

@@ -1,26 +1,50 @@
-"""A search's progress, from its checkpoint."""
+"""The search that led to a package, from its checkpoint."""
 
 import os
-from pathlib import Path
 from typing import Any
 
-from ipubuild.errors import BuildError
+from ipubuild.compiler.plan.recipe import parse
+from ipubuild.compiler.search import checkpoint
+from ipubuild.engine.declare.stage import Stage
+from ipubuild.errors import BuildError, prefixed
 from ipubuild.files import expand_home
-from ipubuild.models.table import Table, read_json
+from ipubuild.models.table import parse_json
+from ipubuild.stages.plan import Planning
+from ipubuild.stages.variant import read_mapping
+from ipubuild.workflows.context import Context
+from ipubuild.workflows.search.files import given
 
-_FIELDS = {"attempts": int, "cycles": int, "change": str}
+_PLAN = "ipubuild.stages.plan:plan"
 
 
-def describe(root: Path, name: str) -> dict[str, Any]:
-    """A damaged checkpoint costs the page only this part, which then shows `fault`."""
+def describe(context: Context, cycles: int) -> dict[str, Any] | None:
+    """None for a target that has no search. A damaged checkpoint costs the page only this part."""
+    target = context.target
+    plan = next((node for node in target.nodes() if node.name == f"{target.name}/plan"), None)
+    if not isinstance(plan, Stage) or plan.function != _PLAN:
+        return None
+    name = context.variables.get("state", f"build/{target.name}.search.json")
     try:
-        file = root / expand_home(name, f"state={name}")
-        state = read_json(file, name) if os.path.lexists(file) else Table({}, name)
-        steps: list[dict[str, Any]] = [
-            {field: Table(step, name, "history.").require(field, kind) for field, kind in _FIELDS.items()}
-            for step in state.several("history", dict, ())
-        ]
-        attempts = max([state.get("attempts", int, 0), *(step["attempts"] for step in steps)])
+        if not os.path.lexists(context.root / expand_home(name, f"state={name}")):
+            return {"steps": [], "attempts": 0, "remark": ""}
+        if state := _own(context, name, context.engine.load(plan.args, Planning), cycles):
+            return {"steps": state.history, "attempts": state.attempts, "remark": ""}
+        remark = f"No search led to this package. {name} is of another model, recipe or compiler."
     except BuildError as error:
-        return {"steps": [], "attempts": 0, "fault": str(error)}
-    return {"steps": steps, "attempts": attempts, "fault": ""}
+        remark = str(error)
+    return {"steps": [], "attempts": 0, "remark": remark}
+
+
+def _own(context: Context, name: str, planning: Planning, cycles: int) -> checkpoint.Checkpoint | None:
+    """The checkpoint, if it ended at this package's graph, recipe and cycles."""
+    mapping = given(context.root, context.variables["mapping"]) if "mapping" in context.variables else None
+    document = parse_json(given(context.root, name).content, name)
+    tiles = read_mapping(mapping, planning.machine)
+    with prefixed(name):
+        try:
+            state = checkpoint.read(document, planning.graph, planning.machine, planning.scales, tiles)
+        except checkpoint.OtherContext:
+            return None
+    # A search that gains nothing saves no recipe, and its own is the saved one with every choice filled in.
+    has_recipe = state.recipe in (parse(planning.recipe).as_json(), state.origin)
+    return state if has_recipe and all(last.cycles == cycles for last in state.history[-1:]) else None

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from ipubuild.engine.build import Engine
-from ipubuild.engine.declare.stage import Family, Node, Stage
-from ipubuild.engine.declare.target import Target
+from ipubuild.engine.declare.stage import Node, Stage
 from ipubuild.engine.declare.walk import Visit
 from ipubuild.engine.events import Arrival
+from ipubuild.workflows.report.survey import Survey
 
-_OUTCOMES = ("ran", "remote", "local")
+_OUTCOMES = ("failed", "not run", "ran", "remote", "local")  # A family shows the first that any member has.
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,9 @@ class Bar:
     name: str
     outcome: str
     reason: str
-    seconds: float
+    seconds: float = 0
     start: float | None = None
+    end: float = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,41 +43,47 @@ class Box:
 
     @property
     def outcome(self) -> str:
-        return next(iter(self.counts), "local")
+        return next(iter(self.counts))
 
     @property
     def reasons(self) -> list[str]:
         return list(dict.fromkeys(bar.reason for bar in self.bars if bar.outcome == self.outcome))
 
 
-def describe(engine: Engine, target: Target) -> dict[str, Any]:
-    making = {visit.node for visit in engine.build(target.outputs)}
-    results = engine.results()
-    judged = [node for node in target.nodes() if node in results]
-    graph = {visit.node: visit for visit in engine.build([target.outputs, judged])}
-    last = {node: engine.arrival(node.name) for node in graph if isinstance(node, Stage)}
+def describe(engine: Engine, survey: Survey) -> dict[str, Any]:
+    graph, results = survey.graph, survey.results
+    making = {visit.node for visit in engine.graph(survey.target.outputs)}
+    last = {stage: engine.arrival(stage.name) for stage in results if stage in graph}
     arrivals = {stage: each for stage, each in last.items() if each and each.key == results[stage].key}
     began = max((arrival.began for stage, arrival in arrivals.items() if stage in making), default=0)
     recent = {stage: arrival for stage, arrival in arrivals.items() if arrival.began >= began}
     origins, length = _end_to_end(list(recent.values()))
 
-    def bar(stage: Stage) -> Bar:
-        name, seconds = stage.name.removeprefix(f"{target.name}/"), results[stage].record.seconds
-        if not (arrival := recent.get(stage)):
-            return Bar(name, "local", "unchanged", seconds)
+    def bar(node: Node) -> Bar:
+        name = survey.short(node.name)
+        if error := survey.failures.get(node):
+            return Bar(name, "failed", str(error).removeprefix(f"{node.name}: ").partition("\n")[0])
+        if not isinstance(node, Stage) or not (done := results.get(node)):
+            return Bar(name, "not run", "")
+        failed, seconds = "failed" if done.record.passed is False else "", done.record.seconds
+        if not (arrival := recent.get(node)):
+            return Bar(name, failed or done.outcome, done.reason, seconds)
         end = arrival.at - origins[arrival.began]
         start = end - seconds if arrival.outcome == "ran" else end
-        return Bar(name, arrival.outcome, arrival.reason, seconds, max(0, start))
+        return Bar(name, failed or arrival.outcome, arrival.reason, seconds, max(0, start), max(0, end))
 
     boxes: dict[Node, Box] = {}
     rows = Counter[int]()
     for node, needs in _folded(graph).items():
-        before = [boxes[need] for need in needs]
+        members = graph[node].members
+        if members == {}:  # Such as the leaner plans of a model that fits.
+            continue
+        before = [boxes[need] for need in needs if need in boxes]
         column = max((box.column + 1 for box in before), default=0)
-        name, bars = node.name.removeprefix(f"{target.name}/"), list(map(bar, _stages(graph[node])))
-        boxes[node] = Box(name, bars, isinstance(node, Family), column, rows[column], before)
+        bars = list(map(bar, members.values())) if members else [bar(node)]
+        boxes[node] = Box(survey.short(node.name), bars, bool(members), column, rows[column], before)
         rows[column] += 1
-    counts = Counter(bar.outcome for box in boxes.values() for bar in box.bars)
+    counts = Counter(bar(node).outcome for node in graph if isinstance(node, Stage))
     return {"boxes": list(boxes.values()), "counts": counts, "began": began, "seconds": length}
 
 

@@ -1,34 +1,48 @@
-"""The verdicts that stand for a target's present inputs. Looking them up runs no stage."""
+"""The checks of a target's present bytes: its verdict stages, its lock, and what a gate has just found."""
 
 import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from ipubuild.engine.declare.stage import Stage
 from ipubuild.workflows.context import Context
+from ipubuild.workflows.gates import lock_names
 from ipubuild.workflows.gates.checks import lock
-from ipubuild.workflows.gates.products import verdicts_among
-from ipubuild.workflows.gates.report.outcome import outcome_of
+from ipubuild.workflows.gates.report.outcome import Outcome, outcome_of
+from ipubuild.workflows.report.survey import Survey
 
 
-class Judgement(NamedTuple):
+class Check(NamedTuple):
     name: str
-    result: str
-    summary: str
+    result: str  # "passed", "failed" or "not run".
+    text: str
     when: float | None = None
+    remarks: Sequence[str] = ()
 
 
-def find(context: Context) -> list[Judgement]:
-    engine, target = context.engine, context.target
-    forecast, found = engine.forecast(), []
-    for stage in verdicts_among(target.nodes()):
-        step = forecast.step(stage)
-        if step.fate in ("kept", "would fetch", "would fail"):
-            engine.restore(stage)
-        if done := engine.results().get(stage):
-            result = "passed" if done.record.passed else "failed"
-            found.append(Judgement(stage.name, result, done.record.summary, done.record.created))
-        else:
-            found.append(Judgement(stage.name, "not run", step.reason))
-    if os.path.lexists(context.root / f"rules/{target.name}.lock"):
-        checked = outcome_of("check", target.name, lambda: lock.check(context, target))
-        found.append(Judgement(checked.name, "failed" if checked.is_bad else "passed", checked.summary))
-    return found
+def find(context: Context, survey: Survey, gated: Sequence[Outcome]) -> list[Check]:
+    target = survey.target
+    found = [_of_stage(context, survey, stage) for stage in survey.verdicts]
+    outcomes = [each for each in gated if each.check != "validate" and each.status != "skipped"]
+    is_locked = os.path.lexists(context.root / lock.file_of(context, target))
+    if not gated and is_locked and survey.products and not lock_names.variants(context, target):
+        outcomes.append(outcome_of("check", target.name, lambda: lock.check(context, target)))
+    if not survey.failures and all(check.result != "failed" for check in found):
+        outcomes += [each for each in gated if each.check == "validate" and each.is_bad]
+    return found + [
+        Check(each.name, "failed" if each.is_bad else "passed", "\n".join([each.summary, *each.details]))
+        for each in outcomes
+    ]
+
+
+def _of_stage(context: Context, survey: Survey, stage: Stage) -> Check:
+    if stage in survey.failures:
+        return Check(stage.name, "failed", "It gave no verdict. Its output is above.")
+    if done := survey.results.get(stage):
+        doubts = done.verdict(with_summary=False).splitlines()[1:]
+        result = "passed" if done.record.passed else "failed"
+        return Check(stage.name, result, done.record.summary, done.record.created, doubts)
+    if failure := context.engine.failure(stage.name):
+        remark = "Its last run gave no verdict, and may have had other inputs."
+        return Check(stage.name, "not run", f"{failure.error}\n{failure.log}", failure.at, [remark])
+    return Check(stage.name, "not run", "There is no verdict for these inputs.")

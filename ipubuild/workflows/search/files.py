@@ -1,4 +1,4 @@
-"""What a search writes: its checkpoint, and the recipe beside the rule. It loses no file that it replaces."""
+"""A search's files: its checkpoint, and the recipe beside the rule. It loses no file that it replaces."""
 
 import itertools
 import json
@@ -6,7 +6,16 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ipubuild.files import write_atomically
+from ipubuild.errors import BuildError
+from ipubuild.files import expand_home, read_file, write_atomically
+from ipubuild.stages.variant import Given
+
+
+def given(root: Path, name: str) -> Given:
+    try:
+        return Given(name, read_file(root / expand_home(name, name), may_be_pipe=True))
+    except OSError as error:
+        raise BuildError(f"{name} cannot be read: {error.strerror}") from None
 
 
 def write(file: Path, document: Any) -> None:

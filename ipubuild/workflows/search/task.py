@@ -14,7 +14,7 @@ from ipubuild.compiler.search.candidates import Document
 from ipubuild.compiler.search.checkpoint import Checkpoint, Improvement, context_of
 from ipubuild.compiler.search.proposals import Precisions
 from ipubuild.errors import BuildError
-from ipubuild.files import expand_home, read_file
+from ipubuild.files import expand_home
 from ipubuild.stages import variant
 from ipubuild.stages.plan import Planning
 from ipubuild.stages.variant import Given
@@ -38,7 +38,7 @@ def run(
     steps, precisions, cosine = _steps(variables), _precisions(variables), min_cosine(variables)
     judge = None if cosine is None else Judge(context, verdict, limits, cosine)
     start = context.engine.load(planning, Planning)
-    mapping = _given(context, variables["mapping"]) if "mapping" in variables else None
+    mapping = files.given(context.root, variables["mapping"]) if "mapping" in variables else None
     fresh = _fresh(start, mapping)
     if fresh.recipe != fresh.origin:
         context.say(f"{start.recipe_file} makes too large a shard, so the search starts without it.")
@@ -108,13 +108,6 @@ def _fitting(search: Search, state: Checkpoint, file: Path) -> Checkpoint:
     return state
 
 
-def _given(context: Context, name: str) -> Given:
-    try:
-        return Given(name, read_file(context.root / expand_home(name, name), may_be_pipe=True))
-    except OSError as error:
-        raise BuildError(f"{name} cannot be read: {error.strerror}") from None
-
-
 def _fresh(start: Planning, mapping: Given | None) -> Checkpoint:
     def normal(document: Document) -> Document:
         given = variant.recipe(
@@ -140,7 +133,9 @@ def _resumed(
     context: Context, shown: str, start: Planning, mapping: Given | None, fresh: Checkpoint
 ) -> Checkpoint:
     """A saved recipe that the checkpoint has never seen was written since, and is the one to improve."""
-    state = variant.read_state(_given(context, shown), start.graph, start.machine, start.scales, mapping)
+    state = variant.read_state(
+        files.given(context.root, shown), start.graph, start.machine, start.scales, mapping
+    )
     state = evolve(state, origin=state.origin or fresh.origin)
     seen = state.origin, state.recipe, *state.visited
     written = parse(start.recipe).as_json()  # A release or a calibration may have changed its normal form.

@@ -8,14 +8,13 @@ from pathlib import Path
 
 from ipubuild.engine.content import blob_of
 from ipubuild.engine.declare.inputs import File
-from ipubuild.engine.declare.target import Target
-from ipubuild.engine.reasons import differences
 from ipubuild.errors import BuildError, and_more
 from ipubuild.files import write_atomically
 from ipubuild.store.blob import Blob, digest_of
 from ipubuild.workflows.context import Context
-from ipubuild.workflows.gates.products import ONLY_VERDICTS, Products, has_products, verdict_files
-from ipubuild.workflows.gates.rebuild.revision import Revision, exported
+from ipubuild.workflows.gates import bases
+from ipubuild.workflows.gates.products import ONLY_VERDICTS, Products, has_products
+from ipubuild.workflows.gates.rebuild.revision import Revision
 from ipubuild.workflows.gates.report import difference
 from ipubuild.workflows.gates.report.outcome import Outcome, outcome_of, report_file
 
@@ -35,17 +34,14 @@ def run(context: Context) -> None:
         context.say(outcomes[-1].text())
 
     about = {"base": base}
-    if (saved := context.root / os.path.expanduser(base)).exists():  # noqa: PTH111
-        if not saved.is_dir() and len(names) > 1:
+    with bases.opened(context, base) as opened:
+        if isinstance(opened, Path) and not opened.is_dir() and len(names) > 1:
             raise BuildError(f"{base} is one file. Name its target: compare:T base={base}.")
         for name in names:
-            each(name, partial(_of_target, context, name, partial(_with_saved, saved)))
-    else:
-        with exported(context, base) as revision:
-            about["commit"] = revision.commit
-            for name in names:
-                each(name, partial(_of_target, context, name, partial(_with_revision, context, revision)))
-            for name in [] if context.target_name else sorted(set(revision.rules()) - set(names)):
+            each(name, partial(_of_target, context, name, opened))
+        if isinstance(opened, Revision):
+            about["commit"] = opened.commit
+            for name in [] if context.target_name else sorted(set(opened.rules()) - set(names)):
                 each(name, lambda: Outcome("failed", "only the base has it"))
     bad = [outcome.target for outcome in outcomes if outcome.is_bad]
     identical = not bad and any(outcome.status == "passed" for outcome in outcomes)
@@ -56,56 +52,28 @@ def run(context: Context) -> None:
         raise BuildError(f"{fault}. See build/{report.name}.")
 
 
-def _of_target(context: Context, name: str, compare: Callable[[Products], Outcome]) -> Outcome:
+def _of_target(context: Context, name: str, base: Path | Revision) -> Outcome:
     target = context.project.target(name)
     if not has_products(target):
         return Outcome("skipped", ONLY_VERDICTS)
-    return compare(Products(context.engine, target))
-
-
-def _with_saved(saved: Path, products: Products) -> Outcome:
-    """`saved` is one file, a copy of build/, or a folder that has the files themselves among others."""
-    target, files = products.target, products.files
-    if not saved.is_dir():
-        if len(files) != 1:
-            raise BuildError(f"{target.name} delivers {len(files)} files, so give a folder as the base.")
-        return _of_files(products, dict.fromkeys(files, saved))
-    if any(os.path.lexists(saved / target.name / name) for name in files):
-        return _of_files(products, _listing(saved / target.name, target))
-    if found := {name: saved / name for name in files if os.path.lexists(saved / name)}:
-        return _of_files(products, found)
-    name = min(files, default="")
-    return Outcome("failed", f"{saved} has neither {name} nor {target.name}/{name}")
-
-
-def _with_revision(context: Context, revision: Revision, products: Products) -> Outcome:
-    target = products.target
-    declared = context.project.rule_variables(target)
-    words = [f"{name}={value}" for name, value in context.variables.items() if name in declared]
-    rows = revision.build(target.name, words)
-    outcome = _of_files(products, _listing(revision.root / "build" / target.name, target))
-    outcome.facts["base_stages_run"] = [name for name, row in rows.items() if row["outcome"] == "ran"]
-    if outcome.is_bad and (diverged := products.diverged(rows, revision.store)):
-        stage, theirs = next(iter(diverged.items()))
-        ours = products.engine.ensure(stage).record
-        why = differences(theirs.manifest, ours.manifest) if theirs else "the base lacks it"
-        outcome.details.insert(0, f"first changed stage: {stage.name} ({why or 'it is not deterministic'})")
-        outcome.facts["first_changed_stage"] = stage.name
+    products = Products(context.engine, target)
+    try:
+        theirs = bases.build_of(context, base, products)
+    except bases.NotThere as error:
+        return Outcome("failed", str(error))
+    outcome = of_files(products, theirs.files)
+    if theirs.rows is not None:
+        outcome.facts["base_stages_run"] = [
+            name for name, row in theirs.rows.items() if row["outcome"] == "ran"
+        ]
+        if outcome.is_bad and (changed := bases.changed_stages(products, theirs.rows, context.cache.store)):
+            stage, why = next(iter(changed.items()))
+            outcome.details.insert(0, f"first changed stage: {stage} ({why})")
+            outcome.facts["first_changed_stage"] = stage
     return outcome
 
 
-def _listing(folder: Path, target: Target) -> dict[str, Path]:
-    """What a build delivered there, less what its verdicts wrote."""
-    logs = verdict_files(target)
-    return {
-        str(path.relative_to(folder)): path
-        for path in sorted(folder.rglob("*"))
-        if path.is_symlink() or not path.is_dir() or not any(path.iterdir())
-        if not any(path.is_relative_to(folder / log) for log in logs)
-    }
-
-
-def _of_files(products: Products, base: dict[str, Path]) -> Outcome:
+def of_files(products: Products, base: dict[str, Path]) -> Outcome:
     ours = {name: blob_of(file) for name, file in products.files.items()}
 
     def digest(name: str) -> str:

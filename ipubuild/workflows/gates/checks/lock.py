@@ -36,6 +36,9 @@ class Lock:
     figures: dict[str, dict[str, int]] = field(factory=dict)
     stages: dict[str, str] = field(factory=dict)
 
+    def holds(self, digests: dict[str, str]) -> bool:
+        return self.files == {printable(name): digest for name, digest in digests.items()}
+
 
 def run_lock(context: Context) -> None:
     target = context.target
@@ -75,7 +78,7 @@ def check(context: Context, target: Target) -> Outcome:
     changed = _changed(old.stages, stages)
     stage = _full_name(products, changed[0]) if changed else None
     facts: dict[str, Any] = {"files": products.digests, "first_changed_stage": stage}
-    if old.files == _files(products):
+    if old.holds(products.digests):
         note = [f"Stages changed on the way to the same bytes: {listed(changed, MOST)}."] if changed else []
         return Outcome("passed", f"the delivered bytes are those of {where}", note, facts)
     new = Lock(VERSION, _files(products), _figures(products), stages)
@@ -87,6 +90,21 @@ def check(context: Context, target: Target) -> Outcome:
     ]
     facts |= {"figures": new.figures, "locked_figures": old.figures}
     return Outcome("failed", f"the delivered bytes differ from {where}{first}", details, facts)
+
+
+def file_of(context: Context, target: Target) -> str:
+    """The lock that `check` reads, whether or not it exists."""
+    return lock_names.path_of(target.name, _locked_variables(context, target))
+
+
+def found_at(path: Path) -> Lock | None:
+    with suppress(BuildError, OSError):
+        return _read(path)
+    return None
+
+
+def changed_stages(lock: Lock, products: Products) -> list[str]:
+    return _changed(lock.stages, _stages(products))
 
 
 def _locked_variables(context: Context, target: Target) -> dict[str, str]:

@@ -1,8 +1,11 @@
 """The gate's outcomes as JSON, JUnit XML and Markdown."""
 
 import json
+import os
 import re
 from collections import Counter
+from collections.abc import Mapping
+from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ipubuild.workflows.gates.report.outcome import Outcome
@@ -45,8 +48,11 @@ def as_junit(outcomes: list[Outcome]) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'
 
 
-def as_markdown(outcomes: list[Outcome]) -> str:
-    lines = [f"## {headline(outcomes)}", "", "| Check | Result | Seconds | Summary |", "|---|---|--:|---|"]
+def as_markdown(outcomes: list[Outcome], pages: Mapping[str, str]) -> str:
+    """`pages` names each target's report, which lies in the same folder."""
+    links = [f"[{_plain(target)}]({quote(os.fsencode(file))})" for target, file in pages.items()]
+    lines = [f"## {headline(outcomes)}", "", *([f"Reports: {', '.join(links)}", ""] if links else [])]
+    lines += ["| Check | Result | Seconds | Summary |", "|---|---|--:|---|"]
     for outcome in outcomes:
         result = f"**{_WORDS[outcome.status]}**" if outcome.is_bad else outcome.status
         lines.append(
@@ -65,6 +71,3 @@ def _passed(outcomes: list[Outcome]) -> bool:
 
 def _plain(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$#!]", r"\\\g<0>", " ".join(text.split()))
-
-
-FORMATS = {"json": as_json, "xml": as_junit, "md": as_markdown}

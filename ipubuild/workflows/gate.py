@@ -3,6 +3,7 @@
 It calls the checks itself. As doit tasks they could be ignored, or cut short by another's failure.
 """
 
+from dataclasses import replace
 from functools import partial
 
 from ipubuild.engine.declare.target import Target
@@ -15,6 +16,7 @@ from ipubuild.workflows.gates.checks import lock, repro
 from ipubuild.workflows.gates.products import verdicts_among
 from ipubuild.workflows.gates.report import formats
 from ipubuild.workflows.gates.report.outcome import Outcome, outcome_of, report_file
+from ipubuild.workflows.report import page
 
 
 def validate(context: Context, target: Target) -> Outcome:
@@ -37,14 +39,18 @@ CHECKS = {"check": lock.check, "repro": repro.repro, "validate": validate}
 
 
 def run(context: Context) -> None:
-    files = {suffix: report_file(context, "gate", suffix) for suffix in formats.FORMATS}
+    files = {suffix: report_file(context, "gate", suffix) for suffix in ("json", "xml", "md")}
     unasked = context.engine.consult_team()
     names = [context.target_name] if context.target_name else context.project.names()
-    outcomes = []
+    outcomes, pages = [], {}
     for name in names:
         for check in CHECKS:
             outcomes.append(outcome_of(check, name, partial(_unless_opted_out, context, name, check)))
             context.say(outcomes[-1].text())
+        try:
+            pages[name] = page.for_gate(replace(context, target_name=name), outcomes[-len(CHECKS) :])
+        except (BuildError, OSError) as error:
+            context.listener.warn(f"{name} has no report page: {error}")
     faults = [] if context.target_name else _orphans(context)
     if all(outcome.status == "skipped" for outcome in outcomes):
         why = "every one was skipped" if names else "the project has no target"
@@ -55,8 +61,9 @@ def run(context: Context) -> None:
     for fault in faults:
         context.say(fault.text())
     outcomes += faults
-    for suffix, render in formats.FORMATS.items():
-        write_atomically(files[suffix], render(outcomes))
+    write_atomically(files["json"], formats.as_json(outcomes))
+    write_atomically(files["xml"], formats.as_junit(outcomes))
+    write_atomically(files["md"], formats.as_markdown(outcomes, pages))
     ending = f"{formats.headline(outcomes)}. See build/{files['md'].name}."
     if bad := [outcome.name for outcome in outcomes if outcome.is_bad]:
         raise BuildError(f"{ending} At fault: {', '.join(bad)}.")
