@@ -1,27 +1,15 @@
-"""`report:T`. Where there is a Chromium on PATH, the page is also read after its script has run."""
+"""`report:T`: what it runs, which file it writes, and how it exits. See test_report_browser.py too."""
 
 import json
-import os
 import re
 import shutil
-import subprocess
 from html.parser import HTMLParser
 from xml.etree.ElementTree import TreeBuilder
 
 import pytest
+from projects import CHAIN, DODO, shell
 
-from ipubuild.package.read import read
-from ipubuild.package.summary import summary
-
-CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
-HOSTILE = "</script><img src=x onerror=alert(1)>&amp;\"'é"
-OWN_GRAPH = f"""
-    from ipubuild.graph import GraphBuilder
-
-    def graph():
-        builder = GraphBuilder()
-        return builder.finish(builder.gelu({HOSTILE!r}, builder.input("x", (40, 32))))
-"""
+from ipubuild.workflows.report.render import lines
 
 
 class Page(HTMLParser):
@@ -54,30 +42,21 @@ class Page(HTMLParser):
         return {row[0].text: (row[1][0].text, row[4].text) for row in rows}
 
 
-def report(project, target, *before, **environment):
-    assert f"build/{target}.report.html" in project.doit(*before, f"report:{target}", **environment)
-    return Page(project.read(f"build/{target}.report.html"))
+def page_of(project, stem):
+    return Page(project.read(f"build/{stem}.report.html"))
 
 
-def in_browser(file, script):
-    """The page after its own script, and then `script`."""
-    driven = file.with_name("driven.html")
-    driven.write_text(file.read_text().replace("</body>", f"<script>{script}</script></body>"))
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
-    flags += ["--disable-background-networking", "--disable-component-update", "--enable-logging=stderr"]
-    flags += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={file.with_name('profile')}"]
-    flags += ["--no-sandbox"] if os.geteuid() == 0 else []
-    command = [CHROMIUM, *flags, "--dump-dom", driven.as_uri()]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
-    assert "CONSOLE" not in done.stderr  # An exception, or a request that the page's policy blocked.
-    return Page(done.stdout)
+def report(project, target, *before, status=0):
+    assert f"Wrote build/{target}.report.html" in project.doit(*before, f"report:{target}", status=status)
+    return page_of(project, target)
 
 
 def test_it_shows_the_last_build_that_did_work_and_the_verdict(project):
     page = report(project, "vit")
-    assert set(page.timeline().values()) == {("ran", "not built here before")}
-    assert "not run vit/validate" in page.text("verdicts")
-    assert not project.ran()
+    stages = page.timeline()
+    assert stages.pop("validate") == ("not run", None)
+    assert set(stages.values()) == {("ran", "not built here before")}
+    assert "not run vit/validate" in page.text("verdicts") and page.text("status") == "built"
 
     project.write({"rules/vit.toml": project.read("rules/vit.toml").replace("seed = 0", "seed = 1")})
     project.doit("build:vit")
@@ -86,57 +65,140 @@ def test_it_shows_the_last_build_that_did_work_and_the_verdict(project):
     project.write({"rules/vit.toml": project.read("rules/vit.toml") + "[validate]\nmin_cosine = 0.9999\n"})
     project.doit("validate:vit", status=1)
     page = report(project, "vit")
-    assert page.timeline() == expected | {"validate": ("ran", "not built here before")}
+    assert page.timeline() == expected | {"validate": ("failed", "not built here before")}
     assert "failed vit/validate lowest cosine 0.99" in page.text("verdicts")
-
-    facts = summary(read(project.root / "build/vit/vit.ipupkg"))
-    shown = {row[0].text: row.get("title") for row in page.root.iterfind(".//div[@class='operation']")}
-    assert shown == {
-        name: f"{row['compute']:,} compute, {row['exchange']:,} exchange"
-        for name, row in facts["cycles_by_operation"].items()
-    }
+    assert page.text("status") == "failed"
     assert not re.search(r"\b(src|href)=|url\(|@import", project.read("build/vit.report.html"))
 
 
 def test_a_command_target_has_its_stages_and_its_lock(chain):
     page = report(chain, "t", "lock:t")
     assert page.timeline().keys() == {"upper", "twice"}
-    assert "passed check:t" in page.text("verdicts")
+    assert "passed check:t" in page.text("verdicts") and page.text("status") == "passed"
     chain.write({"in.txt": "b"})
     assert "failed check:t the delivered bytes differ" in report(chain, "t").text("verdicts")
 
 
 def test_a_damaged_search_state_costs_only_its_own_part(project):
-    project.write({"build/vit.search.json": '{"history": [{"attempts": 1}]}'})
-    assert "vit.search.json: history.cycles is missing" in report(project, "vit").text("search")
+    project.write({"build/vit.search.json": '{"version": 4, "history": ['})
+    page = report(project, "vit")
+    assert "vit.search.json is not valid JSON" in page.text("search") and page.text("status") == "built"
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH")
-def test_in_chromium_a_click_draws_a_tile_and_names_stay_text(project):
-    history = [
-        {"attempts": 2, "cycles": 9000, "change": HOSTILE},
-        {"attempts": 5, "cycles": 8000, "change": "b"},
-    ]
-    name = "<b>é&"
-    project.write(
-        {
-            "own.py": OWN_GRAPH,
-            f"rules/{name}.toml": 'graph = "own:graph"\nprecision = "fp16"\ntiles = 6\n',
-            f"build/{name}.search.json": json.dumps({"attempts": 7, "history": history}),
-        }
-    )
-    report(project, name, f"build:{name}")
-    page = in_browser(project.root / f"build/{name}.report.html", "map.children[1].click()")
-    assert page.root.find(".//h1").text == name
-    assert page.root.find(".//img") is None
-    assert HOSTILE in page.text("cycles") and HOSTILE in page.text("buffers")
-    assert f"2 9,000 {HOSTILE}" in " ".join(cell.text for cell in page.part("search").iter("td"))
-    assert len(page.part("search").findall(".//circle")) == 2
+def test_the_last_run_is_that_of_the_last_build(chain):
+    report(chain, "t")
+    assert chain.ran() == {"upper", "twice"}  # The report was that build.
+    chain.write({"in.txt": "A"})
+    chain.doit("build:t")
+    built = chain.read("build/last-run.json")
+    report(chain, "t")
+    assert chain.read("build/last-run.json") == built
 
-    cells = list(page.part("map"))
-    assert [cell.get("class") for cell in cells].index("chosen") == 1
-    peaks = [re.search(r": ([\d,]+) B", cell.get("title"))[1] for cell in cells]
-    assert len(peaks) == 6
-    assert f"peak {peaks[1]} B at" in page.text("peak")
-    fullest = summary(read(project.root / f"build/{name}/{name}.ipupkg"))["peak_tile_bytes"]
-    assert max(int(peak.replace(",", "")) for peak in peaks) == fullest
+    chain.write({"in.txt": "b", "rules/t.toml": CHAIN.replace("cat upper", "cat absent")})
+    chain.doit("build:t", status=1)
+    built = chain.read("build/last-run.json")
+    report(chain, "t", status=1)
+    assert chain.read("build/last-run.json") == built and chain.ran() == {"upper"}
+
+
+def test_after_a_failure_in_its_own_command_it_runs_nothing(folder, tmp_path):
+    count = f"echo ran >>{tmp_path}/count; exit 3"
+    folder.write({"rules/t.toml": shell("a", count, outputs=["a"]), "rules/u.toml": CHAIN, "in.txt": "a"})
+    folder.doit("build:t", "report:t", "report:u", status=1)
+    assert (tmp_path / "count").read_text() == "ran\n" and not folder.ran()
+    assert page_of(folder, "t").text("failures").count("exited with status 3") == 1
+    assert page_of(folder, "u").text("status") == "not built"
+
+
+def test_a_failed_ordinary_task_is_on_the_page(chain):
+    report(chain, "t", "lock:t")
+    chain.write({"dodo.py": DODO + "def task_generate():\n    return {'actions': ['exit 4']}\n"})
+    page = report(chain, "t", "generate", status=1)
+    assert page.text("status") == "failed" and "failed generate" in page.text("failures")
+
+
+@pytest.mark.parametrize("task, status", [("report:t", 3), ("report", 1)])
+def test_a_broken_rule_replaces_the_page(chain, task, status):
+    report(chain, "t", "lock:t", "build:t")
+    chain.write({"rules/t.toml": CHAIN + "misspelt = 1\n"})
+    chain.doit(task, status=status)
+    page = page_of(chain, "t")
+    assert page.text("status") == "failed" and "misspelt" in page.text("failures")
+    assert "build/t/ holds other bytes" in page.text("delivered")
+
+
+def test_another_reporter_s_output_stays_whole(folder):
+    folder.write({"rules/t.toml": shell("a", "exit 3", outputs=["a"])})
+    assert json.loads(folder.doit("-r", "json", "build:t", "report:t", status=1))["tasks"]
+    assert page_of(folder, "t").text("status") == "failed"
+
+
+@pytest.mark.parametrize("script, status, word", [("true", 0, "passed"), ("false", 1, "failed")])
+def test_what_needs_a_verdict_waits_for_it(folder, script, status, word):
+    after = shell("ship", "echo x >out", needs=["test"], outputs=["out"])
+    folder.write({"rules/t.toml": shell("test", script, pool="verdict") + after})
+    page = report(folder, "t")
+    assert {outcome for outcome, _ in page.timeline().values()} == {"not run"} and not folder.ran()
+    assert page.text("status") == "not built"
+    folder.doit("t/test", status=status)
+    page = report(folder, "t", status=status)
+    assert page.text("status") == word and page.part("failures") is None
+    assert page.timeline()["ship"][0] == ("not run" if status else "ran")
+
+
+def test_a_run_that_gave_no_verdict_shows_its_output(folder):
+    folder.write({"rules/t.toml": shell("test", "echo the card is $((1 + 1)) busy; exit 75", pool="verdict")})
+    page = report(folder, "t", "validate:t", status=1)
+    assert page.text("status") == "failed" and "the card is 2 busy" in page.text("failures")
+    page = report(folder, "t")
+    assert page.text("status") == "not run" and "the card is 2 busy" in page.text("verdicts")
+
+
+def test_each_set_of_variables_has_its_own_page_and_lock(folder):
+    rule = '[variables]\nlevel = "2"\n' + shell("a", "echo {level} >a", outputs=["a"])
+    folder.write({"rules/t.toml": rule})
+    folder.doit("lock:t", "report:t", "level=0")
+    page = page_of(folder, "t@level=0")
+    assert "level=0" in page.text("variant") and "rules/t@level=0.lock" in page.text("verdicts")
+    assert not (folder.root / "build/t.report.html").exists()
+    folder.doit("report:t", "level=2")
+    assert page_of(folder, "t").part("variant") is None
+
+
+def test_the_gate_links_each_page_and_the_page_has_its_findings(chain):
+    chain.write({"rules/a (b).toml": shell("a", "date +%N >a", outputs=["a"])})
+    chain.doit("lock", "gate", status=1)
+    assert "Reports: [a (b)](a%20%28b%29.report.html), [t](t.report.html)" in chain.read("build/gate.md")
+    assert page_of(chain, "t").text("status") == "passed"
+    page = page_of(chain, "a (b)")
+    assert page.text("status") == "failed" and "failed repro:a (b)" in page.text("verdicts")
+
+
+def test_saved_files_have_stages_only_if_they_are_the_locked_ones(chain):
+    chain.doit("build:t")
+    shutil.copytree(chain.root / "build", chain.root / "saved")
+    assert "byte-identical" in report(chain, "t", "lock:t", "base=saved").text("comparison")
+    chain.write({"in.txt": "b"})
+    page = report(chain, "t", "base=saved")
+    assert "-A1 +B1" in page.text("comparison")
+    assert [row[0].text for row in page.part("stage-changes")[1]] == ["upper", "twice"]
+    assert "do not record their stages" in report(chain, "t", "lock:t", "base=saved").text("changed-stages")
+
+
+@pytest.mark.parametrize("base, fault", [("nowhere", "is neither a file"), ("dodo.py", "holds no package")])
+def test_a_bad_base_fails_and_the_rest_is_written(project, base, fault):
+    page = report(project, "vit", f"base={base}", status=1)
+    assert fault in page.text("comparison") and page.part("cycles") is not None
+
+
+@pytest.mark.parametrize(
+    "output, expected",
+    [
+        ("\x1b[1;31merror\x1b[m\x1b[K: a\x1b(B [b]", ["error: a [b]"]),
+        ("\x1b]8;;file:///x\x1b\\link\x1b]8;;\x1b\\ \x1b]0;title\x07\x1b[?25lz\x07\0", ["link z"]),
+        ("a\r\n\tb\r\n", ["a", "\tb"]),
+        ("10%\r50%\rdone\nnext", ["done", "next"]),
+    ],
+)
+def test_output_loses_its_escape_codes_and_none_of_its_text(output, expected):
+    assert lines(output) == expected

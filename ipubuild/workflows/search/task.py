@@ -71,9 +71,8 @@ def run(
     best = state.history[-1].cycles if state.history[known:] else cycles
     # If the incumbent's cycles have changed, the history is an older compiler's, and cannot be compared.
     first = state.history[0].cycles if state.history[known - 1].cycles == cycles else cycles
-    context.say(
-        f"{best:,} modelled cycles after {state.attempts} attempts, from {first:,} ({best / first - 1:+.1%})."
-    )
+    attempts = f"{state.attempts} attempt{'s' * (state.attempts != 1)}"
+    context.say(f"{best:,} modelled cycles after {attempts}, from {first:,} ({best / first - 1:+.1%}).")
     if any(each in variables for each in VARIANTS):
         with_mapping = f" mapping={mapping.name}" if mapping else ""
         context.say(f"rules/ is as it was. To build this variant: build:{name} state={shown}{with_mapping}")

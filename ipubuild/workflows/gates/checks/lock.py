@@ -85,7 +85,8 @@ def check(context: Context, target: Target) -> Outcome:
     first = f"; the first changed stage is {stage}" if changed else ""
     details = [
         *_changes(old, new),
-        f"To see what differs, run `doit compare:{target.name} base=REVISION{words}`. "
+        f"To see what differs, run `doit compare:{target.name} base=REVISION{words}`, "
+        f"or report:{target.name} with the same base. "
         f"To accept it, {remedy}.",
     ]
     facts |= {"figures": new.figures, "locked_figures": old.figures}
