@@ -5,11 +5,13 @@ python ci/manual.py [PAGE ...]
 Each page gets a new project from `ipubuild init`, and its fenced blocks are taken in order:
 - Python, TOML and JSON must parse.
 - A block is saved in the project if its first line is `# PATH`, or if its fence has `file=PATH`.
-- If a block is saved under ipubuild/, the project has a copy of the source, and uses it.
+- If a block is saved under ipubuild/, or a transcript edits a file there, the project copies the source.
 - A block whose fence is `sh run` must succeed in bash. All of a page's run in one shell.
+- A `console` block is a transcript. Each `$` line must print what follows it, but for times and `...`.
 """
 
 import ast
+import doctest
 import json
 import os
 import re
@@ -46,9 +48,19 @@ def broken_links(page):
                 yield f"the link {link} leads nowhere"
 
 
+def wrong_transcripts(expected, folder):
+    """What each command printed is in a file that is named by its number."""
+    for number, shown in enumerate(expected):
+        printed = Path(folder, f".printed{number}").read_text("utf-8")
+        if not doctest.OutputChecker().check_output(
+            re.sub(r"\d+\.\d+ s\b", "... s", shown), printed, doctest.ELLIPSIS
+        ):
+            yield f"a transcript shows:\n{shown}but its command printed:\n{printed}"
+
+
 def failed_examples(page, folder):
-    script, examples = ["ipubuild init >/dev/null"], 0
-    if re.search(r"(?m)^(# |```.*file=)ipubuild/", page.read_text("utf-8")):
+    script, examples, expected = ["ipubuild init >/dev/null", 'ln -s "$(command -v doit)" doitw'], 0, []
+    if re.search(r"(?m)^(# |```.*file=|\$ .* )ipubuild/", page.read_text("utf-8")):
         script.append(shlex.join(["cp", "-RL", str(ROOT / "ipubuild"), str(ROOT / "tests"), "."]))
         script.append('export PYTHONPATH="$PWD:$PWD/tests"')
     for block in (token for token in tokens(page) if token.type == "fence"):
@@ -60,6 +72,12 @@ def failed_examples(page, folder):
         named = re.search(r"\bfile=(\S+)", block.info) or re.match(r"# ([\w./-]+\.\w+)\n", block.content)
         if "run" in words:
             script.append(block.content)
+            examples += 1
+        elif language == "console":
+            for step in re.split(r"(?m)^\$ ", block.content)[1:]:
+                line, _, shown = step.partition("\n")
+                script.append(f"{line} >{shlex.quote(f'{folder}/.printed{len(expected)}')}")
+                expected.append(shown)
             examples += 1
         elif named:
             script.append(
@@ -73,6 +91,8 @@ def failed_examples(page, folder):
         done = subprocess.run(command, cwd=folder, env=environment, **options)
         if done.returncode:
             yield f"an example failed:\n{done.stdout[-3000:]}"
+        else:
+            yield from wrong_transcripts(expected, folder)
     print(f"{page.name}: ran {examples} examples", flush=True)
 
 

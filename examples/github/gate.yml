@@ -76,4 +76,5 @@ jobs:
           name: gate
           path: |
             build/gate.*
+            build/*.report.html
             build/compare.json
