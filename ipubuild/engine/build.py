@@ -71,6 +71,10 @@ class Engine:
     def checkout(self) -> str:
         return self._history.checkout
 
+    @property
+    def began(self) -> float:
+        return self._history.began
+
     def consult_team(self) -> str:
         """From here on, nothing that was revoked is used, nor a verdict if the remote has a newer one.
 

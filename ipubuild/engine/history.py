@@ -34,7 +34,7 @@ FAILURES = "failures"
 class History:
     def __init__(self, store: Store, root: Path, always: bool) -> None:
         self._lease, self._records = store.lease, store.records
-        self._always, self._began = always, time.time()
+        self._always, self.began = always, time.time()
         # Relative, so that a checkout that moves with its store is still itself.
         self.checkout = digest_of(os.fsencode(os.path.relpath(root, store.disk.root)))[:32]
         self._note = f"projects/{self.checkout}-{VERSION}"
@@ -114,7 +114,7 @@ class History:
         if done.stage.pool == "candidate":
             return False
         if is_new := done.outcome != "local" or not self._had(done.stage, done.key):
-            arrival = Arrival(done.key, done.outcome, done.reason, self._began, time.time())
+            arrival = Arrival(done.key, done.outcome, done.reason, self.began, time.time())
             self.set(ARRIVALS, done.stage.name, arrival._asdict())
         self.set(FORGOTTEN, done.stage.name, None)
         if note := self.get(FAILURES, done.stage.name):

@@ -101,6 +101,13 @@ def test_the_last_run_is_that_of_the_last_build(chain):
     assert chain.read("build/last-run.json") == built and chain.ran() == {"upper"}
 
 
+def test_a_failed_build_s_timeline_is_not_an_earlier_one_s(chain):
+    chain.doit("build:t")
+    chain.write({"rules/t.toml": CHAIN.replace("cat upper", "cat absent")})
+    stages = report(chain, "t", "build:t", status=1).timeline()
+    assert stages["upper"] == ("local", "unchanged") and stages["twice"][0] == "failed"
+
+
 def test_after_a_failure_in_its_own_command_it_runs_nothing(folder, tmp_path):
     count = f"echo ran >>{tmp_path}/count; exit 3"
     folder.write({"rules/t.toml": shell("a", count, outputs=["a"]), "rules/u.toml": CHAIN, "in.txt": "a"})

@@ -56,6 +56,7 @@ def describe(engine: Engine, survey: Survey) -> dict[str, Any]:
     last = {stage: engine.arrival(stage.name) for stage in results if stage in graph}
     arrivals = {stage: each for stage, each in last.items() if each and each.key == results[stage].key}
     began = max((arrival.began for stage, arrival in arrivals.items() if stage in making), default=0)
+    began = engine.began if making & survey.failures.keys() else began  # A failed run is work too.
     recent = {stage: arrival for stage, arrival in arrivals.items() if arrival.began >= began}
     origins, length = _end_to_end(list(recent.values()))
 
