@@ -32,7 +32,7 @@ def select(tasks: Tasks) -> list[OwnTask]:
         _check_variables(selected, tasks)
     tasks.refuse_cycles(selected)
     needed = _with_dependencies(selected, tasks)
-    tasks.owed = [name for name in tasks.reports if name in needed]
+    tasks.owe([name for name in tasks.reports if name in needed])
     tasks.session.only_reports = all(name in tasks.reports or name == "report" for name in selected)
     tasks.session.consults_team = not tasks.consulting.isdisjoint(needed)
     tasks.session.scheduler = _scheduler(selected, tasks)

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,11 +17,11 @@ from ipubuild.engine.build import Engine
 from ipubuild.engine.declare.target import Project
 from ipubuild.engine.events import failed_row
 from ipubuild.errors import BuildError
-from ipubuild.files import read_file, write_atomically
+from ipubuild.files import write_atomically
 from ipubuild.plugin.console import Console
 from ipubuild.plugin.doit_internals import Invocation
 from ipubuild.plugin.reporter import Reporter
-from ipubuild.workflows.catalog import WATCH_REPORT
+from ipubuild.workflows.catalog import SKIP_VERDICTS, WATCH_REPORT
 from ipubuild.workflows.context import Context, opened
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ class Session:
         )
         self._context: Context | None = None
         self._watcher = os.environ.pop(WATCH_REPORT, None)
+        self.skips_verdicts = os.environ.pop(SKIP_VERDICTS, None) is not None
         self._opening = threading.Lock()
         self._closing = ExitStack()
         self._started = time.monotonic()
@@ -104,9 +105,12 @@ class Session:
         report["stages"] += [failed_row(name, why) for name, why in self.failed_families.items()]
         if not self.invocation.runs or not (self.concerns_targets or any(report.values())):
             return
+        # A report stands for the last build only if it had something to build.
+        file, rows = self.project.root / _REPORT, report["stages"]
+        has_built = any(row["outcome"] in ("ran", "remote") and "passed" not in row for row in rows)
         try:
-            if not self.only_reports or self._has_built(report["stages"]):
-                write_atomically(self.project.root / _REPORT, json.dumps(report) + "\n", durable=False)
+            if has_built or not self.only_reports or not file.exists():
+                write_atomically(file, json.dumps(report) + "\n", durable=False)
         except BuildError as error:
             self.console.warn(str(error))
         counts = Counter(row["outcome"] for row in report["stages"])
@@ -116,12 +120,3 @@ class Session:
                 self.console.remark(notice)
             parts = [f"{counts[outcome]} {word}" for outcome, word in _OUTCOMES.items() if counts[outcome]]
             self.console.remark(f"Stages: {', '.join(parts)}, in {time.monotonic() - self._started:.2f} s.")
-
-    def _has_built(self, rows: list[dict[str, Any]]) -> bool:
-        """Whether a report did more than find the last build's results, and meet its failures again."""
-        known = []
-        with suppress(OSError, ValueError, LookupError, TypeError):
-            last = json.loads(read_file(self.project.root / _REPORT))["stages"]
-            known = [row["name"] for row in last if row["outcome"] == "failed"]
-        work = [row for row in rows if row["outcome"] != "local" and "passed" not in row]
-        return any(row["outcome"] != "failed" or row["name"] not in known for row in work)

@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TextIO
@@ -40,6 +41,10 @@ class Tasks:
 
     def add_target(self, name: str) -> None:
         target, earlier = self.session.project.target(name), len(self.own)
+        if self.session.skips_verdicts:
+            from ipubuild.workflows.gates.products import without_verdicts
+
+            target = replace(target, outputs=without_verdicts(target.outputs))
         actions = {**catalog.FOR_EVERY_TARGET, **target.actions}
         self._add_nodes([target.outputs, [action.needs for action in actions.values()]], target)
         work, why = partial(self._deliver, target), partial(self._why_deliver, target)
@@ -109,6 +114,17 @@ class Tasks:
                     errors[str(error)] = None
         return list(errors)
 
+    def owe(self, reports: list[str]) -> None:
+        """Their old pages go at once, so that none is left to pass for this build's if it is killed."""
+        self.owed = reports
+        for task in filter(self.targets.__contains__, reports):  # A broken rule's is known by its old file.
+            from ipubuild.workflows.report.names import page_of
+
+            with suppress(OSError):  # If it is no mere absence, writing the page will say so.
+                page_of(self.session.project, self.reports[task], self.session.invocation.variables)[
+                    0
+                ].unlink()
+
     def report_failure(self) -> None:
         """doit stops at a failure, which would leave an earlier build's page just when one is needed."""
         for task in self.owed:
@@ -129,7 +145,7 @@ class Tasks:
 
     def report_broken_rule(self, name: str, words: Sequence[str]) -> None:
         """No task will run."""
-        if f"report:{name}" in words:
+        if f"report:{name}" in words or "report" in words:
             self.reports[f"report:{name}"], self.owed = name, [f"report:{name}"]
             self.report_failure()
 

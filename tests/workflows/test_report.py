@@ -7,7 +7,7 @@ from html.parser import HTMLParser
 from xml.etree.ElementTree import TreeBuilder
 
 import pytest
-from projects import CHAIN, DODO, shell
+from projects import CHAIN, DODO, shell, wait_until
 
 from ipubuild.workflows.report.render import lines
 
@@ -99,6 +99,11 @@ def test_the_last_run_is_that_of_the_last_build(chain):
     built = chain.read("build/last-run.json")
     report(chain, "t", status=1)
     assert chain.read("build/last-run.json") == built and chain.ran() == {"upper"}
+    chain.write({"rules/u.toml": CHAIN})
+    chain.doit("build:u")
+    built = chain.read("build/last-run.json")
+    report(chain, "t", status=1)
+    assert chain.read("build/last-run.json") == built
 
 
 def test_a_failed_build_s_timeline_is_not_an_earlier_one_s(chain):
@@ -170,6 +175,9 @@ def test_each_set_of_variables_has_its_own_page_and_lock(folder):
     assert not (folder.root / "build/t.report.html").exists()
     folder.doit("report:t", "level=2")
     assert page_of(folder, "t").part("variant") is None
+    folder.write({"rules/t.toml": rule + "misspelt = 1\n"})
+    folder.doit("report:t", "level=0", status=3)
+    assert [page_of(folder, stem).text("status") for stem in ("t", "t@level=0")] == ["built", "failed"]
 
 
 def test_the_gate_links_each_page_and_the_page_has_its_findings(chain):
@@ -179,6 +187,19 @@ def test_the_gate_links_each_page_and_the_page_has_its_findings(chain):
     assert page_of(chain, "t").text("status") == "passed"
     page = page_of(chain, "a (b)")
     assert page.text("status") == "failed" and "failed repro:a (b)" in page.text("verdicts")
+    assert "failed repro:a (b)" in report(chain, "a (b)").text("verdicts")
+    chain.write({"rules/a (b).toml": shell("a", "echo steady >a", outputs=["a"])})
+    assert report(chain, "a (b)", "lock:a (b)").text("status") == "passed"
+
+
+def test_a_build_that_is_killed_leaves_no_old_page(folder, tmp_path):
+    folder.write({"rules/t.toml": shell("test", "true", pool="verdict")})
+    assert report(folder, "t", "validate:t").text("status") == "passed"
+    folder.write({"rules/t.toml": shell("test", f"touch {tmp_path}/started; sleep 60", pool="verdict")})
+    with folder.start("validate:t", "report:t") as process:
+        wait_until((tmp_path / "started").exists)
+        process.kill()
+    assert not (folder.root / "build/t.report.html").exists()
 
 
 def test_saved_files_have_stages_only_if_they_are_the_locked_ones(chain):

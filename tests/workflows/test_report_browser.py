@@ -299,6 +299,16 @@ def test_a_base_that_is_not_its_own_lock_s_is_doubted(chain, visit):
     assert "the base does not match its own rules/t.lock" in text(visit(chain, "t"), "comparison")
 
 
+def test_a_base_s_device_test_does_not_run(chain, visit, tmp_path):
+    test = shell("test", f"touch {tmp_path}/ran; false", needs=["twice"], pool="verdict")
+    chain.write({"rules/t.toml": CHAIN + test, ".gitignore": "build\ncache\n"})
+    commit(chain)
+    chain.write({"in.txt": "b"})
+    chain.doit("report:t", "base=HEAD")
+    assert [row[0] for row in rows(visit(chain, "t"), "stage-changes")] == ["upper", "twice"]
+    assert not (tmp_path / "ran").exists()
+
+
 def test_names_stay_text(project, visit):
     name = "<b>é&"
     net(project, 6, name, rows=40, name=HOSTILE)

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Mapping
 
-from ipubuild.engine.declare.target import Target
+from ipubuild.engine.declare.target import Project, Target
 from ipubuild.store.blob import digest_of
 from ipubuild.store.records import canonical
 from ipubuild.workflows.catalog import VARIANTS
@@ -14,11 +14,15 @@ LONGEST = 80
 
 
 def chosen(context: Context, target: Target) -> dict[str, str]:
+    return departing(context.project, context.variables, target)
+
+
+def departing(project: Project, given: Mapping[str, str], target: Target) -> dict[str, str]:
     """The variables that depart from their defaults, in the target or in one that it is built on."""
     found = {}
-    for each in context.project.reached(target) if context.variables else ():
+    for each in project.reached(target) if given else ():
         for name in each.variables:
-            if (value := context.variables.get(name)) not in (None, each.defaults.get(name)):
+            if (value := given.get(name)) not in (None, each.defaults.get(name)):
                 found[name] = str(value)
     return dict(sorted(found.items()))
 

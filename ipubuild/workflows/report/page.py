@@ -5,7 +5,6 @@ from typing import Any
 
 from ipubuild.errors import BuildError
 from ipubuild.files import write_atomically
-from ipubuild.workflows.catalog import VARIANTS
 from ipubuild.workflows.context import Context
 from ipubuild.workflows.gates import lock_names
 from ipubuild.workflows.gates.products import has_products
@@ -14,6 +13,7 @@ from ipubuild.workflows.report import (
     comparison,
     device,
     failures,
+    names,
     provenance,
     search,
     stages,
@@ -95,13 +95,6 @@ def _compare(context: Context, parts: dict[str, Any]) -> str:
 
 
 def _write(context: Context, parts: Mapping[str, Any]) -> str:
-    """A variant, or a rule with other variables, has a page of its own, named as a lock would be."""
-    variables = {name: value for name, value in sorted(context.variables.items()) if name in VARIANTS}
-    apart = variables
-    if found := parts["survey"]:
-        variables = lock_names.chosen(context, found.target)
-        own = {*VARIANTS, *context.project.rule_variables(found.target)}
-        apart = {name: value for name, value in variables.items() if name in own}
-    name = f"{lock_names.stem_of(str(context.target_name), apart)}.report.html"
-    write_atomically(context.root / "build" / name, render(**parts, variant=lock_names.words(variables)))
-    return name
+    file, variables = names.page_of(context.project, parts["target"], context.variables)
+    write_atomically(file, render(**parts, variant=lock_names.words(variables)))
+    return file.name

@@ -1,10 +1,13 @@
 """The checks of a target's present bytes: its verdict stages, its lock, and what a gate has just found."""
 
+import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from ipubuild.engine.declare.stage import Stage
+from ipubuild.files import read_file
 from ipubuild.workflows.context import Context
 from ipubuild.workflows.gates import lock_names
 from ipubuild.workflows.gates.checks import lock
@@ -29,10 +32,28 @@ def find(context: Context, survey: Survey, gated: Sequence[Outcome]) -> list[Che
         outcomes.append(outcome_of("check", target.name, lambda: lock.check(context, target)))
     if not survey.failures and all(check.result != "failed" for check in found):
         outcomes += [each for each in gated if each.check == "validate" and each.is_bad]
-    return found + [
-        Check(each.name, "failed" if each.is_bad else "passed", "\n".join([each.summary, *each.details]))
-        for each in outcomes
-    ]
+    return (
+        found
+        + [
+            Check(each.name, "failed" if each.is_bad else "passed", "\n".join([each.summary, *each.details]))
+            for each in outcomes
+        ]
+        + ([] if gated else _reproduced(context, survey))
+    )
+
+
+def _reproduced(context: Context, survey: Survey) -> list[Check]:
+    """What the last gate's `repro` made of these very bytes. Its summary links to this page."""
+    found, name = [], survey.target.name
+    for file in ("gate.json", f"gate-{name}.json"):
+        path = context.root / "build" / file
+        with suppress(OSError, ValueError, LookupError, TypeError):  # There may have been no gate.
+            for each in json.loads(read_file(path))["checks"]:
+                is_own = (each["check"], each["target"]) == ("repro", name)
+                if is_own and survey.products and each["files"] == survey.products.digests:
+                    text, remark = "\n".join([each["summary"], *each["details"]]), f"From build/{file}."
+                    found.append(Check(f"repro:{name}", each["status"], text, path.stat().st_mtime, [remark]))
+    return sorted(found, key=lambda check: check.when or 0)[-1:]
 
 
 def _of_stage(context: Context, survey: Survey, stage: Stage) -> Check:

@@ -59,7 +59,8 @@ def repro(context: Context, target: Target) -> Outcome:
         with variation.a_core_short():
             rows = project_copy.doit(command, root, environment, "The second build", changed.umask)
         with Store(folder / "store", context.cache.store.pools) as store:
-            return _compare(products, store, rows, {"stages": count, "changed": described})
+            facts = {"stages": count, "changed": described, "files": products.digests}
+            return _compare(products, store, rows, facts)
 
 
 def _python(context: Context) -> str | None:

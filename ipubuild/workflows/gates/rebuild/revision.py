@@ -11,6 +11,7 @@ from ipubuild.files import read_file
 from ipubuild.git import git, git_path
 from ipubuild.store.disk import remove
 from ipubuild.store.store import Store
+from ipubuild.workflows.catalog import SKIP_VERDICTS
 from ipubuild.workflows.context import Context
 from ipubuild.workflows.gates.rebuild import project_copy
 
@@ -63,7 +64,7 @@ def exported(context: Context, name: str) -> Iterator[Revision]:
         policy = context.root / "cache/policy.toml"
         project_copy.set_policy(root, read_file(policy).decode("utf-8-sig") if policy.exists() else "")
         environment = project_copy.environment(context, top, folder)
-        environment["IPUBUILD_CACHE_DIR"] = str(context.cache.folder)
+        environment |= {"IPUBUILD_CACHE_DIR": str(context.cache.folder), SKIP_VERDICTS: "1"}
         doit = ["doitw"] if installs else ["-m", "doit"]
         command = [sys.executable, *doit, "-n", str(context.jobs)]
         yield Revision(commit, root, command, environment, context.cache.store)

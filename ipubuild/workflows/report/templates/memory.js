@@ -93,7 +93,7 @@ function choose(tile) {
 
 for (const each of document.querySelectorAll(".map")) {
   const tiles = each === map ? peaks.length : each.children.length;
-  each.style.gridTemplateColumns = `repeat(${2 ** Math.ceil(Math.log2(Math.sqrt(2 * Math.max(tiles, 256))))}, 1fr)`;
+  each.style.gridTemplateColumns = `repeat(${2 ** Math.ceil(Math.log2(Math.sqrt(2 * Math.max(tiles, 64))))}, 1fr)`;
 }
 document.getElementById("scale").style.background = `linear-gradient(to right, ${[0, 0.25, 0.5, 0.75, 1].map(colour)})`;
 peaks.forEach((peak, tile) => {
