@@ -36,7 +36,7 @@ function drawAxes() {
 }
 
 function drawChart(own, used) {
-  width = chart.parentElement.clientWidth;
+  width = Math.max(240, chart.parentElement.clientWidth);
   chart.replaceChildren();
   chart.setAttribute("viewBox", `0 0 ${width} 270`);
   for (const { name, role, address, size, first, last } of own) {
