@@ -61,7 +61,7 @@ def tasks(*targets: Target) -> None:
                 gc.freeze()  # The graph lasts until exit too.
                 with after_each_task(session.task_ended):
                     if status := execute():
-                        tasks.report_failure()
+                        tasks.reports.write_owed()
                         return status
                 skipped = [task.name for task in selected if task.was_skipped()]
                 errors = [f"{name} did not run. If it is ignored, `doit forget` it." for name in skipped[:1]]

@@ -32,8 +32,8 @@ def select(tasks: Tasks) -> list[OwnTask]:
         _check_variables(selected, tasks)
     tasks.refuse_cycles(selected)
     needed = _with_dependencies(selected, tasks)
-    tasks.owe([name for name in tasks.reports if name in needed])
-    tasks.session.only_reports = all(name in tasks.reports or name == "report" for name in selected)
+    tasks.reports.expect(needed)
+    tasks.session.only_reports = all(name in tasks.reports.targets or name == "report" for name in selected)
     tasks.session.consults_team = not tasks.consulting.isdisjoint(needed)
     tasks.session.scheduler = _scheduler(selected, tasks)
     _keep_order(selected, tasks)
@@ -86,7 +86,8 @@ def _add_targets(words: list[str], tasks: Tasks) -> None:
                 tasks.add_target(name)
             except BuildError as error:
                 if invocation.runs and name in asked:
-                    tasks.report_broken_rule(name, words)
+                    if f"report:{name}" in words or "report" in words:
+                        tasks.reports.write(name)
                     raise
                 tasks.add_broken_target(name, error)
 

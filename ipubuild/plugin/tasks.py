@@ -2,7 +2,6 @@
 
 import pkgutil
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TextIO
@@ -13,6 +12,7 @@ from ipubuild.engine.declare.walk import Members, in_order, mentioned, walk
 from ipubuild.engine.deliver import STALE, clean
 from ipubuild.errors import BuildError, listed, suggestion
 from ipubuild.plugin.doit_internals import OwnTask
+from ipubuild.plugin.reports import Reports
 from ipubuild.plugin.session import Session
 from ipubuild.workflows import catalog
 
@@ -29,8 +29,7 @@ class Tasks:
         self.consulting: set[str] = set()  # Tasks that need the team's word on every result.
         self.turns: dict[str, int] = {}  # The place on the command line of the first task that needs each.
         self.builders: list[str] = []  # Tasks that may make any target's stages.
-        self.reports: dict[str, str] = {}  # The target of each `report:T`.
-        self.owed: list[str] = []  # Those that the command asks for, and that have not started.
+        self.reports = Reports(session, self.targets)
         self._conclusions: list[OwnTask] = []  # Deliveries and checks, which speak for the stages' bytes.
         self._outputs_of = session.project.outputs
         self._nodes: set[Node] = set()
@@ -54,7 +53,7 @@ class Tasks:
         for verb, action in actions.items():
             self._add_action(f"{verb}:{name}", action, target)
         if "report" not in target.actions:
-            self.reports[f"report:{name}"] = name
+            self.reports.targets[f"report:{name}"] = name
         self.targets |= dict.fromkeys(list(self.own)[earlier:], target)
         visits = walk(target.outputs, self._outputs_of) if self._has_after else ()
         after = [task for visit in visits for task in visit.after]
@@ -67,7 +66,7 @@ class Tasks:
             tidy = partial(self._clean, name) if verb == "build" else None
             doc = f"Broken: {error}"
             self._add(OwnTask(f"{verb}:{name}", partial(_fail, error), tidy=tidy, doc=doc, subtask_of=verb))
-        self.reports[f"report:{name}"] = name
+        self.reports.targets[f"report:{name}"] = name
 
     def add_groups(self) -> None:
         """`build` is every `build:T`, and so on."""
@@ -113,41 +112,6 @@ class Tasks:
                 except BuildError as error:
                     errors[str(error)] = None
         return list(errors)
-
-    def owe(self, reports: list[str]) -> None:
-        """Their old pages go at once, so that none is left to pass for this build's if it is killed."""
-        self.owed = reports
-        for task in filter(self.targets.__contains__, reports):  # A broken rule's is known by its old file.
-            from ipubuild.workflows.report.names import page_of
-
-            with suppress(OSError):  # If it is no mere absence, writing the page will say so.
-                page_of(self.session.project, self.reports[task], self.session.invocation.variables)[
-                    0
-                ].unlink()
-
-    def report_failure(self) -> None:
-        """doit stops at a failure, which would leave an earlier build's page just when one is needed."""
-        for task in self.owed:
-            from ipubuild.workflows.report import page
-
-            target = self.reports[task]
-            failed = {
-                name: message
-                for name, message in self.session.failed_tasks.items()
-                if name != task and (name not in self.targets or self.targets[name].name == target)
-            }
-            try:
-                page.after_failure(
-                    replace(self.session.context(target), say=self.session.console.remark), failed
-                )
-            except BuildError as error:
-                self.session.console.warn(str(error))
-
-    def report_broken_rule(self, name: str, words: Sequence[str]) -> None:
-        """No task will run."""
-        if f"report:{name}" in words or "report" in words:
-            self.reports[f"report:{name}"], self.owed = name, [f"report:{name}"]
-            self.report_failure()
 
     def forget(self, name: str) -> None:
         if inputs := self.inputs.get(name):
@@ -216,8 +180,7 @@ class Tasks:
     def _add_action(self, name: str, action: Action, target: Target | None) -> None:
         def work() -> None:
             self.session.concerns_targets |= target is not None
-            if name in self.owed:
-                self.owed.remove(name)
+            self.reports.owed.pop(name, None)
             context = self.session.context(target.name if target else None)
             if action.function:
                 pkgutil.resolve_name(action.function)(context, **action.args)
