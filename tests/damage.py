@@ -89,7 +89,7 @@ def refusal(file, original):
     try:
         package = read(file)
         describe(package).encode()
-        json.dumps(report.describe(package))
+        assert json.loads(json.dumps(report.describe(file)))
         shapes = {each.name: each.shape for each in package.program.host.inputs}
         for_inputs(package.preparation, shapes, str(file))
         device = Device(package)
