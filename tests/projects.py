@@ -66,6 +66,12 @@ def install(site, name, version, code, requires=()):
     (info / "RECORD").write_text(f"{name}.py,sha256={code.encode().hex()},{len(code)}\n{own}")
 
 
+def git(root, *arguments):
+    settings = ["user.name=test", "user.email=test@example.invalid", "commit.gpgsign=false"]
+    options = [word for setting in settings for word in ("-c", setting)]
+    return subprocess.check_output(["git", *options, *arguments], cwd=root, text=True)
+
+
 def wait_until(holds):
     deadline = time.monotonic() + 60
     while not holds():

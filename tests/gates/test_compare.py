@@ -1,23 +1,16 @@
 import json
 import shutil
-import subprocess
 import tomllib
 from pathlib import Path
 
 import pytest
-from projects import CHAIN, Folder, shell
+from projects import CHAIN, Folder, git, shell
 
 import ipubuild
 from ipubuild.package.read import read
 from ipubuild.package.summary import summary
 
 SOURCE = Path(ipubuild.__file__).parent
-
-
-def git(root, *arguments):
-    settings = ["user.name=test", "user.email=test@example.invalid", "commit.gpgsign=false"]
-    options = [word for setting in settings for word in ("-c", setting)]
-    return subprocess.check_output(["git", *options, *arguments], cwd=root, text=True)
 
 
 def commit(root):

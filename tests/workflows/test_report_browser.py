@@ -3,13 +3,12 @@
 import json
 import re
 import shutil
-import subprocess
 import time
 import zlib
 from pathlib import Path
 
 import pytest
-from projects import CHAIN, Folder, needs_cc, shell
+from projects import CHAIN, Folder, git, needs_cc, shell
 
 from ipubuild.package import costs
 from ipubuild.package.read import read
@@ -81,12 +80,9 @@ def package(project, target):
 
 
 def commit(project):
-    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
-    for arguments in ["init"], ["add", "."], [*identity, "commit", "-m", "Base"], ["rev-parse", "HEAD"]:
-        done = subprocess.run(
-            ["git", *arguments], cwd=project.root, check=True, capture_output=True, text=True
-        )
-    return done.stdout.strip()
+    for arguments in ["init", "-q"], ["add", "."], ["commit", "-qm", "Base"]:
+        git(project.root, *arguments)
+    return git(project.root, "rev-parse", "HEAD").strip()
 
 
 def test_a_failed_validation_replaces_the_page_that_passed(project, visit):

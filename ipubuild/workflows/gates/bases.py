@@ -26,6 +26,12 @@ class Build(NamedTuple):
     rows: dict[str, dict[str, Any]] | None = None
 
 
+def named(variables: Mapping[str, str]) -> str:
+    if not (name := variables.get("base")):
+        raise BuildError("Say what to compare with: base=REVISION, base=FILE.ipupkg or base=FOLDER.")
+    return name
+
+
 @contextmanager
 def opened(context: Context, name: str) -> Iterator[Path | Revision]:
     if (saved := context.root / os.path.expanduser(name)).exists():  # noqa: PTH111

@@ -82,7 +82,7 @@ def _packages(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, A
             {"name": words, "base": theirs[key], "now": ours[key]} for key, words in _FIGURES.items()
         ],
         "operations": _operations(theirs["cycles_by_operation"], ours["cycles_by_operation"]),
-        "peaks": peaks,
+        "peak_changes": [now - base for base, now in peaks],
         "tiles": _tiles(peaks),
     }
 

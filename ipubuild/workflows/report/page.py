@@ -6,7 +6,7 @@ from typing import Any
 from ipubuild.errors import BuildError
 from ipubuild.files import write_atomically
 from ipubuild.workflows.context import Context
-from ipubuild.workflows.gates import lock_names
+from ipubuild.workflows.gates import bases, lock_names
 from ipubuild.workflows.gates.products import has_products
 from ipubuild.workflows.gates.report.outcome import Outcome
 from ipubuild.workflows.report import (
@@ -85,8 +85,7 @@ def _compare(context: Context, parts: dict[str, Any]) -> str:
         return ""
     parts["base"] = name
     try:
-        if not name:
-            raise BuildError("Say what to compare with: base=REVISION, base=FILE.ipupkg or base=FOLDER.")
+        name = bases.named(context.variables)
         if found.products:
             parts["comparison"] = comparison.describe(context, name, found.products, parts["device"])
     except (BuildError, OSError) as error:

@@ -1,10 +1,11 @@
 """Fills in the page's templates. Whatever they are given reaches the page as text."""
 
 import re
-import time
 from typing import Any
 
 import jinja2
+
+from ipubuild.engine.events import moment
 
 _CONTROLS = re.compile(
     r"""
@@ -27,7 +28,7 @@ def render(**parts: Any) -> str:
     )
     templates.filters["commas"] = "{:,}".format
     templates.filters["percent"] = lambda part, whole: f"{100 * part / (whole or 1):.2f}%"
-    templates.filters["utc"] = lambda when: time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(when))
+    templates.filters["utc"] = moment
     templates.filters["lines"] = lines
     return templates.get_template("page.html").render(parts)
 

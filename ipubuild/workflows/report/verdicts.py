@@ -24,22 +24,21 @@ class Check(NamedTuple):
 
 
 def find(context: Context, survey: Survey, gated: Sequence[Outcome]) -> list[Check]:
-    target = survey.target
     found = [_of_stage(context, survey, stage) for stage in survey.verdicts]
+    if not gated:
+        return [*found, *_locked(context, survey), *_reproduced(context, survey)]
     outcomes = [each for each in gated if each.check != "validate" and each.status != "skipped"]
-    is_locked = os.path.lexists(context.root / lock.file_of(context, target))
-    if not gated and is_locked and survey.products and not lock_names.variants(context, target):
-        outcomes.append(outcome_of("check", target.name, lambda: lock.check(context, target)))
     if not survey.failures and all(check.result != "failed" for check in found):
         outcomes += [each for each in gated if each.check == "validate" and each.is_bad]
-    return (
-        found
-        + [
-            Check(each.name, "failed" if each.is_bad else "passed", "\n".join([each.summary, *each.details]))
-            for each in outcomes
-        ]
-        + ([] if gated else _reproduced(context, survey))
-    )
+    return [*found, *map(_of_outcome, outcomes)]
+
+
+def _locked(context: Context, survey: Survey) -> list[Check]:
+    target = survey.target
+    is_locked = os.path.lexists(context.root / lock.file_of(context, target))
+    if not is_locked or not survey.products or lock_names.variants(context, target):
+        return []
+    return [_of_outcome(outcome_of("check", target.name, lambda: lock.check(context, target)))]
 
 
 def _reproduced(context: Context, survey: Survey) -> list[Check]:
@@ -67,3 +66,8 @@ def _of_stage(context: Context, survey: Survey, stage: Stage) -> Check:
         remark = "Its last run gave no verdict, and may have had other inputs."
         return Check(stage.name, "not run", f"{failure.error}\n{failure.log}", failure.at, [remark])
     return Check(stage.name, "not run", "There is no verdict for these inputs.")
+
+
+def _of_outcome(outcome: Outcome) -> Check:
+    result = "failed" if outcome.is_bad else "passed"
+    return Check(outcome.name, result, "\n".join([outcome.summary, *outcome.details]))

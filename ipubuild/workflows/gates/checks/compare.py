@@ -24,8 +24,7 @@ MOST = 4  # Files whose differences are shown.
 
 def run(context: Context) -> None:
     report = report_file(context, "compare", "json")
-    if not (base := context.variables.get("base")):
-        raise BuildError("Say what to compare with: base=REVISION, base=FILE.ipupkg or base=FOLDER.")
+    base = bases.named(context.variables)
     names = [context.target_name] if context.target_name else context.project.names()
     outcomes: list[Outcome] = []
 

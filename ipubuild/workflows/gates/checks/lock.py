@@ -37,7 +37,7 @@ class Lock:
     stages: dict[str, str] = field(factory=dict)
 
     def holds(self, digests: dict[str, str]) -> bool:
-        return self.files == {printable(name): digest for name, digest in digests.items()}
+        return self.files == _files(digests)
 
 
 def run_lock(context: Context) -> None:
@@ -48,10 +48,9 @@ def run_lock(context: Context) -> None:
         context.say(f"{target.name} needs no lock: {ONLY_VERDICTS}.")
         return
     products = Products(context.engine, target)
-    lock = Lock(VERSION, _files(products), _figures(products), _stages(products))
+    lock = Lock(VERSION, _files(products.digests), _figures(products), _stages(products))
     path, changes = context.root / lock_names.path_of(target.name, lock_names.chosen(context, target)), []
-    with suppress(BuildError):
-        old = _read(path)
+    if old := found_at(path):
         changes = _changes(old, lock) if old.files != lock.files else ["The delivered bytes are unchanged."]
     write_atomically(path, _text(lock))
     context.say("\n  ".join([f"Wrote rules/{path.name}. Commit it with the change.", *changes]))
@@ -81,7 +80,7 @@ def check(context: Context, target: Target) -> Outcome:
     if old.holds(products.digests):
         note = [f"Stages changed on the way to the same bytes: {listed(changed, MOST)}."] if changed else []
         return Outcome("passed", f"the delivered bytes are those of {where}", note, facts)
-    new = Lock(VERSION, _files(products), _figures(products), stages)
+    new = Lock(VERSION, _files(products.digests), _figures(products), stages)
     first = f"; the first changed stage is {stage}" if changed else ""
     details = [
         *_changes(old, new),
@@ -137,9 +136,9 @@ def _text(lock: Lock) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _files(products: Products) -> dict[str, str]:
+def _files(digests: dict[str, str]) -> dict[str, str]:
     """TOML cannot hold a name that is not UTF-8, so all of a lock's names are `printable`."""
-    return {printable(name): digest for name, digest in products.digests.items()}
+    return {printable(name): digest for name, digest in digests.items()}
 
 
 def _stages(products: Products) -> dict[str, str]:
