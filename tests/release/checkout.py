@@ -11,23 +11,13 @@ from pathlib import Path
 
 from projects import Folder
 
-MODELS = ("mixer", "mlp", "vit", "siglip", "tower", "hub")
-DETERMINISTIC = ("words", "tree", "shout", "files", "bundle")
 STORE, REMOTE = "cache/kept", "team-cache"
-
-# The inputs of each frozen package. The targets `siglip` and `hub` are the same model as `tower`.
-SAMPLES = {
-    "mixer": ["samples/mixer.npz"],
-    "mlp": ["samples/mlp.npy"],
-    "vit": ["samples/picture.png", "samples/pixels.npy"],
-    "tower": ["samples/picture.png"],
-}
 
 
 def isolate(patch, folder):
     """Keeps builds away from the developer's store, remote, signing key and git settings, and the hub."""
     for name in list(os.environ):
-        if name.startswith(("IPUBUILD_", "HF_", "HUGGINGFACE_", "GIT_")):
+        if name.startswith(("IPUBUILD_", "HF_", "HUGGINGFACE_", "GIT_")) or name in ("FAULT", "LICENCE"):
             patch.delenv(name)
     patch.setenv("XDG_CONFIG_HOME", str(folder / "config"))
     patch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
@@ -54,7 +44,12 @@ class Checkout(Folder):
         self.write({name: self.read(name).replace(old, new)})
 
     def ipubuild(self, *arguments, status=0):
-        program = Path(sys.executable).with_name("ipubuild")
+        return self._run(Path(sys.executable).with_name("ipubuild"), arguments, status)
+
+    def python(self, *arguments):
+        return self._run(sys.executable, arguments, 0)
+
+    def _run(self, program, arguments, status):
         done = subprocess.run(
             [program, *arguments], cwd=self.path, capture_output=True, text=True, timeout=120
         )

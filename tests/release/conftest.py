@@ -1,12 +1,10 @@
 import fcntl
 import json
 import os
-from pathlib import Path
 
 import pytest
-from release.checkout import DETERMINISTIC, MODELS, Checkout, isolate
-
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/project"))
+from release.checkout import Checkout, isolate
+from release.releases import CONTENTS, RELEASES
 
 
 @pytest.fixture(autouse=True)
@@ -17,6 +15,11 @@ def _isolated(_own_caches, monkeypatch, tmp_path):
 @pytest.fixture(scope="session", params=RELEASES, ids=lambda path: path.name)
 def release(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def contents(release):
+    return CONTENTS[release.name]
 
 
 @pytest.fixture
@@ -32,7 +35,7 @@ def project(release, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def _built(release, tmp_path_factory):
+def _built(release, contents, tmp_path_factory):
     """The first of pytest-xdist's workers to need it builds it for all of them."""
     base = tmp_path_factory.getbasetemp()
     shared = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / f"release-{release.name}"
@@ -43,7 +46,7 @@ def _built(release, tmp_path_factory):
             isolate(patch, shared)
             project = Checkout(release / "project", tmp_path_factory.mktemp("building") / "project")
             project.cache_hub_model(project.json("rules/hub.revision.json")["commit"])
-            project.doit(*(f"build:{name}" for name in (*MODELS, *DETERMINISTIC)))
+            project.doit(*(f"build:{name}" for name in (*contents.models, *contents.deterministic)))
             project.path.rename(shared / "built")
     return shared / "built"
 

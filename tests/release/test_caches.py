@@ -6,7 +6,8 @@ import shutil
 import pytest
 import zstandard
 from release import stored
-from release.checkout import DETERMINISTIC, REMOTE, STORE
+from release.checkout import REMOTE, STORE
+from release.releases import since
 
 WRITING = {"IPUBUILD_REMOTE_MODE": "read-write"}
 
@@ -29,8 +30,8 @@ def files(top, *folders):
 
 
 def build_and_compare(project, facts, **environment):
-    project.doit("build:approved", *(f"build:{name}" for name in DETERMINISTIC), **environment)
-    assert {name: project.delivered(name) for name in DETERMINISTIC} == facts["delivered"]
+    project.doit("build:approved", *(f"build:{name}" for name in facts["delivered"]), **environment)
+    assert {name: project.delivered(name) for name in facts["delivered"]} == facts["delivered"]
     assert "it lacks pickle" in project.doit("build:rejected", status=1, **environment)
 
 
@@ -97,3 +98,102 @@ def test_a_build_on_the_remote_is_right_and_loses_nothing(facts, with_remote):
     with_remote.doit("cache:push", "cache:verify-remote", **WRITING)
     shutil.rmtree(with_remote.path / STORE)
     assert stored.remote_records(with_remote.path, facts["remote"]) == facts["remote"]
+
+
+@since("e314566")
+def test_the_frozen_caches_hold_leads_logs_origins_and_a_flaky_verdict(facts):
+    for place in "store", "remote":
+        leads = {lead["name"]: lead for lead in facts[f"{place} leads"].values()}
+        assert len(leads["lead/traced/pick"]["read sets"]) == 2
+        assert len(leads["lead/looking/survey"]["observations"]) > 1
+        records = facts[place].values()
+        sizes = [int(record["log"].split()[0]) for record in records if "log" in record]
+        assert min(sizes) < 4096 < max(sizes)
+        origins = [record["origin"] for record in records if "origin" in record]
+        assert {(each.get("user"), each.get("host"), each["dirty"]) for each in origins} == {
+            ("builder", "workstation", False),
+            (None, None, True),
+        }
+        assert any("contradicted" in record for record in records)
+
+
+@since("e314566")
+def test_the_stores_leads_read_back_and_survive_a_collection(facts, with_store):
+    with_store.doit("cache:verify", "cache:gc")
+    assert stored.local_records(with_store.path, facts["store leads"]) == facts["store leads"]
+
+
+@since("e314566")
+def test_the_remotes_hints_and_revocations_read_back_and_survive_pruning(facts, with_remote):
+    for tasks in [], ["cache:verify-remote", "cache:prune", "size=1GB", "age=30days"]:
+        if tasks:
+            with_remote.doit(*tasks, **WRITING)
+        assert stored.remote_records(with_remote.path, facts["remote leads"]) == facts["remote leads"]
+        assert stored.latest(with_remote.path, facts["latest"]) == facts["latest"]
+        assert stored.revocations(with_remote.path) == facts["revocations"]
+
+
+@since("e314566")
+def test_log_prints_the_stored_logs_and_the_output_of_a_failed_run(with_store):
+    said = with_store.doit("log:noisy", "log:looking", "log:failing")
+    assert "".join(f"{number}\n" for number in range(1, 2001)) in said
+    for words in "warning: ${LICENCE} expires soon", "Surveyed with ${LICENCE}.", "The tool jams.":
+        assert words in said
+
+
+@since("e314566")
+def test_show_says_who_made_a_result_and_who_revoked_the_one_before(facts, with_remote):
+    key = facts["revoked"]["replaced"]
+    who = f"by builder on workstation, at commit {facts['remote'][key]['origin']['commit']} (clean)"
+    said = with_remote.doit("cache:show", f"entry={key[:8]}")
+    assert re.search(rf"made .* {re.escape(who)}\n", said)
+    assert f"revoked {who}" in said
+
+
+@since("e314566")
+def test_an_anonymous_policy_leaves_names_out(project):
+    project.replace("cache/policy.toml", "anonymous = false", "anonymous = true")
+    project.doit("noisy/short", LOGNAME="somebody")
+    assert "somebody" not in project.doit("cache:show", "entry=noisy/short")
+
+
+@since("e314566")
+def test_explain_compares_a_miss_with_the_teams_latest(facts, with_remote):
+    with_remote.replace("rules/noisy.toml", "seq 2000", "seq 3")
+    said = with_remote.doit("explain:noisy", "against=team")
+    assert f"from the team's latest ({facts['latest']['noisy/long'][:12]}" in said
+
+
+@since("e314566")
+def test_a_revoked_result_stays_revoked(facts, with_store, with_remote):
+    project, withdrawn, replaced = with_remote, facts["revoked"]["withdrawn"], facts["revoked"]["replaced"]
+    bad, good = f"program/{withdrawn}", f"program/{replaced}"
+    assert stored.local_records(project.path, [bad]) == {bad: facts["store"][bad]}
+    assert (project.path / REMOTE / "v1/results" / withdrawn).exists()
+
+    project.doit("cache:push", **WRITING)
+    assert stored.local_records(project.path, [bad, good]) == {bad: None, good: facts["store"][good]}
+    standing = {withdrawn: None, replaced: facts["remote"][replaced]}
+    assert stored.remote_records(project.path, standing) == standing
+    project.doit("build:recalled")
+    assert project.read("build/recalled/withdrawn") == project.read("build/recalled/replaced") == "good\n"
+
+
+@since("e314566")
+def test_the_index_of_revocations_is_rebuilt_from_their_objects(facts, with_remote):
+    (with_remote.path / REMOTE / "v1/revocations/index").unlink()
+    with_remote.doit("cache:verify-remote", status=1, **WRITING)
+    assert stored.revocations(with_remote.path) == facts["revocations"]
+
+
+@since("e314566")
+def test_a_new_revocation_joins_the_frozen_ones(facts, with_remote):
+    (own,), other = facts["policy"]["trusted"], with_remote.ipubuild("keygen").strip()
+    key = facts["latest"]["noisy/long"]
+    with_remote.replace("cache/policy.toml", own, f'{own}", "{other}')
+    with_remote.doit("cache:revoke", f"entry={key}", **WRITING)
+    now = stored.revocations(with_remote.path)
+    assert now == facts["revocations"] | {key: now[key]}
+
+    with_remote.replace("cache/policy.toml", f'{own}", "', "")
+    assert set(stored.revocations(with_remote.path)) == {key}

@@ -5,8 +5,8 @@ import re
 import shutil
 
 import numpy as np
-import pytest
-from release.checkout import MODELS, SAMPLES
+from release import stored
+from release.releases import for_each, since
 
 
 def package(project, name):
@@ -17,12 +17,12 @@ def words(line):
     return " ".join(re.findall(r"[\w.:/]+", line)) + " "
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_a_rule_builds_the_same_model(release, facts, built, name):
-    frozen = name if name in SAMPLES else "tower"
+@for_each("models")
+def test_a_rule_builds_the_same_model(release, contents, facts, built, name):
+    frozen = name if name in contents.samples else "tower"
     file = f"build/{name}/{name}.ipupkg"
-    built.ipubuild("run", file, *SAMPLES[frozen], "-o", "out.npz")
-    tolerance = 0.05 if name == "mixer" else 0.005  # FP8 magnifies a change in the order of sums.
+    built.ipubuild("run", file, *contents.samples[frozen], "-o", "out.npz")
+    tolerance = 0.05 if name in contents.fp8 else 0.005  # FP8 magnifies a change in the order of sums.
     with np.load(built.path / "out.npz") as now, np.load(release / f"packages/{frozen}.npz") as then:
         assert {key: now[key].shape for key in now} == {key: then[key].shape for key in then}
         for key in then:
@@ -32,8 +32,8 @@ def test_a_rule_builds_the_same_model(release, facts, built, name):
         assert summary[field] == facts["inspected"][frozen][field]
 
 
-def test_every_choice_of_the_recipe_is_applied(facts, built):
-    lines = [words(line) for line in built.doit("sites:mixer").splitlines()]
+def test_every_choice_of_the_recipe_is_applied(contents, facts, built):
+    lines = [words(line) for line in built.doit(f"sites:{contents.recipe}").splitlines()]
     assert facts["choices"]
     assert [
         each for each in facts["choices"] if not any(line.startswith(words(each)) for line in lines)
@@ -48,6 +48,29 @@ def test_the_scales_are_applied(built):
     saved["scales"]["narrow"] = -16
     built.write({"rules/mixer.scales.json": json.dumps(saved)})
     built.doit("validate:mixer", status=1)
+    assert built.rows["validate"]["passed"] is False
+
+
+@since("e314566")
+def test_the_scales_know_their_weights(built):
+    assert "other weights" not in built.doit("build:mixer")
+    built.replace("rules/mixer.toml", "seed = 7", "seed = 8")
+    assert "other weights" in built.doit("build:mixer")
+
+
+@since("e314566")
+def test_the_means_read_back_and_are_applied(facts, built):
+    assert {name: stored.means(built.path, name) for name in facts["means"]} == facts["means"]
+    assert any(np.any(vectors) for vectors in facts["means"]["pooled"].values())
+    listing = built.doit("dump:pooled", "stage=centre")
+    assert [name for name in facts["means"]["pooled"] if f"{name}~" not in listing] == []
+
+
+@since("e314566")
+def test_text_and_onnx_rules_and_their_limits_still_validate(built):
+    built.doit(*(f"validate:{name}" for name in ("text", "encoder", "convolved", "pooled", "variety")))
+    built.replace("rules/text.toml", "max_relative_error = 0.02", "max_relative_error = 1e-9")
+    built.doit("validate:text", status=1)
     assert built.rows["validate"]["passed"] is False
 
 
@@ -71,6 +94,8 @@ def test_a_search_resumes_from_its_checkpoint(built):
     built.doit("search:mlp", "steps=0")
     now = built.json("build/mlp.search.json")
     for field in "attempts", "recipe", "visited", "history", "origin":
+        assert now[field] == then[field]
+    for field in then.keys() & {"failures", "hopeless"}:
         assert now[field] == then[field]
     assert built.json("rules/mlp.recipe.json") == then["recipe"]
 
