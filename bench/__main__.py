@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from bench.measure import yardstick
-from ipubuild.machine import cores
+from ipubuild.core.host import cores
 
 ROOT = Path(__file__).resolve().parents[1]
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import ipubuild
 from bench.measure import DOIT, timed
-from ipubuild.models.checkpoints import hub, layout
-from ipubuild.workflows.init import init
+from ipubuild.init import init
+from ipubuild.ipu.models.checkpoints import hub, layout
 
-PLACE = "ipubuild/compiler/backend/place.py"
+PLACE = "ipubuild/ipu/compiler/backend/place.py"
 REFACTOR = "\n\ndef _refactored():\n    return 1\n"
 LAYER = r"vision_model\.encoder\.layers\.1\.mlp\.fc1\.weight"
 

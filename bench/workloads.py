@@ -3,13 +3,13 @@
 import json
 from pathlib import Path
 
-from ipubuild.compiler.graph.builder import GraphBuilder
-from ipubuild.compiler.graph.centring import centred
-from ipubuild.compiler.graph.inputs import scaled
-from ipubuild.compiler.plan.planner import plan
-from ipubuild.compiler.plan.recipe import Machine, parse
-from ipubuild.models.architectures import mlp, siglip
-from ipubuild.target.chip import TILES
+from ipubuild.ipu.chip.chip import TILES
+from ipubuild.ipu.compiler.graph.builder import GraphBuilder
+from ipubuild.ipu.compiler.graph.centring import centred
+from ipubuild.ipu.compiler.graph.inputs import scaled
+from ipubuild.ipu.compiler.plan.planner import plan
+from ipubuild.ipu.compiler.plan.recipe import Machine, parse
+from ipubuild.ipu.models.architectures import mlp, siglip
 
 RULES = Path(__file__).resolve().parent.parent / "rules"
 TOKENS, WIDTH, HIDDEN, HEADS = 729, 1152, 4304, 16

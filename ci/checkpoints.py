@@ -10,7 +10,7 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-from ipubuild.workflows.init import init
+from ipubuild.init import init
 
 EXAMPLE = Path(__file__).resolve().parent.parent / "examples/search"
 PHOTOS = Path(find_spec("skimage").origin).parent / "data"

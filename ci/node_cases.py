@@ -17,10 +17,10 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 import ipubuild
-from ipubuild.models.onnx import importer, reference
-from ipubuild.models.onnx.file import File
-from ipubuild.models.onnx.operators import TABLE
-from ipubuild.workflows.init import init
+from ipubuild.init import init
+from ipubuild.ipu.models.onnx import importer, reference
+from ipubuild.ipu.models.onnx.file import File
+from ipubuild.ipu.models.onnx.operators import TABLE
 
 TOLERANCE = 2**-8  # Of an element, plus the same of its output's largest. BF16 results get four times this.
 PASSED, ROUNDED, WRONG = "passed", "right only for its inputs as FP16 rounds them", "WRONG"

@@ -19,8 +19,8 @@ import numpy as np
 from blake3 import blake3
 from numpy._core._multiarray_umath import __cpu_dispatch__
 
-from ipubuild.package.read import read
-from ipubuild.sim.settings import instruction_sets
+from ipubuild.ipu.package.read import read
+from ipubuild.ipu.sim.settings import instruction_sets
 
 ROOT = Path(__file__).resolve().parent.parent
 SIMULATED = ("mlp", "vit")

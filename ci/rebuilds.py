@@ -16,8 +16,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from bench.project import LAYER, PLACE, REFACTOR, Project
 
-TIMING = "ipubuild/compiler/backend/timing.py"  # A helper that only `schedule` reaches.
-KERNEL, HEADER = "ipubuild/kernels/layernorm.c", "ipubuild/kernels/functions.h"
+TIMING = "ipubuild/ipu/compiler/backend/timing.py"  # A helper that only `schedule` reaches.
+KERNEL, HEADER = "ipubuild/ipu/kernels/layernorm.c", "ipubuild/ipu/kernels/functions.h"
 
 
 def changes(project):

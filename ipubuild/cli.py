@@ -8,8 +8,8 @@ from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
-from ipubuild.errors import BuildError
-from ipubuild.output import protect_standard_streams
+from ipubuild.core.errors import BuildError
+from ipubuild.core.output import protect_standard_streams
 
 _FAULT, _INTERRUPTED = 2, 130
 
@@ -86,7 +86,7 @@ def _package(name: str) -> Path:
 
 
 def _keygen(options: argparse.Namespace) -> int:
-    from ipubuild.store.remote.signing import default_file, generate
+    from ipubuild.core.store.remote.signing import default_file, generate
 
     file = options.file or default_file()
     public, is_new = generate(file)
@@ -98,7 +98,7 @@ def _keygen(options: argparse.Namespace) -> int:
 
 
 def _init(options: argparse.Namespace) -> int:
-    from ipubuild.workflows.init import init
+    from ipubuild.init import init
 
     for line in init(options.folder, options.commands):
         print(line)
@@ -106,7 +106,7 @@ def _init(options: argparse.Namespace) -> int:
 
 
 def _run(options: argparse.Namespace) -> int:
-    from ipubuild.workflows.run import run
+    from ipubuild.ipu.tasks.run import run
 
     if bool(options.inputs) == bool(options.text):
         raise BuildError("run takes either INPUT files or --text")
@@ -115,7 +115,7 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _diff(options: argparse.Namespace) -> int:
-    from ipubuild.package.diff import MOST, diff
+    from ipubuild.ipu.package.diff import MOST, diff
 
     lines = diff(options.a, options.b, None if options.all else MOST)
     print("\n".join([f"{options.a} and {options.b} {'differ' if lines else 'are byte-identical'}.", *lines]))
@@ -123,8 +123,8 @@ def _diff(options: argparse.Namespace) -> int:
 
 
 def _inspect(options: argparse.Namespace) -> int:
-    from ipubuild.package.read import read
-    from ipubuild.package.summary import describe, summary
+    from ipubuild.ipu.package.read import read
+    from ipubuild.ipu.package.summary import describe, summary
 
     package = read(options.package)
     print(json.dumps(summary(package), indent=2) if options.json else describe(package))

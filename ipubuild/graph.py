@@ -1,6 +1,6 @@
 """The public API for writing a graph that a rule names as `graph = "module:function"`."""
 
-from ipubuild.compiler.graph.builder import GraphBuilder, Value
-from ipubuild.compiler.graph.ir import Graph, Tensor
+from ipubuild.ipu.compiler.graph.builder import GraphBuilder, Value
+from ipubuild.ipu.compiler.graph.ir import Graph, Tensor
 
 __all__ = ["Graph", "GraphBuilder", "Tensor", "Value"]

@@ -6,8 +6,8 @@ import numpy as np
 from PIL import Image
 from safetensors.numpy import save_file
 
-from ipubuild.models.architectures import siglip, vit
-from ipubuild.models.inputs import seeds
+from ipubuild.ipu.models.architectures import siglip, vit
+from ipubuild.ipu.models.inputs import seeds
 
 SIZES = {
     "hidden_size": 36,

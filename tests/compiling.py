@@ -5,20 +5,20 @@ import functools
 import numpy as np
 from attrs import frozen
 
-from ipubuild.compiler import folding, weights
-from ipubuild.compiler.backend.place import place
-from ipubuild.compiler.backend.schedule import schedule
-from ipubuild.compiler.graph.inputs import scaled
-from ipubuild.compiler.low.expand import expand
-from ipubuild.compiler.plan.planner import plan
-from ipubuild.compiler.plan.recipe import Machine, parse
-from ipubuild.kernels import toolchain
-from ipubuild.kernels.sources import sources_of
-from ipubuild.models.checkpoints import checkpoint
-from ipubuild.models.inputs import seeds
-from ipubuild.models.reference import fp32
-from ipubuild.package.program import Calls, Package
-from ipubuild.sim.device import Device
+from ipubuild.ipu.compiler import folding, weights
+from ipubuild.ipu.compiler.backend.place import place
+from ipubuild.ipu.compiler.backend.schedule import schedule
+from ipubuild.ipu.compiler.graph.inputs import scaled
+from ipubuild.ipu.compiler.low.expand import expand
+from ipubuild.ipu.compiler.plan.planner import plan
+from ipubuild.ipu.compiler.plan.recipe import Machine, parse
+from ipubuild.ipu.kernels import toolchain
+from ipubuild.ipu.kernels.sources import sources_of
+from ipubuild.ipu.models.checkpoints import checkpoint
+from ipubuild.ipu.models.inputs import seeds
+from ipubuild.ipu.models.reference import fp32
+from ipubuild.ipu.package.program import Calls, Package
+from ipubuild.ipu.sim.device import Device
 
 
 @functools.cache

@@ -11,16 +11,16 @@ import numpy as np
 from attrs import evolve
 from blake3 import blake3
 
-from ipubuild import codec
-from ipubuild.codec import ALIGNMENT
-from ipubuild.errors import BuildError
-from ipubuild.models.inputs.preparation import for_inputs
-from ipubuild.package.file import HEADER, MAGIC, VERSION, Index, Section
-from ipubuild.package.read import read
-from ipubuild.package.summary import describe
-from ipubuild.package.write import write
-from ipubuild.sim.device import Device
-from ipubuild.workflows.report import device as report
+from ipubuild.core import codec
+from ipubuild.core.codec import ALIGNMENT
+from ipubuild.core.errors import BuildError
+from ipubuild.ipu.charts import device as report
+from ipubuild.ipu.models.inputs.preparation import for_inputs
+from ipubuild.ipu.package.file import HEADER, MAGIC, VERSION, Index, Section
+from ipubuild.ipu.package.read import read
+from ipubuild.ipu.package.summary import describe
+from ipubuild.ipu.package.write import write
+from ipubuild.ipu.sim.device import Device
 
 MAX_ALLOCATION = 64 * 2**20
 NUMBERS = [0, 1, -1, 2, 3, 8, 63, 64, 1472, 2**15 - 1, 2**16, 2**20, 2**24 - 8, 2**30 - 1, 2**31 - 1]

@@ -13,9 +13,9 @@ from unittest import mock
 from projects import Folder, install, is_alive, shape, shell, wait_until
 
 from ipubuild import BuildError, Files, Stage, Target
-from ipubuild.store import upkeep
-from ipubuild.store.blob import leaves
-from ipubuild.store.disk import remove
+from ipubuild.core.store import upkeep
+from ipubuild.core.store.blob import leaves
+from ipubuild.core.store.disk import remove
 
 SHAPES = (
     "seq 1500 >o",

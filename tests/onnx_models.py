@@ -8,10 +8,10 @@ import onnx
 from compiling import packaged, planned, relative_error
 from onnx import numpy_helper
 
-from ipubuild.compiler.graph import ir
-from ipubuild.models.onnx import importer, reference
-from ipubuild.models.onnx.file import File
-from ipubuild.sim.device import Device
+from ipubuild.ipu.compiler.graph import ir
+from ipubuild.ipu.models.onnx import importer, reference
+from ipubuild.ipu.models.onnx.file import File
+from ipubuild.ipu.sim.device import Device
 
 
 def model(signature, body, opset=18, **tensors):

@@ -14,8 +14,8 @@ from textwrap import dedent
 
 import pytest
 
-from ipubuild.rules.project import load_project
-from ipubuild.workflows.context import opened
+from ipubuild.core.rules.project import load_project
+from ipubuild.core.tasks.context import opened
 
 DODO = """
 import ipubuild

@@ -5,8 +5,8 @@ import math
 from compiling import planned
 from random_steps import KINDS, SIZES, Step
 
-from ipubuild.compiler.graph.builder import GraphBuilder
-from ipubuild.compiler.plan.recipe import Recipe
+from ipubuild.ipu.compiler.graph.builder import GraphBuilder
+from ipubuild.ipu.compiler.plan.recipe import Recipe
 
 
 def random_graph(random):

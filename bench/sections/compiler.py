@@ -9,12 +9,12 @@ from statistics import median
 
 from bench.measure import DOIT, heading, peak_memory, row, timed, yardstick
 from bench.project import LAYER, PLACE, REFACTOR, Project
-from ipubuild.compiler.graph.ir import Graph
-from ipubuild.compiler.plan import planner
-from ipubuild.compiler.plan.recipe import Machine, parse
-from ipubuild.package.read import read
-from ipubuild.rules.project import load_project
-from ipubuild.workflows.context import opened
+from ipubuild.core.rules.project import load_project
+from ipubuild.core.tasks.context import opened
+from ipubuild.ipu.compiler.graph.ir import Graph
+from ipubuild.ipu.compiler.plan import planner
+from ipubuild.ipu.compiler.plan.recipe import Machine, parse
+from ipubuild.ipu.package.read import read
 
 OPERATORS = {"encoder.attention/qk": "attention's grid", "encoder.out": "the grid of a product with weights"}
 

@@ -4,12 +4,12 @@ import numpy as np
 
 from bench import workloads
 from bench.measure import heading, row
-from ipubuild.compiler.backend.place import place
-from ipubuild.compiler.backend.schedule import schedule
-from ipubuild.compiler.low.expand import expand
-from ipubuild.package.costs import timeline
-from ipubuild.package.program import Phase
-from ipubuild.package.receives import receives
+from ipubuild.ipu.compiler.backend.place import place
+from ipubuild.ipu.compiler.backend.schedule import schedule
+from ipubuild.ipu.compiler.low.expand import expand
+from ipubuild.ipu.package.costs import timeline
+from ipubuild.ipu.package.program import Phase
+from ipubuild.ipu.package.receives import receives
 
 PIECE = 14  # Cycles for each row of 32 bytes in a strided copy, by its formula.
 

@@ -8,10 +8,10 @@ from statistics import median
 
 from bench import workloads
 from bench.measure import heading, row
-from ipubuild.compiler.geometry_cache import GeometryCache
-from ipubuild.compiler.low.expand import expand
-from ipubuild.compiler.low.footprint import table_bound
-from ipubuild.compiler.search.estimate import estimate
+from ipubuild.ipu.compiler.geometry_cache import GeometryCache
+from ipubuild.ipu.compiler.low.expand import expand
+from ipubuild.ipu.compiler.low.footprint import table_bound
+from ipubuild.ipu.compiler.search.estimate import estimate
 
 WORKLOADS = {
     "MLP, batch 2, Repeat 3": lambda: workloads.mid_of(workloads.blocks(2, 3), "fp8"),

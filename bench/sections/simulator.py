@@ -11,7 +11,7 @@ from PIL import Image
 
 from bench.measure import heading, row, timed, yardstick
 from bench.project import Project
-from ipubuild.machine import cores
+from ipubuild.core.host import cores
 
 RUN = [sys.executable, "-c", "from ipubuild.cli import main; raise SystemExit(main())", "run"]
 FORWARD = """import statistics, sys, time, torch, transformers

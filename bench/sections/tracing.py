@@ -13,7 +13,7 @@ from statistics import median
 from typing import NamedTuple
 
 from bench.measure import DOIT, heading, row, timed
-from ipubuild.machine import cores
+from ipubuild.core.host import cores
 
 EXAMPLE = Path(__file__).parents[2] / "examples/brotli"
 RULE = "rules/brotli.toml"

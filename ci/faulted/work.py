@@ -2,8 +2,8 @@ import random
 from pathlib import Path
 
 from ipubuild import Memo
-from ipubuild.engine.declare.results import Joined
-from ipubuild.store.blob import Blob
+from ipubuild.core.declare.results import Joined
+from ipubuild.core.store.blob import Blob
 
 
 def seeds(file: Path) -> dict[str, str]:

@@ -8,14 +8,14 @@ import pytest
 from compiling import compiled, planned
 from random_graphs import random_graph, random_recipe
 
-from ipubuild.compiler.capacity import NoRoom
-from ipubuild.compiler.graph.builder import GraphBuilder
-from ipubuild.compiler.mid.ir import Probe
-from ipubuild.compiler.plan.choices import RecipeError
-from ipubuild.models.architectures import mlp
-from ipubuild.package.program import Phase
-from ipubuild.package.receives import sends
-from ipubuild.sim.device import Device
+from ipubuild.ipu.compiler.capacity import NoRoom
+from ipubuild.ipu.compiler.graph.builder import GraphBuilder
+from ipubuild.ipu.compiler.mid.ir import Probe
+from ipubuild.ipu.compiler.plan.choices import RecipeError
+from ipubuild.ipu.models.architectures import mlp
+from ipubuild.ipu.package.program import Phase
+from ipubuild.ipu.package.receives import sends
+from ipubuild.ipu.sim.device import Device
 
 GRAPHS = 80
 PUBLIC = """

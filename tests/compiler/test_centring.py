@@ -7,18 +7,18 @@ import pytest
 from checkpoints import SIZES
 from compiling import packaged, planned, reader, relative_error
 
-from ipubuild.compiler import folding, weights
-from ipubuild.compiler.graph import centring
-from ipubuild.compiler.graph.biases import centrable
-from ipubuild.compiler.graph.dump import dump
-from ipubuild.compiler.mid.ir import Compute
 from ipubuild.graph import GraphBuilder
-from ipubuild.models import means
-from ipubuild.models.architectures import siglip, vit
-from ipubuild.models.inputs import seeds
-from ipubuild.models.reference import fp32
-from ipubuild.sim.device import Device
-from ipubuild.stages.centre import on_means
+from ipubuild.ipu.compiler import folding, weights
+from ipubuild.ipu.compiler.graph import centring
+from ipubuild.ipu.compiler.graph.biases import centrable
+from ipubuild.ipu.compiler.graph.dump import dump
+from ipubuild.ipu.compiler.mid.ir import Compute
+from ipubuild.ipu.models import means
+from ipubuild.ipu.models.architectures import siglip, vit
+from ipubuild.ipu.models.inputs import seeds
+from ipubuild.ipu.models.reference import fp32
+from ipubuild.ipu.sim.device import Device
+from ipubuild.ipu.stages.centre import on_means
 
 TOWER = siglip.graph(**SIZES)
 WIDTH = 16

@@ -7,15 +7,15 @@ import pytest
 from attrs import evolve
 from compiling import compiled, planned
 
-from ipubuild import codec
-from ipubuild.compiler.geometry import Spans, pair
-from ipubuild.compiler.geometry_cache import GeometryCache
-from ipubuild.compiler.low.expand import expand
-from ipubuild.compiler.low.ir import Calls
-from ipubuild.compiler.low.launches import launches
-from ipubuild.compiler.mid.ir import Mid, Value, Window, identity
-from ipubuild.compiler.mid.layout import Layout, OwnerMap, cut
-from ipubuild.models.architectures import mlp
+from ipubuild.core import codec
+from ipubuild.ipu.compiler.geometry import Spans, pair
+from ipubuild.ipu.compiler.geometry_cache import GeometryCache
+from ipubuild.ipu.compiler.low.expand import expand
+from ipubuild.ipu.compiler.low.ir import Calls
+from ipubuild.ipu.compiler.low.launches import launches
+from ipubuild.ipu.compiler.mid.ir import Mid, Value, Window, identity
+from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap, cut
+from ipubuild.ipu.models.architectures import mlp
 
 GRAPH = mlp.graph(tokens=33, width=72, hidden=136, layers=2)
 

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 from compiling import compiled, planned, reader
 
-from ipubuild.compiler import ops
-from ipubuild.compiler.ops._base import Elementwise
-from ipubuild.errors import BuildError
+from ipubuild.core.errors import BuildError
 from ipubuild.graph import GraphBuilder, Tensor
-from ipubuild.models.reference import fp32
-from ipubuild.package.costs import modelled_cycles
-from ipubuild.package.program import Phase
-from ipubuild.package.receives import receives, sends
+from ipubuild.ipu.compiler import ops
+from ipubuild.ipu.compiler.ops._base import Elementwise
+from ipubuild.ipu.models.reference import fp32
+from ipubuild.ipu.package.costs import modelled_cycles
+from ipubuild.ipu.package.program import Phase
+from ipubuild.ipu.package.receives import receives, sends
 
 RANDOM = np.random.default_rng(0)
 HALVES = np.arange(1 << 16, dtype=np.uint16).view(np.float16)

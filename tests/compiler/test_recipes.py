@@ -3,15 +3,15 @@
 import pytest
 from compiling import compiled, planned
 
-from ipubuild import codec
-from ipubuild.compiler.graph.builder import GraphBuilder
-from ipubuild.compiler.mid.ir import Compute
-from ipubuild.compiler.mid.layout import OwnerMap
-from ipubuild.compiler.plan.recipe import parse
-from ipubuild.errors import BuildError
-from ipubuild.models.architectures import mlp
-from ipubuild.package.program import Phase
-from ipubuild.package.receives import sends
+from ipubuild.core import codec
+from ipubuild.core.errors import BuildError
+from ipubuild.ipu.compiler.graph.builder import GraphBuilder
+from ipubuild.ipu.compiler.mid.ir import Compute
+from ipubuild.ipu.compiler.mid.layout import OwnerMap
+from ipubuild.ipu.compiler.plan.recipe import parse
+from ipubuild.ipu.models.architectures import mlp
+from ipubuild.ipu.package.program import Phase
+from ipubuild.ipu.package.receives import sends
 
 MLP = mlp.graph(tokens=40, width=64, hidden=96, layers=2)
 REVERSED = list(range(8))[::-1]

@@ -5,14 +5,14 @@ import pytest
 from attrs import evolve
 from compiling import planned
 
-from ipubuild import codec
-from ipubuild.compiler.backend.phases import Bookings, Times
-from ipubuild.compiler.backend.place import place
-from ipubuild.compiler.backend.schedule import schedule
-from ipubuild.compiler.graph.builder import GraphBuilder
-from ipubuild.compiler.graph.ir import Tensor
-from ipubuild.compiler.low.expand import expand
-from ipubuild.models.architectures import mlp, siglip
+from ipubuild.core import codec
+from ipubuild.ipu.compiler.backend.phases import Bookings, Times
+from ipubuild.ipu.compiler.backend.place import place
+from ipubuild.ipu.compiler.backend.schedule import schedule
+from ipubuild.ipu.compiler.graph.builder import GraphBuilder
+from ipubuild.ipu.compiler.graph.ir import Tensor
+from ipubuild.ipu.compiler.low.expand import expand
+from ipubuild.ipu.models.architectures import mlp, siglip
 
 SIZES = {"image_size": 28, "patch_size": 14, "hidden_size": 144, "intermediate_size": 200}
 SIZES |= {"num_attention_heads": 2, "num_hidden_layers": 2}

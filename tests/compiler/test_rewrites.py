@@ -7,20 +7,20 @@ import numpy as np
 import pytest
 from compiling import compiled, planned
 
-from ipubuild.compiler.backend.place import place
-from ipubuild.compiler.backend.schedule import schedule
-from ipubuild.compiler.geometry_cache import GeometryCache
-from ipubuild.compiler.graph.builder import GraphBuilder
-from ipubuild.compiler.graph.ir import Tensor
-from ipubuild.compiler.low.expand import expand
-from ipubuild.compiler.mid.ir import Compute
-from ipubuild.compiler.plan.choices import RecipeError
-from ipubuild.compiler.plan.recipe import Recipe, parse
-from ipubuild.compiler.search.estimate import estimate
-from ipubuild.models.architectures import siglip
-from ipubuild.package.costs import modelled_cycles
-from ipubuild.package.program import Calls
-from ipubuild.target import cycles, formulas
+from ipubuild.ipu.chip import cycles, formulas
+from ipubuild.ipu.compiler.backend.place import place
+from ipubuild.ipu.compiler.backend.schedule import schedule
+from ipubuild.ipu.compiler.geometry_cache import GeometryCache
+from ipubuild.ipu.compiler.graph.builder import GraphBuilder
+from ipubuild.ipu.compiler.graph.ir import Tensor
+from ipubuild.ipu.compiler.low.expand import expand
+from ipubuild.ipu.compiler.mid.ir import Compute
+from ipubuild.ipu.compiler.plan.choices import RecipeError
+from ipubuild.ipu.compiler.plan.recipe import Recipe, parse
+from ipubuild.ipu.compiler.search.estimate import estimate
+from ipubuild.ipu.models.architectures import siglip
+from ipubuild.ipu.package.costs import modelled_cycles
+from ipubuild.ipu.package.program import Calls
 
 SIZES = {"hidden_size": 1152, "intermediate_size": 4304, "num_attention_heads": 16, "num_hidden_layers": 27}
 SO400M = siglip.graph(image_size=384, patch_size=14, **SIZES)

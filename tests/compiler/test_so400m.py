@@ -2,13 +2,13 @@
 
 from compiling import planned
 
-from ipubuild.compiler.backend.placement import Placement
-from ipubuild.compiler.graph.inputs import scaled
-from ipubuild.compiler.low.expand import expand
-from ipubuild.compiler.plan.recipe import Machine, parse
-from ipubuild.compiler.search import leaner
-from ipubuild.models.architectures import siglip
-from ipubuild.stages.place import place
+from ipubuild.ipu.compiler import fit
+from ipubuild.ipu.compiler.backend.placement import Placement
+from ipubuild.ipu.compiler.graph.inputs import scaled
+from ipubuild.ipu.compiler.low.expand import expand
+from ipubuild.ipu.compiler.plan.recipe import Machine, parse
+from ipubuild.ipu.models.architectures import siglip
+from ipubuild.ipu.stages.place import place
 
 SIZES = {"hidden_size": 1152, "intermediate_size": 4304, "num_attention_heads": 16, "num_hidden_layers": 27}
 
@@ -33,7 +33,5 @@ def test_batch_3_just_misses_and_the_first_leaner_plan_fits():
 
     graph = so400m(3)
     scales = dict.fromkeys(scaled(graph), -4)
-    recipe = next(
-        leaner.recipes(graph, Machine("fp8", 1472), scales, planned(graph, 1472, "fp8"), placed({}))
-    )
+    recipe = next(fit.recipes(graph, Machine("fp8", 1472), scales, planned(graph, 1472, "fp8"), placed({})))
     assert isinstance(placed(recipe.as_json()), Placement)

@@ -7,21 +7,21 @@ import pytest
 from attrs import evolve
 from compiling import compiled, packaged, planned, reader, relative_error
 
-from ipubuild.compiler.capacity import NoRoom
-from ipubuild.compiler.chunks import SHIFT, chunks
-from ipubuild.compiler.graph.builder import GraphBuilder
-from ipubuild.compiler.mid.ir import Copy, Mid, Probe, Value, Window, identity
-from ipubuild.compiler.mid.layout import Layout, OwnerMap
-from ipubuild.compiler.mid.storage import Binding, bind
-from ipubuild.compiler.mid.verify import verify
-from ipubuild.compiler.plan.choices import RecipeError
-from ipubuild.errors import BuildError
-from ipubuild.models.architectures import mlp
-from ipubuild.models.inputs import seeds
-from ipubuild.models.reference import fp32
-from ipubuild.package.host import Host, Input
-from ipubuild.package.program import Calls
-from ipubuild.sim.device import Device
+from ipubuild.core.errors import BuildError
+from ipubuild.ipu.compiler.capacity import NoRoom
+from ipubuild.ipu.compiler.chunks import SHIFT, chunks
+from ipubuild.ipu.compiler.graph.builder import GraphBuilder
+from ipubuild.ipu.compiler.mid.ir import Copy, Mid, Probe, Value, Window, identity
+from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap
+from ipubuild.ipu.compiler.mid.storage import Binding, bind
+from ipubuild.ipu.compiler.mid.verify import verify
+from ipubuild.ipu.compiler.plan.choices import RecipeError
+from ipubuild.ipu.models.architectures import mlp
+from ipubuild.ipu.models.inputs import seeds
+from ipubuild.ipu.models.reference import fp32
+from ipubuild.ipu.package.host import Host, Input
+from ipubuild.ipu.package.program import Calls
+from ipubuild.ipu.sim.device import Device
 
 ROOT = Value("op", Layout((0, 4), (0, 16)), OwnerMap())
 REUSE = "ReuseIfSmaller"

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 from projects import install
 
-from ipubuild.engine.declare.stage import Stage
-from ipubuild.engine.declare.target import Target
-from ipubuild.engine.key.syntax import analyse
-from ipubuild.workflows.init import init
+from ipubuild.core.declare.stage import Stage
+from ipubuild.core.declare.target import Target
+from ipubuild.core.key.syntax import analyse
+from ipubuild.init import init
 
-OTHER = "ipubuild.engine.key.resolver.PYTHON", "3.99"
+OTHER = "ipubuild.core.key.resolver.PYTHON", "3.99"
 
 
 @pytest.mark.parametrize("any_python", [True, False])
@@ -29,7 +29,7 @@ def test_of_a_model_s_stages_only_a_user_s_graph_builder_runs_again(folder, monk
     built_in = folder.read("rules/mlp.toml")
     assert 'graph = "mlp"' in built_in
     folder.write({"rules/own.toml": built_in.replace('graph = "mlp"', 'graph = "own:graph"')})
-    folder.write({"own.py": "from ipubuild.models.architectures.mlp import graph"})
+    folder.write({"own.py": "from ipubuild.ipu.models.architectures.mlp import graph"})
     for name in "mlp", "own":
         folder.build(name)
     monkeypatch.setattr(*OTHER)

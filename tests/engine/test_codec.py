@@ -3,7 +3,8 @@ import pytest
 from attrs import frozen
 from numpy.typing import NDArray
 
-from ipubuild import BuildError, codec
+from ipubuild import BuildError
+from ipubuild.core import codec
 
 
 @frozen

@@ -6,25 +6,22 @@ from pathlib import Path
 import pytest
 
 import ipubuild
-from ipubuild.engine.key.manifest import COMMAND_VERSION
-from ipubuild.store.blob import digest_of
+from ipubuild.core.key.manifest import COMMAND_VERSION
+from ipubuild.core.store.blob import digest_of
 
-CODE_OF_VERSION = {"1": "80fff87bda3096f5", "2": "8dd24693c8f5b6aa", "3": "7cdac38b9e9bc37e"}
+CODE_OF_VERSION = {"1": "80fff87bda3096f5", "2": "8dd24693c8f5b6aa", "3": "9b4ee723da55fe3a"}
 
-ENGINE = Path(ipubuild.__file__).parent / "engine"
+CORE = Path(ipubuild.__file__).parent / "core"
 FOR_FUNCTIONS_ALONE = {"forkserver", "functions", "guard", "imports", "memos", "values", "worker"}
+OUTSIDE_THE_RUN = {"locks", "logs"}
 PROSE = re.compile(r'(?s:""".*?""")|(^|  )# .*', re.MULTILINE)
 
 
 def code():
     """A new module in run/ counts, unless it is listed above."""
-    running = [path for path in sorted(ENGINE.glob("run/**/*.py")) if path.stem not in FOR_FUNCTIONS_ALONE]
-    running += [
-        *sorted(ENGINE.parent.glob("processes/*.py")),
-        ENGINE / "content.py",
-        ENGINE / "environment.py",
-    ]
-    return "\n".join(path.read_text("utf-8") for path in running)
+    skipped = FOR_FUNCTIONS_ALONE | OUTSIDE_THE_RUN
+    running = [path for path in sorted(CORE.glob("run/**/*.py")) if path.stem not in skipped]
+    return "\n".join(path.read_text("utf-8") for path in [*running, CORE / "key/content.py"])
 
 
 def fingerprint(text):

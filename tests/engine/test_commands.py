@@ -12,8 +12,8 @@ import pytest
 from projects import CHAIN, Folder, chain_output, shell
 
 from ipubuild import BuildError
-from ipubuild.engine import content
-from ipubuild.store.streams import LARGE
+from ipubuild.core.key import content
+from ipubuild.core.store.streams import LARGE
 
 
 def test_only_what_changed_runs(chain):

@@ -6,8 +6,8 @@ import os
 
 import pytest
 
-from ipubuild.errors import BuildError, and_more, listed
-from ipubuild.files import locked, write_atomically
+from ipubuild.core.errors import BuildError, and_more, listed
+from ipubuild.core.files import locked, write_atomically
 
 
 @pytest.mark.parametrize("call", ["fsync", "replace"])

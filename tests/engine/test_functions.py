@@ -9,8 +9,8 @@ import pytest
 from projects import DODO
 
 from ipubuild import BuildError, Built, Family, File, Files, Memo, Stage, Target, Unkeyed
-from ipubuild.engine.declare.inputs import Function, Sections
-from ipubuild.engine.key.syntax import analyse
+from ipubuild.core.declare.inputs import Function, Sections
+from ipubuild.core.key.syntax import analyse
 
 WORK = """
 import helper
@@ -75,8 +75,8 @@ def test_a_stage_depends_only_on_the_public_names_that_it_uses(folder):
     folder.write({"work.py": "from ipubuild import progress\ndef run(): pass"})
     with folder.open() as context:
         sources = context.engine.resolve(Function("work:run")).sources
-    assert "ipubuild.engine.declare.results" in sources
-    assert "ipubuild.engine.build" not in sources
+    assert "ipubuild.core.declare.results" in sources
+    assert "ipubuild.core.engine.build" not in sources
 
 
 def test_a_stage_may_search_the_path_for_a_distribution(folder, monkeypatch):

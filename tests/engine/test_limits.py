@@ -7,8 +7,9 @@ import pytest
 from clusters import read_until
 from projects import is_alive, shell, wait_until
 
-from ipubuild import BuildError, Stage, Target, machine
-from ipubuild.engine import launch
+from ipubuild import BuildError, Stage, Target
+from ipubuild.core import host
+from ipubuild.core.engine import launch
 
 
 @pytest.fixture(autouse=True)
@@ -79,7 +80,7 @@ def test_no_limit_is_in_the_key(folder):
     "share, most", [({"cores": 2}, 2), ({"cores": 9}, 1), ({"memory": "3 GB"}, 3), ({"memory": "99 GB"}, 1)]
 )
 def test_stages_run_together_as_far_as_their_shares_fit(folder, tmp_path, monkeypatch, share, most):
-    monkeypatch.setattr(machine, "memory", lambda: 10e9)
+    monkeypatch.setattr(host, "memory", lambda: 10e9)
     log = tmp_path / "log"
     others = f"until [ $(grep -cx 1 {log}) -ge {most} ]; do sleep 0.01; done"
     script = f"echo 1 >>{log}; {others}; sleep 0.1; echo -1 >>{log}"

@@ -8,9 +8,9 @@ import pytest
 from projects import is_alive, shell, wait_until
 
 from ipubuild import Stage, Target
-from ipubuild.engine.run.runner import _resource
-from ipubuild.processes.supervisor import _hung_up
-from ipubuild.store import lease
+from ipubuild.core.run.processes.supervisor import _hung_up
+from ipubuild.core.run.runner import _resource
+from ipubuild.core.store import lease
 
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
 DODO = """

@@ -7,7 +7,7 @@ import pytest
 from projects import chain_output, needs_strace, shell
 
 from ipubuild import Family, Stage, Target, command
-from ipubuild.store.disk import remove
+from ipubuild.core.store.disk import remove
 
 
 def test_records_alone_are_enough_until_bytes_are_needed(chain):

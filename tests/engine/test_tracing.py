@@ -13,8 +13,8 @@ import pytest
 from projects import is_alive, needs_cc, needs_strace, shell
 
 from ipubuild import BuildError
-from ipubuild.engine.key import outside as outside_facts
-from ipubuild.processes import strace
+from ipubuild.core.key import outside as outside_facts
+from ipubuild.core.run.processes import strace
 
 pytestmark = needs_strace
 

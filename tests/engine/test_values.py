@@ -13,9 +13,10 @@ import attrs
 import numpy as np
 import pytest
 
-from ipubuild import BuildError, Family, Stage, Target, Tool, Unkeyed, codec
-from ipubuild.engine.key.resolver import CODEC_MODULES, Resolver
-from ipubuild.engine.run.values import load
+from ipubuild import BuildError, Family, Stage, Target, Tool, Unkeyed
+from ipubuild.core import codec
+from ipubuild.core.key.resolver import CODEC_MODULES, Resolver
+from ipubuild.core.run.values import load
 
 T = TypeVar("T")
 
@@ -279,7 +280,7 @@ def test_released_encodings_keep_their_bytes(value, annotation, data):
 
 
 def test_every_module_of_the_codec_is_in_the_key():
-    found = {f"ipubuild.codec.{path.stem}" for path in Path(codec.__file__).parent.glob("[a-z]*.py")}
+    found = {f"ipubuild.core.codec.{path.stem}" for path in Path(codec.__file__).parent.glob("[a-z]*.py")}
     assert found and found <= set(CODEC_MODULES)
 
 

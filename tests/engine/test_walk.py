@@ -4,7 +4,7 @@ import pytest
 from projects import DODO
 
 from ipubuild import BuildError, Built, Family, Stage, Target
-from ipubuild.engine.declare.walk import walk
+from ipubuild.core.declare.walk import walk
 
 WORK = """
 def names() -> dict[str, int]:

@@ -8,7 +8,7 @@ import pytest
 from projects import Folder, shape, shell
 
 from ipubuild import BuildError, Stage, Target
-from ipubuild.store.disk import remove
+from ipubuild.core.store.disk import remove
 
 
 def build(folder, script, before="", **settings):

@@ -7,8 +7,8 @@ import pytest
 from projects import CHAIN, Folder, git, shell
 
 import ipubuild
-from ipubuild.package.read import read
-from ipubuild.package.summary import summary
+from ipubuild.ipu.package.read import read
+from ipubuild.ipu.package.summary import summary
 
 SOURCE = Path(ipubuild.__file__).parent
 
@@ -86,17 +86,18 @@ def test_a_refactor_of_the_compiler_keeps_the_verdict_and_a_change_is_caught(fol
         path.write_text(f"{path.read_text()}\n{code}\n")
 
     for part in "plan", "mid", "low", "backend":
-        for path in (folder.root / "ipubuild/compiler" / part).glob("*.py"):
+        for path in (folder.root / "ipubuild/ipu/compiler" / part).glob("*.py"):
             append(path, "_REFACTORED = True")
     said = folder.doit("compare:mlp", "validate:mlp", "base=HEAD")
     assert "byte-identical" in said and "stands" in said
     assert {"plan", "expand", "place", "schedule"} <= folder.ran() and "validate" not in folder.ran()
 
     flip = "_pack = pack\ndef pack(*arguments):\n    return b'\\1\\2' + _pack(*arguments)[2:]"
-    append(folder.root / "ipubuild/compiler/weights.py", flip)
+    append(folder.root / "ipubuild/ipu/compiler/weights.py", flip)
     said = folder.doit("compare:mlp", "base=HEAD", status=1)
     assert (
-        "first changed stage: mlp/weights/" in said and "code changed: ipubuild/compiler/weights.py" in said
+        "first changed stage: mlp/weights/" in said
+        and "code changed: ipubuild/ipu/compiler/weights.py" in said
     )
     assert "tensors: 3 changed" in said
     said = folder.doit("check:mlp", status=1)

@@ -4,14 +4,14 @@ from attrs import evolve
 from compiling import compiled
 from damage import save
 
-from ipubuild import codec
 from ipubuild.cli import main
-from ipubuild.engine.declare.stage import Stage
-from ipubuild.models.architectures import mlp
-from ipubuild.package import changes
-from ipubuild.package.program import Calls, Phase
-from ipubuild.store.blob import inline_blob
-from ipubuild.workflows.gates.report import difference
+from ipubuild.core import codec
+from ipubuild.core.declare.stage import Stage
+from ipubuild.core.store.blob import inline_blob
+from ipubuild.core.tasks.checks import difference
+from ipubuild.ipu.models.architectures import mlp
+from ipubuild.ipu.package import changes
+from ipubuild.ipu.package.program import Calls, Phase
 
 SIZES = {"tokens": 16, "width": 32, "hidden": 64, "layers": 2}
 
@@ -118,7 +118,7 @@ def test_the_compilers_stages_are_shown_in_their_own_terms(made, tmp_path):
 
     def shown(function, output, pick):
         sides = ({output: inline_blob(codec.encode(pick(side)), "value")} for side in (made, other))
-        return "\n".join(difference.of_outputs(Stage("t/s", f"ipubuild.{function}"), *sides, read, read))
+        return "\n".join(difference.of_outputs(Stage("t/s", f"ipubuild.ipu.{function}"), *sides, read, read))
 
     assert "= parameter(" in shown("stages.graph:build", "", lambda side: side.graph)
     assert "from line" in shown("stages.plan:plan", "mid", lambda side: side.planned.mid)

@@ -4,8 +4,8 @@ from xml.etree import ElementTree
 import pytest
 from projects import CHAIN, DODO, shell
 
-from ipubuild.workflows.gates.report import formats
-from ipubuild.workflows.gates.report.outcome import Outcome, outcome_of
+from ipubuild.core.tasks.checks.outcome import Outcome, outcome_of
+from ipubuild.core.tasks.gate import formats
 
 QUICK = CHAIN + "[gate]\nrepro = false\n"
 

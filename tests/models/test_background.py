@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from compiling import reader
 
-from ipubuild.models.architectures import mlp
-from ipubuild.models.inputs import seeds
-from ipubuild.models.reference import background, fp32
+from ipubuild.ipu.models.architectures import mlp
+from ipubuild.ipu.models.inputs import seeds
+from ipubuild.ipu.models.reference import background, fp32
 
 GRAPH = mlp.graph(tokens=4, width=8, hidden=16, layers=3)
 WEIGHT_BYTES = 4 * 3 * 2 * 8 * 16

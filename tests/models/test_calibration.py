@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from checkpoints import SIZES
 
-from ipubuild.compiler.graph.inputs import scaled
 from ipubuild.graph import GraphBuilder
-from ipubuild.models.architectures import siglip
-from ipubuild.models.reference import agreement, calibration
+from ipubuild.ipu.compiler.graph.inputs import scaled
+from ipubuild.ipu.models.architectures import siglip
+from ipubuild.ipu.models.reference import agreement, calibration
 
 RANDOM = np.random.default_rng(0)
 X, WEIGHT = RANDOM.normal(size=(2, 256, 256)).astype(np.float32)

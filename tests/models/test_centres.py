@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from ipubuild.graph import GraphBuilder, Tensor
-from ipubuild.models import means
-from ipubuild.models.reference import centres
+from ipubuild.ipu.models import means
+from ipubuild.ipu.models.reference import centres
 
 ROWS, WIDTH = 32, 128
 RANDOM = np.random.default_rng(0)

@@ -8,12 +8,12 @@ import pytest
 from checkpoints import SIZES, save, save_headless_vit, save_siglip, save_vit, siglip_tensors
 from huggingface_hub import constants
 
-from ipubuild.compiler.graph.ir import Tensor
-from ipubuild.errors import BuildError
-from ipubuild.models import rule, saved
-from ipubuild.models.checkpoints import checkpoint, hub, sections, weights
-from ipubuild.stages import source, tower
-from ipubuild.store.streams import section_digests
+from ipubuild.core.errors import BuildError
+from ipubuild.core.store.streams import section_digests
+from ipubuild.ipu.compiler.graph.ir import Tensor
+from ipubuild.ipu.models import rule, saved
+from ipubuild.ipu.models.checkpoints import checkpoint, hub, sections, weights
+from ipubuild.ipu.stages import source, tower
 
 PROBE = "vision_model.head.probe"
 COMMIT = "0123456789" * 4

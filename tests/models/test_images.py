@@ -5,11 +5,11 @@ import pytest
 from checkpoints import save_siglip
 from PIL import Image
 
-from ipubuild.errors import BuildError
-from ipubuild.models.architectures import description
-from ipubuild.models.inputs import images, samples
-from ipubuild.models.inputs.preparation import Preparation, for_inputs
-from ipubuild.package.host import Input
+from ipubuild.core.errors import BuildError
+from ipubuild.ipu.models.architectures import description
+from ipubuild.ipu.models.inputs import images, samples
+from ipubuild.ipu.models.inputs.preparation import Preparation, for_inputs
+from ipubuild.ipu.package.host import Input
 
 RAW = Preparation(4, 2, rescale=1, mean=(0,), deviation=(1,))
 SHAPES = {"patches": (2, 4, 12)}

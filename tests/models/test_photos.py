@@ -1,7 +1,7 @@
 import pytest
 from PIL import Image
 
-from ipubuild.models.inputs import patterns
+from ipubuild.ipu.models.inputs import patterns
 
 
 @pytest.mark.parametrize("name", patterns._PHOTOS)

@@ -7,10 +7,10 @@ import pytest
 from checkpoints import SIZES, tensors_of
 
 from ipubuild.graph import GraphBuilder
-from ipubuild.models.architectures import siglip, vit
-from ipubuild.models.checkpoints import checkpoint, seeded
-from ipubuild.models.inputs import images, seeds
-from ipubuild.models.reference import fp32
+from ipubuild.ipu.models.architectures import siglip, vit
+from ipubuild.ipu.models.checkpoints import checkpoint, seeded
+from ipubuild.ipu.models.inputs import images, seeds
+from ipubuild.ipu.models.reference import fp32
 
 PIXELS = np.random.default_rng(0).uniform(-1, 1, (2, 3, 23, 23)).astype(np.float32)
 

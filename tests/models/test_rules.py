@@ -2,11 +2,11 @@ import tomllib
 
 import pytest
 
-from ipubuild.errors import BuildError
-from ipubuild.models import rule, saved
-from ipubuild.models.architectures import mlp, siglip
-from ipubuild.models.inputs import patterns
-from ipubuild.stages import graph
+from ipubuild.core.errors import BuildError
+from ipubuild.ipu.models import rule, saved
+from ipubuild.ipu.models.architectures import mlp, siglip
+from ipubuild.ipu.models.inputs import patterns
+from ipubuild.ipu.stages import graph
 
 HUB = 'model = "acme/tiny"\nprecision = "fp8"\n'
 GRAPH = 'graph = "mlp"\nprecision = "fp8"\n'

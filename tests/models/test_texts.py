@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from checkpoints import TEXT_SIZES, both_towers, save, save_both_towers
 
-from ipubuild.errors import BuildError
-from ipubuild.models.inputs import samples, texts
-from ipubuild.stages import source, tower
+from ipubuild.core.errors import BuildError
+from ipubuild.ipu.models.inputs import samples, texts
+from ipubuild.ipu.stages import source, tower
 
 GEMMA = {"tokenizer_class": "GemmaTokenizer", "pad_token": {"content": "<pad>"}}
 

@@ -5,11 +5,11 @@ import pytest
 from attrs import evolve
 from onnx_models import counts, encoder, error, imported, model, noise, operators, package, right, text
 
-from ipubuild.compiler.graph.inputs import scaled
-from ipubuild.errors import BuildError
-from ipubuild.models.inputs import seeds
-from ipubuild.package.form import check_form
-from ipubuild.sim.device import Device
+from ipubuild.core.errors import BuildError
+from ipubuild.ipu.compiler.graph.inputs import scaled
+from ipubuild.ipu.models.inputs import seeds
+from ipubuild.ipu.package.form import check_form
+from ipubuild.ipu.sim.device import Device
 
 X = "(float[2,6,32] x) => (float y)"
 SQUARES = "p = Mul(c, c)  v = ReduceMean(p, #[{0}])  e = Add(#1e-5, v)"

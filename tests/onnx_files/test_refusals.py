@@ -4,7 +4,7 @@ import onnx
 import pytest
 from onnx_models import encoder, imported, model
 
-from ipubuild.errors import BuildError
+from ipubuild.core.errors import BuildError
 
 X = "(float[2,4] x) => (float y)"
 

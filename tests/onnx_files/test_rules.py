@@ -11,9 +11,9 @@ from PIL import Image
 from projects import Folder
 
 import ipubuild
-from ipubuild.errors import BuildError
-from ipubuild.package.read import read
-from ipubuild.package.summary import describe
+from ipubuild.core.errors import BuildError
+from ipubuild.ipu.package.read import read
+from ipubuild.ipu.package.summary import describe
 
 RULE = 'onnx = "models/m.onnx"\nprecision = "fp16"\ntiles = 8\n[shapes]\nn = 2\n'
 INPUTS = text(range(12), range(5))
@@ -59,7 +59,7 @@ def test_new_weights_for_one_layer_pack_only_that_layer(project):
 
 def test_validation_judges_the_import(project):
     project.copy_source()
-    patterns = "ipubuild/models/onnx/patterns.py"
+    patterns = "ipubuild/ipu/models/onnx/patterns.py"
     project.write({patterns: project.read(patterns).replace('"gelu", exact=True', '"relu"')})
     assert "t/validate: failed" in project.doit("validate:t", status=1).lower()
 

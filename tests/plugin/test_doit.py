@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from projects import DODO, Folder, chain_output, shell
 
-from ipubuild.store.records import Records
+from ipubuild.core.store.records import Records
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

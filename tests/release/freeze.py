@@ -27,7 +27,7 @@ from release.reports import write_reports
 
 import ipubuild
 import ipubuild.graph
-from ipubuild.store.notes import read_note, write_note
+from ipubuild.core.store.notes import read_note, write_note
 
 USER, HOST = "builder", "workstation"
 

@@ -10,16 +10,16 @@ from unittest import mock
 
 from release.checkout import sha256
 
-from ipubuild.engine.key import observations
-from ipubuild.models import means as mean_codes
-from ipubuild.models import means_file
-from ipubuild.store import leads
-from ipubuild.store.blob import leaves
-from ipubuild.store.notes import read_note
-from ipubuild.store.policy import load_policy
-from ipubuild.store.remote.remote import Remote
-from ipubuild.store.remote.settings import load_settings
-from ipubuild.store.store import Store
+from ipubuild.core.key import observations
+from ipubuild.core.store import leads
+from ipubuild.core.store.blob import leaves
+from ipubuild.core.store.notes import read_note
+from ipubuild.core.store.policy import load_policy
+from ipubuild.core.store.remote.remote import Remote
+from ipubuild.core.store.remote.settings import load_settings
+from ipubuild.core.store.store import Store
+from ipubuild.ipu.models import means as mean_codes
+from ipubuild.ipu.models import means_file
 
 FIELDS = ("name", "created", "seconds", "peak_rss", "shared", "passed", "summary", "signer")
 OPTIONAL_FIELDS = ("origin", "contradicted", "checkout")  # A description has those that are set.

@@ -8,10 +8,10 @@ import pytest
 from projects import Folder, shell
 from remotes import Mock, foreign_settings, real_server
 
-from ipubuild.engine.declare.target import Target
-from ipubuild.engine.history import History
-from ipubuild.store.records import Record, key_of
-from ipubuild.store.remote.signing import generate
+from ipubuild.core.declare.target import Target
+from ipubuild.core.key.history import History
+from ipubuild.core.store.records import Record, key_of
+from ipubuild.core.store.remote.signing import generate
 
 # Both outputs are too big to inline.
 RULE = shell("upper", "(tr a-z A-Z <in.txt; seq 2000) >upper", inputs=["in.txt"], outputs=["upper"], tools=[])
@@ -55,7 +55,7 @@ def any_remote(request, monkeypatch):
 @pytest.fixture(params=["fetched", "streamed"])
 def _either_delivery(request, monkeypatch):
     if request.param == "streamed":
-        monkeypatch.setattr("ipubuild.store.cache.STREAMED", 0)
+        monkeypatch.setattr("ipubuild.core.store.cache.STREAMED", 0)
 
 
 class Clone(Folder):

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from ipubuild.store.blob import inline_blob
-from ipubuild.store.records import Record
-from ipubuild.store.remote.choice import Checkout, Present, choose, is_offered
-from ipubuild.store.remote.envelope import slot, verdict_slot
+from ipubuild.core.store.blob import inline_blob
+from ipubuild.core.store.records import Record
+from ipubuild.core.store.remote.choice import Checkout, Present, choose, is_offered
+from ipubuild.core.store.remote.envelope import slot, verdict_slot
 
 RESULT = Record("k", {}, inline_blob(b"ours"), "t/s", 5, 0, 0, checkout="here")
 OTHER = replace(RESULT, outputs=inline_blob(b"theirs"))

@@ -1,7 +1,7 @@
 import pytest
 from projects import shell
 
-from ipubuild.store.remote.objects import CHUNK_SIZE, cut
+from ipubuild.core.store.remote.objects import CHUNK_SIZE, cut
 
 
 def test_cuts_depend_on_the_bytes_and_not_on_how_they_were_read(noise):

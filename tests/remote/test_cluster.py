@@ -9,7 +9,7 @@ from clusters import cluster, read_until
 from projects import chain_output, is_alive, needs_strace, shell, wait_until
 
 OTHER_FILES = """
-from ipubuild.engine.key.outside import Outside
+from ipubuild.core.key.outside import Outside
 usual = Outside.state
 Outside.state = lambda self, fact: "#other" if fact.endswith("/sdk") else usual(self, fact)
 """

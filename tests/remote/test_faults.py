@@ -5,12 +5,12 @@ import pytest
 from projects import chain_output
 from remotes import FAULTS
 
-from ipubuild.errors import BuildError
-from ipubuild.store.blob import digest_of
-from ipubuild.store.blobs import MissingBlob
-from ipubuild.store.remote import link
-from ipubuild.store.remote.objects import CHUNK_SIZE
-from ipubuild.workflows import sharing
+from ipubuild.core.errors import BuildError
+from ipubuild.core.store.blob import digest_of
+from ipubuild.core.store.blobs import MissingBlob
+from ipubuild.core.store.remote import link
+from ipubuild.core.store.remote.objects import CHUNK_SIZE
+from ipubuild.core.tasks.cache import sharing
 
 BRIEF = 'timeout = "0.5 seconds"'
 
@@ -148,7 +148,7 @@ def test_a_stream_that_breaks_midway_is_refused(mock, clone, noise):
 
 
 def test_collection_spares_what_is_being_fetched_or_sent(shared, clone, noise):
-    from ipubuild.store.upkeep import collect
+    from ipubuild.core.store.upkeep import collect
 
     data = noise(CHUNK_SIZE + 5000)
     record = clone().share("big", data)

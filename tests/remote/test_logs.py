@@ -7,14 +7,15 @@ from urllib.parse import quote
 import pytest
 from projects import DODO, shell
 
-from ipubuild.engine import logs
-from ipubuild.engine.declare.stage import Stage
-from ipubuild.engine.declare.target import Target
-from ipubuild.engine.run.masking import Mask
-from ipubuild.errors import BuildError
-from ipubuild.store import upkeep
-from ipubuild.store.remote import objects
-from ipubuild.workflows import log, sharing
+from ipubuild.core.declare.stage import Stage
+from ipubuild.core.declare.target import Target
+from ipubuild.core.errors import BuildError
+from ipubuild.core.run import logs
+from ipubuild.core.run.masking import Mask
+from ipubuild.core.store import upkeep
+from ipubuild.core.store.remote import objects
+from ipubuild.core.tasks import log
+from ipubuild.core.tasks.cache import sharing
 
 TOKEN = "s3cr3t-value"
 
@@ -69,7 +70,7 @@ def test_a_long_log_is_shared_and_outlasts_upkeep_and_its_early_warnings_are_sho
 
 
 def test_a_prune_keeps_an_old_log_and_a_lost_log_costs_no_run(shared, running, monkeypatch):
-    monkeypatch.setattr("ipubuild.store.remote.upkeep.GRACE", -1)
+    monkeypatch.setattr("ipubuild.core.store.remote.upkeep.GRACE", -1)
     (author := running("seq 3000")).build()
     author.task(sharing.prune, size="1GB")
     (chunk,) = shared.glob("chunks/*")

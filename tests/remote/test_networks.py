@@ -9,11 +9,11 @@ from contextlib import closing
 import pytest
 from remotes import Mock
 
-from ipubuild.errors import BuildError
-from ipubuild.store.remote import aws, link
-from ipubuild.store.remote.backend import Fault
-from ipubuild.store.remote.objects import CHUNK_SIZE
-from ipubuild.workflows import sharing
+from ipubuild.core.errors import BuildError
+from ipubuild.core.store.remote import aws, link
+from ipubuild.core.store.remote.backend import Fault
+from ipubuild.core.store.remote.objects import CHUNK_SIZE
+from ipubuild.core.tasks.cache import sharing
 
 BRIEF = 'timeout = "0.5 seconds"'
 

@@ -6,11 +6,12 @@ import sys
 import pytest
 from projects import install, shell
 
-from ipubuild.engine.declare.stage import Stage
-from ipubuild.engine.declare.target import Target
-from ipubuild.errors import BuildError
-from ipubuild.git import git
-from ipubuild.workflows import entries, explain, sharing
+from ipubuild.core.declare.stage import Stage
+from ipubuild.core.declare.target import Target
+from ipubuild.core.errors import BuildError
+from ipubuild.core.git import git
+from ipubuild.core.tasks import explain
+from ipubuild.core.tasks.cache import entries, sharing
 
 HOST = os.uname().nodename
 
@@ -118,7 +119,7 @@ def test_a_miss_is_traced_to_an_option_a_library_or_python(shared, clone, tmp_pa
     probing.write({"x": ""})
     assert "to here: probe changed: x" in against_team(probing, target)
     assert "to here: library changed: helper (1.0 #" in against_team(*project(version="2.0"))
-    monkeypatch.setattr("ipubuild.engine.key.resolver.PYTHON", "3.99")
+    monkeypatch.setattr("ipubuild.core.key.resolver.PYTHON", "3.99")
     assert "-> 3.99; library changed" in against_team(*project(version="2.0"))
 
 

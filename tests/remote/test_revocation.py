@@ -6,10 +6,11 @@ import time_machine
 import zstandard
 from projects import shell, wait_until
 
-from ipubuild.errors import BuildError
-from ipubuild.store.blob import digest_of
-from ipubuild.store.remote.folder import FolderBackend
-from ipubuild.workflows import entries, explain, sharing
+from ipubuild.core.errors import BuildError
+from ipubuild.core.store.blob import digest_of
+from ipubuild.core.store.remote.folder import FolderBackend
+from ipubuild.core.tasks import explain
+from ipubuild.core.tasks.cache import entries, sharing
 
 SOURCE = shell("s", "cat OUTSIDE >o", outputs=["o"], tools=[])
 READER = shell("reader", "cat o in.txt >out", needs=["s"], inputs=["in.txt"], outputs=["out"], tools=[])

@@ -10,15 +10,16 @@ import pytest
 from projects import DODO, Folder, chain_output, shell
 from remotes import real_server
 
-from ipubuild.engine.declare.command import command
-from ipubuild.engine.declare.stage import Family, Stage
-from ipubuild.engine.declare.target import Target
-from ipubuild.errors import BuildError
-from ipubuild.store.blob import digest_of
-from ipubuild.store.remote import link
-from ipubuild.store.remote.objects import CHUNK_SIZE, cut
-from ipubuild.workflows import explain, sharing
-from ipubuild.workflows.init import init
+from ipubuild.core.declare.command import command
+from ipubuild.core.declare.stage import Family, Stage
+from ipubuild.core.declare.target import Target
+from ipubuild.core.errors import BuildError
+from ipubuild.core.store.blob import digest_of
+from ipubuild.core.store.remote import link
+from ipubuild.core.store.remote.objects import CHUNK_SIZE, cut
+from ipubuild.core.tasks import explain
+from ipubuild.core.tasks.cache import sharing
+from ipubuild.init import init
 
 
 @pytest.mark.usefixtures("_either_delivery")
@@ -61,7 +62,7 @@ def test_a_no_op_asks_nothing_and_imports_no_client(mock, clone):
     project.build()
     mock.requests.clear()
     imported = project.doit("build:t", PYTHONPROFILEIMPORTTIME="1")
-    assert "ipubuild.store.remote.settings" in imported
+    assert "ipubuild.core.store.remote.settings" in imported
     assert not [name for name in ("urllib3", "obstore", "nacl", "ssl", "remote.link") if name in imported]
     assert not mock.requests
 

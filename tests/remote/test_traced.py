@@ -7,8 +7,9 @@ import pytest
 from projects import needs_strace, shell
 
 from ipubuild import BuildError
-from ipubuild.store import leads
-from ipubuild.workflows import explain, sharing
+from ipubuild.core.store import leads
+from ipubuild.core.tasks import explain
+from ipubuild.core.tasks.cache import sharing
 
 pytestmark = needs_strace
 READ = shell("s", "cat in.txt OUTSIDE >o", inputs=["in.txt"], outputs=["o"], trace=True)

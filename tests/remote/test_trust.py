@@ -6,13 +6,13 @@ import zstandard
 from projects import chain_output, shell
 
 from ipubuild import cli
-from ipubuild.engine.declare.stage import Stage
-from ipubuild.engine.declare.target import Target
-from ipubuild.errors import BuildError
-from ipubuild.store.blob import Blob, inline_blob
-from ipubuild.store.remote import link, objects
-from ipubuild.store.remote.envelope import seal, unseal
-from ipubuild.workflows import sharing
+from ipubuild.core.declare.stage import Stage
+from ipubuild.core.declare.target import Target
+from ipubuild.core.errors import BuildError
+from ipubuild.core.store.blob import Blob, inline_blob
+from ipubuild.core.store.remote import link, objects
+from ipubuild.core.store.remote.envelope import seal, unseal
+from ipubuild.core.tasks.cache import sharing
 
 RANDOM = shell("dice", "head -c 5000 /dev/urandom | od >out", outputs=["out"], tools=[])
 

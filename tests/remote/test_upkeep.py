@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from ipubuild.errors import BuildError
-from ipubuild.store.remote import upkeep
-from ipubuild.store.remote.folder import FolderBackend
-from ipubuild.store.remote.objects import CHUNK_SIZE
-from ipubuild.workflows import sharing
+from ipubuild.core.errors import BuildError
+from ipubuild.core.store.remote import upkeep
+from ipubuild.core.store.remote.folder import FolderBackend
+from ipubuild.core.store.remote.objects import CHUNK_SIZE
+from ipubuild.core.tasks.cache import sharing
 
 DAY = 86400
 

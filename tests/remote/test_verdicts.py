@@ -6,8 +6,8 @@ import pytest
 import time_machine
 from projects import shell
 
-from ipubuild.errors import BuildError
-from ipubuild.workflows import entries, sharing
+from ipubuild.core.errors import BuildError
+from ipubuild.core.tasks.cache import entries, sharing
 
 CARD = shell("test", "exit $(cat OUTSIDE)", pool="verdict", tools=[])
 

@@ -3,13 +3,13 @@
 import pytest
 from compiling import compiled, planned
 
-from ipubuild.compiler.plan.recipe import Machine, plain
-from ipubuild.compiler.search.candidates import Candidate
-from ipubuild.compiler.search.checkpoint import Checkpoint, context_of, read
-from ipubuild.compiler.search.mappings import Transposition
-from ipubuild.errors import BuildError
+from ipubuild.core.errors import BuildError
 from ipubuild.graph import GraphBuilder
-from ipubuild.models.architectures import mlp
+from ipubuild.ipu.compiler.plan.recipe import Machine, plain
+from ipubuild.ipu.compiler.search.candidates import Candidate
+from ipubuild.ipu.compiler.search.checkpoint import Checkpoint, context_of, read
+from ipubuild.ipu.compiler.search.mappings import Transposition
+from ipubuild.ipu.models.architectures import mlp
 
 GRAPH, MACHINE = mlp.graph(tokens=70, width=64, hidden=96, layers=2), Machine("fp8", 64)
 PLANS = {"plans": {"block.up": {"grid": [8, 6, 1]}}}

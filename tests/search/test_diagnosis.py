@@ -3,10 +3,10 @@ import pytest
 from compiling import compiled, reader
 
 from ipubuild.graph import GraphBuilder
-from ipubuild.models.architectures import mlp
-from ipubuild.models.inputs import seeds
-from ipubuild.models.reference.diagnosis import Diagnosis
-from ipubuild.sim.device import Device
+from ipubuild.ipu.models.architectures import mlp
+from ipubuild.ipu.models.inputs import seeds
+from ipubuild.ipu.models.reference.diagnosis import Diagnosis
+from ipubuild.ipu.sim.device import Device
 
 GRAPH = mlp.graph(tokens=40, width=64, hidden=96, layers=3)
 

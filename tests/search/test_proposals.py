@@ -5,21 +5,21 @@ import pytest
 from attrs import evolve
 from compiling import planned
 
-from ipubuild.compiler.backend.placement import Placement, Slot
-from ipubuild.compiler.geometry_cache import GeometryCache
-from ipubuild.compiler.graph.builder import GraphBuilder
-from ipubuild.compiler.low.ir import Block, Exchange, Low, Transfers
-from ipubuild.compiler.mid.ir import Mid
-from ipubuild.compiler.plan.choices import Decision
-from ipubuild.compiler.plan.recipe import Machine, parse
-from ipubuild.compiler.search import proposals
-from ipubuild.compiler.search.estimate import estimate
-from ipubuild.compiler.search.fabric import Fabric
-from ipubuild.compiler.search.mappings import Transposition, best_transposition, relabelled
-from ipubuild.compiler.search.problem import Problem
-from ipubuild.compiler.search.proposals import Precisions
-from ipubuild.compiler.search.shortlist import Experience, propose
-from ipubuild.models.architectures import mlp
+from ipubuild.ipu.compiler.backend.placement import Placement, Slot
+from ipubuild.ipu.compiler.geometry_cache import GeometryCache
+from ipubuild.ipu.compiler.graph.builder import GraphBuilder
+from ipubuild.ipu.compiler.low.ir import Block, Exchange, Low, Transfers
+from ipubuild.ipu.compiler.mid.ir import Mid
+from ipubuild.ipu.compiler.plan.choices import Decision
+from ipubuild.ipu.compiler.plan.recipe import Machine, parse
+from ipubuild.ipu.compiler.search import proposals
+from ipubuild.ipu.compiler.search.estimate import estimate
+from ipubuild.ipu.compiler.search.fabric import Fabric
+from ipubuild.ipu.compiler.search.mappings import Transposition, best_transposition, relabelled
+from ipubuild.ipu.compiler.search.problem import Problem
+from ipubuild.ipu.compiler.search.proposals import Precisions
+from ipubuild.ipu.compiler.search.shortlist import Experience, propose
+from ipubuild.ipu.models.architectures import mlp
 
 GRAPH = mlp.graph(tokens=40, width=64, hidden=96, layers=2)
 PLACEMENT = Placement(0, 0, 0, {"a": Slot(0x80000, 0, 0), "b": Slot(0x90000, 0, 0)})

@@ -4,14 +4,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from ipubuild.compiler.search.candidates import Candidate
-from ipubuild.compiler.search.checkpoint import Checkpoint, Improvement
-from ipubuild.compiler.search.proposals import Precisions
-from ipubuild.compiler.search.shortlist import Round
-from ipubuild.errors import BuildError
-from ipubuild.workflows.search.accuracy import Judge, Miss, min_cosine
-from ipubuild.workflows.search.rounds import Search
-from ipubuild.workflows.search.trials import Trial
+from ipubuild.core.errors import BuildError
+from ipubuild.ipu.compiler.search.candidates import Candidate
+from ipubuild.ipu.compiler.search.checkpoint import Checkpoint, Improvement
+from ipubuild.ipu.compiler.search.proposals import Precisions
+from ipubuild.ipu.compiler.search.shortlist import Round
+from ipubuild.ipu.tasks.search.accuracy import Judge, Miss, min_cosine
+from ipubuild.ipu.tasks.search.rounds import Search
+from ipubuild.ipu.tasks.search.trials import Trial
 
 START = Checkpoint("", {"name": ""}, history=(Improvement(0, 100, "start"),))
 

@@ -12,8 +12,8 @@ import pytest
 from clusters import cluster, read_until, running
 
 import ipubuild
-from ipubuild.package.costs import modelled_cycles
-from ipubuild.package.read import read
+from ipubuild.ipu.package.costs import modelled_cycles
+from ipubuild.ipu.package.read import read
 
 STATE, RECIPE, PACKAGE = "build/t.search.json", "rules/t.recipe.json", "build/t/t.ipupkg"
 
@@ -94,7 +94,7 @@ def test_with_min_cosine_only_a_validated_recipe_is_kept(copy):
 
 def test_a_worker_with_other_code_is_refused(copy, tmp_path):
     other = shutil.copytree(Path(ipubuild.__file__).parent, tmp_path / "other/ipubuild")
-    timing = other / "compiler/backend/timing.py"
+    timing = other / "ipu/compiler/backend/timing.py"
     timing.write_text(timing.read_text().replace("_LOOKAHEAD = ", "_LOOKAHEAD = 1 + "))
     project = copy()
     with cluster(tmp_path, {"PYTHONPATH": str(other.parent)}) as (address, _):

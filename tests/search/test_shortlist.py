@@ -3,17 +3,17 @@
 import pytest
 from compiling import planned
 
-from ipubuild.compiler.geometry_cache import GeometryCache
-from ipubuild.compiler.graph.builder import GraphBuilder
-from ipubuild.compiler.plan.recipe import Machine, parse
-from ipubuild.compiler.search.failures import repeats
-from ipubuild.compiler.search.mappings import Transposition
-from ipubuild.compiler.search.problem import Problem
-from ipubuild.compiler.search.proposals import Precisions
-from ipubuild.compiler.search.room import may_fit
-from ipubuild.compiler.search.shortlist import Experience, propose
-from ipubuild.compiler.search.widening import widenings
-from ipubuild.target import chip
+from ipubuild.ipu.chip import chip
+from ipubuild.ipu.compiler.geometry_cache import GeometryCache
+from ipubuild.ipu.compiler.graph.builder import GraphBuilder
+from ipubuild.ipu.compiler.plan.recipe import Machine, parse
+from ipubuild.ipu.compiler.search.failures import repeats
+from ipubuild.ipu.compiler.search.mappings import Transposition
+from ipubuild.ipu.compiler.search.problem import Problem
+from ipubuild.ipu.compiler.search.proposals import Precisions
+from ipubuild.ipu.compiler.search.room import may_fit
+from ipubuild.ipu.compiler.search.shortlist import Experience, propose
+from ipubuild.ipu.compiler.search.widening import widenings
 
 POOR = {name: {"grid": [1, 1, 1]} for name in "abcd"}
 

@@ -3,11 +3,11 @@
 import pytest
 
 from ipubuild import BuildError, Stage
-from ipubuild.workflows.search.trials import Trial
+from ipubuild.ipu.tasks.search.trials import Trial
 
 FAULTS = """
 from ipubuild import BuildError
-from ipubuild.compiler.capacity import NoRoom, Shortage
+from ipubuild.ipu.compiler.capacity import NoRoom, Shortage
 
 def full() -> int:
     raise NoRoom(Shortage("values", "gemm", 0, 2, 1, ""))

@@ -6,8 +6,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from ipubuild.target import chip, cycles
-from ipubuild.target.formats import to_f143
+from ipubuild.ipu.chip import chip, cycles
+from ipubuild.ipu.chip.formats import to_f143
 
 
 @pytest.mark.parametrize(

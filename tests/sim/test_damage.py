@@ -9,14 +9,14 @@ from attrs import evolve
 from compiling import compiled
 from damage import save
 
-from ipubuild.errors import BuildError
-from ipubuild.models.architectures import mlp
-from ipubuild.models.inputs import seeds
-from ipubuild.package.program import Calls, Phase
-from ipubuild.package.read import read
-from ipubuild.package.receives import receives
-from ipubuild.sim.device import Device
-from ipubuild.target import chip
+from ipubuild.core.errors import BuildError
+from ipubuild.ipu.chip import chip
+from ipubuild.ipu.models.architectures import mlp
+from ipubuild.ipu.models.inputs import seeds
+from ipubuild.ipu.package.program import Calls, Phase
+from ipubuild.ipu.package.read import read
+from ipubuild.ipu.package.receives import receives
+from ipubuild.ipu.sim.device import Device
 
 GRAPH = mlp.graph(tokens=32, width=64, hidden=128, layers=2)
 RECIPE = {"plans": {"block.up": {"grid": [2, 4, 1], "paired": "left"}, "block.down": {"grid": [2, 2, 2]}}}

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from ipubuild.kernels.toolchain import link
-from ipubuild.package.program import Phase, Transfers
-from ipubuild.sim import exchange
-from ipubuild.sim.sandbox import Sandbox
-from ipubuild.sim.settings import Settings
-from ipubuild.target import chip
-from ipubuild.target.calls import KERNEL_MEMORY
+from ipubuild.ipu.chip import chip
+from ipubuild.ipu.chip.calls import KERNEL_MEMORY
+from ipubuild.ipu.kernels.toolchain import link
+from ipubuild.ipu.package.program import Phase, Transfers
+from ipubuild.ipu.sim import exchange
+from ipubuild.ipu.sim.sandbox import Sandbox
+from ipubuild.ipu.sim.settings import Settings
 
 TILES, SENDS, ITERATION = 6, 40, 2
 
@@ -40,7 +40,7 @@ def one_by_one(phase, tiles):
     ids=["apart", "sends what it receives", "does so in a later iteration"],
 )
 def test_a_phase_moves_what_its_transfers_say(monkeypatch, source, stride, is_ordered):
-    monkeypatch.setattr("ipubuild.sim.threads._THREAD_BYTES", 1)
+    monkeypatch.setattr("ipubuild.ipu.sim.threads._THREAD_BYTES", 1)
     random, sandbox = (
         np.random.default_rng(0),
         Sandbox(link({}).code, TILES, 1 << 16, Settings("wasm", 3, 60)),

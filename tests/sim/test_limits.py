@@ -15,18 +15,18 @@ from attrs import evolve
 from compiling import compiled
 from damage import save
 
-from ipubuild.errors import BuildError
-from ipubuild.models.architectures import mlp
-from ipubuild.models.inputs import seeds
-from ipubuild.sim import settings
-from ipubuild.sim.device import Device
-from ipubuild.sim.simulate import Simulator
+from ipubuild.core.errors import BuildError
+from ipubuild.ipu.models.architectures import mlp
+from ipubuild.ipu.models.inputs import seeds
+from ipubuild.ipu.sim import settings
+from ipubuild.ipu.sim.device import Device
+from ipubuild.ipu.sim.simulate import Simulator
 
 GRAPH = mlp.graph(tokens=32, width=64, hidden=128, layers=2)
 FOR_EVER = "(loop $again (br $again))"
 # It sets the limit once its libraries are loaded, since their size varies from one machine to another.
 LIMITED = """import resource, sys
-import ipubuild.cli, ipubuild.workflows.run
+import ipubuild.cli, ipubuild.ipu.tasks.run
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + (int(sys.argv[1]) << 20), -1))
 sys.exit(ipubuild.cli.main(sys.argv[2:]))"""

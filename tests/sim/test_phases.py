@@ -6,12 +6,12 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from ipubuild.errors import BuildError
-from ipubuild.package import costs
-from ipubuild.package.check import check
-from ipubuild.package.host import Host
-from ipubuild.package.program import Block, Phase, Program, Transfers
-from ipubuild.target import chip, exchange
+from ipubuild.core.errors import BuildError
+from ipubuild.ipu.chip import chip, exchange
+from ipubuild.ipu.package import costs
+from ipubuild.ipu.package.check import check
+from ipubuild.ipu.package.host import Host
+from ipubuild.ipu.package.program import Block, Phase, Program, Transfers
 
 TILES, SOURCE, DESTINATION = 6, 0x90000, 0xA0000
 

@@ -8,22 +8,22 @@ import pytest
 from attrs import evolve
 from compiling import _code, _object, compiled, planned
 
-from ipubuild.compiler.graph.biases import centrable
-from ipubuild.compiler.graph.builder import GraphBuilder
-from ipubuild.compiler.graph.centring import centred
-from ipubuild.compiler.graph.ir import Tensor
-from ipubuild.compiler.low.expand import expand
-from ipubuild.errors import BuildError
-from ipubuild.kernels import toolchain
-from ipubuild.kernels.sources import sources_of
-from ipubuild.models.architectures import siglip
-from ipubuild.package.program import Calls
-from ipubuild.sim import native, settings
-from ipubuild.sim.calls import CallStep
-from ipubuild.sim.fingerprint import fingerprints
-from ipubuild.sim.sandbox import Sandbox
-from ipubuild.target import chip, formulas, kernels
-from ipubuild.target.calls import KERNEL_MEMORY
+from ipubuild.core.errors import BuildError
+from ipubuild.ipu.chip import chip, formulas, kernels
+from ipubuild.ipu.chip.calls import KERNEL_MEMORY
+from ipubuild.ipu.compiler.graph.biases import centrable
+from ipubuild.ipu.compiler.graph.builder import GraphBuilder
+from ipubuild.ipu.compiler.graph.centring import centred
+from ipubuild.ipu.compiler.graph.ir import Tensor
+from ipubuild.ipu.compiler.low.expand import expand
+from ipubuild.ipu.kernels import toolchain
+from ipubuild.ipu.kernels.sources import sources_of
+from ipubuild.ipu.models.architectures import siglip
+from ipubuild.ipu.package.program import Calls
+from ipubuild.ipu.sim import native, settings
+from ipubuild.ipu.sim.calls import CallStep
+from ipubuild.ipu.sim.fingerprint import fingerprints
+from ipubuild.ipu.sim.sandbox import Sandbox
 
 TILES, FIRST, SPACING = 24, 0x60000, 0x20000
 NAMES = [kernel.name for kernel in native.KNOWN.values()]
@@ -142,7 +142,7 @@ def test_a_twin_leaves_every_byte_as_its_kernel_does(name, cpu):
 @pytest.mark.parametrize("precision", ["fp16", "fp8"])
 def test_neither_the_processor_nor_the_threads_change_a_bit(precision, monkeypatch):
     outputs = set()
-    monkeypatch.setattr("ipubuild.sim.threads._THREAD_BYTES", 1)
+    monkeypatch.setattr("ipubuild.ipu.sim.threads._THREAD_BYTES", 1)
     for cpu in "wasm", "baseline", *settings.instruction_sets():
         for threads in "1", "2", "5":
             monkeypatch.setenv("IPUBUILD_SIM_CPU", cpu)

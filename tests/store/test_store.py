@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 
 from ipubuild import BuildError
-from ipubuild.store import lease, upkeep
-from ipubuild.store.blob import digest_of
-from ipubuild.store.blobs import MissingBlob
-from ipubuild.store.disk import remove
-from ipubuild.store.policy import DEFAULT_TEXT, load_policy
-from ipubuild.store.records import Record, key_of
-from ipubuild.store.store import Store
-from ipubuild.store.upkeep import collect
+from ipubuild.core.store import lease, upkeep
+from ipubuild.core.store.blob import digest_of
+from ipubuild.core.store.blobs import MissingBlob
+from ipubuild.core.store.disk import remove
+from ipubuild.core.store.policy import DEFAULT_TEXT, load_policy
+from ipubuild.core.store.records import Record, key_of
+from ipubuild.core.store.store import Store
+from ipubuild.core.store.upkeep import collect
 
 
 def noise(seed, size=10_000):
@@ -115,7 +115,9 @@ def used(store):
 def test_a_full_pool_is_trimmed_so_that_the_next_build_does_not_collect(folder, monkeypatch, kind):
     with session(folder, budgets(100_000)) as store:
         paths = [add_to(store, kind, number) for number in range(120)]
-    monkeypatch.setattr("ipubuild.store.store.collect_within_gate", lambda *_: pytest.fail("It collected."))
+    monkeypatch.setattr(
+        "ipubuild.core.store.store.collect_within_gate", lambda *_: pytest.fail("It collected.")
+    )
     with session(folder, budgets(100_000)) as store:
         assert 85_000 < used(store) <= 90_000
         kept = [path.exists() for path in paths]

@@ -3,7 +3,7 @@ import shutil
 import pytest
 from projects import Folder
 
-from ipubuild.workflows.init import init
+from ipubuild.init import init
 
 
 @pytest.fixture(scope="session")

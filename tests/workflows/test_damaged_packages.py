@@ -5,9 +5,9 @@ import pytest
 from attrs import evolve
 from compiling import compiled
 
-from ipubuild.models.architectures import mlp
-from ipubuild.package.program import Block, Port
-from ipubuild.package.read import read
+from ipubuild.ipu.models.architectures import mlp
+from ipubuild.ipu.package.program import Block, Port
+from ipubuild.ipu.package.read import read
 
 
 @pytest.fixture(scope="module")

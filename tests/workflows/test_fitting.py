@@ -6,11 +6,11 @@ import re
 import pytest
 from compiling import planned
 
-from ipubuild.compiler.capacity import Shortage
-from ipubuild.compiler.plan.recipe import Machine
-from ipubuild.compiler.search.advice import advice
 from ipubuild.graph import GraphBuilder
-from ipubuild.models.architectures import mlp
+from ipubuild.ipu.compiler.capacity import Shortage
+from ipubuild.ipu.compiler.plan.recipe import Machine
+from ipubuild.ipu.compiler.search.advice import advice
+from ipubuild.ipu.models.architectures import mlp
 
 NET = """
     from ipubuild.graph import GraphBuilder

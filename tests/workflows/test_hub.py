@@ -17,15 +17,15 @@ import pytest
 from checkpoints import save, save_both_towers, save_siglip, tensors_of
 from onnx_models import encoder
 
-from ipubuild.models.architectures import mlp
-from ipubuild.models.checkpoints import hub
+from ipubuild.ipu.models.architectures import mlp
+from ipubuild.ipu.models.checkpoints import hub
 
 COMMIT = "c0ffee" + "0" * 34
 SETTINGS = ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HOME", "XDG_CACHE_HOME")  # In order of precedence.
 # It is interrupted as the engine interrupts a Python stage.
 DOWNLOAD = """
 import pathlib, signal, sys
-from ipubuild.models.checkpoints import hub
+from ipubuild.ipu.models.checkpoints import hub
 
 class Interrupted(KeyboardInterrupt):
     pass

@@ -11,7 +11,7 @@ from projects import Folder
 
 import ipubuild
 from ipubuild import BuildError, cli
-from ipubuild.sim import simulate
+from ipubuild.ipu.sim import simulate
 
 RULE = 'precision = "fp16"\ntiles = 4\n'
 FILES = {

@@ -9,9 +9,9 @@ import pytest
 from checkpoints import save_picture, save_siglip, siglip_tensors
 from safetensors.numpy import save_file
 
-from ipubuild.engine.events import StageFailed
-from ipubuild.errors import BuildError
-from ipubuild.models import means_file
+from ipubuild.core.errors import BuildError
+from ipubuild.core.events import StageFailed
+from ipubuild.ipu.models import means_file
 
 MEANS, SCALES = "rules/vit.means.json", "rules/vit.scales.json"
 OFFSET = """

@@ -11,10 +11,10 @@ from projects import Folder
 from safetensors.numpy import save_file
 
 from ipubuild import cli
-from ipubuild.errors import BuildError
-from ipubuild.models.architectures import mlp
-from ipubuild.workflows import dump
-from ipubuild.workflows.init import init
+from ipubuild.core.errors import BuildError
+from ipubuild.init import init
+from ipubuild.ipu.models.architectures import mlp
+from ipubuild.ipu.tasks import dump
 
 PICTURES = '[calibrate]\ninputs = "pictures/*"\n[validate]\ninputs = "pictures/*"\n'
 OWN_GRAPH = """

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import TreeBuilder
 import pytest
 from projects import CHAIN, DODO, shell, wait_until
 
-from ipubuild.workflows.report.render import lines
+from ipubuild.core.tasks.report.render import lines
 
 
 class Page(HTMLParser):

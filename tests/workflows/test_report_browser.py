@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 from projects import CHAIN, Folder, git, needs_cc, shell
 
-from ipubuild.package import costs
-from ipubuild.package.read import read
-from ipubuild.package.summary import summary
-from ipubuild.store.blob import digest_of
+from ipubuild.core.store.blob import digest_of
+from ipubuild.ipu.package import costs
+from ipubuild.ipu.package.read import read
+from ipubuild.ipu.package.summary import summary
 
 playwright = pytest.importorskip("playwright.sync_api", reason="needs the extra `browser`")
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")

@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 
 from ipubuild import cli
-from ipubuild.errors import BuildError
-from ipubuild.files import MAX_DEPTH
-from ipubuild.models import rule, saved
-from ipubuild.models.table import parse_json
-from ipubuild.rules.project import load_project
-from ipubuild.store.policy import load_policy, read_toml
-from ipubuild.store.remote import signing
-from ipubuild.store.remote.settings import load_settings
+from ipubuild.core.errors import BuildError
+from ipubuild.core.files import MAX_DEPTH
+from ipubuild.core.rules.project import load_project
+from ipubuild.core.store.policy import load_policy, read_toml
+from ipubuild.core.store.remote import signing
+from ipubuild.core.store.remote.settings import load_settings
+from ipubuild.ipu.models import rule, saved
+from ipubuild.ipu.models.table import parse_json
 
 MLP = {"graph": "mlp", "precision": "fp8"}
 NOBODY = "~nobody9/x"

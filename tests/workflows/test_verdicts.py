@@ -11,10 +11,10 @@ from safetensors.numpy import save_file
 
 import ipubuild
 from ipubuild import cli
-from ipubuild.compiler import ops
-from ipubuild.compiler.graph.ir import Apply
-from ipubuild.models.architectures import operators
-from ipubuild.sim.settings import instruction_sets
+from ipubuild.ipu.compiler import ops
+from ipubuild.ipu.compiler.graph.ir import Apply
+from ipubuild.ipu.models.architectures import operators
+from ipubuild.ipu.sim.settings import instruction_sets
 
 NET = """
     from ipubuild.graph import GraphBuilder
@@ -132,7 +132,11 @@ def test_the_shipped_rule_uses_every_operator_and_kernel_file_and_diff_names_a_c
     built = project.root / "build/operators/operators.ipupkg"
     before = built.rename(project.root / "before.ipupkg")
     project.write(
-        {"ipubuild/kernels/stack.c": project.read("ipubuild/kernels/stack.c").replace("all + x", "all - x")}
+        {
+            "ipubuild/ipu/kernels/stack.c": project.read("ipubuild/ipu/kernels/stack.c").replace(
+                "all + x", "all - x"
+            )
+        }
     )
     project.doit("build:operators")
     assert project.ran() == {"kernel/stack", "kernel/stack_maximum", "link", "package"}
@@ -147,7 +151,7 @@ def test_a_verdict_outlasts_a_refactor_of_the_planner_and_not_one_of_an_operator
     own(project, "fp16")
     project.copy_source()
     project.doit("validate:t")
-    name = f"ipubuild/compiler/{edited}"
+    name = f"ipubuild/ipu/compiler/{edited}"
     project.write({name: project.read(name) + "\n_UNUSED = 1\n"})
     project.doit("validate:t")
     assert project.ran() == ran

@@ -1,0 +1,126 @@
+"""Stages, their outputs, and families of them."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from ipubuild.core.errors import BuildError
+from ipubuild.core.store.policy import AGES, SIZES, quantity
+
+
+@dataclass(frozen=True)
+class Command:
+    """A program to run in a fresh folder. `command()` makes the stage around it."""
+
+    run: tuple[str, ...]
+    outputs: tuple[str, ...]
+    environment: Mapping[str, str]
+    trace: bool = False
+    states_tools: bool = False
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stage:
+    """A call of `function`, named as "module:function", whose result is kept. See docs/stages.md."""
+
+    name: str
+    function: str | Command
+    args: Mapping[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
+    pool: str = "program"
+    split: bool = False
+    libraries: Sequence[str] = ()
+    env: Sequence[str] = ()
+    scratch: str | None = None
+    exclusive: str | None = None
+    shared: bool = True
+    after: Sequence[str] = ()
+    secrets: Sequence[str] = ()
+    any_python: bool = False
+    timeout: str | None = None
+    retries: int = 0
+    cores: int = 1
+    memory: str | None = None
+
+    def __post_init__(self) -> None:
+        check_name(self.name)
+        if not isinstance(self.function, Command) and not re.fullmatch(r"[\w.]+:\w+", str(self.function)):
+            raise BuildError(f'{self.name}: name the function as "module:function", not {self.function!r}.')
+        if self.scratch is not None and not re.fullmatch(r"\.?\w[\w.-]*", self.scratch):
+            raise BuildError(f"{self.name}: scratch must be a folder's plain name, not {self.scratch!r}.")
+        if not isinstance(self.secrets, list | tuple) or not all(
+            isinstance(name, str) for name in self.secrets
+        ):
+            raise BuildError(f"{self.name}: secrets must be a list of the names of environment variables.")
+        settings = self.function.environment if isinstance(self.function, Command) else {}
+        for name in self.secrets:
+            if name in self.env or name in settings:
+                raise BuildError(
+                    f"{self.name}: {name} is in env, which is keyed, and in secrets, which is not."
+                )
+        for setting, least in ("retries", 0), ("cores", 1):
+            if type(value := getattr(self, setting)) is not int or value < least:
+                raise BuildError(
+                    f"{self.name}: {setting} must be a whole number from {least}, not {value!r}."
+                )
+        if not self.seconds_allowed():
+            raise BuildError(f"{self.name}: timeout must be above zero.")
+        self.bytes_reserved()
+
+    @property
+    def is_traced(self) -> bool:
+        return isinstance(self.function, Command) and self.function.trace
+
+    def seconds_allowed(self) -> float:
+        if self.timeout is None:
+            return math.inf
+        return quantity(self.timeout, AGES, f"{self.name}: timeout", "10 minutes")
+
+    def bytes_reserved(self) -> float:
+        return 0 if self.memory is None else quantity(self.memory, SIZES, f"{self.name}: memory", "6 GB")
+
+    def description(self) -> str:
+        return " ".join(self.function.run) if isinstance(self.function, Command) else self.function
+
+    def __getitem__(self, name: str) -> "Output":
+        return Output(self, (name,))
+
+    def __repr__(self) -> str:
+        return f"Stage({self.name!r})"
+
+    __iter__ = None
+
+
+@dataclass(frozen=True)
+class Output:
+    """One named part of a stage's result."""
+
+    stage: Stage
+    path: tuple[str, ...]
+
+    def __getitem__(self, name: str) -> "Output":
+        return Output(self.stage, (*self.path, name))
+
+    __iter__ = None
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """One stage for each entry of `over`, made by `member(key, the entry as plain JSON)` once it is known."""
+
+    name: str
+    over: Stage | Output
+    member: Callable[[str, Any], Stage]
+
+    def __post_init__(self) -> None:
+        check_name(self.name)
+
+
+Node = Stage | Family
+
+
+def check_name(name: str) -> None:
+    if not name or "=" in name or "*" in name:
+        raise BuildError(f"{name!r} cannot be a name: doit gives '=' and '*' meanings of their own.")

@@ -1,0 +1,92 @@
+"""Has a stage run, here or on a cluster, once it may, and again as often as its `retries` allow."""
+
+import threading
+from pathlib import Path
+
+from ipubuild.core.declare.stage import Command, Stage
+from ipubuild.core.engine.capacity import Capacity
+from ipubuild.core.engine.remote_execution import Cluster, Dispatcher, RunFailed
+from ipubuild.core.errors import BuildError
+from ipubuild.core.events import Done, Listener
+from ipubuild.core.key.resolver import Job, Workspace
+from ipubuild.core.run.locks import Locks
+from ipubuild.core.run.protocol import Inconclusive
+from ipubuild.core.run.runner import Runner
+from ipubuild.core.store.cache import Cache
+
+PAUSE = 1.0  # Seconds between tries.
+
+
+class Launcher:
+    def __init__(
+        self,
+        cache: Cache,
+        workspace: Workspace,
+        listener: Listener,
+        locks: Locks,
+        jobs: int,
+        always: bool,
+        cluster: Cluster | None,
+    ) -> None:
+        self._project, self._listener, self._locks = workspace.project, listener, locks
+        self._runner = Runner(cache, workspace, listener, always)
+        self._dispatcher = Dispatcher(cluster, cache, workspace) if cluster else None
+        self._capacity = Capacity(jobs)
+        self._closed = threading.Event()
+
+    def run(self, stage: Stage, job: Job, reason: str, lost: bool) -> Done:
+        if self._dispatcher and isinstance(stage.function, Command):
+            if not (why := self._dispatcher.why_not(stage, job)):
+                return self._on_cluster(self._dispatcher, stage, job, reason, lost)
+            if stage.exclusive:
+                self._listener.warn(
+                    f"{stage.name} runs here, and not on the worker that has {stage.exclusive}, as {why}."
+                )
+        for tried in range(1, stage.retries + 1):
+            try:
+                return self._here(stage, job, reason)
+            except BuildError as error:
+                if not isinstance(error, Inconclusive) and stage.pool != "verdict":
+                    raise
+                if self._closed.wait(PAUSE):
+                    raise
+                reason = f"try {tried + 1} of {stage.retries + 1}. {str(error).splitlines()[0]}"
+        return self._here(stage, job, reason)
+
+    def debug(self, stage: Stage, job: Job, profile: Path | None) -> None:
+        with self._runner.reserved(stage, self._locks), self._listener.foreground():
+            self._runner.debug(stage, job, profile)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._runner.close()
+        if self._dispatcher:
+            self._dispatcher.close()
+
+    def _here(self, stage: Stage, job: Job, reason: str) -> Done:
+        done = None
+        with self._runner.reserved(stage, self._locks) as locks, self._capacity.share(stage):
+            self._listener.started(stage, reason)
+            try:
+                return (done := self._runner.run(stage, job, reason, locks))
+            except BuildError as error:
+                self._add_advice(error, stage)
+                raise
+            finally:
+                self._listener.finished(stage, done)
+
+    def _on_cluster(self, dispatcher: Dispatcher, stage: Stage, job: Job, reason: str, lost: bool) -> Done:
+        done = None
+        self._listener.started(stage, reason)
+        try:
+            with self._listener.elsewhere():
+                return (done := dispatcher.run(stage, job, reason, lost))
+        except RunFailed as error:
+            self._add_advice(error, stage)
+            raise
+        finally:
+            self._listener.finished(stage, done)
+
+    def _add_advice(self, error: BuildError, stage: Stage) -> None:
+        if stage.pool != "candidate" and not self._closed.is_set():
+            error.args = (f"{error}\n{self._project.how_to_debug(stage)}".rstrip(),)

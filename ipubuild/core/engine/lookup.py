@@ -1,0 +1,192 @@
+"""The one choice between a local hit, a remote hit and a run."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
+
+from ipubuild.core.declare.stage import Stage
+from ipubuild.core.events import Done
+from ipubuild.core.key import observations, reads
+from ipubuild.core.key.resolver import Job, Workspace
+from ipubuild.core.store import leads, verdicts
+from ipubuild.core.store.blob import Key, leaves
+from ipubuild.core.store.cache import Cache
+from ipubuild.core.store.records import Record
+
+if TYPE_CHECKING:
+    from ipubuild.core.store.remote.remote import Remote
+
+LOST = "its output was evicted or damaged"
+REVOKED = "its result was revoked"
+
+
+class Miss(NamedTuple):
+    reason: str
+    earlier: Record | None = None  # What the store has for the key, although the stage must run.
+
+
+class Lookup:
+    def __init__(self, cache: Cache, workspace: Workspace) -> None:
+        self.doubts_passes = False
+        self._cache = cache
+        self._store = cache.store
+        self._workspace = workspace
+        self._history = workspace.history
+
+    def find(
+        self, stage: Stage, job: Job, *, remote: bool = True, dry_run: bool = False, lost: bool = False
+    ) -> Done | Miss:
+        """A hit is leased and kept in the stage's pool, unless this is a `dry_run`.
+
+        A record is enough for a hit. Once the stage's output has been `lost`, its blobs are needed too.
+        """
+
+        def local(key: Key) -> Record | None:
+            return self._store.records.find(key, stage.pool) if dry_run else self._use(stage, key)
+
+        def ask() -> "Remote | None":
+            return self.remote_for(stage) if remote else None
+
+        def fetched(key: Key) -> Record | None:
+            if (team := ask()) is None or (record := team.lookup(key)) is None:
+                return None
+            if not dry_run and not leads.is_lead(record):
+                self._add_fetched(stage, job, record)
+                if earlier := self._history.last_record(stage):
+                    team.note_similar(record.outputs, earlier.outputs)
+            return record
+
+        keyed, record = self._unchanged(stage, job, local) or self._search(stage, job, local)
+        if lost and (not record or self._cache.absent([blob for _, blob in leaves(record.outputs)])):
+            return Miss(LOST, record)
+        forced = "" if lost else self._history.forced(stage)
+        unconfirmed, kept = "", record
+        if (forced or (record and not lost and self.doubts(stage, record))) and (team := ask()):
+            # A forced run asks too, as its result must come after the team's verdict and any revocation.
+            theirs = self._verdict(stage, job, keyed.key, team) if stage.pool == "verdict" else None
+            unconfirmed = team.contact()
+            record = self._standing(stage, job, record, theirs, dry_run)
+        if forced:
+            return Miss(forced, record)
+        if record and kept and record.created != kept.created:
+            return Done(stage, "remote", "the team has a newer verdict", record)
+        if record:
+            reason = self._history.why_kept(stage, record.key)
+            return Done(stage, "local", reason, record, unconfirmed=unconfirmed)
+        reason = self._history.why_missed(stage, keyed.key, keyed.manifest)
+        keyed, record = self._search(stage, job, fetched)
+        reason = REVOKED if keyed.key in self._store.records.revoked else reason
+        return Done(stage, "remote", reason, record) if record else Miss(reason)
+
+    def doubts(self, stage: Stage, record: Record) -> bool:
+        """Whether the remote must be asked for a newer verdict. A build that would fail is no no-op."""
+        is_in_doubt = record.passed is False or (record.passed is True and self.doubts_passes)
+        return is_in_doubt and stage.shared and self._cache.shares(stage.pool)
+
+    def add(self, stage: Stage, job: Job, record: Record) -> None:
+        """Makes a new result, which is in the store, one that later builds and the team can find."""
+        self._publish(stage, record)
+        if stage.is_traced:
+            lead = self._add_read_set(stage, job, record)
+            if record.may_be_shared:
+                self._publish(stage, lead)
+        elif record.key != job.key:
+            lead = observations.lead_to(record, job)
+            is_first = not self._store.records.find(lead.key, stage.pool)
+            self._store.add(lead, stage.pool)
+            if is_first:
+                self._publish(stage, lead, lead.name)
+
+    def prefetch(self, stage: Stage, job: Job) -> None:
+        """Starts the request that `find` would make of the remote."""
+        team = None if self._history.forced(stage) else self.remote_for(stage)
+        key = leads.key_for(job.key) if stage.is_traced else job.key
+        if team and not self._store.records.find(key, stage.pool):
+            team.expect(key)
+
+    def remote_for(self, stage: Stage) -> "Remote | None":
+        return self._cache.remote_for(stage.pool, stage.shared)
+
+    def _unchanged(
+        self, stage: Stage, job: Job, get: Callable[[Key], Record | None]
+    ) -> tuple[Job, Record] | None:
+        """A traced stage's last result, if it still holds. That spares a no-op the lead and the hashing."""
+        last = self._history.arrival(stage.name) if stage.is_traced and stage.pool != "verdict" else None
+        if last and (record := get(last.key)) and reads.holds(record.manifest, job, self._workspace):
+            self._store.records.renew(leads.key_for(job.key), stage.pool)
+            return replace(job, manifest=record.manifest, key=record.key), record
+        return None
+
+    def _search(
+        self, stage: Stage, job: Job, get: Callable[[Key], Record | None]
+    ) -> tuple[Job, Record | None]:
+        """By the job's key, and failing that by the one that its lead gives."""
+        if stage.is_traced:
+            return self._search_read_sets(stage, job, get)
+        record = get(job.key)
+        if not record and isinstance(stage.function, str) and (lead := get(observations.lead_key(job))):
+            job = observations.followed(lead, job, self._workspace)
+            record = get(job.key)
+        return job, record
+
+    def _search_read_sets(
+        self, stage: Stage, job: Job, get: Callable[[Key], Record | None]
+    ) -> tuple[Job, Record | None]:
+        """A pass and a failure may have read different things. A miss gives the key that explains it."""
+        keyed = partial(reads.extended, job, workspace=self._workspace)
+        candidates = map(keyed, leads.read_sets(get(leads.key_for(job.key))))
+        found = filter(None, (get(each.key) for each in candidates))
+        if records := list(found if stage.pool == "verdict" else islice(found, 1)):
+            record = verdicts.newest(records) if records[1:] else records[0]
+            return replace(job, manifest=record.manifest, key=record.key), record
+        last = self._history.last_record(stage)
+        return keyed(reads.read_set(last.manifest) if last else self._first_read_set(stage, job)), None
+
+    def _first_read_set(self, stage: Stage, job: Job) -> list[str]:
+        lead = self._store.records.find(leads.key_for(job.key), stage.pool)
+        return next(iter(leads.read_sets(lead)), [])
+
+    def _verdict(self, stage: Stage, job: Job, key: Key, team: "Remote") -> Record | None:
+        """The team's. A traced stage's may have another read set than ours, and so another key."""
+        return self._search_read_sets(stage, job, team.lookup)[1] if stage.is_traced else team.lookup(key)
+
+    def _add_fetched(self, stage: Stage, job: Job, record: Record) -> None:
+        self._store.add(record, stage.pool)
+        if stage.is_traced:
+            self._add_read_set(stage, job, record)
+
+    def _add_read_set(self, stage: Stage, job: Job, record: Record) -> Record:
+        """Returns a lead that has this one alone."""
+        lead = leads.to(record, job.key, reads.read_set(record.manifest))
+        self._store.add(
+            leads.merged(lead, self._store.records.find(lead.key, stage.pool)), stage.pool, durable=False
+        )
+        return lead
+
+    def _standing(
+        self, stage: Stage, job: Job, ours: Record | None, theirs: Record | None, dry_run: bool
+    ) -> Record | None:
+        """What holds once the remote has been asked. Whichever side has the older verdict gets the newer."""
+        ours = None if ours is None or self._store.records.is_revoked(ours) else ours
+        if theirs is None:
+            return ours
+        newest = verdicts.newest([ours, theirs] if ours else [theirs])
+        if not dry_run and newest != ours:
+            self._add_fetched(stage, job, newest)
+        if not dry_run and newest.created > theirs.created:
+            self._publish(stage, newest)
+        return newest
+
+    def _publish(self, stage: Stage, record: Record, name: str = "") -> None:
+        if record.may_be_shared and (team := self.remote_for(stage)):
+            team.publish(record, name or stage.name)
+
+    def _use(self, stage: Stage, key: Key) -> Record | None:
+        """A record from another pool, such as a search's trial, is as new to the team as one just made."""
+        record = self._store.records.use(key, stage.pool)
+        if not record and (record := self._store.records.find(key, stage.pool)):
+            self._store.add(record, stage.pool)
+            self._publish(stage, record)
+        return record

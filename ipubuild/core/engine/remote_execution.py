@@ -1,0 +1,183 @@
+"""Has another machine run a command. Its files go there and back by way of the team cache."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+from ipubuild.core.declare.inputs import Files
+from ipubuild.core.declare.stage import Stage
+from ipubuild.core.engine import unshared
+from ipubuild.core.errors import BuildError, listed
+from ipubuild.core.events import Done
+from ipubuild.core.key import reads
+from ipubuild.core.key.content import FileContent, LocalFile, blob_of, chunks_of, files_of
+from ipubuild.core.key.manifest import declare, job_of
+from ipubuild.core.key.reasons import differences
+from ipubuild.core.key.resolver import Job, Workspace
+from ipubuild.core.run import logs
+from ipubuild.core.store.blob import Blob, Key, is_portable
+from ipubuild.core.store.cache import Cache
+from ipubuild.core.store.records import Record, key_of
+from ipubuild.core.store.remote.backend import Fault
+
+FILES = ("inputs", "needs")  # A command's arguments that are in its folder.
+MOST_NAMES = 6
+
+
+class Refusal(BuildError):
+    """This worker cannot give the result that was asked for, though another might."""
+
+
+class RunFailed(BuildError):
+    """The fault is the command's own, and not the cluster's."""
+
+
+@dataclass(frozen=True)
+class Order:
+    stage: Stage  # Without its files.
+    tools: dict[str, str]  # The manifest of that stage, which the worker must come to as well.
+    manifest: dict[str, str]
+    files: dict[str, dict[str, Blob]]
+    environment: dict[str, str | None]  # What `env` passes on.
+    secrets: list[str]  # Those that are set. Their values stay here, and the worker uses its own.
+    is_forced: bool
+    is_lost: bool
+
+
+class Receipt(NamedTuple):
+    key: Key
+    manifest: dict[str, str]
+    is_shared: bool
+
+
+class Cluster(Protocol):
+    def connect(self) -> object: ...
+
+    def run(self, order: Order, check: Callable[[Receipt], None]) -> tuple[Receipt, str]:
+        """With the name of the worker. After a Refusal, from the worker or from `check`, it tries another."""
+
+    def close(self) -> None: ...
+
+
+class Dispatcher:
+    """The build's side."""
+
+    def __init__(self, cluster: Cluster, cache: Cache, workspace: Workspace) -> None:
+        self._cluster, self._cache, self._workspace = cluster, cache, workspace
+        self._copies: dict[Blob, Blob] = {}  # Of project files, which stages have in common.
+
+    def why_not(self, stage: Stage, job: Job) -> str:
+        """Why a command must run here. If it need not, the cluster has been reached."""
+        if stage.shared and not self._cache.has_remote:
+            raise BuildError(
+                "scheduler= needs a team cache, through which the files pass. Set IPUBUILD_REMOTE."
+            )
+        if reason := unshared.reason(stage, {}, self._cache):
+            return reason
+        if not is_portable(
+            {name: blob_of(file) for part in _files(job).values() for name, file in part.items()}
+        ):
+            reason = "one of its inputs is an absolute link"
+            if stage.exclusive:  # The team would take its result for that worker's.
+                raise BuildError(f"It cannot go to the worker that has {stage.exclusive}, as {reason}.")
+            return reason
+        self._cluster.connect()
+        return ""
+
+    def run(self, stage: Stage, job: Job, reason: str, lost: bool) -> Done:
+        workspace, remote = self._workspace, self._cache.remote
+        assert remote
+        files = {
+            part: {name: self._stored(file) for name, file in each.items()}
+            for part, each in _files(job).items()
+        }
+        try:
+            remote.send([blob for each in files.values() for blob in each.values() if blob.inline is None])
+        except Fault as fault:
+            raise BuildError(
+                f"Cannot send its inputs to the remote {remote.settings.shown}: {fault}."
+            ) from None
+        bare = replace(stage, args={**stage.args, "inputs": Files(".", []), "needs": {}}, after=())
+        environment = {name: workspace.environ.get(name) for name in stage.env}
+        secrets = [name for name in stage.secrets if name in workspace.environ]
+        tools, is_forced = _tools(_job_of(bare, workspace)), bool(workspace.history.forced(stage))
+        order = Order(bare, tools, job.manifest, files, environment, secrets, is_forced, lost)
+        try:
+            receipt, worker = self._cluster.run(order, lambda receipt: self._check(receipt, stage, job))
+        except RunFailed as error:
+            workspace.history.note_failure(stage.name, str(error), b"")
+            raise
+        record = self._fetched(receipt.key, worker)
+        self._cache.store.add(record, stage.pool)
+        return Done(stage, "ran", reason, record, logs.shown(self._cache.log(record) or b""), f"on {worker}")
+
+    def close(self) -> None:
+        self._cluster.close()
+
+    def _stored(self, file: FileContent) -> Blob:
+        if not isinstance(file, LocalFile):
+            return file
+        if file.blob not in self._copies:
+            store = self._cache.store
+            store.has_strays = True
+            self._copies[file.blob] = store.blobs.put_chunks(chunks_of(file, store.blobs), file.blob.kind)
+        return self._copies[file.blob]
+
+    def _check(self, receipt: Receipt, stage: Stage, job: Job) -> None:
+        """Only a run shows which tools a traced command uses."""
+        names = reads.read_set(receipt.manifest) if stage.is_traced else []
+        here = reads.extended(job, names, self._workspace)
+        if here.key != receipt.key:
+            raise Refusal(_other_tools(here.manifest, receipt.manifest))
+        if not receipt.is_shared:
+            raise BuildError(
+                "Its result cannot come back through the team cache: an output is an absolute link, "
+                "or what it read is not known for sure. Build it without scheduler= to see which."
+            )
+
+    def _fetched(self, key: Key, worker: str) -> Record:
+        if self._cache.remote and (record := self._cache.remote.lookup(key)):
+            return record
+        raise BuildError(
+            f"It ran on {worker}, but its result cannot be had from the team cache. "
+            "Give the workers the same remote, and a trusted key if the team has any."
+        )
+
+
+def accepted(order: Order, workspace: Workspace) -> Job:
+    """The worker's side: the order's job, if this machine has the same tools."""
+    for name, value in order.environment.items():
+        workspace.environ.pop(name, None)
+        workspace.environ.update({} if value is None else {name: value})
+    if lacking := [name for name in order.secrets if name not in workspace.environ]:
+        raise Refusal(f"it has no {listed(lacking, MOST_NAMES)} of its own, and secrets are not sent")
+    try:
+        job = _job_of(order.stage, workspace)
+    except BuildError as error:
+        raise Refusal(str(error).rstrip(".")) from None
+    if _tools(job) != order.tools:
+        raise Refusal(_other_tools(order.tools, _tools(job)))
+    assert isinstance(job.inputs, Mapping)
+    job.inputs = {**job.inputs, **order.files}
+    job.stored = [blob for files in order.files.values() for blob in files.values()]
+    if order.stage.is_traced:
+        declare(job, order.stage)
+    return replace(job, manifest=order.manifest, key=key_of(order.manifest))
+
+
+def _files(job: Job) -> dict[str, dict[str, FileContent]]:
+    assert isinstance(job.inputs, Mapping)
+    return {part: files_of(job.inputs[part]) for part in FILES}
+
+
+def _job_of(bare: Stage, workspace: Workspace) -> Job:
+    return job_of(bare, workspace, lambda _: {})
+
+
+def _tools(job: Job) -> dict[str, str]:
+    """The salt is the project's, which a worker does not have."""
+    return {name: value for name, value in job.manifest.items() if name != "salt"}
+
+
+def _other_tools(ours: dict[str, str], theirs: dict[str, str]) -> str:
+    return f"its tools are not this machine's ({differences(ours, theirs, MOST_NAMES)})"

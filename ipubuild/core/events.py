@@ -1,0 +1,130 @@
+"""What became of each stage, and the listener that is told."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from ipubuild.core.declare.stage import Stage
+from ipubuild.core.errors import BuildError
+from ipubuild.core.store.blob import Key, Tree
+from ipubuild.core.store.records import Record
+
+
+class StageFailed(BuildError):
+    """Its message already names the stage. Its `__cause__` is the error that the stage raised."""
+
+
+@dataclass(frozen=True)
+class Done:
+    stage: Stage
+    outcome: Literal["ran", "local", "remote"]
+    reason: str
+    record: Record
+    log: str = ""
+    note: str = ""
+    unconfirmed: str = ""  # For a kept verdict: why the remote could not be asked for a newer one.
+
+    @property
+    def key(self) -> Key:
+        return self.record.key
+
+    @property
+    def outputs(self) -> Tree:
+        return self.record.outputs
+
+    def verdict(self, with_summary: bool = True) -> str:
+        """A verdict in words, saying so if it is an earlier one."""
+        record = self.record
+        text = f"{self.stage.name}: {'passed' if record.passed else 'FAILED'}"
+        if self.outcome != "ran":
+            when = moment(record.created)
+            text += f" (the verdict of {record.name} at {when} stands, as nothing that it judged has changed)"
+        if record.contradicted:
+            other = "failed" if record.passed else "passed"
+            text += f"\nIt is flaky: the same inputs {other} at {moment(record.contradicted)}."
+        if self.unconfirmed:
+            text += f"\nThe remote could not be asked for a newer verdict: {self.unconfirmed}."
+        return f"{text}\n{record.summary}".rstrip() if with_summary else text
+
+    def row(self) -> dict[str, Any]:
+        ran = self.outcome == "ran"
+        seconds, peak = (self.record.seconds, self.record.peak_rss) if ran else (0, 0)
+        row = {"name": self.stage.name, "outcome": self.outcome, "seconds": seconds, "peak_rss": peak}
+        row |= {"reason": self.reason, "key": self.key} | ({"note": self.note} if self.note else {})
+        row |= {"flaky": True} if self.record.contradicted else {}
+        return row if self.record.passed is None else row | {"passed": self.record.passed}
+
+
+def moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds))
+
+
+def failed_row(name: str, reason: str) -> dict[str, Any]:
+    """In place of `Done.row`, for a stage or a family that failed."""
+    return {"name": name, "outcome": "failed", "seconds": 0, "peak_rss": 0, "reason": reason}
+
+
+class Arrival(NamedTuple):
+    """How a stage came by its present key. A no-op leaves it alone."""
+
+    key: Key
+    outcome: str
+    reason: str
+    began: float  # When that build did.
+    at: float
+
+
+class Failure(NamedTuple):
+    """A run that gave no result. It is kept in this checkout alone, until the stage has one."""
+
+    at: float
+    error: str
+    log: str
+
+
+class Listener:
+    """Override what you want to show. Any thread may call these."""
+
+    is_live = False  # Whether to call `printed`.
+
+    def started(self, stage: Stage, reason: str) -> None:
+        pass
+
+    def progress(self, stage: Stage, done: float, total: float, what: str) -> None:
+        pass
+
+    def printed(self, stage: Stage, lines: list[str]) -> None:
+        pass
+
+    def interrupted(self, stage: Stage, last_lines: str) -> None:
+        """The build ends while the stage runs."""
+
+    def finished(self, stage: Stage, done: Done | None) -> None:
+        """Follows each `started`, with None after a failure."""
+
+    def arrived(self, done: Done) -> None:
+        """A cache hit that is new to this checkout has a log."""
+
+    @contextmanager
+    def waiting(self, name: str, what: str) -> Iterator[None]:
+        """Surrounds the wait of a stage or a delivery for a lock."""
+        yield
+
+    @contextmanager
+    def elsewhere(self) -> Iterator[None]:
+        """Surrounds the wait for another machine or another build."""
+        yield
+
+    @contextmanager
+    def foreground(self) -> Iterator[None]:
+        """Surrounds another process's use of the terminal."""
+        yield
+
+    def remark(self, text: str) -> None:
+        """A line that belongs to no stage, such as how far a download has got."""
+
+    def warn(self, message: str) -> None:
+        print(f"warning: {message}", file=sys.stderr)

@@ -1,0 +1,154 @@
+"""Digests of files outside the store, remembered for as long as the file system vouches for them."""
+
+import os
+import stat
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, TypeVar, cast
+
+from ipubuild.core import globs
+from ipubuild.core.declare.inputs import Files, Sections
+from ipubuild.core.errors import BuildError
+from ipubuild.core.host import cores
+from ipubuild.core.key.content import LocalFile, LocalFolder
+from ipubuild.core.key.history import BYTECODE, FILES, SECTIONS, History
+from ipubuild.core.store.blob import Blob, Digest, digest_of
+from ipubuild.core.store.records import canonical
+from ipubuild.core.store.streams import file_digest, section_digests
+
+T = TypeVar("T")
+SECOND = 10**9
+
+
+class SectionedFile(NamedTuple):
+    path: Path
+    stamp: str
+    digests: dict[str, Digest]
+
+
+def stamp_of(status: os.stat_result) -> str:
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino} {status.st_dev}"
+
+
+def tick(status: os.stat_result) -> int:
+    """For how many nanoseconds after a change another could leave the same times on the file."""
+    return 2 * SECOND if status.st_ctime_ns % SECOND == 0 else SECOND // 20
+
+
+def is_settled(status: os.stat_result) -> bool:
+    """Whether any change from now on must give another stamp."""
+    return time.time_ns() - status.st_ctime_ns > tick(status)
+
+
+class Hasher:
+    def __init__(self, history: History, root: Path, generated: tuple[Path, ...]) -> None:
+        self._history = history
+        self._root = root
+        self._generated = {Path(os.path.realpath(folder)) for folder in generated}
+        # All that it was asked for, as it last found them: what `watch:T` looks out for.
+        self.stamps: dict[str, str | None] = {}
+        self.matches: dict[tuple[Path, str], list[globs.Found]] = {}
+
+    def file(self, path: Path) -> LocalFile:
+        status, digest = self._read(FILES, path, file_digest)
+        executable = status.st_mode & stat.S_IXUSR
+        blob = Blob(digest, status.st_size, "executable" if executable else "bytes")
+        return LocalFile(path, blob, stamp_of(status))
+
+    def digest(self, name: str, status: os.stat_result) -> Digest:
+        """Of the regular file that has this status."""
+        return self._remembered(FILES, name, status, file_digest)
+
+    def bytecode(self, name: str, status: os.stat_result) -> Digest:
+        """Of a `.pyc`, less the date of its source, which differs in each installation."""
+        return self._remembered(BYTECODE, name, status, _undated)
+
+    def remember(self, path: Path, status: os.stat_result, digest: Digest) -> None:
+        self._history.set(FILES, str(path), [stamp_of(status), digest])
+
+    def folder(
+        self, files: Files, known: dict[tuple[Path, str], dict[str, LocalFile]] | None = None
+    ) -> LocalFolder:
+        """`known` has the files of each pattern that need not be looked for again, and gets the others'."""
+        top, known = self._root / files.folder, {} if known is None else known
+        found: dict[str, LocalFile] = {}
+        for pattern in (*files.patterns, *files.optional):
+            if not known.get((top, pattern)):
+                matching = self._matching(top, pattern, is_optional=pattern in files.optional)
+                known[top, pattern] = {each.name: self.file(each.path) for each in matching if not each.real}
+            found |= known[top, pattern]
+        return LocalFolder(top, dict(sorted(found.items())))
+
+    def sections(self, sections: Sections) -> dict[str, SectionedFile]:
+        def digests_of(path: Path) -> dict[str, Digest]:
+            return section_digests(path, sections.starts(path), cores())
+
+        files, found = sections.files, {}
+        for pattern in dict.fromkeys([*files.patterns, *files.optional]):
+            for each in self._matching(self._root / files.folder, pattern, pattern in files.optional):
+                if not each.real:
+                    status, digests = self._read(SECTIONS, each.path, digests_of)
+                    found[each.name] = SectionedFile(each.path, stamp_of(status), digests)
+        return found
+
+    def tool(self, path: Path) -> tuple[Digest, list[LocalFile]]:
+        """One digest for a file or a whole folder. A program may act on its real name, so that counts too."""
+        files: list[LocalFile] = []
+
+        def described(each: Path, is_file: bool) -> list[str]:
+            real = Path(os.path.realpath(each)).name if each.is_symlink() else each.name
+            if not is_file:  # An SDK's dangling links are no error.
+                return [real, "folder" if each.is_dir() else "other"]
+            files.append(local := self.file(each))
+            return [real, local.blob.digest, local.blob.kind]
+
+        listing: object
+        if path.is_dir():
+            inside = self._matching(path, ".")[1:]
+            listing = {each.name: described(each.path, each.path.is_file()) for each in inside}
+        else:
+            listing = described(path, is_file=True)
+        return digest_of(canonical(listing)), files
+
+    def shown(self, path: Path) -> str:
+        return str(path.relative_to(self._root) if path.is_relative_to(self._root) else path)
+
+    def _read(self, section: str, path: Path, work_out: Callable[[Path], T]) -> tuple[os.stat_result, T]:
+        self.stamps[str(path)] = ""
+        try:
+            status = path.stat()
+            if not stat.S_ISREG(status.st_mode):
+                raise BuildError(f"{self.shown(path)} is not a file.")
+            return status, self._remembered(section, str(path), status, work_out)
+        except OSError as error:
+            raise BuildError(f"Cannot read {self.shown(path)}: {error.strerror}.") from None
+
+    def _remembered(
+        self, section: str, name: str, status: os.stat_result, work_out: Callable[[Path], T]
+    ) -> T:
+        self.stamps[name] = stamp = stamp_of(status)
+        known_stamp, digest = self._history.get(section, name) or ("", "")
+        if stamp != known_stamp:
+            settled = is_settled(status)
+            digest = work_out(path := Path(name))
+            if settled and stamp_of(path.stat()) == stamp:
+                self._history.set(section, name, [stamp, digest])
+        return cast(T, digest)
+
+    def _matching(self, top: Path, pattern: str, is_optional: bool = False) -> list[globs.Found]:
+        self.matches[top, pattern] = []
+        try:
+            matches = globs.matches(top, pattern, self._generated)
+            if not matches and not is_optional:
+                raise BuildError(f"No file matches {self.shown(top / pattern)}.")
+            found = [inner for each in matches for inner in globs.within(each, self._generated)]
+            self.matches[top, pattern] = found
+            return found
+        except OSError as error:
+            raise BuildError(f"Cannot read {self.shown(Path(error.filename))}: {error.strerror}.") from None
+
+
+def _undated(path: Path) -> Digest:
+    data = path.read_bytes()
+    return digest_of(data[:8] + data[12:] if data[4:8] == bytes(4) else data)  # PEP 552 has the header.

@@ -1,0 +1,27 @@
+"""Says in words how two manifests differ."""
+
+from collections import defaultdict
+
+from ipubuild.core.errors import listed
+
+MOST = 4  # Names for each kind of change.
+# What people change comes before what follows from it.
+ORDER = ("salt", "Python", "command", "function", "option", "file", "tool", "outside", "library", "code")
+
+
+def differences(old: dict[str, str], new: dict[str, str], most: int = MOST) -> str:
+    """Such as `option changed: tiles (64 -> 128); code changed: a/b.py`."""
+    changes: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for ingredient in sorted(old.keys() | new.keys()):
+        before, after = old.get(ingredient), new.get(ingredient)
+        if before == after:
+            continue
+        kind, _, name = ingredient.partition(" ")
+        verb = "added" if before is None else "removed" if after is None else "changed"
+        values = [value for value in (before, after) if value is not None]
+        if not any(value.startswith("#") for value in values):
+            name = f"{name} ({' -> '.join(values)})" if name else " -> ".join(values)
+        changes[kind, verb].append(name)
+    kinds = sorted(changes, key=lambda change: ORDER.index(change[0]) if change[0] in ORDER else len(ORDER))
+    sentences = (f"{kind} {verb}: {listed(changes[kind, verb], most)}" for kind, verb in kinds)
+    return "; ".join(sentence.removesuffix(": ") for sentence in sentences)

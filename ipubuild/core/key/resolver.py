@@ -1,0 +1,262 @@
+"""Works out what an input holds, and the ingredients of a key that stand for it."""
+
+import json
+import os
+import pickle
+import shutil
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ipubuild.core.declare.inputs import Built, File, Files, Function, Lazy, Merged, Sections, Tool, Unkeyed
+from ipubuild.core.declare.results import Memo
+from ipubuild.core.declare.stage import Family, Node, Output, Stage
+from ipubuild.core.declare.target import Project
+from ipubuild.core.errors import BuildError, prefixed
+from ipubuild.core.files import expand_home
+from ipubuild.core.key.closure import Code
+from ipubuild.core.key.content import Given, LocalFile, Resolved, SourceFile, by_name, files_of, select
+from ipubuild.core.key.hashing import Hasher, SectionedFile
+from ipubuild.core.key.history import History
+from ipubuild.core.key.labels import blob_shown, child, quoted
+from ipubuild.core.key.literals import Literals, unkeyable
+from ipubuild.core.key.outside import Outside
+from ipubuild.core.store.blob import Blob, Digest, Key, Tree, digest_of
+from ipubuild.core.store.records import canonical
+from ipubuild.core.store.remote.settings import SECRETS
+
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+ANY_PYTHON = "any"
+# A function's result also depends on how it is encoded.
+CODEC_MODULES = (
+    "ipubuild.core.codec",
+    "ipubuild.core.codec.reading",
+    "ipubuild.core.codec.writing",
+    "ipubuild.core.run.outputs",
+    "ipubuild.core.run.values",
+    "ipubuild.core.key.typed",
+    "ipubuild.core.typeinfo",
+)
+CODEC_LIBRARIES = ("attrs", "cattrs")
+
+_DECLARED = (
+    Stage,
+    Family,
+    Output,
+    Built,
+    Merged,
+    Lazy,
+    Blob,
+    File,
+    LocalFile,
+    Files,
+    Sections,
+    Tool,
+    Function,
+    Unkeyed,
+    Memo,
+)
+
+Results = Callable[[Node], Tree]
+
+
+@dataclass
+class Job:
+    """In a manifest, a value that starts with "#" is a digest, and any other is fit to show."""
+
+    inputs: Resolved = field(default_factory=dict)
+    key: Key = Key("")  # noqa: RUF009
+    manifest: dict[str, str] = field(default_factory=dict)
+    sources: dict[str, SourceFile] = field(default_factory=dict)
+    stored: list[Blob] = field(default_factory=list)
+    files: list[LocalFile] = field(default_factory=list)
+    sections: list[tuple[Sections, dict[str, SectionedFile]]] = field(default_factory=list)
+    tools: dict[Path, list[LocalFile]] = field(default_factory=dict)
+    readable: list[Path] = field(default_factory=list)  # Unkeyed places.
+    folders: list[Path] = field(default_factory=list)  # Where only the declared files may be read.
+    memos: dict[str, dict[str, str]] = field(default_factory=dict)  # By argument: what each is kept under.
+    # For a traced command, whose `key` is only its first:
+    declared: dict[str, Blob] = field(default_factory=dict)  # What is in its folder.
+    facts: dict[str, str] = field(default_factory=dict)  # Those that a run may add, bar the outside's.
+    places: dict[str, Path] = field(default_factory=dict)  # Of `program` and each of `tools`, by argument.
+
+
+class Workspace:
+    """What one build sees outside the store. Modules, tools and lazy inputs stay as they were first found."""
+
+    def __init__(self, project: Project, history: History, store: Path, salt: str) -> None:
+        self.project, self.root, self.history, self.salt = project, project.root, history, salt
+        self.environ = {name: text for name, text in os.environ.items() if name not in SECRETS}
+        self.hasher = Hasher(history, self.root, (self.root / "build", store))
+        self.outside = Outside(self.hasher, self.environ)
+        self.code = Code(self.root, self.hasher, history)
+        self.tools: dict[str, tuple[Path, Digest, list[LocalFile]]] = {}
+        self.lazy: dict[Lazy, Any] = {}
+        self.look_again()
+
+    def look_again(self) -> None:
+        """Traced commands have most files in common. Each is looked at once, until something runs."""
+        self.facts: dict[str, str] = {}
+        self.inputs: dict[tuple[Path, str], dict[str, LocalFile]] = {}
+
+
+def is_for_any_python(manifest: Mapping[str, str]) -> bool:
+    return manifest.get("Python") == ANY_PYTHON
+
+
+def resolve(value: Any, workspace: Workspace, results: Results) -> Job:
+    """An input that is no stage's argument, such as what a target delivers."""
+    resolver = Resolver(workspace, results)
+    resolver.job.inputs = resolver.resolve(value, "")
+    return resolver.job
+
+
+class Resolver:
+    """One pass over an input gives both what the stage is handed and the ingredients that stand for it."""
+
+    def __init__(self, workspace: Workspace, results: Results) -> None:
+        self.workspace = workspace
+        self.results = results
+        self.job = Job()
+        self._literals = Literals(self.job.manifest, self._resolve)
+
+    def resolve(self, value: Any, name: str) -> Resolved:
+        """`name` is the argument's, or empty for an input that is no argument."""
+        self._literals.is_argument = bool(name)
+        try:
+            return self._resolve(value, name if name.isidentifier() or not name else json.dumps(name))
+        except RecursionError:
+            raise BuildError(f"The input {name} is circular, or nested too deeply.") from None
+
+    def _resolve(self, value: Any, where: str) -> Resolved:
+        if not isinstance(value, _DECLARED):
+            return self._literals.resolve(value, where)
+        self._literals.declared += 1
+        workspace, job = self.workspace, self.job
+        match value:
+            case Stage() | Family():
+                return self._stored(self.results(value), where)
+            case Output(stage, path):
+                return self._stored(select(self.results(stage), path, stage.name), where)
+            case Built(target):
+                return self._resolve(workspace.project.outputs(target), where)
+            case Merged(folders):
+                return self._resolve(self._merge(folders), where)
+            case Lazy(make):
+                if value not in workspace.lazy:
+                    workspace.lazy[value] = make()
+                return self._resolve(workspace.lazy[value], where)
+            case Blob():
+                return self._stored(value, where)
+            case File(path):
+                local = workspace.hasher.file(workspace.root / path)
+                return self._file(local, f"{quoted(local.path.name)} (as {where})")
+            case LocalFile():
+                return self._file(value, where)
+            case Files():
+                folder = workspace.hasher.folder(value)
+                job.folders.append(folder.path)
+                job.manifest[f"folder {where}"] = "files"
+                for name, local in folder.files.items():
+                    self._file(local, quoted(name) + ("" if where == "inputs" else f" (in {where})"))
+                return folder
+            case Sections():
+                return self._sections(value, where)
+            case Tool(name):
+                return self._tool(str(name), where)
+            case Function(name):
+                self.add_function(name)
+                job.manifest[f"function {where}"] = name
+                return value
+            case Unkeyed(plain):
+                _check_sendable(plain, where)
+                job.readable += _paths_in(plain, workspace.root)
+                job.manifest[f"unkeyed {where}"] = "any"
+                return Given(plain)
+        raise unkeyable(value, where)
+
+    def add_function(self, function: str) -> None:
+        self.add_code(function)
+        self._add_sources({name: self.workspace.code.source(name) for name in CODEC_MODULES})
+        self.add_libraries(CODEC_LIBRARIES)
+
+    def add_libraries(self, names: Sequence[str]) -> None:
+        libraries = self.workspace.code.libraries.with_requirements(names)
+        self.job.manifest |= {f"library {name}": identity for name, identity in libraries.items()}
+
+    def add_code(self, function: str) -> None:
+        closure = self.workspace.code.closure(function.partition(":")[0])
+        self._add_sources(closure.sources)
+        self.job.manifest |= {f"library {name}": version for name, version in closure.libraries.items()}
+        self.job.manifest["Python"] = PYTHON
+
+    def allow_any_python(self) -> None:
+        manifest, libraries = self.job.manifest, self.workspace.code.libraries
+        for kind, _, name in [ingredient.partition(" ") for ingredient in manifest]:
+            if kind == "library":
+                manifest[f"library {name}"] = libraries.identity(name, any_python=True)
+        manifest["Python"] = ANY_PYTHON
+
+    def _add_sources(self, sources: dict[str, SourceFile]) -> None:
+        self.job.sources |= sources
+        for name, source in sources.items():
+            file = name.replace(".", "/") + ("/__init__.py" if source.path.stem == "__init__" else ".py")
+            self.job.manifest[f"code {file}"] = f"#{source.fingerprint}"
+
+    def _stored(self, tree: Tree, where: str) -> Tree:
+        if isinstance(tree, Blob):
+            self.job.stored.append(tree)
+            self.job.manifest[f"input {where}"] = blob_shown(tree)
+            return tree
+        if not tree:
+            self.job.manifest[f"input {where}"] = "empty"
+        return {name: self._stored(tree[name], child(where, name)) for name in sorted(tree)}
+
+    def _file(self, local: LocalFile, label: str) -> LocalFile:
+        self.job.files.append(local)
+        self.job.manifest[f"file {label}"] = f"#{local.blob.digest} {local.blob.kind}"
+        return local
+
+    def _sections(self, sections: Sections, where: str) -> Given:
+        job, files = self.job, self.workspace.hasher.sections(sections)
+        job.sections.append((sections, files))
+        job.folders.append(self.workspace.root / sections.files.folder)
+        job.manifest[f"folder {where}"] = "sections"
+        for name, file in files.items():
+            job.manifest[f"file {quoted(name)} (in {where})"] = f"#{digest_of(canonical(file.digests))}"
+        return Given({name: files[name].digests for name in sorted(files)})
+
+    def _tool(self, name: str, where: str) -> Given:
+        workspace = self.workspace
+        if name not in workspace.tools:
+            found = None if "/" in name else shutil.which(name, path=workspace.environ.get("PATH"))
+            path = workspace.root / expand_home(found or name, f"The tool {name!r}")
+            with prefixed(f"Cannot look for the tool {name!r}", OSError):
+                exists = path.exists()
+            if not exists:
+                raise BuildError(f"The tool {name!r} is neither on PATH nor a file or folder.")
+            workspace.tools[name] = (path, *workspace.hasher.tool(path))
+        path, digest, files = workspace.tools[name]
+        self.job.tools[path] = files
+        self.job.manifest[f"tool {quoted(path.name)} (as {where})"] = f"#{digest}"
+        return Given(path)
+
+    def _merge(self, folders: Any) -> dict[str, Any]:
+        resolved = (resolve(folder, self.workspace, self.results).inputs for folder in folders)
+        return by_name(entry for folder in resolved for entry in files_of(folder).items())
+
+
+def _check_sendable(value: Any, where: str) -> None:
+    try:
+        pickle.dumps(value)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise BuildError(f"The input {where} cannot be sent to a stage's process: {error}") from None
+
+
+def _paths_in(value: Any, root: Path) -> list[Path]:
+    if isinstance(value, Mapping | list | tuple):
+        items = value.values() if isinstance(value, Mapping) else value
+        return [path for item in items for path in _paths_in(item, root)]
+    return [root / value] if isinstance(value, Path | str) and value else []

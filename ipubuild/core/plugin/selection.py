@@ -1,0 +1,155 @@
+"""Gives a doit command the tasks that it needs, and refuses a command line that would quietly do less."""
+
+import fnmatch
+from typing import Any
+
+from ipubuild.core.errors import BuildError, suggestion
+from ipubuild.core.plugin import doit_internals
+from ipubuild.core.plugin.doit_internals import OwnTask, dependencies, is_delayed, may_yet_make
+from ipubuild.core.plugin.tasks import Tasks
+from ipubuild.core.tasks import catalog
+
+
+def select(tasks: Tasks) -> list[OwnTask]:
+    """Returns ipubuild's tasks that must finish for the run to count as a success."""
+    invocation, ordinary = tasks.session.invocation, tasks.ordinary
+    for task in ordinary.values():
+        task.task_dep += [name for name in _builders(task.file_dep, tasks) if name not in task.task_dep]
+    words = [*ordinary, "build"] if invocation.selection is None else invocation.selection
+    _add_targets(words, tasks)
+    tasks.add_groups()
+    if clashes := sorted(ordinary.keys() & tasks.own.keys()):
+        raise BuildError(f"dodo.py has a task named {clashes[0]!r}, and so has ipubuild. Rename yours.")
+    if not invocation.runs:
+        invocation.add(tasks.own.values(), words)
+        doit_internals.on_forgetting(tasks.forget, tasks.inputs)
+        if not invocation.is_help:
+            for name in invocation.arguments:
+                _matches(name, tasks)
+        return []
+    selected = _check_selection(words, tasks)
+    if not ordinary.keys() & selected:  # Ordinary tasks may read any variable.
+        _check_variables(selected, tasks)
+    tasks.refuse_cycles(selected)
+    needed = _with_dependencies(selected, tasks)
+    tasks.reports.expect(needed)
+    tasks.session.only_reports = all(name in tasks.reports.targets or name == "report" for name in selected)
+    tasks.session.consults_team = not tasks.consulting.isdisjoint(needed)
+    tasks.session.scheduler = _scheduler(selected, tasks)
+    _keep_order(selected, tasks)
+    own = [tasks.own[name] for name in selected if name in tasks.own]
+    members = [tasks.own[name] for task in own if task.has_subtask for name in task.task_dep]
+    return own + members
+
+
+def _check_variables(selected: list[str], tasks: Tasks) -> None:
+    project, given = tasks.session.project, tasks.session.invocation.variables
+    known = {variable for name in selected for variable in tasks.variables.get(name, ())}
+    if given.keys() <= known:
+        return
+    owners = [tasks.targets.get(name) for name in _with_dependencies(selected, tasks)]
+    is_for_all = not catalog.FOR_THE_PROJECT.keys().isdisjoint(selected)
+    for target in project.targets() if is_for_all else set(filter(None, owners)):
+        for each in project.reached(target):
+            known.update(
+                name for name in each.variables if name in each.defaults or name not in catalog.VARIANTS
+            )
+    for variable in given.keys() - known:
+        hint = suggestion(variable, known)
+        raise BuildError(f"{' '.join(selected)} takes no variable {variable!r}. {hint}")
+
+
+def _scheduler(selected: list[str], tasks: Tasks) -> str | None:
+    """A dodo.py may have had a variable of that name before ipubuild did, and it stays its own."""
+    is_theirs = any("scheduler" in target.variables for target in tasks.targets.values())
+    is_ours = any("scheduler" in tasks.variables.get(name, ()) for name in selected)
+    return tasks.session.invocation.variables.get("scheduler") if is_ours and not is_theirs else None
+
+
+def _builders(files: Any, tasks: Tasks) -> list[str]:
+    folders = {parts[1] for file in files if len(parts := file.split("/")) > 2 and parts[0] == "build"}
+    return [f"build:{name}" for name in sorted(folders.intersection(tasks.session.project.names()))]
+
+
+def _add_targets(words: list[str], tasks: Tasks) -> None:
+    """Reads only the rules that are named, unless something might stand for any of them."""
+    project, invocation, ordinary = tasks.session.project, tasks.session.invocation, tasks.ordinary
+    targets = project.names()
+    names = [*words, *(name for task in ordinary.values() for name in dependencies(task))]
+    named = {name.partition(":")[2] for name in names if name not in ordinary and name not in tasks.own}
+    asked = {name.partition(":")[2] for name in words}
+    is_open = any(is_delayed(task) or task.calc_dep for task in ordinary.values())
+    is_open |= not named <= set(targets) or any(name in tasks.builders for name in names)
+    for name in targets:
+        if name in named or is_open or not invocation.runs:
+            try:
+                tasks.add_target(name)
+            except BuildError as error:
+                if invocation.runs and name in asked:
+                    if f"report:{name}" in words or "report" in words:
+                        tasks.reports.write(name)
+                    raise
+                tasks.add_broken_target(name, error)
+
+
+def _check_selection(asked: list[str], tasks: Tasks) -> list[str]:
+    """Drops repeats, at which doit would drop the rest of the command line."""
+    words: list[str] = []
+    selected: list[str] = []
+    for index, word in enumerate(asked):
+        names = _builders([word], tasks) or _matches(word, tasks)
+        fresh = [name for name in names if name not in selected]
+        words += fresh
+        selected += fresh
+        if word in tasks.ordinary and doit_internals.takes_arguments(tasks.ordinary[word]):
+            # Only doit can tell this task's arguments from the tasks that follow it.
+            words += asked[index + 1 :]
+            break
+    tasks.session.invocation.add(tasks.own.values(), words)
+    return selected
+
+
+def _with_dependencies(selected: list[str], tasks: Tasks) -> set[str]:
+    found, pending = set(), list(selected)
+    while pending:
+        if (name := pending.pop()) not in found:
+            found.add(name)
+            if task := tasks.own.get(name) or tasks.ordinary.get(name):
+                pending += dependencies(task)
+    return found
+
+
+def _keep_order(selected: list[str], tasks: Tasks) -> None:
+    """Tasks run side by side, but `calibrate:T build:T` or `build:T cache:stats` must mean what it says."""
+    if len(selected) < 2 or not tasks.in_turn.intersection(selected):
+        return
+    earlier: list[str] = []
+    awaited: list[str] = []
+    known = tasks.ordinary | tasks.own
+    for name in filter(known.__contains__, selected):
+        pending = [name]
+        while pending:
+            if (task := known.get(pending.pop())) and task.name not in tasks.turns:
+                tasks.turns[task.name] = len(earlier)
+                pending += dependencies(task)
+                task.task_dep += earlier if name in tasks.in_turn else awaited
+        earlier.append(name)
+        awaited = [name] if name in tasks.in_turn else awaited
+
+
+def _matches(word: str, tasks: Tasks) -> list[str]:
+    verb, _, target = word.partition(":")
+    ordinary = tasks.ordinary
+    if word in ordinary or word in tasks.own or any(word in task.targets for task in ordinary.values()):
+        return [word]
+    names = [*ordinary, *tasks.own]
+    if "*" in word and (found := fnmatch.filter(names, word)):
+        return found
+    if any(may_yet_make(task, word) for task in ordinary.values()):
+        return [word]
+    if word.startswith("-"):
+        raise BuildError(f"{word} comes after a task's name. Put doit's options first.")
+    targets = tasks.session.project.names()
+    if target and verb in tasks.own and target not in targets:
+        raise BuildError(f"There is no target {target!r}. {suggestion(target, targets)}")
+    raise BuildError(f"There is no task {word!r}. {suggestion(word, names)}")

@@ -1,0 +1,122 @@
+"""One doit command's engine and console."""
+
+import json
+import os
+import sys
+import threading
+import time
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ipubuild.core.declare.target import Project
+from ipubuild.core.engine import unshared
+from ipubuild.core.engine.build import Engine
+from ipubuild.core.errors import BuildError
+from ipubuild.core.events import failed_row
+from ipubuild.core.files import write_atomically
+from ipubuild.core.plugin.console import Console
+from ipubuild.core.plugin.doit_internals import Invocation
+from ipubuild.core.plugin.reporter import Reporter
+from ipubuild.core.tasks.catalog import SKIP_VERDICTS, WATCH_REPORT
+from ipubuild.core.tasks.context import Context, opened
+
+if TYPE_CHECKING:
+    from ipubuild.core.engine.explain import Forecast
+
+_REPORT = "build/last-run.json"
+_OUTCOMES = {"ran": "ran", "local": "kept", "remote": "fetched", "failed": "failed"}
+
+
+class Session:
+    def __init__(self, project: Project, invocation: Invocation) -> None:
+        self.project = project
+        self.invocation = invocation
+        self.concerns_targets = False
+        self.consults_team = False  # From its first stage on, as a task's stages are settled before it runs.
+        self.scheduler: str | None = None  # Of the cluster on which shared commands run.
+        self.failed_families: dict[str, str] = {}  # The reason for each, by its name.
+        self.failed_tasks: dict[str, str] = {}  # Likewise.
+        self.only_reports = False  # Whether `report:T` is all that the command asks for.
+        is_ours = invocation.reporter is Reporter
+        self.console = Console(
+            lambda: invocation.stream() if is_ours else sys.stdout, not is_ours, invocation.verbosity == 2
+        )
+        self._context: Context | None = None
+        self._watcher = os.environ.pop(WATCH_REPORT, None)
+        self.skips_verdicts = os.environ.pop(SKIP_VERDICTS, None) is not None
+        self._opening = threading.Lock()
+        self._closing = ExitStack()
+        self._started = time.monotonic()
+
+    @property
+    def engine(self) -> Engine:
+        return self._open().engine
+
+    @property
+    def changes(self) -> int:
+        return self._context.engine.changes if self._context else 0
+
+    @cached_property
+    def forecast(self) -> "Forecast":
+        return self.engine.forecast()
+
+    def context(self, target: str | None) -> Context:
+        invocation = self.invocation
+        return replace(
+            self._open(), variables=invocation.variables, target_name=target, doit=invocation.again()
+        )
+
+    def task_ended(self, name: str, failure: str | None) -> None:
+        if failure is not None:
+            self.failed_tasks[name] = failure
+        if self._context:
+            self._context.engine.look_again()
+
+    def close(self) -> None:
+        self.console.close()
+        with self._closing:
+            if self._context:
+                self._report(self._context.finish(), self._context)
+            if self._watcher:
+                from ipubuild.core.tasks import watch
+
+                files = [file for task in self.invocation.tasks().values() for file in task.file_dep]
+                watch.report(self._open(), Path(self._watcher), files)
+
+    def _open(self) -> Context:
+        """On first use, so that `doit list` and ordinary tasks leave the store alone."""
+        with self._opening:
+            if not self._context:
+                opening = opened(self.project, self.console, self.invocation.jobs, self.invocation.always)
+                self._context = replace(self._closing.enter_context(opening), say=self.console.say)
+                if self.scheduler is not None:
+                    from ipubuild.core.tasks.cluster.commands import Cluster
+
+                    self._context.engine.cluster = Cluster(self.scheduler, self.console)
+                if self.consults_team:
+                    self._context.engine.consult_team()
+            return self._context
+
+    def _report(self, report: dict[str, Any], context: Context) -> None:
+        report["stages"] += [failed_row(name, why) for name, why in self.failed_families.items()]
+        if not self.invocation.runs or not (self.concerns_targets or any(report.values())):
+            return
+        # A report stands for the last build only if it had something to build.
+        file, rows = self.project.root / _REPORT, report["stages"]
+        has_built = any(row["outcome"] in ("ran", "remote") and "passed" not in row for row in rows)
+        try:
+            if has_built or not self.only_reports or not file.exists():
+                write_atomically(file, json.dumps(report) + "\n", durable=False)
+        except BuildError as error:
+            self.console.warn(str(error))
+        counts = Counter(row["outcome"] for row in report["stages"])
+        if counts and not self.invocation.stream().closed:
+            made = [done for done in context.engine.results().values() if done.outcome == "ran"]
+            if notice := unshared.notice(made, context.cache):
+                self.console.remark(notice)
+            parts = [f"{counts[outcome]} {word}" for outcome, word in _OUTCOMES.items() if counts[outcome]]
+            self.console.remark(f"Stages: {', '.join(parts)}, in {time.monotonic() - self._started:.2f} s.")

@@ -1,0 +1,246 @@
+"""Makes a doit task of each stage, family, delivery and action. doit orders them; the engine decides."""
+
+import pkgutil
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, TextIO
+
+from ipubuild.core.declare.stage import Command, Family, Node, Stage
+from ipubuild.core.declare.target import Action, Target
+from ipubuild.core.declare.walk import Members, in_order, mentioned, walk
+from ipubuild.core.engine.deliver import STALE, clean
+from ipubuild.core.errors import BuildError, listed, suggestion
+from ipubuild.core.plugin.doit_internals import OwnTask
+from ipubuild.core.plugin.reports import Reports
+from ipubuild.core.plugin.session import Session
+from ipubuild.core.tasks import catalog
+
+
+class Tasks:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.ordinary = session.invocation.tasks()
+        self.own: dict[str, OwnTask] = {}
+        self.variables: dict[str, Sequence[str]] = {}  # What each task takes, by its name.
+        self.targets: dict[str, Target] = {}  # For each task that belongs to one.
+        self.inputs: dict[str, Any] = {}  # The stages that each task stands for.
+        self.in_turn: set[str] = set()
+        self.consulting: set[str] = set()  # Tasks that need the team's word on every result.
+        self.turns: dict[str, int] = {}  # The place on the command line of the first task that needs each.
+        self.builders: list[str] = []  # Tasks that may make any target's stages.
+        self.reports = Reports(session, self.targets)
+        self._conclusions: list[OwnTask] = []  # Deliveries and checks, which speak for the stages' bytes.
+        self._outputs_of = session.project.outputs
+        self._nodes: set[Node] = set()
+        self._has_after = False
+        for name, action in catalog.FOR_THE_PROJECT.items():
+            self._add_action(name, action, None)
+            self.builders += [name] if action.builds else []
+
+    def add_target(self, name: str) -> None:
+        target, earlier = self.session.project.target(name), len(self.own)
+        if self.session.skips_verdicts:
+            from ipubuild.core.tasks.checks.products import without_verdicts
+
+            target = replace(target, outputs=without_verdicts(target.outputs))
+        actions = {**catalog.FOR_EVERY_TARGET, **target.actions}
+        self._add_nodes([target.outputs, [action.needs for action in actions.values()]], target)
+        work, why = partial(self._deliver, target), partial(self._why_deliver, target)
+        needs, tidy, doc = self._names(target.outputs), partial(self._clean, name), f"Write build/{name}/"
+        task = OwnTask(f"build:{name}", work, why, needs, tidy, doc=doc, subtask_of="build")
+        self._conclusions.append(self._add(task, target.outputs, [*target.variables, "scheduler"]))
+        for verb, action in actions.items():
+            self._add_action(f"{verb}:{name}", action, target)
+        if "report" not in target.actions:
+            self.reports.targets[f"report:{name}"] = name
+        self.targets |= dict.fromkeys(list(self.own)[earlier:], target)
+        visits = walk(target.outputs, self._outputs_of) if self._has_after else ()
+        after = [task for visit in visits for task in visit.after]
+        for builder in *self.builders, *(f"{verb}:{name}" for verb in actions if actions[verb].builds):
+            self.own[builder].task_dep += after
+
+    def add_broken_target(self, name: str, error: BuildError) -> None:
+        """Its tasks fail if they are run, and other targets are not held up."""
+        for verb in ("build", *catalog.FOR_EVERY_TARGET):
+            tidy = partial(self._clean, name) if verb == "build" else None
+            doc = f"Broken: {error}"
+            self._add(OwnTask(f"{verb}:{name}", partial(_fail, error), tidy=tidy, doc=doc, subtask_of=verb))
+        self.reports.targets[f"report:{name}"] = name
+
+    def add_groups(self) -> None:
+        """`build` is every `build:T`, and so on."""
+        groups: dict[str, list[OwnTask]] = {"build": []}
+        for task in self.own.values():
+            if task.name.startswith(f"{task.subtask_of}:"):
+                groups.setdefault(task.subtask_of, []).append(task)
+        for verb, members in groups.items():
+            if verb not in self.own and not self._yields(verb):
+                names = [task.name for task in members]
+                doc = "Write build/T/" if verb == "build" else members[0].doc
+                targets = ", ".join(name.partition(":")[2] for name in names) or "rules/"
+                doc += f" ({verb}:T, for T in {targets})"
+                task = OwnTask(verb, needs=names, doc=doc, has_subtask=True)
+                self._add(task, variables=[each for name in names for each in self.variables[name]])
+                self.in_turn.update([verb] if self.in_turn.intersection(names) else [])
+
+    def refuse_cycles(self, names: list[str]) -> None:
+        """An `after` can close a cycle by way of any task, and on some of those doit would hang."""
+
+        def edges(name: str) -> list[str]:
+            task = self.own.get(name) or self.ordinary.get(name)
+            return list(task.task_dep) if task else []
+
+        if self._has_after:
+            list(in_order(names, edges, str))
+
+    def conclude(self) -> list[str]:
+        """If a result was withdrawn, or came back with other bytes, all that spoke for it is done again.
+
+        It returns the errors.
+        """
+        errors: dict[str, None] = {}
+        changes = 0
+        while changes != self.session.changes and not errors:
+            changes = self.session.changes
+            self.session.console.remark(
+                "A result was revoked, or lost and made again with other bytes. Checking all that used it."
+            )
+            for work in self.session.engine.settle_again, *(task.do_again for task in self._conclusions):
+                try:
+                    work()
+                except BuildError as error:
+                    errors[str(error)] = None
+        return list(errors)
+
+    def forget(self, name: str) -> None:
+        if inputs := self.inputs.get(name):
+            nodes = [visit.node for visit in walk(inputs)] if name.startswith("build:") else mentioned(inputs)
+            self.session.engine.forget(nodes)
+
+    def _yields(self, name: str) -> bool:
+        return name in self.ordinary and (
+            name in catalog.YIELDING or name.partition(":")[0] in catalog.YIELDING
+        )
+
+    def _add(self, task: OwnTask, inputs: Any = (), variables: Sequence[str] = ()) -> OwnTask:
+        if self.own.setdefault(task.name, task) is not task:
+            raise BuildError(f"Two stages or tasks are named {task.name}.")
+        self.inputs[task.name], self.variables[task.name] = inputs, variables
+        return task
+
+    def _names(self, value: Any) -> list[str]:
+        return list(dict.fromkeys(node.name for node in mentioned(value, self._outputs_of)))
+
+    def _add_nodes(self, value: Any, target: Target) -> list[OwnTask]:
+        added = []
+        for node, needs, after, _ in walk(value, self._outputs_of, skip=self._nodes):
+            settings: dict[str, Any] = {"subtask_of": "stages"}  # Only `doit list --all` shows it.
+            before = [*(need.name for need in needs), *after]
+            self._has_after |= bool(after)
+            if isinstance(node, Stage):
+                work, why = partial(self._ensure, node), partial(self._why_ensure, node)
+                settings |= {"doc": node.description(), "meta": {"pool": node.pool}}
+                task = OwnTask(node.name, work, why, before, seconds=partial(self._seconds, node), **settings)
+            else:
+                settings |= {"doc": "A family of stages", "members": partial(self._members, node, target)}
+                task = OwnTask(node.name, None, partial(self._why_forecast, node), before, **settings)
+            added.append(self._add(task, node, [*target.variables, "scheduler"]))
+            self._nodes.add(node)
+        return added
+
+    def _members(self, family: Family, target: Target) -> Iterator[OwnTask]:
+        """doit calls it once the stages that the family reads have ended, even in failure."""
+        try:
+            members = self.session.engine.members(family)
+            self._check_after(family, members)
+            turn = self.turns.get(family.name, len(self.turns))
+            added = self._add_nodes(members, target)
+            for task in added:
+                # A stage held for a later turn may be waiting for this family. The engine will make it.
+                task.task_dep = [name for name in task.task_dep if self.turns.get(name, 0) <= turn]
+            self.own[family.name] = OwnTask(family.name, needs=self._names(members))
+            self.refuse_cycles([family.name])
+            yield from (*added, self.own[family.name])
+        except BuildError as error:
+            yield OwnTask(family.name, partial(_fail, error))
+
+    def _check_after(self, family: Family, members: Members) -> None:
+        """doit checks the dependencies only of the tasks that it starts with."""
+        visits = list(walk(members, self._outputs_of, skip=self._nodes))
+        known = {*self.session.invocation.names_so_far(), *(visit.node.name for visit in visits)}
+        for visit in visits:
+            for name in visit.after:
+                if name not in known and "*" not in name:
+                    fault = f"{visit.node.name} is after {name!r}, which is no task."
+                    message = f"{family.name}: {fault} {suggestion(name, known)}"
+                    self.session.failed_families[family.name] = message  # The engine knows nothing of it.
+                    raise BuildError(message)
+
+    def _add_action(self, name: str, action: Action, target: Target | None) -> None:
+        def work() -> None:
+            self.session.concerns_targets |= target is not None
+            self.reports.owed.pop(name, None)
+            context = self.session.context(target.name if target else None)
+            if action.function:
+                pkgutil.resolve_name(action.function)(context, **action.args)
+
+        if self._yields(name):
+            return
+        group = name.partition(":")[0] if target else None
+        delivery = [f"build:{target.name}"] if target and action.delivers else []
+        task = OwnTask(
+            name, work, None, [*delivery, *self._names(action.needs)], doc=action.doc, subtask_of=group
+        )
+        variables = [*action.variables, *(target.variables if target else ())]
+        self._add(task, action.needs, variables + (["scheduler"] if action.needs else []))
+        self.in_turn.update([name] if action.in_turn else [])
+        self.consulting.update([name] if action.consults_team else [])
+        self._conclusions += [task] if action.builds else []
+
+    def _why_ensure(self, stage: Stage) -> str:
+        if not self.session.invocation.runs:
+            return self._why_forecast(stage)
+        self.session.concerns_targets = True
+        done = self.session.engine.keep(stage)
+        if done is None or done.record.passed is False or self.session.invocation.always:
+            return "not in the local store"
+        self._ensure(stage)
+        return ""
+
+    def _ensure(self, stage: Stage) -> str:
+        done = self.session.engine.ensure(stage)
+        if done.record.passed is False:
+            raise BuildError(f"{done.verdict()}\n{self.session.project.how_to_debug(stage)}")
+        if done.record.passed:
+            is_old_log = isinstance(stage.function, Command) and done.reason == "unchanged"
+            self.session.console.say(done.verdict(with_summary=not is_old_log))
+        return done.log
+
+    def _seconds(self, stage: Stage) -> float:
+        return self.session.engine.seconds(stage)
+
+    def _why_forecast(self, node: Node) -> str:
+        step = self.session.forecast.step(node)
+        return "" if step.fate == "kept" else f"{step.fate}: {step.reason}"
+
+    def _why_deliver(self, target: Target) -> str:
+        if not self.session.invocation.runs:
+            steps = [step for step in self.session.forecast.of_target(target) if step.fate != "kept"]
+            return f"{steps[0].name} {steps[0].fate}: {steps[0].reason}" if steps else ""
+        if self.session.invocation.always or not self.session.engine.is_delivered(target):
+            return STALE
+        self.session.console.remark(f"build/{target.name}/ is up to date.")
+        return ""
+
+    def _deliver(self, target: Target) -> None:
+        names, where = listed(self.session.engine.deliver(target), 1), f"build/{target.name}/"
+        self.session.console.remark(f"Wrote {where}{names}" if names else f"{where} is up to date.")
+
+    def _clean(self, target: str, stream: TextIO, dry_run: bool) -> None:
+        for name in clean(self.session.project.root / "build" / target, dry_run):
+            stream.write(f"build:{target} - removing file 'build/{target}/{name}'\n")
+
+
+def _fail(error: BaseException) -> None:
+    raise error

@@ -1,0 +1,127 @@
+"""The target of a rule that has `[stage.NAME]` tables."""
+
+import graphlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ipubuild.core.declare.command import command
+from ipubuild.core.declare.inputs import Built, Merged
+from ipubuild.core.declare.stage import Stage
+from ipubuild.core.declare.target import Action, Target
+from ipubuild.core.errors import BuildError, prefixed, suggestion
+from ipubuild.core.rules import foreach, placeholders
+from ipubuild.core.store.policy import check_table
+
+_LISTS = ("run", "inputs", "outputs", "needs", "targets", "tools", "after", "secrets")
+_KINDS: dict[str, tuple[Any, str]] = dict.fromkeys(_LISTS, (list, "a list of strings"))
+_KINDS |= dict.fromkeys(("pool", "scratch", "exclusive"), (str, "a string"))
+_KINDS["env"] = (list | dict, "a list of names or a table of strings")
+_KINDS["foreach"] = (str | list, "a glob or a list of them")
+_CHECKED_BY_THE_STAGE = ("trace", "timeout", "retries", "cores", "memory")
+
+
+def target(
+    name: str, entries: dict[str, Any], root: Path, given: Mapping[str, str], globs: list[str]
+) -> Target:
+    """`given` are the variables on the command line. `globs` is told each pattern of a `foreach`."""
+    check_table(entries, ["stage", "variables"], "A rule with stages")
+    tables = entries["stage"]
+    if not isinstance(tables, dict) or not tables:
+        raise BuildError("Write each stage as a table, [stage.NAME].")
+    for short in tables:
+        _check_stage(short, tables)
+    defaults = placeholders.defaults(entries.get("variables", {}), tables)
+    rule = _Rule(name, root, tables, {each: given.get(each, value) for each, value in defaults.items()})
+    for short in _in_order(tables):
+        rule.add(short, globs)
+    # What a verdict judges is still delivered.
+    verdicts = [stage for stages in rule.stages.values() for stage in stages if stage.pool == "verdict"]
+    makers = [short for short, stages in rule.stages.items() if stages[0].pool != "verdict"]
+    used = {need for short in makers for need in tables[short].get("needs", ())}
+    outputs = Merged([stage for short in rule.stages if short not in used for stage in rule.stages[short]])
+    validate = Action("Run the target's checks", needs=verdicts, consults_team=True)
+    actions = {"validate": validate} if verdicts else {}
+    return Target(name, outputs, actions=actions, variables=[*defaults], defaults=defaults)
+
+
+class _Rule:
+    def __init__(self, name: str, root: Path, tables: dict[str, Any], variables: dict[str, str]) -> None:
+        self.stages: dict[str, list[Stage]] = {}  # For each table.
+        self._name, self._root, self._tables, self._variables = name, root, tables, variables
+        self._outputs: dict[str, dict[str, str]] = {}  # For each foreach table: the file behind each.
+        self._escapable = {name: f"{{{name}}}" for name, table in tables.items() if "foreach" in table}
+
+    def add(self, short: str, globs: list[str]) -> None:
+        """Call it after the tables that this one needs."""
+        table = dict(self._tables[short])
+        patterns = placeholders.filled(table.pop("foreach", None), self._variables)
+        if patterns is None:
+            self.stages[short] = [command(f"{self._name}/{short}", **self._settings(short, table, {}))]
+            return
+        globs += (patterns := [patterns] if isinstance(patterns, str) else patterns)
+        with prefixed(f"stage.{short}.foreach"):
+            files = foreach.files(self._root, patterns)
+        checks = [foreach.still(self._root, patterns, files)] if table.get("after") else []
+        self.stages[short], self._outputs[short] = [], {}
+        for file in files:
+            settings = self._settings(short, table, {"file": file, "stem": os.path.splitext(file)[0]})  # noqa: PTH122
+            settings["inputs"] = [file, *settings.get("inputs", ())]
+            settings["needs"] += checks
+            self.stages[short].append(command(f"{self._name}/{short}/{foreach.label(file)}", **settings))
+            for output in settings.get("outputs", ()):
+                if (other := self._outputs[short].setdefault(output, file)) != file:
+                    raise BuildError(f"stage.{short} would write {output} for both {other} and {file}.")
+
+    def _settings(self, short: str, table: dict[str, Any], of_file: dict[str, str]) -> dict[str, Any]:
+        values, needs = self._variables | of_file, table.get("needs", ())
+        settings: dict[str, Any] = placeholders.filled(table, values) if values else dict(table)
+        settings["run"] = [each for word in table["run"] for each in self._words(short, word, values)]
+        for number in "cores", "retries":  # A variable may have given it.
+            if settings.get(number) != table.get(number) and str(settings[number]).isdecimal():
+                settings[number] = int(settings[number])
+        built = [Built(target) for target in settings.pop("targets", ())]
+        return settings | {"needs": [*(stage for need in needs for stage in self.stages[need]), *built]}
+
+    def _words(self, short: str, word: str, values: dict[str, str]) -> list[str]:
+        if "{" not in word:
+            return [word]
+        for name in placeholders.mentioned(word):
+            if name in values or name not in self._escapable:
+                continue
+            if name not in self._tables[short].get("needs", ()):
+                raise BuildError(f"stage.{short} has {{{name}}} in run, so add {name!r} to its needs.")
+            if word != f"{{{name}}}":
+                raise BuildError(
+                    f"stage.{short}: {{{name}}} stands for several files, so it must be a word of its own. "
+                    'A shell script can take them as "$@".'
+                )
+            return list(self._outputs[name])
+        return [placeholders.filled(word, self._escapable | values)]
+
+
+def _in_order(tables: dict[str, Any]) -> list[str]:
+    graph = {short: table.get("needs", ()) for short, table in tables.items()}
+    try:
+        return list(graphlib.TopologicalSorter(graph).static_order())
+    except graphlib.CycleError as error:
+        raise BuildError(f"These stages need each other: {' -> '.join(reversed(error.args[1]))}") from None
+
+
+def _check_stage(short: str, tables: dict[str, Any]) -> None:
+    table, where = tables[short], f"stage.{short}"
+    check_table(table, [*_KINDS, *_CHECKED_BY_THE_STAGE], where)
+    if "run" not in table:
+        raise BuildError(f'{where} needs a command, such as run = ["cc", "a.c"].')
+    for setting in filter(_KINDS.__contains__, table):
+        kind, words = _KINDS[setting]
+        if not isinstance(value := table[setting], kind) or not _holds_strings(value):
+            raise BuildError(f"{where}.{setting} must be {words}, not {value!r}.")
+    for need in table.get("needs", ()):
+        if need not in tables:
+            raise BuildError(f"{where} needs {need!r}, which is no stage here. {suggestion(need, tables)}")
+
+
+def _holds_strings(value: Any) -> bool:
+    return all(isinstance(item, str) for item in (value.values() if isinstance(value, dict) else value))

@@ -1,0 +1,45 @@
+"""The files for each of which a `foreach` table makes a stage."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ipubuild.core import globs
+from ipubuild.core.declare.inputs import Lazy
+from ipubuild.core.errors import BuildError, listed, prefixed
+from ipubuild.core.files import is_inside
+from ipubuild.core.store.policy import load_policy
+
+
+def files(root: Path, patterns: Sequence[str]) -> list[str]:
+    """In the order of the patterns, and then of their names."""
+    generated = {(root / "build").resolve(), load_policy(root).store.resolve()}
+    names: list[str] = []
+    if not patterns:
+        raise BuildError("it has no pattern.")
+    for pattern in patterns:
+        if not pattern or not is_inside(pattern):
+            raise BuildError(f"{pattern!r} must be relative, with no '..'.")
+        with prefixed(f"cannot look for {pattern}", OSError):
+            found = globs.files(root, pattern, generated)
+        if not found:
+            raise BuildError(f"no file matches {pattern}.")
+        names += sorted(found)
+    return list(dict.fromkeys(names))
+
+
+def still(root: Path, patterns: Sequence[str], names: list[str]) -> Lazy:
+    """An empty input, which fails if a task that ran since the rule was read has changed the matches."""
+
+    def check() -> dict[str, str]:
+        if changed := sorted(set(files(root, patterns)) ^ set(names)):
+            raise BuildError(
+                f"foreach matches other files since the build began ({listed(changed, 3)}). Build again."
+            )
+        return {}
+
+    return Lazy(check)
+
+
+def label(file: str) -> str:
+    """The end of its stage's name, in which doit allows no `=` or `*`."""
+    return file.replace("%", "%25").replace("=", "%3D").replace("*", "%2A")

@@ -1,0 +1,45 @@
+"""A rule's `[variables]`, and the `{name}` that stands for a value in its settings."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ipubuild.core.errors import BuildError
+from ipubuild.core.tasks import catalog
+
+OF_A_FILE = ("file", "stem")
+# `${name}` is the shell's.
+_PLACEHOLDER = re.compile(r"\{\{(?P<escaped>[\w-]+)\}\}|(?<!\$)\{(?P<name>[\w-]+)\}")
+
+
+def defaults(table: Any, stages: Mapping[str, Any]) -> dict[str, str]:
+    if not isinstance(table, dict):
+        raise BuildError(f"variables must be a table, not {table!r}.")
+    taken = dict.fromkeys(catalog.VARIABLES, "ipubuild's tasks take a variable of that name")
+    taken |= dict.fromkeys(OF_A_FILE, "foreach gives that name a meaning")
+    taken |= {name: "a foreach stage has that name" for name in stages if "foreach" in stages[name]}
+    for name, value in table.items():
+        if not re.fullmatch(r"[A-Za-z_][\w-]*", name, re.ASCII):
+            raise BuildError(f"{name!r} cannot name a variable. Use letters, digits, '_' and '-'.")
+        if name in taken:
+            raise BuildError(f"Rename the variable {name}: {taken[name]}.")
+        if type(value) not in (str, int):
+            raise BuildError(f"variables.{name} must be a string, not {value!r}.")
+    return {name: str(value) for name, value in table.items()}
+
+
+def filled(setting: Any, values: Mapping[str, str]) -> Any:
+    """Other braces stay as they are, and `{{name}}` gives `{name}`."""
+
+    def replacement(found: re.Match[str]) -> str:
+        return found[0][1:-1] if found["escaped"] in values else values.get(found["name"], found[0])
+
+    if isinstance(setting, list):
+        return [filled(item, values) for item in setting]
+    if isinstance(setting, dict):
+        return {name: filled(item, values) for name, item in setting.items()}
+    return _PLACEHOLDER.sub(replacement, setting) if values and isinstance(setting, str) else setting
+
+
+def mentioned(text: str) -> list[str]:
+    return [found["name"] for found in _PLACEHOLDER.finditer(text) if found["name"]]

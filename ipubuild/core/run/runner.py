@@ -1,0 +1,244 @@
+"""Runs one stage, in a temporary folder outside the project, and gives a record only for a clean finish."""
+
+import os
+import shlex
+import shutil
+import signal
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from subprocess import Popen
+
+from ipubuild.core.declare.stage import Command, Stage
+from ipubuild.core.errors import BuildError, prefixed
+from ipubuild.core.events import Done, Listener
+from ipubuild.core.key import observations, reads
+from ipubuild.core.key.resolver import Job, Workspace
+from ipubuild.core.run import foreground, logs, memos, scratch
+from ipubuild.core.run.commands import UMASK, Commands
+from ipubuild.core.run.environment import variation
+from ipubuild.core.run.functions import Functions
+from ipubuild.core.run.locks import Locks
+from ipubuild.core.run.masking import Mask, looks_secret
+from ipubuild.core.run.monitor import Monitor
+from ipubuild.core.run.protocol import Killed, Request, Result, Room
+from ipubuild.core.store import origin, verdicts
+from ipubuild.core.store.blob import digest_of, is_portable, leaves
+from ipubuild.core.store.blobs import CANNOT_WRITE
+from ipubuild.core.store.cache import Cache
+from ipubuild.core.store.disk import remove, unique_name
+from ipubuild.core.store.records import Record
+
+
+class Runner:
+    def __init__(self, cache: Cache, workspace: Workspace, listener: Listener, from_nothing: bool) -> None:
+        """With `from_nothing`, stages find their memos and scratch folders empty."""
+        store = cache.store
+        self._store, self._workspace, self._from_nothing = store, workspace, from_nothing
+        self._origin = origin.current(workspace.root, cache.folder, cache.policy.anonymous)
+        self._listener, self._is_closed = listener, False
+        self._running: dict[Stage, Room] = {}
+        self._debugged: list[Popen[bytes]] = []
+        self._warned: dict[str, Stage] = {}  # By topic.
+        self._environ = environ = workspace.environ | variation(workspace.environ)["environment"]
+        self._functions = Functions(workspace, environ, store.outside_folder())
+        self._commands = Commands(workspace, environ, store.blobs)
+
+    @contextmanager
+    def reserved(self, stage: Stage, locks: Locks) -> Iterator[list[int]]:
+        """Waits for what the stage must have to itself. It gives the locks that its processes share."""
+        with ExitStack() as stack:
+            shared = []
+            if stage.exclusive:
+                what = f"the resource {stage.exclusive}, which another stage holds"
+                shared.append(stack.enter_context(locks.held(_resource(stage.exclusive), stage.name, what)))
+            if stage.scratch:
+                what = "its scratch folder, which another build is using"
+                stack.enter_context(locks.in_store(f"scratch {self._scratch(stage)}", stage.name, what))
+            yield shared
+
+    def run(self, stage: Stage, job: Job, reason: str, locks: list[int]) -> Done:
+        """Runs a stage that is `reserved`, and stores its record."""
+        if self._is_closed:
+            raise Killed("The build was interrupted.")
+        held = self._store.lease.size()
+        try:
+            with self._room(stage) as room, self._keeping_a_failure(stage, room):
+                started = time.monotonic()
+                result = self._attempt(stage, job, room, locks)
+                seconds, log = time.monotonic() - started, room.kept_log()
+                record = self._record(stage, job, result, seconds, log)
+                return Done(stage, "ran", reason, record, logs.shown(log), result.note)
+        except (BuildError, OSError):
+            self._store.has_strays |= self._store.lease.size() != held
+            raise
+
+    def debug(self, stage: Stage, job: Job, profile: Path | None) -> None:
+        """Hands the terminal to a command's shell, or to a function. The scratch folder is a copy."""
+        self._store.has_strays = True
+        with self._room(stage, is_borrowing=False) as room:
+            work: foreground.Shell | foreground.Function
+            if isinstance(stage.function, Command):
+                words, environment = self._commands.prepare(stage, job, room)
+                shell = shutil.which(self._environ.get("SHELL", "")) or "/bin/sh"
+                terminal = {name: self._environ[name] for name in ("TERM", "LANG") if name in self._environ}
+                work = foreground.Shell(shell, terminal | environment, UMASK)
+                self._listener.remark(
+                    f"This shell is in a new folder for {stage.name}. Nothing is kept. Its command is:\n"
+                    f"  {shlex.join(words)}"
+                )
+            else:
+                work = foreground.Function(self._request(stage.function, stage.split, job, room), profile)
+            self._debugged.append(process := foreground.start(work, room.work, self._environ))
+            if process.wait() and isinstance(work, foreground.Function):
+                raise BuildError("It failed.")
+
+    def close(self) -> None:
+        was_closed, self._is_closed = self._is_closed, True
+        for stage, room in () if was_closed else dict(self._running).items():
+            with suppress(OSError):
+                self._listener.interrupted(stage, logs.last_lines(room.kept_log()))
+        for process in self._debugged:
+            process.send_signal(signal.SIGHUP)
+            process.wait()
+        self._commands.close()
+        self._functions.close()
+
+    @contextmanager
+    def _room(self, stage: Stage, is_borrowing: bool = True) -> Iterator[Room]:
+        with ExitStack() as stack:
+            top = self._store.lease.rooms / unique_name()
+            stack.callback(remove, top)
+            room = Room(top, self._mask(stage))
+            with prefixed("Cannot make its working folder", OSError):
+                room.work.mkdir(parents=True)
+                room.temporary.mkdir()
+                room.log.touch()
+                if stage.scratch:
+                    lent = scratch.lent(self._store, self._scratch(stage), self._from_nothing)
+                    room.scratch = stack.enter_context(lent if is_borrowing else scratch.copied(lent, top))
+                    (room.work / stage.scratch).symlink_to(room.scratch)
+            yield room
+
+    def _mask(self, stage: Stage) -> Mask:
+        """A function is given the whole environment, and so could print any stage's secret."""
+        others = [] if isinstance(stage.function, Command) else self._all_secrets
+        return Mask([*others, *stage.env, *stage.secrets], self._environ)
+
+    @cached_property
+    def _all_secrets(self) -> list[str]:
+        nodes = [node for target in self._workspace.project.targets() for node in target.nodes()]
+        declared = {name for node in nodes if isinstance(node, Stage) for name in node.secrets}
+        return [
+            name for name, value in self._environ.items() if name in declared or looks_secret(name, value)
+        ]
+
+    @contextmanager
+    def _keeping_a_failure(self, stage: Stage, room: Room) -> Iterator[None]:
+        try:
+            yield
+        except BuildError as error:
+            log = room.kept_log()
+            if stage.pool != "candidate" and not self._is_closed:
+                self._workspace.history.note_failure(stage.name, str(error), log)
+            error.args = (f"{error}\n{logs.shown(log)}".rstrip(),)
+            raise
+
+    def _attempt(self, stage: Stage, job: Job, room: Room, locks: list[int]) -> Result:
+        listener = self._listener
+        monitor = Monitor(stage, room, partial(listener.printed, stage) if listener.is_live else None)
+        self._running[stage] = room
+        try:
+            if isinstance(stage.function, Command):
+                return self._commands.run(stage, job, room, locks, monitor)
+            request = self._request(stage.function, stage.split, job, room)
+            return self._functions.run(
+                request, job.sources, locks, partial(listener.progress, stage), monitor
+            )
+        finally:
+            monitor.pass_on(is_last=True)
+            del self._running[stage]
+
+    def _request(self, function: str, split: bool, job: Job, room: Room) -> Request:
+        assert isinstance(job.inputs, Mapping)
+        lease = self._store.lease
+        allowed = [lease.disk.root, lease.outside, *job.readable, *job.tools]
+        allowed += [local.path for local in job.files]
+        allowed += [file.path for _, files in job.sections for file in files.values()]
+        kept = {
+            name: (manifest["memo"], None if self._from_nothing else memos.recall(self._store, manifest))
+            for name, manifest in job.memos.items()
+        }
+        return Request(function, job.inputs, split, lease, room, allowed, job.folders, kept)
+
+    def _record(self, stage: Stage, job: Job, result: Result, seconds: float, log: bytes) -> Record:
+        job = observations.extended(job, result.observations, self._workspace)
+        self._check(stage, job, result)
+        if traced := result.reads:
+            job = reads.with_facts(job, traced.facts)
+            if traced.warning and self._warned.setdefault(traced.topic, stage) is stage:
+                self._listener.warn(traced.warning)
+        record = Record(
+            job.key,
+            job.manifest,
+            result.outputs,
+            stage.name,
+            created=time.time(),
+            seconds=round(seconds, 3),
+            peak_rss=result.peak_rss,
+            shared=stage.shared and is_portable(result.outputs) and (not traced or traced.is_shared),
+            passed=result.passed,
+            summary=result.summary,
+            origin=self._origin,
+            checkout=self._workspace.history.checkout,
+        )
+        with prefixed(CANNOT_WRITE, OSError):
+            record = replace(self._in_order(record), log=self._store.blobs.put(log) if log else None)
+            for name, blob in result.memos.items():
+                memos.keep(self._store, job.memos[name], blob)
+            self._store.add(record, stage.pool)
+        return record
+
+    def _in_order(self, record: Record) -> Record:
+        """It is dated after the revocation and the verdict that it follows, even if this clock is behind."""
+        records = self._store.records
+        earlier = records.find(record.key, "verdict") if record.passed is not None else None
+        follows = max(records.revoked.get(record.key, 0) + record.seconds, earlier.created if earlier else 0)
+        record = replace(record, created=max(record.created, follows + 0.001))
+        return verdicts.newest([record, earlier]) if earlier else record
+
+    def _check(self, stage: Stage, job: Job, result: Result) -> None:
+        if (result.passed is not None) != (stage.pool == "verdict"):
+            raise BuildError('A stage has pool="verdict" if, and only if, it returns a Verdict.')
+        for name, blob in leaves(result.outputs):
+            if not self._store.blobs.has(blob):
+                raise BuildError(f"Its output {name} names a blob that is not in the store.")
+        # A command was given checked copies of its files. All else was read where it lies.
+        hasher = self._workspace.hasher
+        files = [] if isinstance(stage.function, Command) else job.files
+        paths = [local.path for local in files if hasher.file(local.path) != local]
+        for sections, before in job.sections:
+            now = hasher.sections(sections)
+            paths += [file.path for name, file in before.items() if now.get(name) != file]
+        paths += [path for path, files in job.tools.items() if hasher.tool(path)[1] != files]
+        changed = [*map(hasher.shown, paths), *self._workspace.code.libraries.changed(job.manifest)]
+        if changed:
+            raise BuildError(f"{changed[0]} changed while it ran, so nothing was kept. Build again.")
+
+    def _scratch(self, stage: Stage) -> str:
+        return digest_of(
+            os.fsencode(f"{self._workspace.history.checkout} {stage.name}{self._workspace.salt}")
+        )
+
+
+def _resource(name: str) -> int:
+    """A device belongs to the machine, so its lock depends on no store and no TMPDIR."""
+    path = Path("/tmp") / f"ipubuild-{digest_of(os.fsencode(name))[:16]}.lock"
+    with prefixed(f"Cannot lock the resource {name}", OSError):
+        with suppress(FileExistsError):
+            path.touch(exist_ok=False)
+            path.chmod(0o444)
+        return os.open(path, os.O_RDONLY)

@@ -1,0 +1,1 @@
+"""The tasks that every project and every target has."""

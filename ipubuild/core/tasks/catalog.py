@@ -1,0 +1,93 @@
+"""The tasks that need no word in a rule. Like the pipeline, it names functions and imports none."""
+
+from functools import partial
+from typing import Any
+
+from ipubuild.core.declare.target import Action
+
+VARIANTS = ("recipe", "state", "mapping")  # The variables by which a build can depart from rules/.
+SKIP_VERDICTS = "IPUBUILD_SKIP_VERDICTS"  # Set for the build of a base, which must leave the device alone.
+WATCH_REPORT = (
+    "IPUBUILD_WATCH_REPORT"  # It names the file in which a build tells `watch:T` what it looked at.
+)
+
+
+def action(function: str, doc: str, *variables: str, **settings: Any) -> Action:
+    """`function` is in this package."""
+    return Action(doc, f"ipubuild.core.tasks.{function}", variables=variables, **settings)
+
+
+def _gate(function: str, doc: str, *variables: str, in_turn: bool = True, **settings: Any) -> Action:
+    return action(function, doc, *variables, "scheduler", in_turn=in_turn, builds=True, **settings)
+
+
+_check = partial(_gate, in_turn=False)
+_task = partial(action, in_turn=True)
+_FOR_ALL_OR_ONE = {
+    "compare": _gate(
+        "checks.compare:run", "Compare with base=REVISION, FILE or FOLDER (or compare:T)", "base"
+    ),
+    "gate": _gate(
+        "gate.task:run",
+        "Run check, repro and validate, and write reports (or gate:T)",
+        "python",
+        consults_team=True,
+    ),
+}
+
+# A dodo.py may have had tasks of these names before ipubuild did, and they stay its own.
+YIELDING = ("log", "debug", "watch", "cache:show", "cache:revoke")
+
+# Each is the task `<name>:T`.
+FOR_EVERY_TARGET = {
+    **_FOR_ALL_OR_ONE,
+    "lock": _gate("checks.lock:run_lock", "Write the digests to rules/T.lock"),
+    "check": _check("checks.lock:run_check", "Compare the delivered bytes with rules/T.lock"),
+    "repro": _check("checks.repro:run", "Build again with no cache, and compare every stage", "python"),
+    "explain": _task(
+        "explain:run", "Say what a build would run, and why; against=team explains misses", "against"
+    ),
+    "log": _task("log:run", "Print what the stages printed, or stage=S", "stage"),
+    "debug": _task(
+        "debug:run",
+        "Open a shell or pdb in stage=S, or write its profile=FILE",
+        "stage",
+        "profile",
+        builds=True,
+    ),
+    "watch": action("watch:run", "Build, and again after each change", "scheduler"),
+    "report": _task(
+        "report.page:run",
+        "Write build/T.report.html; base=B compares with a base",
+        "base",
+        builds=True,
+        consults_team=True,
+    ),
+}
+
+FOR_THE_PROJECT = {
+    **_FOR_ALL_OR_ONE,
+    "cache:stats": _task("cache.local:stats", "Show each pool's size, hits and time saved"),
+    "cache:gc": _task("cache.local:collect", "Trim each pool to its budget"),
+    "cache:verify": _task("cache.local:verify", "Read the whole store, and drop what is damaged"),
+    "cache:evict": _task("cache.local:evict", "Drop entry=STAGE or entry=KEY from the store", "entry"),
+    "cache:show": _task(
+        "cache.entries:show", "Say who made entry=STAGE, KEY or FILE, and from what", "entry"
+    ),
+    "cache:revoke": _task(
+        "cache.entries:revoke", "Withdraw entry=STAGE, KEY or FILE for the whole team", "entry"
+    ),
+    "cache:push": _task(
+        "cache.sharing:push", "Send the remote all that it lacks of this project's shared results"
+    ),
+    "cache:pull": _task(
+        "cache.sharing:pull", "Fetch all that the remote has for every target, or target=T", "target"
+    ),
+    "cache:prune": _task(
+        "cache.sharing:prune", "Trim the remote to size=50GB, age=30days or both", "size", "age"
+    ),
+    "cache:verify-remote": _task("cache.sharing:verify", "Read the whole remote, and remove what is damaged"),
+}
+
+# A rule cannot have a variable of one of these names, as no one could tell which was meant.
+VARIABLES = ("against", "base", "python", "scheduler", "stage", "target")

@@ -1,0 +1,1 @@
+"""The checks of a target's delivered bytes: its lock, a second build, and a base."""

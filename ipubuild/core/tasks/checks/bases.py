@@ -1,0 +1,87 @@
+"""What `base=B` stands for: a saved file, a folder of them, or a git revision."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ipubuild.core.declare.target import Target
+from ipubuild.core.errors import BuildError
+from ipubuild.core.key.reasons import differences
+from ipubuild.core.store.store import Store
+from ipubuild.core.tasks.checks.products import Products, verdict_files
+from ipubuild.core.tasks.checks.rebuild.revision import Revision, exported
+from ipubuild.core.tasks.context import Context
+
+
+class NotThere(BuildError):
+    """The folder has none of the target's files."""
+
+
+class Build(NamedTuple):
+    """A target at the base. Only a revision has `rows`, which are its stages' in last-run.json."""
+
+    files: dict[str, Path]
+    rows: dict[str, dict[str, Any]] | None = None
+
+
+def named(variables: Mapping[str, str]) -> str:
+    if not (name := variables.get("base")):
+        raise BuildError("Say what to compare with: base=REVISION, base=FILE.ipupkg or base=FOLDER.")
+    return name
+
+
+@contextmanager
+def opened(context: Context, name: str) -> Iterator[Path | Revision]:
+    if (saved := context.root / os.path.expanduser(name)).exists():  # noqa: PTH111
+        yield saved
+    else:
+        with exported(context, name) as revision:
+            yield revision
+
+
+def build_of(context: Context, base: Path | Revision, products: Products) -> Build:
+    if isinstance(base, Path):
+        return Build(_saved(base, products))
+    target = products.target
+    declared = context.project.rule_variables(target)
+    words = [f"{name}={value}" for name, value in context.variables.items() if name in declared]
+    rows = base.build(target.name, words)
+    return Build(_listing(base.root / "build" / target.name, target), rows)
+
+
+def changed_stages(products: Products, rows: Mapping[str, Any], store: Store) -> dict[str, str]:
+    """Those whose output is not the base's, in order, each with what changed in its key."""
+    found = {}
+    for stage, theirs in products.diverged(rows, store).items():
+        ours = products.engine.ensure(stage).record
+        why = differences(theirs.manifest, ours.manifest) if theirs else "the base lacks it"
+        found[stage.name] = why or "it is not deterministic"
+    return found
+
+
+def _saved(saved: Path, products: Products) -> dict[str, Path]:
+    """`saved` is one file, a copy of build/, or a folder that has the files themselves among others."""
+    target, files = products.target, products.files
+    if not saved.is_dir():
+        if len(files) != 1:
+            raise BuildError(f"{target.name} delivers {len(files)} files, so give a folder as the base.")
+        return dict.fromkeys(files, saved)
+    if any(os.path.lexists(saved / target.name / name) for name in files):
+        return _listing(saved / target.name, target)
+    if found := {name: saved / name for name in files if os.path.lexists(saved / name)}:
+        return found
+    name = min(files, default="")
+    raise NotThere(f"{saved} has neither {name} nor {target.name}/{name}")
+
+
+def _listing(folder: Path, target: Target) -> dict[str, Path]:
+    """What a build delivered there, less what its verdicts wrote."""
+    logs = verdict_files(target)
+    return {
+        str(path.relative_to(folder)): path
+        for path in sorted(folder.rglob("*"))
+        if path.is_symlink() or not path.is_dir() or not any(path.iterdir())
+        if not any(path.is_relative_to(folder / log) for log in logs)
+    }

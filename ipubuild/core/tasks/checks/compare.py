@@ -1,0 +1,100 @@
+"""`compare[:T] base=B`: the delivered bytes, against saved packages or a git revision."""
+
+import json
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from ipubuild.core.declare.inputs import File
+from ipubuild.core.errors import BuildError, and_more
+from ipubuild.core.files import write_atomically
+from ipubuild.core.key.content import blob_of
+from ipubuild.core.store.blob import Blob, digest_of
+from ipubuild.core.tasks.checks import bases, difference
+from ipubuild.core.tasks.checks.outcome import Outcome, outcome_of, report_file
+from ipubuild.core.tasks.checks.products import ONLY_VERDICTS, Products, has_products
+from ipubuild.core.tasks.checks.rebuild.revision import Revision
+from ipubuild.core.tasks.context import Context
+
+VERSION = 1
+MOST = 4  # Files whose differences are shown.
+
+
+def run(context: Context) -> None:
+    report = report_file(context, "compare", "json")
+    base = bases.named(context.variables)
+    names = [context.target_name] if context.target_name else context.project.names()
+    outcomes: list[Outcome] = []
+
+    def each(name: str, work: Callable[[], Outcome]) -> None:
+        outcomes.append(outcome_of("compare", name, work))
+        context.say(outcomes[-1].text())
+
+    about = {"base": base}
+    with bases.opened(context, base) as opened:
+        if isinstance(opened, Path) and not opened.is_dir() and len(names) > 1:
+            raise BuildError(f"{base} is one file. Name its target: compare:T base={base}.")
+        for name in names:
+            each(name, partial(_of_target, context, name, opened))
+        if isinstance(opened, Revision):
+            about["commit"] = opened.commit
+            for name in [] if context.target_name else sorted(set(opened.rules()) - set(names)):
+                each(name, lambda: Outcome("failed", "only the base has it"))
+    bad = [outcome.target for outcome in outcomes if outcome.is_bad]
+    identical = not bad and any(outcome.status == "passed" for outcome in outcomes)
+    found = {"identical": identical, "targets": [outcome.as_json() for outcome in outcomes]}
+    write_atomically(report, json.dumps({"version": VERSION, **about, **found}, indent=2))
+    if not identical:
+        fault = f"Not byte-identical to {base}: {', '.join(bad)}" if bad else "There was nothing to compare"
+        raise BuildError(f"{fault}. See build/{report.name}.")
+
+
+def _of_target(context: Context, name: str, base: Path | Revision) -> Outcome:
+    target = context.project.target(name)
+    if not has_products(target):
+        return Outcome("skipped", ONLY_VERDICTS)
+    products = Products(context.engine, target)
+    try:
+        theirs = bases.build_of(context, base, products)
+    except bases.NotThere as error:
+        return Outcome("failed", str(error))
+    outcome = of_files(products, theirs.files)
+    if theirs.rows is not None:
+        outcome.facts["base_stages_run"] = [
+            name for name, row in theirs.rows.items() if row["outcome"] == "ran"
+        ]
+        if outcome.is_bad and (changed := bases.changed_stages(products, theirs.rows, context.cache.store)):
+            stage, why = next(iter(changed.items()))
+            outcome.details.insert(0, f"first changed stage: {stage} ({why})")
+            outcome.facts["first_changed_stage"] = stage
+    return outcome
+
+
+def of_files(products: Products, base: dict[str, Path]) -> Outcome:
+    ours = {name: blob_of(file) for name, file in products.files.items()}
+
+    def digest(name: str) -> str:
+        path = base[name]
+        if path.is_symlink() and (not path.is_file() or (name in ours and ours[name].kind == "link")):
+            return digest_of(os.fsencode(path.readlink()))
+        return digest_of(b"") if path.is_dir() else products.engine.load(File(path), Blob).digest
+
+    files = {
+        name: {"base": digest(name) if name in base else None, "current": products.digests.get(name)}
+        for name in sorted({*base, *ours})
+    }
+    changed = [name for name, sides in files.items() if sides["base"] != sides["current"]]
+    if not changed:
+        return Outcome("passed", "byte-identical", facts={"files": files})
+    details = []
+    for name in changed[:MOST]:
+        if name not in base or name not in ours:
+            lines = ["removed" if name in base else "added"]
+        elif ours[name].kind in ("link", "folder") or not base[name].is_file():
+            lines = ["a link or a folder changed"]
+        else:
+            lines = difference.of_files(base[name], products.path(products.files[name]))
+        details += difference.titled(name, lines)
+    details += and_more(changed, MOST, "files")
+    return Outcome("failed", "the delivered bytes differ from the base", details, {"files": files})

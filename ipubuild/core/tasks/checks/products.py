@@ -1,0 +1,69 @@
+"""A target's stages and delivered files, by digest. Verdicts and their logs are no part of either."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ipubuild.core.declare.inputs import Merged
+from ipubuild.core.declare.stage import Command, Node, Output, Stage
+from ipubuild.core.declare.target import Target
+from ipubuild.core.declare.walk import mentioned
+from ipubuild.core.engine.build import Engine
+from ipubuild.core.key.content import FileContent, blob_of, files_of
+from ipubuild.core.store.records import Record
+from ipubuild.core.store.store import Store
+
+ONLY_VERDICTS = "it delivers nothing but verdicts"
+
+
+class Products:
+    def __init__(self, engine: Engine, target: Target) -> None:
+        """Settles the stages, from the cache where it can. It fetches no bytes, and delivers nothing."""
+        self.engine, self.target = engine, target
+        wanted = without_verdicts(target.outputs)
+        stages = [visit.node for visit in engine.build(wanted) if isinstance(visit.node, Stage)]
+        self.results = [engine.ensure(stage) for stage in stages if stage.pool != "verdict"]
+        self.files = dict(sorted(files_of(engine.resolve(wanted).inputs).items()))
+        self.digests: dict[str, str] = {name: blob_of(file).digest for name, file in self.files.items()}
+
+    def diverged(self, rows: Mapping[str, Any], store: Store) -> dict[Stage, Record | None]:
+        """The stages that another build lacks or gave other outputs for, in order, with its records."""
+        found = {}
+        for ours in self.results:
+            row = rows.get(ours.stage.name)
+            theirs = store.records.find(row["key"], ours.stage.pool) if row else None
+            if theirs is None or theirs.outputs != ours.outputs:
+                found[ours.stage] = theirs
+        return found
+
+    def path(self, file: FileContent) -> Path:
+        """A copy to read, which lasts until the cache closes."""
+        return self.engine.load(file, Path)
+
+
+def verdicts_among(nodes: Iterable[Node]) -> list[Stage]:
+    return [node for node in nodes if isinstance(node, Stage) and node.pool == "verdict"]
+
+
+def without_verdicts(outputs: Any) -> Any:
+    """What a target delivers, less its verdicts."""
+    if isinstance(outputs, Merged):
+        folders = [kept for folder in outputs.folders if (kept := without_verdicts(folder)) != {}]
+        return Merged(folders) if folders else {}
+    if isinstance(outputs, Mapping):
+        return {name: kept for name, value in outputs.items() if (kept := without_verdicts(value)) != {}}
+    stage = outputs.stage if isinstance(outputs, Output) else outputs
+    return {} if isinstance(stage, Stage) and stage.pool == "verdict" else outputs
+
+
+def verdict_files(target: Target) -> list[str]:
+    """The files and folders that its verdicts deliver."""
+    functions = [stage.function for stage in verdicts_among(mentioned(target.outputs))]
+    names = [name for function in functions if isinstance(function, Command) for name in function.outputs]
+    if isinstance(target.outputs, Mapping):
+        names += target.outputs.keys() - without_verdicts(target.outputs).keys()
+    return names
+
+
+def has_products(target: Target) -> bool:
+    return bool(without_verdicts(target.outputs) != {})

@@ -1,0 +1,53 @@
+"""What an action is given: a project, with its cache and its engine open."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ipubuild.core.declare.target import Project, Target
+from ipubuild.core.engine.build import Engine
+from ipubuild.core.events import Listener
+from ipubuild.core.host import cores
+from ipubuild.core.store.cache import Cache
+
+
+@dataclass(frozen=True)
+class Context:
+    project: Project
+    cache: Cache
+    engine: Engine
+    jobs: int
+    listener: Listener
+    variables: Mapping[str, str] = field(default_factory=dict)
+    say: Callable[[str], None] = print
+    target_name: str | None = None  # None for a task about the whole project.
+    doit: Sequence[str] = ()  # The command that runs another doit as this one was run.
+
+    @property
+    def root(self) -> Path:
+        return self.project.root
+
+    @property
+    def target(self) -> Target:
+        assert self.target_name is not None
+        return self.project.target(self.target_name)
+
+    def finish(self) -> dict[str, Any]:
+        """Ends the build, and gives what goes in build/last-run.json."""
+        self.engine.close()
+        return {"stages": self.engine.rows()} | self.cache.finish()
+
+
+@contextmanager
+def opened(
+    project: Project, listener: Listener | None = None, jobs: int = 0, always: bool = False, **where: Any
+) -> Iterator[Context]:
+    """`where` goes to the cache. By default there is a job for each core."""
+    listener, jobs = listener or Listener(), jobs or cores()
+    with (
+        closing(Cache(project.root, listener.warn, listener.remark, **where)) as cache,
+        closing(Engine(project, cache, listener, jobs, always)) as engine,
+    ):
+        yield Context(project, cache, engine, jobs, listener)

@@ -1,0 +1,1 @@
+"""`gate`: every check of every target, and the reports of them."""

@@ -1,0 +1,89 @@
+"""`gate`: check, repro and validate for every target.
+
+It calls the checks itself. As doit tasks they could be ignored, or cut short by another's failure.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+from ipubuild.core.declare.target import Target
+from ipubuild.core.errors import BuildError
+from ipubuild.core.files import write_atomically
+from ipubuild.core.store.policy import check_table
+from ipubuild.core.tasks.checks import lock, lock_names, repro
+from ipubuild.core.tasks.checks.outcome import Outcome, outcome_of, report_file
+from ipubuild.core.tasks.checks.products import verdicts_among
+from ipubuild.core.tasks.context import Context
+from ipubuild.core.tasks.gate import formats
+from ipubuild.core.tasks.report import page
+
+
+def validate(context: Context, target: Target) -> Outcome:
+    action = target.actions.get("validate")
+    visits = context.engine.build([target.outputs, action.needs if action else []], across_targets=False)
+    verdicts = list(map(context.engine.ensure, verdicts_among(visit.node for visit in visits)))
+    if not verdicts:
+        return Outcome("skipped", "it has no verdict stage")
+    details = [line for done in verdicts for line in done.verdict().splitlines()]
+    facts = {"verdicts": [done.row() for done in verdicts]}
+    doubts = "".join(f"; {done.stage.name} is flaky" for done in verdicts if done.record.contradicted)
+    doubts += "; the remote could not be asked" if any(done.unconfirmed for done in verdicts) else ""
+    if failed := [done.stage.name for done in verdicts if not done.record.passed]:
+        return Outcome("failed", f"{', '.join(failed)} failed{doubts}", details, facts)
+    how = "an earlier verdict stands" if all(done.outcome != "ran" for done in verdicts) else "judged now"
+    return Outcome("passed", how + doubts, details, facts)
+
+
+CHECKS = {"check": lock.check, "repro": repro.repro, "validate": validate}
+
+
+def run(context: Context) -> None:
+    files = {suffix: report_file(context, "gate", suffix) for suffix in ("json", "xml", "md")}
+    unasked = context.engine.consult_team()
+    names = [context.target_name] if context.target_name else context.project.names()
+    outcomes, pages = [], {}
+    for name in names:
+        for check in CHECKS:
+            outcomes.append(outcome_of(check, name, partial(_unless_opted_out, context, name, check)))
+            context.say(outcomes[-1].text())
+        try:
+            pages[name] = page.for_gate(replace(context, target_name=name), outcomes[-len(CHECKS) :])
+        except (BuildError, OSError) as error:
+            context.listener.warn(f"{name} has no report page: {error}")
+    faults = [] if context.target_name else _orphans(context)
+    if all(outcome.status == "skipped" for outcome in outcomes):
+        why = "every one was skipped" if names else "the project has no target"
+        faults.append(Outcome("error", f"no check ran: {why}", check="gate"))
+    if unasked:
+        why = f"the remote could not be asked for revocations or newer verdicts: {unasked}"
+        faults.append(Outcome("skipped", why, check="remote"))
+    for fault in faults:
+        context.say(fault.text())
+    outcomes += faults
+    write_atomically(files["json"], formats.as_json(outcomes))
+    write_atomically(files["xml"], formats.as_junit(outcomes))
+    write_atomically(files["md"], formats.as_markdown(outcomes, pages))
+    ending = f"{formats.headline(outcomes)}. See build/{files['md'].name}."
+    if bad := [outcome.name for outcome in outcomes if outcome.is_bad]:
+        raise BuildError(f"{ending} At fault: {', '.join(bad)}.")
+    context.say(ending)
+
+
+def _unless_opted_out(context: Context, name: str, check: str) -> Outcome:
+    target = context.project.target(name)
+    where, table = f"[gate] of {name}", target.settings.get("gate", {})
+    check_table(table, CHECKS, where)
+    if not isinstance(wanted := table.get(check, True), bool):
+        raise BuildError(f"{where}: {check} must be true or false, not {wanted!r}.")
+    if not wanted:
+        why = f"the rule opts out, with {check} = false in [gate]"
+        return Outcome("skipped", why, facts={"opted_out": True})
+    return CHECKS[check](context, target)
+
+
+def _orphans(context: Context) -> list[Outcome]:
+    """A rule that was renamed to something that is no rule would otherwise just leave the gate."""
+    locks = sorted(path.stem for path in context.root.glob("rules/[!.]*.lock"))
+    orphans = [name for name in locks if lock_names.target_of(name) not in context.project.names()]
+    fault = "rules/{}.lock has no target. Restore the rule, or remove the lock."
+    return [Outcome("error", fault.format(name), check="check", target=name) for name in orphans]

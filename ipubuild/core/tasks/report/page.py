@@ -1,0 +1,90 @@
+"""Gathers the report's parts and writes the page."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ipubuild.core.errors import BuildError
+from ipubuild.core.files import write_atomically
+from ipubuild.core.tasks.checks import bases, lock_names
+from ipubuild.core.tasks.checks.outcome import Outcome
+from ipubuild.core.tasks.checks.products import has_products
+from ipubuild.core.tasks.context import Context
+from ipubuild.core.tasks.report import comparison, failures, names, provenance, stages, survey, verdicts
+from ipubuild.core.tasks.report.render import render
+from ipubuild.ipu.charts import device, search
+
+
+def run(context: Context) -> None:
+    """The task. It fails if the build does, or the comparison cannot be made, but writes the page first."""
+    try:
+        survey.build(context.engine, context.target)
+    except BuildError as error:
+        after_failure(context, {f"build:{context.target_name}": str(error)})
+        raise
+    parts = _gather(context, {}, ())
+    fault = _compare(context, parts)
+    context.say(f"Wrote build/{_write(context, parts)}")
+    if fault := fault or "\n".join(failure.text for failure in parts["failures"]):
+        raise BuildError(fault)
+
+
+def after_failure(context: Context, tasks: Mapping[str, str]) -> None:
+    """Builds nothing more of the target. `tasks` has the message of each task that failed."""
+    parts = _gather(context, tasks, ())
+    if fault := _compare(context, parts):
+        context.listener.warn(fault)
+    context.say(f"Wrote build/{_write(context, parts)}")
+
+
+def for_gate(context: Context, outcomes: Sequence[Outcome]) -> str:
+    """Builds nothing, and returns the page's name in build/."""
+    return _write(context, _gather(context, {}, outcomes))
+
+
+def _gather(context: Context, tasks: Mapping[str, str], gated: Sequence[Outcome]) -> dict[str, Any]:
+    parts: dict[str, Any] = dict.fromkeys(("survey", "build", "device", "search", "base", "comparison"))
+    parts |= {"target": context.target_name, "checks": [], "base_fault": ""}
+    try:
+        found = parts["survey"] = survey.take(context.engine, context.target)
+        parts["checks"] = verdicts.find(context, found, gated)
+        parts["failures"] = failures.find(found, parts["checks"], tasks)
+        parts["build"] = stages.describe(context.engine, found)
+        if found.products and (package := found.products.files.get(device.package_name(found.target))):
+            parts["device"] = device.describe(found.products.path(package))
+        if parts["device"]:
+            parts["search"] = search.describe(context, parts["device"]["modelled_cycles"])
+    except BuildError as error:  # Such as a broken rule. An earlier page must not stand for this one.
+        parts["failures"] = [failures.Failure(str(context.target_name), str(error))]
+    return parts | {"provenance": provenance.describe(context, parts["survey"]), "status": _status(parts)}
+
+
+def _status(parts: Mapping[str, Any]) -> str:
+    results = {check.result for check in parts["checks"]}
+    if parts["failures"] or "failed" in results:
+        return "failed"
+    if has_products(parts["survey"].target) and not parts["survey"].products:
+        return "not built"
+    if results == {"passed"}:
+        return "passed"
+    return "built" if parts["survey"].products else "not run"
+
+
+def _compare(context: Context, parts: dict[str, Any]) -> str:
+    """Adds the comparison that `base=` asks for. It returns why the base could not be had, if so."""
+    name, found = context.variables.get("base"), parts["survey"]
+    if name is None or not found or "base" in found.target.variables:  # A dodo.py may have its own.
+        return ""
+    parts["base"] = name
+    try:
+        name = bases.named(context.variables)
+        if found.products:
+            parts["comparison"] = comparison.describe(context, name, found.products, parts["device"])
+    except (BuildError, OSError) as error:
+        parts["base_fault"] = str(error)
+    return str(parts["base_fault"])
+
+
+def _write(context: Context, parts: Mapping[str, Any]) -> str:
+    file, variables = names.page_of(context.project, parts["target"], context.variables)
+    write_atomically(file, render(**parts, variant=lock_names.words(variables)))
+    return file.name

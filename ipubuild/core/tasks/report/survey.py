@@ -1,0 +1,73 @@
+"""How far a target's build gets. Verdicts are looked up and never run, as a device test may be among them."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from ipubuild.core.declare.stage import Family, Node, Stage
+from ipubuild.core.declare.target import Target
+from ipubuild.core.declare.walk import Visit
+from ipubuild.core.engine.build import Engine
+from ipubuild.core.errors import BuildError
+from ipubuild.core.events import Done, StageFailed
+from ipubuild.core.tasks.checks.products import Products, has_products, verdicts_among, without_verdicts
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A node of `graph` that is in neither `results` nor `failures` has not run."""
+
+    target: Target
+    graph: dict[Node, Visit]
+    results: dict[Stage, Done]
+    failures: dict[Node, StageFailed]
+    products: Products | None  # If it delivers any, and all of them are built.
+
+    @property
+    def verdicts(self) -> list[Stage]:
+        return verdicts_among(self.graph)
+
+    def short(self, name: str) -> str:
+        return name.removeprefix(f"{self.target.name}/")
+
+
+def build(engine: Engine, target: Target) -> None:
+    """Makes all that needs no new verdict. A round ends where a verdict or a family's members are needed."""
+    while True:
+        results, waiting = engine.results(), set[Node]()
+        ready, frontier = list[Stage](), list[Node]()
+        for node, needs, _, members in engine.graph(target.outputs):
+            if node in results:
+                continue
+            if not waiting.isdisjoint([*needs, *(members or {}).values()]):
+                waiting.add(node)
+            elif isinstance(node, Stage) and node.pool != "verdict":
+                ready.append(node)
+            elif members is None:
+                waiting.add(node)
+                frontier.append(node)
+        engine.build(ready)
+        if not [node for node in frontier if _opened(engine, node)]:
+            return
+
+
+def take(engine: Engine, target: Target) -> Survey:
+    """It runs no stage."""
+    own = target.nodes()
+    wanted = [target.outputs, verdicts_among(own)]
+    missing = set(engine.restore(wanted))
+    graph = {visit.node: visit for visit in engine.graph(wanted)}
+    failures = {node: error for node, error in engine.failures().items() if node in graph or node in own}
+    products = None
+    needed = {visit.node for visit in engine.graph(without_verdicts(target.outputs))}
+    if has_products(target) and missing.isdisjoint(needed):
+        with suppress(BuildError):  # It may deliver a file of the project that is not there.
+            products = Products(engine, target)
+    return Survey(target, graph, engine.results(), failures, products)
+
+
+def _opened(engine: Engine, node: Node) -> bool:
+    """Whether the build can go on past a family or a verdict."""
+    if isinstance(node, Family):
+        engine.members(node)
+        return True
+    return engine.keep(node, remote=True) is not None

@@ -1,0 +1,77 @@
+"""`ipubuild init`: writes a working project."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from ipubuild.core.files import read_file
+from ipubuild.core.store.policy import DEFAULT_TEXT
+
+_RULES = Path(__file__).with_name("starter")  # A link to the repository's rules/, which a wheel copies.
+# As in pyproject.toml's package-data.
+_PATTERNS = "*.toml", "*.scales.json", "*.means.json", "*.recipe.json"
+_DODO = """import ipubuild
+
+DOIT_CONFIG = ipubuild.doit_config()
+
+
+def task_ipubuild():
+    return ipubuild.tasks()
+"""
+_IGNORED = "build/\ncache/store/\n.doit.db*\n__pycache__/\n"
+# It needs no compiler, so it builds anywhere.
+_COMMANDS = {
+    "hello/hello.txt": "Hello,\n",
+    "hello/world.txt": "world.\n",
+    "rules/hello.toml": """\
+# Each [stage.NAME] is a command. `doit build:hello` writes build/hello/, and keeps every result.
+
+[variables]  # `doit build:hello joint=+` overrides it.
+joint = " "
+
+[stage.upper]
+foreach = "hello/*.txt"  # A stage for each file.
+run = ["dd", "conv=ucase", "status=none", "if={file}", "of={stem}.upper"]
+outputs = ["{stem}.upper"]
+trace = true  # It is keyed on all that it reads, and a team can share it.
+
+[stage.join]
+run = ["sh", "-c", 'cat "$@" | paste -s -d "$0" - >greeting.txt', "{joint}", "{upper}"]
+needs = ["upper"]
+outputs = ["greeting.txt"]
+trace = true
+
+[stage.test]
+run = ["grep", "HELLO", "greeting.txt"]
+needs = ["join"]
+pool = "verdict"  # It runs once for each distinct greeting.
+timeout = "1 minute"
+trace = true
+""",
+}
+
+
+def init(folder: Path, commands: bool = False) -> Iterator[str]:
+    """Says what it does. It replaces no file, and adds no calibration or recipe to an existing rule."""
+    files = {"dodo.py": _DODO, ".gitignore": _IGNORED, "cache/policy.toml": DEFAULT_TEXT}
+    if commands and not (folder / "rules/hello.toml").exists():
+        files |= _COMMANDS
+    for file in [] if commands else sorted(file for pattern in _PATTERNS for file in _RULES.glob(pattern)):
+        if file.suffix == ".toml" or not (folder / "rules" / f"{file.name.partition('.')[0]}.toml").exists():
+            files[f"rules/{file.name}"] = file.read_text("utf-8")
+    for name, text in files.items():
+        path = folder / name
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, "utf-8")
+            yield f"wrote {path}"
+        elif name == "dodo.py" and b"ipubuild" not in read_file(path):
+            yield f"kept {path}; add this to it, merging any DOIT_CONFIG of yours with `|`:\n\n{_DODO}"
+        elif name == ".gitignore" and b"cache/store" not in read_file(path):
+            yield f"kept {path}; add build/ and cache/store/ to it"
+        else:
+            yield f"kept {path}"
+    where = f", in {folder}" if folder != Path() else ""
+    if commands:
+        yield f"Next{where}: `doit build:hello`. Then put your own commands in rules/."
+    else:
+        yield f"Next{where}: `doit build:vit` (small), or `doit build:siglip` (downloads 3.5 GB)."

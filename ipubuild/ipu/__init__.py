@@ -1,0 +1,1 @@
+"""The compiler and the simulator for the IPU21. They use the core as any other compiler could."""

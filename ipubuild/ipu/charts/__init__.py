@@ -1,0 +1,1 @@
+"""The compiler's parts of the HTML report."""

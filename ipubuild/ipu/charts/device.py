@@ -1,0 +1,66 @@
+"""What the report says of a package: its cycles, and the memory of every tile."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ipubuild.core.declare.target import Target
+from ipubuild.core.errors import BuildError
+from ipubuild.ipu.chip import chip
+from ipubuild.ipu.chip.chip import Ints
+from ipubuild.ipu.package import costs
+from ipubuild.ipu.package.program import Port
+from ipubuild.ipu.package.read import read
+from ipubuild.ipu.package.summary import summary
+
+
+def package_name(target: Target) -> str:
+    return f"{target.name}.ipupkg"
+
+
+def describe(file: Path) -> dict[str, Any] | None:
+    """`memory` is for the page's script. A command may write a file of that name in a format of its own."""
+    try:
+        package = read(file)
+    except BuildError:
+        return None
+    program = package.program
+    everywhere = {"first": 0, "last": len(program.steps) - 1, "tiles": [[0, program.tiles]]}
+    reserved = [
+        ("runtime", "runtime", chip.BASE, chip.APERTURE),
+        ("runtime state", "runtime", chip.APERTURE_END, chip.DATA_START),
+        ("code", "code", program.code_address, program.table_address),
+        ("exchange and call tables", "code", program.table_address, program.table_end),
+    ]
+    buffers = [
+        {"name": name, "role": role, "address": start, "size": stop - start} | everywhere
+        for name, role, start, stop in reserved
+    ]
+    for symbol in program.symbols:
+        place = {
+            field: getattr(symbol, field) for field in ("name", "role", "address", "size", "first", "last")
+        }
+        buffers.append(place | {"tiles": _runs(symbol.tile)})
+    memory = {
+        "base": chip.BASE,
+        "capacity": chip.TILE_BYTES,
+        "peaks": costs.memory(program).max(axis=0).tolist(),
+        "steps": [step.name if isinstance(step, Port) else step.site for step in program.steps],
+        "blocks": [
+            {"name": block.name, "count": block.count, "steps": len(block.steps)} for block in program.blocks
+        ],
+        "buffers": buffers,
+    }
+    facts = summary(package)
+    operations = [{"name": name} | shares for name, shares in facts["cycles_by_operation"].items()]
+    operations.sort(key=lambda each: -each["compute"] - each["exchange"])
+    milliseconds = 1000 * facts["modelled_cycles"] / chip.CLOCK_HZ
+    return facts | {"memory": memory, "operations": operations, "milliseconds": milliseconds}
+
+
+def _runs(tiles: Ints) -> list[list[int]]:
+    """Consecutive tiles as [start, stop)."""
+    ordered = np.unique(tiles)
+    runs = np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1)
+    return [[int(run[0]), int(run[-1]) + 1] for run in runs]

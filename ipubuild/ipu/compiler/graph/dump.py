@@ -1,0 +1,47 @@
+"""A graph as text."""
+
+from collections.abc import Callable
+
+from attrs import asdict
+from blake3 import blake3
+
+from ipubuild.ipu.compiler import ops
+from ipubuild.ipu.compiler.graph import ir
+from ipubuild.ipu.compiler.graph.centring import uncentred
+
+Shown = Callable[[ir.Apply, str], bool]  # Whether to print an attribute.
+
+
+def dump(graph: ir.Graph, shown: Shown = lambda node, attribute: True) -> str:
+    """As its author wrote it. A search's checkpoint holds this, and so outlives a calibration."""
+    return listing(uncentred(graph), shown)
+
+
+def listing(graph: ir.Graph, shown: Shown = lambda node, attribute: True) -> str:
+    lines = [f"host {step}" for step in graph.host]
+    for node in graph.nodes:
+        if not isinstance(node, ir.Repeat):
+            lines.append(_operation(node, shown))
+            continue
+        lines.append(f"repeat {node.name} x{node.count}")
+        lines += [
+            f"    carried {c.name}: {list(c.shape)} = {c.initial}, then {c.yielded}" for c in node.carried
+        ]
+        lines += [f"    invariant {name}" for name in node.invariant]
+        lines += [f"    iterated {_operation(parameter, shown)}" for parameter in node.iterated]
+        lines += [f"    {_operation(operation, shown)}" for operation in node.body]
+    outputs = [*graph.outputs, *(f"{name}={value}" for name, value in graph.renamed)]
+    return "\n".join([*lines, f"return {', '.join(outputs)}"])
+
+
+def _operation(node: ir.Operation, shown: Shown) -> str:
+    kind = type(node).__name__.lower()
+    if isinstance(node, ir.Parameter):
+        details = [tensor.name for tensor in node.sources[0]] + ["..."] * (len(node.sources) > 1)
+    elif isinstance(node, ir.Apply):
+        kind, attributes = node.op, asdict(ops.operator(node.op, node.attributes), recurse=False)
+        details = [f"{name}={value}" for name, value in attributes.items() if shown(node, name)]
+    else:
+        details = ["integer"] * node.integer
+        details += [f"#{blake3(node.data).hexdigest(8)}"] if isinstance(node, ir.Constant) else []
+    return f"{node.name}: {list(node.shape)} = {kind}({', '.join([*node.operands, *details])})"

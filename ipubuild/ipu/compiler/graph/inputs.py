@@ -1,0 +1,67 @@
+"""What a graph's values are used for, and so what it needs: each kind of input, and scales."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ipubuild.ipu.compiler import ops
+from ipubuild.ipu.compiler.graph import ir
+from ipubuild.ipu.package import host
+
+
+class Use(NamedTuple):
+    reader: ir.Apply
+    operand: str
+    purpose: str
+
+
+def uses(graph: ir.Graph) -> Iterator[Use]:
+    for node in graph.operations():
+        if isinstance(node, ir.Apply):
+            purposes = [*ops.operator(node.op, node.attributes).purposes(), *["value"] * len(node.operands)]
+            yield from (Use(node, *pair) for pair in zip(node.operands, purposes, strict=False))
+
+
+def final_uses(graph: ir.Graph) -> dict[str, list[Use]]:
+    """For each value, its uses by operators that do more than move it, through any that only do."""
+    found: dict[str, list[Use]] = {node.name: [] for node in graph.operations()}
+    for use in reversed(list(uses(graph))):
+        further = found[use.reader.name] if _only_moves(use.reader) else [use]
+        known = found.setdefault(use.operand, [])
+        known += [each for each in further if each not in known]
+    return found
+
+
+def integers(graph: ir.Graph) -> set[str]:
+    """The integer inputs and constants, and their views. Any other operator takes them as numbers."""
+    found: set[str] = set()
+    for node in graph.operations():
+        if isinstance(node, ir.Apply):
+            found |= {node.name} if found.issuperset(node.operands) and _only_moves(node) else set()
+        elif not isinstance(node, ir.Parameter) and node.integer:
+            found.add(node.name)
+    return found
+
+
+def scaled(graph: ir.Graph) -> list[str]:
+    """The products that may run in FP8, and so need a scale."""
+    nodes = [node for node in graph.operations() if isinstance(node, ir.Apply)]
+    return [
+        node.name + suffix for node in nodes for suffix in ops.operator(node.op, node.attributes).scaled()
+    ]
+
+
+def described(graph: ir.Graph, *, computed: bool = False) -> tuple[host.Input, ...]:
+    """In order of name: those that the user gives, and with `computed` also those that the host works out."""
+    used = final_uses(graph)
+
+    def kind(node: ir.Input) -> host.InputKind:
+        is_mask = {use.purpose for use in used[node.name]} == {"mask"}
+        return "integer" if node.integer else "mask" if is_mask else "float"
+
+    every = [node for node in graph.nodes if isinstance(node, ir.Input)]
+    nodes = sorted(every if computed else graph.given(), key=lambda node: node.name)
+    return tuple(host.Input(node.name, node.shape, kind(node)) for node in nodes)
+
+
+def _only_moves(node: ir.Apply) -> bool:
+    return ops.operator(node.op, node.attributes).only_moves()

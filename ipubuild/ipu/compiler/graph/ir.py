@@ -1,0 +1,126 @@
+"""Graph nodes. Each node makes the value that bears its name, and names the values that it reads."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from attrs import field, frozen
+
+from ipubuild.ipu.package.steps import Step
+
+Shape = tuple[int, ...]
+
+
+@frozen
+class Tensor:
+    """A checkpoint tensor with the shape it must have, or the `rows` (start, stop) of its first axis.
+
+    One that `is_mean` comes from calibration instead.
+    """
+
+    name: str
+    shape: Shape
+    rows: tuple[int, int] | None = None
+    is_mean: bool = False
+
+
+@frozen
+class Node:
+    name: str
+    shape: Shape
+    operands: tuple[str, ...]
+
+
+@frozen
+class Input(Node):
+    """Supplied by the host for each run: as the user gives it, or from the step of this name."""
+
+    integer: bool = False
+
+
+@frozen
+class Parameter(Node):
+    """Tensors flattened, joined and reshaped. It has one source, or in a Repeat one for each iteration."""
+
+    sources: tuple[tuple[Tensor, ...], ...]
+
+
+@frozen
+class Constant(Node):
+    """`data` has its elements as little-endian float64."""
+
+    data: bytes
+    integer: bool = False
+
+
+@frozen
+class Apply(Node):
+    """`op` names a file in compiler/ops/."""
+
+    op: str
+    attributes: dict[str, Any] = field(factory=dict, hash=False)
+
+
+Operation = Input | Parameter | Constant | Apply
+
+
+@frozen
+class Carried:
+    """A loop variable.
+
+    It starts as `initial`, becomes `yielded` after each iteration, and outlives the loop.
+    """
+
+    name: str
+    shape: Shape
+    initial: str
+    yielded: str
+
+
+@frozen
+class Repeat:
+    """Runs `body` `count` times.
+
+    It reads carried values, outer ones (`invariant`) and iterated parameters.
+    """
+
+    name: str
+    count: int
+    carried: tuple[Carried, ...]
+    invariant: tuple[str, ...]
+    iterated: tuple[Parameter, ...]
+    body: tuple[Operation, ...]
+
+
+@frozen
+class Graph:
+    """`renamed` has more outputs: the value that each of those names stands for.
+
+    `host` has the steps by which the host works out some inputs from others.
+    """
+
+    nodes: tuple[Operation | Repeat, ...]
+    outputs: tuple[str, ...]
+    renamed: tuple[tuple[str, str], ...] = ()
+    host: tuple[Step, ...] = ()
+
+    def given(self) -> list[Input]:
+        """The inputs that the user gives."""
+        made = {step.name for step in self.host}
+        return [node for node in self.nodes if isinstance(node, Input) and node.name not in made]
+
+    def results(self) -> dict[str, str]:
+        """The value of every output, by the output's name."""
+        return {name: name for name in self.outputs} | dict(self.renamed)
+
+    def tensors(self) -> list[Tensor]:
+        parameters = [node for node in self.operations() if isinstance(node, Parameter)]
+        return [tensor for node in parameters for source in node.sources for tensor in source]
+
+    def operations(self) -> Iterator[Operation]:
+        """Every operation once, in order, with Repeat bodies not unrolled."""
+        for node in self.nodes:
+            if isinstance(node, Repeat):
+                yield from node.iterated
+                yield from node.body
+            else:
+                yield node

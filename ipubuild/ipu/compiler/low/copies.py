@@ -1,0 +1,139 @@
+"""Lowers a Copy to transfers and local calls."""
+
+import numpy as np
+from attrs import define, evolve, field
+
+from ipubuild.ipu.chip.chip import TRANSFER_WORDS, WORD, Ints, ceil_div, round_up
+from ipubuild.ipu.chip.formats import BYTES, PANEL_BYTES
+from ipubuild.ipu.chip.kernels import COPY, ZERO
+from ipubuild.ipu.compiler.geometry import Pairing, Spans, enumerate_runs
+from ipubuild.ipu.compiler.geometry_cache import GeometryCache
+from ipubuild.ipu.compiler.low.buffers import Place
+from ipubuild.ipu.compiler.low.ir import Buffer, Calls, Exchange, Step, Transfers
+from ipubuild.ipu.compiler.low.launches import launches
+from ipubuild.ipu.compiler.mid.ir import Copy
+
+_COPY, _ZERO = COPY.without_source(), ZERO.without_source()
+_TURNS, _SHORTEST = 32, 256  # How many transfers a receiver should have, and their least bytes.
+
+
+@define
+class Batch:
+    """Independent copies that share a barrier. It adds their staging to `buffers`."""
+
+    buffers: dict[str, Buffer]
+    places: dict[str, Place]
+    geometry: GeometryCache
+    is_repeated: bool = False
+    before: list[Calls] = field(factory=list)
+    transfers: list[Transfers] = field(factory=list)
+    after: list[Calls] = field(factory=list)
+
+    def steps(self) -> list[Step]:
+        return [*self.before, *([Exchange(tuple(self.transfers))] if self.transfers else []), *self.after]
+
+    def add(self, copy: Copy) -> None:
+        result = self.places[copy.site]
+        layout = result.value.layout
+        covered = np.zeros(layout.owners, np.int64)
+        for name in copy.operands:
+            source = self.places[name]
+            element = BYTES[source.value.precision]
+            pairing = self.geometry.pair(source.value.layout, layout, copy.windows[name], element)
+            spans = pairing.spans()
+            covered += pairing.covered
+            if is_local(pairing, source, result):
+                self.after.append(_local(copy.site, source, result, spans))
+                continue
+            staged = (spans.source_offset | spans.destination_offset | spans.size) % WORD != 0
+            staged |= copy.staged & (spans.size < PANEL_BYTES) & (spans.rows > 1)
+            if not staged.all():
+                direct = spans.select(~staged) if staged.any() else spans
+                self.transfers.append(_transfers(copy.site, source, result, direct, self.is_repeated))
+            if staged.any():
+                self._stage(copy.site, f"{copy.site}/staging({name})", source, result, spans.select(staged))
+        if len(holed := np.flatnonzero(covered[layout.first_replicas()] < result.sizes)):
+            offsets = np.full((len(holed), 1), result.offset)
+            sizes = result.sizes[holed, None]
+            self.before.append(
+                Calls(copy.site, _ZERO, (result.buffer,), result.tiles[holed], offsets, sizes, (0,))
+            )
+
+    def _stage(self, site: str, name: str, source: Place, result: Place, spans: Spans) -> None:
+        """Sends the words that cover each span to a buffer beside the result, then picks the span out."""
+        spans = spans.select(np.argsort(spans.destination, kind="stable"))
+        lead = spans.source_offset % WORD
+        sizes = round_up(lead + (spans.rows - 1) * spans.source_stride + spans.size, WORD)
+        starts = np.cumsum(sizes) - sizes
+        starts -= starts[np.searchsorted(spans.destination, spans.destination)]
+        room = round_up(int((starts + sizes).max()), PANEL_BYTES)
+        self.buffers[name] = Buffer(
+            result.value.operation, "transient", result.tiles, np.full(len(result.tiles), room)
+        )
+        staging = evolve(result, buffer=name, offset=0)
+        covering = evolve(
+            spans,
+            source_offset=spans.source_offset - lead,
+            destination_offset=starts,
+            size=sizes,
+            rows=0 * sizes + 1,
+        )
+        self.transfers.append(_transfers(site, source, staging, covering))
+        self.after.append(_local(site, staging, result, evolve(spans, source_offset=starts + lead)))
+
+
+def is_local(pairing: Pairing, source: Place, result: Place) -> bool:
+    """Whether every piece stays on its tile. The last piece alone usually settles it."""
+    return result.value.layout.replicas == 1 and all(
+        np.array_equal(source.tiles[pieces[0]], result.tiles[pieces[1]])
+        for pieces in (pairing.pieces[:, -1:], pairing.pieces)
+    )
+
+
+def _replicas(place: Place, owners: Ints) -> Ints:
+    """A row of tiles for each of `owners`."""
+    layout = place.value.layout
+    return place.tiles[np.add.outer(owners, np.arange(layout.replicas) * layout.stride("x"))]
+
+
+def _transfers(site: str, source: Place, result: Place, spans: Spans, is_repeated: bool = False) -> Transfers:
+    """A transfer for each row of each span, or several if that is too long.
+
+    A few long unicasts leave lanes idle. In a loop, shorter ones are worth their place in the tables.
+    """
+    longest = TRANSFER_WORDS * WORD
+    if is_repeated and result.value.layout.replicas == 1:
+        longest = min(longest, max(_SHORTEST, round_up(int(result.sizes.max()) // _TURNS, PANEL_BYTES)))
+    parts = ceil_div(spans.size, longest)
+    span, nth = enumerate_runs(spans.rows * parts)
+    row, part = np.divmod(nth.astype(np.int32), parts.astype(np.int32)[span])
+    receives = np.bincount(spans.destination) > 0
+
+    def offsets(first: Ints, stride: Ints) -> Ints:
+        at: Ints = first.astype(np.int32)[span] + row * stride.astype(np.int32)[span] + part * longest
+        return at
+
+    return Transfers(
+        site,
+        source.buffer,
+        result.buffer,
+        receivers=_replicas(result, np.flatnonzero(receives)).astype(np.int16),
+        sender=source.tiles.astype(np.int16)[spans.source][span],
+        audience=(np.cumsum(receives) - 1).astype(np.int16)[spans.destination][span],
+        source_offset=offsets(source.offset + spans.source_offset, spans.source_stride),
+        destination_offset=offsets(result.offset + spans.destination_offset, spans.destination_stride),
+        words=(np.minimum(spans.size[span] - part * longest, longest) // WORD).astype(np.int16),
+        stride=source.stride,
+    )
+
+
+def _local(site: str, source: Place, result: Place, spans: Spans) -> Calls:
+    spans = launches(spans, source.buffer == result.buffer)
+    offsets = np.stack(
+        [source.offset + spans.source_offset, result.offset + spans.destination_offset], axis=1
+    )
+    strides = [stride * (spans.rows > 1) for stride in (spans.source_stride, spans.destination_stride)]
+    arguments = np.stack([spans.size, spans.rows, *strides], axis=1)
+    tables = [table.repeat(result.value.layout.replicas, axis=0) for table in (offsets, arguments)]
+    tiles = _replicas(result, spans.destination).ravel()
+    return Calls(site, _COPY, (source.buffer, result.buffer), tiles, tables[0], tables[1], (source.stride, 0))

@@ -1,0 +1,159 @@
+"""Mid programs.
+
+Work is named by its site, `operation:role[coordinates]`, which does not depend on the order of emission.
+A step's first result bears the name of its site.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+from attrs import evolve, field, frozen
+
+from ipubuild.ipu.chip.calls import Kernel
+from ipubuild.ipu.chip.formats import Precision
+from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap
+from ipubuild.ipu.package.host import Host
+
+
+@frozen
+class Value:
+    """A matrix on the device.
+
+    With `alias`, it has no storage of its own and lies `shift` bytes into that value's.
+
+    A parameter with a `count` above one is a sequence that its Repeat reads through an advancing pointer.
+    """
+
+    operation: str
+    layout: Layout
+    owners: OwnerMap
+    precision: Precision = "fp16"
+    scale: int = 0
+    role: Literal["input", "parameter", "transient"] = "transient"
+    count: int = 1
+    alias: str | None = None
+    shift: int = 0
+
+    @property
+    def size(self) -> int:
+        """The bytes of its largest shard."""
+        return int(self.layout.shard_bytes(self.precision).max())
+
+
+@frozen
+class Window:
+    """A block of the source, and where it lands. Rows count through all groups."""
+
+    source_row: int
+    source_column: int
+    row: int
+    column: int
+    rows: int
+    columns: int
+
+
+@frozen
+class Copy:
+    """Builds the value `site` from windows of others. What no window covers is zero.
+
+    `staged` receives parts of panels whole and picks them apart locally, for smaller tables and more cycles.
+    """
+
+    site: str
+    windows: dict[str, tuple[Window, ...]]
+    staged: bool = False
+
+    @property
+    def operands(self) -> tuple[str, ...]:
+        return tuple(sorted(self.windows))
+
+    @property
+    def results(self) -> tuple[str, ...]:
+        return (self.site,)
+
+
+def identity(site: str, source: str, layout: Layout) -> Copy:
+    groups, rows, columns = layout.shape
+    return Copy(site, {source: (Window(0, 0, 0, 0, groups * rows, columns),)})
+
+
+@frozen
+class Compute:
+    """One kernel call on each owner. It has the `arguments` that do not follow from the shards."""
+
+    site: str
+    kernel: Kernel
+    operands: tuple[str, ...]
+    results: tuple[str, ...]
+    arguments: dict[str, float] = field(factory=dict)
+
+
+@frozen
+class Probe:
+    """The host reads `value` here, as the graph value `site` of `shape`."""
+
+    site: str
+    value: str
+    shape: tuple[int, ...]
+
+    @property
+    def operands(self) -> tuple[str, ...]:
+        return (self.value,)
+
+    @property
+    def results(self) -> tuple[str, ...]:
+        return ()
+
+
+Step = Copy | Compute | Probe
+
+
+@frozen
+class Repeat:
+    """`carried` maps each loop variable to its yield, which is an alias of it."""
+
+    name: str
+    count: int
+    carried: dict[str, str]
+    body: tuple[Step, ...]
+
+
+@frozen
+class Mid:
+    """`inputs` has the shape of each value that the host writes. The outputs are the probes.
+
+    `weights` lists the (parameter, iteration) pairs in each weight blob.
+    """
+
+    tiles: int
+    values: dict[str, Value]
+    inputs: dict[str, tuple[int, ...]]
+    weights: dict[str, tuple[tuple[str, int], ...]]
+    steps: tuple[Step | Repeat, ...]
+    host: Host = field(factory=Host)
+
+    def regions(self) -> Iterator[Repeat]:
+        """The program as loops that follow one another. Straight code is a nameless loop that runs once."""
+        straight: list[Step] = []
+        for step in self.steps:
+            if isinstance(step, Repeat):
+                yield from (Repeat("", 1, {}, tuple(straight)), step)
+                straight = []
+            else:
+                straight.append(step)
+        yield Repeat("", 1, {}, tuple(straight))
+
+    def rewritten(self, change: Callable[[Repeat], Repeat]) -> "Mid":
+        regions = map(change, self.regions())
+        return evolve(
+            self, steps=tuple(step for each in regions for step in ((each,) if each.name else each.body))
+        )
+
+    def readers(self) -> Counter[str]:
+        """How often each value is read. A Repeat reads its variables and its yields."""
+        readers: Counter[str] = Counter()
+        for region in self.regions():
+            readers.update(name for step in region.body for name in step.operands)
+            readers.update([*region.carried, *region.carried.values()])
+        return readers

@@ -1,0 +1,77 @@
+"""Checks that a mid program's values exist when read, fit their owners, and meet where they are used."""
+
+import numpy as np
+
+from ipubuild.core.errors import BuildError
+from ipubuild.ipu.chip.formats import panel_width
+from ipubuild.ipu.chip.kernels import gemm
+from ipubuild.ipu.compiler.mid.ir import Compute, Copy, Mid, Value
+from ipubuild.ipu.compiler.mid.storage import bind
+
+
+def verify(mid: Mid) -> None:
+    for name, value in mid.values.items():
+        layout = value.layout
+        fault = value.owners.fault(layout.owners, mid.tiles)
+        _require(fault is None, name, f"its owner map does not serve: {fault}")
+        for cuts in (layout.rows, layout.columns):
+            _require(cuts[0] == 0 and np.diff(cuts).min() > 0, name, "it has an empty shard")
+        inside = any(edge % panel_width(value.precision) for edge in layout.columns[:-1])
+        _require(not inside, name, "it is cut inside a panel")
+    ready = {name for name, value in mid.values.items() if value.role != "transient"}
+    for region in mid.regions():
+        outer = set(ready)
+        for step in region.body:
+            for operand in step.operands:
+                _require(operand in ready, step.site, f"it reads {operand}, which is not made before it")
+            if isinstance(step, Copy):
+                _copy(mid, step)
+            elif isinstance(step, Compute):
+                _compute(mid, step)
+            for result in step.results:
+                _require(result not in ready, result, "the site is used twice")
+                ready.add(result)
+                root = bind(mid.values, result).root
+                _require(root in ready, result, f"its storage {root} is not made before it")
+                _require(mid.values[root].role != "parameter", result, f"it overwrites the parameter {root}")
+        for variable, yielded in region.carried.items():
+            same = bind(mid.values, yielded) == bind(mid.values, variable)
+            same &= mid.values[yielded].layout == mid.values[variable].layout
+            _require(same and yielded in ready, yielded, f"it is not yielded into {variable}")
+        if region.name:
+            ready = outer
+
+
+def _copy(mid: Mid, copy: Copy) -> None:
+    result = mid.values[copy.site]
+    for name, windows in copy.windows.items():
+        source = mid.values[name]
+        same = (source.precision, source.scale) == (result.precision, result.scale)
+        _require(same, copy.site, f"a copy cannot change the format of {name}")
+        # Workers take a launch's rows in no fixed order, so no copy may write where it reads.
+        read, written = ((0, each.size) for each in (source, result))
+        hazard = bind(mid.values, name).overlaps(read, bind(mid.values, copy.site), written)
+        _require(not hazard, copy.site, f"it overlaps its source {name}")
+        for window in windows:
+            fits = _inside(source, window.source_row, window.source_column, window.rows, window.columns)
+            fits &= _inside(result, window.row, window.column, window.rows, window.columns)
+            _require(fits, copy.site, f"{window} leaves a matrix")
+
+
+def _inside(value: Value, row: int, column: int, rows: int, columns: int) -> bool:
+    groups, height, width = value.layout.shape
+    return 0 <= row < row + rows <= groups * height and 0 <= column < column + columns <= width
+
+
+def _compute(mid: Mid, compute: Compute) -> None:
+    values = [mid.values[name] for name in (*compute.operands, *compute.results)]
+    tiles = [value.owners.tiles(value.layout.owners, mid.tiles) for value in values]
+    _require(all(np.array_equal(tiles[0], other) for other in tiles), compute.site, "its operands are apart")
+    if compute.kernel.kind == "gemm":
+        formats = {(gemm(value.precision), value.scale) for value in values[:2]}
+        _require(formats == {(compute.kernel, values[0].scale)}, compute.site, "its formats differ")
+
+
+def _require(holds: object, name: str, complaint: str) -> None:
+    if not holds:
+        raise BuildError(f"{name}: {complaint}")

@@ -1,0 +1,44 @@
+"""Normalises the last axis to a mean of 0 and a variance of 1, and applies a gain and a bias."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from attrs import frozen
+
+from ipubuild.ipu.chip.calls import MATRIX, ROW, SIZES, Kernel, Source
+from ipubuild.ipu.compiler.ops._base import Array, Operator, Purpose, require
+from ipubuild.ipu.compiler.ops._lowering import Lowering, Operand, Shape
+
+KERNEL = Kernel(
+    "layernorm",
+    reads={"x": MATRIX, "gain": ROW, "bias": ROW},
+    writes={"out": MATRIX},
+    arguments=SIZES | {"epsilon": "float"},
+    cycles="layernorm(rows, padded(columns))",
+    kind="norm",
+    whole_rows=True,
+    uses_statistics=True,
+    keeps_padding=True,
+    source=Source("layernorm.c"),
+)
+
+
+@frozen
+class LayerNorm(Operator):
+    epsilon: float = 1e-5
+
+    def purposes(self) -> Sequence[Purpose]:
+        return "value", "gain"
+
+    def shape(self, x: Shape, gain: Shape, bias: Shape) -> Shape:
+        require(gain == bias == x[-1:], f"the gain and the bias must be [{x[-1]}]")
+        require(self.epsilon >= 0, "epsilon is negative")
+        return x
+
+    def evaluate(self, x: Array, gain: Array, bias: Array) -> Any:
+        centred = x - x.mean(axis=-1, keepdims=True)
+        return centred / np.sqrt(np.square(centred).mean(axis=-1, keepdims=True) + self.epsilon) * gain + bias
+
+    def lower(self, work: Lowering, x: Operand, gain: Operand, bias: Operand) -> Operand:
+        return work.rowwise(KERNEL, x, gain, bias, epsilon=self.epsilon)

@@ -1,0 +1,17 @@
+"""The smaller of x and y, or NaN if either is."""
+
+from typing import Any
+
+import numpy as np
+from attrs import frozen
+
+from ipubuild.ipu.compiler.ops._base import Array, Elementwise
+
+
+@frozen
+class Minimum(Elementwise):
+    expression = "minimum(x, y)"
+    priced_as = ("add",)
+
+    def evaluate(self, x: Array, y: Array) -> Any:
+        return np.minimum(x, y)

@@ -1,0 +1,48 @@
+"""What one operator may use of a tile, beside the weights and the values that wait for later operators."""
+
+import math
+
+from ipubuild.ipu.chip.chip import APERTURE, APERTURE_END, ceil_div
+from ipubuild.ipu.compiler import ops
+from ipubuild.ipu.compiler.capacity import TENSOR_BYTES, USUAL_ROOM, Cause, NoRoom, Shortage
+from ipubuild.ipu.compiler.graph import inputs, ir
+from ipubuild.ipu.compiler.plan.recipe import Machine
+
+
+def of(graph: ir.Graph, machine: Machine, folds: bool) -> int:
+    """It refuses at once a value that could never fit."""
+    used = inputs.final_uses(graph)
+    ahead: set[str] = set()  # What may be computed before it reaches the device.
+    weights = largest = 0
+    for node in graph.operations():
+        is_weight = isinstance(node, ir.Parameter | ir.Constant)
+        if (
+            isinstance(node, ir.Apply)
+            and ahead.issuperset(node.operands)
+            and ops.operator_class(node.op).folds
+        ):
+            ahead.add(node.name)
+            continue
+        ahead |= {node.name} if is_weight and folds else set()
+        uses = used[node.name] if is_weight else []
+        if uses and all(use.purpose == "table" for use in uses):
+            continue
+        is_narrow = machine.precision == "fp8" and any(map(_may_be_fp8, uses))
+        share = ceil_div(math.prod(node.shape) * (1 if is_narrow else 2), machine.tiles)
+        is_whole = not is_weight or any(node.name == use.operand and use.purpose != "value" for use in uses)
+        if share > TENSOR_BYTES and is_whole:
+            cause: Cause = "weights" if is_weight else "values"
+            detail = "That is its value alone, shared evenly."
+            raise NoRoom(Shortage(cause, node.name, 0, share, TENSOR_BYTES, detail))
+        if is_weight:
+            weights += share * (len(node.sources) if isinstance(node, ir.Parameter) else 1)
+        else:
+            largest = max(largest, share)
+    room = USUAL_ROOM - weights * 9 // 8 - largest
+    # A plan of the graph as it is written must keep its sites, and so its smaller budget.
+    return (room + APERTURE_END - APERTURE) * 4 // 5 if folds else room * 3 // 4
+
+
+def _may_be_fp8(use: inputs.Use) -> bool:
+    """Whether it is a product's right operand, which an FP8 build stores in FP8 if it is a weight."""
+    return "matrix" in use.purpose and bool(ops.operator(use.reader.op, use.reader.attributes).scaled())

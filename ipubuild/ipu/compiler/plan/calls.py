@@ -1,0 +1,141 @@
+"""A kernel that runs on each shard of a matrix, and what it would cost on each grid."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from attrs import frozen
+
+from ipubuild.core.errors import prefixed
+from ipubuild.ipu.chip import formulas, kernels
+from ipubuild.ipu.chip.calls import COLUMN, DOWN, ELEMENT, MATRIX, PARTIALS, ROW, TILED, Kernel
+from ipubuild.ipu.chip.chip import WORD, Ints
+from ipubuild.ipu.chip.exchange import BARRIER
+from ipubuild.ipu.chip.formats import PANEL_BYTES
+from ipubuild.ipu.compiler.mid.layout import Layout
+from ipubuild.ipu.compiler.plan.deferred import (
+    PHASE,
+    Deferred,
+    Shard,
+    Wish,
+    largest_shard,
+    regrouping,
+    shards_of,
+)
+from ipubuild.ipu.compiler.plan.draft import Work
+from ipubuild.ipu.compiler.plan.sums import Sum
+from ipubuild.ipu.compiler.plan.views import View
+
+
+@frozen
+class Reading:
+    """An operand, and the site of its copy."""
+
+    work: Work
+    source: View | Deferred | Sum
+    extent: str
+
+    def view(self, wish: Wish = ()) -> View:
+        assert not isinstance(self.source, Sum)
+        return self.source.view(wish) if isinstance(self.source, Deferred) else self.source
+
+    def present(self) -> Layout | None:
+        """The layout of the value that this is the whole of, if that exists and is no weight."""
+        view = self.source.written if isinstance(self.source, Deferred) else self.source
+        value = self.work.draft.values.get(view.whole or "") if isinstance(view, View) else None
+        return value.layout if value and value.role != "parameter" else None
+
+
+@frozen
+class Call:
+    """A ROW or an ELEMENT has one for each of `groups` equal runs of rows."""
+
+    kernel: Kernel
+    shape: tuple[int, ...]
+    readings: Sequence[Reading]
+    arguments: Mapping[str, float]
+    groups: int = 1
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """The rows of a group, and the columns."""
+        return math.prod(self.shape[:-1]) // self.groups, self.shape[-1]
+
+    @property
+    def sum(self) -> Sum | None:
+        """The one that it does itself."""
+        return next((each.source for each in self.readings if isinstance(each.source, Sum)), None)
+
+    def having(self, *extents: str) -> list[Reading]:
+        return [reading for reading in self.readings if reading.extent in extents]
+
+    def held(self, grids: Wish) -> Ints:
+        """The bytes that a tile holds."""
+        shard, matrices = shards_of(grids, *self.sizes), len(self.having(MATRIX, TILED))
+        if not self.sum:
+            return self._bytes(shard, matrices + 1)
+        rows, columns = largest_shard(self.sum.blocks)  # The partials are sent before the result is made.
+        beside = np.maximum(2 * rows * columns, 2 * shard[0] * shard[1])
+        held: Ints = self._bytes(shard, matrices + self.sum.count) + beside
+        return held
+
+    def cycles(self, grids: Wish) -> Ints:
+        """Those of its calls, and of making and bringing its operands."""
+        rows, columns = shard = shards_of(grids, *self.sizes)
+        down, across = np.array(grids).T
+        total, moves = self._calls(self.kernel, shard), np.zeros(len(grids), bool)
+        if self.kernel.whole_rows and across.max() > 1:
+            parts = [self._calls(each, shard, across) for each in kernels.in_parts(self.kernel)]
+            total = np.where(across > 1, sum(parts) + PHASE + across * rows * PANEL_BYTES // WORD, total)
+        for reading in self.having(MATRIX, PARTIALS):
+            if isinstance(reading.source, Deferred) and not reading.source.written:
+                total += reading.source.costs(grids)
+            else:
+                moving = ~self._stays(reading, grids)
+                total, moves = total + moving * self._moving(reading, shard), moves | moving
+        # Each panel's row is sent to be repeated, and the result is then multicast, to pairs if it can be.
+        tiling = rows * PANEL_BYTES + 2 * rows * columns // np.where(down % 2, 1, 2)
+        total += (self._bytes(shard, 0) + tiling * len(self.having(TILED))) // WORD
+        cycles: Ints = total + PHASE * moves
+        return cycles
+
+    def cycles_as_written(self, grids: Wish) -> Ints:
+        """A coarser count. A plan that is made as the graph is written must keep the sites that it has."""
+        shard, matrices = shards_of(grids, *self.sizes), self.having(MATRIX)
+        received = self._bytes(shard, sum(~self._stays(reading, grids) for reading in matrices))
+        phases = (received > 0) + 2 * (np.array(grids)[:, 1] > 1)  # A later operator may want whole rows.
+        cycles: Ints = self._calls(self.kernel, shard) + BARRIER * phases + received // WORD
+        return cycles
+
+    def _bytes(self, shard: Shard, matrices: Ints | int) -> Ints:
+        """Those of so many matrices, and of its vectors."""
+        (rows, columns), vectors, narrow = shard, len(self.having(ROW)), len(self.having(COLUMN, ELEMENT))
+        size: Ints = 2 * columns * (rows * matrices + vectors) + PANEL_BYTES * rows * narrow
+        return size + 2 * self.sizes[0] * len(self.having(DOWN))
+
+    def _stays(self, reading: Reading, grids: Wish) -> Ints:
+        layout = reading.present()
+        is_on_grid = layout and layout == reading.work.on_grid(layout.grid, *self.sizes, self.groups)
+        own = layout.grid if layout and is_on_grid else None
+        return np.array([grid == own for grid in grids])
+
+    def _moving(self, reading: Reading, shard: Shard) -> Ints:
+        if isinstance(reading.source, Sum):
+            gathering: Ints = regrouping(largest_shard(reading.source.blocks), shard, reading.source.count)
+            return gathering
+        value = reading.work.draft.values.get(reading.view().sources[0])
+        moving: Ints = regrouping(largest_shard(value.layout) if value else shard, shard)
+        return moving
+
+    def _calls(self, kernel: Kernel, shard: Shard, parts: Ints | int = 1) -> Ints:
+        known = {
+            "rows": shard[0],
+            "columns": shard[1],
+            "parts": parts,
+            "count": self.sum.count if self.sum else 1,
+        }
+        arguments = np.ones((len(shard[0]), len(kernel.arguments)), np.int64)
+        for index, (name, _) in enumerate(kernel.arguments):
+            arguments[:, index] = known.get(name.rpartition("_")[2], 1)
+        with prefixed(f"the kernel {kernel.name}", ValueError):
+            return formulas.priced(kernel, arguments, np.zeros((len(arguments), len(kernel.operands))))

@@ -1,0 +1,218 @@
+"""A mid program while it is being written, and the part of it that one operator writes."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from attrs import define, evolve, field, frozen
+
+from ipubuild.core.errors import BuildError
+from ipubuild.ipu.chip.calls import Kernel
+from ipubuild.ipu.chip.chip import ceil_div
+from ipubuild.ipu.chip.formats import BYTES, PANEL_BYTES, Precision
+from ipubuild.ipu.compiler.capacity import TENSOR_BYTES, Cause, NoRoom, Shortage
+from ipubuild.ipu.compiler.mid.ir import Compute, Copy, Step, Value, Window
+from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap, cut
+from ipubuild.ipu.compiler.plan.choices import Choices
+from ipubuild.ipu.compiler.plan.recipe import Machine
+from ipubuild.ipu.compiler.plan.spreading import GRAIN, by_rows, spread
+from ipubuild.ipu.compiler.plan.statics import Static
+from ipubuild.ipu.compiler.plan.views import View, Windows, view_of
+from ipubuild.ipu.package import host
+
+_DIRECT_FRAGMENTS = 1024  # Past this many parts of panels on a tile, an Automatic copy is staged.
+_SHORT_ROWS = 32 * 1024  # Bytes on a tile. No budget cuts rows that take less.
+
+
+@define
+class Draft:
+    """`budget` is the bytes on a tile that one operator should keep within, and `demands` what each takes.
+
+    Without `rewrites`, the graph is planned as it is written: see planner.py. `sum_tiles` limits the tiles of
+    some sums. `loop` is the Repeat that is being written.
+
+    Values have only their own rotation and embedding here. `homes` says which of them hold weights, and
+    `tables` names the blobs of the weights that the host holds.
+    """
+
+    machine: Machine
+    scales: Mapping[str, int]
+    choices: Choices
+    inputs: dict[str, host.Input]
+    budget: int
+    rewrites: bool
+    sum_tiles: Mapping[str, int]
+    loop: str = ""
+    demands: list[int] = field(factory=list)
+    parameters: dict[str, Static] = field(factory=dict)
+    values: dict[str, Value] = field(factory=dict)
+    homes: dict[str, Static] = field(factory=dict)
+    tables: dict[Static, str] = field(factory=dict)
+    lookups: list[host.Lookup] = field(factory=list)
+    steps: list[Step] = field(factory=list)
+
+    @property
+    def row_budget(self) -> int:
+        """Rows are cut to keep within this."""
+        return max(self.budget, _SHORT_ROWS) if self.rewrites else TENSOR_BYTES
+
+    def is_integer(self, name: str) -> bool:
+        if name in self.inputs:
+            return self.inputs[name].kind == "integer"
+        return name in self.parameters and self.parameters[name].integer
+
+    def home_of(self, name: str) -> OwnerMap:
+        """That of an input or a weight. What an operator makes for itself rests in its domain."""
+        made = self.choices.made
+        home: OwnerMap = (made.get(("owners", "inputs", name)) or made["owners", "operators", name]).value
+        return home
+
+    def work(self, operation: str) -> "Work":
+        domain = self.choices.owners(("owners", "operators", operation), operation, OwnerMap())
+        return Work(self, operation, domain.size(self.machine.tiles))
+
+    @contextmanager
+    def outside(self, steps: list[Step]) -> Iterator[None]:
+        """Writes to `steps`, which come before the Repeat that is being written."""
+        inside, self.steps, self.loop = (self.steps, self.loop), steps, ""
+        yield
+        self.steps, self.loop = inside
+
+    def define(self, name: str, value: Value) -> str:
+        if name in self.values:
+            raise BuildError(f"{name}: this name is also that of a work site. Rename it.")
+        value = evolve(value, layout=value.layout.canonical())
+        sizes = value.layout.shard_bytes(value.precision) * value.count
+        if (needed := int(sizes.max())) > TENSOR_BYTES:
+            tile = int(value.owners.tiles(len(sizes), self.machine.tiles)[sizes.argmax()])
+            cause: Cause = "weights" if value.role == "parameter" else "values"
+            raise NoRoom(
+                Shortage(cause, value.operation, tile, needed, TENSOR_BYTES, f"That is one shard of {name}.")
+            )
+        self.values[name] = value
+        return name
+
+    def home(self, name: str, blocks: Layout, precision: Precision = "fp16", scale: int = 0) -> str:
+        """Where a parameter rests in one format: spread once, in the order in which its first reader wants
+        it.
+        """
+        held = name if precision == "fp16" else f"{name}@{precision}{scale:+}"
+        if held not in self.homes:
+            self.homes[held] = parameter = self.parameters[name]
+            tiles = self.home_of(parameter.origin).size(self.machine.tiles)
+            if blocks.counts["r"] * blocks.counts["c"] > tiles:
+                blocks = Layout((0, blocks.rows[-1]), (0, blocks.columns[-1]))
+            layout, count = spread(blocks, tiles, precision), parameter.count
+            self.define(
+                held, Value(parameter.origin, layout, OwnerMap(), precision, scale, "parameter", count)
+            )
+        return held
+
+    def is_parameter(self, view: View) -> bool:
+        if view.whole not in self.parameters:
+            return False
+        shape = self.parameters[view.whole].node.shape
+        return shape[-1] == view.shape[-1] and math.prod(shape) == math.prod(view.shape)
+
+    def view(self, name: str) -> View:
+        return view_of(name, self.values[name].layout.shape)
+
+
+@frozen
+class Work:
+    """Writes steps whose sites share an operation, the start of a role, and coordinates.
+
+    They take `tiles` tiles of the operator's domain, from its tile `first` on.
+    """
+
+    draft: Draft
+    operation: str
+    tiles: int
+    role: tuple[str, ...] = ()
+    coordinates: tuple[int, ...] = ()
+    first: int = 0
+
+    def __truediv__(self, role: str) -> "Work":
+        return evolve(self, role=(*self.role, role))
+
+    def at(self, coordinate: int) -> "Work":
+        return evolve(self, coordinates=(*self.coordinates, coordinate))
+
+    @property
+    def site(self) -> str:
+        coordinates = f"[{','.join(map(str, self.coordinates))}]" if self.coordinates else ""
+        return f"{self.operation}:{'/'.join(self.role)}{coordinates}"
+
+    @property
+    def name(self) -> str:
+        """In a recipe's plans: the operator's, or that of a part of it."""
+        return "/".join([self.operation, *self.role, *map(str, self.coordinates)])
+
+    def rows_of(self, rows: int, columns: int) -> Layout:
+        """Whole rows, unless they are so long that an operator could not hold a few shards of them."""
+        layout, budget = by_rows(1, rows, columns, self.tiles), self.draft.row_budget
+        size = layout.shard_bytes("fp16").max()
+        if (4 * size if self.draft.rewrites else size) <= budget:
+            return layout
+        return evolve(layout, columns=cut(columns, self.tiles // layout.owners, GRAIN))
+
+    def on_grid(self, grid: tuple[int, ...], rows: int, columns: int, groups: int = 1) -> Layout:
+        """With rewrites, neighbouring tiles have the same columns, and so can receive a vector as a pair."""
+        order = "gcrx" if self.draft.rewrites else "grcx"
+        return Layout(cut(rows, grid[0]), cut(columns, grid[1], GRAIN), groups, order=order).canonical()
+
+    def fetch(self, view: View, layout: Layout, owners: OwnerMap | None = None) -> str:
+        """A value that holds `view` in `layout`: its source if that does, or else a copy."""
+        source = self.draft.values.get(name := view.whole or "")
+        there = source is not None and source.role != "parameter" and source.layout == layout.canonical()
+        if there and view.rows == layout.groups * layout.rows[-1] and view.shape[-1] == layout.columns[-1]:
+            return name
+        return self.copy(view, layout, owners)
+
+    def copy(self, view: View, layout: Layout, owners: OwnerMap | None = None) -> str:
+        draft = self.draft
+        windows = view.windows(layout.groups, layout.rows[-1])
+        for name in [name for name in windows if name in draft.parameters]:
+            *rows, columns = draft.parameters[name].node.shape
+            matrix = (1, math.prod(rows), columns)
+            fits = layout.shape == matrix and draft.is_parameter(view)
+            draft.home(name, layout if fits else Layout((0, matrix[1]), (0, columns)))
+        source = draft.values.get(min(windows, default=view.sources[0]))  # With no window, it is all zeros.
+        precision, scale = (source.precision, source.scale) if source else ("fp16", 0)
+        result = Value(self.operation, layout, owners or OwnerMap(self.first), precision, scale)
+        draft.define(self.site, result)
+        draft.steps.append(Copy(self.site, windows, self._staged(windows, result)))
+        return self.site
+
+    def compute(
+        self,
+        kernel: Kernel,
+        operands: Sequence[str],
+        layout: Layout,
+        precision: Precision = "fp16",
+        scale: int = 0,
+        arguments: Mapping[str, float] | None = None,
+        owners: OwnerMap | None = None,
+    ) -> str:
+        value = Value(self.operation, layout, owners or OwnerMap(self.first), precision, scale)
+        results = [self.draft.define(self.site, value)]
+        if kernel.kind == "softmax":
+            statistics = evolve(value, layout=evolve(layout, columns=(0, 2)), precision="fp32", scale=0)
+            results.append(self.draft.define((self / "statistics").site, statistics))
+        given = {name: float(number) for name, number in (arguments or {}).items()}
+        self.draft.steps.append(Compute(self.site, kernel, tuple(operands), tuple(results), given))
+        return self.site
+
+    def _staged(self, windows: Windows, result: Value) -> bool:
+        narrow = sum(
+            narrow_fragments(window, result.precision) for found in windows.values() for window in found
+        )
+        crowded = narrow * result.layout.replicas > _DIRECT_FRAGMENTS * result.layout.owners
+        mode = self.draft.choices.pick(("copies", self.site), self.operation, "Automatic")
+        return crowded if mode == "Automatic" else mode == "Staged"
+
+
+def narrow_fragments(window: Window, precision: Precision) -> int:
+    """A window that moves within its panels is sent in two parts for each row of each panel."""
+    shifted = (window.source_column - window.column) * BYTES[precision] % PANEL_BYTES
+    return 2 * window.rows * ceil_div(window.columns * BYTES[precision], PANEL_BYTES) if shifted else 0

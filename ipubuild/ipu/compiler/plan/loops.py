@@ -1,0 +1,32 @@
+"""A Repeat's variables. Each lies in the grid that its first reader wants, and otherwise in whole rows."""
+
+import math
+
+from ipubuild.ipu.chip import cycles
+from ipubuild.ipu.chip.chip import WORD, Ints
+from ipubuild.ipu.compiler.mid.ir import Step
+from ipubuild.ipu.compiler.plan.arrays import Operand, Pending, Stored, moved_last
+from ipubuild.ipu.compiler.plan.deferred import Deferred, Wish, shards_of
+from ipubuild.ipu.compiler.plan.draft import Work
+from ipubuild.ipu.compiler.plan.views import View, view_of
+
+
+def variable(work: Work, initial: Operand, before: list[Step]) -> Stored | Pending:
+    """Its first value is copied in by steps that are added to `before`."""
+    shape = moved_last(initial.shape, initial.row_axis)
+    sizes = math.prod(shape[:-1]), shape[-1]
+
+    def costs(grids: Wish) -> Ints:
+        """Its yield is not planned yet, and is taken to be an add of something that has to be sent."""
+        rows, columns = shards_of(grids, *sizes)
+        making: Ints = cycles.add(rows, columns, 0) + 2 * rows * columns // WORD
+        return making
+
+    def write(wish: Wish) -> View:
+        wish = [grid for grid in wish if math.prod(grid) <= work.tiles]
+        layout = work.on_grid(wish[costs(wish).argmin()], *sizes) if wish else work.rows_of(*sizes)
+        with work.draft.outside(before):
+            return view_of(work.copy(initial.stored([layout.grid]).view, layout), shape)
+
+    held = Pending(initial.shape, initial.row_axis, Deferred(costs, write))
+    return held if work.draft.rewrites else held.stored

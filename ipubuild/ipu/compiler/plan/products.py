@@ -1,0 +1,164 @@
+"""Matrix products on a grid of tiles, with a distributed sum when the inner axis is cut."""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+from attrs import astuple, evolve, frozen
+
+from ipubuild.core.errors import BuildError
+from ipubuild.ipu.chip import kernels
+from ipubuild.ipu.chip.chip import ceil_div, round_up
+from ipubuild.ipu.chip.formats import Precision, panel_width
+from ipubuild.ipu.compiler.mid.layout import Layout, cut
+from ipubuild.ipu.compiler.plan.choices import RecipeError
+from ipubuild.ipu.compiler.plan.deferred import Deferred
+from ipubuild.ipu.compiler.plan.draft import Work
+from ipubuild.ipu.compiler.plan.grids import Grid, Problem, choose_grid
+from ipubuild.ipu.compiler.plan.operands import Operand, deliver, unpacked_grids
+from ipubuild.ipu.compiler.plan.sums import Sum
+from ipubuild.ipu.compiler.plan.transposition import waves
+from ipubuild.ipu.compiler.plan.views import View, concatenated
+
+_MOST_PASSES = 64
+_USUAL_PASSES = (1, 2, 3, 4, 6, 8)
+
+
+@frozen
+class Format:
+    precision: Precision
+    scale: int
+
+
+@frozen
+class ProductPlan:
+    """`paired` names the operand that neighbouring tiles share, and so can receive at twice the rate."""
+
+    format: Format
+    grid: Grid
+    paired: str = "left"
+
+    def layouts(self, problem: Problem) -> tuple[Layout, Layout, Layout]:
+        """Those of the left operand, the right operand and the partial products."""
+        groups, rows, columns, inner, _ = astuple(problem)
+        down, deep = cut(rows, self.grid[0]), cut(inner, self.grid[2], panel_width(self.format.precision))
+        across, padded = (cut(size, self.grid[1], 16) for size in (columns, round_up(columns, 16)))
+        orders = ("gcrx", "gcxr", "grcx") if self.paired == "left" else ("gcxr", "gcrx", "gcrx")
+        return (
+            Layout(down, deep, groups, len(across) - 1, order=orders[0]),
+            Layout(padded, deep, groups, len(down) - 1, order=orders[1]),
+            Layout(down, across, groups * (len(deep) - 1), order=orders[2]),
+        )
+
+
+def choose_format(work: Work, name: str, prefer_fp8: bool) -> Format:
+    """`name` is the product's, in recipes and in scales."""
+    draft, path = work.draft, ("plans", name, "precision")
+    default: Precision = "fp8" if prefer_fp8 and draft.machine.precision == "fp8" else "fp16"
+    options: tuple[Precision, ...] = ("fp16", "fp8") if name in draft.scales else ()
+    precision = draft.choices.pick(path, work.operation, default, options)
+    if precision == "fp8" and name not in draft.scales:
+        if path in draft.choices.asked:
+            raise RecipeError(path, 'is "fp8", which needs an fp8 rule, and a scale for this product.')
+        raise BuildError(f"{name} has no FP8 scale. Run the target's calibrate task.")
+    return Format(precision, draft.scales[name] if precision == "fp8" else 0)
+
+
+def choose_plan(
+    work: Work, name: str, format: Format, problem: Problem, left: Deferred | None = None
+) -> ProductPlan:
+    """If `left` is yet to be made, each of the best grids is charged for making it in a form that suits."""
+    choices, budget = work.draft.choices, work.draft.budget
+    ranked = problem.ranked(work.tiles, budget)
+
+    def plan_of(grid: Grid) -> ProductPlan:
+        left, right = problem.saved_by_pairing(np.array(grid))
+        return ProductPlan(format, grid, "right" if right > left else "left")
+
+    def cost(grid: Grid) -> tuple[int, int]:
+        assert left
+        making = left.costs(unpacked_grids(plan_of(grid).layouts(problem)[0], work.tiles, format.precision))
+        return max(0, problem.held(grid) - budget), problem.cycles(np.array(grid)) + making.min()
+
+    ranked = sorted(ranked, key=cost) if left else ranked
+    plan = plan_of(grid := choose_grid(work, name, ranked, problem.units, work.tiles // problem.groups))
+    work.draft.demands.append(int(problem.held(grid)))
+    sides = ("left", "right") if grid[0] > 1 and grid[1] > 1 else ()
+    return evolve(plan, paired=choices.pick(("plans", name, "paired"), work.operation, plan.paired, sides))
+
+
+def dense(work: Work, format: Format, rows: int, left: View | Deferred, right: View) -> View | Sum:
+    """`rows` rows of `left` times the transpose of `right[C, K]`. Or they are [G, R, K] and [G, C, K].
+
+    To save memory, the rows can take turns.
+    """
+    *groups, columns, inner = right.shape
+    turns, rows = waves(work, math.prod(groups)), rows // math.prod(groups)
+    problem = Problem(turns[0][1][1], rows, columns, inner, format.precision)
+    passes = _choose_passes(work, problem)
+    is_whole, problem = passes == 1 and not groups, evolve(problem, rows=ceil_div(rows, passes))
+    waiting = left if is_whole and isinstance(left, Deferred) else None
+    plan = choose_plan(work, work.name, format, problem, waiting)
+    if isinstance(left, Deferred):
+        left = left.view(unpacked_grids(plan.layouts(problem)[0], work.tiles, format.precision) * is_whole)
+    left = left.reshaped(math.prod(groups), rows, inner)
+    if is_whole:
+        return partial_products(work, plan, left, right, columns)
+    results = []
+    for wave, span in turns:
+        x, y = left.sliced(0, *span), right.sliced(0, *span) if groups else right
+        parts = [
+            multiply(wave.at(index) if passes > 1 else wave, plan, x.sliced(1, *some), y, columns)
+            for index, some in enumerate(pairwise(cut(rows, passes)))
+        ]
+        results.append(concatenated(parts, 1))
+    return concatenated(results, 0)
+
+
+def _choose_passes(work: Work, problem: Problem) -> int:
+    """One, unless the recipe has a budget that no grid keeps to."""
+    draft, path, most = work.draft, ("plans", work.name, "passes"), min(problem.rows, _MOST_PASSES)
+    options = [count for count in _USUAL_PASSES if count <= most]
+
+    def held(passes: int) -> int:
+        part = evolve(problem, rows=ceil_div(problem.rows, passes))
+        return int(part.held(part.ranked(work.tiles, draft.budget)[0]))
+
+    default = 1
+    if draft.choices.asked.get(("budget",)) is not None:
+        enough = max(draft.budget, held(options[-1]) * 9 // 8)
+        default = next(count for count in options if held(count) <= enough)
+    passes = draft.choices.pick(path, work.operation, default, leaner=options)
+    if not 1 <= passes <= most:
+        raise RecipeError(path, f"is {passes}. It must be from 1 to {most}.")
+    return passes
+
+
+def multiply(work: Work, plan: ProductPlan, left: View, right: View, columns: int, shift: int = 0) -> View:
+    """4^shift x `left[G, R, K]` x the transposes of `right[G, C, K]`, whose rows past `columns` are zero."""
+    product = partial_products(work, plan, left, right, columns, shift)
+    return product.alone.view() if isinstance(product, Sum) else product
+
+
+def partial_products(
+    work: Work, plan: ProductPlan, left: View, right: View, columns: int, shift: int = 0
+) -> View | Sum:
+    """As `multiply`, but it leaves any sum to the caller."""
+    (groups, rows, inner), (precision, scale) = left.shape, astuple(plan.format)
+    left_layout, _, partials = plan.layouts(problem := Problem(groups, rows, columns, inner, precision))
+    # `right` may go on to the end of its last panel, where it meets the padding of `left`.
+    right_layout = plan.layouts(evolve(problem, inner=right.shape[-1]))[1]
+    operands = deliver(
+        Operand(work / "left", left, left_layout, precision, scale),
+        Operand(work / "right", right, right_layout, precision, scale),
+    )
+    return call_gemm(work, plan, operands, partials, shift)
+
+
+def call_gemm(
+    work: Work, plan: ProductPlan, operands: list[str], partials: Layout, shift: int = 0
+) -> View | Sum:
+    kernel, scaling = kernels.gemm(plan.format.precision), {"scale": plan.format.scale + shift}
+    product = (work / "product").compute(kernel, operands, partials, arguments=scaling)
+    count = work.draft.values[operands[0]].layout.counts["c"]
+    return Sum(work, product, count) if count > 1 else work.draft.view(product)

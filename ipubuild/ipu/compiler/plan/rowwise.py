@@ -1,0 +1,184 @@
+"""One call on each shard of a matrix, with rows and columns sent to every shard that needs them."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from attrs import evolve, frozen
+
+from ipubuild.ipu.chip import kernels
+from ipubuild.ipu.chip.calls import COLUMN, DOWN, ELEMENT, MATRIX, ROW, TILED
+from ipubuild.ipu.chip.chip import Ints, ceil_div
+from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap, cut, widest
+from ipubuild.ipu.compiler.plan.calls import Call, Reading
+from ipubuild.ipu.compiler.plan.deferred import PHASE, Deferred, Wish, regrouping, shards_of
+from ipubuild.ipu.compiler.plan.draft import Work
+from ipubuild.ipu.compiler.plan.grids import Grid, choose_grid
+from ipubuild.ipu.compiler.plan.spreading import GRAIN, PAIRABLE_ROWS, beside
+from ipubuild.ipu.compiler.plan.sums import Sum
+from ipubuild.ipu.compiler.plan.views import View, view_of
+
+_MOST_ACROSS = 64
+_TALL_WIDTHS = (1, 2, 3, 4)  # In grains.
+_KEPT = 3
+_EXCESS = 1 << 32  # What a byte beyond the budget counts for, beside a cycle.
+
+
+def rowwise(work: Work, role: str, *calls: Call) -> Deferred:
+    """`calls` are ways to compute the same matrix. The first is the plainest."""
+    chooser = _Chooser(work, calls)
+
+    def write(wish: Wish) -> View:
+        opened = _open_layout(work, calls[0])
+        return _write(work, role, *((calls[0], opened) if opened else chooser.choose(wish)))
+
+    return Deferred(chooser.costs, write)
+
+
+@frozen
+class _Chooser:
+    work: Work
+    calls: Sequence[Call]
+
+    def costs(self, grids: Wish) -> Ints:
+        """It is either computed in a grid, or computed in its own best one and moved."""
+        scores = self._scores(self.calls, [*self._grids, *grids]).min(axis=0)
+        own, there = scores[: len(self._grids)], scores[len(self._grids) :]
+        moved = own.min() + self._regrouping([self._grids[own.argmin()]], grids)[0]
+        costs: Ints = np.where(list(map(self._allows, grids)), np.minimum(there, moved), moved) % _EXCESS
+        return costs
+
+    def choose(self, wish: Wish) -> tuple[Call, Layout]:
+        work, calls, first = self.work, self.calls, self.calls[0]
+        wish = wish if first.groups == 1 else ()
+        grids = list(dict.fromkeys([*self._grids, *filter(self._allows, wish)]))
+        scores = self._scores(calls, grids)
+        if wish:
+            scores += self._regrouping(grids, wish).min(axis=1) * [grid not in wish for grid in grids]
+        if producer := next((call.sum.work for call in calls if call.sum), None):
+            path, default = ("plans", producer.name, "fused"), bool(calls[scores.min(axis=1).argmin()].sum)
+            sites = [(producer / role).site for role in ("partials", "sum")]
+            fused = work.draft.choices.rewrite(path, producer.operation, default, sites)
+            kept = [index for index, call in enumerate(calls) if bool(call.sum) == fused]
+            calls, scores = [calls[index] for index in kept], scores[kept]
+        ranked = [grids[index] for index in np.argsort(scores.min(axis=0), kind="stable")[:_KEPT]]
+        grid = choose_grid(work, work.name, ranked, self._units, self._tiles)
+        call = calls[int(self._scores(calls, [grid]).argmin())]
+        work.draft.demands.append(int(call.held([grid])[0]))
+        return call, work.on_grid(grid, *first.sizes, first.groups)
+
+    @property
+    def _tiles(self) -> int:
+        return self.work.tiles // self.calls[0].groups
+
+    @property
+    def _units(self) -> Grid:
+        kernel, (rows, columns) = self.calls[0].kernel, self.calls[0].sizes
+        return rows, 1 if kernel.whole_rows and not kernel.uses_statistics else ceil_div(columns, GRAIN)
+
+    def _allows(self, grid: Grid) -> bool:
+        return grid[0] <= self._units[0] and grid[1] <= self._units[1] and grid[0] * grid[1] <= self._tiles
+
+    @cached_property
+    def _grids(self) -> list[Grid]:
+        (rows, units), tiles, call = self._units, self._tiles, self.calls[0]
+        most = min(units, tiles)
+        counts = [
+            *range(1, min(most, _MOST_ACROSS) + 1),
+            *(n for n in (128, 256, 512, most) if _MOST_ACROSS < n <= most),
+        ]
+        every: list[Grid] = [(min(rows, tiles // across), across) for across in counts]
+        # Rows are cut finely, or cut at all for a kernel that wants them whole, mostly to save memory.
+        count = 1 if call.kernel.whole_rows and not self.work.draft.rewrites else _MOST_ACROSS
+        if (excess := self._excess(call, every))[:count].all():
+            count = max(_MOST_ACROSS, int(excess.argmin()) + 1)
+        if not self.work.draft.rewrites:
+            return every[:count]
+        present = [layout.grid for reading in call.having(MATRIX) if (layout := reading.present())]
+        widths = (ceil_div(units, width) for width in _TALL_WIDTHS)
+        tall = [(max(1, min(rows, tiles // across) // 2 * 2), across) for across in widths]
+        return list(dict.fromkeys([*every[:count], *filter(self._allows, [*present, *tall])]))
+
+    def _excess(self, call: Call, grids: Wish) -> Ints:
+        excess: Ints = np.maximum(0, call.held(grids) - self.work.draft.row_budget)
+        return excess
+
+    def _scores(self, calls: Sequence[Call], grids: Wish) -> Ints:
+        """By call and grid. Memory beyond the budget counts first, and then cycles."""
+        cycles = Call.cycles if self.work.draft.rewrites else Call.cycles_as_written
+        return np.array([_EXCESS * self._excess(call, grids) + cycles(call, grids) for call in calls])
+
+    def _regrouping(self, sources: Wish, destinations: Wish) -> Ints:
+        """By source and destination."""
+        (rows, columns), to = (shards_of(grids, *self.calls[0].sizes) for grids in (sources, destinations))
+        cycles: Ints = PHASE + regrouping((rows[:, None], columns[:, None]), to)
+        return cycles
+
+
+def _open_layout(work: Work, call: Call) -> Layout | None:
+    """The layout in which the first matrix's producer left it, if the recipe opens that boundary."""
+    first = next(iter(call.having(MATRIX)), None)
+    if first is None or (layout := first.present()) is None:
+        return None
+    source = work.draft.values[first.view().whole or ""]
+    if source.role != "transient" or layout.shape != (call.groups, *call.sizes) or layout.replicas > 1:
+        return None
+    if layout.owners > work.tiles or (call.kernel.whole_rows and layout.counts["c"] > 1):
+        return None
+    opened = work.draft.choices.pick(
+        ("open_boundaries", source.operation), source.operation, False, (False, True)
+    )
+    return layout if opened else None
+
+
+def _write(work: Work, role: str, call: Call, layout: Layout) -> View:
+    kernel, arguments, readings = call.kernel, dict(call.arguments), call.readings
+    for reading in call.having(MATRIX):
+        reading.view([layout.grid] if call.groups == 1 else ())
+    tiled = {id(reading): _tiled(reading, layout) for reading in call.having(TILED)}
+    readings = [tiled.get(id(reading), reading) for reading in readings]
+    if call.sum:
+        arguments["count"] = call.sum.count
+    if kernel.whole_rows and (parts := layout.counts["c"]) > 1:
+        # The other operands share the phase of the statistics.
+        (measure, kernel), arguments["parts"] = kernels.in_parts(kernel), parts
+        x, each = _fetch(readings[0], layout), evolve(layout, columns=cut(8 * parts, parts))
+        measured = work.draft.view((work / "statistics").compute(measure, [x], each, "fp32"))
+        operands = [x, *(_fetch(reading, layout) for reading in readings[1:])]
+        operands.append((work / "statistics" / "all").copy(measured, beside(layout, columns=8 * parts)))
+    else:
+        first = {id(reading): _fetch(reading, layout) for reading in tiled.values()}
+        operands = [first.get(id(reading)) or _fetch(reading, layout) for reading in readings]
+    is_matrix = kernel.writes[0][1] == MATRIX
+    written = layout if is_matrix else beside(layout, columns=1)
+    result = (work / role).compute(kernel, operands, written, arguments=arguments)
+    return view_of(result, call.shape if is_matrix else (*call.shape[:-1], 1))
+
+
+def _fetch(reading: Reading, layout: Layout) -> str:
+    if isinstance(reading.source, Sum):
+        return reading.source.stacked(reading.work, layout)
+    view, row = reading.view(), beside(layout, one_row=True)
+    layouts = {
+        MATRIX: layout,
+        ROW: row,
+        TILED: evolve(row, rows=(0, view.rows)),
+        COLUMN: beside(layout, columns=1),
+        ELEMENT: beside(layout, one_row=True, columns=1),
+        DOWN: beside(layout, one_row=True, columns=view.shape[-1]),
+    }
+    return reading.work.fetch(view, layouts[reading.extent])
+
+
+def _tiled(reading: Reading, layout: Layout) -> Reading:
+    """Repeats a row of weights once for all shards, in pieces that are each one multicast."""
+    work, row, rows = reading.work, reading.view(), widest(layout.rows)
+    width = work.draft.parameters[row.sources[0]].node.shape[-1]
+    work.draft.home(row.sources[0], Layout((0, 1), cut(width, work.tiles, 16)))  # So that many tiles send it.
+    across = cut(row.shape[-1], work.tiles, 16)
+    pieces = Layout(cut(rows, max(1, min(rows // PAIRABLE_ROWS, work.tiles // (len(across) - 1)))), across)
+    beside_home = OwnerMap(
+        (work.first + 1) % work.draft.machine.tiles
+    )  # A tile copies to itself more slowly.
+    tile = (work / "tile").copy(row.broadcast((rows, row.shape[-1])), pieces, beside_home)
+    return evolve(reading, source=work.draft.view(tile))

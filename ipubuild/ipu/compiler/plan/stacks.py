@@ -1,0 +1,32 @@
+"""Sums and maxima across whole matrices, element by element."""
+
+import numpy as np
+from attrs import evolve
+
+from ipubuild.ipu.chip import kernels
+from ipubuild.ipu.chip.chip import ceil_div
+from ipubuild.ipu.compiler.mid.layout import Layout
+from ipubuild.ipu.compiler.plan.draft import Work
+from ipubuild.ipu.compiler.plan.spreading import spread
+from ipubuild.ipu.compiler.plan.views import View, view_of
+
+_DEEPEST = 64  # More matrices than this are reduced in groups first, on more tiles.
+
+
+def reduced(work: Work, stack: View, maximum: bool, multiplier: float) -> View:
+    """`stack[N, R, C]` to [R, C]. Partial sums are kept as means, which FP16 can always hold."""
+    depth, rows, columns = stack.shape
+    if depth > _DEEPEST:
+        groups = ceil_div(depth, _DEEPEST)
+        each = ceil_div(depth, groups)
+        filled = np.append(np.arange(depth), np.full(groups * each - depth, 0 if maximum else -1))
+        share = 1 if maximum else 1 / each
+        partial = reduced(work, stack.taken(0, filled).reshaped(each, groups * rows, columns), maximum, share)
+        return reduced(work / "further", partial.reshaped(groups, rows, columns), maximum, multiplier / share)
+    pieces = spread(Layout((0, rows), (0, columns)), work.tiles, "fp16")
+    stacked = (work / "stacked").copy(stack, evolve(pieces, groups=depth, stack=depth))
+    arguments = {"count": depth, "multiplier": multiplier}
+    return view_of(
+        (work / "stack").compute(kernels.stack(maximum), [stacked], pieces, arguments=arguments),
+        (rows, columns),
+    )

@@ -1,0 +1,60 @@
+"""The distributed sum that follows a product whose inner axis is cut."""
+
+from functools import cached_property
+
+from attrs import evolve, frozen
+
+from ipubuild.ipu.chip import cycles, kernels
+from ipubuild.ipu.chip.chip import Ints
+from ipubuild.ipu.compiler.mid.layout import Layout
+from ipubuild.ipu.compiler.plan.deferred import PHASE, Deferred, Wish, largest_shard, regrouping, shards_of
+from ipubuild.ipu.compiler.plan.draft import Work
+from ipubuild.ipu.compiler.plan.spreading import spread
+from ipubuild.ipu.compiler.plan.views import View
+
+
+@frozen(eq=False)
+class Sum:
+    """`partials` has `count` matrices for each group. An elementwise reader may add them up itself."""
+
+    work: Work
+    partials: str
+    count: int
+
+    @property
+    def blocks(self) -> Layout:
+        layout = self.work.draft.values[self.partials].layout
+        return evolve(layout, groups=layout.groups // self.count)
+
+    @cached_property
+    def alone(self) -> Deferred:
+        """The sum as a kernel of its own."""
+        return Deferred(self._costs, lambda _: self._write())
+
+    def stacked(self, work: Work, layout: Layout) -> str:
+        """Brings each shard's partials together, one after another."""
+        stacks = evolve(layout, groups=layout.groups * self.count, stack=self.count)
+        return work.copy(work.draft.view(self.partials), stacks)
+
+    @cached_property
+    def _pieces(self) -> Layout:
+        work, blocks = self.work, self.blocks
+        groups, rows, columns = blocks.shape
+        tiles = max(groups, min(work.tiles, work.draft.sum_tiles.get((work / "sum").site, work.tiles)))
+        return spread(
+            blocks if blocks.owners <= tiles else Layout((0, rows), (0, columns), groups), tiles, "fp16"
+        )
+
+    def _costs(self, grids: Wish) -> Ints:
+        rows, columns = piece = largest_shard(self._pieces)
+        gathering = regrouping(largest_shard(self.blocks), piece, self.count)
+        moving = regrouping(piece, shards_of(grids, *self.blocks.shape[1:]))
+        costs: Ints = 2 * PHASE + gathering + cycles.partial_sum(rows * columns, self.count) + moving
+        return costs
+
+    def _write(self) -> View:
+        work, arguments = self.work, {"count": self.count}
+        stacked = self.stacked(work / "partials", self._pieces)
+        return work.draft.view(
+            (work / "sum").compute(kernels.SUM, [stacked], self._pieces, arguments=arguments)
+        )

@@ -1,0 +1,125 @@
+"""Finds and reads the tensors of a safetensors checkpoint."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from attrs import frozen
+from blake3 import blake3
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+
+from ipubuild.core.errors import BuildError
+from ipubuild.ipu.compiler.graph import ir
+from ipubuild.ipu.models.checkpoints import layout
+from ipubuild.ipu.models.checkpoints.sections import FLOATS, label
+
+_CHUNK = 1 << 20
+LOGITS = ("logit_scale", "logit_bias")
+_TOWER_PREFIXES = ("siglip.", "vision_model.", "text_model.", "vit.")
+_OF_OTHER_TOWER = {"vision": {"text_model", *LOGITS}, "text": {"vision_model", *LOGITS}}
+
+
+class Loadable(Protocol):
+    def load(self) -> NDArray[Any]: ...
+
+
+@frozen
+class Stored:
+    file: Path
+    key: str
+    dtype: str
+    shape: ir.Shape
+    start: int
+    stop: int
+
+    @property
+    def readable(self) -> bool:
+        return self.dtype in FLOATS
+
+    @property
+    def section(self) -> str:
+        """Its name among the engine's `Sections` of its file."""
+        return f"{self.start} {self.stop} {label(self.dtype, self.shape)}"
+
+    def read(self) -> memoryview:
+        """numpy asks for huge pages, which take fewer faults to fill than those of a `bytes`."""
+        return np.fromfile(self.file, np.uint8, self.stop - self.start, offset=self.start).data
+
+    def chunks(self) -> Iterator[bytes]:
+        with self.file.open("rb") as stream:
+            stream.seek(self.start)
+            for at in range(self.start, self.stop, _CHUNK):
+                yield stream.read(min(_CHUNK, self.stop - at))
+
+    def digest(self, chunks: Iterable[bytes | memoryview]) -> str:
+        """Identifies a tensor wherever it is saved."""
+        hasher = blake3(label(self.dtype, self.shape).encode())
+        for chunk in chunks:
+            hasher.update(chunk)
+        return hasher.hexdigest()
+
+    def decode(self, data: memoryview) -> NDArray[Any]:
+        values = np.frombuffer(data, FLOATS[self.dtype][1]).reshape(self.shape)
+        return np.asarray(values.astype(np.uint32) << 16).view(np.float32) if self.dtype == "BF16" else values
+
+
+def tensors(folder: Path, part: str | None = None) -> dict[str, Stored]:
+    """The folder's tensors by name. With `part`, just that tower's, without a whole model's prefix."""
+    found: dict[str, Stored] = {}
+    for file in (folder / name for name in layout.require_tensors(folder)):
+        for tensor in _listed(file):
+            if part and _OF_OTHER_TOWER[part].intersection(tensor.key.split(".")):
+                continue
+            name = _without_prefix(tensor.key) if part else tensor.key
+            if name in found:
+                raise BuildError(f"{name} is in {found[name].file} and again in {file.name}; keep one")
+            found[name] = tensor
+    return dict(sorted(found.items()))
+
+
+def logits(folder: Path) -> dict[str, float]:
+    """The scale and bias that turn the cosine of two towers' embeddings into a logit, if they were saved."""
+    found = {}
+    for name, tensor in tensors(folder).items():
+        if (name := _without_prefix(name)) in LOGITS:
+            values = tensor.decode(tensor.read()) if tensor.readable else np.zeros(0)
+            if values.size != 1 or not np.isfinite(values).all():
+                raise BuildError(f"{tensor.key} in {tensor.file} must be one finite floating-point number")
+            found[name] = float(values.item())
+    return found
+
+
+def reader(tensors: Mapping[str, Loadable]) -> Callable[[ir.Tensor], NDArray[Any]]:
+    """The `read` function that the reference and the weight packer take."""
+    return lambda tensor: tensors[tensor.name].load()[slice(*tensor.rows) if tensor.rows else ...]
+
+
+def _without_prefix(key: str) -> str:
+    for prefix in _TOWER_PREFIXES:
+        key = key.removeprefix(prefix)
+    return key
+
+
+def _listed(file: Path) -> list[Stored]:
+    try:
+        with file.open("rb") as stream:
+            if stream.read(64).startswith(b"version https://git-lfs"):
+                raise BuildError(f"{file} is a Git LFS pointer, not the weights; run `git lfs pull`")
+            safe_open(file, "numpy")  # It checks the header, but does not say where a tensor lies.
+            stream.seek(0)
+            header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
+            start = stream.tell()
+        return [
+            Stored(
+                file, key, each["dtype"], tuple(each["shape"]), *(start + at for at in each["data_offsets"])
+            )
+            for key, each in header.items()
+            if key != "__metadata__"
+        ]
+    except OSError as error:
+        raise BuildError(f"{file} cannot be read ({error.strerror}); download or copy it again") from None
+    except SafetensorError as error:
+        raise BuildError(f"{file} is truncated or damaged ({error}); download or copy it again") from None

@@ -1,0 +1,61 @@
+"""Which files of a checkpoint's folder matter."""
+
+import os
+from pathlib import Path
+
+from ipubuild.core.errors import BuildError
+from ipubuild.ipu.models.table import Table, read_json
+
+CONFIG = "config.json"
+PREPROCESSOR = "preprocessor_config.json"
+PROCESSOR = "processor_config.json"
+TENSORS = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+TOKENIZER = "tokenizer.json"
+SENTENCEPIECE = "spiece.model"
+TOKENIZER_CONFIG = "tokenizer_config.json"
+SPECIAL_TOKENS = "special_tokens_map.json"
+ADAPTER = "adapter_model.safetensors"
+SHARDS = "*.safetensors"
+PATTERNS = {
+    "vision": (CONFIG, PREPROCESSOR, PROCESSOR, INDEX),
+    "text": (CONFIG, TOKENIZER, SENTENCEPIECE, TOKENIZER_CONFIG, SPECIAL_TOKENS, INDEX),
+}
+NO_PICKLE = "Pickled weights can run code and are not read; save them with transformers' save_pretrained."
+
+
+def required(file: Path) -> Table:
+    if not file.exists():
+        raise BuildError(f"{file} is missing; copy it from the checkpoint that the weights came from")
+    return read_json(file, str(file))
+
+
+def optional(file: Path) -> Table:
+    """The table is empty if there is no such file."""
+    return required(file) if os.path.lexists(file) else Table({}, file.name)
+
+
+def tensor_files(folder: Path) -> list[str]:
+    if os.path.lexists(folder / TENSORS):
+        return [TENSORS]
+    if not os.path.lexists(folder / INDEX):
+        return sorted(file.name for file in folder.glob(SHARDS) if not file.name.startswith("."))
+    shards = read_json(folder / INDEX, str(folder / INDEX)).table("weight_map")
+    names = sorted({shards.require(tensor, str) for tensor in shards.entries})
+    for name in names:
+        if Path(name).name != name or not name.endswith(".safetensors"):
+            raise BuildError(f"{folder / INDEX} names {name!r}; shards must be .safetensors files beside it")
+    return names
+
+
+def require_tensors(folder: Path) -> list[str]:
+    """`tensor_files`, or the reason why there are none."""
+    if not folder.is_dir():
+        raise BuildError(
+            f"{folder} is not a folder; name the checkpoint's folder, or a hub id as 'owner/name'"
+        )
+    if names := tensor_files(folder):
+        return names
+    if pickles := sorted(file.name for file in folder.iterdir() if file.suffix in (".bin", ".pt", ".pth")):
+        raise BuildError(f"{folder} has {pickles[0]} and no {TENSORS}. {NO_PICKLE}")
+    raise BuildError(f"{folder} has no {TENSORS}; name the folder that holds the checkpoint's weights")

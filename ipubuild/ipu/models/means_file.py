@@ -1,0 +1,42 @@
+"""`T.means.json`: for each centred value, its mean in every iteration, in base64."""
+
+import json
+from base64 import b64decode, b64encode
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from blake3 import blake3
+
+from ipubuild.core.errors import BuildError
+from ipubuild.ipu.models.table import read_json
+
+VERSION = 1
+ADVICE = "Run the target's calibrate task."
+
+
+def as_text(means: Mapping[str, Sequence[bytes]]) -> dict[str, list[str]]:
+    return {name: [b64encode(vector).decode() for vector in means[name]] for name in sorted(means)}
+
+
+def digest_of(texts: object) -> str:
+    """The scales hold this, as they suit no other means. It does not depend on the file's line ends."""
+    return blake3(json.dumps(texts, sort_keys=True).encode()).hexdigest()
+
+
+def read(file: Path, shown: str, digest: str) -> dict[str, list[bytes]]:
+    with file.open("rb") as stream:
+        if stream.read(64).startswith(b"version https://git-lfs"):
+            raise BuildError(f"{shown} is a Git LFS pointer, not the means; run `git lfs pull`")
+    try:
+        table = read_json(file, shown, strict=True)
+    except BuildError as error:
+        raise BuildError(f"{error}. Restore it, or run the target's calibrate task.") from None
+    if (version := table.require("version", int)) != VERSION:
+        raise table.fault("version", f"is {version}, and this ipubuild reads version {VERSION}; upgrade it")
+    means = table.only("version", "means").table("means")
+    if digest_of(means.entries) != digest:
+        raise BuildError(
+            f"{shown} does not have the means that the scales were measured with: it is damaged, or from "
+            "another calibration. Restore both files from one commit, or run the target's calibrate task."
+        )
+    return {name: [b64decode(text) for text in means.several(name, str, ())] for name in means.entries}

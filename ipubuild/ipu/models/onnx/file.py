@@ -1,0 +1,156 @@
+"""Reads an ONNX file and its tensors, which may lie in files beside it."""
+
+import math
+import posixpath
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from attrs import evolve, frozen
+from blake3 import blake3
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+from onnx import TensorProto, helper, inliner, numpy_helper
+from onnx.external_data_helper import ExternalDataInfo, uses_external_data
+
+from ipubuild.core.errors import BuildError, prefixed
+from ipubuild.ipu.package.steps import TYPES
+
+MAX_BYTES = 2**31 - 1  # What protobuf can hold.
+MAX_NODES = 50_000
+FIRST_OPSET = 11
+STANDARD = ("", "ai.onnx")  # The domains of ONNX's own operators.
+FLOATS: dict[int, str] = dict.fromkeys(
+    (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16), "float32"
+)
+FLOATS[TensorProto.DOUBLE] = "float64"
+_AGAIN = "download or export it again"
+
+
+@frozen
+class File:
+    """`name` is for errors. `beside` finds external data, by its path from the model's folder."""
+
+    name: str
+    model: onnx.ModelProto
+    beside: Callable[[str], Path]
+    digest: str = ""
+
+    def content(self) -> str:
+        """A digest of the file and its external data."""
+        others = [blake3().update_mmap(self.beside(name)).hexdigest() for name in self.external()]
+        return blake3(" ".join([self.digest, *others]).encode()).hexdigest()
+
+    def tensors(self) -> dict[str, TensorProto]:
+        """The initializers, and the tensors of Constant nodes, by the names that nodes read them by."""
+        graph = self.model.graph
+        found = {tensor.name: tensor for tensor in graph.initializer}
+        nodes = [node for node in graph.node if node.op_type == "Constant" and node.output]
+        return found | {node.output[0]: at.t for node in nodes for at in node.attribute if at.name == "value"}
+
+    def inputs(self) -> list[onnx.ValueInfoProto]:
+        """One with an initializer is a weight."""
+        tensors = self.tensors()
+        return [each for each in self.model.graph.input if each.name not in tensors]
+
+    def external(self) -> list[str]:
+        return sorted(
+            {self._location(tensor) for tensor in self.every_tensor() if uses_external_data(tensor)}
+        )
+
+    def array(self, tensor: TensorProto) -> NDArray[Any]:
+        with prefixed(f"{self.name}: the tensor {tensor.name} is damaged", (ValueError, TypeError, KeyError)):
+            if uses_external_data(tensor):
+                tensor = TensorProto(
+                    dims=tensor.dims, data_type=tensor.data_type, raw_data=self._read(tensor)
+                )
+            return numpy_helper.to_array(tensor)
+
+    def every_tensor(self) -> Iterator[TensorProto]:
+        yield from self.model.graph.initializer
+        for nodes in self.model.graph.node, *(function.node for function in self.model.functions):
+            yield from (each.t for node in nodes for each in node.attribute if each.HasField("t"))
+
+    def _location(self, tensor: TensorProto) -> str:
+        given = next((each.value for each in tensor.external_data if each.key == "location"), "")
+        location = posixpath.normpath(given)
+        if location.split("/")[0] in ("", ".", "..") or "\0" in location:
+            raise BuildError(
+                f"{self.name}: the data of {tensor.name} are said to be in {given!r}, which is not a file "
+                "in the model's folder; save the model again with its data beside it"
+            )
+        return location
+
+    def _read(self, tensor: TensorProto) -> bytes:
+        file, where = self.beside(self._location(tensor)), ExternalDataInfo(tensor)
+        start, size = where.offset or 0, file.stat().st_size
+        whole = math.prod(tensor.dims) * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        length = whole if where.length is None else where.length
+        if not 0 <= start <= start + length <= size:
+            raise BuildError(f"{file} is truncated: it lacks the data of {tensor.name}; {_AGAIN}")
+        with file.open("rb") as stream:
+            stream.seek(start)
+            return stream.read(length)
+
+
+def read(path: Path, name: str, beside: Callable[[str], Path]) -> File:
+    if path.stat().st_size > MAX_BYTES:
+        raise BuildError(f"{name} is larger than ONNX's limit of 2 GiB; export it with external data")
+    content = path.read_bytes()
+    if content.startswith(b"version https://git-lfs"):
+        raise BuildError(f"{name} is a Git LFS pointer, not the model; run `git lfs pull`")
+    try:
+        model = onnx.load_model_from_string(content)
+    except DecodeError:
+        model = onnx.ModelProto()
+    if not model.graph.output:
+        raise BuildError(f"{name} is not an ONNX model, or is truncated; {_AGAIN}")
+    return File(name, model, beside, blake3(content).hexdigest())
+
+
+def opset(model: onnx.ModelProto) -> int:
+    version = max((each.version for each in model.opset_import if each.domain in STANDARD), default=0)
+    newest = onnx.defs.onnx_opset_version()
+    if not FIRST_OPSET <= version <= newest:
+        remedy = "upgrade the onnx package, or export it again" if version > newest else "export it again"
+        raise BuildError(f"it has opset {version}, and {FIRST_OPSET} to {newest} are supported; {remedy}")
+    return int(version)
+
+
+def inlined(file: File) -> File:
+    """With the model's own functions written out."""
+    _check_size(file.model)
+    if not file.model.functions:
+        return file
+    with prefixed("its functions cannot be inlined", (RuntimeError, onnx.checker.ValidationError)):
+        return evolve(file, model=inliner.inline_local_functions(file.model))
+
+
+def _check_size(model: onnx.ModelProto) -> None:
+    """Counts the nodes as they will be when the model's own functions are inlined."""
+    bodies = {(each.domain, each.name, each.overload): each.node for each in model.functions}
+    waiting, count = [model.graph.node], 0
+    while waiting and count <= MAX_NODES:
+        count += len(nodes := waiting.pop())
+        waiting += [
+            bodies[key] for node in nodes if (key := (node.domain, node.op_type, node.overload)) in bodies
+        ]
+    if count > MAX_NODES:
+        raise BuildError(f"it has more than the limit of {MAX_NODES:,} nodes")
+
+
+def type_of(code: int) -> str:
+    """Narrower floats are widened, as the device has one precision of its own."""
+    name: str = TensorProto.DataType.Name(code).lower()
+    if name not in TYPES and code not in FLOATS:
+        kind = ", which quantised models use," if name.startswith(("float", "int", "uint")) else ""
+        raise ValueError(f"the type {name}{kind} is not supported")
+    return FLOATS.get(code, name)
+
+
+def digest(array: NDArray[Any]) -> str:
+    """Identifies a tensor wherever it is saved."""
+    hasher = blake3(f"{array.dtype.name} {array.shape}".encode())
+    return hasher.update(np.ravel(array).view(np.uint8).data).hexdigest()

@@ -1,0 +1,121 @@
+"""From an ONNX file to a graph, top to bottom."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import checker, helper
+
+from ipubuild.core.errors import BuildError, prefixed
+from ipubuild.ipu.compiler.graph.ir import Graph
+from ipubuild.ipu.models.onnx import support, writer
+from ipubuild.ipu.models.onnx.file import File, digest, inlined, opset, type_of
+from ipubuild.ipu.models.onnx.masks import is_mask
+from ipubuild.ipu.models.onnx.operators import TABLE
+from ipubuild.ipu.models.onnx.operators.node import Node
+from ipubuild.ipu.models.onnx.patterns import recognised
+from ipubuild.ipu.models.onnx.shapes import bound
+from ipubuild.ipu.models.onnx.terms import Term, Terms
+
+# What a node's faulty inputs or attributes can raise.
+_FAULTS = (BuildError, ValueError, TypeError, IndexError, ArithmeticError, checker.ValidationError)
+
+
+def imported(file: File, sizes: Mapping[str, int]) -> tuple[Graph, dict[str, str]]:
+    """The graph, and the digest of each weight that it names. `sizes` has the symbolic dimensions."""
+    with prefixed(file.name):
+        file = inlined(file)
+        support.check_operators(file)
+        values, graph = _Values(file), file.model.graph
+        given = file.inputs()
+        shapes = bound(given, sizes)
+        inputs = [values.input(each, shapes[each.name]) for each in given]
+        for node in graph.node:
+            with prefixed(f"the {node.op_type} node {support.label(node)!r}", _FAULTS):
+                values.run(node)
+        outputs = {each.name: values.output(each.name) for each in graph.output}
+        written = writer.graph([each for each in inputs if each.size], outputs)
+    return written, {tensor.name: values.digests[tensor.name] for tensor in written.tensors()}
+
+
+class _Values:
+    """The term for each name in the file."""
+
+    def __init__(self, file: File) -> None:
+        self._file, self._tensors, self._opset = file, file.tensors(), opset(file.model)
+        self._terms = Terms(lambda name: file.array(self._tensors[name]))
+        self._named: dict[str, Term] = {}
+        self.digests: dict[str, str] = {}
+        self._context = checker.C.CheckerContext()
+        self._context.ir_version = onnx.IR_VERSION
+        self._context.opset_imports = {"": self._opset, "ai.onnx": self._opset}
+
+    def input(self, given: onnx.ValueInfoProto, shape: tuple[int, ...]) -> Term:
+        """An input with no elements, such as an empty cache, is a constant."""
+        with prefixed(f"the input {given.name}", ValueError):
+            type = type_of(given.type.tensor_type.elem_type)
+            term = self._terms.leaf("input", given.name, shape, type)
+        self._terms.name = given.name
+        read = term.apply("cast") if type == "bool" else term
+        self._named[given.name] = read if term.size else self._terms.constant(np.zeros(shape, type))
+        return term
+
+    def run(self, node: onnx.NodeProto) -> None:
+        if node.op_type == "Constant" and node.output[0] in self._tensors:
+            return
+        self._terms.name = support.label(node)
+        checker.check_node(_without_tensors(node), self._context)
+        function = TABLE[node.op_type]
+        inputs = [self._value(name) if name else None for name in node.input]
+        attributes = {each.name: self._attribute(each) for each in node.attribute}
+        if "node" in inspect.signature(function).parameters:
+            attributes["node"] = Node(self._terms, self._opset, len(node.output))
+        results = function(*inputs, **attributes)
+        for name, term in zip(node.output, [results] if isinstance(results, Term) else results, strict=False):
+            self._named[name] = recognised(term)
+
+    def output(self, name: str) -> Term:
+        with prefixed(f"the output {name}", ValueError):
+            term = self._value(name)
+            if not (term.is_float and term.size):
+                held = f"{term.type} values" if term.size else "no values"
+                raise ValueError(
+                    f"it holds {held}, and a package gives FP16 numbers; export the model without it"
+                )
+            return term
+
+    def _value(self, name: str) -> Term:
+        if name not in self._named:
+            if name not in self._tensors:
+                raise ValueError(self._why_missing(name))
+            self._named[name] = self._tensor(self._tensors[name], name)
+        return self._named[name]
+
+    def _why_missing(self, name: str) -> str:
+        for node in self._file.model.graph.node:
+            if name in node.output and node.output[0] in self._named:
+                maker = f"the {node.op_type} node {support.label(node)!r}"
+                return f"it needs {name}, and that output of {maker} is not supported"
+        return f"it needs {name}, which no earlier node makes"
+
+    def _tensor(self, tensor: onnx.TensorProto, name: str | None) -> Term:
+        """Floats are weights, which are known by their digests. Single numbers and masks are constants."""
+        type, array = type_of(tensor.data_type), self._file.array(tensor)
+        if name is None or "float" not in type or array.size <= 1 or is_mask(array):
+            return self._terms.constant(array.astype(type))
+        self.digests[name] = digest(array)
+        return self._terms.leaf("tensor", name, array.shape, type)
+
+    def _attribute(self, attribute: onnx.AttributeProto) -> Any:
+        value = helper.get_attribute_value(attribute)
+        if isinstance(value, onnx.TensorProto):
+            return self._tensor(value, None)
+        return value.decode() if isinstance(value, bytes) else value
+
+
+def _without_tensors(node: onnx.NodeProto) -> onnx.NodeProto:
+    """ONNX's checker would look for a tensor's external data."""
+    attributes = [each for each in node.attribute if not each.HasField("t")]
+    return onnx.NodeProto(op_type=node.op_type, input=node.input, output=node.output, attribute=attributes)

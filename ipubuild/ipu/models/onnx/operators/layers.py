@@ -1,0 +1,170 @@
+"""Matrix products, norms, softmax and attention."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ipubuild.ipu.compiler.ops._base import axis_of, require
+from ipubuild.ipu.models.onnx import arrays
+from ipubuild.ipu.models.onnx.arrays import concat, move_axis, reshape, select, sliced, transpose
+from ipubuild.ipu.models.onnx.operators.node import Node
+from ipubuild.ipu.models.onnx.patterns import normalised, recognised
+from ipubuild.ipu.models.onnx.terms import Term
+
+
+def _matmul(x: Term, y: Term) -> Term:
+    product = arrays.with_rank(x, 2).apply("matmul", y if y.rank > 1 else reshape(y, (y.size, 1)))
+    return reshape(product, arrays.without(product.shape, [-2] * (x.rank == 1) + [-1] * (y.rank == 1)))
+
+
+def _gemm(
+    a: Term,
+    b: Term,
+    c: Term | None = None,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+) -> Term:
+    require(a.is_float or alpha == beta == 1, "it scales integers")
+    a, b = (move_axis(x, -1, -2) if turned else x for x, turned in ((a, transA and a.rank > 1), (b, transB)))
+    product = _matmul(a, b * alpha) if b.is_static else _matmul(a, b) * alpha
+    return product + c * beta if c and beta else product
+
+
+def _softmax(x: Term, axis: int | None = None, *, node: Node) -> Term:
+    """Before opset 13, it spans all the axes from `axis` on."""
+    if node.opset >= 13:
+        return x.apply("softmax", axis=axis_of(x.shape, -1 if axis is None else axis))
+    axis = axis_of(x.shape, 1 if axis is None else axis)
+    rows = reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
+    return reshape(rows.apply("softmax", axis=axis), x.shape)
+
+
+def _layernorm(
+    x: Term, gain: Term, bias: Term | None = None, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> list[Term]:
+    axes = range(axis_of(x.shape, axis), x.rank)
+    scaled = recognised(normalised("layernorm", x, axes, epsilon) * gain)
+    mean = arrays.reduce("mean", x, axes)
+    variance = arrays.reduce("mean", (x - mean) * (x - mean), axes)
+    return [scaled + bias if bias else scaled, mean, (variance + epsilon).apply("sqrt").apply("reciprocal")]
+
+
+def _rmsnorm(x: Term, gain: Term, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Term:
+    return normalised("rmsnorm", x, range(axis_of(x.shape, axis), x.rank), epsilon) * gain
+
+
+def _batchnorm(
+    x: Term, *vectors: Term, epsilon: float = 1e-5, momentum: float = 0.9, training_mode: int = 0, node: Node
+) -> Term:
+    require(not training_mode and node.outputs == 1, "it is in training mode; export the model for inference")
+    gain, bias, mean, variance = (reshape(each, (each.size, *[1] * (x.rank - 2))) for each in vectors)
+    scale = gain / (variance + epsilon).apply("sqrt")
+    return x * scale + (bias - mean * scale)
+
+
+def _by_head(x: Term, heads: int) -> Term:
+    return (
+        x if x.rank == 4 else transpose(reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), (0, 2, 1, 3))
+    )
+
+
+def _as_given(x: Term, given: Term) -> Term:
+    batch, heads, tokens, width = x.shape
+    return x if given.rank == 4 else reshape(transpose(x, (0, 2, 1, 3)), (batch, tokens, heads * width))
+
+
+def _repeated(x: Term, heads: int) -> Term:
+    batch, own, *rest = x.shape
+    copies = arrays.broadcast(reshape(x, (batch, own, 1, *rest)), (batch, own, heads // own, *rest))
+    return reshape(copies, (batch, heads, *rest))
+
+
+def _attention(
+    query: Term,
+    k: Term,
+    v: Term,
+    mask: Term | None = None,
+    past_k: Term | None = None,
+    past_v: Term | None = None,
+    lengths: Term | None = None,
+    *,
+    q_num_heads: int = 0,
+    kv_num_heads: int = 0,
+    scale: float | None = None,
+    softcap: float = 0,
+    is_causal: int = 0,
+    left_window_size: int = -1,
+    right_window_size: int = -1,
+    qk_matmul_output_mode: int = 0,
+    softmax_precision: int = 0,
+) -> list[Term]:
+    """It is written out, and then recognised as any other attention is."""
+    q, k, v = _by_head(query, q_num_heads), _by_head(k, kv_num_heads), _by_head(v, kv_num_heads)
+    k, v = (concat([past, x], 2) if past else x for past, x in ((past_k, k), (past_v, v)))
+    (_, heads, queries, depth), keys = q.shape, k.shape[2]
+    raw = q.apply("matmul", move_axis(_repeated(k, heads), -1, -2)) * (
+        depth**-0.5 if scale is None else scale
+    )
+    scores = capped = (raw / softcap).apply("tanh") * softcap if softcap > 0 else raw
+    if mask:
+        mask = select(mask, q.like(0), -np.inf) if mask.type == "bool" else arrays.cast(mask, q.type)
+        missing = arrays.broadcast(q.like(-np.inf), (*mask.shape[:-1], keys - mask.shape[-1]))
+        scores += concat([mask, missing], -1)
+    key, position = q.terms.arange(0, keys), reshape(q.terms.arange(0, queries), (queries, 1))
+    lengths = lengths and reshape(lengths, (lengths.size, 1, 1, 1))
+    position += lengths - queries if lengths else past_k.shape[2] if past_k else 0
+    right = 0 if is_causal else right_window_size
+    hidden = [~key.apply("less", lengths)] if lengths else []
+    hidden += [(position + right).apply("less", key)] if right >= 0 else []
+    hidden += [key.apply("less", position - left_window_size)] if left_window_size >= 0 else []
+    for each in hidden:
+        scores += select(each, q.like(-np.inf), 0)
+    weights = recognised(scores.apply("softmax", axis=3))
+    weights = select(~weights.apply("equal", weights), q.like(0), weights)
+    mixed = recognised(weights.apply("matmul", _repeated(v, heads)))
+    return [_as_given(mixed, query), k, v, [raw, capped, scores, weights][qk_matmul_output_mode]]
+
+
+def _rotary(
+    given: Term,
+    cos: Term,
+    sin: Term,
+    positions: Term | None = None,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> Term:
+    x = _by_head(given, num_heads)
+    width = rotary_embedding_dim or x.shape[3]
+    cos, sin = (arrays.gather(table, positions, 0) if positions else table for table in (cos, sin))
+    cos, sin = (reshape(each, (each.shape[0], 1, *each.shape[1:])) for each in (cos, sin))
+    halves = (
+        (range(0, width, 2), range(1, width, 2))
+        if interleaved
+        else (range(width // 2), range(width // 2, width))
+    )
+    real, imaginary = (sliced(x, 3, half) for half in halves)
+    parts = [
+        real * cos - imaginary * sin,
+        real * sin + imaginary * cos,
+        sliced(x, 3, range(width, x.shape[3])),
+    ]
+    order = np.argsort([*halves[0], *halves[1], *range(width, x.shape[3])])
+    return _as_given(arrays.gather(concat(parts, 3), x.terms.constant(order), 3), given)
+
+
+TABLE: dict[str, Callable[..., Any]] = {
+    "Attention": _attention,
+    "BatchNormalization": _batchnorm,
+    "Gemm": _gemm,
+    "LayerNormalization": _layernorm,
+    "MatMul": _matmul,
+    "RMSNormalization": _rmsnorm,
+    "RotaryEmbedding": _rotary,
+    "Softmax": _softmax,
+}

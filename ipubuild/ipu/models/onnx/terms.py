@@ -1,0 +1,212 @@
+"""The values of a model that is being imported, and where each is worked out.
+
+The same work on the same operands gives the same Term, and what depends only on constants is folded at once.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from attrs import define, field
+
+from ipubuild.ipu.compiler import folding, ops
+from ipubuild.ipu.models.onnx.file import digest
+from ipubuild.ipu.package import steps
+from ipubuild.ipu.package.steps import Array, Shape
+
+MAX_FOLDED = 1 << 27  # Values worked out from shapes, constants and weights, in all.
+MAX_ELEMENTS = 1 << 29  # In one value. This is more than the chip holds.
+MAX_AXES = 16
+_HOST_ONLY = ("remainder", "floor", "sin", "cos", "product", "cumsum", "argmax")
+_PRODUCTS_PER_VALUE = 64  # A folded matrix product is charged for its work too.
+
+Place = Literal["constant", "weight", "host", "either", "device"]
+"""A `constant` is known now, and a `weight` when it is packed. The `host` works out what depends only on
+integer inputs and constants. Once weights join in, it is `either`: the device's, unless the host needs it.
+"""
+
+
+@define(eq=False)
+class Term:
+    """`op` is a host's step, a device's operator, or one of `input`, `tensor` and `constant`."""
+
+    terms: "Terms" = field(repr=False)
+    index: int
+    name: str
+    op: str
+    operands: tuple["Term", ...] = field(repr=False)
+    attributes: dict[str, Any]
+    shape: Shape
+    type: str
+    place: Place
+    array: Array | None = None
+    replaces: "Term | None" = field(default=None, repr=False)
+    """The form that the file gave it, if a later pattern may need that."""
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.type
+
+    @property
+    def is_static(self) -> bool:
+        return self.place in ("constant", "weight")
+
+    def known(self) -> Array:
+        """Its value, which is then part of the graph even if it comes from weights."""
+        if not self.is_static:
+            raise ValueError(f"{self.name} depends on an input's values, and must be known when compiling")
+        for term in upstream([self], lambda each: each.array is None):
+            term.array = self.terms.evaluated(term)
+        assert self.array is not None
+        return self.array
+
+    def number(self) -> float | None:
+        """Its value, if it is a single constant."""
+        return float(self.known().item()) if self.place == "constant" and self.size == 1 else None
+
+    def is_all(self, value: float) -> bool:
+        return self.place == "constant" and bool((self.known() == value).all())
+
+    def apply(self, op: str, *others: Any, **attributes: Any) -> "Term":
+        """A number or an array among `others` becomes a constant of this term's type."""
+        return self.terms.apply(op, [self, *map(self.like, others)], attributes)
+
+    def like(self, value: Any) -> "Term":
+        return value if isinstance(value, Term) else self.terms.constant(np.asarray(value).astype(self.type))
+
+    def __add__(self, other: Any) -> "Term":
+        return self.apply("add", other)
+
+    def __sub__(self, other: Any) -> "Term":
+        return self.apply("subtract", other)
+
+    def __mul__(self, other: Any) -> "Term":
+        return (
+            self
+            if self.like(other).number() == 1 and not self.like(other).rank
+            else self.apply("multiply", other)
+        )
+
+    def __truediv__(self, other: Any) -> "Term":
+        return self.apply("divide", other)
+
+    def __invert__(self) -> "Term":
+        return self.apply("equal", 0)
+
+
+class Terms:
+    """`load` gives a tensor of the file. New terms are named after `name`."""
+
+    def __init__(self, load: Callable[[str], Array]) -> None:
+        self.name, self._load, self._folded = "", load, 0
+        self._made: dict[object, Term] = {}
+
+    def leaf(self, op: Literal["input", "tensor"], name: str, shape: Shape, type: str) -> Term:
+        _check_size(shape, MAX_ELEMENTS if op == "input" else math.inf)
+        place: Place = "weight" if op == "tensor" else "device" if "float" in type else "host"
+        return self._add((op, name), name, op, (), {}, shape, type, place)
+
+    def constant(self, values: Any) -> Term:
+        array = np.asarray(values)
+        return self._add(
+            digest(array), self.name, "constant", (), {}, array.shape, array.dtype.name, "constant", array
+        )
+
+    def arange(self, start: int, stop: int, step: int = 1) -> Term:
+        self.charge(len(range(start, stop, step)))
+        return self.constant(np.arange(start, stop, step, dtype=np.int64))
+
+    def apply(self, op: str, operands: Sequence[Term], attributes: dict[str, Any]) -> Term:
+        key = (op, tuple(each.index for each in operands), repr(sorted(attributes.items())))
+        if key in self._made:
+            return self._made[key]
+        shapes = [each.shape for each in operands]
+        if op in steps.OPS:
+            shape = steps.shape_of(op, shapes, attributes.get("axes", ()), attributes.get("to", ()))
+        else:
+            shape = ops.operator(op, attributes).shape(*shapes)
+        _check_size(shape, MAX_ELEMENTS)
+        type = attributes.get("type") or _type(op, operands)
+        place = _place(op, operands, type) if all(shape) else "constant"
+        term = Term(self, len(self._made), self.name, op, tuple(operands), attributes, shape, type, place)
+        if place == "constant":
+            term = self.constant(self.evaluated(term) if all(shape) else np.zeros(shape, type))
+        elif place == "weight":
+            self.charge(max(0, _work(term) - sum(each.size for each in operands)))
+        self._made[key] = term
+        return term
+
+    def evaluated(self, term: Term) -> Array:
+        self.charge(_work(term))
+        if term.op == "tensor":
+            return self._load(term.name).astype(term.type)
+        arrays = [each.known() for each in term.operands]
+        if term.op in steps.OPS:
+            return steps.compute(term.op, arrays, term.attributes.get("axes", ()), term.shape, term.type)
+        with np.errstate(all="ignore"):
+            result = ops.operator(term.op, term.attributes).result(
+                [x.astype(float) for x in arrays], folding.multiply
+            )
+            return result.astype(term.type)
+
+    def charge(self, values: int) -> None:
+        self._folded += values
+        if self._folded > MAX_FOLDED:
+            raise ValueError(f"folding constants would pass the limit of {MAX_FOLDED:,} values in all")
+
+    def _add(self, key: object, *fields: Any) -> Term:
+        return self._made.setdefault(key, Term(self, len(self._made), *fields))
+
+
+def upstream(ends: Iterable[Term], follows: Callable[[Term], bool] = lambda term: True) -> list[Term]:
+    """The ends and all that they are made from, in order, as far as `follows` allows."""
+    found: set[Term] = set()
+    waiting = list(ends)
+    while waiting:
+        if (term := waiting.pop()) not in found and follows(term):
+            found.add(term)
+            waiting += term.operands
+    return sorted(found, key=lambda term: term.index)
+
+
+def _place(op: str, operands: Sequence[Term], type: str) -> Place:
+    places = {each.place for each in operands}
+    needs_host = op in _HOST_ONLY or "float" not in type
+    if places <= {"constant", "weight"}:
+        return "weight" if "weight" in places and not needs_host else "constant"
+    if "device" in places or op not in steps.OPS:
+        if "int" in type:
+            raise ValueError("it makes integers from values on the device, which works in FP16")
+        if op in _HOST_ONLY:
+            raise ValueError("it is supported for constants and integer inputs, not for values on the device")
+        return "device"
+    return "host" if needs_host or (places <= {"constant", "host"} and op != "matmul") else "either"
+
+
+def _type(op: str, operands: Sequence[Term]) -> str:
+    return "bool" if op in ("equal", "less") else "int64" if op == "argmax" else operands[op == "select"].type
+
+
+def _work(term: Term) -> int:
+    inner = (
+        term.operands[0].shape[-1]
+        if term.op == "matmul"
+        else term.operands[1].size // term.shape[1]
+        if term.op == "conv"
+        else 1
+    )
+    return term.size * max(1, inner // _PRODUCTS_PER_VALUE)
+
+
+def _check_size(shape: Shape, most: float) -> None:
+    if len(shape) > MAX_AXES or math.prod(filter(None, shape)) > most:
+        raise ValueError(f"{list(shape)} is past the limit of {MAX_AXES} axes or {MAX_ELEMENTS:,} values")

@@ -1,0 +1,172 @@
+"""Writes terms as a graph: the host's steps, the device's operators, and loops."""
+
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from attrs import asdict
+
+from ipubuild.core import codec
+from ipubuild.ipu.chip.formats import LARGEST_FP16
+from ipubuild.ipu.compiler import ops
+from ipubuild.ipu.compiler.graph import ir
+from ipubuild.ipu.compiler.graph.nodes import constant
+from ipubuild.ipu.compiler.graph.verify import verify
+from ipubuild.ipu.models.onnx.rolling import PRODUCTS, Loop, loops
+from ipubuild.ipu.models.onnx.terms import Term, upstream
+from ipubuild.ipu.package.steps import Step
+
+Layers = tuple[Term, ...]  # One term, or the same one in each layer of a loop.
+
+
+def graph(inputs: Sequence[Term], outputs: Mapping[str, Term]) -> ir.Graph:
+    terms = upstream(outputs.values(), lambda term: term.place != "host")
+    found = loops(terms, list(outputs.values()))
+    starts, rolled = (
+        {loop.layers[0][0]: loop for loop in found},
+        {t for loop in found for layer in loop.layers for t in layer},
+    )
+    writer = _Writer(inputs, [*outputs], _at_the_ends(terms, rolled))
+    for term in terms:
+        if term in starts:
+            writer.loop(starts[term])
+        elif term not in rolled and not term.is_static:
+            writer.value((term,))
+    renamed = tuple((name, writer.value((term,))) for name, term in outputs.items())
+    written = ir.Graph(tuple(writer.nodes), (), renamed, tuple(writer.steps))
+    verify(written)
+    return written
+
+
+def _at_the_ends(terms: Sequence[Term], rolled: set[Term]) -> set[Term]:
+    """The products to keep out of FP8: the first on any path and the last, unless that would be all."""
+    products = {term for term in terms if term.op in PRODUCTS and not term.is_static}
+    before = {*upstream(operand for term in products for operand in term.operands)}
+    after: set[Term] = set()
+    for term in terms:
+        after |= {term} if any(each in after or each in products for each in term.operands) else set()
+    ends = products - (before & after) - rolled
+    return set() if ends == products else ends
+
+
+class _Writer:
+    def __init__(self, inputs: Sequence[Term], outputs: Sequence[str], in_fp16: set[Term]) -> None:
+        self.nodes: list[ir.Operation | ir.Repeat] = [
+            ir.Input(each.name, each.shape or (1,), (), not each.is_float) for each in inputs
+        ]
+        self.steps: list[Step] = []
+        self._in_fp16, self._taken = in_fp16, {*outputs, *(each.name for each in inputs)}
+        self._names: dict[Layers, str] = {(each,): each.name for each in inputs}
+        self._on_host: dict[Term, str] = {each: each.name for each in inputs if each.shape}
+        self._body: list[ir.Operation] = []
+
+    def value(self, layers: Layers) -> str:
+        """Writes it, after any weights and constants that it needs, unless it has been written."""
+        waiting = [wanted := _distinct(layers)]
+        while waiting:
+            if (last := waiting.pop()) in self._names:
+                continue
+            if missing := [each for each in _operands(last) if each not in self._names]:
+                waiting += [last, *missing[::-1]]
+            else:
+                node = self._node(last)
+                self._names[last] = node.name
+                (self._body if len(last) > 1 else self.nodes).append(node)
+        return self._names[wanted]
+
+    def loop(self, loop: Loop) -> None:
+        name, layers = self._name("layers"), list(zip(*loop.layers, strict=True))
+        variables = [(self._name(f"{name}.x"), self.value((first,))) for first, _ in loop.carried]
+        for (variable, _), (first, at) in zip(variables, loop.carried, strict=True):
+            self._names[first, *layers[at][:-1]] = variable
+        for each in layers:
+            self.value(each)
+        carried = [
+            ir.Carried(variable, first.shape or (1,), initial, self._names[layers[at]])
+            for (variable, initial), (first, at) in zip(variables, loop.carried, strict=True)
+        ]
+        self._names |= {
+            layers[at][-1:]: each.name for each, (_, at) in zip(carried, loop.carried, strict=True)
+        }
+        body, self._body = self._body, []
+        local = {each.name for each in (*body, *carried)}
+        invariant = sorted({operand for node in body for operand in node.operands} - local)
+        iterated = tuple(node for node in body if isinstance(node, ir.Parameter))
+        operations = tuple(node for node in body if not isinstance(node, ir.Parameter))
+        self.nodes.append(
+            ir.Repeat(name, len(loop.layers), tuple(carried), tuple(invariant), iterated, operations)
+        )
+
+    def _node(self, layers: Layers) -> ir.Operation:
+        term = layers[0]
+        shape = term.shape or (1,)
+        if term.place == "host":
+            return ir.Input(self._host(term), shape, (), not term.is_float)
+        name = self._name(term.name)
+        if term.op == "constant":
+            values = term.known()  # A single number stays in FP32, as an argument of its kernel.
+            return constant(
+                name,
+                np.where(values < -LARGEST_FP16, -np.inf, values)
+                if term.is_float and term.size > 1
+                else values,
+            )
+        if term.op == "tensor":
+            return ir.Parameter(name, shape, (), tuple((ir.Tensor(each.name, shape),) for each in layers))
+        op, attributes = _operator(term)
+        attributes |= {"fp16": True} if term in self._in_fp16 and op != "attention" else {}
+        complete = codec.unstructure(asdict(ops.operator(op, codec.unstructure(attributes))))
+        return ir.Apply(name, shape, tuple(self._names[each] for each in _operands(layers)), op, complete)
+
+    def _host(self, end: Term) -> str:
+        for term in upstream([end], lambda each: each not in self._on_host and not each.is_static):
+            for each in term.operands:
+                if each not in self._on_host:
+                    self._step(each, "constant", (), data=each.known().tobytes())
+            if term.op == "input":  # A scalar, which the user gives with the shape [1].
+                self._step(term, "reshape", [term.name])
+            else:
+                operands = [self._on_host[each] for each in term.operands]
+                self._step(term, term.op, operands, axes=term.attributes.get("axes", ()))
+        return self._on_host[end]
+
+    def _step(self, term: Term, op: str, operands: Sequence[str], **more: Any) -> None:
+        self._on_host[term] = name = self._name(term.name)
+        self.steps.append(Step(name, op, tuple(operands), term.shape, term.type, **more))
+
+    def _name(self, wanted: str) -> str:
+        """A unique name, with none of the marks that part the names of sites."""
+        plain = re.sub(r"[^\w]+", ".", wanted).strip(".") or "value"
+        names = itertools.chain([plain], (f"{plain}_{number}" for number in itertools.count(2)))
+        self._taken.add(name := next(each for each in names if each not in self._taken))
+        return name
+
+
+def _distinct(layers: Layers) -> Layers:
+    return layers[:1] if len({*layers}) == 1 else layers
+
+
+def _operands(layers: Layers) -> list[Layers]:
+    """Those that the device reads."""
+    count = 0 if layers[0].place == "host" else 1 if layers[0].op == "gather" else None
+    return [_distinct(each) for each in zip(*(term.operands for term in layers), strict=True)][:count]
+
+
+def _operator(term: Term) -> tuple[str, dict[str, Any]]:
+    """The device's operator for a term. Its shapes have at least one axis."""
+    axes = term.attributes.get("axes", ())
+    match term.op:
+        case "reshape" | "cast" | "broadcast":
+            return "broadcast" if term.op == "broadcast" else "reshape", {"to": term.shape or (1,)}
+        case "sum" | "max":
+            return term.op, {"axes": axes, "keepdims": True}
+        case "concat":
+            return "concat", {"axis": axes[0]}
+        case "gather":
+            indices = (term.operands[1].known().astype(int) % term.operands[0].shape[axes[0]]).tolist()
+            if indices == [*range(indices[0], indices[0] + len(indices))]:
+                return "slice", {"axis": axes[0], "start": indices[0], "stop": indices[-1] + 1}
+            return "take", {"axis": axes[0], "indices": indices}
+    return term.op, dict(term.attributes)

@@ -1,0 +1,77 @@
+"""Chooses each FP8 scale by the error that rounding both operands would add to its matrix product."""
+
+from collections.abc import Iterable, Mapping
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from ipubuild.ipu.compiler.graph import ir
+from ipubuild.ipu.compiler.graph.inputs import scaled
+from ipubuild.ipu.models.reference.fp32 import Array, Read, evaluate
+
+SCALES = range(-16, 16)
+_LARGEST = 240
+_TIE = 1.001
+_RUN = 1 << 16  # Values binned at a time, so that temporaries stay in the cache.
+
+
+def measure(
+    graph: ir.Graph, read: Read, samples: Iterable[Mapping[str, Array]]
+) -> dict[str, NDArray[np.float64]]:
+    """For each site and each of `SCALES`, the product's relative RMS error over samples and iterations."""
+    histograms = {site: np.zeros(2**15) for site in scaled(graph)}
+
+    def multiply(site: str, left: Array, right: Array) -> Array:
+        if site in histograms:
+            histograms[site] += _histogram(left, right)
+        return left @ right
+
+    for sample in samples:
+        evaluate(graph, read, sample, multiply)
+    return {site: _errors(histogram) for site, histogram in histograms.items()}
+
+
+def choose(errors: NDArray[np.float64]) -> int:
+    """The scale with the least error on the samples and on values twice as large, as other inputs may have.
+
+    F143 is a floating format, so several scales often tie. Then the middle one is furthest from trouble.
+    """
+    doubled = np.concatenate([errors[:1], errors[:-1]])
+    (best,) = np.nonzero(errors + doubled <= (errors + doubled).min() * _TIE)
+    return SCALES[int(best[(len(best) - 1) // 2])]
+
+
+def rounded(values: Array, scale: int) -> Array:
+    """What is left of `values` after a trip through F143."""
+    codes = np.clip(values * 2.0**-scale, -_LARGEST, _LARGEST).astype(ml_dtypes.float8_e4m3fnuz)
+    return np.asarray(codes, np.float32) * np.float32(2.0**scale)
+
+
+def _histogram(left: Array, right: Array) -> NDArray[np.float64]:
+    """Both operands' magnitudes, binned by their top 15 bits.
+
+    An element's error is multiplied by a row or column of the other operand, so it counts with the energy
+    of that. The total is divided by the product's energy, so that loud layers do not drown quiet ones.
+    """
+    left_energy = np.einsum("...ik,...ik->...k", left, left)[..., None, :]
+    right_energy = np.einsum("...kj,...kj->...k", right, right)[..., None, :]
+    histogram = np.zeros(2**15)
+    for operand, weight in ((left, right_energy), (right.swapaxes(-1, -2), left_energy)):
+        runs = np.nditer(
+            [operand.view(np.int32), weight],
+            ["external_loop", "buffered"],
+            op_dtypes=[np.intp, np.float64],
+            buffersize=_RUN,
+        )
+        for bits, weights in runs:
+            histogram += np.bincount(bits >> 16 & 0x7FFF, weights, 2**15)
+    return histogram / (float((left_energy * right_energy).sum()) or 1)
+
+
+def _errors(histogram: NDArray[np.float64]) -> NDArray[np.float64]:
+    (bins,) = np.nonzero(histogram)
+    magnitudes = (bins.astype(np.int32) << 16 | 0x8000).view(np.float32)
+    lost = np.array([rounded(magnitudes, scale) - magnitudes for scale in SCALES], np.float64)
+    energy = np.square(magnitudes, dtype=np.float64) @ histogram[bins] / 2
+    return np.sqrt(np.square(lost) @ histogram[bins] / (energy or 1))

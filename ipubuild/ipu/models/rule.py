@@ -1,0 +1,184 @@
+"""Parses a model target's rule. Every no-op build runs this, so it needs only the standard library."""
+
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ipubuild.core.errors import BuildError, suggestion
+from ipubuild.core.files import expand_home
+from ipubuild.ipu.models.table import Table
+
+MAX_TILES = 1472
+MAX_BATCH = 1024
+MAX_DIMENSION = 2**24
+MAX_SEED = 2**63 - 1
+BUILT_IN_GRAPHS = {
+    name: f"ipubuild.ipu.models.architectures.{name}:graph" for name in ("mlp", "operators", "siglip", "vit")
+}
+_MIN_COSINE = {"fp8": 0.99, "fp16": 0.9999}
+_PARTS = ("vision", "text")
+_SHARED_KEYS = ("precision", "batch", "tiles", "revision", "calibrate", "validate")
+_KEYS = {  # By kind of model. A rule is of the first kind that it names.
+    "onnx": ("onnx", "model", "shapes", "image"),
+    "model": ("model", "part"),
+    "graph": ("graph", "config", "seed", "weights", "image"),
+}
+_OWN_KEYS = [key for keys in _KEYS.values() for key in keys]
+
+
+class HubModel(NamedTuple):
+    id: str
+    revision: str
+
+
+class GraphModel(NamedTuple):
+    function: str
+    config: dict[str, Any]
+    weights: HubModel | Path | int
+    """A checkpoint, or a seed."""
+    image: dict[str, Any]
+
+
+class OnnxModel(NamedTuple):
+    home: HubModel | Path
+    file: str
+    sizes: dict[str, int]
+    image: dict[str, Any]
+
+
+class Rule(NamedTuple):
+    name: str
+    root: Path
+    model: HubModel | Path | GraphModel | OnnxModel
+    part: str
+    """Which tower of a checkpoint to build."""
+    precision: str
+    batch: int
+    tiles: int
+    calibration_inputs: list[str] | None
+    validation_inputs: list[str] | None
+    expected_outputs: list[str] | None
+    limits: dict[str, float | None]
+    """The fields of the reference's `Limits`."""
+
+    def beside(self, suffix: str) -> str:
+        """One of the target's files, relative to the project."""
+        return f"rules/{self.name}.{suffix}"
+
+
+def parse(name: str, entries: dict[str, Any], root: Path) -> Rule:
+    table = Table(entries, f"rules/{name}.toml").only(*_SHARED_KEYS, *_OWN_KEYS)
+    source = _model(table, root)
+    precision = table.require("precision", str).strip().lower()
+    if precision not in _MIN_COSINE:
+        raise table.fault("precision", f"is {precision!r}; it must be 'fp8' or 'fp16'")
+    part = table.get("part", str, "vision").strip().lower()
+    if part not in _PARTS:
+        raise table.fault("part", f"is {part!r}; it must be 'vision' or 'text'")
+    validate = table.table("validate").only(
+        "inputs", "expected", "min_cosine", "max_relative_error", "max_error"
+    )
+    return Rule(
+        name,
+        root,
+        source,
+        part,
+        precision,
+        table.within("batch", 1, 1, MAX_BATCH),
+        table.within("tiles", MAX_TILES, 1, MAX_TILES),
+        _files(table.table("calibrate").only("inputs"), "inputs"),
+        _files(validate, "inputs"),
+        _files(validate, "expected"),
+        _limits(validate, precision),
+    )
+
+
+def _limits(validate: Table, precision: str) -> dict[str, float | None]:
+    min_cosine = validate.get("min_cosine", float, _MIN_COSINE[precision])
+    if not 0 < min_cosine <= 1:
+        raise validate.fault("min_cosine", "must be above 0 and at most 1")
+    for key in "max_relative_error", "max_error":
+        if not 0 <= validate.get(key, float, 0.0) < math.inf:
+            raise validate.fault(key, "must be a finite number, 0 or more")
+    at_that_angle = math.sqrt(2 * (1 - min_cosine))  # The relative error of a row of the right length.
+    relative = validate.get("max_relative_error", float, 1.1 * at_that_angle)
+    # A cosine speaks for a whole row, within which FP8's error is uneven.
+    token = validate.get("max_relative_error", float, 3 * relative)
+    return {
+        "min_cosine": min_cosine,
+        "max_relative_error": relative,
+        "max_token_error": token,
+        "max_error": validate.get("max_error", float, None),
+    }
+
+
+def _model(table: Table, root: Path) -> HubModel | Path | GraphModel | OnnxModel:
+    kind = next((kind for kind in _KEYS if kind in table.entries), None)
+    if kind is None:
+        raise BuildError(f"{table.file}: it needs a model, a graph, an onnx file or [stage.NAME] tables")
+    for key in _OWN_KEYS:
+        if key in table.entries and key not in _KEYS[kind]:
+            raise table.fault(key, f"cannot be used with {kind}; remove one of them")
+    if kind == "onnx":
+        return _onnx(table, root)
+    return _graph(table, root) if kind == "graph" else _checkpoint(table, "model", root)
+
+
+def _onnx(table: Table, root: Path) -> OnnxModel:
+    if "batch" in table.entries:
+        raise table.fault("batch", "cannot be used with onnx; give the file's own dimension in [shapes]")
+    if "revision" in table.entries and "model" not in table.entries:
+        raise table.fault("revision", "cannot be used with onnx, unless model names a hub id")
+    home = _checkpoint(table, "model", root) if "model" in table.entries else root
+    file = expand_home(table.require("onnx", str).strip(), f"{table.file}: onnx")
+    if not file.name or ("model" in table.entries and (file.is_absolute() or ".." in file.parts)):
+        raise table.fault("onnx", "must name a file, and with model, one inside that repository or folder")
+    shapes = table.table("shapes")
+    sizes = {key: shapes.within(key, 0, 0, MAX_DIMENSION) for key in shapes.entries}
+    return OnnxModel(home, str(file), sizes, _plain(table, "image"))
+
+
+def _checkpoint(table: Table, key: str, root: Path) -> HubModel | Path:
+    """A folder that exists comes before a hub id of the same name."""
+    model = table.require(key, str).strip()
+    revision = table.get("revision", str, "main").strip()
+    folder = root / expand_home(model, f"{table.file}: {key}")
+    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model, re.ASCII) and not folder.exists():
+        return HubModel(model, revision)
+    return folder
+
+
+def _graph(table: Table, root: Path) -> GraphModel:
+    function = table.require("graph", str).strip()
+    function = BUILT_IN_GRAPHS.get(function.lower(), function)
+    module, _, attribute = function.partition(":")
+    if not all(part.isidentifier() for part in (*module.split("."), attribute)):
+        hint = suggestion(function, BUILT_IN_GRAPHS)
+        raise table.fault("graph", f"must be 'module:function' or a built-in graph. {hint}")
+    is_seeded = "weights" not in table.entries
+    if not is_seeded and "seed" in table.entries:
+        raise table.fault("seed", "cannot be used with weights; remove one of them")
+    if is_seeded and "revision" in table.entries:
+        raise table.fault("revision", "cannot be used with graph, unless weights names a hub id")
+    weights = table.within("seed", 0, 0, MAX_SEED) if is_seeded else _checkpoint(table, "weights", root)
+    config = _plain(table, "config")
+    if "batch" in table.entries:
+        config["batch"] = table.entries["batch"]
+    return GraphModel(function, config, weights, _plain(table, "image"))
+
+
+def _plain(table: Table, key: str) -> dict[str, Any]:
+    entries = dict(table.table(key).entries)
+    try:
+        json.dumps(entries, allow_nan=False)
+    except (TypeError, ValueError):
+        raise table.fault(key, "cannot hold dates, times, nan or inf") from None
+    return entries
+
+
+def _files(table: Table, key: str) -> list[str] | None:
+    if table.entries.get(key) == []:
+        raise table.fault(key, "is empty; name some files, or remove it to use the defaults")
+    return table.several(key, str, ()) or None

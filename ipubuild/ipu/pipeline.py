@@ -1,0 +1,104 @@
+"""The compiler's stages, in order. It names their functions and imports none, to keep a no-op quick."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ipubuild.core.declare.inputs import Function
+from ipubuild.core.declare.results import Memo
+from ipubuild.core.declare.stage import Family, Output, Stage
+from ipubuild.ipu.kernels.sources import sources_of
+
+GEOMETRY = Memo("geometry", code="ipubuild.ipu.compiler.geometry_cache")
+_CHECKPOINTS = Function("ipubuild.ipu.models.checkpoints.weights:reader")
+_WITH_ZIG: dict[str, Any] = {"pool": "kernel", "libraries": ["ziglang"]}
+
+
+@dataclass(frozen=True)
+class Model:
+    """What to compile. rules/model.py makes its `source` and `graph` stages, which come before all below."""
+
+    graph: Stage
+    tensors: Output
+    location: Any
+    preparation: Any
+    rule: Any
+    reader: Function = _CHECKPOINTS
+    reference: Mapping[str, Any] | None = None
+    """What `validate` compares with, in place of the graph's own meaning."""
+    centred: Stage | None = None
+    """In FP8, the graph to plan and its means."""
+
+    def inputs(self) -> dict[str, Any]:
+        """For the stages that evaluate the graph."""
+        return {name: value for name, value in vars(self).items() if name not in ("reference", "centred")}
+
+
+def program(name: str, planning: Mapping[str, Any], pool: str = "program") -> dict[str, Stage]:
+    """From a graph to timed tables. `planning` has the plan's inputs. A search's trials end here."""
+    step = partial(stage, name, pool=pool)
+    plan = step("plan", "stages.plan:plan", planning, split=True)
+    expand = step("expand", "stages.expand:expand", {"mid": plan["mid"], "memo": GEOMETRY}, split=True)
+    kernels = Family(f"{name}/kernel", expand["kernels"], partial(_kernel, name, expand))
+    link = step("link", "kernels.toolchain:link", {"objects": kernels}, split=True, **_WITH_ZIG)
+    low, code_elements = expand["low"], link["code_elements"]
+    place = step("place", "stages.place:place", {"low": low, "code_elements": code_elements})
+    bookings = Memo(f"bookings of {name.partition('/')[0]}")  # A target's trials have most phases in common.
+    placed = {"low": low, "placement": place, "memo": bookings}
+    schedule = step("schedule", "stages.schedule:schedule", placed, split=True)
+    return {"plan": plan, "expand": expand, "link": link, "place": place, "schedule": schedule}
+
+
+def package(name: str, planning: Mapping[str, Any], model: Model, **checks: Any) -> Stage:
+    """If the plan does not fit, the family `leaner` has one member: the package of a plan that does."""
+    stages = program(name, planning)
+    unfit = stages["schedule"]["unfit"]
+
+    def retried(*_: Any) -> Stage:
+        leaner = {**planning, "recipe": fitted(name, planning, unfit)}
+        return _package(f"{name}/leaner", program(f"{name}/leaner", leaner), model)
+
+    return _package(name, stages, model, leaner=Family(f"{name}/leaner", unfit, retried), **checks)
+
+
+def fitted(name: str, planning: Mapping[str, Any], unfit: Output, attempt: int = 1) -> Stage:
+    """The first leaner recipe that fits. `unfit` says why the one in `planning` does not."""
+    own = f"{name}/fit{attempt}"
+    args = {"planning": planning, "shortage": unfit["shortage"], "attempt": attempt}
+    recipe = stage(own, "recipe", "stages.fit:recipe", args)
+    schedule = program(own, {**planning, "recipe": recipe}, "candidate")["schedule"]
+    further = Family(
+        f"{own}/further", schedule["unfit"], lambda *_: fitted(name, planning, unfit, attempt + 1)
+    )
+    return stage(own, "chosen", "stages.fit:chosen", {"recipe": recipe, "further": further})
+
+
+def _package(name: str, stages: Mapping[str, Stage], model: Model, **more: Any) -> Stage:
+    plan, link, schedule = stages["plan"], stages["link"], stages["schedule"]
+    weights = Family(f"{name}/weights", plan["contents"], partial(_weights, name, plan, model))
+    parts = {"program": schedule["program"], "room": schedule["room"], "weights": weights}
+    parts |= {"code": link["code"], "kernels": link["digests"], "inputs": plan["inputs"]}
+    head = {"preparation": model.preparation, "rule": model.rule}
+    return stage(name, "package", "stages.package:package", parts | head | more, pool="package")
+
+
+def _kernel(name: str, expand: Stage, key: str, described: dict[str, Any]) -> Stage:
+    args = {"kernel": expand["kernels"][key], "sources": sources_of(described["source"]["file"])}
+    return stage(name, f"kernel/{key}", "kernels.toolchain:compile_kernel", args, **_WITH_ZIG)
+
+
+def _weights(name: str, plan: Stage, model: Model, key: str, contents: dict[str, Any]) -> Stage:
+    tensors = {each: model.tensors[each] for each in contents["tensors"]}
+    args = {"weights": plan["weights"][key], "tensors": tensors, "location": model.location}
+    args |= {"reader": model.reader}
+    if not (contents["folded"] or contents["means"]):
+        return stage(name, f"weights/{key}", "stages.weights:pack", args, pool="weights")
+    means = {each: model.centred["means"][each] for each in contents["means"]} if model.centred else {}
+    return stage(name, f"weights/{key}", "stages.folding:pack", args | {"means": means}, pool="weights")
+
+
+def stage(name: str, short: str, function: str, args: Mapping[str, Any], **settings: Any) -> Stage:
+    """ci/portability.py checks that the compiler gives the same bytes under another Python."""
+    settings.setdefault("any_python", True)
+    return Stage(f"{name}/{short}", f"ipubuild.ipu.{function}", args, **settings)

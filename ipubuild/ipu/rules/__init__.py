@@ -1,0 +1,1 @@
+"""Reads model rules as targets. It names stages' functions, and imports none."""

@@ -1,0 +1,192 @@
+"""The target of a model rule: its `source` and `graph` stages, the plan's inputs, and its actions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ipubuild.core.declare.inputs import File, Files, Function, Lazy, Sections, Unkeyed
+from ipubuild.core.declare.stage import Stage
+from ipubuild.core.declare.target import Action, Target
+from ipubuild.core.files import expand_home
+from ipubuild.core.tasks.catalog import VARIANTS
+from ipubuild.ipu import pipeline
+from ipubuild.ipu.models import saved
+from ipubuild.ipu.models.checkpoints import hub, layout, sections
+from ipubuild.ipu.models.inputs import patterns
+from ipubuild.ipu.models.rule import BUILT_IN_GRAPHS, GraphModel, HubModel, OnnxModel, Rule, parse
+from ipubuild.ipu.pipeline import Model, stage
+from ipubuild.ipu.rules import onnx
+
+
+def target(name: str, entries: dict[str, Any], root: Path, variables: Mapping[str, str]) -> Target:
+    rule = parse(name, entries, root)
+    model = _model(rule)
+    if rule.precision == "fp8":
+        model = replace(model, centred=_centred(rule, model))
+    checks = {
+        "checkpoint": model.tensors.stage["digest"],
+        "calibrated_on": Lazy(lambda: saved.calibrated_on(rule)),
+    }
+    package = pipeline.package(
+        name, _planning(rule, model, variables), model, **checks if rule.precision == "fp8" else {}
+    )
+    actions = _actions(rule, model, package, variables)
+    return Target(name, {f"{name}.ipupkg": package}, actions=actions, variables=VARIANTS)
+
+
+def _model(rule: Rule) -> Model:
+    model, rule_file = rule.model, Unkeyed(rule.beside("toml"))
+
+    def source(function: str, /, **args: Any) -> Stage:
+        return stage(rule.name, "source", f"stages.{function}", args, pool="weights", split=True)
+
+    def graph(function: str, /, **args: Any) -> Stage:
+        is_ours = not isinstance(model, GraphModel) or model.function in BUILT_IN_GRAPHS.values()
+        return stage(rule.name, "graph", f"stages.{function}", args | {"rule": rule_file}, any_python=is_ours)
+
+    def identified(
+        checkpoint: HubModel | Path, functions: tuple[str, str], **part: str
+    ) -> tuple[Stage, Unkeyed | Lazy]:
+        """The source stage, and where its tensors are. `functions` are those for a hub id and a folder."""
+        if isinstance(checkpoint, Path):
+            files = _files(checkpoint, layout.PATTERNS[rule.part] if part else [layout.INDEX])
+            shards = Sections(Files(checkpoint, (), optional=[layout.SHARDS]), sections.starts)
+            found = source(functions[1], folder=files, shards=shards, **part)
+            return found, Unkeyed({"folder": checkpoint, **part})
+        names = (layout.CONFIG,) if part else (layout.CONFIG, layout.INDEX, layout.TENSORS)
+        folders, commit = hub.folders(rule.root), partial(saved.commit, rule, checkpoint, names)
+        args = {"model": checkpoint.id, **part}
+        doubt = Lazy(lambda: hub.lacks_processor_offline(folders["cache"], checkpoint.id, commit()))
+        vision = {"may_assume": doubt} if part.get("part") == "vision" else {}
+        found = source(functions[0], commit=Lazy(commit), folders=Unkeyed(folders), **args, **vision)
+        return found, Lazy(lambda: Unkeyed({"commit": commit(), **args, **folders}))
+
+    if isinstance(model, OnnxModel):
+        return onnx.model(rule, model)
+    location: Any
+    if isinstance(model, GraphModel):
+        call = {"function": Function(model.function), "config": model.config}
+        if isinstance(model.weights, int):
+            built = graph("graph:build", shapes=None, **call)
+            found, location = source("seed:seed", graph=built, seed=model.weights), {}
+        else:
+            found, location = identified(model.weights, ("source:of_hub_weights", "source:of_weights"))
+            built = graph("graph:build", shapes=found["shapes"], **call)
+        return Model(built, found["tensors"], location, model.image, rule_file)
+    found, location = identified(model, ("source:of_hub", "source:of_folder"), part=rule.part)
+    described = {field: found[field] for field in ("architecture", "sizes", "shapes")}
+    built = graph("tower:build", batch=rule.batch, **described)
+    return Model(built, found["tensors"], location, found["preparation"], rule_file)
+
+
+def _centred(rule: Rule, model: Model) -> Stage:
+    def means() -> dict[str, Any] | None:
+        name, digest = rule.beside("means.json"), saved.centred_on(rule)
+        return None if digest is None else {"file": File(name), "name": Unkeyed(name), "digest": digest}
+
+    return stage(
+        rule.name, "centre", "stages.centre:centre", {"graph": model.graph, "saved": Lazy(means)}, split=True
+    )
+
+
+def _files(folder: Path, names: Sequence[str]) -> Lazy:
+    def files() -> Files:
+        layout.require_tensors(folder)
+        return Files(folder, names, optional=names)
+
+    return Lazy(files)
+
+
+def _given(rule: Rule, model: Model, variables: Mapping[str, str]) -> dict[str, Any]:
+    """A Lazy is read once. So that a build sees what a search has just saved, each has its own."""
+    return {
+        "graph": model.centred["graph"] if model.centred else model.graph,
+        "machine": {"precision": rule.precision, "tiles": rule.tiles},
+        "scales": Lazy(lambda: saved.scales(rule)),
+        "recipe": Lazy(lambda: saved.recipe(rule, variables.get("recipe")).entries),
+        "recipe_file": Unkeyed(variables.get("recipe", rule.beside("recipe.json"))),
+        "batch": Unkeyed(rule.batch),
+    }
+
+
+def _planning(rule: Rule, model: Model, variables: Mapping[str, str]) -> dict[str, Any]:
+    """The plan's inputs. A checkpoint or a tile mapping takes one more stage to become a recipe."""
+    given = _given(rule, model, variables)
+    files = {
+        key: {"name": Unkeyed(name), "content": File(expand_home(name, f"{key}={name}"))}
+        for key in ("state", "mapping")
+        if (name := variables.get(key)) is not None
+    }
+    if files:
+        given["recipe"] = stage(rule.name, "recipe", "stages.variant:recipe", given | files)
+    return given | ({"recipe_file": Unkeyed(variables["state"])} if "state" in files else {})
+
+
+def _action(function: str, doc: str, *variables: str, **settings: Any) -> Action:
+    return Action(doc, f"ipubuild.ipu.tasks.{function}", variables=variables, **settings)
+
+
+def _actions(rule: Rule, model: Model, package: Stage, variables: Mapping[str, str]) -> dict[str, Action]:
+    name, planning = rule.name, _planning(rule, model, variables)
+    samples = Lazy(lambda: {label: File(path) for label, path in patterns.for_calibration(rule).items()})
+    checks = Lazy(lambda: {label: File(path) for label, path in patterns.for_validation(rule).items()})
+    expected = Lazy(lambda: {label: File(path) for label, path in patterns.expected(rule).items()})
+    sampled = model.inputs() | {"files": samples}
+    calibrate = stage(name, "calibrate", "stages.calibrate:calibrate", sampled, shared=False)
+    judged = model.inputs() | {"package": package, "files": checks}
+    validate = stage(
+        name,
+        "validate",
+        "stages.validate:validate",
+        judged | {"expected": expected, "limits": rule.limits, "reference": model.reference},
+        pool="verdict",
+    )
+    halting = planning | {"diagnostic": True}
+    diagnosing = {
+        "inputs": judged
+        | {"planning": halting, "package": pipeline.package(f"{name}/diagnostic", halting, model)}
+        | {"means": model.centred["means"] if model.centred else {}}
+    }
+    saving = {"stage": calibrate, "scales": rule.beside("scales.json"), "means": rule.beside("means.json")}
+    searched = _given(rule, model, variables)
+
+    def verdict(trial: str, recipe: Mapping[str, Any]) -> Stage:
+        built = pipeline.package(trial, searched | {"recipe": recipe}, model)
+        return replace(validate, name=f"{trial}/validate", args={**validate.args, "package": built})
+
+    return {
+        "calibrate": _action(
+            "calibrate:run",
+            "Pick FP8 scales and means, and save them beside the rule",
+            needs=[calibrate],
+            args=saving,
+            in_turn=True,
+        ),
+        "validate": Action(
+            "Write build/T/, run the package on the simulator and compare it with FP32",
+            needs=[validate],
+            consults_team=True,
+            delivers=True,
+        ),
+        "sites": _action(
+            "sites:run",
+            "List what a recipe can name, and estimate each alternative",
+            args={"planning": planning},
+        ),
+        "diagnose": _action("diagnose:run", "Find the first operator that computes wrongly", args=diagnosing),
+        "dump": _action("dump:run", "Print the output of stage=S", "stage"),
+        "search": _action(
+            "search.task:run",
+            "Improve the recipe until steps=N attempts in all, and save it beside the rule",
+            "steps",
+            "attention",
+            "min_cosine",
+            "scheduler",
+            needs=[model.graph],
+            args={"planning": searched, "verdict": verdict, "limits": rule.limits},
+            in_turn=True,
+            consults_team="min_cosine" in variables,
+        ),
+    }

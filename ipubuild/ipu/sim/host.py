@@ -1,0 +1,57 @@
+"""The host's part of a run: it checks the inputs, takes its steps, and looks up embeddings."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ipubuild.core.errors import BuildError
+from ipubuild.ipu.chip.formats import LARGEST_FP16, from_panels
+from ipubuild.ipu.package import steps
+from ipubuild.ipu.package.host import Host, Lookup
+from ipubuild.ipu.package.program import Package, Port
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def port_values(package: Package, inputs: Mapping[str, NDArray[Any]]) -> Arrays:
+    """What to write to each input port."""
+    host = package.program.host
+    wanted = {each.name: list(each.shape) for each in host.inputs}
+    given = {name: list(array.shape) for name, array in inputs.items()}
+    if given != wanted:
+        raise BuildError(f"The package takes {wanted}, and was given {given}.")
+    values = dict(inputs)
+    for each in host.inputs:
+        if each.kind == "integer" and values[each.name].dtype.kind not in "biu":
+            raise BuildError(f"The input {each.name} takes integers, not {values[each.name].dtype}.")
+        if each.kind == "mask":
+            values[each.name] = np.maximum(values[each.name], -LARGEST_FP16)
+    values = steps.run(host.steps, values)
+    values |= {each.name: _rows(host, each, package.weights[each.table], values) for each in host.lookups}
+    ports = [step for step in package.program.steps if isinstance(step, Port) and step.direction == "input"]
+    return {port.name: _halves(port.name, values[port.name], port.name in inputs) for port in ports}
+
+
+def _halves(name: str, array: NDArray[Any], is_given: bool) -> NDArray[Any]:
+    """What the host worked out may be a mask, and go down to minus infinity."""
+    with np.errstate(over="ignore"):
+        halves = array.astype("<f2")
+    if not (np.isfinite(halves) if is_given else halves < np.inf).all():
+        what = "The input" if is_given else "The host's"
+        raise BuildError(f"{what} {name} has a NaN, or a value past FP16's largest, 65504.")
+    return halves
+
+
+def _rows(host: Host, lookup: Lookup, blob: NDArray[Any], inputs: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+    known = [*(inputs[name].ravel().astype(np.int64) for name in lookup.inputs), lookup.constants]
+    numbers = np.concatenate(known)[lookup.indices]
+    if len(outside := numbers[(numbers < 0) | (numbers >= lookup.rows)]):
+        names = [name for each in lookup.inputs for name in sorted(steps.origins(host.steps, each)) or [each]]
+        raise BuildError(
+            f"The input {' or '.join(names)} holds {outside[0]}, and the table of "
+            f"{lookup.name.rpartition(':')[0]} has the rows 0 to {lookup.rows - 1}."
+        )
+    panels = blob.view("<f2").reshape(-1, lookup.rows, 16)[:, numbers]
+    return from_panels(panels, len(numbers), lookup.columns)

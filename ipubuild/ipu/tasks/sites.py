@@ -1,0 +1,61 @@
+"""`sites:T`: everything that a recipe can name, with its present value and what others would cost."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from ipubuild.core.tasks.context import Context
+from ipubuild.ipu import pipeline
+from ipubuild.ipu.compiler.plan.recipe import Path, plain, shown
+from ipubuild.ipu.stages.alternatives import Alternatives, Estimate
+from ipubuild.ipu.stages.plan import Planning
+
+_LONGEST = 72
+
+
+def run(context: Context, planning: Mapping[str, Any]) -> None:
+    """Entries that name nothing are passed over, since this is how their author finds the right names."""
+    given = context.engine.load(planning, Planning)
+    planned = given.planned(drop_stale=True)
+    args = {"planning": planning, "memo": pipeline.GEOMETRY}
+    estimating = pipeline.stage(
+        context.target.name, "alternatives", "stages.alternatives:estimate", args, pool="candidate"
+    )
+    found = context.engine.load(estimating, Alternatives)
+    values = planned.mid.values
+    lines: dict[str, list[str]] = {
+        name: [] for name in ("", *(node.name for node in given.graph.operations()))
+    }
+    for path, made in planned.decisions.items():
+        line = f"{'*' if made.value != made.default else ' '} {shown(path)} = {_short(made.value)}"
+        if _is_result(path):
+            line += f"  # {values[path[2]].precision} {values[path[2]].layout}"
+        others = zip((*made.others, *made.leaner), found.others.get(shown(path), []), strict=True)
+        offers = [
+            f"      or {_short(value)}: {_against(estimate, found.present)}" for value, estimate in others
+        ]
+        lines.setdefault(made.operation, []).extend([line, *offers])
+    sections = [f"{name or 'defaults'}\n  " + "\n  ".join(each) for name, each in lines.items() if each]
+    assert found.present
+    notes = [
+        f"* marks what {given.recipe_file} changes.",
+        f"Estimated: {found.present.cycles:,} cycles, and {found.present.size:,} B on the fullest tile.",
+        *([] if planned.rewrites else ["It is planned as it is written, with nothing fused or folded."]),
+    ]
+    context.say("\n".join([*sections, *notes]))
+
+
+def _against(estimate: Estimate | None, present: Estimate | None) -> str:
+    if not (estimate and present):
+        return "cannot be planned"
+    cycles, size = estimate.cycles, estimate.size
+    return f"{cycles:,} cycles ({cycles - present.cycles:+,}), {size:,} B ({size - present.size:+,})"
+
+
+def _is_result(path: Path) -> bool:
+    return path[:2] == ("owners", "results")
+
+
+def _short(value: Any) -> str:
+    text = json.dumps(plain(value))
+    return text if len(text) <= _LONGEST else f"{text[:_LONGEST]}..."

@@ -1,1 +1,0 @@
-"""Each check builds a target, and compares it with a lock, a second build or a base."""
