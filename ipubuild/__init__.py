@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 # Keys follow these imports too, so a stage depends only on the names that it uses.
 if TYPE_CHECKING:
     from ipubuild.core.declare.command import command as command
+    from ipubuild.core.declare.compiler import Chart as Chart
+    from ipubuild.core.declare.compiler import Compiler as Compiler
     from ipubuild.core.declare.inputs import Built as Built
     from ipubuild.core.declare.inputs import File as File
     from ipubuild.core.declare.inputs import Files as Files
@@ -20,20 +22,23 @@ if TYPE_CHECKING:
     from ipubuild.core.declare.results import progress as progress
     from ipubuild.core.declare.stage import Family as Family
     from ipubuild.core.declare.stage import Stage as Stage
+    from ipubuild.core.declare.target import Action as Action
     from ipubuild.core.declare.target import Target as Target
     from ipubuild.core.errors import BuildError as BuildError
     from ipubuild.core.plugin.entry import doit_config as doit_config
-    from ipubuild.core.plugin.entry import tasks as tasks
+    from ipubuild.entry import tasks as tasks
     from ipubuild.ipu.tasks.loaded import load as load
 else:
     _EXPORTS = {
         "core.declare.command": ("command",),
+        "core.declare.compiler": ("Chart", "Compiler"),
         "core.declare.inputs": ("Built", "File", "Files", "Tool", "Unkeyed"),
         "core.declare.results": ("Memo", "Verdict", "note", "progress"),
         "core.declare.stage": ("Family", "Stage"),
-        "core.declare.target": ("Target",),
+        "core.declare.target": ("Action", "Target"),
         "core.errors": ("BuildError",),
-        "core.plugin.entry": ("doit_config", "tasks"),
+        "core.plugin.entry": ("doit_config",),
+        "entry": ("tasks",),
         "ipu.tasks.loaded": ("load",),
     }
     __all__ = [name for names in _EXPORTS.values() for name in names]

@@ -16,6 +16,7 @@ import pytest
 
 from ipubuild.core.rules.project import load_project
 from ipubuild.core.tasks.context import opened
+from ipubuild.ipu.registration import Ipu
 
 DODO = """
 import ipubuild
@@ -113,7 +114,7 @@ class Folder:
         return sorted(self.store.glob("blobs/*/*"))
 
     def open(self, *targets, **options):
-        return opened(load_project(self.root, {}, targets), **options)
+        return opened(load_project(self.root, {}, targets, [Ipu()]), **options)
 
     def build(self, target="t", **options):
         """Builds a rule or a Target, and returns the short names of the stages that ran."""

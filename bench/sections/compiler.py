@@ -15,6 +15,7 @@ from ipubuild.ipu.compiler.graph.ir import Graph
 from ipubuild.ipu.compiler.plan import planner
 from ipubuild.ipu.compiler.plan.recipe import Machine, parse
 from ipubuild.ipu.package.read import read
+from ipubuild.ipu.registration import Ipu
 
 OPERATORS = {"encoder.attention/qk": "attention's grid", "encoder.out": "the grid of a product with weights"}
 
@@ -22,7 +23,9 @@ OPERATORS = {"encoder.attention/qk": "attention's grid", "encoder.out": "the gri
 def another_plan(root, operator):
     """The target's recipe, with the next best grid for one operator."""
     path = ("plans", operator, "grid")
-    with opened(load_project(root, {}), store=root / "cache/store", remote=False) as context:
+    with opened(
+        load_project(root, {}, compilers=[Ipu()]), store=root / "cache/store", remote=False
+    ) as context:
         args = context.project.target("t").stage("plan").args
         graph, machine = context.engine.load(args["graph"], Graph), Machine(**args["machine"])
         recipe = parse(args["recipe"].make())

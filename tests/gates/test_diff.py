@@ -12,6 +12,7 @@ from ipubuild.core.tasks.checks import difference
 from ipubuild.ipu.models.architectures import mlp
 from ipubuild.ipu.package import changes
 from ipubuild.ipu.package.program import Calls, Phase
+from ipubuild.ipu.registration import Ipu
 
 SIZES = {"tokens": 16, "width": 32, "hidden": 64, "layers": 2}
 
@@ -118,7 +119,9 @@ def test_the_compilers_stages_are_shown_in_their_own_terms(made, tmp_path):
 
     def shown(function, output, pick):
         sides = ({output: inline_blob(codec.encode(pick(side)), "value")} for side in (made, other))
-        return "\n".join(difference.of_outputs(Stage("t/s", f"ipubuild.ipu.{function}"), *sides, read, read))
+        return "\n".join(
+            difference.of_outputs([Ipu()], Stage("t/s", f"ipubuild.ipu.{function}"), *sides, read, read)
+        )
 
     assert "= parameter(" in shown("stages.graph:build", "", lambda side: side.graph)
     assert "from line" in shown("stages.plan:plan", "mid", lambda side: side.planned.mid)

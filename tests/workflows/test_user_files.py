@@ -15,6 +15,7 @@ from ipubuild.core.store.remote import signing
 from ipubuild.core.store.remote.settings import load_settings
 from ipubuild.ipu.models import rule, saved
 from ipubuild.ipu.models.table import parse_json
+from ipubuild.ipu.registration import Ipu
 
 MLP = {"graph": "mlp", "precision": "fp8"}
 NOBODY = "~nobody9/x"
@@ -27,7 +28,7 @@ DEEP = {
     "header": "[" + "a." * 5000 + "a]",
 }
 READERS = {
-    "rules/t.toml": lambda root: load_project(root, {}).target("t"),
+    "rules/t.toml": lambda root: load_project(root, {}, compilers=[Ipu()]).target("t"),
     "cache/policy.toml": load_policy,
     "rules/t.scales.json": lambda root: saved.scales(rule.parse("t", MLP, root)),
     "rules/t.recipe.json": lambda root: saved.recipe(rule.parse("t", MLP, root), None),
@@ -114,7 +115,7 @@ def test_a_fifo_is_no_package(tmp_path, capsys):
 def test_an_unknown_user_in_a_target_is_named(folder, setting, variables):
     folder.write({"rules/t.toml": f'precision = "fp16"\n{setting}'})
     with pytest.raises(BuildError, match="no home folder is known for ~nobody9"):
-        load_project(folder.root, variables).target("t")
+        load_project(folder.root, variables, compilers=[Ipu()]).target("t")
         saved.recipe(rule.parse("t", MLP, folder.root), variables.get("recipe"))
 
 

@@ -8,8 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from ipubuild.core.declare.project import Project
 from ipubuild.core.declare.stage import Family, Node, Stage
-from ipubuild.core.declare.target import Project, Target
+from ipubuild.core.declare.target import Target
 from ipubuild.core.declare.walk import Members, Visit, needs, walk
 from ipubuild.core.engine import families
 from ipubuild.core.engine.deliver import Delivery

@@ -44,6 +44,6 @@ def _json(value: Any, blobs: Blobs) -> Any:
         return data.decode()
     if b"\0" not in data:
         return json.loads(data)
-    from ipubuild import codec  # Only bytes and arrays need it, and it is slow to import.
+    from ipubuild.core import codec  # Only bytes and arrays need it, and it is slow to import.
 
     return codec.decode(data, Any)

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from ipubuild.core.declare.inputs import Built, File, Files, Function, Lazy, Merged, Sections, Tool, Unkeyed
+from ipubuild.core.declare.project import Project
 from ipubuild.core.declare.results import Memo
 from ipubuild.core.declare.stage import Family, Node, Output, Stage
-from ipubuild.core.declare.target import Project
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.files import expand_home
 from ipubuild.core.key.closure import Code

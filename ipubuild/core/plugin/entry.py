@@ -4,7 +4,7 @@ import atexit
 import gc
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,6 +17,7 @@ if not find_spec("fcntl"):  # The imports below need it.
         "ipubuild needs file locks like those of Linux or macOS, and this Python has no fcntl."
     )
 
+from ipubuild.core.declare.compiler import Compiler
 from ipubuild.core.declare.target import Target
 from ipubuild.core.errors import BuildError
 from ipubuild.core.host import cores
@@ -43,8 +44,8 @@ def doit_config() -> dict[str, Any]:
     }
 
 
-def tasks(*targets: Target) -> None:
-    """Call it once, in a task creator. It adds the tasks of `targets` and of every rule in rules/."""
+def add_tasks(targets: Sequence[Target], compilers: Sequence[Compiler]) -> None:
+    """Gives the running doit command the tasks of `targets`, and of every rule in rules/."""
     protect_standard_streams()
     invocation = Invocation.current()
     if invocation is None:
@@ -54,7 +55,7 @@ def tasks(*targets: Target) -> None:
     def with_targets(execute: Callable[[], int | None]) -> int | None:
         _spare_the_collector(invocation)
         try:
-            project = load_project(Path.cwd(), invocation.variables, targets)
+            project = load_project(Path.cwd(), invocation.variables, targets, compilers)
             session = Session(project, invocation)
             with _interruptible(session.console), closing(session):
                 selected = select(tasks := Tasks(session))

@@ -52,7 +52,7 @@ def _check_variables(selected: list[str], tasks: Tasks) -> None:
     for target in project.targets() if is_for_all else set(filter(None, owners)):
         for each in project.reached(target):
             known.update(
-                name for name in each.variables if name in each.defaults or name not in catalog.VARIANTS
+                name for name in each.variables if name in each.defaults or name not in project.variants
             )
     for variable in given.keys() - known:
         hint = suggestion(variable, known)

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ipubuild.core.declare.target import Project
+from ipubuild.core.declare.project import Project
 from ipubuild.core.engine import unshared
 from ipubuild.core.engine.build import Engine
 from ipubuild.core.errors import BuildError

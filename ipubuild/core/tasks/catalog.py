@@ -5,7 +5,6 @@ from typing import Any
 
 from ipubuild.core.declare.target import Action
 
-VARIANTS = ("recipe", "state", "mapping")  # The variables by which a build can depart from rules/.
 SKIP_VERDICTS = "IPUBUILD_SKIP_VERDICTS"  # Set for the build of a base, which must leave the device alone.
 WATCH_REPORT = (
     "IPUBUILD_WATCH_REPORT"  # It names the file in which a build tells `watch:T` what it looked at.

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ipubuild.core.declare.target import Project, Target
+from ipubuild.core.declare.project import Project
+from ipubuild.core.declare.target import Target
 from ipubuild.core.engine.build import Engine
 from ipubuild.core.events import Listener
 from ipubuild.core.host import cores

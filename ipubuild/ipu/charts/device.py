@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from ipubuild.core.declare.target import Target
 from ipubuild.core.errors import BuildError
 from ipubuild.ipu.chip import chip
 from ipubuild.ipu.chip.chip import Ints
@@ -15,12 +14,8 @@ from ipubuild.ipu.package.read import read
 from ipubuild.ipu.package.summary import summary
 
 
-def package_name(target: Target) -> str:
-    return f"{target.name}.ipupkg"
-
-
 def describe(file: Path) -> dict[str, Any] | None:
-    """`memory` is for the page's script. A command may write a file of that name in a format of its own."""
+    """Returns None if the file is no package. `memory` is for the page's script."""
     try:
         package = read(file)
     except BuildError:

@@ -6,6 +6,7 @@ from typing import Any
 from ipubuild.core.declare.stage import Stage
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.files import expand_home
+from ipubuild.core.tasks.checks import lock_names
 from ipubuild.core.tasks.context import Context
 from ipubuild.ipu.compiler.plan.recipe import parse
 from ipubuild.ipu.compiler.search import checkpoint
@@ -24,15 +25,17 @@ def describe(context: Context, cycles: int) -> dict[str, Any] | None:
     if not isinstance(plan, Stage) or plan.function != _PLAN:
         return None
     name = context.variables.get("state", f"build/{target.name}.search.json")
+    is_variant = lock_names.chosen(context, target)
+    found = {"steps": [], "attempts": 0, "remark": "", "start": "" if is_variant else target.name}
     try:
         if not os.path.lexists(context.root / expand_home(name, f"state={name}")):
-            return {"steps": [], "attempts": 0, "remark": ""}
+            return found
         if state := _own(context, name, context.engine.load(plan.args, Planning), cycles):
-            return {"steps": state.history, "attempts": state.attempts, "remark": ""}
+            return found | {"steps": state.history, "attempts": state.attempts}
         remark = f"No search led to this package. {name} is of another model, recipe or compiler."
     except BuildError as error:
         remark = str(error)
-    return {"steps": [], "attempts": 0, "remark": remark}
+    return found | {"remark": remark}
 
 
 def _own(context: Context, name: str, planning: Planning, cycles: int) -> checkpoint.Checkpoint | None:

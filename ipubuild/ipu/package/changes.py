@@ -9,6 +9,7 @@ from attrs import asdict, frozen
 from blake3 import blake3
 
 from ipubuild.core import codec
+from ipubuild.core.changes import of_bytes
 from ipubuild.ipu.chip.calls import Kernel
 from ipubuild.ipu.chip.chip import Ints
 from ipubuild.ipu.package.program import Calls, Package, Phase, Port, Program, Scatter, Step, Symbol
@@ -47,14 +48,14 @@ def of_programs(a: Program, b: Program) -> dict[str, list[Change]]:
 def of_packages(a: Package, b: Package) -> dict[str, list[Change]]:
     code = list(_kernels(a.kernels, b.kernels)) if a.kernels and b.kernels else []
     if a.code != b.code and not code:
-        code.append(Change("kernels", of_bytes(np.frombuffer(a.code, "u1"), np.frombuffer(b.code, "u1"))))
+        code.append(Change("kernels", of_bytes(memoryview(a.code), memoryview(b.code))))
     tensors, loaded = [], a.program.loaded() | b.program.loaded()
     for name in sorted(a.weights.keys() | b.weights.keys()):
         blobs = a.weights.get(name, _NO_TILES), b.weights.get(name, _NO_TILES)
         if not np.array_equal(*blobs):
             tensors += _paired(_tensors(a, name), _tensors(b, name), _tensor)
             if name not in loaded:
-                tensors.append(Change(f"the host's {name}", of_bytes(*blobs)))
+                tensors.append(Change(f"the host's {name}", of_bytes(blobs[0].data, blobs[1].data)))
     preparation = [Change(name, what) for name, what in _scalars(a.preparation, b.preparation)]
     return {"code": code, **of_programs(a.program, b.program), "tensors": tensors, "preparation": preparation}
 
@@ -64,16 +65,6 @@ def _kernels(a: Mapping[str, str], b: Mapping[str, str]) -> Iterator[Change]:
         if a.get(name) != b.get(name):
             what = "removed" if name not in b else "its code differs" if name in a else "added"
             yield Change(f"kernel {name}", what)
-
-
-def of_bytes(a: Ints, b: Ints) -> str:
-    common = min(len(a), len(b))
-    unequal = a[:common] != b[:common]
-    first = int(unequal.argmax()) if unequal.any() else common
-    if len(a) != len(b):
-        return f"{len(a):,} -> {len(b):,} bytes, which first differ at offset {first:,}"
-    count = f"{np.count_nonzero(unequal):,} of {common:,} bytes"
-    return f"{count} differ, first at offset {first:,} ({a[first]:#04x} -> {b[first]:#04x})"
 
 
 def tile_ranges(tiles: Ints, most: int = 4) -> str:

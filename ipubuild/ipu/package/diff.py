@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from attrs import evolve
 
+from ipubuild.core.changes import contents, of_bytes, of_figures
 from ipubuild.core.errors import BuildError, and_more
 from ipubuild.ipu.package import changes
 from ipubuild.ipu.package.changes import Change, tile_ranges
@@ -15,7 +16,7 @@ from ipubuild.ipu.package.read import read
 from ipubuild.ipu.package.summary import summary
 
 MOST = 5  # Changes shown in each section.
-FIGURES = {"modelled_cycles": "modelled cycles", "peak_tile_bytes": "peak tile bytes"}
+FIGURES = ("modelled_cycles", "peak_tile_bytes")
 
 
 def diff(a: Path, b: Path, most: int | None = MOST) -> list[str]:
@@ -33,33 +34,19 @@ def diff(a: Path, b: Path, most: int | None = MOST) -> list[str]:
         return []
     lines = [*faults]
     if faults:
-        lines.append(changes.of_bytes(contents(a), contents(b)))
+        lines.append(of_bytes(contents(a), contents(b)))
         if a.stat().st_size != b.stat().st_size:
             return lines
         packages = [_with_weights_of(path, packages[0]) for path in (a, b)]
     else:
-        lines += compared(*map(figures, packages))
+        lines += of_figures(*map(figures, packages))
     found = list(sections(changes.of_packages(*packages), most))
     return lines + (found if found or faults else ["The content is equal, and is encoded differently."])
-
-
-def contents(path: Path) -> np.ndarray:
-    return np.memmap(path, np.uint8, "r") if path.stat().st_size else np.zeros(0, np.uint8)
 
 
 def figures(package: Package) -> dict[str, int]:
     facts = summary(package)
     return {name: facts[name] for name in FIGURES}
-
-
-def compared(a: Mapping[str, int], b: Mapping[str, int]) -> Iterator[str]:
-    for name, label in FIGURES.items():
-        if name in a and name in b:
-            change = b[name] - a[name]
-            share = f", {change / a[name]:+.2%}" if a[name] else ""
-            yield f"{label}: {a[name]:,}" + (
-                f" -> {b[name]:,} ({change:+,}{share})" if change else ", unchanged"
-            )
 
 
 def sections(found: Mapping[str, list[Change]], most: int | None = MOST) -> Iterator[str]:

@@ -10,8 +10,7 @@ from ipubuild.core.declare.inputs import File, Files, Function, Lazy, Sections, 
 from ipubuild.core.declare.stage import Stage
 from ipubuild.core.declare.target import Action, Target
 from ipubuild.core.files import expand_home
-from ipubuild.core.tasks.catalog import VARIANTS
-from ipubuild.ipu import pipeline
+from ipubuild.ipu import VARIANTS, pipeline
 from ipubuild.ipu.models import saved
 from ipubuild.ipu.models.checkpoints import hub, layout, sections
 from ipubuild.ipu.models.inputs import patterns

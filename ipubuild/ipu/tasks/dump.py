@@ -5,12 +5,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast
 
+from ipubuild.core import codec
 from ipubuild.core.declare.stage import Family, Node, Stage
 from ipubuild.core.declare.walk import walk
 from ipubuild.core.errors import BuildError, suggestion
 from ipubuild.core.events import StageFailed
 from ipubuild.core.key.content import Resolved
 from ipubuild.core.store.blob import Blob, Tree, leaves
+from ipubuild.core.tasks.checks.difference import of_texts
 from ipubuild.core.tasks.context import Context
 from ipubuild.ipu.compiler.backend.dump import dump_placement, dump_program
 from ipubuild.ipu.compiler.backend.placement import Placement
@@ -20,12 +22,13 @@ from ipubuild.ipu.compiler.low import dump as low_dump
 from ipubuild.ipu.compiler.low.ir import Low
 from ipubuild.ipu.compiler.mid import dump as mid_dump
 from ipubuild.ipu.compiler.mid.ir import Mid
+from ipubuild.ipu.package import changes, diff
 from ipubuild.ipu.package.program import Program
 from ipubuild.ipu.package.read import read
 from ipubuild.ipu.package.summary import describe
 
 # By the stage's function, and the name of the output.
-LISTINGS: dict[tuple[str, str], tuple[Any, Callable[[Any], str]]] = {
+_LISTINGS: dict[tuple[str, str], tuple[Any, Callable[[Any], str]]] = {
     ("ipubuild.ipu.stages.graph:build", ""): (Graph, graph_dump.dump),
     ("ipubuild.ipu.stages.onnx:graph", ""): (Graph, graph_dump.dump),
     ("ipubuild.ipu.stages.tower:build", ""): (Graph, graph_dump.dump),
@@ -53,6 +56,16 @@ def run(context: Context) -> None:
     context.say(_text(context, name, node) if isinstance(node, Stage) else _listing(context, node))
 
 
+def compare(stage: Stage, output: str, a: bytes, b: bytes) -> list[str]:
+    """Says how two outputs of one of the compiler's stages differ, in the terms of its listing."""
+    if (stage.function, output) == ("ipubuild.ipu.stages.schedule:schedule", "program"):
+        return list(diff.sections(changes.of_programs(codec.decode(a, Program), codec.decode(b, Program))))
+    if listing := _LISTINGS.get((stage.description(), output)):
+        kind, dump = listing
+        return of_texts(dump(codec.decode(a, kind)), dump(codec.decode(b, kind)))
+    return []
+
+
 def _as_delivered(context: Context, name: str) -> Node:
     """If a leaner plan took the first one's place, its node. A plan that cannot fit can still be read."""
     node, leaner = context.target.stage(name), f"{context.target.name}/leaner"
@@ -71,7 +84,7 @@ def _as_delivered(context: Context, name: str) -> Node:
 
 def _text(context: Context, name: str, stage: Stage) -> str:
     engine = context.engine
-    for (function, output), (kind, dump) in LISTINGS.items():
+    for (function, output), (kind, dump) in _LISTINGS.items():
         if stage.function == function:
             return dump(engine.load(stage[output] if output else stage, kind))
     match name:

@@ -54,7 +54,7 @@ def _of_target(context: Context, name: str, base: Path | Revision) -> Outcome:
     target = context.project.target(name)
     if not has_products(target):
         return Outcome("skipped", ONLY_VERDICTS)
-    products = Products(context.engine, target)
+    products = Products(context, target)
     try:
         theirs = bases.build_of(context, base, products)
     except bases.NotThere as error:
@@ -94,7 +94,7 @@ def of_files(products: Products, base: dict[str, Path]) -> Outcome:
         elif ours[name].kind in ("link", "folder") or not base[name].is_file():
             lines = ["a link or a folder changed"]
         else:
-            lines = difference.of_files(base[name], products.path(products.files[name]))
+            lines = difference.of_files(products.compilers, base[name], products.path(products.files[name]))
         details += difference.titled(name, lines)
     details += and_more(changed, MOST, "files")
     return Outcome("failed", "the delivered bytes differ from the base", details, {"files": files})

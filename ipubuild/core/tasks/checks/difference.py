@@ -8,15 +8,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from ipubuild.core import codec
+from ipubuild.core import changes, codec
+from ipubuild.core.declare.compiler import Compiler
 from ipubuild.core.declare.stage import Stage
-from ipubuild.core.errors import BuildError, and_more
+from ipubuild.core.errors import and_more
 from ipubuild.core.store.blob import Blob, Tree, leaves
-from ipubuild.ipu.package import changes, diff
-from ipubuild.ipu.package.program import Program
-from ipubuild.ipu.tasks.dump import LISTINGS
 
 MOST = 12  # Lines for each output.
 MOST_OUTPUTS = 4
@@ -24,10 +20,11 @@ WIDTH = 240
 LONGEST_TEXT = 4 << 20
 Reader = Callable[[Blob], Path]
 _ABSENT = object()
-_SCHEDULE = "ipubuild.ipu.stages.schedule:schedule", "program"
 
 
-def of_outputs(stage: Stage, a: Tree, b: Tree, read_a: Reader, read_b: Reader) -> list[str]:
+def of_outputs(
+    compilers: Sequence[Compiler], stage: Stage, a: Tree, b: Tree, read_a: Reader, read_b: Reader
+) -> list[str]:
     ours, theirs = dict(leaves(a)), dict(leaves(b))
     names = [name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name)]
     lines = []
@@ -38,23 +35,29 @@ def of_outputs(stage: Stage, a: Tree, b: Tree, read_a: Reader, read_b: Reader) -
         elif x.kind != y.kind or x.kind == "link":
             found = [" -> ".join(_kind(blob) for blob in (x, y))]
         elif x.kind == "value":
-            found = _of_encoded(stage, name, read_a(x).read_bytes(), read_b(y).read_bytes())
+            found = _of_encoded(compilers, stage, name, read_a(x).read_bytes(), read_b(y).read_bytes())
         else:
-            found = of_files(read_a(x), read_b(y))
+            found = of_files(compilers, read_a(x), read_b(y))
         lines += titled(name, found)
     return lines + and_more(names, MOST_OUTPUTS, "outputs")
 
 
-def of_files(a: Path, b: Path) -> list[str]:
-    """As packages, or else as text, or else as bytes. They must differ."""
-    with suppress(BuildError):
-        return diff.diff(a, b)
-    x, y = diff.contents(a), diff.contents(b)
-    if max(len(x), len(y)) <= LONGEST_TEXT and x.all() and y.all():
+def of_files(compilers: Sequence[Compiler], a: Path, b: Path) -> list[str]:
+    """Compares them as a compiler's files, or else as text, or else as bytes. They must differ."""
+    for compiler in compilers:
+        if lines := compiler.compare_files(a, b):
+            return lines
+    x, y = changes.contents(a), changes.contents(b)
+    if max(len(x), len(y)) <= LONGEST_TEXT and b"\0" not in bytes(x) + bytes(y):
         with suppress(UnicodeDecodeError):
-            if lines := _of_texts(x.tobytes().decode(), y.tobytes().decode()):
+            if lines := of_texts(str(x, "utf-8"), str(y, "utf-8")):
                 return lines
-    return [changes.of_bytes(x, y), *_around(x, y)]
+    start = max(0, changes.first_difference(x, y) - 24)  # A path or a date may show near the difference.
+    return [
+        changes.of_bytes(x, y),
+        f"-{bytes(x[start : start + 56])!r}",
+        f"+{bytes(y[start : start + 56])!r}",
+    ]
 
 
 def titled(name: str, lines: list[str]) -> list[str]:
@@ -67,16 +70,11 @@ def _kind(blob: Blob) -> str:
     return "a plain file" if blob.kind == "bytes" else blob.kind
 
 
-def _of_encoded(stage: Stage, name: str, a: bytes, b: bytes) -> list[str]:
-    lines: list[str] = []
-    if (stage.function, name) == _SCHEDULE:
-        lines = list(diff.sections(changes.of_programs(codec.decode(a, Program), codec.decode(b, Program))))
-    elif listing := LISTINGS.get((stage.description(), name)):
-        kind, dump = listing
-        lines = _of_texts(dump(codec.decode(a, kind)), dump(codec.decode(b, kind)))
-    # A listing leaves much out.
+def _of_encoded(compilers: Sequence[Compiler], stage: Stage, name: str, a: bytes, b: bytes) -> list[str]:
+    lines = [line for compiler in compilers for line in compiler.compare_values(stage, name, a, b)]
+    # A compiler's account may leave much out.
     lines = lines or _cut(_of_values(codec.decode(a, Any), codec.decode(b, Any), ""))
-    return lines or [changes.of_bytes(np.frombuffer(a, np.uint8), np.frombuffer(b, np.uint8))]
+    return lines or [changes.of_bytes(memoryview(a), memoryview(b))]
 
 
 def _of_values(a: Any, b: Any, where: str) -> Iterator[str]:
@@ -86,18 +84,25 @@ def _of_values(a: Any, b: Any, where: str) -> Iterator[str]:
     elif isinstance(a, list) and isinstance(b, list):
         if len(a) != len(b):
             yield f"{where or 'the list'}: {len(a)} -> {len(b)} entries"
-        elif a and not isinstance(a[0], Mapping | list | np.ndarray) and _is_reordered(a, b):
+        elif a and not (isinstance(a[0], Mapping | list) or _is_array(a[0])) and _is_reordered(a, b):
             yield f"{where or 'the list'}: the same {len(a)} entries in another order"
         for index, (x, y) in enumerate(zip(a, b, strict=False)):
             label = (x.get("site") or x.get("name")) if isinstance(x, Mapping) else None
             yield from _of_values(x, y, f"{where}[{label or index}]")
-    elif isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and (a.shape, a.dtype) == (b.shape, b.dtype):
+    elif _is_array(a) and _is_array(b) and (a.shape, a.dtype) == (b.shape, b.dtype):
         if (unequal := a.view(f"V{a.itemsize}") != b.view(f"V{b.itemsize}")).any():
+            import numpy as np
+
             at = np.unravel_index(unequal.argmax(), a.shape)
             count = f"{np.count_nonzero(unequal):,} of {a.size:,} elements differ"
             yield f"{where or 'the array'}: {count}, first at {list(map(int, at))} ({a[at]} -> {b[at]})"
-    elif isinstance(a, np.ndarray) or isinstance(b, np.ndarray) or repr(a) != repr(b):
+    elif _is_array(a) or _is_array(b) or repr(a) != repr(b):
         yield f"{where or 'the value'}: {_brief(a)} -> {_brief(b)}"
+
+
+def _is_array(value: Any) -> bool:
+    """The core may be installed without numpy."""
+    return hasattr(value, "dtype")
 
 
 def _is_reordered(a: list[Any], b: list[Any]) -> bool:
@@ -106,14 +111,14 @@ def _is_reordered(a: list[Any], b: list[Any]) -> bool:
 
 
 def _brief(value: Any) -> str:
-    if isinstance(value, np.ndarray):
+    if _is_array(value):
         return f"{value.dtype} {list(value.shape)}"
     short = reprlib.Repr()
     short.maxstring = WIDTH // 2
     return "absent" if value is _ABSENT else short.repr(value)
 
 
-def _of_texts(a: str, b: str) -> list[str]:
+def of_texts(a: str, b: str) -> list[str]:
     """Only the lines near the first change are matched, as difflib can take minutes over all of them."""
     x, y = a.splitlines(), b.splitlines()
     first = _shared(x, y)
@@ -129,14 +134,6 @@ def _of_texts(a: str, b: str) -> list[str]:
 def _shared(a: Sequence[str], b: Sequence[str]) -> int:
     """The length of their common start."""
     return next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
-
-
-def _around(a: np.ndarray, b: np.ndarray) -> list[str]:
-    """The bytes near the first difference, where a path or a date may show."""
-    common = min(len(a), len(b))
-    unequal = a[:common] != b[:common]
-    start = max(0, (int(unequal.argmax()) if unequal.any() else common) - 24)
-    return [f"{sign}{side[start : start + 56].tobytes()!r}" for sign, side in (("-", a), ("+", b))]
 
 
 def _cut(lines: Iterable[str], most: int = MOST) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any
 from attrs import field, frozen
 
 from ipubuild.core import codec
+from ipubuild.core.changes import of_figures
 from ipubuild.core.declare.target import Target
 from ipubuild.core.errors import BuildError, and_more, listed
 from ipubuild.core.events import Done
@@ -21,8 +22,6 @@ from ipubuild.core.tasks.checks import lock_names
 from ipubuild.core.tasks.checks.outcome import Outcome, conclude
 from ipubuild.core.tasks.checks.products import ONLY_VERDICTS, Products, has_products
 from ipubuild.core.tasks.context import Context
-from ipubuild.ipu.package import diff
-from ipubuild.ipu.package.read import read
 
 VERSION = 1
 STAGE_DIGITS = 16  # A stage's digest decides nothing, so it is cut to suit a reader.
@@ -47,7 +46,7 @@ def run_lock(context: Context) -> None:
     if not has_products(target):
         context.say(f"{target.name} needs no lock: {ONLY_VERDICTS}.")
         return
-    products = Products(context.engine, target)
+    products = Products(context, target)
     lock = Lock(VERSION, _files(products.digests), _figures(products), _stages(products))
     path, changes = context.root / lock_names.path_of(target.name, lock_names.chosen(context, target)), []
     if old := found_at(path):
@@ -72,7 +71,7 @@ def check(context: Context, target: Target) -> Outcome:
         old = _read(path)
     except BuildError as error:
         raise BuildError(f"{error}\nTo write it afresh, {remedy}.") from None
-    products = Products(context.engine, target)
+    products = Products(context, target)
     stages = _stages(products)
     changed = _changed(old.stages, stages)
     stage = _full_name(products, changed[0]) if changed else None
@@ -128,10 +127,17 @@ def _text(lock: Lock) -> str:
     def quoted(name: str) -> str:
         return json.dumps(name, ensure_ascii=False).replace("\x7f", "\\u007f")
 
+    def bare(key: str) -> str:
+        return key if key.isascii() and key.isidentifier() else quoted(key)
+
     lines = ["# Written by `doit lock:T`. `doit check:T` fails if [files] differ.", f"version = {VERSION}"]
     lines += ["", "[files]", *(f'{quoted(name)} = "{digest}"' for name, digest in lock.files.items())]
     for name, figures in lock.figures.items():
-        lines += ["", f"[figures.{quoted(name)}]", *(f"{key} = {value:_}" for key, value in figures.items())]
+        lines += [
+            "",
+            f"[figures.{quoted(name)}]",
+            *(f"{bare(key)} = {value:_}" for key, value in figures.items()),
+        ]
     lines += ["", "[stages]", *(f'{quoted(name)} = "{digest}"' for name, digest in lock.stages.items())]
     return "\n".join(lines) + "\n"
 
@@ -163,10 +169,10 @@ def _full_name(products: Products, short: str) -> str:
 
 def _figures(products: Products) -> dict[str, dict[str, int]]:
     figures = {}
-    for name in (name for name in products.files if name.endswith(".ipupkg")):
-        path = products.path(products.files[name])
-        with suppress(BuildError):  # A command may write a file of that name in a format of its own.
-            figures[printable(name)] = diff.figures(read(path))
+    for compiler in products.compilers:
+        for name, file in products.files.items():
+            if name.endswith(compiler.suffix) and (found := compiler.figures(products.path(file))):
+                figures[printable(name)] = found
     return figures
 
 
@@ -179,7 +185,7 @@ def _changes(old: Lock, new: Lock) -> list[str]:
     files = _changed(old.files, new.files)
     for name in files[:MOST]:
         lines.append(f"{name}: {old.files.get(name, 'absent')[:12]} -> {new.files.get(name, 'absent')[:12]}")
-        lines += diff.compared(old.figures.get(name, {}), new.figures.get(name, {}))
+        lines += of_figures(old.figures.get(name, {}), new.figures.get(name, {}))
     lines += and_more(files, MOST, "files")
     stages = _changed(old.stages, new.stages)
     return [*lines, f"changed stages: {listed(stages, MOST) or 'none'}"]

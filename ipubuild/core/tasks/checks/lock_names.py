@@ -4,10 +4,10 @@ import re
 import shlex
 from collections.abc import Mapping
 
-from ipubuild.core.declare.target import Project, Target
+from ipubuild.core.declare.project import Project
+from ipubuild.core.declare.target import Target
 from ipubuild.core.store.blob import digest_of
 from ipubuild.core.store.records import canonical
-from ipubuild.core.tasks.catalog import VARIANTS
 from ipubuild.core.tasks.context import Context
 
 LONGEST = 80
@@ -30,7 +30,9 @@ def departing(project: Project, given: Mapping[str, str], target: Target) -> dic
 def variants(context: Context, target: Target) -> list[str]:
     """Those of them that try something in place of what `rules/` gives, and so have no lock."""
     declared = context.project.rule_variables(target)
-    return [name for name in chosen(context, target) if name in VARIANTS and name not in declared]
+    return [
+        name for name in chosen(context, target) if name in context.project.variants and name not in declared
+    ]
 
 
 def path_of(target: str, variables: Mapping[str, str]) -> str:

@@ -8,18 +8,19 @@ from ipubuild.core.declare.inputs import Merged
 from ipubuild.core.declare.stage import Command, Node, Output, Stage
 from ipubuild.core.declare.target import Target
 from ipubuild.core.declare.walk import mentioned
-from ipubuild.core.engine.build import Engine
 from ipubuild.core.key.content import FileContent, blob_of, files_of
 from ipubuild.core.store.records import Record
 from ipubuild.core.store.store import Store
+from ipubuild.core.tasks.context import Context
 
 ONLY_VERDICTS = "it delivers nothing but verdicts"
 
 
 class Products:
-    def __init__(self, engine: Engine, target: Target) -> None:
+    def __init__(self, context: Context, target: Target) -> None:
         """Settles the stages, from the cache where it can. It fetches no bytes, and delivers nothing."""
-        self.engine, self.target = engine, target
+        self.engine = engine = context.engine
+        self.target, self.compilers = target, context.project.compilers
         wanted = without_verdicts(target.outputs)
         stages = [visit.node for visit in engine.build(wanted) if isinstance(visit.node, Stage)]
         self.results = [engine.ensure(stage) for stage in stages if stage.pool != "verdict"]

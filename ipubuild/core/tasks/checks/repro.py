@@ -32,7 +32,7 @@ def run(context: Context) -> None:
 
 
 def repro(context: Context, target: Target) -> Outcome:
-    python, products = _python(context), Products(context.engine, target)
+    python, products = _python(context), Products(context, target)
     if not (count := len(products.results)):
         return Outcome("skipped", "no stage makes what it delivers, verdicts aside")
     with (
@@ -112,7 +112,9 @@ def _compare(
     engine = products.engine
     engine.read(first, lambda _: None)  # If its bytes were evicted, it runs again, and may give others.
     ours = engine.ensure(first)
-    details = difference.of_outputs(first, ours.outputs, theirs.outputs, products.path, read)
+    details = difference.of_outputs(
+        products.compilers, first, ours.outputs, theirs.outputs, products.path, read
+    )
     if not details:
         details = ["Its stored bytes were evicted, and running it here again gave those of the second build."]
     manifests = [ours.record.manifest, theirs.manifest]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from distributed import get_worker
 
-from ipubuild.core.declare.target import Project
+from ipubuild.core.declare.project import Project
 from ipubuild.core.engine.remote_execution import Order, Receipt, Refusal
 from ipubuild.core.errors import BuildError
 from ipubuild.core.events import Listener

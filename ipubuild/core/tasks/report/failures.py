@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ipubuild.core.errors import Infeasible
+from ipubuild.core.tasks.context import Context
 from ipubuild.core.tasks.report.survey import Survey
 from ipubuild.core.tasks.report.verdicts import Check
 
@@ -11,15 +12,18 @@ from ipubuild.core.tasks.report.verdicts import Check
 class Failure(NamedTuple):
     name: str
     text: str
-    shortage: Mapping[str, object] | None = None  # The fields of compiler.capacity.Shortage.
+    chart: str = ""  # HTML from a compiler.
 
 
-def find(survey: Survey, checks: Sequence[Check], tasks: Mapping[str, str]) -> list[Failure]:
+def find(
+    context: Context, survey: Survey, checks: Sequence[Check], tasks: Mapping[str, str]
+) -> list[Failure]:
     """`tasks` has the message of each task that failed. Those that the page has already are left out."""
     found = []
     for node, error in survey.failures.items():
         facts = error.__cause__.facts if isinstance(error.__cause__, Infeasible) else None
-        found.append(Failure(node.name, str(error).removeprefix(f"{node.name}: "), facts))
+        chart = "".join(compiler.chart_failure(facts) for compiler in context.project.compilers if facts)
+        found.append(Failure(node.name, str(error).removeprefix(f"{node.name}: "), chart))
     failed = [check.name for check in checks if check.result == "failed"]
     shown = [*failed, *(failure.name for failure in found)]
     for name, message in tasks.items():

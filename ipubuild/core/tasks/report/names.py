@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from ipubuild.core.declare.target import Project
+from ipubuild.core.declare.project import Project
 from ipubuild.core.errors import BuildError
-from ipubuild.core.tasks.catalog import VARIABLES, VARIANTS
+from ipubuild.core.tasks.catalog import VARIABLES
 from ipubuild.core.tasks.checks import lock_names
 
 
@@ -18,9 +18,9 @@ def page_of(project: Project, name: str, given: Mapping[str, str]) -> tuple[Path
     try:
         target = project.target(name)
         variables = lock_names.departing(project, given, target)
-        apart = {*VARIANTS, *project.rule_variables(target)}
+        apart = {*project.variants, *project.rule_variables(target)}
     except BuildError:  # A broken rule cannot say which variables are its own, but an earlier page can.
         variables = {each: value for each, value in sorted(given.items()) if each not in VARIABLES}
-        apart = {*(variables if file(variables).exists() else VARIANTS)}
+        apart = {*(variables if file(variables).exists() else project.variants)}
         variables = {each: value for each, value in variables.items() if each in apart}
     return file({each: value for each, value in variables.items() if each in apart}), variables

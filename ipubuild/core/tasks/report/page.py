@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ipubuild.core.declare.compiler import Chart
 from ipubuild.core.errors import BuildError
 from ipubuild.core.files import write_atomically
 from ipubuild.core.tasks.checks import bases, lock_names
 from ipubuild.core.tasks.checks.outcome import Outcome
-from ipubuild.core.tasks.checks.products import has_products
+from ipubuild.core.tasks.checks.products import Products, has_products
 from ipubuild.core.tasks.context import Context
 from ipubuild.core.tasks.report import comparison, failures, names, provenance, stages, survey, verdicts
 from ipubuild.core.tasks.report.render import render
-from ipubuild.ipu.charts import device, search
 
 
 def run(context: Context) -> None:
@@ -42,20 +42,25 @@ def for_gate(context: Context, outcomes: Sequence[Outcome]) -> str:
 
 
 def _gather(context: Context, tasks: Mapping[str, str], gated: Sequence[Outcome]) -> dict[str, Any]:
-    parts: dict[str, Any] = dict.fromkeys(("survey", "build", "device", "search", "base", "comparison"))
+    parts: dict[str, Any] = dict.fromkeys(("survey", "build", "charted", "base", "comparison"))
     parts |= {"target": context.target_name, "checks": [], "base_fault": ""}
     try:
-        found = parts["survey"] = survey.take(context.engine, context.target)
+        found = parts["survey"] = survey.take(context)
         parts["checks"] = verdicts.find(context, found, gated)
-        parts["failures"] = failures.find(found, parts["checks"], tasks)
+        parts["failures"] = failures.find(context, found, parts["checks"], tasks)
         parts["build"] = stages.describe(context.engine, found)
-        if found.products and (package := found.products.files.get(device.package_name(found.target))):
-            parts["device"] = device.describe(found.products.path(package))
-        if parts["device"]:
-            parts["search"] = search.describe(context, parts["device"]["modelled_cycles"])
+        parts["charted"] = found.products and _charted(context, found.products)
     except BuildError as error:  # Such as a broken rule. An earlier page must not stand for this one.
         parts["failures"] = [failures.Failure(str(context.target_name), str(error))]
     return parts | {"provenance": provenance.describe(context, parts["survey"]), "status": _status(parts)}
+
+
+def _charted(context: Context, products: Products) -> tuple[str, Chart] | None:
+    for compiler in context.project.compilers:
+        file = products.files.get(name := f"{products.target.name}{compiler.suffix}")
+        if file and (chart := compiler.chart(context, products.path(file))):
+            return name, chart
+    return None
 
 
 def _status(parts: Mapping[str, Any]) -> str:
@@ -78,7 +83,7 @@ def _compare(context: Context, parts: dict[str, Any]) -> str:
     try:
         name = bases.named(context.variables)
         if found.products:
-            parts["comparison"] = comparison.describe(context, name, found.products, parts["device"])
+            parts["comparison"] = comparison.describe(context, name, found.products, parts["charted"])
     except (BuildError, OSError) as error:
         parts["base_fault"] = str(error)
     return str(parts["base_fault"])
@@ -86,5 +91,5 @@ def _compare(context: Context, parts: dict[str, Any]) -> str:
 
 def _write(context: Context, parts: Mapping[str, Any]) -> str:
     file, variables = names.page_of(context.project, parts["target"], context.variables)
-    write_atomically(file, render(**parts, variant=lock_names.words(variables)))
+    write_atomically(file, render("page.html", **parts, variant=lock_names.words(variables)))
     return file.name

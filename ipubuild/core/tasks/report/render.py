@@ -18,9 +18,11 @@ _CONTROLS = re.compile(
 )
 
 
-def render(**parts: Any) -> str:
+def render(template: str, package: str = __package__, **parts: Any) -> str:
+    """Another package's templates may use the macros of these."""
+    loaders = [jinja2.PackageLoader(each, "templates") for each in (package, __package__)]
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "templates"),
+        loader=jinja2.ChoiceLoader(loaders),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -30,7 +32,7 @@ def render(**parts: Any) -> str:
     templates.filters["percent"] = lambda part, whole: f"{100 * part / (whole or 1):.2f}%"
     templates.filters["utc"] = moment
     templates.filters["lines"] = lines
-    return templates.get_template("page.html").render(parts)
+    return templates.get_template(template).render(parts)
 
 
 def lines(output: str) -> list[str]:

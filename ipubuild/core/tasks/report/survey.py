@@ -10,6 +10,7 @@ from ipubuild.core.engine.build import Engine
 from ipubuild.core.errors import BuildError
 from ipubuild.core.events import Done, StageFailed
 from ipubuild.core.tasks.checks.products import Products, has_products, verdicts_among, without_verdicts
+from ipubuild.core.tasks.context import Context
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,9 @@ def build(engine: Engine, target: Target) -> None:
             return
 
 
-def take(engine: Engine, target: Target) -> Survey:
+def take(context: Context) -> Survey:
     """It runs no stage."""
+    engine, target = context.engine, context.target
     own = target.nodes()
     wanted = [target.outputs, verdicts_among(own)]
     missing = set(engine.restore(wanted))
@@ -61,7 +63,7 @@ def take(engine: Engine, target: Target) -> Survey:
     needed = {visit.node for visit in engine.graph(without_verdicts(target.outputs))}
     if has_products(target) and missing.isdisjoint(needed):
         with suppress(BuildError):  # It may deliver a file of the project that is not there.
-            products = Products(engine, target)
+            products = Products(context, target)
     return Survey(target, graph, engine.results(), failures, products)
 
 

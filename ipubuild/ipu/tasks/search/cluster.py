@@ -9,8 +9,8 @@ from attrs import evolve
 from distributed import get_worker
 
 from ipubuild.core.declare.inputs import Function
+from ipubuild.core.declare.project import Project
 from ipubuild.core.declare.stage import Stage
-from ipubuild.core.declare.target import Project
 from ipubuild.core.engine.build import Engine
 from ipubuild.core.errors import BuildError
 from ipubuild.core.key.reasons import differences

@@ -11,9 +11,9 @@ from attrs import evolve
 from ipubuild.core.errors import BuildError
 from ipubuild.core.files import expand_home
 from ipubuild.core.store.blob import digest_of
-from ipubuild.core.tasks.catalog import VARIANTS
 from ipubuild.core.tasks.cluster import require_dask
 from ipubuild.core.tasks.context import Context
+from ipubuild.ipu import VARIANTS
 from ipubuild.ipu.compiler.capacity import NoRoom
 from ipubuild.ipu.compiler.plan.recipe import parse, plain
 from ipubuild.ipu.compiler.search.candidates import Document
