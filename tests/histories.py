@@ -233,7 +233,7 @@ def _overturn(checkout, failure):
         noise = context.project.target("lucky").stage("noise")
         judged = context.engine.ensure(noise).outputs["noise"]
         assert judged.size == len("bad\n" + "".join(f"{number}\n" for number in range(1, 1501)))
-        context.engine.forget([noise])
+        context.engine.history.forget([noise])
     assert not checkout.deliver(SETTINGS)[1]
 
 

@@ -108,15 +108,8 @@ class Listener:
     def arrived(self, done: Done) -> None:
         """A cache hit that is new to this checkout has a log."""
 
-    @contextmanager
-    def waiting(self, name: str, what: str) -> Iterator[None]:
-        """Surrounds the wait of a stage or a delivery for a lock."""
-        yield
-
-    @contextmanager
-    def elsewhere(self) -> Iterator[None]:
-        """Surrounds the wait for another machine or another build."""
-        yield
+    def waiting(self, name: str, what: str) -> None:
+        """A stage or a delivery has begun to wait for a lock."""
 
     @contextmanager
     def foreground(self) -> Iterator[None]:

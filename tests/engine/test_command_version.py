@@ -9,7 +9,7 @@ import ipubuild
 from ipubuild.core.key.manifest import COMMAND_VERSION
 from ipubuild.core.store.blob import digest_of
 
-CODE_OF_VERSION = {"1": "80fff87bda3096f5", "2": "8dd24693c8f5b6aa", "3": "9b4ee723da55fe3a"}
+CODE_OF_VERSION = {"1": "80fff87bda3096f5", "2": "8dd24693c8f5b6aa", "3": "8a2559724e0aef5b"}
 
 CORE = Path(ipubuild.__file__).parent / "core"
 FOR_FUNCTIONS_ALONE = {"forkserver", "functions", "guard", "imports", "memos", "values", "worker"}
@@ -21,7 +21,8 @@ def code():
     """A new module in run/ counts, unless it is listed above."""
     skipped = FOR_FUNCTIONS_ALONE | OUTSIDE_THE_RUN
     running = [path for path in sorted(CORE.glob("run/**/*.py")) if path.stem not in skipped]
-    return "\n".join(path.read_text("utf-8") for path in [*running, CORE / "key/content.py"])
+    running += [*sorted(CORE.glob("processes/*.py")), CORE / "key/content.py"]
+    return "\n".join(path.read_text("utf-8") for path in running)
 
 
 def fingerprint(text):

@@ -8,7 +8,7 @@ import pytest
 from projects import is_alive, shell, wait_until
 
 from ipubuild import Stage, Target
-from ipubuild.core.run.processes.supervisor import _hung_up
+from ipubuild.core.processes.supervisor import _hung_up
 from ipubuild.core.run.runner import _resource
 from ipubuild.core.store import lease
 
@@ -39,7 +39,7 @@ def test_a_daemon_ends_with_its_command(folder, tmp_path):
     script = f"(setsid sleep 99 & echo $! >{tmp_path}/pid); touch o"
     folder.write({"rules/t.toml": shell("s", script, outputs=["o"])})
     with folder.open() as context:
-        context.engine.build(context.project.outputs("t"))
+        context.engine.settle(context.project.outputs("t"))
         assert not is_alive(pid_in(tmp_path / "pid"))
 
 

@@ -14,7 +14,7 @@ from projects import is_alive, needs_cc, needs_strace, shell
 
 from ipubuild import BuildError
 from ipubuild.core.key import outside as outside_facts
-from ipubuild.core.run.processes import strace
+from ipubuild.core.processes import strace
 
 pytestmark = needs_strace
 

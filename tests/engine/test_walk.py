@@ -150,5 +150,5 @@ def test_a_failure_is_met_once_and_spares_the_stages_beside_it(folder):
     broken = Stage("t/broken", "work:absent")
     outputs = {"fine": stage("t/fine"), "a": stage("t/a", broken), "b": stage("t/b", broken)}
     with pytest.raises(BuildError, match=r"^t/broken: work has no function"):
-        folder.build(Target("t", outputs))
+        folder.build(Target("t", outputs), jobs=2)
     assert {name: row["outcome"] for name, row in folder.rows.items()} == {"fine": "ran", "broken": "failed"}

@@ -73,6 +73,32 @@ def test_a_revision_with_other_pins_is_built_by_its_own_launcher(chain):
     assert "-Z1" in chain.doit("compare", "base=HEAD", status=1)
 
 
+def test_a_revision_with_its_own_ipubuild_and_plugin_is_built_by_them(chain):
+    launcher = """
+        import runpy, sys
+        if "=" in sys.argv[-1]:
+            sys.exit(f"build:t takes no variable {sys.argv[-1].partition('=')[0]!r}.")
+        open("in.txt", "w").write("z")
+        runpy.run_module("doit", run_name="__main__")
+    """
+    chain.write({"doitw": launcher, "pyproject.toml": 'ipubuild = "ipubuild.here:Database"'})
+    commit(chain.root)
+    chain.write({"pyproject.toml": 'ipubuild = "ipubuild.there:Database"'})
+    assert "-Z1" in chain.doit("compare", "base=HEAD", status=1)
+
+
+@pytest.mark.parametrize("task", ["compare:t", "report:t"])
+def test_a_base_runs_no_verdict(chain, tmp_path, task):
+    chain.write(
+        {"rules/t.toml": CHAIN + shell("card", f"touch {tmp_path}/used", needs=["twice"], pool="verdict")}
+    )
+    commit(chain.root)
+    chain.doit(task, "base=HEAD")
+    assert not (tmp_path / "used").exists()
+    chain.doit("build:t")
+    assert (tmp_path / "used").exists()
+
+
 def test_a_refactor_of_the_compiler_keeps_the_verdict_and_a_change_is_caught(folder):
     shutil.copytree(SOURCE, folder.root / "ipubuild", ignore=shutil.ignore_patterns("starter"))
     folder.write({"rules/mlp.toml": (SOURCE.parent / "rules/mlp.toml").read_text()})

@@ -209,20 +209,24 @@ def started(said):
     return [line.split()[1].strip(":").removeprefix("t/") for line in said.splitlines() if line[:4] == "run "]
 
 
-def test_the_longest_chain_starts_first(folder, tmp_path):
+@pytest.mark.parametrize("task", ["build:t", "lock:t", "gate:t", "report:t"])
+def test_the_longest_chain_starts_first(folder, tmp_path, task):
     short = [shell(name, f"touch {name}", outputs=[name]) for name in "abc"]
     heads = [waiting_for_each_other("x", "y"), waiting_for_each_other("y", "x")]
     folder.write(
         {"rules/t.toml": "".join([*short, *heads, shell("z", "touch z", needs=["x", "y"], outputs=["z"])])}
     )
-    assert set(started(folder.doit("-n", "2", "build:t", MARKS=str(tmp_path)))[:2]) == {"x", "y"}
+    folder.write({"rules/t.toml": folder.read("rules/t.toml") + "[gate]\ncheck = false\nrepro = false\n"})
+    said = folder.doit("-n", "2", task, MARKS=str(tmp_path), status=int(task == "gate:t"))
+    assert set(started(said)[:2]) == {"x", "y"}
 
 
-def test_a_chain_that_has_begun_goes_on_before_stages_that_are_as_far_from_the_end(folder, tmp_path):
+@pytest.mark.parametrize("task", ["build:t", "lock:t"])
+def test_a_chain_that_has_begun_goes_on_before_stages_that_are_as_far_from_the_end(folder, tmp_path, task):
     rest = [waiting_for_each_other(name, "y") for name in "abc"]
     chain = [shell("x", "touch x", outputs=["x"]), waiting_for_each_other("y", needs=["x"])]
     folder.write({"rules/t.toml": "".join([*rest, *chain])})
-    assert started(folder.doit("-n", "2", "build:t", MARKS=str(tmp_path))).index("y") == 2
+    assert started(folder.doit("-n", "2", task, MARKS=str(tmp_path))).index("y") == 2
 
 
 def test_the_stages_that_took_longest_start_first(folder, tmp_path):

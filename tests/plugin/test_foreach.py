@@ -125,17 +125,17 @@ def test_a_revision_is_built_with_the_same_variables(project):
     assert "byte-identical" in project.doit("compare:t", "base=HEAD", "level=0")
 
 
-def test_a_variable_of_a_dodo_has_its_own_lock_too_and_keeps_its_name(folder):
+def test_a_variable_of_a_dodo_has_its_own_lock_too(folder):
     dodo = """
         from doit import get_var
         from ipubuild import *
-        s = command("t/s", ["sh", "-c", f"echo {get_var('scheduler', 'a')} >o"], outputs=["o"], tools=[])
+        s = command("t/s", ["sh", "-c", f"echo {get_var('level', 'a')} >o"], outputs=["o"], tools=[])
         def task_ipubuild():
-            return tasks(Target("t", s, variables=["scheduler"]))
+            return tasks(Target("t", s, variables=["level"]))
     """
     folder.write({"dodo.py": dodo})
     folder.doit("lock:t")
-    folder.doit("check:t", "scheduler=a")
-    folder.doit("lock:t", "scheduler=b")
+    folder.doit("check:t", "level=a")
+    folder.doit("lock:t", "level=b")
     folder.doit("check:t")
-    folder.doit("check:t", "scheduler=b")
+    folder.doit("check:t", "level=b")

@@ -102,12 +102,14 @@ def test_the_last_failure_is_kept_here_until_the_stage_has_a_result(shared, runn
         logged(project, stage="ss")
 
 
-def test_a_dodo_keeps_its_own_task_named_log(running):
+def test_a_dodo_is_told_to_rename_its_task_named_log(running):
     project = running("echo printed")
     project.write(
         {"dodo.py": DODO + "def task_log():\n    return {'actions': ['echo mine'], 'verbosity': 2}"}
     )
-    assert "mine" in project.doit("log", "build:t")
+    assert "a task named 'log', and so has ipubuild. Rename" in project.doit("log", "build:t", status=3)
+    project.write({"dodo.py": project.read("dodo.py").replace("task_log", "task_mine")})
+    assert "mine" in project.doit("mine", "build:t")
     assert "printed" in project.doit("log:t")
 
 

@@ -202,7 +202,7 @@ def test_only_the_chosen_pools_and_stages_are_shared(shared, clone):
     project.write({"rules/t.toml": shell("unstated", "echo >out", outputs=["out"])})
     project.build()
     with project.open() as context:
-        context.engine.build([stage(name, pool="candidate") for name in ("winner", "loser")])
+        context.engine.settle([stage(name, pool="candidate") for name in ("winner", "loser")])
     project.remote('pools = ["kernel"]').build(Target("p", stage("private")))
     assert "Results: none" in project.task(sharing.push)
     assert not list(shared.glob("results/*"))

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -73,6 +73,11 @@ class Stage:
     def is_traced(self) -> bool:
         return isinstance(self.function, Command) and self.function.trace
 
+    @property
+    def is_verdict(self) -> bool:
+        """Whether it judges: its result is a pass or a failure, and either one is kept."""
+        return self.pool == "verdict"
+
     def seconds_allowed(self) -> float:
         if self.timeout is None:
             return math.inf
@@ -119,6 +124,10 @@ class Family:
 
 
 Node = Stage | Family
+
+
+def verdicts_among(nodes: Iterable[Node]) -> list[Stage]:
+    return [node for node in nodes if isinstance(node, Stage) and node.is_verdict]
 
 
 def check_name(name: str) -> None:

@@ -1,28 +1,28 @@
 """Says what a build would run, and why, from records alone."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from ipubuild.core.declare.stage import Family, Node, Stage
 from ipubuild.core.declare.target import Target
-from ipubuild.core.declare.walk import Members, Visit, needs, walk
-from ipubuild.core.engine import families, unshared
+from ipubuild.core.declare.walk import Visit, walk
+from ipubuild.core.engine import loop, unshared
 from ipubuild.core.engine.deliver import STALE, Delivery
 from ipubuild.core.engine.lookup import LOST, Lookup, Miss
-from ipubuild.core.errors import BuildError, listed
-from ipubuild.core.events import Done, moment
+from ipubuild.core.engine.policy import PULL, Fetch
+from ipubuild.core.engine.states import Unsettled
+from ipubuild.core.engine.steps import Steps
+from ipubuild.core.errors import listed
+from ipubuild.core.events import Done, StageFailed, moment
 from ipubuild.core.key import observations, reads
-from ipubuild.core.key.manifest import job_of
 from ipubuild.core.key.reasons import differences
-from ipubuild.core.key.resolver import Job, Workspace, resolve
 from ipubuild.core.store import leads, origin
-from ipubuild.core.store.blob import Blob, Digest, Key, Tree, stored_digests
+from ipubuild.core.store.blob import Blob, Digest, Key, leaves
 from ipubuild.core.store.blobs import MissingBlob
-from ipubuild.core.store.cache import Cache
 
 MOST_NAMES = 20
 Fate = Literal["kept", "would fetch", "would run", "may run", "would fail", "would write"]
-# What it may ask of the remote: nothing, records, or also the lists from which families' members are made.
-Reach = Literal["local", "records", "members"]
 
 
 class Step(NamedTuple):
@@ -32,32 +32,32 @@ class Step(NamedTuple):
 
 
 class Forecast:
-    def __init__(self, workspace: Workspace, lookup: Lookup, cache: Cache, reach: Reach) -> None:
+    """It settles stages in a table of its own, under a policy that runs and saves nothing."""
+
+    def __init__(self, steps: Steps, lookup: Lookup, fetch: Fetch) -> None:
         self.hits: dict[Stage, Done] = {}
         self.keys: dict[Key, list[Stage]] = {}  # Of the hits, and of the leads to them.
-        self._workspace, self._lookup, self._cache, self._reach = workspace, lookup, cache, reach
-        self._blobs = cache.store.blobs
-        self._misses: dict[Stage, Job] = {}
-        self._outputs_of, self._history = workspace.project.outputs, workspace.history
-        self._steps: dict[Node, Step] = {}
-        self._known: dict[Node, Tree] = {}
-        self._members: dict[Family, Members] = {}
-        self._makers: dict[Digest, tuple[Stage, list[Blob]]] = {}  # With the blobs that each reads.
+        self._steps, self._states, self._policy = steps, steps.states, PULL._replace(fetch=fetch, save=False)
+        self._lookup, self._workspace, self._cache = lookup, lookup.workspace, lookup.cache
+        self._left: loop.Left = {}
+        self._fates: dict[Node, Step] = {}
+        self._makers: dict[Digest, tuple[Stage, Blob]] = {}
 
     def step(self, node: Node) -> Step:
         self._visit(node)
-        return self._steps[node]
+        return self._fates[node]
 
     def stages(self, value: Any) -> list[Stage]:
         """All that an input needs, with the members of families as far as they are known."""
         self._visit(value)
-        visits = walk(value, self._outputs_of, self._members.get)
+        visits = walk(value, self._steps.outputs_of, self._states.members)
         return [visit.node for visit in visits if isinstance(visit.node, Stage)]
 
     def against_team(self, stage: Stage) -> str:
         """For a miss, how its key differs from that of the team's latest result for the stage."""
-        if not (job := self._misses.get(stage)):
+        if not isinstance(self._left.get(stage), Miss):
             return ""
+        job = self._steps.unsaved[stage]
         if not (team := self._lookup.remote_for(stage)):
             return f"it is not shared, as {unshared.reason(stage, {}, self._cache)}"
         if not (key := team.latest.key(stage.name)):
@@ -76,73 +76,60 @@ class Forecast:
     def of_target(self, target: Target) -> list[Step]:
         """A step for each stage that the target needs, and for each file that a build would write."""
         self._visit(target.outputs)
-        visits = list(walk(target.outputs, self._outputs_of, self._members.get))
+        visits = list(walk(target.outputs, self._steps.outputs_of, self._states.members))
         stale = {}
-        if all(visit.node in self._known for visit in visits):
-            stale = Delivery(target, self._workspace, self._known.__getitem__).stale()
-            self._needing([file for file in stale.values() if isinstance(file, Blob)])
-        steps = [self._steps[visit.node] for visit in visits if visit.members is None]
+        if all(self._is_known(visit.node) for visit in visits):
+            stale = Delivery(target, self._workspace, self._states.outputs).stale()
+            self._needing(file.digest for file in stale.values() if isinstance(file, Blob))
+        steps = [self._fates[visit.node] for visit in visits if visit.members is None]
         return steps + [Step(f"build/{target.name}/{name}", "would write", STALE) for name in stale]
 
     def _visit(self, value: Any) -> None:
-        for visit in walk(value, self._outputs_of, self._expand, skip=self._steps):
-            try:
-                if visit.node not in self._steps:
-                    self._steps[visit.node] = Step(visit.node.name, *self._fate(visit))
-            except BuildError as error:
-                self._steps[visit.node] = Step(visit.node.name, "would fail", str(error))
+        withdrawals = self._states.withdrawals()
+        loop.settle(self._steps, value, self._policy, self._left)
+        if withdrawals != self._states.withdrawals():
+            self.hits, self.keys, self._fates = {}, {}, {}
+        for visit in walk(value, self._steps.outputs_of, self._states.members, skip=self._fates):
+            self._fates[visit.node] = Step(visit.node.name, *self._fate(visit))
 
     def _fate(self, visit: Visit) -> tuple[Fate, str]:
-        node, members = visit.node, visit.members or {}
-        if waiting := [need.name for need in visit.needs if need not in self._known]:
+        node, hold = visit.node, self._left.get(visit.node)
+        if waiting := [need.name for need in visit.needs if not self._is_known(need)]:
             return "may run", f"if the output of {listed(waiting, 3)} changes"
+        if isinstance(hold, MissingBlob):
+            self._needing(hold.digests)
+            return "may run", "its members are not known yet"
+        if hold and not isinstance(hold, Miss):
+            return "would fail", str(hold)
         if isinstance(node, Family):
-            if not all(stage in self._known for stage in members.values()):
-                return "may run", "some of its members would"
-            self._known[node] = {key: self._known[stage] for key, stage in members.items()}
-            return "kept", ""
-        job = job_of(node, self._workspace, self._known.__getitem__)
-        found = self._lookup.find(node, job, remote=self._reach != "local", dry_run=True)
-        if isinstance(found, Miss):
-            self._misses[node] = job
-            self._needing(job.stored)
-            return "would run", found.reason
-        self.hits[node] = found
+            return ("kept", "") if self._is_known(node) else ("may run", "some of its members would")
+        job = self._steps.unsaved[node]
+        if isinstance(hold, Miss):
+            self._needing(blob.digest for blob in job.stored)
+            return "would run", hold.reason
+        found = self.hits[node] = self._states.done(node)
         lead = leads.key_for(job.key) if node.is_traced else observations.lead_key(job)
-        for key in (
-            [found.key] if found.key == job.key or not found.record.may_be_shared else [found.key, lead]
-        ):
+        for key in [found.key, *([lead] if found.key != job.key and found.record.may_be_shared else [])]:
             self.keys.setdefault(key, []).append(node)
         if found.record.passed is False:
             return "would fail", "its failed verdict stands"
-        self._known[node] = found.outputs
-        for digest in stored_digests(found.outputs):
-            self._makers.setdefault(digest, (node, job.stored))
+        for _, blob in leaves(found.outputs):
+            self._makers.setdefault(blob.digest, (node, blob))
         return ("kept", "") if found.outcome == "local" else ("would fetch", found.reason)
 
-    def _expand(self, family: Family) -> Members | None:
-        if all(need in self._known for need in needs(family, self._outputs_of)):
-            try:
-                listing = resolve(family.over, self._workspace, self._known.__getitem__)
-                if self._reach == "members":
-                    self._cache.require(listing.stored)
-                self._members[family] = families.expand(family, self._blobs, self._history, listing.inputs)
-                list(walk(family, self._outputs_of, self._members.get, skip=self._steps))  # It may be faulty.
-            except MissingBlob:
-                self._needing(listing.stored)
-                self._steps[family] = Step(family.name, "may run", "its members are not known yet")
-            except BuildError as error:
-                self._members.pop(family, None)
-                self._steps[family] = Step(family.name, "would fail", str(error))
-        return self._members.get(family)
+    def _is_known(self, node: Node) -> bool:
+        """Says whether a node has outputs that others can be built on."""
+        with suppress(Unsettled, StageFailed):
+            self._states.outputs(node)
+            return True
+        return False
 
-    def _needing(self, blobs: list[Blob]) -> None:
-        """A record is enough until someone reads its blobs."""
-        pending = list(blobs)
+    def _needing(self, digests: Iterable[Digest]) -> None:
+        """Marks the stages whose lost blobs would be read. Until then, a record is enough for a hit."""
+        pending = list(digests)
         while pending:
-            blob = pending.pop()
-            maker, inputs = self._makers.get(blob.digest, (None, []))
-            if maker and self._steps[maker].fate == "kept" and not self._blobs.has(blob):
+            maker, blob = self._makers.get(pending.pop(), (None, None))
+            if maker and blob and self._fates[maker].fate == "kept" and not self._cache.store.blobs.has(blob):
                 fate: Fate = "may run" if self._lookup.remote_for(maker) else "would run"
-                self._steps[maker] = Step(maker.name, fate, LOST)
-                pending += inputs
+                self._fates[maker] = Step(maker.name, fate, LOST)
+                pending += [blob.digest for blob in self._steps.unsaved[maker].stored]

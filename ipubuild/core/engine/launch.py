@@ -12,6 +12,7 @@ from ipubuild.core.key.resolver import Job, Workspace
 from ipubuild.core.run.locks import Locks
 from ipubuild.core.run.protocol import Inconclusive
 from ipubuild.core.run.runner import Runner
+from ipubuild.core.scheduler import stepping_aside
 from ipubuild.core.store.cache import Cache
 
 PAUSE = 1.0  # Seconds between tries.
@@ -46,7 +47,7 @@ class Launcher:
             try:
                 return self._here(stage, job, reason)
             except BuildError as error:
-                if not isinstance(error, Inconclusive) and stage.pool != "verdict":
+                if not isinstance(error, Inconclusive) and not stage.is_verdict:
                     raise
                 if self._closed.wait(PAUSE):
                     raise
@@ -79,7 +80,7 @@ class Launcher:
         done = None
         self._listener.started(stage, reason)
         try:
-            with self._listener.elsewhere():
+            with stepping_aside():
                 return (done := dispatcher.run(stage, job, reason, lost))
         except RunFailed as error:
             self._add_advice(error, stage)

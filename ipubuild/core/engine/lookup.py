@@ -1,10 +1,10 @@
 """The one choice between a local hit, a remote hit and a run."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from ipubuild.core.declare.stage import Stage
 from ipubuild.core.events import Done
@@ -22,7 +22,8 @@ LOST = "its output was evicted or damaged"
 REVOKED = "its result was revoked"
 
 
-class Miss(NamedTuple):
+@dataclass
+class Miss(Exception):
     reason: str
     earlier: Record | None = None  # What the store has for the key, although the stage must run.
 
@@ -30,9 +31,9 @@ class Miss(NamedTuple):
 class Lookup:
     def __init__(self, cache: Cache, workspace: Workspace) -> None:
         self.doubts_passes = False
-        self._cache = cache
+        self.cache = cache
         self._store = cache.store
-        self._workspace = workspace
+        self.workspace = workspace
         self._history = workspace.history
 
     def find(
@@ -59,13 +60,13 @@ class Lookup:
             return record
 
         keyed, record = self._unchanged(stage, job, local) or self._search(stage, job, local)
-        if lost and (not record or self._cache.absent([blob for _, blob in leaves(record.outputs)])):
+        if lost and (not record or self.cache.absent([blob for _, blob in leaves(record.outputs)])):
             return Miss(LOST, record)
         forced = "" if lost else self._history.forced(stage)
         unconfirmed, kept = "", record
         if (forced or (record and not lost and self.doubts(stage, record))) and (team := ask()):
             # A forced run asks too, as its result must come after the team's verdict and any revocation.
-            theirs = self._verdict(stage, job, keyed.key, team) if stage.pool == "verdict" else None
+            theirs = self._verdict(stage, job, keyed.key, team) if stage.is_verdict else None
             unconfirmed = team.contact()
             record = self._standing(stage, job, record, theirs, dry_run)
         if forced:
@@ -83,7 +84,7 @@ class Lookup:
     def doubts(self, stage: Stage, record: Record) -> bool:
         """Whether the remote must be asked for a newer verdict. A build that would fail is no no-op."""
         is_in_doubt = record.passed is False or (record.passed is True and self.doubts_passes)
-        return is_in_doubt and stage.shared and self._cache.shares(stage.pool)
+        return is_in_doubt and stage.shared and self.cache.shares(stage.pool)
 
     def add(self, stage: Stage, job: Job, record: Record) -> None:
         """Makes a new result, which is in the store, one that later builds and the team can find."""
@@ -107,14 +108,14 @@ class Lookup:
             team.expect(key)
 
     def remote_for(self, stage: Stage) -> "Remote | None":
-        return self._cache.remote_for(stage.pool, stage.shared)
+        return self.cache.remote_for(stage.pool, stage.shared)
 
     def _unchanged(
         self, stage: Stage, job: Job, get: Callable[[Key], Record | None]
     ) -> tuple[Job, Record] | None:
         """A traced stage's last result, if it still holds. That spares a no-op the lead and the hashing."""
-        last = self._history.arrival(stage.name) if stage.is_traced and stage.pool != "verdict" else None
-        if last and (record := get(last.key)) and reads.holds(record.manifest, job, self._workspace):
+        last = self._history.arrival(stage.name) if stage.is_traced and not stage.is_verdict else None
+        if last and (record := get(last.key)) and reads.holds(record.manifest, job, self.workspace):
             self._store.records.renew(leads.key_for(job.key), stage.pool)
             return replace(job, manifest=record.manifest, key=record.key), record
         return None
@@ -127,7 +128,7 @@ class Lookup:
             return self._search_read_sets(stage, job, get)
         record = get(job.key)
         if not record and isinstance(stage.function, str) and (lead := get(observations.lead_key(job))):
-            job = observations.followed(lead, job, self._workspace)
+            job = observations.followed(lead, job, self.workspace)
             record = get(job.key)
         return job, record
 
@@ -135,10 +136,10 @@ class Lookup:
         self, stage: Stage, job: Job, get: Callable[[Key], Record | None]
     ) -> tuple[Job, Record | None]:
         """A pass and a failure may have read different things. A miss gives the key that explains it."""
-        keyed = partial(reads.extended, job, workspace=self._workspace)
+        keyed = partial(reads.extended, job, workspace=self.workspace)
         candidates = map(keyed, leads.read_sets(get(leads.key_for(job.key))))
         found = filter(None, (get(each.key) for each in candidates))
-        if records := list(found if stage.pool == "verdict" else islice(found, 1)):
+        if records := list(found if stage.is_verdict else islice(found, 1)):
             record = verdicts.newest(records) if records[1:] else records[0]
             return replace(job, manifest=record.manifest, key=record.key), record
         last = self._history.last_record(stage)

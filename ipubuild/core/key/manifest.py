@@ -52,7 +52,7 @@ def job_of(stage: Stage, workspace: Workspace, results: Results) -> Job:
             resolver.resolve(Tool(target) if target.is_file() or target.is_dir() else None, str(target))
     for name in stage.env:  # By digest alone, as it may be a secret.
         manifest[f"environment {name}"] = shown(workspace.environ.get(name), limit=0)
-    if stage.pool == "verdict":
+    if stage.is_verdict:
         manifest["verdict"] = "true"
     if stage.scratch:
         manifest["scratch"] = stage.scratch

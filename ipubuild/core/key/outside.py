@@ -20,7 +20,7 @@ class Outside:
     @cached_property
     def strace(self) -> tuple[str, str]:
         """Its path, or else why commands cannot be traced."""
-        from ipubuild.core.run.processes import strace
+        from ipubuild.core.processes import strace
 
         return strace.find(self._environ)
 

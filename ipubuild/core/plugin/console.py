@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, TextIO
 from ipubuild.core.declare.stage import Stage
 from ipubuild.core.events import Done, Listener
 from ipubuild.core.output import printable
-from ipubuild.core.plugin.doit_internals import stepping_aside
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -47,16 +46,8 @@ class Console(Listener):
         if not self._quiet:
             self.say(text)
 
-    @contextmanager
-    def waiting(self, name: str, what: str) -> Iterator[None]:
+    def waiting(self, name: str, what: str) -> None:
         self._tell(f"wait  {name}: for {what}")
-        with stepping_aside():
-            yield
-
-    @contextmanager
-    def elsewhere(self) -> Iterator[None]:
-        with stepping_aside():
-            yield
 
     @contextmanager
     def foreground(self) -> Iterator[None]:

@@ -5,18 +5,13 @@ told, would need a second file in every project. So the running command is read 
 """
 
 import functools
-import heapq
 import inspect
 import io
-import itertools
 import sys
-import threading
 import traceback
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from queue import Empty, SimpleQueue
 from typing import Any, TextIO
 
 import doit
@@ -24,16 +19,13 @@ import doit.cmd_run
 import doit.runner
 from doit.exceptions import InvalidDodoFile, InvalidTask, TaskError, TaskFailed
 
-from ipubuild.core.declare.walk import in_order
 from ipubuild.core.errors import BuildError
+from ipubuild.core.scheduler import Scheduler
 
 KNOWN = "0.37"  # As in pyproject.toml.
 FOUND = ".".join(map(str, doit.__version__[:2]))
 if FOUND != KNOWN:
     raise InvalidDodoFile(f"ipubuild needs doit {KNOWN}, not {FOUND}. Run: pip install 'doit=={KNOWN}.*'")
-
-MOST_ASIDE = 64  # Each holds a thread and a few open files.
-_TASK = threading.local()
 
 
 class Invocation:
@@ -109,100 +101,41 @@ class Invocation:
         self._command._execute = wrapper
 
 
-class _Ready:
-    """The tasks that could start. Of stages, the one with the longest path ahead of it goes first.
-
-    Any other task goes before those, since doit has just found it out of date.
-    """
-
-    def __init__(self) -> None:
-        self._others: deque[Any] = deque()
-        self._new: list[Any] = []  # Ranked only when one must start, as doit then knows what waits for them.
-        self._ranked: list[tuple[float, int, Any]] = []
-        self._arrivals = itertools.count()
-        self._ahead: dict[Any, float] = {}  # Seconds from a node's start to the end of all that waits for it.
-
-    def __len__(self) -> int:
-        return len(self._others) + len(self._new) + len(self._ranked)
-
-    def has_only_stages(self) -> bool:
-        return not self._others
-
-    def add(self, node: Any) -> None:
-        (self._new if isinstance(node.task, OwnTask) and node.task.seconds else self._others).append(node)
-
-    def pop(self) -> Any:
-        if self._others:
-            return self._others.popleft()
-        for node in in_order(self._new, _waiting_for, lambda node: node.task.name, skip=self._ahead):
-            later = max((self._ahead[each] for each in _waiting_for(node)), default=0)
-            self._ahead[node] = later + (node.task.seconds() if node.task.seconds else 0)
-        for node in reversed(self._new):  # A tie goes to the newest batch, and there to the first declared.
-            heapq.heappush(self._ranked, (-self._ahead[node], -next(self._arrivals), node))
-        self._new.clear()
-        return heapq.heappop(self._ranked)[-1]
-
-
-def _waiting_for(node: Any) -> list[Any]:
-    return [each for each in node.waiting_me if isinstance(each.task, OwnTask)]
-
-
 class _Runner(doit.runner.MThreadRunner):  # type: ignore[misc]
-    """Runs `-n` tasks at a time, as doit's does, but does not count those that are `stepping_aside`."""
+    """Gives doit's ready tasks to ipubuild's scheduler. Any but a stage is urgent, as it has no estimate."""
 
     def run_tasks(self, dispatcher: Any) -> None:
         self._run_tasks_init(dispatcher)
-        events: SimpleQueue[Any] = SimpleQueue()
-        ready = _Ready()
-        running, aside, ended = 0, 0, None
+        scheduler = Scheduler[Any](
+            self.num_process, lambda node: self.execute_task(node.task), _readers, _seconds
+        )
+        ended = None
         while True:
-            free = self.num_process + min(aside, MOST_ASIDE) - running
             # One job gains nothing from a choice, and its tasks may count on running in the order given.
-            while ended or len(ready) < free or (self.num_process > 1 and ready.has_only_stages()):
+            while ended or len(scheduler) < scheduler.free or (self.num_process > 1 and not scheduler.urgent):
                 job, ended = self.get_next_job(ended), None
                 if not isinstance(job, doit.runner.JobTaskPickle):
                     break
-                ready.add(dispatcher.nodes[job.name])
-            for _ in range(0 if self._stop_running else min(free, len(ready))):
-                threading.Thread(target=self._execute, args=(ready.pop(), events), daemon=True).start()
-                running += 1
-            if not running:
+                node = dispatcher.nodes[job.name]
+                is_stage = isinstance(node.task, OwnTask) and node.task.seconds
+                (scheduler.add if is_stage else scheduler.urgent.append)(node)
+            if not self._stop_running:
+                scheduler.start()
+            if not scheduler.running:
                 break
-            match _next_of(events):
-                case int(change):
-                    aside += change
-                case BaseException() as error:
-                    raise error
-                case (ended, failure):
-                    running -= 1
-                    self.process_task_result(ended, failure)
+            if result := scheduler.wait():
+                self.process_task_result(*result)
+                ended = result[0]
         if isinstance(job, doit.runner.JobHold):
             raise InvalidTask("The remaining tasks all wait for each other.")
 
-    def _execute(self, node: Any, events: SimpleQueue[Any]) -> None:
-        _TASK.events = events
-        try:
-            events.put((node, self.execute_task(node.task)))
-        except BaseException as error:
-            events.put(error)
+
+def _readers(node: Any) -> list[Any]:
+    return [each for each in node.waiting_me if isinstance(each.task, OwnTask)]
 
 
-def _next_of(events: SimpleQueue[Any]) -> Any:
-    """If Ctrl-C reaches another thread, Python raises it here only once this one wakes."""
-    while True:
-        with suppress(Empty):
-            return events.get(timeout=0.2)
-
-
-@contextmanager
-def stepping_aside() -> Iterator[None]:
-    """Lets another task start while the one on this thread waits."""
-    events: SimpleQueue[int] = getattr(_TASK, "events", SimpleQueue())
-    events.put(1)
-    try:
-        yield
-    finally:
-        events.put(-1)
+def _seconds(node: Any) -> float:
+    return node.task.seconds() if node.task.seconds else 0.0
 
 
 @contextmanager

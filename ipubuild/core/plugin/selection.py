@@ -35,7 +35,8 @@ def select(tasks: Tasks) -> list[OwnTask]:
     tasks.reports.expect(needed)
     tasks.session.only_reports = all(name in tasks.reports.targets or name == "report" for name in selected)
     tasks.session.consults_team = not tasks.consulting.isdisjoint(needed)
-    tasks.session.scheduler = _scheduler(selected, tasks)
+    if any("scheduler" in tasks.variables.get(name, ()) for name in selected):
+        tasks.session.scheduler = invocation.variables.get("scheduler")
     _keep_order(selected, tasks)
     own = [tasks.own[name] for name in selected if name in tasks.own]
     members = [tasks.own[name] for task in own if task.has_subtask for name in task.task_dep]
@@ -45,7 +46,7 @@ def select(tasks: Tasks) -> list[OwnTask]:
 def _check_variables(selected: list[str], tasks: Tasks) -> None:
     project, given = tasks.session.project, tasks.session.invocation.variables
     known = {variable for name in selected for variable in tasks.variables.get(name, ())}
-    if given.keys() <= known:
+    if not (unknown := given.keys() - known - {catalog.NO_VERDICTS}):
         return
     owners = [tasks.targets.get(name) for name in _with_dependencies(selected, tasks)]
     is_for_all = not catalog.FOR_THE_PROJECT.keys().isdisjoint(selected)
@@ -54,16 +55,9 @@ def _check_variables(selected: list[str], tasks: Tasks) -> None:
             known.update(
                 name for name in each.variables if name in each.defaults or name not in project.variants
             )
-    for variable in given.keys() - known:
+    for variable in unknown - known:
         hint = suggestion(variable, known)
         raise BuildError(f"{' '.join(selected)} takes no variable {variable!r}. {hint}")
-
-
-def _scheduler(selected: list[str], tasks: Tasks) -> str | None:
-    """A dodo.py may have had a variable of that name before ipubuild did, and it stays its own."""
-    is_theirs = any("scheduler" in target.variables for target in tasks.targets.values())
-    is_ours = any("scheduler" in tasks.variables.get(name, ()) for name in selected)
-    return tasks.session.invocation.variables.get("scheduler") if is_ours and not is_theirs else None
 
 
 def _builders(files: Any, tasks: Tasks) -> list[str]:

@@ -21,7 +21,7 @@ from ipubuild.core.files import write_atomically
 from ipubuild.core.plugin.console import Console
 from ipubuild.core.plugin.doit_internals import Invocation
 from ipubuild.core.plugin.reporter import Reporter
-from ipubuild.core.tasks.catalog import SKIP_VERDICTS, WATCH_REPORT
+from ipubuild.core.tasks.catalog import WATCH_REPORT
 from ipubuild.core.tasks.context import Context, opened
 
 if TYPE_CHECKING:
@@ -47,7 +47,6 @@ class Session:
         )
         self._context: Context | None = None
         self._watcher = os.environ.pop(WATCH_REPORT, None)
-        self.skips_verdicts = os.environ.pop(SKIP_VERDICTS, None) is not None
         self._opening = threading.Lock()
         self._closing = ExitStack()
         self._started = time.monotonic()
@@ -57,8 +56,8 @@ class Session:
         return self._open().engine
 
     @property
-    def changes(self) -> int:
-        return self._context.engine.changes if self._context else 0
+    def withdrawals(self) -> int:
+        return self._context.engine.withdrawals() if self._context else 0
 
     @cached_property
     def forecast(self) -> "Forecast":
@@ -74,7 +73,7 @@ class Session:
         if failure is not None:
             self.failed_tasks[name] = failure
         if self._context:
-            self._context.engine.look_again()
+            self._context.engine.workspace.look_again()
 
     def close(self) -> None:
         self.console.close()

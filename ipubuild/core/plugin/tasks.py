@@ -40,7 +40,7 @@ class Tasks:
 
     def add_target(self, name: str) -> None:
         target, earlier = self.session.project.target(name), len(self.own)
-        if self.session.skips_verdicts:
+        if catalog.NO_VERDICTS in self.session.invocation.variables:
             from ipubuild.core.tasks.checks.products import without_verdicts
 
             target = replace(target, outputs=without_verdicts(target.outputs))
@@ -75,7 +75,7 @@ class Tasks:
             if task.name.startswith(f"{task.subtask_of}:"):
                 groups.setdefault(task.subtask_of, []).append(task)
         for verb, members in groups.items():
-            if verb not in self.own and not self._yields(verb):
+            if verb not in self.own:
                 names = [task.name for task in members]
                 doc = "Write build/T/" if verb == "build" else members[0].doc
                 targets = ", ".join(name.partition(":")[2] for name in names) or "rules/"
@@ -100,13 +100,13 @@ class Tasks:
         It returns the errors.
         """
         errors: dict[str, None] = {}
-        changes = 0
-        while changes != self.session.changes and not errors:
-            changes = self.session.changes
+        withdrawals = 0
+        while withdrawals != self.session.withdrawals and not errors:
+            withdrawals = self.session.withdrawals
             self.session.console.remark(
                 "A result was revoked, or lost and made again with other bytes. Checking all that used it."
             )
-            for work in self.session.engine.settle_again, *(task.do_again for task in self._conclusions):
+            for work in self.session.engine.settle_withdrawn, *(task.do_again for task in self._conclusions):
                 try:
                     work()
                 except BuildError as error:
@@ -116,12 +116,7 @@ class Tasks:
     def forget(self, name: str) -> None:
         if inputs := self.inputs.get(name):
             nodes = [visit.node for visit in walk(inputs)] if name.startswith("build:") else mentioned(inputs)
-            self.session.engine.forget(nodes)
-
-    def _yields(self, name: str) -> bool:
-        return name in self.ordinary and (
-            name in catalog.YIELDING or name.partition(":")[0] in catalog.YIELDING
-        )
+            self.session.engine.history.forget(nodes)
 
     def _add(self, task: OwnTask, inputs: Any = (), variables: Sequence[str] = ()) -> OwnTask:
         if self.own.setdefault(task.name, task) is not task:
@@ -185,8 +180,6 @@ class Tasks:
             if action.function:
                 pkgutil.resolve_name(action.function)(context, **action.args)
 
-        if self._yields(name):
-            return
         group = name.partition(":")[0] if target else None
         delivery = [f"build:{target.name}"] if target and action.delivers else []
         task = OwnTask(
@@ -228,7 +221,7 @@ class Tasks:
         if not self.session.invocation.runs:
             steps = [step for step in self.session.forecast.of_target(target) if step.fate != "kept"]
             return f"{steps[0].name} {steps[0].fate}: {steps[0].reason}" if steps else ""
-        if self.session.invocation.always or not self.session.engine.is_delivered(target):
+        if self.session.invocation.always or not self.session.engine.delivery(target).is_current():
             return STALE
         self.session.console.remark(f"build/{target.name}/ is up to date.")
         return ""

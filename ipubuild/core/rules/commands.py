@@ -37,8 +37,8 @@ def target(
     for short in _in_order(tables):
         rule.add(short, globs)
     # What a verdict judges is still delivered.
-    verdicts = [stage for stages in rule.stages.values() for stage in stages if stage.pool == "verdict"]
-    makers = [short for short, stages in rule.stages.items() if stages[0].pool != "verdict"]
+    verdicts = [stage for stages in rule.stages.values() for stage in stages if stage.is_verdict]
+    makers = [short for short, stages in rule.stages.items() if not stages[0].is_verdict]
     used = {need for short in makers for need in tables[short].get("needs", ())}
     outputs = Merged([stage for short in rule.stages if short not in used for stage in rule.stages[short]])
     validate = Action("Run the target's checks", needs=verdicts, consults_team=True)

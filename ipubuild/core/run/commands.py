@@ -19,11 +19,11 @@ from ipubuild.core.key.content import (
     write_folder,
 )
 from ipubuild.core.key.resolver import Job, Workspace
+from ipubuild.core.processes import strace
+from ipubuild.core.processes.programs import FOLDER, Programs
 from ipubuild.core.run.environment import variation
 from ipubuild.core.run.monitor import Monitor
 from ipubuild.core.run.outputs import store_outputs
-from ipubuild.core.run.processes import strace
-from ipubuild.core.run.processes.programs import FOLDER, Programs
 from ipubuild.core.run.protocol import Inconclusive, Killed, Result, Room, ending
 from ipubuild.core.run.tracing import Tracing, untraced
 from ipubuild.core.run.writeback import writing_back
@@ -63,20 +63,19 @@ class Commands:
         if ended is None:
             raise Killed(f"`{shlex.join(run)}` was interrupted.")
         code, peak = ended
-        is_verdict = stage.pool == "verdict"
         if code < 0:
             raise Killed(f"`{shlex.join(run)}` {ending(code)}.")
         if tracer and code and not (calls and calls[0].has_succeeded):  # The status is strace's own.
             raise BuildError(f"Cannot start {words[0]}.")
         if code and doubt:  # Once strace has gone, no file can be opened.
             raise Inconclusive(f"`{shlex.join(run)}` {ending(code)}, perhaps because strace failed: {doubt}.")
-        if code and (not is_verdict or code in NO_VERDICT):
-            meaning = ", which is no verdict" if is_verdict else ""
+        if code and (not stage.is_verdict or code in NO_VERDICT):
+            meaning = ", which is no verdict" if stage.is_verdict else ""
             kind = Inconclusive if code in NO_VERDICT else BuildError
             raise kind(f"`{shlex.join(run)}` {ending(code)}{meaning}.{self._undeclared(run, room)}")
         reads = tracing.reads(calls, doubt) if tracing else untraced(stage, job, fault) if fault else None
         files = {} if code else self._collect(outputs, room)
-        if not is_verdict:
+        if not stage.is_verdict:
             return Result(files, peak, reads=reads)
         failure = f"`{shlex.join(run)}` {ending(code)}.{self._undeclared(run, room)}\n" if code else ""
         return Result(files, peak, code == 0, (failure + room.output()).strip(), reads=reads)

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from ipubuild.core.run.processes import descendants
-from ipubuild.core.run.processes.programs import FOLDER_DESCRIPTOR
-from ipubuild.core.run.processes.server import fork, python_command
+from ipubuild.core.processes import descendants
+from ipubuild.core.processes.programs import FOLDER_DESCRIPTOR
+from ipubuild.core.processes.server import fork, python_command
 from ipubuild.core.run.protocol import Request
 
 

@@ -18,11 +18,11 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from ipubuild.core.processes import descendants
+from ipubuild.core.processes.server import fork, run_server, serve
+from ipubuild.core.processes.supervisor import supervise
 from ipubuild.core.run import environment
 from ipubuild.core.run.guard import Guard
-from ipubuild.core.run.processes import descendants
-from ipubuild.core.run.processes.server import fork, run_server, serve
-from ipubuild.core.run.processes.supervisor import supervise
 
 PRELOADED = ("attrs", "blake3", "cattrs", "cattrs.gen", "numpy", "numpy.typing", "zstandard")
 KERNEL_FILES = [Path("/dev"), Path("/proc"), Path("/sys")]

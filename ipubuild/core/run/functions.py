@@ -13,8 +13,8 @@ from typing import Any
 
 from ipubuild.core.key.content import SourceFile
 from ipubuild.core.key.resolver import Workspace
+from ipubuild.core.processes.server import Server, open_channel, supervised
 from ipubuild.core.run.monitor import Monitor
-from ipubuild.core.run.processes.server import Server, open_channel, supervised
 from ipubuild.core.run.protocol import Killed, Progress, Request, Result, ending
 
 

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.events import Listener
 from ipubuild.core.files import POLL_EVERY
+from ipubuild.core.scheduler import stepping_aside
 from ipubuild.core.store.blobs import CANNOT_WRITE
 from ipubuild.core.store.store import Store
 
@@ -29,7 +30,8 @@ class Locks:
 
         try:
             if not lock_descriptor(descriptor, blocking=False):
-                with self._listener.waiting(waiter, what):
+                self._listener.waiting(waiter, what)
+                with stepping_aside():
                     while not lock_descriptor(descriptor, blocking=False):
                         if self._closed.wait(POLL_EVERY):
                             raise BuildError("The build was interrupted.")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.files import is_inside
-from ipubuild.core.run.processes.programs import FOLDER
+from ipubuild.core.processes.programs import FOLDER
 from ipubuild.core.store.blob import Blob, Tree, inline_blob
 from ipubuild.core.store.blobs import CANNOT_WRITE, Blobs
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from ipubuild.core.key.outside import is_kernels
+from ipubuild.core.processes.programs import FOLDER_DESCRIPTOR
+from ipubuild.core.processes.strace import Call, Unreadable, descriptor_path
 from ipubuild.core.run.interpreters import interpreter_of
-from ipubuild.core.run.processes.programs import FOLDER_DESCRIPTOR
-from ipubuild.core.run.processes.strace import Call, Unreadable, descriptor_path
 
 MOST_LINKS = 40  # As in Linux.
 _EXAMINING = """access faccessat faccessat2 stat stat64 newfstatat fstatat64 statx statfs statfs64 chmod

@@ -211,7 +211,7 @@ class Runner:
         return verdicts.newest([record, earlier]) if earlier else record
 
     def _check(self, stage: Stage, job: Job, result: Result) -> None:
-        if (result.passed is not None) != (stage.pool == "verdict"):
+        if (result.passed is not None) != stage.is_verdict:
             raise BuildError('A stage has pool="verdict" if, and only if, it returns a Verdict.')
         for name, blob in leaves(result.outputs):
             if not self._store.blobs.has(blob):

@@ -13,7 +13,7 @@ from ipubuild.core.files import is_environment
 from ipubuild.core.key.hashing import SECOND
 from ipubuild.core.key.outside import ABSENT, LOADER_CACHE, is_kernels
 from ipubuild.core.key.resolver import Job, Workspace
-from ipubuild.core.run.processes.strace import Call
+from ipubuild.core.processes.strace import Call
 from ipubuild.core.run.protocol import Reads, Room
 from ipubuild.core.run.replay import Accesses, Replay
 

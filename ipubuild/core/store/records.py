@@ -3,7 +3,7 @@
 import io
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -99,7 +99,6 @@ class Records:
         self.pools = pools
         self.revoked: dict[Key, float] = {}  # A run that began by this time may have met the fault.
         self.dropped: set[Key] = set()
-        self.on_revoked: Callable[[], None] = lambda: None
         self._trusted = trusted
 
     def path(self, key: Key, pool: str) -> Path:
@@ -132,8 +131,7 @@ class Records:
 
     def revoke(self, times: Mapping[Key, float]) -> None:
         """Drops these keys' results whose runs had begun by those times."""
-        self.revoked |= times
-        self.on_revoked()
+        self.revoked = {**self.revoked, **times}  # A new object, by which readers know that there is news.
         paths = [self.path(key, pool) for key in times for pool in self._pools_with(key)]
         with gate(self.lease.disk, shared=True):
             for path in paths:

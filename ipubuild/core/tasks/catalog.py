@@ -5,23 +5,21 @@ from typing import Any
 
 from ipubuild.core.declare.target import Action
 
-SKIP_VERDICTS = "IPUBUILD_SKIP_VERDICTS"  # Set for the build of a base, which must leave the device alone.
-WATCH_REPORT = (
-    "IPUBUILD_WATCH_REPORT"  # It names the file in which a build tells `watch:T` what it looked at.
-)
+# On the command line of a base's build, which must leave the device alone. No rule's variable has a dot.
+NO_VERDICTS = "ipubuild.no-verdicts"
+WATCH_REPORT = "IPUBUILD_WATCH_REPORT"  # It names the file in which a build tells `watch:T` what it read.
 
 
-def action(function: str, doc: str, *variables: str, **settings: Any) -> Action:
+def _task(function: str, doc: str, *variables: str, in_turn: bool = True, **settings: Any) -> Action:
     """`function` is in this package."""
-    return Action(doc, f"ipubuild.core.tasks.{function}", variables=variables, **settings)
+    return Action(doc, f"ipubuild.core.tasks.{function}", variables=variables, in_turn=in_turn, **settings)
 
 
-def _gate(function: str, doc: str, *variables: str, in_turn: bool = True, **settings: Any) -> Action:
-    return action(function, doc, *variables, "scheduler", in_turn=in_turn, builds=True, **settings)
+def _gate(function: str, doc: str, *variables: str, **settings: Any) -> Action:
+    return _task(function, doc, *variables, "scheduler", builds=True, **settings)
 
 
 _check = partial(_gate, in_turn=False)
-_task = partial(action, in_turn=True)
 _FOR_ALL_OR_ONE = {
     "compare": _gate(
         "checks.compare:run", "Compare with base=REVISION, FILE or FOLDER (or compare:T)", "base"
@@ -33,9 +31,6 @@ _FOR_ALL_OR_ONE = {
         consults_team=True,
     ),
 }
-
-# A dodo.py may have had tasks of these names before ipubuild did, and they stay its own.
-YIELDING = ("log", "debug", "watch", "cache:show", "cache:revoke")
 
 # Each is the task `<name>:T`.
 FOR_EVERY_TARGET = {
@@ -54,7 +49,7 @@ FOR_EVERY_TARGET = {
         "profile",
         builds=True,
     ),
-    "watch": action("watch:run", "Build, and again after each change", "scheduler"),
+    "watch": _task("watch:run", "Build, and again after each change", "scheduler", in_turn=False),
     "report": _task(
         "report.page:run",
         "Write build/T.report.html; base=B compares with a base",

@@ -9,7 +9,7 @@ from typing import Any
 from ipubuild.core.declare.project import Project
 from ipubuild.core.declare.target import Target
 from ipubuild.core.engine.build import Engine
-from ipubuild.core.events import Listener
+from ipubuild.core.events import Listener, failed_row
 from ipubuild.core.host import cores
 from ipubuild.core.store.cache import Cache
 
@@ -38,7 +38,9 @@ class Context:
     def finish(self) -> dict[str, Any]:
         """Ends the build, and gives what goes in build/last-run.json."""
         self.engine.close()
-        return {"stages": self.engine.rows()} | self.cache.finish()
+        rows = [done.row() for done in self.engine.results().values()]
+        rows += [failed_row(node.name, str(error)) for node, error in self.engine.failures().items()]
+        return {"stages": rows} | self.cache.finish()
 
 
 @contextmanager

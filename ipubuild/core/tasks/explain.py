@@ -10,8 +10,6 @@ def run(context: Context) -> None:
         raise BuildError(f"against={against} is not known. Write against=team.")
     notes = _against_team(context) if against else {}
     steps = engine.forecast().of_target(target)
-    if context.cache.store.records.revoked:  # It may have heard of them only part of the way through.
-        steps = engine.forecast().of_target(target)
     work = [step for step in steps if step.fate != "kept"]
     for step in work:
         context.say(f"{step.fate:11}  {step.name}: {step.reason}")
@@ -26,7 +24,7 @@ def _against_team(context: Context) -> dict[str, str]:
 
     with required_remote(context) as remote:
         remote.results.revocations()
-        forecast = context.engine.forecast("members")
+        forecast = context.engine.forecast("blobs")
         notes = {
             stage.name: forecast.against_team(stage) for stage in forecast.stages(context.target.outputs)
         }

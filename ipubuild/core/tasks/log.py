@@ -11,7 +11,7 @@ from ipubuild.core.tasks.context import Context
 
 
 def run(context: Context) -> None:
-    target, forecast = context.target, context.engine.forecast("members")
+    target, forecast = context.target, context.engine.forecast("blobs")
     stages = forecast.stages(target.nodes())
     if asked := context.variables.get("stage"):
         names = {asked, f"{target.name}/{asked}"}
@@ -30,7 +30,7 @@ def run(context: Context) -> None:
 
 def _runs(context: Context, stage: Stage, hit: Done | None) -> Iterator[tuple[str, str]]:
     """A heading and a text for the run that gave its result, and for any that has failed since."""
-    failure, last = context.engine.failure(stage.name), context.engine.arrival(stage.name)
+    failure, last = context.engine.history.failure(stage.name), context.engine.history.arrival(stage.name)
     if hit:
         what = {None: "ran", True: "passed", False: "FAILED"}[hit.record.passed]
         yield _run(context, f"{stage.name} {what}", hit.record)

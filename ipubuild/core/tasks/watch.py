@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ipubuild.core.engine import watching
 from ipubuild.core.errors import listed, prefixed
+from ipubuild.core.scheduler import stepping_aside
 from ipubuild.core.tasks.catalog import WATCH_REPORT
 from ipubuild.core.tasks.context import Context
 
@@ -32,7 +33,7 @@ def run(context: Context) -> None:
         return {name: watching.state(name, generated) for name in names}
 
     seen: dict[str, str] = {}
-    with context.listener.elsewhere():
+    with stepping_aside():
         while True:
             patterns = states(watching.pattern_name(root, pattern) for pattern in ALWAYS)
             files = [str(root / name) for names in patterns.values() for name in names.split("\0") if name]
@@ -58,7 +59,7 @@ def report(context: Context, file: Path, others: Iterable[str]) -> None:
     names = [*own, *(str(context.root / name) for name in others if not name.startswith("build/"))]
     names += [watching.pattern_name(context.root, pattern) for pattern in context.project.globs]
     with suppress(FileNotFoundError), file.open("r+") as stream:  # The watch may have ended.
-        json.dump(dict.fromkeys(names) | context.engine.watched(), stream)
+        json.dump(dict.fromkeys(names) | watching.snapshot(context.engine.workspace), stream)
 
 
 def _build(command: list[str], root: Path) -> tuple[bool, watching.Snapshot]:

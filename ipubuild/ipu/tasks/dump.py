@@ -74,7 +74,7 @@ def _as_delivered(context: Context, name: str) -> Node:
         return node
     try:
         members = context.engine.members(family)
-        context.engine.build([member.args["program"] for member in members.values()])
+        context.engine.settle([member.args["program"] for member in members.values()])
     except StageFailed:
         if name in ("place", "schedule"):
             raise

@@ -70,7 +70,7 @@ def _find(context: Context, entry: str) -> Found:
         return found
     names = [node.name for node in nodes]
     if families := [node for node in nodes if node.name == entry and isinstance(node, Family)]:
-        stages = context.engine.forecast("members").stages(families)
+        stages = context.engine.forecast("blobs").stages(families)
         members = [stage.name for stage in stages if stage.name.startswith(f"{entry}/")]
         raise BuildError(
             f"{entry} is a family. Name one of its members: {listed(members, 5) or 'none is known'}."
@@ -84,7 +84,7 @@ def _find(context: Context, entry: str) -> Found:
 
 def _by_stage(context: Context, name: str, nodes: list[Node]) -> Found:
     """The result that this checkout last used, and the one that its inputs come to now."""
-    last, forecast = context.engine.arrival(name), context.engine.forecast("members")
+    last, forecast = context.engine.history.arrival(name), context.engine.forecast("blobs")
     used: Found = {last.key: _record(context, last.key)} if last else {}
     stages = forecast.stages([node for node in nodes if f"{name}/".startswith(f"{node.name}/")])
     found: Found = {key: record for key, record in used.items() if record}
@@ -128,7 +128,7 @@ def _by_file(context: Context, name: str) -> Found:
     preferences: list[Callable[[Record, list[str]], bool]] = [
         lambda record, _: record.key in delivering,
         lambda record, _: (
-            (last := context.engine.arrival(record.name)) is not None and last.key == record.key
+            (last := context.engine.history.arrival(record.name)) is not None and last.key == record.key
         ),
         lambda _, names: any(str(path).endswith(f"/{leaf}") for leaf in names),
     ]
@@ -143,7 +143,7 @@ def _delivering(context: Context, path: Path) -> set[Key]:
         each for each in context.project.targets() if path.is_relative_to(context.root / "build" / each.name)
     ]
     nodes = mentioned([target.outputs for target in targets], context.project.outputs)
-    return {last.key for node in nodes if (last := context.engine.arrival(node.name))}
+    return {last.key for node in nodes if (last := context.engine.history.arrival(node.name))}
 
 
 def _revocations(context: Context) -> dict[Key, Revocation]:

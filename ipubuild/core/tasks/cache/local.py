@@ -43,7 +43,7 @@ def evict(context: Context) -> None:
     if not entry:
         raise BuildError("Say what to drop: cache:evict entry=E, where E is a stage's name or its key.")
     names = {record.key: record.name for record in upkeep.records(store)}
-    last = context.engine.arrival(entry)
+    last = context.engine.history.arrival(entry)
     keys = [key for key in names if last and key == last.key]
     keys = keys or [key for key, name in names.items() if name == entry]
     keys = keys or [key for key in names if len(entry) >= _SHORTEST_KEY and key.startswith(entry)]

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from rich.filesize import decimal
 
 from ipubuild.core.engine import unshared
+from ipubuild.core.engine.policy import PULL
 from ipubuild.core.errors import BuildError
 from ipubuild.core.store.blob import Blob, Key, leaves
 from ipubuild.core.store.cache import Cache
@@ -24,11 +25,11 @@ def push(context: Context) -> None:
     with required_remote(context) as remote, ThreadPoolExecutor(THREADS) as threads:
         remote.results.revocations()
         remote.link.check(writing=True)
-        forecast = context.engine.forecast("local")
+        forecast = context.engine.forecast("nothing")
         stages = forecast.stages([target.nodes() for target in context.project.targets(context.say)])
         private = {stage for stage in stages if not cache.remote_for(stage.pool, stage.shared)}
         current = {key: not private.issuperset(users) for key, users in forecast.keys.items()}
-        checkout = Checkout(context.engine.checkout, current, {stage.name for stage in private})
+        checkout = Checkout(context.engine.history.checkout, current, {stage.name for stage in private})
         names = {done.key: stage.name for stage, done in forecast.hits.items() if stage not in private}
 
         def send(key: Key, pool: str) -> str | None:
@@ -54,7 +55,7 @@ def pull(context: Context) -> None:
         remote.results.revocations()
         context.engine.consult_team()
         targets = [context.project.target(name)] if name else context.project.targets(context.say)
-        unsettled = context.engine.restore([[target.outputs, target.nodes()] for target in targets])
+        unsettled = context.engine.settle([[target.outputs, target.nodes()] for target in targets], PULL)
         settled = context.engine.results().items()
         results = [done.record for stage, done in settled if cache.remote_for(stage.pool, stage.shared)]
         blobs = {blob for record in results for _, blob in leaves(record.outputs)}
@@ -63,7 +64,7 @@ def pull(context: Context) -> None:
         remote.link.check()
         lost = {blob for blob in absent if not _is_there(cache, blob)}
         whole = sum(lost.isdisjoint(blob for _, blob in leaves(record.outputs)) for record in results)
-        for step in map(context.engine.forecast("local").step, unsettled):
+        for step in map(context.engine.forecast("nothing").step, unsettled):
             if step.fate == "would fail":
                 context.say(f"warning: nothing was fetched for {step.name}: {step.reason}")
         lacking = len(unsettled) + len(results) - whole

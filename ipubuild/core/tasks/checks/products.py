@@ -1,11 +1,11 @@
 """A target's stages and delivered files, by digest. Verdicts and their logs are no part of either."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ipubuild.core.declare.inputs import Merged
-from ipubuild.core.declare.stage import Command, Node, Output, Stage
+from ipubuild.core.declare.stage import Command, Output, Stage, verdicts_among
 from ipubuild.core.declare.target import Target
 from ipubuild.core.declare.walk import mentioned
 from ipubuild.core.key.content import FileContent, blob_of, files_of
@@ -22,8 +22,9 @@ class Products:
         self.engine = engine = context.engine
         self.target, self.compilers = target, context.project.compilers
         wanted = without_verdicts(target.outputs)
-        stages = [visit.node for visit in engine.build(wanted) if isinstance(visit.node, Stage)]
-        self.results = [engine.ensure(stage) for stage in stages if stage.pool != "verdict"]
+        engine.settle(wanted)
+        stages = [visit.node for visit in engine.graph(wanted) if isinstance(visit.node, Stage)]
+        self.results = [engine.ensure(stage) for stage in stages if not stage.is_verdict]
         self.files = dict(sorted(files_of(engine.resolve(wanted).inputs).items()))
         self.digests: dict[str, str] = {name: blob_of(file).digest for name, file in self.files.items()}
 
@@ -42,10 +43,6 @@ class Products:
         return self.engine.load(file, Path)
 
 
-def verdicts_among(nodes: Iterable[Node]) -> list[Stage]:
-    return [node for node in nodes if isinstance(node, Stage) and node.pool == "verdict"]
-
-
 def without_verdicts(outputs: Any) -> Any:
     """What a target delivers, less its verdicts."""
     if isinstance(outputs, Merged):
@@ -54,7 +51,7 @@ def without_verdicts(outputs: Any) -> Any:
     if isinstance(outputs, Mapping):
         return {name: kept for name, value in outputs.items() if (kept := without_verdicts(value)) != {}}
     stage = outputs.stage if isinstance(outputs, Output) else outputs
-    return {} if isinstance(stage, Stage) and stage.pool == "verdict" else outputs
+    return {} if isinstance(stage, Stage) and stage.is_verdict else outputs
 
 
 def verdict_files(target: Target) -> list[str]:

@@ -6,13 +6,13 @@ It calls the checks itself. As doit tasks they could be ignored, or cut short by
 from dataclasses import replace
 from functools import partial
 
+from ipubuild.core.declare.stage import verdicts_among
 from ipubuild.core.declare.target import Target
 from ipubuild.core.errors import BuildError
 from ipubuild.core.files import write_atomically
 from ipubuild.core.store.policy import check_table
 from ipubuild.core.tasks.checks import lock, lock_names, repro
 from ipubuild.core.tasks.checks.outcome import Outcome, outcome_of, report_file
-from ipubuild.core.tasks.checks.products import verdicts_among
 from ipubuild.core.tasks.context import Context
 from ipubuild.core.tasks.gate import formats
 from ipubuild.core.tasks.report import page
@@ -20,7 +20,8 @@ from ipubuild.core.tasks.report import page
 
 def validate(context: Context, target: Target) -> Outcome:
     action = target.actions.get("validate")
-    visits = context.engine.build([target.outputs, action.needs if action else []], across_targets=False)
+    context.engine.settle(wanted := [target.outputs, action.needs if action else []])
+    visits = context.engine.graph(wanted, across_targets=False)
     verdicts = list(map(context.engine.ensure, verdicts_among(visit.node for visit in visits)))
     if not verdicts:
         return Outcome("skipped", "it has no verdict stage")

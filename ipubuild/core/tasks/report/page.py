@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ipubuild.core.declare.compiler import Chart
+from ipubuild.core.engine.policy import REPORT
 from ipubuild.core.errors import BuildError
 from ipubuild.core.files import write_atomically
 from ipubuild.core.tasks.checks import bases, lock_names
@@ -17,7 +18,7 @@ from ipubuild.core.tasks.report.render import render
 def run(context: Context) -> None:
     """The task. It fails if the build does, or the comparison cannot be made, but writes the page first."""
     try:
-        survey.build(context.engine, context.target)
+        context.engine.settle(context.target.outputs, REPORT)
     except BuildError as error:
         after_failure(context, {f"build:{context.target_name}": str(error)})
         raise
@@ -77,7 +78,7 @@ def _status(parts: Mapping[str, Any]) -> str:
 def _compare(context: Context, parts: dict[str, Any]) -> str:
     """Adds the comparison that `base=` asks for. It returns why the base could not be had, if so."""
     name, found = context.variables.get("base"), parts["survey"]
-    if name is None or not found or "base" in found.target.variables:  # A dodo.py may have its own.
+    if name is None or not found:
         return ""
     parts["base"] = name
     try:

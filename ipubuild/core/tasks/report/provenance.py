@@ -29,9 +29,8 @@ def _delivered(context: Context, survey: Survey | None) -> dict[str, Any]:
     where = f"build/{context.target_name}/"
     folder = context.root / where
     if survey and survey.products:
-        stale = context.engine.undelivered(
-            Target(survey.target.name, without_verdicts(survey.target.outputs))
-        )
+        unjudged = Target(survey.target.name, without_verdicts(survey.target.outputs))
+        stale = list(context.engine.delivery(unjudged).stale())
         if other := [name for name in stale if os.path.lexists(folder / name)]:
             text = f"{where} holds other bytes than this page describes: {listed(other, MOST)}."
             return {"delivered": text, "misleads": True}

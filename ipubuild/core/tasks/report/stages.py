@@ -53,10 +53,10 @@ class Box:
 def describe(engine: Engine, survey: Survey) -> dict[str, Any]:
     graph, results = survey.graph, survey.results
     making = {visit.node for visit in engine.graph(survey.target.outputs)}
-    last = {stage: engine.arrival(stage.name) for stage in results if stage in graph}
+    last = {stage: engine.history.arrival(stage.name) for stage in results if stage in graph}
     arrivals = {stage: each for stage, each in last.items() if each and each.key == results[stage].key}
     began = max((arrival.began for stage, arrival in arrivals.items() if stage in making), default=0)
-    began = engine.began if making & survey.failures.keys() else began  # A failed run is work too.
+    began = engine.history.began if making & survey.failures.keys() else began  # A failed run is work too.
     recent = {stage: arrival for stage, arrival in arrivals.items() if arrival.began >= began}
     origins, length = _end_to_end(list(recent.values()))
 

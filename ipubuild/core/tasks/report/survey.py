@@ -3,13 +3,13 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ipubuild.core.declare.stage import Family, Node, Stage
+from ipubuild.core.declare.stage import Node, Stage, verdicts_among
 from ipubuild.core.declare.target import Target
 from ipubuild.core.declare.walk import Visit
-from ipubuild.core.engine.build import Engine
+from ipubuild.core.engine.policy import PULL
 from ipubuild.core.errors import BuildError
 from ipubuild.core.events import Done, StageFailed
-from ipubuild.core.tasks.checks.products import Products, has_products, verdicts_among, without_verdicts
+from ipubuild.core.tasks.checks.products import Products, has_products, without_verdicts
 from ipubuild.core.tasks.context import Context
 
 
@@ -31,32 +31,12 @@ class Survey:
         return name.removeprefix(f"{self.target.name}/")
 
 
-def build(engine: Engine, target: Target) -> None:
-    """Makes all that needs no new verdict. A round ends where a verdict or a family's members are needed."""
-    while True:
-        results, waiting = engine.results(), set[Node]()
-        ready, frontier = list[Stage](), list[Node]()
-        for node, needs, _, members in engine.graph(target.outputs):
-            if node in results:
-                continue
-            if not waiting.isdisjoint([*needs, *(members or {}).values()]):
-                waiting.add(node)
-            elif isinstance(node, Stage) and node.pool != "verdict":
-                ready.append(node)
-            elif members is None:
-                waiting.add(node)
-                frontier.append(node)
-        engine.build(ready)
-        if not [node for node in frontier if _opened(engine, node)]:
-            return
-
-
 def take(context: Context) -> Survey:
     """It runs no stage."""
     engine, target = context.engine, context.target
     own = target.nodes()
     wanted = [target.outputs, verdicts_among(own)]
-    missing = set(engine.restore(wanted))
+    missing = set(engine.settle(wanted, PULL))
     graph = {visit.node: visit for visit in engine.graph(wanted)}
     failures = {node: error for node, error in engine.failures().items() if node in graph or node in own}
     products = None
@@ -65,11 +45,3 @@ def take(context: Context) -> Survey:
         with suppress(BuildError):  # It may deliver a file of the project that is not there.
             products = Products(context, target)
     return Survey(target, graph, engine.results(), failures, products)
-
-
-def _opened(engine: Engine, node: Node) -> bool:
-    """Whether the build can go on past a family or a verdict."""
-    if isinstance(node, Family):
-        engine.members(node)
-        return True
-    return engine.keep(node, remote=True) is not None

@@ -61,7 +61,7 @@ def _of_stage(context: Context, survey: Survey, stage: Stage) -> Check:
         doubts = done.verdict(with_summary=False).splitlines()[1:]
         result = "passed" if done.record.passed else "failed"
         return Check(stage.name, result, done.record.summary, done.record.created, doubts)
-    if failure := context.engine.failure(stage.name):
+    if failure := context.engine.history.failure(stage.name):
         remark = "Its last run gave no verdict, and may have had other inputs."
         return Check(stage.name, "not run", f"{failure.error}\n{failure.log}", failure.at, [remark])
     return Check(stage.name, "not run", "There is no verdict for these inputs.")

@@ -1,7 +1,6 @@
 """Compiles a search's candidates through the same stages as a build, short of weights and package."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from attrs import frozen
@@ -9,6 +8,7 @@ from attrs import frozen
 from ipubuild.core.declare.inputs import Unkeyed
 from ipubuild.core.declare.stage import Stage
 from ipubuild.core.engine.build import Engine
+from ipubuild.core.engine.policy import TRIALS
 from ipubuild.core.errors import Infeasible
 from ipubuild.core.events import StageFailed
 from ipubuild.core.tasks.context import Context
@@ -83,8 +83,6 @@ class ThisMachine:
         return self.context.jobs
 
     def cycles(self, trials: Sequence[Trial]) -> list[int | None]:
-        threads = ThreadPoolExecutor(len(trials))
-        try:
-            return list(threads.map(lambda trial: trial.cycles(self.context.engine), trials))
-        finally:
-            threads.shutdown(wait=False)  # After Ctrl-C, the engine ends the stages that they wait for.
+        engine, stages = self.context.engine, [trial.stages()["cycles"] for trial in trials]
+        engine.settle(stages, TRIALS)
+        return [_if_feasible(engine, stage, int) for stage in stages]

@@ -15,11 +15,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-import ipubuild
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.files import is_environment
 from ipubuild.core.git import git, git_path, without_git
-from ipubuild.core.run.processes.programs import Programs
+from ipubuild.core.processes.programs import Programs
 from ipubuild.core.store.disk import remove, unique_name
 from ipubuild.core.tasks.context import Context
 
@@ -117,7 +116,7 @@ def set_policy(root: Path, text: str) -> None:
 
 def _python_path(original: Path, copied: Path) -> str:
     """Code in `original` is imported from its copy. If ipubuild lies elsewhere, it is this very one."""
-    package = Path(ipubuild.__file__).resolve().parent
+    package = Path(__file__).resolve().parents[4]
     listed = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     paths = [Path(path).resolve() for path in listed]
     inside = [Path(path).resolve() for path in (*sys.path, str(package.parent))]

@@ -1,5 +1,6 @@
 """A git revision of the project, written out in a temporary folder and built there."""
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,11 +12,12 @@ from ipubuild.core.files import read_file
 from ipubuild.core.git import git, git_path
 from ipubuild.core.store.disk import remove
 from ipubuild.core.store.store import Store
-from ipubuild.core.tasks.catalog import SKIP_VERDICTS
+from ipubuild.core.tasks.catalog import NO_VERDICTS
 from ipubuild.core.tasks.checks.rebuild import project_copy
 from ipubuild.core.tasks.context import Context
 
 _SUBMODULE = "160000"
+_PIN = re.compile(rb'\S+==\S+|"ipubuild[\w.]*:\w+"')  # A version, or an entry point.
 
 
 class Revision(NamedTuple):
@@ -31,6 +33,12 @@ class Revision(NamedTuple):
     def build(self, target: str, variables: list[str]) -> dict[str, dict[str, Any]]:
         what = f"Building {target} at {self.commit[:12]}"
         command = [*self.command, f"build:{target}", *variables]
+        try:
+            return project_copy.doit([*command, f"{NO_VERDICTS}=1"], self.root, self.environment, what)
+        except BuildError as error:
+            if f"takes no variable {NO_VERDICTS!r}" not in str(error):
+                raise
+        # The revision has its own copy of ipubuild, which can only build the whole target.
         return project_copy.doit(command, self.root, self.environment, what)
 
 
@@ -64,7 +72,7 @@ def exported(context: Context, name: str) -> Iterator[Revision]:
         policy = context.root / "cache/policy.toml"
         project_copy.set_policy(root, read_file(policy).decode("utf-8-sig") if policy.exists() else "")
         environment = project_copy.environment(context, top, folder)
-        environment |= {"IPUBUILD_CACHE_DIR": str(context.cache.folder), SKIP_VERDICTS: "1"}
+        environment |= {"IPUBUILD_CACHE_DIR": str(context.cache.folder)}
         doit = ["doitw"] if installs else ["-m", "doit"]
         command = [sys.executable, *doit, "-n", str(context.jobs)]
         yield Revision(commit, root, command, environment, context.cache.store)
@@ -84,11 +92,10 @@ def _check_out(repository: Path, commit: str, folder: Path) -> None:
 
 
 def _has_other_pins(old: Path, new: Path) -> bool:
-    """Whether the revision's `doitw` would install a version that today's does not, such as another Zig."""
+    """Says whether the revision's `doitw` would install what today's does not, such as another Zig."""
 
     def pins(root: Path) -> set[bytes]:
-        file = root / "constraints.txt"
-        words = file.read_bytes().split() if file.is_file() else []
-        return {word for word in words if b"==" in word}
+        files = [file for name in ("constraints.txt", "pyproject.toml") if (file := root / name).is_file()]
+        return {pin for file in files for pin in _PIN.findall(file.read_bytes())}
 
     return (old / "doitw").exists() and not pins(old) <= pins(new)

@@ -7,8 +7,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from ipubuild.core.run.processes.server import Server, run_server, supervised
-from ipubuild.core.run.processes.supervisor import Ending, supervise
+from ipubuild.core.processes.server import Server, run_server, supervised
+from ipubuild.core.processes.supervisor import Ending, supervise
 
 # A program finds its folder open at this descriptor, so the folder has one name on every run and machine.
 # /proc/self/cwd would move with each `cd`, and so break `cd ..` and `$PWD/name` in a shell script.

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 
-from ipubuild.core.run.processes import descendants
+from ipubuild.core.processes import descendants
 
 LINGER = 0.1  # Seconds in which what a finished child left behind, such as a `tee`, may end by itself.
 

@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from ipubuild.core.run.processes import descendants
+from ipubuild.core.processes import descendants
 
 PATIENCE = descendants.GRACE + 1  # Seconds that a supervisor has to end its child's processes.
 MOST_DESCRIPTORS = 8
@@ -67,7 +67,7 @@ class Server:
 
 def python_command(module: str, flags: Sequence[str], argument: int | str) -> list[str]:
     """It calls `main(argument)` in `module`, in a new Python that has this one's path."""
-    paths = [*(Path(path).absolute() for path in sys.path), Path(__file__).parents[4]]
+    paths = [*(Path(path).absolute() for path in sys.path), Path(__file__).parents[3]]
     return [sys.executable, *flags, "-c", START.format(module, argument), *map(str, paths)]
 
 

@@ -1,0 +1,162 @@
+"""One step of the loop: it keys a stage, looks it up and on a miss runs it, or it lists a family."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ipubuild.core.declare.stage import Family, Node, Stage
+from ipubuild.core.declare.walk import Members, needs, walk
+from ipubuild.core.engine import families
+from ipubuild.core.engine.lookup import Lookup, Miss
+from ipubuild.core.engine.policy import Policy
+from ipubuild.core.engine.states import Entry, State, States, Unsettled
+from ipubuild.core.errors import BuildError, prefixed, suggestion
+from ipubuild.core.events import Done, Listener, StageFailed
+from ipubuild.core.key.manifest import job_of
+from ipubuild.core.key.resolver import Job, resolve
+from ipubuild.core.run import logs
+from ipubuild.core.run.locks import Locks
+from ipubuild.core.store.blobs import CANNOT_WRITE, MissingBlob
+
+if TYPE_CHECKING:
+    from ipubuild.core.engine.launch import Launcher
+
+GUESSED_SECONDS = 1.0  # With no record of any stage, the longest path is then the one with most stages.
+Hold = Exception  # Why a step left its node unsettled: a failure, or else a Miss or a MissingBlob.
+
+
+class Steps:
+    def __init__(
+        self, lookup: Lookup, listener: Listener, locks: Locks, launcher: Callable[[], "Launcher"], jobs: int
+    ) -> None:
+        self._lookup, self._listener, self._locks, self._launcher = lookup, listener, locks, launcher
+        self._cache, self._store, self._workspace = lookup.cache, lookup.cache.store, lookup.workspace
+        self._remakes: defaultdict[Node, Counter[Stage]] = defaultdict(Counter)
+        self.jobs, self.outputs_of = jobs, lookup.workspace.project.outputs
+        self.states = States(self.outputs_of, self._store.records)
+        self.unsaved: dict[Stage, Job] = {}  # What was keyed under a policy that saves nothing.
+
+    def take(self, node: Node, policy: Policy) -> Hold | None:
+        """Settles a node whose needs are settled, or returns why the policy does not let it."""
+        try:
+            before = self.states.advance(node, lambda entry: self._next(node, entry, policy))
+        except StageFailed:
+            raise
+        except (Miss, MissingBlob, BuildError, OSError) as hold:
+            return hold
+        state, done, members, error = self.states[node]
+        if error:
+            raise error
+        if before and done and policy.save:
+            if not before.done and done.outcome != "ran":
+                self._store.count(done.stage.pool, hits=1, saved_ms=round(1000 * done.record.seconds))
+            if state is State.DONE and not (before.state is State.LOST and done is before.done):
+                self.announce(done)
+        if node not in self.states:
+            raise Unsettled(*(members or {}).values())
+        return None
+
+    def job(self, stage: Stage) -> Job:
+        if stage.pool not in self._store.pools:
+            raise BuildError(f"There is no pool {stage.pool!r}. {suggestion(stage.pool, self._store.pools)}")
+        return job_of(stage, self._workspace, self.states.outputs)
+
+    def find_or_run(self, stage: Stage, job: Job, lost: bool) -> Done:
+        with prefixed("Cannot use the store", OSError):
+            found = self._lookup.find(stage, job, lost=lost)
+            if isinstance(found, Done):
+                return found
+            self._cache.require(job.stored)
+        self.states.withdrawals()  # Either request may have been the first to hear of a revocation.
+        if self.states[stage].state is State.STALE:
+            raise Unsettled
+        with self._locks.in_store(job.key, stage.name, "another build or stage, which is making it"):
+            again = self._lookup.find(stage, job, remote=False, lost=lost)
+            if isinstance(again, Done):
+                return replace(again, reason="just made by another build or stage")
+            done = self._launcher().run(stage, job, found.reason, lost)
+            self._workspace.look_again()
+            self._store.count(stage.pool, runs=1)
+            with prefixed(CANNOT_WRITE, OSError):
+                self._lookup.add(stage, job, done.record)
+        earlier = again.earlier
+        if earlier and earlier.key == done.key and earlier.outputs != done.outputs and earlier.passed is None:
+            self._listener.warn(f"{stage.name} is not deterministic: the same inputs gave different bytes.")
+        return done
+
+    def announce(self, done: Done) -> None:
+        """Puts a result in the checkout's history, and repeats its warning and any log that is new here."""
+        if done.record.passed is None and done.record.summary:
+            self._listener.warn(f"{done.stage.name}: {done.record.summary}")
+        if self._workspace.history.note(done) and done.outcome != "ran" and done.record.log:
+            self._listener.arrived(replace(done, log=logs.shown(self._cache.log(done.record) or b"")))
+
+    def prefetch(self, nodes: list[Node]) -> None:
+        """Once the remote is open, empties the list, and asks for its stages' records all at once."""
+        while nodes and self._cache.opened:
+            if isinstance(stage := nodes.pop(), Stage) and self.states[stage] == Entry() and not stage.after:
+                with suppress(BuildError, OSError, Unsettled):
+                    if all(need in self.states for need in needs(stage, self.outputs_of)):
+                        self._lookup.prefetch(stage, self.job(stage))
+
+    def seconds(self, node: Node) -> float:
+        """Returns how long the last result that this checkout used took to make, or else a guess."""
+        if isinstance(node, Family):
+            return 0
+        with suppress(OSError):
+            if record := self._workspace.history.last_record(node):
+                return record.seconds
+        return GUESSED_SECONDS
+
+    def _next(self, node: Node, entry: Entry, policy: Policy) -> Entry:
+        """Returns the node's next entry. Only a policy that runs the node remakes its inputs, or fails it."""
+        try:
+            try:
+                if isinstance(node, Family):
+                    return self._listed(node, entry, policy)
+                return self._settled(node, entry, policy)
+            except MissingBlob as missing:
+                if not policy.runs(node):
+                    raise
+                raise Unsettled(*self.states.lose(missing.digests, self._remakes[node])) from None
+        except (BuildError, OSError, UnicodeError) as error:
+            if isinstance(error, StageFailed) or not policy.runs(node):
+                raise
+            failure = StageFailed(f"{node.name}: {error}")
+            failure.__cause__ = error
+            return Entry(State.FAILED, error=failure)
+
+    def _settled(self, stage: Stage, entry: Entry, policy: Policy) -> Entry:
+        job, lost, asks = self.job(stage), entry.state is State.LOST, policy.fetch != "nothing"
+        if not policy.save:
+            self.unsaved[stage] = job
+        if policy.runs(stage):
+            done = self.find_or_run(stage, job, lost)
+        elif isinstance(
+            found := self._lookup.find(stage, job, remote=asks, dry_run=not policy.save, lost=lost), Miss
+        ):
+            raise found
+        elif policy.save and not asks and self._lookup.doubts(stage, found.record):
+            raise Miss("the team may have a newer verdict")
+        else:
+            done = found
+        last = entry.done
+        if last and (last.key, last.record.created) == (done.key, done.record.created):
+            done = last if lost or last.outcome != "local" else done  # It says how the result came here.
+        return Entry(State.DONE if policy.runs(stage) else State.FOUND, done)
+
+    def _listed(self, family: Family, entry: Entry, policy: Policy) -> Entry:
+        def members_of(each: Family) -> Members | None:
+            return members if each is family else self.states.members(each)
+
+        if (members := entry.members) is None:
+            listing = resolve(family.over, self._workspace, lambda node: self.states.outputs(node, False))
+            if policy.fetch == "blobs":
+                self._cache.require(listing.stored)
+            members = families.expand(family, self._store.blobs, self._workspace.history, listing.inputs)
+            # Only now can a cycle through a member be seen.
+            list(walk(family, self.outputs_of, members_of, skip=self.states))
+        is_whole = all(member in self.states for member in members.values())
+        return Entry(State.DONE if is_whole else State.OPEN, members=members)

@@ -1,0 +1,72 @@
+"""Another compiler reaches the core as the IPU's does."""
+
+import tomllib
+
+import pytest
+
+DODO = """
+import html
+import ipubuild
+
+class Shouter(ipubuild.Compiler):
+    suffix = ".loud"
+
+    def target(self, name, rule, root, given):
+        if "shout" not in rule:
+            return None
+        script = f"tr a-z A-Z <{rule['shout']} >{name}.loud"
+        file = f"{name}.loud"
+        stage = ipubuild.command(f"{name}/s", ["sh", "-c", script], inputs=[rule["shout"]], outputs=[file])
+        echo = ipubuild.Action("Print it", "hearing:echo", needs=[stage], args={"file": stage[file]})
+        return ipubuild.Target(name, stage, actions={"echo": echo})
+
+    def figures(self, file):
+        return {"loud words": len(file.read_text().split())}
+
+    def compare_files(self, a, b):
+        return [f"now shouts {b.read_text()}"]
+
+    def chart(self, context, file):
+        section = f"<section id='shout'>{html.escape(file.read_text())}</section>"
+        return ipubuild.Chart({"<words>": "many"}, section, lambda old: (f"was {old.read_text()}", ""))
+
+DOIT_CONFIG = ipubuild.doit_config()
+
+def task_ipubuild():
+    return ipubuild.tasks(compilers=[Shouter()])
+"""
+HEARING = """
+from pathlib import Path
+
+def echo(context, file):
+    context.say(f"{context.target.name} says {context.engine.load(file, Path).read_text()}")
+"""
+
+
+@pytest.fixture
+def project(folder):
+    folder.write({"dodo.py": DODO, "hearing.py": HEARING, "rules/t.toml": 'shout = "in"', "in": "a b"})
+    return folder
+
+
+def test_it_has_its_own_rules_and_tasks_beside_the_ipus(project):
+    project.write({"rules/m.toml": 'graph = "mlp"\nprecision = "fp16"'})
+    assert "t says A B" in project.doit("echo:t")
+    assert {"echo:t", "sites:m"} <= set(project.doit("list", "--all", "--quiet").split())
+
+
+def test_it_describes_compares_and_charts_its_files(project):
+    project.doit("build:t", "lock:t")
+    assert tomllib.loads(project.read("rules/t.lock"))["figures"] == {"t.loud": {"loud words": 2}}
+    project.write({"old.loud": "A B", "in": "a b c"})
+    assert "loud words: 2 -> 3 (+1, +50.00%)" in project.doit("check:t", status=1)
+    assert "now shouts A B C" in project.doit("compare:t", "base=old.loud", status=1)
+    project.doit("report:t", "base=old.loud")
+    page = project.read("build/t.report.html")
+    assert "<section id='shout'>A B C</section>" in page and "was A B" in page
+    assert "<dt>&lt;words&gt;</dt><dd>many</dd>" in page
+
+
+def test_a_class_in_place_of_a_compiler_is_refused(project):
+    project.write({"dodo.py": DODO.replace("[Shouter()]", "[Shouter]")})
+    assert "takes instances of Compiler" in project.doit("build:t", status=3)
