@@ -92,16 +92,32 @@ def test_with_min_cosine_only_a_validated_recipe_is_kept(copy):
     assert json.loads(project.read(RECIPE)) == saved
 
 
-def test_a_worker_with_other_code_is_refused(copy, tmp_path):
+@pytest.fixture
+def other_code(tmp_path):
+    """The environment of a worker whose compiler differs."""
     other = shutil.copytree(Path(ipubuild.__file__).parent, tmp_path / "other/ipubuild")
     timing = other / "ipu/compiler/backend/timing.py"
     timing.write_text(timing.read_text().replace("_LOOKAHEAD = ", "_LOOKAHEAD = 1 + "))
+    return {"PYTHONPATH": str(other.parent)}
+
+
+def test_a_worker_with_other_code_is_refused(copy, other_code, tmp_path):
     project = copy()
-    with cluster(tmp_path, {"PYTHONPATH": str(other.parent)}) as (address, _):
+    with cluster(tmp_path, other_code) as (address, _):
         printed = project.doit("search:t", f"scheduler={address}", status=1)
     assert "Refused the worker" in printed
     assert "timing.py" in printed
     assert state(project)["attempts"] == 0
+
+
+def test_another_worker_takes_a_refused_trial_and_its_warnings_arrive(copy, other_code, tmp_path):
+    project = copy()
+    (remote := tmp_path / "not-a-folder").touch()
+    with cluster(tmp_path, other_code, {"IPUBUILD_REMOTE": str(remote)}) as (address, _):
+        printed = project.doit("search:t", "steps=2", f"scheduler={address}")
+    assert "warning: Refused the worker" in printed
+    assert re.search("warning: on tcp://.*not-a-folder", printed)
+    assert state(project)["attempts"] == 2
 
 
 def test_variants_leave_the_rules_alone(copy):

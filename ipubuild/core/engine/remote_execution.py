@@ -29,7 +29,7 @@ class Refusal(BuildError):
 
 
 class RunFailed(BuildError):
-    """The fault is the command's own, and not the cluster's."""
+    """The work itself failed on a worker, so no other worker is asked."""
 
 
 @dataclass(frozen=True)
@@ -54,20 +54,20 @@ class Cluster(Protocol):
     def connect(self) -> object: ...
 
     def run(self, order: Order, check: Callable[[Receipt], None]) -> tuple[Receipt, str]:
-        """With the name of the worker. After a Refusal, from the worker or from `check`, it tries another."""
+        """Returns a worker's receipt and its address. A Refusal, from it or from `check`, tries another."""
 
     def close(self) -> None: ...
 
 
 class Dispatcher:
-    """The build's side."""
+    """Sends a build's commands and their inputs to the cluster, and fetches the results."""
 
     def __init__(self, cluster: Cluster, cache: Cache, workspace: Workspace) -> None:
         self._cluster, self._cache, self._workspace = cluster, cache, workspace
         self._copies: dict[Blob, Blob] = {}  # Of project files, which stages have in common.
 
     def why_not(self, stage: Stage, job: Job) -> str:
-        """Why a command must run here. If it need not, the cluster has been reached."""
+        """Says why a command must run here. If it need not, this connects to the cluster and says nothing."""
         if stage.shared and not self._cache.has_remote:
             raise BuildError(
                 "scheduler= needs a team cache, through which the files pass. Set IPUBUILD_REMOTE."
@@ -124,11 +124,11 @@ class Dispatcher:
         return self._copies[file.blob]
 
     def _check(self, receipt: Receipt, stage: Stage, job: Job) -> None:
-        """Only a run shows which tools a traced command uses."""
+        """Refuses a result that would have another key here. Only a run shows what a traced command reads."""
         names = reads.read_set(receipt.manifest) if stage.is_traced else []
         here = reads.extended(job, names, self._workspace)
         if here.key != receipt.key:
-            raise Refusal(_other_tools(here.manifest, receipt.manifest))
+            raise Refusal(mismatch("tools", here.manifest, receipt.manifest))
         if not receipt.is_shared:
             raise BuildError(
                 "Its result cannot come back through the team cache: an output is an absolute link, "
@@ -145,7 +145,7 @@ class Dispatcher:
 
 
 def accepted(order: Order, workspace: Workspace) -> Job:
-    """The worker's side: the order's job, if this machine has the same tools."""
+    """Makes an order's job on a worker, or refuses it if the worker lacks a secret or has other tools."""
     for name, value in order.environment.items():
         workspace.environ.pop(name, None)
         workspace.environ.update({} if value is None else {name: value})
@@ -156,7 +156,7 @@ def accepted(order: Order, workspace: Workspace) -> Job:
     except BuildError as error:
         raise Refusal(str(error).rstrip(".")) from None
     if _tools(job) != order.tools:
-        raise Refusal(_other_tools(order.tools, _tools(job)))
+        raise Refusal(mismatch("tools", order.tools, _tools(job)))
     assert isinstance(job.inputs, Mapping)
     job.inputs = {**job.inputs, **order.files}
     job.stored = [blob for files in order.files.values() for blob in files.values()]
@@ -175,9 +175,10 @@ def _job_of(bare: Stage, workspace: Workspace) -> Job:
 
 
 def _tools(job: Job) -> dict[str, str]:
-    """The salt is the project's, which a worker does not have."""
+    """Returns the job's manifest without the salt, since a worker has no project to take one from."""
     return {name: value for name, value in job.manifest.items() if name != "salt"}
 
 
-def _other_tools(ours: dict[str, str], theirs: dict[str, str]) -> str:
-    return f"its tools are not this machine's ({differences(ours, theirs, MOST_NAMES)})"
+def mismatch(what: str, ours: dict[str, str], theirs: dict[str, str]) -> str:
+    """Says how a worker's fingerprint differs from the client's, as the reason for a Refusal."""
+    return f"its {what} are not this machine's ({differences(ours, theirs, MOST_NAMES)})"

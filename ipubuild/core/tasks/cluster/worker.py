@@ -1,22 +1,33 @@
-"""What a Dask worker does with an order. Its store and its remote are those of the place where it started."""
+"""A request, its reply, and what a Dask worker does between the two."""
 
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
-
-from distributed import get_worker
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from ipubuild.core.declare.project import Project
-from ipubuild.core.engine.remote_execution import Order, Receipt, Refusal
 from ipubuild.core.errors import BuildError
 from ipubuild.core.events import Listener
-from ipubuild.core.store.blobs import MissingBlob
-from ipubuild.core.store.remote.backend import Fault
 from ipubuild.core.tasks.context import Context, opened
 
+T = TypeVar("T")
 _LOOK_EVERY = 0.2  # Seconds.
+
+
+@dataclass(frozen=True)
+class Request(Generic[T]):
+    name: str
+    serve: Callable[[Context], T]  # It is pickled. It raises Refusal if another worker should be asked.
+    resource: str | None = None  # The worker must have it, and holds it meanwhile.
+    is_forced: bool = False
+
+
+class Reply(NamedTuple, Generic[T]):
+    worker: str
+    outcome: T | BuildError
+    warnings: list[str]
 
 
 class _Warnings(Listener):
@@ -27,43 +38,27 @@ class _Warnings(Listener):
         self.given.append(message)
 
 
-def serve(order: Order) -> tuple[str, Receipt | BuildError, list[str]]:
-    """The worker's address, the outcome, and any warnings."""
-    warnings = _Warnings()
-    outcome: Receipt | BuildError
+def serve(request: Request[T]) -> Reply[T]:
+    """Serves it with the store and the remote of the folder and environment in which the worker started."""
+    from distributed import get_worker
+
+    worker, warnings = get_worker(), _Warnings()
+    outcome: T | BuildError
     try:
         with (
-            opened(Project(Path.cwd(), {}), warnings, jobs=1, always=order.is_forced) as context,
-            _if_cancelled(context.engine.close),
+            opened(Project(Path.cwd(), {}), warnings, jobs=1, always=request.is_forced) as context,
+            _if_cancelled(worker, context.engine.close),
         ):
-            outcome = _serve(order, context)
-    except MissingBlob:
-        outcome = Refusal("its team cache does not have the inputs that were sent to this build's")
-    except Fault as fault:
-        outcome = Refusal(f"it cannot use its team cache: {fault}")
+            outcome = request.serve(context)
     except BuildError as error:
         outcome = error
-    return get_worker().address, outcome, warnings.given
-
-
-def _serve(order: Order, context: Context) -> Receipt:
-    if not (remote := context.cache.remote):
-        raise Refusal("it has no team cache. Start it with IPUBUILD_REMOTE set")
-    remote.link.check(writing=True)
-    if order.stage.pool not in context.cache.store.pools:  # One of the project's own.
-        order = replace(order, stage=replace(order.stage, pool="program"))
-    record = context.engine.serve(order).record
-    if record.may_be_shared:
-        remote.finish()
-        remote.push(record)  # Even if this worker had it already. Unlike a build's upload, it must not fail.
-    return Receipt(record.key, record.manifest, record.may_be_shared)
+    return Reply(worker.address, outcome, warnings.given)
 
 
 @contextmanager
-def _if_cancelled(stop: Callable[[], None]) -> Iterator[None]:
-    """Dask cannot end a thread, so the command of a build that has gone would go on holding its resource."""
-    worker, is_over = get_worker(), threading.Event()
-    task = worker.state.tasks[worker.get_current_task()]
+def _if_cancelled(worker: Any, stop: Callable[[], None]) -> Iterator[None]:
+    """Calls `stop` if the client or the worker goes. Dask cannot end a thread, nor free what it holds."""
+    task, is_over = worker.state.tasks[worker.get_current_task()], threading.Event()
 
     def look() -> None:
         while not is_over.wait(_LOOK_EVERY):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,6 @@ from attrs import evolve
 from ipubuild.core.errors import BuildError
 from ipubuild.core.files import expand_home
 from ipubuild.core.store.blob import digest_of
-from ipubuild.core.tasks.cluster import require_dask
 from ipubuild.core.tasks.context import Context
 from ipubuild.ipu import VARIANTS
 from ipubuild.ipu.compiler.capacity import NoRoom
@@ -148,10 +147,9 @@ def _resumed(
 def _evaluator(context: Context, baseline: Trial) -> AbstractContextManager[Evaluator]:
     if "scheduler" not in context.variables:
         return nullcontext(ThisMachine(context))
-    require_dask()
     from ipubuild.ipu.tasks.search.cluster import Cluster
 
-    return Cluster(context, context.variables["scheduler"], baseline)
+    return closing(Cluster(context, context.variables["scheduler"], baseline))
 
 
 def _save(context: Context, shown: str, recipe: Document) -> None:
