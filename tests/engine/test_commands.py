@@ -261,7 +261,8 @@ def test_differing_results_for_one_key_are_reported(folder, capsys):
 @pytest.mark.parametrize(
     "rule, message",
     [
-        (shell("a", "", output=["o"]), "unknown setting 'output'. Did you mean 'outputs'"),
+        (shell("a", "", output=["o"]), "unknown key 'stage.a.output'. Did you mean 'outputs'"),
+        (shell("a", "", outputs=["o", 3]), r"t\.toml: stage\.a\.outputs must hold only strings, not 3"),
         (shell("a", "", outputs="o"), r"stage\.a\.outputs must be a list of strings"),
         (shell("a", "", outputs=["../o"]), "must be relative"),
         (shell("a", "", outputs=["o"], scratch="../o"), "plain name"),

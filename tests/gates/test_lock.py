@@ -35,3 +35,17 @@ def test_a_lock_that_says_nothing_fails_and_can_be_written_again(chain, text):
     chain.write({"rules/t.lock": text})
     assert "`doit lock:t`" in chain.doit("check:t", status=1)
     chain.doit("lock:t", "check:t")
+
+
+@pytest.mark.parametrize(
+    "text, complaint",
+    [
+        ("", "files is missing"),
+        ("file = {}", "Did you mean 'files'"),
+        ("files.a = 1", "files.a must be a string, not 1"),
+        ("files = {}\nfigures.a.cycles = true", "figures.a.cycles must be a whole number"),
+    ],
+)
+def test_a_damaged_lock_names_the_key(chain, text, complaint):
+    chain.write({"rules/t.lock": f"version = 1\n{text}"})
+    assert complaint in chain.doit("check:t", status=1)

@@ -348,6 +348,8 @@ def test_the_set_ups_keep_readers_from_writing_and_strangers_out(any_remote, clo
         ('trusted_keys = ["ed25519-secret:hunter2"]', "entry 1 is not a public key"),
         ('timeout = "soon"', "4 seconds"),
         ("ca_file = 1", "must be a string"),
+        ('options = "key=hunter2"', "policy.toml: remote.options must be a table"),
+        ('trusted_keys = "ed25519-secret:hunter2"', "remote.trusted_keys must be a list"),
     ],
 )
 def test_a_bad_setting_gets_its_cause(clone, line, message):

@@ -10,11 +10,11 @@ from ipubuild import cli
 from ipubuild.core.errors import BuildError
 from ipubuild.core.files import MAX_DEPTH
 from ipubuild.core.rules.project import load_project
-from ipubuild.core.store.policy import load_policy, read_toml
+from ipubuild.core.store.policy import load_policy
 from ipubuild.core.store.remote import signing
 from ipubuild.core.store.remote.settings import load_settings
+from ipubuild.core.tables import parse_json, read_toml
 from ipubuild.ipu.models import rule, saved
-from ipubuild.ipu.models.table import parse_json
 from ipubuild.ipu.registration import Ipu
 
 MLP = {"graph": "mlp", "precision": "fp8"}

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from ipubuild.core.errors import BuildError
-from ipubuild.core.store.policy import AGES, SIZES, quantity
+from ipubuild.core.units import AGES, SIZES, quantity
 
 
 @dataclass(frozen=True)

@@ -12,27 +12,28 @@ from ipubuild.core.declare.stage import Stage
 from ipubuild.core.declare.target import Action, Target
 from ipubuild.core.errors import BuildError, prefixed, suggestion
 from ipubuild.core.rules import foreach, placeholders
-from ipubuild.core.store.policy import check_table
+from ipubuild.core.tables import Table
 
 _LISTS = ("run", "inputs", "outputs", "needs", "targets", "tools", "after", "secrets")
-_KINDS: dict[str, tuple[Any, str]] = dict.fromkeys(_LISTS, (list, "a list of strings"))
-_KINDS |= dict.fromkeys(("pool", "scratch", "exclusive"), (str, "a string"))
-_KINDS["env"] = (list | dict, "a list of names or a table of strings")
-_KINDS["foreach"] = (str | list, "a glob or a list of them")
-_CHECKED_BY_THE_STAGE = ("trace", "timeout", "retries", "cores", "memory")
+_STRINGS: dict[str, tuple[tuple[type, ...], str]] = {
+    **dict.fromkeys(_LISTS, ((list,), "a list of strings")),
+    **dict.fromkeys(("pool", "scratch", "exclusive"), ((str,), "a string")),
+    "env": ((list, dict), "a list of names or a table of strings"),
+    "foreach": ((str, list), "a glob or a list of them"),
+}
+_SETTINGS = (*_STRINGS, "trace", "timeout", "retries", "cores", "memory")  # The Stage checks the last five.
 
 
 def target(
     name: str, entries: dict[str, Any], root: Path, given: Mapping[str, str], globs: list[str]
 ) -> Target:
-    """`given` are the variables on the command line. `globs` is told each pattern of a `foreach`."""
-    check_table(entries, ["stage", "variables"], "A rule with stages")
+    """Declares a rule's target. `given` are the command line's variables. `globs` gains each `foreach`."""
+    top = Table(entries, file="").only("stage", "variables")
     tables = entries["stage"]
     if not isinstance(tables, dict) or not tables:
         raise BuildError("Write each stage as a table, [stage.NAME].")
-    for short in tables:
-        _check_stage(short, tables)
-    defaults = placeholders.defaults(entries.get("variables", {}), tables)
+    _check_stages(top.table("stage"))
+    defaults = placeholders.defaults(top.table("variables"), tables)
     rule = _Rule(name, root, tables, {each: given.get(each, value) for each, value in defaults.items()})
     for short in _in_order(tables):
         rule.add(short, globs)
@@ -54,7 +55,7 @@ class _Rule:
         self._escapable = {name: f"{{{name}}}" for name, table in tables.items() if "foreach" in table}
 
     def add(self, short: str, globs: list[str]) -> None:
-        """Call it after the tables that this one needs."""
+        """Declares one table's stages. The tables that it needs must have been added."""
         table = dict(self._tables[short])
         patterns = placeholders.filled(table.pop("foreach", None), self._variables)
         if patterns is None:
@@ -109,19 +110,14 @@ def _in_order(tables: dict[str, Any]) -> list[str]:
         raise BuildError(f"These stages need each other: {' -> '.join(reversed(error.args[1]))}") from None
 
 
-def _check_stage(short: str, tables: dict[str, Any]) -> None:
-    table, where = tables[short], f"stage.{short}"
-    check_table(table, [*_KINDS, *_CHECKED_BY_THE_STAGE], where)
-    if "run" not in table:
-        raise BuildError(f'{where} needs a command, such as run = ["cc", "a.c"].')
-    for setting in filter(_KINDS.__contains__, table):
-        kind, words = _KINDS[setting]
-        if not isinstance(value := table[setting], kind) or not _holds_strings(value):
-            raise BuildError(f"{where}.{setting} must be {words}, not {value!r}.")
-    for need in table.get("needs", ()):
-        if need not in tables:
-            raise BuildError(f"{where} needs {need!r}, which is no stage here. {suggestion(need, tables)}")
-
-
-def _holds_strings(value: Any) -> bool:
-    return all(isinstance(item, str) for item in (value.values() if isinstance(value, dict) else value))
+def _check_stages(stages: Table) -> None:
+    for short in stages.entries:
+        stage = stages.table(short).only(*_SETTINGS)
+        if "run" not in stage.entries:
+            raise stages.fault(short, 'needs a command, such as run = ["cc", "a.c"].')
+        for setting in filter(_STRINGS.__contains__, stage.entries):
+            stage.check_strings(setting, *_STRINGS[setting])
+        for need in stage.entries.get("needs", ()):
+            if need not in stages.entries:
+                hint = suggestion(need, stages.entries)
+                raise stages.fault(short, f"needs {need!r}, which is no stage here. {hint}")

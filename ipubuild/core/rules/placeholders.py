@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ipubuild.core.errors import BuildError
+from ipubuild.core.tables import Table
 from ipubuild.core.tasks import catalog
 
 OF_A_FILE = ("file", "stem")
@@ -12,24 +13,20 @@ OF_A_FILE = ("file", "stem")
 _PLACEHOLDER = re.compile(r"\{\{(?P<escaped>[\w-]+)\}\}|(?<!\$)\{(?P<name>[\w-]+)\}")
 
 
-def defaults(table: Any, stages: Mapping[str, Any]) -> dict[str, str]:
-    if not isinstance(table, dict):
-        raise BuildError(f"variables must be a table, not {table!r}.")
+def defaults(table: Table, stages: Mapping[str, Any]) -> dict[str, str]:
     taken = dict.fromkeys(catalog.VARIABLES, "ipubuild's tasks take a variable of that name")
     taken |= dict.fromkeys(OF_A_FILE, "foreach gives that name a meaning")
     taken |= {name: "a foreach stage has that name" for name in stages if "foreach" in stages[name]}
-    for name, value in table.items():
+    for name in table.entries:
         if not re.fullmatch(r"[A-Za-z_][\w-]*", name, re.ASCII):
             raise BuildError(f"{name!r} cannot name a variable. Use letters, digits, '_' and '-'.")
         if name in taken:
             raise BuildError(f"Rename the variable {name}: {taken[name]}.")
-        if type(value) not in (str, int):
-            raise BuildError(f"variables.{name} must be a string, not {value!r}.")
-    return {name: str(value) for name, value in table.items()}
+    return {name: table.text(name) for name in table.entries}
 
 
 def filled(setting: Any, values: Mapping[str, str]) -> Any:
-    """Other braces stay as they are, and `{{name}}` gives `{name}`."""
+    """Replaces each `{name}` with its value, and `{{name}}` with `{name}`. Other braces stay as they are."""
 
     def replacement(found: re.Match[str]) -> str:
         return found[0][1:-1] if found["escaped"] in values else values.get(found["name"], found[0])

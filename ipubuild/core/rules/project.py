@@ -10,7 +10,7 @@ from ipubuild.core.declare.project import Project
 from ipubuild.core.declare.target import Target
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.rules import commands
-from ipubuild.core.store.policy import read_toml
+from ipubuild.core.tables import read_toml
 
 
 def load_project(

@@ -1,15 +1,15 @@
 """`cache/policy.toml`: where the store is, and each pool's budget."""
 
-import math
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ipubuild.core.errors import BuildError, suggestion
-from ipubuild.core.files import TOO_DEEP, check_depth, expand_home, read_file
+from ipubuild.core.errors import BuildError
+from ipubuild.core.files import expand_home
+from ipubuild.core.tables import Table, read_toml
+from ipubuild.core.units import AGES, SIZES, quantity
 
 DEFAULT_TEXT = """\
 # How long results stay in the local store. Every setting here is optional, and these are the defaults.
@@ -37,12 +37,6 @@ scratch = { size = "4 GB", age = "14 days" }  # tools' own incremental state
 # mode = "read-write"  # or "read-only"
 # trusted_keys = []  # public keys from `ipubuild keygen`
 """
-SIZES = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
-SIZES |= {"kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40}
-AGES = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
-KINDS: dict[type, str] = {str: "a string", list: "a list", dict: "a table", bool: "true or false"}
-# tomllib's time and memory grow with the square of a dotted key's length, so it is given no long one.
-_LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){1000}""")
 
 
 class Budget(NamedTuple):
@@ -53,81 +47,44 @@ class Budget(NamedTuple):
 class Policy(NamedTuple):
     store: Path
     pools: dict[str, Budget]
-    remote: dict[str, Any]  # The `[remote]` table, as written.
+    remote: Table
     work: Path
     salt: str
     anonymous: bool
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        text = read_file(path).decode("utf-8-sig")
-        if _LONG_KEY.search(text):
-            raise BuildError(f"{path} {TOO_DEEP}")
-        entries = tomllib.loads(text)
-    except OSError as error:
-        raise BuildError(f"{path} cannot be read: {error.strerror}") from None
-    except ValueError as error:
-        raise BuildError(f"{path}: {error}") from None
-    except RecursionError:
-        raise BuildError(f"{path} {TOO_DEEP}") from None
-    check_depth(entries, str(path))
-    return entries
-
-
-def check_table(table: object, known: Iterable[str], where: str) -> None:
-    if not isinstance(table, dict):
-        raise BuildError(f"{where} must be a table, not {table!r}.")
-    for name in table:
-        if name not in known:
-            raise BuildError(f"{where} has an unknown setting {name!r}. {suggestion(name, known)}")
-
-
 def load_policy(root: Path) -> Policy:
-    path = root / "cache" / "policy.toml"
-    defaults = tomllib.loads(DEFAULT_TEXT)
-    written = read_toml(path) if os.path.lexists(path) else {}
-    defaults |= {"remote": {}, "work": "", "salt": "", "anonymous": False}
-    check_table(written, defaults, str(path))
-    settings: dict[str, Any] = defaults | written
-    if settings["version"] != 1:
-        raise BuildError(f"{path} has version {settings['version']!r}, and this ipubuild reads version 1.")
-    if type(settings["salt"]) is int:
-        settings["salt"] = str(settings["salt"])
-    for name in "store", "work", "salt", "anonymous", "pool", "remote":
-        if not isinstance(settings[name], kind := type(defaults[name])):
-            raise BuildError(f"{path}: {name} must be {KINDS[kind]}.")
-    if not settings["store"].strip():
-        raise BuildError(f'{path}: store is empty. Name a folder, such as "{defaults["store"]}".')
-    pools = {}
-    for name, table in (defaults["pool"] | settings["pool"]).items():
-        where = f"{path}: pool.{name}"
-        if not re.fullmatch(r"[\w-]+", name):
-            raise BuildError(f"{where}: a pool's name has only letters, digits, '_' and '-'.")
-        check_table(table, ["size", "age"], where)
-        table = defaults["pool"].get(name, defaults["pool"]["program"]) | table
-        size = quantity(table["size"], SIZES, f"{where}.size", "2 GB")
-        pools[name] = Budget(size, quantity(table["age"], AGES, f"{where}.age", "30 days"))
+    path, defaults = root / "cache" / "policy.toml", tomllib.loads(DEFAULT_TEXT)
+    # A remote's URL may hold a password, and may have been written in the wrong place.
+    table = Table(read_toml(path) if os.path.lexists(path) else {}, str(path), is_secret=True)
+    table.only("version", "store", "work", "salt", "anonymous", "pool", "remote")
+    table.check_version(table.entries.get("version", 1), newest=1)
+    if not (folder := table.get("store", str, defaults["store"])).strip():
+        raise table.fault("store", f'is empty. Name a folder, such as "{defaults["store"]}".')
     override = os.environ.get("IPUBUILD_CACHE_DIR")
-    store = expand_home(override or settings["store"], "IPUBUILD_CACHE_DIR" if override else f"{path}: store")
-    work = _work(root, settings["work"], f"{path}: work")
-    return Policy(root / store, pools, settings["remote"], work, settings["salt"], settings["anonymous"])
+    store = expand_home(override or folder, "IPUBUILD_CACHE_DIR" if override else table.where("store"))
+    work = _work(root, table.get("work", str, ""), table.where("work"))
+    pools, salt = _budgets(table.table("pool"), defaults["pool"]), table.text("salt")
+    return Policy(root / store, pools, table.table("remote"), work, salt, table.get("anonymous", bool, False))
+
+
+def _budgets(pools: Table, defaults: dict[str, dict[str, str]]) -> dict[str, Budget]:
+    budgets = {}
+    for name in defaults | pools.entries:
+        if not re.fullmatch(r"[\w-]+", name):
+            raise pools.fault(name, "cannot name a pool. Use letters, digits, '_' and '-'.")
+        pool = pools.table(name).only("size", "age")
+        given = defaults.get(name, defaults["program"]) | pool.entries
+        size = quantity(given["size"], SIZES, pool.where("size"), "2 GB")
+        budgets[name] = Budget(size, quantity(given["age"], AGES, pool.where("age"), "30 days"))
+    return budgets
 
 
 def _work(root: Path, setting: str, where: str) -> Path:
-    """Tools search upward from their folder, so inside the project they would find undeclared files."""
+    """Chooses a folder for stages outside the project, where a tool that searches upward finds none of it."""
     places = [expand_home(setting, where)] if setting else [os.environ.get("TMPDIR", ""), "/tmp", "/var/tmp"]
     for place in places:
         folder = Path(os.path.realpath(root / place))
         if not folder.is_relative_to(root.resolve()) and (setting or os.access(folder, os.W_OK | os.X_OK)):
             return folder
     raise BuildError(f"{where} must name a folder outside the project, for stages to run in.")
-
-
-def quantity(text: object, units: Mapping[str, int], where: str, example: str) -> float:
-    if text == "unlimited":
-        return math.inf
-    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([a-z]+?)s?\s*", str(text).lower())
-    if not match or match[2] not in units:
-        raise BuildError(f'{where} is {text!r}. Write it like "{example}", or "unlimited".')
-    return float(match[1]) * units[match[2]]

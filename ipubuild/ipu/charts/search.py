@@ -6,11 +6,11 @@ from typing import Any
 from ipubuild.core.declare.stage import Stage
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.files import expand_home
+from ipubuild.core.tables import parse_json
 from ipubuild.core.tasks.checks import lock_names
 from ipubuild.core.tasks.context import Context
 from ipubuild.ipu.compiler.plan.recipe import parse
 from ipubuild.ipu.compiler.search import checkpoint
-from ipubuild.ipu.models.table import parse_json
 from ipubuild.ipu.stages.plan import Planning
 from ipubuild.ipu.stages.variant import read_mapping
 from ipubuild.ipu.tasks.search.files import given

@@ -8,7 +8,7 @@ from pathlib import Path
 from blake3 import blake3
 
 from ipubuild.core.errors import BuildError
-from ipubuild.ipu.models.table import read_json
+from ipubuild.core.tables import read_json
 
 VERSION = 1
 ADVICE = "Run the target's calibrate task."
@@ -31,8 +31,7 @@ def read(file: Path, shown: str, digest: str) -> dict[str, list[bytes]]:
         table = read_json(file, shown, strict=True)
     except BuildError as error:
         raise BuildError(f"{error}. Restore it, or run the target's calibrate task.") from None
-    if (version := table.require("version", int)) != VERSION:
-        raise table.fault("version", f"is {version}, and this ipubuild reads version {VERSION}; upgrade it")
+    table.check_version(table.require("version", int), VERSION)
     means = table.only("version", "means").table("means")
     if digest_of(means.entries) != digest:
         raise BuildError(

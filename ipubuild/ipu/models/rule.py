@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ipubuild.core.errors import BuildError, suggestion
 from ipubuild.core.files import expand_home
-from ipubuild.ipu.models.table import Table
+from ipubuild.core.tables import Table
 
 MAX_TILES = 1472
 MAX_BATCH = 1024

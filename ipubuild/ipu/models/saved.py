@@ -9,10 +9,10 @@ from typing import Any
 
 from ipubuild.core.errors import BuildError
 from ipubuild.core.files import expand_home, write_atomically
+from ipubuild.core.tables import Table, read_json
 from ipubuild.ipu.models import means_file
 from ipubuild.ipu.models.checkpoints import hub, layout
 from ipubuild.ipu.models.rule import HubModel, Rule
-from ipubuild.ipu.models.table import Table, read_json
 
 _VERSIONS = {"scales.json": 2, "means.json": means_file.VERSION, "revision.json": 1}
 _COMMIT = re.compile("[0-9a-f]{40}", re.IGNORECASE)
@@ -88,8 +88,5 @@ def _calibration(rule: Rule) -> Table:
 
 def _read(rule: Rule, suffix: str) -> Table:
     table = read_json(rule.root / rule.beside(suffix), rule.beside(suffix), strict=True)
-    if not 1 <= (version := table.require("version", int)) <= _VERSIONS[suffix]:
-        raise table.fault(
-            "version", f"is {version}, and this ipubuild reads up to version {_VERSIONS[suffix]}; upgrade it"
-        )
+    table.check_version(table.require("version", int), _VERSIONS[suffix])
     return table

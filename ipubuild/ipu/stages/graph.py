@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ipubuild.core.errors import BuildError, prefixed, suggestion
+from ipubuild.core.tables import KINDS, Table
 from ipubuild.ipu.compiler.graph import ir
 from ipubuild.ipu.compiler.graph.verify import verify
-from ipubuild.ipu.models.table import KINDS, Table
 
 Shapes = dict[str, tuple[int, ...]]
 

@@ -5,10 +5,10 @@ from typing import Any
 from attrs import frozen
 
 from ipubuild.core.errors import prefixed
+from ipubuild.core.tables import parse_json
 from ipubuild.ipu.compiler.graph.ir import Graph
 from ipubuild.ipu.compiler.plan.recipe import Machine, parse
 from ipubuild.ipu.compiler.search import checkpoint, mappings
-from ipubuild.ipu.models.table import parse_json
 
 
 @frozen

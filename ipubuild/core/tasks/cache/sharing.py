@@ -12,12 +12,13 @@ from ipubuild.core.engine.policy import PULL
 from ipubuild.core.errors import BuildError
 from ipubuild.core.store.blob import Blob, Key, leaves
 from ipubuild.core.store.cache import Cache
-from ipubuild.core.store.policy import AGES, SIZES, Budget, quantity
+from ipubuild.core.store.policy import Budget
 from ipubuild.core.store.remote import upkeep
 from ipubuild.core.store.remote.backend import THREADS, Fault
 from ipubuild.core.store.remote.choice import Checkout, is_offered
 from ipubuild.core.store.remote.remote import Remote
 from ipubuild.core.tasks.context import Context
+from ipubuild.core.units import AGES, SIZES, quantity
 
 
 def push(context: Context) -> None:

@@ -4,11 +4,8 @@ import json
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from attrs import field, frozen
-
-from ipubuild.core import codec
 from ipubuild.core.changes import of_figures
 from ipubuild.core.declare.target import Target
 from ipubuild.core.errors import BuildError, and_more, listed
@@ -16,8 +13,8 @@ from ipubuild.core.events import Done
 from ipubuild.core.files import write_atomically
 from ipubuild.core.output import printable
 from ipubuild.core.store.blob import Blob, Tree, digest_of, leaves
-from ipubuild.core.store.policy import read_toml
 from ipubuild.core.store.records import canonical
+from ipubuild.core.tables import Table, read_toml
 from ipubuild.core.tasks.checks import lock_names
 from ipubuild.core.tasks.checks.outcome import Outcome, conclude
 from ipubuild.core.tasks.checks.products import ONLY_VERDICTS, Products, has_products
@@ -28,12 +25,11 @@ STAGE_DIGITS = 16  # A stage's digest decides nothing, so it is cut to suit a re
 MOST = 8
 
 
-@frozen
-class Lock:
+class Lock(NamedTuple):
     version: int
     files: dict[str, str]
-    figures: dict[str, dict[str, int]] = field(factory=dict)
-    stages: dict[str, str] = field(factory=dict)
+    figures: dict[str, dict[str, int]]
+    stages: dict[str, str]
 
     def holds(self, digests: dict[str, str]) -> bool:
         return self.files == _files(digests)
@@ -117,10 +113,12 @@ def _locked_variables(context: Context, target: Target) -> dict[str, str]:
 
 
 def _read(path: Path) -> Lock:
-    entries = read_toml(path)
-    if entries.get("version", VERSION) != VERSION:
-        raise BuildError(f"{path} has version {entries['version']!r}; this ipubuild reads version {VERSION}.")
-    return codec.structure(entries, Lock, f"rules/{path.name}")
+    table = Table(read_toml(path), f"rules/{path.name}")
+    table.check_version(table.require("version", int), VERSION)
+    table.only(*Lock._fields).require("files", dict)
+    by_file = table.table("figures")
+    figures = {name: by_file.table(name).each(int) for name in by_file.entries}
+    return Lock(VERSION, table.table("files").each(str), figures, table.table("stages").each(str))
 
 
 def _text(lock: Lock) -> str:

@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 from attrs import asdict, frozen
 
-from ipubuild.ipu.models.table import Table
+from ipubuild.core.tables import Table
 
 MAX_SIZE = 2**20
 MAX_LAYERS = 1024

@@ -6,11 +6,11 @@ from typing import Any
 from attrs import asdict, evolve, frozen
 
 from ipubuild.core.errors import prefixed
+from ipubuild.core.tables import Table
 from ipubuild.ipu.models.architectures import config
 from ipubuild.ipu.models.checkpoints import layout, tokenizer
 from ipubuild.ipu.models.inputs import preparation, texts
 from ipubuild.ipu.models.inputs.preparation import Preparation, Tokenization
-from ipubuild.ipu.models.table import Table
 
 # By `model_type` and part.
 _ARCHITECTURES = {

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from ipubuild.core.errors import BuildError
-from ipubuild.ipu.models.table import Table, read_json
+from ipubuild.core.tables import Table, read_json
 
 CONFIG = "config.json"
 PREPROCESSOR = "preprocessor_config.json"

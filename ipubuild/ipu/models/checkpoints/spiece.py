@@ -9,7 +9,7 @@ from typing import Any
 
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.files import read_file
-from ipubuild.ipu.models.table import Table
+from ipubuild.core.tables import Table
 
 # Numbers from sentencepiece_model.proto: the fields of a model, a piece, a trainer and a normalizer.
 _PIECES, _TRAINER, _NORMALIZER = 1, 2, 3

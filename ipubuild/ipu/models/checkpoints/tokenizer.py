@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ipubuild.core.errors import BuildError, prefixed
+from ipubuild.core.tables import Table
 from ipubuild.ipu.models.checkpoints import layout, spiece
-from ipubuild.ipu.models.table import Table
 
 _PUNCTUATION = "[" + "".join(f"\\x{ord(mark):02x}" for mark in string.punctuation) + "]"
 # SigLIP's tokenizer.json keeps the marks / < and >, and has no final sigma, as Python's lower case has.

@@ -6,7 +6,7 @@ from typing import Any
 from attrs import asdict, field, fields_dict, frozen
 
 from ipubuild.core.errors import BuildError
-from ipubuild.ipu.models.table import Table
+from ipubuild.core.tables import Table
 
 VERSION = 1
 MAX_SIDE = 8192
@@ -54,7 +54,8 @@ def for_inputs(
         return None
     shapes = " and ".join(str(list(shape)) for shape in inputs.values())
     if is_for_text(entries):
-        _check_version(table := Table(entries, file))
+        table = Table(entries, file)
+        table.check_version(table.get("version", int, VERSION), VERSION)
         if [len(shape) for shape in inputs.values()] != [2]:
             raise BuildError(f"{file}: the tokenizer makes [batch, tokens], and the graph takes {shapes}")
         scale, bias = (table.get(key, float, None) for key in ("logit_scale", "logit_bias"))
@@ -76,7 +77,7 @@ def is_for_text(entries: dict[str, Any]) -> bool:
 
 def parse(table: Table) -> Preparation:
     """Fills in every default, so that equal preparations have equal JSON."""
-    _check_version(table)
+    table.check_version(table.get("version", int, VERSION), VERSION)
     table.only("version", *fields_dict(Preparation))
     size = table.within("size", table.require("size", int), 1, MAX_SIDE)
     channels = table.within("channels", 3, 1, 1024)
@@ -102,8 +103,3 @@ def parse(table: Table) -> Preparation:
         per_channel("mean"),
         per_channel("deviation"),
     )
-
-
-def _check_version(table: Table) -> None:
-    if (version := table.get("version", int, VERSION)) != VERSION:
-        raise table.fault("version", f"is {version}, and this ipubuild reads version {VERSION}; upgrade it")
