@@ -42,6 +42,13 @@ def test_the_tokenizers_settings_apply(tmp_path, settings, text, expected):
     assert ids(save_both_towers(tmp_path, **settings), text) == expected
 
 
+def test_a_text_that_the_tokenizer_refuses_is_named(tmp_path):
+    file = save_both_towers(tmp_path) / "tokenizer.json"
+    file.write_text(file.read_text().replace('"unk_token": "<unk>"', '"unk_token": "<absent>"'))
+    with pytest.raises(BuildError, match=r"'zebra' cannot be tokenized|the tokenizer cannot be used"):
+        ids(tmp_path, "zebra")
+
+
 def test_the_pad_token_may_be_in_the_map_of_special_tokens(tmp_path):
     with pytest.raises(BuildError, match="names no pad_token"):
         ids(save_both_towers(tmp_path, pad_token=None), "a")

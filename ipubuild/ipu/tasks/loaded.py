@@ -9,12 +9,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
-from tokenizers import CompiledTokenizer
 
 from ipubuild.core.errors import BuildError, prefixed, suggestion
 from ipubuild.ipu.models.inputs import images, samples, texts
 from ipubuild.ipu.models.inputs.preparation import Preparation, Tokenization, for_inputs
 from ipubuild.ipu.models.inputs.samples import Array, Batch, Row
+from ipubuild.ipu.models.inputs.texts import Encoder
 from ipubuild.ipu.package.host import Input
 from ipubuild.ipu.package.read import read
 from ipubuild.ipu.sim.simulate import Simulator
@@ -79,7 +79,7 @@ class Model:
         return self._by_row(list(samples.grouped(rows, self._inputs[0], self._preparation)))
 
     @cached_property
-    def _tokenizer(self) -> CompiledTokenizer:
+    def _tokenizer(self) -> Encoder:
         assert isinstance(self._preparation, Tokenization)
         with prefixed(str(self._path)):
             return texts.compiled(self._preparation.tokenizer)

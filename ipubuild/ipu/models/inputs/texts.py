@@ -2,28 +2,35 @@
 
 import codecs
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import CompiledTokenizer, Tokenizer
 
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.files import read_file
 
+Encoder = Callable[[str], list[int]]
 
-def compiled(tokenizer: bytes) -> CompiledTokenizer:
+
+def compiled(tokenizer: bytes) -> Encoder:
     """`tokenizer` is the content of a `tokenizer.json`."""
-    with prefixed("the tokenizer cannot be used", ValueError):
-        return Tokenizer.from_str(tokenizer.decode()).compile()
+    from tokenizers import Tokenizer
+
+    # Before version 1, the library raises a bare Exception, and a Tokenizer encodes without being compiled.
+    with prefixed("the tokenizer cannot be used", Exception):
+        parsed = Tokenizer.from_str(tokenizer.decode())
+        ready = parsed.compile() if hasattr(parsed, "compile") else parsed
+    return lambda text: ready.encode(text).ids
 
 
-def token_ids(text: str, tokenizer: CompiledTokenizer) -> NDArray[np.int64]:
+def token_ids(text: str, tokenizer: Encoder) -> NDArray[np.int64]:
     if not isinstance(text, str):
         raise BuildError(f"A text must be a string, not {text!r:.60}.")
-    with prefixed(f"The text {text!a:.60} cannot be tokenized", ValueError):
+    with prefixed(f"The text {text!a:.60} cannot be tokenized", Exception):
         text.encode()  # Python holds the bytes of an argument that is not UTF-8 as lone surrogates.
-        return np.array(tokenizer.encode(text).ids, np.int64)
+        return np.array(tokenizer(text), np.int64)
 
 
 def sentences(file: Path) -> list[str]:
