@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from ipubuild.core.errors import BuildError as BuildError
     from ipubuild.core.plugin.entry import doit_config as doit_config
     from ipubuild.entry import tasks as tasks
-    from ipubuild.ipu.tasks.loaded import load as load
+    from ipubuild.ipu.tasks.load import load as load
 else:
     _EXPORTS = {
         "core.declare.command": ("command",),
@@ -39,7 +39,7 @@ else:
         "core.errors": ("BuildError",),
         "core.plugin.entry": ("doit_config",),
         "entry": ("tasks",),
-        "ipu.tasks.loaded": ("load",),
+        "ipu.tasks.load": ("load",),
     }
     __all__ = [name for names in _EXPORTS.values() for name in names]
 

@@ -5,11 +5,12 @@ import json
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib.metadata import version
+from importlib.metadata import distributions, version
 from pathlib import Path
 
 from ipubuild.core.errors import BuildError
 from ipubuild.core.output import protect_standard_streams
+from ipubuild.ipu.requirements import require
 
 _FAULT, _INTERRUPTED = 2, 130
 
@@ -38,7 +39,9 @@ def _parser() -> argparse.ArgumentParser:
         prog="ipubuild",
         description="Starts projects and works with packages. Builds are doit tasks: see `doit list`.",
     )
-    parser.add_argument("--version", action="version", version=f"ipubuild {version('ipubuild')}")
+    names = "ipubuild", "ipubuild-core"
+    versions = [f"{name} {version(name)}" for name in names if any(distributions(name=name))]
+    parser.add_argument("--version", action="version", version=", ".join(versions))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     init = commands.add_parser("init", help="write a working project")
@@ -100,12 +103,15 @@ def _keygen(options: argparse.Namespace) -> int:
 def _init(options: argparse.Namespace) -> int:
     from ipubuild.init import init
 
+    if not options.commands:
+        require("Without --commands, `ipubuild init` writes model rules. Each")
     for line in init(options.folder, options.commands):
         print(line)
     return 0
 
 
 def _run(options: argparse.Namespace) -> int:
+    require("`ipubuild run`")
     from ipubuild.ipu.tasks.run import run
 
     if bool(options.inputs) == bool(options.text):
@@ -115,6 +121,7 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _diff(options: argparse.Namespace) -> int:
+    require("`ipubuild diff`")
     from ipubuild.ipu.package.diff import MOST, diff
 
     lines = diff(options.a, options.b, None if options.all else MOST)
@@ -123,6 +130,7 @@ def _diff(options: argparse.Namespace) -> int:
 
 
 def _inspect(options: argparse.Namespace) -> int:
+    require("`ipubuild inspect`")
     from ipubuild.ipu.package.read import read
     from ipubuild.ipu.package.summary import describe, summary
 

@@ -20,6 +20,11 @@ _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 _UNSET = object()
 
 
+def numpy_class(name: str, module: str = "numpy") -> Any:
+    """numpy is optional. Until it is imported no value has its classes, so this is (), which matches none."""
+    return getattr(sys.modules.get(module), name, ())
+
+
 class Field(NamedTuple):
     name: str
     parameter: str | None  # What the constructor calls it, if it takes it.

@@ -10,6 +10,18 @@ from ipubuild.core.declare.stage import Stage
 from ipubuild.core.declare.target import Target
 from ipubuild.core.errors import BuildError
 from ipubuild.ipu import VARIANTS
+from ipubuild.ipu.requirements import is_installed, require
+
+
+def compiler() -> Compiler:
+    return Ipu() if is_installed() else _Absent()
+
+
+class _Absent(Compiler):
+    """Stands in where only the core is installed, to say what a model rule needs."""
+
+    def target(self, name: str, rule: dict[str, Any], root: Path, given: Mapping[str, str]) -> None:
+        require(f"rules/{name}.toml has no [stage.NAME] tables, so it")
 
 
 class Ipu(Compiler):

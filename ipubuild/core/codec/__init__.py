@@ -10,8 +10,6 @@ import json
 import math
 from typing import Any, TypeVar, overload
 
-import numpy as np
-
 from ipubuild.core.codec.reading import structure
 from ipubuild.core.codec.writing import ALIGNMENT, pack, unstructure
 from ipubuild.core.errors import BuildError
@@ -45,6 +43,8 @@ def decode(data: bytes, annotation: Any, where: str = "") -> Any:
         at = start + header["_at"]
         if "_bytes" in header:
             return data[at : at + header["_bytes"]]
+        import numpy as np
+
         return np.frombuffer(data, header["_array"], math.prod(header["shape"]), at).reshape(header["shape"])
 
     try:

@@ -10,14 +10,21 @@ from typing import Any, TypeVar, overload
 
 import attrs
 import cattrs
-import numpy as np
-import numpy.typing
 from cattrs.cols import list_structure_factory, mapping_structure_factory
 from cattrs.errors import CattrsError, IterableValidationError, IterableValidationNote
 from cattrs.gen import make_dict_structure_fn
 
 from ipubuild.core.errors import BuildError, suggestion
-from ipubuild.core.typeinfo import SCALARS, TAG, Shape, classes_of, fields_of, has_fields, shape_of
+from ipubuild.core.typeinfo import (
+    SCALARS,
+    TAG,
+    Shape,
+    classes_of,
+    fields_of,
+    has_fields,
+    numpy_class,
+    shape_of,
+)
 
 T = TypeVar("T")
 Reader = Callable[[Any, Any], Any]
@@ -59,7 +66,7 @@ def _scalar(accepted: tuple[type, ...], value: Any, kind: type) -> Any:
 
 def member_for(value: Any, union: Shape) -> Shape | None:
     """The member of a union that a value other than an instance with fields belongs to."""
-    value = value.item() if isinstance(value, np.generic) else value
+    value = value.item() if isinstance(value, numpy_class("generic")) else value
     kind = type(value)
     for member in union.members:
         if member.origin is kind or (member.origin in (tuple, frozenset, set) and kind is list):
@@ -191,13 +198,17 @@ def _keys_reader(annotation: Any) -> Reader:
 
 def _is_array(annotation: Any) -> bool:
     origin = typing.get_origin(annotation) or annotation
-    return origin is np.ndarray or origin is np.typing.NDArray
+    return origin is numpy_class("ndarray") or origin is numpy_class("NDArray", "numpy.typing")
+
+
+def _array(array: Any, _: Any) -> Any:
+    return _scalar((), array, numpy_class("ndarray"))
 
 
 _converter = cattrs.Converter(forbid_extra_keys=True)
 for _kind in SCALARS:
     _converter.register_structure_hook(_kind, partial(_scalar, (int, float) if _kind is float else (_kind,)))
-_converter.register_structure_hook_func(_is_array, lambda array, _: _scalar((np.ndarray,), array, np.ndarray))
+_converter.register_structure_hook_func(_is_array, _array)
 _converter.register_structure_hook_factory(_is_items, _items_reader)
 _converter.register_structure_hook_factory(_has_other_keys, _keys_reader)
 _converter.register_structure_hook_factory(_is_choice, _choice_reader)

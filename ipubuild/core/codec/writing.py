@@ -14,12 +14,10 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ipubuild.core import typeinfo
 from ipubuild.core.codec.reading import member_for, plain_key
 from ipubuild.core.errors import BuildError
-from ipubuild.core.typeinfo import ANY, SCALARS, SETS, TAG, Shape, shape_of
+from ipubuild.core.typeinfo import ANY, SCALARS, SETS, TAG, Shape, numpy_class, shape_of
 
 ALIGNMENT = 16
 _UNCHANGED = frozenset({bool, int, float, bytes, type(None)})
@@ -40,7 +38,7 @@ def pack(plain: Any, *, is_escaped: bool = False) -> bytes:
     payload: list[bytes] = []
     size = 0
 
-    def place(leaf: bytes | np.ndarray[Any, Any]) -> dict[str, Any]:
+    def place(leaf: Any) -> dict[str, Any]:
         if isinstance(leaf, bytes):
             return locate(leaf, {"_bytes": len(leaf)})
         little = leaf.dtype.newbyteorder("<")
@@ -102,14 +100,14 @@ def _write(value: Any, shape: Shape) -> Any:
         return _write_entries(value, shape)
     if (kind is shape.origin and shape.has_fields) or shape_of(kind).has_fields:
         return _write_instance(value, shape)
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, (numpy_class("ndarray"), numpy_class("generic"))):
         return _write_numpy(value, shape)
     return _write_other(value, shape)
 
 
 def _as_float(value: Any) -> Any:
     """A number as a float, if that is the same number. Anything else stays as it is."""
-    is_numpy = isinstance(value, np.generic) or type(value) is np.ndarray
+    is_numpy = isinstance(value, numpy_class("generic")) or type(value) is numpy_class("ndarray")
     if is_numpy and (value.ndim or value.dtype.kind not in "biuf"):
         return value
     number = value.item() if is_numpy else value
@@ -122,11 +120,11 @@ def _as_float(value: Any) -> Any:
 
 
 def _write_numpy(value: Any, shape: Shape) -> Any:
-    if isinstance(value, np.generic):
+    if isinstance(value, numpy_class("generic")):
         if value.dtype.kind in "biufSU" and type(value.item()) in SCALARS:
             return _write(value.item(), ANY)
         raise ValueError(f"a numpy {value.dtype} is no number that JSON can hold")
-    if type(value) not in (np.ndarray, np.memmap):
+    if type(value) not in (numpy_class("ndarray"), numpy_class("memmap")):
         raise ValueError(
             f"a {type(value).__name__} would become a plain array. Use np.asarray if that will do"
         )

@@ -1,6 +1,5 @@
 """Keys the values that a dodo.py writes out: JSON, bytes, and instances with their classes."""
 
-import sys
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -86,8 +85,7 @@ class Literals:
         return self._typed(value, "fields", content, where, restored, as_dict)
 
     def _other(self, value: Any, where: str) -> Resolved:
-        numpy = sys.modules.get("numpy")
-        if numpy and isinstance(value, numpy.generic):
+        if isinstance(value, typeinfo.numpy_class("generic")):
             if value.dtype.kind in "biufSU" and type(value.item()) in typeinfo.SCALARS:
                 return self.resolve(value.item(), where)
         elif isinstance(value, Enum):

@@ -1,6 +1,6 @@
 """The processes that run Python stages. Each stage gets a fresh one, for the price of a fork.
 
-server (has imported numpy and cattrs)
+server (has imported cattrs, and numpy if it is installed)
   template, one for each body of code (has imported that code, if its forks cannot tell)
     supervisor, one for each run (says how the worker ended, once all its processes have gone)
       worker
@@ -30,7 +30,8 @@ KERNEL_FILES = [Path("/dev"), Path("/proc"), Path("/sys")]
 
 def main(control: int) -> None:
     for name in PRELOADED:
-        importlib.import_module(name)
+        with suppress(ModuleNotFoundError):
+            importlib.import_module(name)
     environment.vary_environment()
     run_server(control, _template)
 

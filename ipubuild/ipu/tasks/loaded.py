@@ -1,4 +1,4 @@
-"""`ipubuild.load`: runs a package from Python, on arrays, images or texts."""
+"""What `ipubuild.load` returns: it runs a package from Python, on arrays, images or texts."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,11 +20,6 @@ from ipubuild.ipu.package.read import read
 from ipubuild.ipu.sim.simulate import Simulator
 
 Picture = str | os.PathLike[str] | Image.Image
-
-
-def load(path: str | os.PathLike[str]) -> "Model":
-    """Opens a package to run on the simulator. Use it in a `with`, which frees the simulator's memory."""
-    return Model(Path(path))
 
 
 class Model:
