@@ -39,7 +39,7 @@ class Compiler:
         return []
 
     def compare_values(self, stage: Stage, output: str, a: bytes, b: bytes) -> list[str]:
-        """Says how two encoded values differ, if they are of one of its stages."""
+        """Internal. Says how two encoded values differ, if they are of one of its stages."""
         return []
 
     def chart(self, context: Any, file: Path) -> Chart | None:
@@ -47,5 +47,5 @@ class Compiler:
         return None
 
     def chart_failure(self, facts: Mapping[str, Any]) -> str:
-        """Returns HTML for the facts of an `Infeasible` error."""
+        """Internal. Returns HTML for the facts of an `Infeasible` error."""
         return ""

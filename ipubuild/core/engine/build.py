@@ -43,7 +43,6 @@ class Engine:
         self.workspace = Workspace(project, self.history, cache.folder, cache.policy.salt)
         self._cache, self._store, self._listener = cache, cache.store, listener
         self._lookup, self._locks = Lookup(cache, self.workspace), Locks(cache.store, listener)
-        self._jobs, self._always = jobs, always
         self._new_steps = partial(Steps, self._lookup, listener, self._locks, self._launcher, jobs)
         self._steps = self._new_steps()
         self._states = self._steps.states
@@ -206,16 +205,10 @@ class Engine:
         """Makes it on first use, so that a no-op imports nothing that runs stages."""
         from ipubuild.core.engine.launch import Launcher
 
+        jobs = self._steps.jobs
         with self._mutex:
             if self._is_closed:
                 raise BuildError("The build was interrupted.")
-            self._launching = self._launching or Launcher(
-                self._cache,
-                self.workspace,
-                self._listener,
-                self._locks,
-                self._jobs,
-                self._always,
-                self.cluster,
-            )
+            if not self._launching:
+                self._launching = Launcher(self._lookup, self._listener, self._locks, jobs, self.cluster)
             return self._launching

@@ -1,36 +1,32 @@
 """Has a stage run, here or on a cluster, once it may, and again as often as its `retries` allow."""
 
 import threading
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from ipubuild.core.declare.stage import Command, Stage
 from ipubuild.core.engine.capacity import Capacity
+from ipubuild.core.engine.lookup import Lookup
 from ipubuild.core.engine.remote_execution import Cluster, Dispatcher, RunFailed
 from ipubuild.core.errors import BuildError
 from ipubuild.core.events import Done, Listener
-from ipubuild.core.key.resolver import Job, Workspace
+from ipubuild.core.key.resolver import Job
 from ipubuild.core.run.locks import Locks
 from ipubuild.core.run.protocol import Inconclusive
 from ipubuild.core.run.runner import Runner
 from ipubuild.core.scheduler import stepping_aside
-from ipubuild.core.store.cache import Cache
 
 PAUSE = 1.0  # Seconds between tries.
 
 
 class Launcher:
     def __init__(
-        self,
-        cache: Cache,
-        workspace: Workspace,
-        listener: Listener,
-        locks: Locks,
-        jobs: int,
-        always: bool,
-        cluster: Cluster | None,
+        self, lookup: Lookup, listener: Listener, locks: Locks, jobs: int, cluster: Cluster | None
     ) -> None:
+        cache, workspace = lookup.cache, lookup.workspace
         self._project, self._listener, self._locks = workspace.project, listener, locks
-        self._runner = Runner(cache, workspace, listener, always)
+        self._runner = Runner(cache, workspace, listener, workspace.history.always)
         self._dispatcher = Dispatcher(cluster, cache, workspace) if cluster else None
         self._capacity = Capacity(jobs)
         self._closed = threading.Event()
@@ -38,7 +34,9 @@ class Launcher:
     def run(self, stage: Stage, job: Job, reason: str, lost: bool) -> Done:
         if self._dispatcher and isinstance(stage.function, Command):
             if not (why := self._dispatcher.why_not(stage, job)):
-                return self._on_cluster(self._dispatcher, stage, job, reason, lost)
+                with stepping_aside():
+                    run = partial(self._dispatcher.run, stage, job, reason, lost)
+                    return self._shown(stage, reason, run, RunFailed)
             if stage.exclusive:
                 self._listener.warn(
                     f"{stage.name} runs here, and not on the worker that has {stage.exclusive}, as {why}."
@@ -65,29 +63,19 @@ class Launcher:
             self._dispatcher.close()
 
     def _here(self, stage: Stage, job: Job, reason: str) -> Done:
-        done = None
         with self._runner.reserved(stage, self._locks) as locks, self._capacity.share(stage):
-            self._listener.started(stage, reason)
-            try:
-                return (done := self._runner.run(stage, job, reason, locks))
-            except BuildError as error:
-                self._add_advice(error, stage)
-                raise
-            finally:
-                self._listener.finished(stage, done)
+            run = partial(self._runner.run, stage, job, reason, locks)
+            return self._shown(stage, reason, run, BuildError)
 
-    def _on_cluster(self, dispatcher: Dispatcher, stage: Stage, job: Job, reason: str, lost: bool) -> Done:
+    def _shown(self, stage: Stage, reason: str, run: Callable[[], Done], own: type[BuildError]) -> Done:
+        """Tells the listener of a run. An error that is the stage's `own` gains advice on debugging it."""
         done = None
         self._listener.started(stage, reason)
         try:
-            with stepping_aside():
-                return (done := dispatcher.run(stage, job, reason, lost))
-        except RunFailed as error:
-            self._add_advice(error, stage)
+            return (done := run())
+        except own as error:
+            if stage.pool != "candidate" and not self._closed.is_set():
+                error.args = (f"{error}\n{self._project.how_to_debug(stage)}".rstrip(),)
             raise
         finally:
             self._listener.finished(stage, done)
-
-    def _add_advice(self, error: BuildError, stage: Stage) -> None:
-        if stage.pool != "candidate" and not self._closed.is_set():
-            error.args = (f"{error}\n{self._project.how_to_debug(stage)}".rstrip(),)

@@ -153,9 +153,8 @@ class States:
         with self._change:
             self._change.notify_all()
             self.withdrawals()
-            if self[node].state is State.STALE or (
-                after.done and self._records.is_revoked(after.done.record)
-            ):
+            is_revoked = after.done and self._records.is_revoked(after.done.record)
+            if self[node].state is State.STALE or is_revoked:
                 self._entries[node] = Entry(State.OPEN, after.done, self[node].members)
                 return False
             if after.done and after is not before:
@@ -173,9 +172,7 @@ class States:
             if stale.isdisjoint([node, *reads, *(members or {}).values()]):
                 continue
             stale.add(node)
-            if members and not stale.isdisjoint(
-                reads
-            ):  # Its list has changed, so it will have other members.
+            if members and not stale.isdisjoint(reads):  # It will be listed again, with other members.
                 for member in members.values():
                     self.withdrawn.pop(member, None)
             state, done, _, error = self[node]

@@ -134,13 +134,12 @@ class Steps:
             self.unsaved[stage] = job
         if policy.runs(stage):
             done = self.find_or_run(stage, job, lost)
-        elif isinstance(
-            found := self._lookup.find(stage, job, remote=asks, dry_run=not policy.save, lost=lost), Miss
-        ):
-            raise found
-        elif policy.save and not asks and self._lookup.doubts(stage, found.record):
-            raise Miss("the team may have a newer verdict")
         else:
+            found = self._lookup.find(stage, job, remote=asks, dry_run=not policy.save, lost=lost)
+            if isinstance(found, Miss):
+                raise found
+            if policy.save and not asks and self._lookup.doubts(stage, found.record):
+                raise Miss("the team may have a newer verdict")
             done = found
         last = entry.done
         if last and (last.key, last.record.created) == (done.key, done.record.created):

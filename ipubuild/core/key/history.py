@@ -34,7 +34,7 @@ FAILURES = "failures"
 class History:
     def __init__(self, store: Store, root: Path, always: bool) -> None:
         self._lease, self._records = store.lease, store.records
-        self._always, self.began = always, time.time()
+        self.always, self.began = always, time.time()
         # Relative, so that a checkout that moves with its store is still itself.
         self.checkout = digest_of(os.fsencode(os.path.relpath(root, store.disk.root)))[:32]
         self._note = f"projects/{self.checkout}-{VERSION}"
@@ -93,7 +93,7 @@ class History:
 
     def forced(self, stage: Stage) -> str:
         """Why the stage must run whatever the store holds, if it must."""
-        if self._always:
+        if self.always:
             return "asked for with -a"
         return "forgotten" if self.get(FORGOTTEN, stage.name) else ""
 

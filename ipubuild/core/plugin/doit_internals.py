@@ -59,14 +59,8 @@ class Invocation:
 
     def again(self) -> list[str]:
         """The command that starts another doit on this dodo.py, in this folder, with these options."""
-        options = [
-            "--file",
-            str(getattr(sys.modules.get(self._dodo.stem), "__file__", self._dodo)),
-            "--dir",
-            ".",
-            "--process",
-            str(self.jobs),
-        ]
+        dodo = getattr(sys.modules.get(self._dodo.stem), "__file__", self._dodo)
+        options = ["--file", str(dodo), "--dir", ".", "--process", str(self.jobs)]
         options += ["--continue"] if self._goes_on else []
         options += [] if self.verbosity is None else ["--verbosity", str(self.verbosity)]
         return [sys.executable, "-m", "doit", *options]

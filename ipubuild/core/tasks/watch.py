@@ -17,9 +17,8 @@ from ipubuild.core.tasks.catalog import WATCH_REPORT
 from ipubuild.core.tasks.context import Context
 
 ALWAYS = ("rules/*", "*.py", "cache/policy.toml")  # Even a build that cannot start depends on these.
-LOOK_EVERY = (
-    2000  # Milliseconds. Not every file system tells of changes, and a new folder is not watched yet.
-)
+# In milliseconds. Not every file system tells of changes, and a new folder is not watched yet.
+LOOK_EVERY = 2000
 
 
 def run(context: Context) -> None:

@@ -11,7 +11,6 @@ from ipubuild.core.errors import BuildError
 from ipubuild.core.files import read_file
 from ipubuild.core.git import git, git_path
 from ipubuild.core.store.disk import remove
-from ipubuild.core.store.store import Store
 from ipubuild.core.tasks.catalog import NO_VERDICTS
 from ipubuild.core.tasks.checks.rebuild import project_copy
 from ipubuild.core.tasks.context import Context
@@ -25,7 +24,6 @@ class Revision(NamedTuple):
     root: Path
     command: list[str]
     environment: dict[str, str]
-    store: Store
 
     def rules(self) -> list[str]:
         return sorted(path.stem for path in self.root.glob("rules/[!.]*.toml"))
@@ -75,7 +73,7 @@ def exported(context: Context, name: str) -> Iterator[Revision]:
         environment |= {"IPUBUILD_CACHE_DIR": str(context.cache.folder)}
         doit = ["doitw"] if installs else ["-m", "doit"]
         command = [sys.executable, *doit, "-n", str(context.jobs)]
-        yield Revision(commit, root, command, environment, context.cache.store)
+        yield Revision(commit, root, command, environment)
 
 
 def _check_out(repository: Path, commit: str, folder: Path) -> None:
