@@ -14,7 +14,7 @@ from ipubuild.ipu.compiler.plan.planner import plan
 from ipubuild.ipu.compiler.plan.recipe import Machine, parse
 from ipubuild.ipu.kernels import toolchain
 from ipubuild.ipu.kernels.sources import sources_of
-from ipubuild.ipu.models.checkpoints import checkpoint
+from ipubuild.ipu.models.checkpoints import weights as checkpoint_weights
 from ipubuild.ipu.models.inputs import seeds
 from ipubuild.ipu.models.reference import fp32
 from ipubuild.ipu.package.program import Calls, Package
@@ -69,7 +69,7 @@ class Compiled:
 
 
 def reader(graph):
-    return checkpoint.reader(seeds.weights(graph, 0))
+    return checkpoint_weights.reader(seeds.weights(graph, 0), {}, None)
 
 
 def cosine(a, b):

@@ -8,7 +8,8 @@ from checkpoints import SIZES, tensors_of
 
 from ipubuild.graph import GraphBuilder
 from ipubuild.ipu.models.architectures import siglip, vit
-from ipubuild.ipu.models.checkpoints import checkpoint, seeded
+from ipubuild.ipu.models.checkpoints import seeded
+from ipubuild.ipu.models.checkpoints.weights import reader
 from ipubuild.ipu.models.inputs import images, seeds
 from ipubuild.ipu.models.reference import fp32
 
@@ -84,7 +85,7 @@ def direct_vit(model, image):
 @pytest.mark.parametrize(("builder", "direct"), [(siglip.graph, direct_siglip), (vit.graph, direct_vit)])
 def test_a_graph_computes_its_architecture(builder, direct):
     graph = builder(2, **SIZES)
-    read = checkpoint.reader(seeds.weights(graph, 0))
+    read = reader(seeds.weights(graph, 0), {}, None)
     (output,) = fp32.evaluate(graph, read, {"patches": images.patches(PIXELS, 7)}).values()
     assert output.dtype == np.float32
     np.testing.assert_allclose(output, [direct(Direct(graph), image) for image in PIXELS], atol=2e-5)

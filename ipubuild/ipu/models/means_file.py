@@ -9,6 +9,7 @@ from blake3 import blake3
 
 from ipubuild.core.errors import BuildError
 from ipubuild.core.tables import read_json
+from ipubuild.ipu.models.checkpoints.layout import refuse_lfs_pointer
 
 VERSION = 1
 ADVICE = "Run the target's calibrate task."
@@ -24,9 +25,7 @@ def digest_of(texts: object) -> str:
 
 
 def read(file: Path, shown: str, digest: str) -> dict[str, list[bytes]]:
-    with file.open("rb") as stream:
-        if stream.read(64).startswith(b"version https://git-lfs"):
-            raise BuildError(f"{shown} is a Git LFS pointer, not the means; run `git lfs pull`")
+    refuse_lfs_pointer(file, shown, "the means")
     try:
         table = read_json(file, shown, strict=True)
     except BuildError as error:

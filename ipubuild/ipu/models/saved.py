@@ -59,16 +59,13 @@ def commit(rule: Rule, model: HubModel, names: Sequence[str] = (layout.CONFIG,))
     if _COMMIT.fullmatch(model.revision):
         return model.revision.lower()
     wanted = {"model": model.id, "revision": model.revision}
-    if os.path.lexists(rule.root / rule.beside("revision.json")):
-        table = _read(rule, "revision.json")
-        if all(table.entries.get(key) == value for key, value in wanted.items()):
-            if not _COMMIT.fullmatch(table.require("commit", str)):
-                raise table.fault(
-                    "commit", "must be 40 hexadecimal digits; delete the file to resolve it again"
-                )
-            return table.require("commit", str).lower()
+    file = rule.root / rule.beside("revision.json")
+    if os.path.lexists(file) and wanted.items() <= (table := _read(rule, "revision.json")).entries.items():
+        if not _COMMIT.fullmatch(pinned := table.require("commit", str)):
+            raise table.fault("commit", "must be 40 hexadecimal digits; delete the file to resolve it again")
+        return pinned.lower()
     resolved = hub.resolve(hub.folders(rule.root)["cache"], model.id, model.revision, *names)
-    write(rule.root / rule.beside("revision.json"), wanted | {"commit": resolved})
+    write(file, wanted | {"commit": resolved})
     return resolved
 
 

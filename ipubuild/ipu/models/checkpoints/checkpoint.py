@@ -1,9 +1,8 @@
 """Finds and reads the tensors of a safetensors checkpoint."""
 
-import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from attrs import frozen
@@ -14,16 +13,12 @@ from safetensors import SafetensorError, safe_open
 from ipubuild.core.errors import BuildError
 from ipubuild.ipu.compiler.graph import ir
 from ipubuild.ipu.models.checkpoints import layout
-from ipubuild.ipu.models.checkpoints.sections import FLOATS, label
+from ipubuild.ipu.models.checkpoints.sections import FLOATS, entries, label
 
 _CHUNK = 1 << 20
 LOGITS = ("logit_scale", "logit_bias")
 _TOWER_PREFIXES = ("siglip.", "vision_model.", "text_model.", "vit.")
 _OF_OTHER_TOWER = {"vision": {"text_model", *LOGITS}, "text": {"vision_model", *LOGITS}}
-
-
-class Loadable(Protocol):
-    def load(self) -> NDArray[Any]: ...
 
 
 @frozen
@@ -92,11 +87,6 @@ def logits(folder: Path) -> dict[str, float]:
     return found
 
 
-def reader(tensors: Mapping[str, Loadable]) -> Callable[[ir.Tensor], NDArray[Any]]:
-    """The `read` function that the reference and the weight packer take."""
-    return lambda tensor: tensors[tensor.name].load()[slice(*tensor.rows) if tensor.rows else ...]
-
-
 def _without_prefix(key: str) -> str:
     for prefix in _TOWER_PREFIXES:
         key = key.removeprefix(prefix)
@@ -105,20 +95,9 @@ def _without_prefix(key: str) -> str:
 
 def _listed(file: Path) -> list[Stored]:
     try:
-        with file.open("rb") as stream:
-            if stream.read(64).startswith(b"version https://git-lfs"):
-                raise BuildError(f"{file} is a Git LFS pointer, not the weights; run `git lfs pull`")
-            safe_open(file, "numpy")  # It checks the header, but does not say where a tensor lies.
-            stream.seek(0)
-            header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
-            start = stream.tell()
-        return [
-            Stored(
-                file, key, each["dtype"], tuple(each["shape"]), *(start + at for at in each["data_offsets"])
-            )
-            for key, each in header.items()
-            if key != "__metadata__"
-        ]
+        layout.refuse_lfs_pointer(file, str(file), "the weights")
+        safe_open(file, "numpy")  # It checks the header, but does not say where a tensor lies.
+        return [Stored(file, *entry) for entry in entries(file)]
     except OSError as error:
         raise BuildError(f"{file} cannot be read ({error.strerror}); download or copy it again") from None
     except SafetensorError as error:

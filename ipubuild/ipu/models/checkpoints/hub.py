@@ -40,11 +40,8 @@ def lacks_processor_offline(cache: Path, model: str, commit: str) -> bool:
     offline = os.environ.get("HF_HUB_OFFLINE") or os.environ.get("TRANSFORMERS_OFFLINE", "")
     files, absent = (cache / _folder_name(model) / kind / commit for kind in ("snapshots", ".no_exist"))
     is_known = (files / layout.PROCESSOR).exists() or (absent / layout.PROCESSOR).exists()
-    return (
-        offline.upper() in ("1", "ON", "YES", "TRUE")
-        and (files / layout.PREPROCESSOR).exists()
-        and not is_known
-    )
+    is_offline = offline.upper() in ("1", "ON", "YES", "TRUE")
+    return is_offline and (files / layout.PREPROCESSOR).exists() and not is_known
 
 
 def resolve(cache: Path, model: str, revision: str, *names: str) -> str:

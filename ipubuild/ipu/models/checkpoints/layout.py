@@ -35,6 +35,12 @@ def optional(file: Path) -> Table:
     return required(file) if os.path.lexists(file) else Table({}, file.name)
 
 
+def refuse_lfs_pointer(file: Path, shown: str, content: str) -> None:
+    with file.open("rb") as stream:
+        if stream.read(64).startswith(b"version https://git-lfs"):
+            raise BuildError(f"{shown} is a Git LFS pointer, not {content}; run `git lfs pull`")
+
+
 def tensor_files(folder: Path) -> list[str]:
     if os.path.lexists(folder / TENSORS):
         return [TENSORS]

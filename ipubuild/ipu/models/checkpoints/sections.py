@@ -1,7 +1,7 @@
 """Where a safetensors file's tensors lie, so that the digests that key the file are also theirs."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 # A format's name in a digest, and how it is read. BF16 is widened by hand, as ml_dtypes is slow to import.
@@ -15,15 +15,20 @@ def label(dtype: str, shape: Sequence[int]) -> str:
     return f"{FLOATS[dtype][0]} {tuple(shape)}" if dtype in FLOATS else ""
 
 
-def starts(file: Path) -> dict[int, str]:
-    """Each tensor's label, by its offset. A malformed file has none, and the source stage says why."""
+def entries(file: Path) -> Iterator[tuple[str, str, tuple[int, ...], int, int]]:
+    """Each tensor's name, format and shape, and the offsets at which its bytes start and stop."""
     with file.open("rb") as stream:
         size = int.from_bytes(stream.read(8), "little")
-        text = stream.read(size) if size <= _LONGEST_HEADER else b""
+        header = json.loads(stream.read(size) if size <= _LONGEST_HEADER else b"")
+    for key, each in header.items():
+        if key != "__metadata__":
+            start, stop = (8 + size + int(offset) for offset in each["data_offsets"])
+            yield key, each["dtype"], tuple(each["shape"]), start, stop
+
+
+def starts(file: Path) -> dict[int, str]:
+    """Each tensor's label, by its offset. A malformed file has none, and the source stage says why."""
     try:
-        tensors = [each for key, each in json.loads(text).items() if key != "__metadata__"]
-        return {
-            8 + size + int(each["data_offsets"][0]): label(each["dtype"], each["shape"]) for each in tensors
-        }
+        return {start: label(dtype, shape) for _, dtype, shape, start, _ in entries(file)}
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
         return {}

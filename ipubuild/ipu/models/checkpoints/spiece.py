@@ -18,14 +18,12 @@ _ALGORITHM, _BYTE_FALLBACK = 3, 35
 _CHARACTER_MAP = 2
 _UNIGRAM, _UNKNOWN = 1, 2
 _FIXED_SIZES = {1: 8, 5: 4}  # By wire type.
+_FAULTS = (OSError, ValueError, LookupError, TypeError, struct.error)
 
 
 def converted(file: Path, settings: Table) -> Table:
     """What its `tokenizer.json` would hold. `settings` is the `tokenizer_config.json`."""
-    with prefixed(
-        f"{file} is not a whole SentencePiece model",
-        (OSError, ValueError, LookupError, TypeError, struct.error),
-    ):
+    with prefixed(f"{file} is not a whole SentencePiece model", _FAULTS):
         model = _fields(read_file(file))
         trainer, pieces = _fields(model[_TRAINER][0]), [_fields(piece) for piece in model[_PIECES]]
         words = [str(piece[_TEXT][0], "utf-8") for piece in pieces]

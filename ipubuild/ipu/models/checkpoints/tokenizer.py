@@ -59,11 +59,8 @@ def _pad(table: Table, folder: Path) -> dict[str, Any]:
 
 def _normalizers(table: Table, settings: Table) -> list[dict[str, Any]]:
     """The file's own, after what transformers' tokenizer classes do in Python."""
-    steps: list[dict[str, Any]] = []
-    if _is_siglip(settings):
-        steps += [
-            {"type": "Replace", "pattern": {"Regex": old}, "content": new} for old, new in _SIGLIP.items()
-        ]
+    replaced = _SIGLIP if _is_siglip(settings) else {}
+    steps = [{"type": "Replace", "pattern": {"Regex": old}, "content": new} for old, new in replaced.items()]
     if settings.get("do_lower_case", bool, _is_siglip(settings)):
         steps.append({"type": "Lowercase"})
     own = table.table("normalizer").entries

@@ -24,7 +24,8 @@ class Digested:
 Identity = Digested | Seeded
 Location = dict[str, Any]
 """Where a checkpoint is: a `folder`, or a hub's `model`, `commit` and `cache`. A tower has its `part`."""
-Reader = Callable[[Mapping[str, Identity], Location, hub.Progress], Callable[[ir.Tensor], NDArray[Any]]]
+Read = Callable[[ir.Tensor], NDArray[Any]]
+Reader = Callable[[Mapping[str, Identity], Location, hub.Progress], Read]
 """`reader` below, or its like for another kind of file."""
 
 
@@ -34,45 +35,36 @@ def digest_of(identities: Mapping[str, Identity]) -> str:
     return blake3(json.dumps(described).encode()).hexdigest()
 
 
-@frozen
-class _Checked:
-    stored: checkpoint.Stored
-    digest: str
-
-    def load(self) -> NDArray[Any]:
-        stored = self.stored
-        data, named = stored.read(), f"{stored.key} in {stored.file}"
-        if not stored.readable or stored.digest([data]) != self.digest:
-            raise BuildError(f"{named} changed since it was read; build again, or download it afresh")
-        return finite(stored.decode(data), named)
-
-
 def finite(tensor: NDArray[Any], named: str) -> NDArray[Any]:
     if not np.isfinite(tensor).all():
         raise BuildError(f"{named} holds a NaN or an infinity; use a checkpoint saved before it diverged")
     return tensor
 
 
-def reader(
-    identities: Mapping[str, Identity], location: Location, progress: hub.Progress
-) -> Callable[[ir.Tensor], NDArray[Any]]:
-    if not location:
-        return checkpoint.reader(
-            {name: each for name, each in identities.items() if isinstance(each, Seeded)}
-        )
-    if "folder" in location:
-        folder = Path(location["folder"])
-    else:
-        folder = hub.Snapshot(
-            Path(location["cache"]), location["model"], location["commit"], progress
-        ).with_tensors()
-    stored = checkpoint.tensors(folder, location.get("part"))
-    if gone := identities.keys() - stored.keys():
-        raise BuildError(f"{min(gone)} left {folder} since it was read; build again")
-    return checkpoint.reader(
-        {
-            name: _Checked(stored[name], each.digest)
-            for name, each in identities.items()
-            if isinstance(each, Digested)
-        }
-    )
+def snapshot(location: Location, progress: hub.Progress) -> hub.Snapshot:
+    return hub.Snapshot(Path(location["cache"]), location["model"], location["commit"], progress)
+
+
+def reader(identities: Mapping[str, Identity], location: Location, progress: hub.Progress) -> Read:
+    """The `read` function that the reference and the weight packer take. Seeded weights have no location."""
+    stored = {}
+    if location:
+        is_local = "folder" in location
+        folder = Path(location["folder"]) if is_local else snapshot(location, progress).with_tensors()
+        stored = checkpoint.tensors(folder, location.get("part"))
+        if gone := identities.keys() - stored.keys():
+            raise BuildError(f"{min(gone)} left {folder} since it was read; build again")
+
+    def read(tensor: ir.Tensor) -> NDArray[Any]:
+        identity = identities[tensor.name]
+        whole = identity.load() if isinstance(identity, Seeded) else _checked(stored[tensor.name], identity)
+        return whole[slice(*tensor.rows)] if tensor.rows else whole
+
+    return read
+
+
+def _checked(stored: checkpoint.Stored, identity: Digested) -> NDArray[Any]:
+    data, named = stored.read(), f"{stored.key} in {stored.file}"
+    if not stored.readable or stored.digest([data]) != identity.digest:
+        raise BuildError(f"{named} changed since it was read; build again, or download it afresh")
+    return finite(stored.decode(data), named)

@@ -16,6 +16,7 @@ from onnx import TensorProto, helper, inliner, numpy_helper
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from ipubuild.core.errors import BuildError, prefixed
+from ipubuild.ipu.models.checkpoints.layout import refuse_lfs_pointer
 from ipubuild.ipu.package.steps import TYPES
 
 MAX_BYTES = 2**31 - 1  # What protobuf can hold.
@@ -98,9 +99,8 @@ class File:
 def read(path: Path, name: str, beside: Callable[[str], Path]) -> File:
     if path.stat().st_size > MAX_BYTES:
         raise BuildError(f"{name} is larger than ONNX's limit of 2 GiB; export it with external data")
+    refuse_lfs_pointer(path, name, "the model")
     content = path.read_bytes()
-    if content.startswith(b"version https://git-lfs"):
-        raise BuildError(f"{name} is a Git LFS pointer, not the model; run `git lfs pull`")
     try:
         model = onnx.load_model_from_string(content)
     except DecodeError:

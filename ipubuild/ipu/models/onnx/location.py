@@ -1,7 +1,7 @@
 """Finds an ONNX file again, in a folder or on the hub, for the stages that need its values."""
 
 import posixpath
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,26 +10,18 @@ from numpy.typing import NDArray
 from ipubuild.core.errors import BuildError
 from ipubuild.ipu.compiler.graph import ir
 from ipubuild.ipu.models.checkpoints import hub
-from ipubuild.ipu.models.checkpoints.weights import Digested, Identity, Location, finite
+from ipubuild.ipu.models.checkpoints.weights import Digested, Identity, Location, Read, finite, snapshot
 from ipubuild.ipu.models.onnx.file import File, digest, inlined, read
 
 
 def opened(location: Location, progress: hub.Progress) -> File:
     """`location` has the file's name as `onnx`, and its folder or its hub repository."""
-    name = location["onnx"]
-    find: Callable[[str], Path]
-    if "folder" in location:
-        find = Path(location["folder"]).joinpath
-    else:
-        find = hub.Snapshot(
-            Path(location["cache"]), location["model"], location["commit"], progress
-        ).with_file
+    name, is_local = location["onnx"], "folder" in location
+    find = Path(location["folder"]).joinpath if is_local else snapshot(location, progress).with_file
     return read(find(name), name, lambda beside: find(posixpath.join(posixpath.dirname(name), beside)))
 
 
-def reader(
-    identities: Mapping[str, Identity], location: Location, progress: hub.Progress
-) -> Callable[[ir.Tensor], NDArray[Any]]:
+def reader(identities: Mapping[str, Identity], location: Location, progress: hub.Progress) -> Read:
     """As the reader of checkpoints, it checks that each tensor is the one that the source stage saw."""
     file = inlined(opened(location, progress))
     tensors = file.tensors()
