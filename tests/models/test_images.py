@@ -6,12 +6,13 @@ from checkpoints import save_siglip
 from PIL import Image
 
 from ipubuild.core.errors import BuildError
+from ipubuild.core.tables import Table
 from ipubuild.ipu.models.architectures import description
 from ipubuild.ipu.models.inputs import images, samples
-from ipubuild.ipu.models.inputs.preparation import Preparation, for_inputs
+from ipubuild.ipu.models.inputs.preparation import for_inputs, parse
 from ipubuild.ipu.package.host import Input
 
-RAW = Preparation(4, 2, rescale=1, mean=(0,), deviation=(1,))
+RAW = parse(Table({"size": 4, "patch": 2, "rescale": 1, "mean": 0, "deviation": 1}, ""))
 SHAPES = {"patches": (2, 4, 12)}
 GREY = (np.arange(16).reshape(4, 4) * 16).astype(np.uint8)
 

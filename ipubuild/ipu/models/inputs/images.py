@@ -35,10 +35,9 @@ def pixel_values(source: Path | Image.Image, preparation: Preparation, name: str
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise BuildError(f"{file} cannot be read as an image: {error}") from None
     left, top = ((side - preparation.size) // 2 for side in image.size)
-    square = np.atleast_3d(
-        np.asarray(image.crop((left, top, left + preparation.size, top + preparation.size)))
-    )
-    pixels = (square * preparation.rescale - preparation.mean) / preparation.deviation
+    cropped = image.crop((left, top, left + preparation.size, top + preparation.size))
+    scaled = np.atleast_3d(np.asarray(cropped)) * preparation.rescale
+    pixels = (scaled - preparation.mean) / preparation.deviation
     return np.asarray(pixels.transpose(2, 0, 1), np.float32)
 
 
@@ -67,8 +66,7 @@ def _open(source: Path | Image.Image) -> Image.Image:
 
 
 def _resized(image: Image.Image, preparation: Preparation) -> Image.Image:
-    side = preparation.size if preparation.resize is None else preparation.resize
-    if side == 0:
+    if not (side := preparation.resize):
         return image
     width, height = (
         side * edge // min(image.size) if preparation.keep_aspect else side for edge in image.size

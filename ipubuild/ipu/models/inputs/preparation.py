@@ -17,22 +17,21 @@ _BICUBIC = 3
 class Preparation:
     size: int
     """The side of the square that is cut from the centre of the resized image."""
-    patch: int | None = None
+    patch: int | None
     """The side of a patch, or None if the graph takes whole images as `[batch, channels, size, size]`."""
-    channels: int = 3
-    resize: int | None = None
-    """The side to resize to: by default `size`, and 0 for no resizing."""
-    keep_aspect: bool = False
+    channels: int
+    resize: int
+    """The side to resize to, or 0 for no resizing."""
+    keep_aspect: bool
     """Whether `resize` applies only to the shortest edge."""
-    resample: int = _BICUBIC
+    resample: int
     """Pillow's number for the filter."""
-    rescale: float = 1 / 255
-    mean: tuple[float, ...] = (0.5,)
-    deviation: tuple[float, ...] = (0.5,)
+    rescale: float
+    mean: list[float]
+    deviation: list[float]
 
     def as_json(self) -> dict[str, Any]:
-        lists = {"mean": list(self.mean), "deviation": list(self.deviation)}
-        return {"version": VERSION} | asdict(self) | lists
+        return {"version": VERSION} | asdict(self)
 
 
 @frozen
@@ -82,11 +81,11 @@ def parse(table: Table) -> Preparation:
     size = table.within("size", table.require("size", int), 1, MAX_SIDE)
     channels = table.within("channels", 3, 1, 1024)
 
-    def per_channel(key: str) -> tuple[float, ...]:
+    def per_channel(key: str) -> list[float]:
         values = table.several(key, float, [0.5])
         if len(values) not in (1, channels) or not all(map(math.isfinite, values)):
             raise table.fault(key, f"must be one finite number, or one for each of the {channels} channels")
-        return tuple(values * (channels // len(values)))
+        return values * (channels // len(values))
 
     if 0 in per_channel("deviation"):
         raise table.fault("deviation", "must not be 0")
