@@ -85,10 +85,7 @@ class Layers:
             mixed = self.dense("encoder.out", mixed, config.hidden_size, at + names.out)
             x = builder.add("encoder.residual1", mixed, x)
             normed = self.norm("encoder.norm2", x, at + names.norm2)
-            return [
-                builder.add(
-                    "encoder.residual2", self.mlp("encoder", normed, at + names.up, at + names.down), x
-                )
-            ]
+            fed = self.mlp("encoder", normed, at + names.up, at + names.down)
+            return [builder.add("encoder.residual2", fed, x)]
 
         return builder.repeat("encoder", config.num_hidden_layers, [x], layer)[0]

@@ -13,13 +13,11 @@ def graph(batch: int = 1, *, tokens: int, width: int, hidden: int, layers: int) 
 
     def dense(role: str, x: Value, columns: int) -> Value:
         tensor = Tensor(f"layers.{{i}}.{role}.weight", (columns, x.shape[-1]))
-        return builder.gemm(
-            f"block.{role}", x, builder.parameter(f"block.{role}.weight", tensor.shape, tensor)
-        )
+        weight = builder.parameter(f"block.{role}.weight", tensor.shape, tensor)
+        return builder.gemm(f"block.{role}", x, weight)
 
     def block(x: Value) -> list[Value]:
         return [dense("down", builder.gelu("block.gelu", dense("up", x, hidden)), width)]
 
-    return builder.finish(
-        *builder.repeat("block", layers, [builder.input("x", (batch, tokens, width))], block)
-    )
+    x = builder.input("x", (batch, tokens, width))
+    return builder.finish(*builder.repeat("block", layers, [x], block))

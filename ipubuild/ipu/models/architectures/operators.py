@@ -21,13 +21,9 @@ def graph() -> Graph:
     for op in sorted({*ops.names()} - used):
         count = ops.operator_class(op).least_operands()
         with np.errstate(all="ignore"):
-            is_finite = np.isfinite(
-                ops.operator(op, {}).result([_SIGNED] * count, lambda _, x, y: x @ y)
-            ).all()
-        operands = [
-            b.slice(f"each.{op}.{index}", x if is_finite else positive, 1, index, index + 8)
-            for index in range(count)
-        ]
+            tried = ops.operator(op, {}).result([_SIGNED] * count, lambda _, x, y: x @ y)
+        source = x if np.isfinite(tried).all() else positive
+        operands = [b.slice(f"each.{op}.{index}", source, 1, index, index + 8) for index in range(count)]
         outputs.append(b.apply(op, f"each.{op}", *operands))
     return b.finish(*outputs)
 
@@ -35,20 +31,17 @@ def graph() -> Graph:
 def _attentions(b: GraphBuilder, x: Value) -> list[Value]:
     q = b.gemm("q", x, b.parameter("q.weight", (_WIDTH, _WIDTH)))
     k = b.matmul("k", x, b.parameter("k.weight", (_WIDTH, _WIDTH // 2)), fp16=True)
-    masks = {
-        "mask": b.input("mask", (_TOKENS, _TOKENS)),
-        "padding": b.input("padding", (2, _TOKENS), integer=True),
-    }
+    mask, padding = b.input("mask", (_TOKENS, _TOKENS)), b.input("padding", (2, _TOKENS), integer=True)
     joined = b.gemm("kv", x, b.parameter("kv.weight", (2 * _WIDTH, _WIDTH)), fp16=True)
     joined = b.add("kv.add", joined, b.parameter("kv.bias", (2 * _WIDTH,)))
-    keys, values = (
-        b.slice(f"kv.{index}", joined, -1, index * _WIDTH, (index + 1) * _WIDTH) for index in (0, 1)
-    )
+    keys, values = b.slice("kv.0", joined, -1, 0, _WIDTH), b.slice("kv.1", joined, -1, _WIDTH, 2 * _WIDTH)
     return [
         b.attention("projected", x, keys, values, heads=2),
         b.attention("plain", q, x, x, heads=2),
         b.attention("narrow", q, x, x, heads=2),
-        b.attention("masked", q, k, k, heads=4, kv_heads=2, causal=True, scale=0.2, **masks),
+        b.attention(
+            "masked", q, k, k, heads=4, kv_heads=2, causal=True, scale=0.2, mask=mask, padding=padding
+        ),
     ]
 
 
@@ -77,7 +70,6 @@ def _comparisons(b: GraphBuilder, x: Value) -> list[Value]:
 
 def _image(b: GraphBuilder) -> Value:
     x = b.pad("padded", b.input("image", (2, 3, 9, 9)), (0, 0, 1, 1), mode="reflect")
-    x = b.conv(
-        "conv", x, b.parameter("conv.weight", (16, 3, 3, 3)), b.parameter("conv.bias", (16,)), fp16=True
-    )
+    weight, bias = b.parameter("conv.weight", (16, 3, 3, 3)), b.parameter("conv.bias", (16,))
+    x = b.conv("conv", x, weight, bias, fp16=True)
     return b.average_pool("average_pool", b.max_pool("max_pool", b.relu("relu", x), 3, stride=2), 2)

@@ -50,10 +50,8 @@ def text(batch: int = 1, **sizes: Any) -> Graph:
 
 
 def _positioned(builder: GraphBuilder, tokens: Value) -> Value:
-    positions = Tensor("embeddings.position_embedding.weight", tokens.shape[1:])
-    return builder.add(
-        "stem.position", tokens, builder.parameter("stem.positions", positions.shape, positions)
-    )
+    table = Tensor("embeddings.position_embedding.weight", tokens.shape[1:])
+    return builder.add("stem.position", tokens, builder.parameter("stem.positions", table.shape, table))
 
 
 def _pool(layers: Layers, tokens: Value) -> Value:

@@ -135,11 +135,9 @@ def _array_batches(label: str, file: Path, inputs: Sequence[Input]) -> Iterator[
                 f"{file} holds {list(arrays[each.name].shape)} for {each.name}; "
                 f"the graph takes {list(each.shape)}, or several of those joined along the first axis"
             )
+    split = {each: arrays[each.name].reshape(runs, *each.shape) for each in inputs}
     for run in range(runs):
-        parts = {
-            each.name: checked(arrays[each.name].reshape(runs, *each.shape)[run], each, file)
-            for each in inputs
-        }
+        parts = {each.name: checked(array[run], each, file) for each, array in split.items()}
         yield Batch(parts, (f"{label}[{run}]",), (label,))
 
 

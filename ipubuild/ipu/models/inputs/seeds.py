@@ -1,6 +1,7 @@
 """Seeded weights and inputs for a graph, each suited to what the graph does with it."""
 
 import math
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,18 +22,14 @@ def weights(graph: ir.Graph, seed: int) -> dict[str, Seeded]:
             return math.sqrt(3 / math.prod(node.shape[1:]))
         return math.sqrt(3 / node.shape[-2]) if (node.name, "transposed matrix") in purposes else 0.25
 
-    return {
-        tensor.name: Seeded(
-            f"weights {seed} {tensor.name}",
-            tensor.shape,
-            float((node.name, "gain") in purposes),
-            spread(node),
-        )
-        for node in graph.operations()
-        if isinstance(node, ir.Parameter)
-        for source in node.sources
-        for tensor in source
-    }
+    made = {}
+    for node in graph.operations():
+        if isinstance(node, ir.Parameter):
+            centre = float((node.name, "gain") in purposes)
+            for tensor in chain.from_iterable(node.sources):
+                stream = f"weights {seed} {tensor.name}"
+                made[tensor.name] = Seeded(stream, tensor.shape, centre, spread(node))
+    return made
 
 
 def inputs(graph: ir.Graph, seed: int) -> dict[str, NDArray[Any]]:

@@ -74,19 +74,14 @@ def judge(found: list[Agreement], limits: Limits) -> tuple[bool, str, dict[str, 
         f"largest absolute error {error:.4g}{limit}, over {len({each.input for each in found})} inputs"
     )
     passed = worst.cosine >= limits.min_cosine and _relative(furthest) <= limits.max_relative_error
-    if (
-        passed
-        and (token := max(found, key=lambda each: each.token_error)).token_error > limits.max_token_error
-    ):
+    token = max(found, key=lambda each: each.token_error)
+    if passed and token.token_error > limits.max_token_error:
         passed = False
         allowed = f"at most {limits.max_token_error:.4g} allowed"
         summary += f"\nOne token of {place(token)} is out by {token.token_error:.4g} ({allowed})."
     passed &= limits.max_error is None or error <= limits.max_error
-    return (
-        passed,
-        summary,
-        details | {"largest_error": error, "largest_relative_error": furthest.relative_error},
-    )
+    details |= {"largest_error": error, "largest_relative_error": furthest.relative_error}
+    return passed, summary, details
 
 
 def _relative(found: Agreement) -> float:

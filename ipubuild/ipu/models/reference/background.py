@@ -35,6 +35,5 @@ def evaluating(
 
 def _weight_bytes(graph: ir.Graph) -> int:
     """In FP32."""
-    loops = [node for node in graph.nodes if isinstance(node, ir.Repeat)]
-    nodes = [*graph.nodes, *(node for loop in loops for node in (*loop.iterated, *loop.body))]
-    return sum(4 * prod(node.shape) * len(node.sources) for node in nodes if isinstance(node, ir.Parameter))
+    parameters = [node for node in graph.operations() if isinstance(node, ir.Parameter)]
+    return sum(4 * prod(node.shape) * len(node.sources) for node in parameters)

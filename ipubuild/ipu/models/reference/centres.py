@@ -63,13 +63,11 @@ def measure(
 
     for inputs, real in batches if values else ():  # noqa: B007
         evaluate(graph, read, inputs, multiply)
-    return {
-        name: _trial(
-            [seen[product] for product in value.products if product in seen],
-            LEAST_GAIN if value.source else LEAST_GAIN_FOR_CYCLES,
-        )
-        for name, value in values.items()
-    }
+    trials = {}
+    for name, value in values.items():
+        products = [seen[product] for product in value.products if product in seen]
+        trials[name] = _trial(products, LEAST_GAIN if value.source else LEAST_GAIN_FOR_CYCLES)
+    return trials
 
 
 @frozen

@@ -68,16 +68,13 @@ class Diagnosis:
         errors[(got == expected) | ((got == -np.inf) & (expected < -LARGEST_FP16))] = 0  # It may be a mask.
         fault, at = None, np.unravel_index(errors.argmax(), errors.shape)
         if errors[at] > 1:
-            wrong = f"{np.count_nonzero(errors > 1):,} of {errors.size:,} elements are wrong"
-            fault = (
-                f"{wrong}. At {list(map(int, at))} it has {got[at]:.5g}, and FP32 gives {expected[at]:.5g}."
-            )
+            fault = f"{np.count_nonzero(errors > 1):,} of {errors.size:,} elements are wrong. "
+            fault += f"At {list(map(int, at))} it has {got[at]:.5g}, and FP32 gives {expected[at]:.5g}."
             if not np.isfinite(expected[at]):
                 fault += " So its operands are at fault: FP16 may have made one of them zero, or infinite."
         elif losses and losses[site := max(losses, key=losses.__getitem__)] > MOST_FP8_LOSS:
-            fault = (
-                f"FP8 at scale {self.scales[site]:+} puts {site} out by {losses[site]:.0%}. Calibrate again."
-            )
+            scale = self.scales[site]
+            fault = f"FP8 at scale {scale:+} puts {site} out by {losses[site]:.0%}. Calibrate again."
         self.findings.append(Finding(node.name, iteration, float(errors[at]), fault))
         if fault:
             raise _Found

@@ -15,15 +15,11 @@ Read = Callable[[ir.Tensor], NDArray[np.generic]]
 Multiply = Callable[[str, Array, Array], Array]
 
 
-def multiply_exactly(site: str, left: Array, right: Array) -> Array:
-    return left @ right
-
-
 def evaluate(
     graph: ir.Graph,
     read: Read,
     inputs: Mapping[str, Array],
-    multiply: Multiply = multiply_exactly,
+    multiply: Multiply = lambda site, left, right: left @ right,
     observe: Callable[[ir.Apply, Array], Array] = lambda node, result: result,
 ) -> dict[str, Array]:
     """The graph's outputs. `read` gives a tensor's selected rows.
@@ -41,9 +37,8 @@ def evaluate(
             with np.errstate(over="ignore"):
                 values[node.name] = np.frombuffer(node.data, "<f8").astype(np.float32).reshape(node.shape)
         elif isinstance(node, ir.Apply):
-            values[node.name] = observe(
-                node, _compute(node, [values[name] for name in node.operands], multiply)
-            )
+            operands = [values[name] for name in node.operands]
+            values[node.name] = observe(node, _compute(node, operands, multiply))
 
     for node in graph.nodes:
         if not isinstance(node, ir.Repeat):
@@ -62,7 +57,5 @@ def evaluate(
 def _compute(node: ir.Apply, operands: list[Array], multiply: Multiply) -> Array:
     with prefixed(node.name), np.errstate(all="ignore"):
         operator = ops.operator(node.op, node.attributes)
-        result = operator.result(
-            operands, lambda suffix, left, right: multiply(node.name + suffix, left, right)
-        )
+        result = operator.result(operands, lambda suffix, x, y: multiply(node.name + suffix, x, y))
         return np.asarray(result, np.float32)
