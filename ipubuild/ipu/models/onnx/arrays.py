@@ -66,6 +66,16 @@ def move_axis(x: Term, axis: int, to: int) -> Term:
     return transpose(x, order)
 
 
+def by_head(x: Term, heads: int) -> Term:
+    """`[batch, tokens, heads * width]` as `[batch, heads, tokens, width]`."""
+    return transpose(reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), (0, 2, 1, 3))
+
+
+def by_token(x: Term) -> Term:
+    batch, heads, tokens, width = x.shape
+    return reshape(transpose(x, (0, 2, 1, 3)), (batch, tokens, heads * width))
+
+
 def concat(parts: Sequence[Term], axis: int) -> Term:
     first, *others = [part for part in parts if part.size] or parts
     return first.apply("concat", *others, axes=(axis_of(first.shape, axis),)) if others else first

@@ -36,18 +36,17 @@ def recognised(term: Term) -> Term | None:
     batch, heads = math.prod(leading[:-1]), (1, *leading)[-1]
     found = _regrouped(found, softmax.shape[:-2], (batch, heads))
     v = reshape(broadcast(v, (*leading, *v.shape[-2:])), (batch, heads, *v.shape[-2:]))
-    q, k, v = _projected_together([_by_token(each) for each in (*found.factors, v)])
+    q, k, v = _projected_together([arrays.by_token(each) for each in (*found.factors, v)])
     masks, spared = levelled(found.masks)
     if spared:  # A query of zeros gives scores of zero.
         spared = with_rank(cast(spared, q.type), 4)
-        q *= _by_token(spared if spared.shape[1] == 1 else broadcast(spared, found.factors[0].shape))
+        q *= arrays.by_token(spared if spared.shape[1] == 1 else broadcast(spared, found.factors[0].shape))
     causal = bool(masks) and is_causal(masks[-1], q.shape[1], k.shape[1])
     masks = [each for each in masks[: len(masks) - causal] if not each.is_all(0)]
     masks = [total(masks)] if masks else []
     settings = {"heads": heads, "scale": found.scale, "causal": causal, "masks": ["mask"] * len(masks)}
     mixed = q.apply("attention", k, v, *masks, **settings)
-    by_head = transpose(reshape(mixed, (*q.shape[:2], heads, term.shape[-1])), (0, 2, 1, 3))
-    return reshape(by_head, term.shape)
+    return reshape(arrays.by_head(mixed, heads), term.shape)
 
 
 def masked_softmax(term: Term) -> Term | None:
@@ -134,10 +133,8 @@ def _unscaled(term: Term) -> tuple[Term, float]:
     for inner in x.operands:
         if inner.shape == x.shape and (factor := _factor(x, inner)):
             for move in reversed(moves):
-                is_reshape = move.op == "reshape"
-                inner = (
-                    reshape(inner, move.shape) if is_reshape else transpose(inner, move.attributes["axes"])
-                )
+                axes = move.attributes.get("axes", ())
+                inner = reshape(inner, move.shape) if move.op == "reshape" else transpose(inner, axes)
             return inner, factor
     return term, 1
 
@@ -155,18 +152,12 @@ def _regrouped(scores: _Scores, before: Shape, after: Shape) -> _Scores:
     return _Scores(tuple(map(moved, scores.factors)), scores.scale, tuple(map(mask, scores.masks)))
 
 
-def _by_token(x: Term) -> Term:
-    batch, heads, tokens, width = x.shape
-    return reshape(transpose(x, (0, 2, 1, 3)), (batch, tokens, heads * width))
-
-
 def _projected_together(qkv: list[Term]) -> list[Term]:
     """Three linear layers on one input become one."""
     products, biases = [], []
     for term in qkv:
-        vectors = [
-            x for x in term.operands if term.op == "add" and x.is_static and x.shape == term.shape[-1:]
-        ]
+        addends = term.operands if term.op == "add" else ()
+        vectors = [x for x in addends if x.is_static and x.shape == term.shape[-1:]]
         products.append(next(x for x in term.operands if x not in vectors) if len(vectors) == 1 else term)
         biases.append(vectors[0] if len(vectors) == 1 else term.like(np.zeros(term.shape[-1])))
     if any(each.op != "matmul" or each.shape != term.shape for each, term in zip(products, qkv, strict=True)):

@@ -23,10 +23,9 @@ MAX_BYTES = 2**31 - 1  # What protobuf can hold.
 MAX_NODES = 50_000
 FIRST_OPSET = 11
 STANDARD = ("", "ai.onnx")  # The domains of ONNX's own operators.
-FLOATS: dict[int, str] = dict.fromkeys(
-    (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16), "float32"
-)
-FLOATS[TensorProto.DOUBLE] = "float64"
+NARROW = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+FLOATS: dict[int, str] = {TensorProto.FLOAT: "float32", TensorProto.DOUBLE: "float64"}
+FLOATS |= dict.fromkeys(NARROW, "float32")
 _AGAIN = "download or export it again"
 
 
@@ -57,16 +56,13 @@ class File:
         return [each for each in self.model.graph.input if each.name not in tensors]
 
     def external(self) -> list[str]:
-        return sorted(
-            {self._location(tensor) for tensor in self.every_tensor() if uses_external_data(tensor)}
-        )
+        return sorted({self._location(each) for each in self.every_tensor() if uses_external_data(each)})
 
     def array(self, tensor: TensorProto) -> NDArray[Any]:
         with prefixed(f"{self.name}: the tensor {tensor.name} is damaged", (ValueError, TypeError, KeyError)):
             if uses_external_data(tensor):
-                tensor = TensorProto(
-                    dims=tensor.dims, data_type=tensor.data_type, raw_data=self._read(tensor)
-                )
+                data = self._read(tensor)
+                tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
             return numpy_helper.to_array(tensor)
 
     def every_tensor(self) -> Iterator[TensorProto]:
@@ -134,9 +130,8 @@ def _check_size(model: onnx.ModelProto) -> None:
     waiting, count = [model.graph.node], 0
     while waiting and count <= MAX_NODES:
         count += len(nodes := waiting.pop())
-        waiting += [
-            bodies[key] for node in nodes if (key := (node.domain, node.op_type, node.overload)) in bodies
-        ]
+        keys = [(node.domain, node.op_type, node.overload) for node in nodes]
+        waiting += [bodies[key] for key in keys if key in bodies]
     if count > MAX_NODES:
         raise BuildError(f"it has more than the limit of {MAX_NODES:,} nodes")
 

@@ -8,11 +8,9 @@ from onnx.reference import ReferenceEvaluator
 
 from ipubuild.core.errors import prefixed
 from ipubuild.ipu.models.onnx import corrections
-from ipubuild.ipu.models.onnx.file import File, inlined, opset, type_of
+from ipubuild.ipu.models.onnx.file import NARROW, File, inlined, opset, type_of
 from ipubuild.ipu.models.onnx.shapes import bound
 from ipubuild.ipu.package.steps import Array
-
-_NARROW = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
 def evaluator(file: File, sizes: Mapping[str, int]) -> Callable[[Mapping[str, Array]], dict[str, Array]]:
@@ -39,9 +37,9 @@ def _widen(file: File) -> None:
     """This also brings in external data."""
     for tensor in file.every_tensor():
         array = file.array(tensor)
-        array = array.astype(np.float32) if tensor.data_type in _NARROW else array
+        array = array.astype(np.float32) if tensor.data_type in NARROW else array
         tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
     for node in file.model.graph.node:
         for each in node.attribute:
-            if node.op_type == "Cast" and each.name == "to" and each.i in _NARROW:
+            if node.op_type == "Cast" and each.name == "to" and each.i in NARROW:
                 each.i = TensorProto.FLOAT

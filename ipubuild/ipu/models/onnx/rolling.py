@@ -30,10 +30,8 @@ def loops(terms: Sequence[Term], outputs: Sequence[Term]) -> list[Loop]:
     kinds = _kinds(terms)
     finder, found = _Finder(work, outputs), []
     free = np.ones(len(work), bool)
-    runs = sorted(
-        _runs(np.array([kinds[term] for term in work])), key=lambda run: (run[1] - len(run[0]), run[1])
-    )
-    for span, period in runs:
+    runs = _runs(np.array([kinds[term] for term in work]))
+    for span, period in sorted(runs, key=lambda run: (run[1] - len(run[0]), run[1])):
         if any(term.op in PRODUCTS for term in work[span.start : span.start + period]):
             for starts, count in _choices(span, period, free):
                 if loop := finder.best(starts, period, count):
@@ -57,9 +55,8 @@ def _kinds(terms: Sequence[Term]) -> dict[Term, int]:
 def _runs(kinds: np.ndarray) -> Iterator[tuple[range, int]]:
     """Each stretch that repeats itself at least once, and its period."""
     for period in range(1, min(_LONGEST_LAYER, len(kinds) // 2) + 1):
-        edges = np.flatnonzero(
-            np.diff(kinds[:-period] == kinds[period:], prepend=False, append=False)
-        ).reshape(-1, 2)
+        repeats = kinds[:-period] == kinds[period:]
+        edges = np.flatnonzero(np.diff(repeats, prepend=False, append=False)).reshape(-1, 2)
         for start, stop in edges[edges[:, 1] - edges[:, 0] >= period].tolist():
             yield range(start, stop + period), period
 
@@ -68,12 +65,8 @@ def _choices(span: range, period: int, free: np.ndarray) -> Iterator[tuple[list[
     """Where a loop could start, and its count. A layer at either end may be wired differently."""
     most = min(len(span) // period, MAX_ITERATIONS)
     for count in range(most, max(1, most - 3), -1):
-        starts = [
-            start
-            for start in span[: len(span) - count * period + 1]
-            if free[start : start + count * period].all()
-        ]
-        yield starts, count
+        size = count * period
+        yield [start for start in span[: len(span) - size + 1] if free[start : start + size].all()], count
 
 
 class _Finder:
@@ -98,10 +91,8 @@ class _Finder:
                     continue
                 is_carried = places[0] < 0
                 inner = places[is_carried:]  # They must be the same term of each layer, from the first.
-                if (
-                    not 0 <= inner[0] < period
-                    or inner != [*range(inner[0], stop - start, period)][: len(inner)]
-                ):
+                expected = range(inner[0], stop - start, period)[: len(inner)]
+                if not 0 <= inner[0] < period or inner != list(expected):
                     return None
                 if is_carried and (operands[0], inner[0]) not in carried:
                     carried.append((operands[0], inner[0]))

@@ -27,9 +27,8 @@ def check_operators(file: File) -> None:
     unsupported: dict[str, list[onnx.NodeProto]] = {}
     floats = {each.name for each in file.inputs() if each.type.tensor_type.elem_type in FLOATS}
     for node in model.graph.node:
-        if node.op_type not in ("Shape", "Size") and floats & {
-            *node.input[: 1 if node.op_type == "CastLike" else None]
-        }:
+        sources = node.input[:1] if node.op_type == "CastLike" else node.input
+        if node.op_type not in ("Shape", "Size") and floats & {*sources}:
             floats |= {*node.output} - {""}
         op = node.op_type if node.domain in STANDARD else f"{node.domain}.{node.op_type}"
         if op in _HOST_ONLY and floats & {*node.input}:

@@ -90,11 +90,8 @@ class Term:
         return self.apply("subtract", other)
 
     def __mul__(self, other: Any) -> "Term":
-        return (
-            self
-            if self.like(other).number() == 1 and not self.like(other).rank
-            else self.apply("multiply", other)
-        )
+        factor = self.like(other)
+        return self if factor.number() == 1 and not factor.rank else self.apply("multiply", factor)
 
     def __truediv__(self, other: Any) -> "Term":
         return self.apply("divide", other)
@@ -117,9 +114,8 @@ class Terms:
 
     def constant(self, values: Any) -> Term:
         array = np.asarray(values)
-        return self._add(
-            digest(array), self.name, "constant", (), {}, array.shape, array.dtype.name, "constant", array
-        )
+        shape, type = array.shape, array.dtype.name
+        return self._add(digest(array), self.name, "constant", (), {}, shape, type, "constant", array)
 
     def arange(self, start: int, stop: int, step: int = 1) -> Term:
         self.charge(len(range(start, stop, step)))
@@ -152,11 +148,9 @@ class Terms:
         arrays = [each.known() for each in term.operands]
         if term.op in steps.OPS:
             return steps.compute(term.op, arrays, term.attributes.get("axes", ()), term.shape, term.type)
+        operator = ops.operator(term.op, term.attributes)
         with np.errstate(all="ignore"):
-            result = ops.operator(term.op, term.attributes).result(
-                [x.astype(float) for x in arrays], folding.multiply
-            )
-            return result.astype(term.type)
+            return operator.result([x.astype(float) for x in arrays], folding.multiply).astype(term.type)
 
     def charge(self, values: int) -> None:
         self._folded += values
@@ -197,13 +191,11 @@ def _type(op: str, operands: Sequence[Term]) -> str:
 
 
 def _work(term: Term) -> int:
-    inner = (
-        term.operands[0].shape[-1]
-        if term.op == "matmul"
-        else term.operands[1].size // term.shape[1]
-        if term.op == "conv"
-        else 1
-    )
+    inner = 1
+    if term.op == "matmul":
+        inner = term.operands[0].shape[-1]
+    elif term.op == "conv":
+        inner = term.operands[1].size // term.shape[1]
     return term.size * max(1, inner // _PRODUCTS_PER_VALUE)
 
 

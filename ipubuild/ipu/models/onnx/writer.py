@@ -24,10 +24,8 @@ Layers = tuple[Term, ...]  # One term, or the same one in each layer of a loop.
 def graph(inputs: Sequence[Term], outputs: Mapping[str, Term]) -> ir.Graph:
     terms = upstream(outputs.values(), lambda term: term.place != "host")
     found = loops(terms, list(outputs.values()))
-    starts, rolled = (
-        {loop.layers[0][0]: loop for loop in found},
-        {t for loop in found for layer in loop.layers for t in layer},
-    )
+    starts = {loop.layers[0][0]: loop for loop in found}
+    rolled = {term for loop in found for layer in loop.layers for term in layer}
     writer = _Writer(inputs, [*outputs], _at_the_ends(terms, rolled))
     for term in terms:
         if term in starts:
@@ -107,12 +105,9 @@ class _Writer:
         name = self._name(term.name)
         if term.op == "constant":
             values = term.known()  # A single number stays in FP32, as an argument of its kernel.
-            return constant(
-                name,
-                np.where(values < -LARGEST_FP16, -np.inf, values)
-                if term.is_float and term.size > 1
-                else values,
-            )
+            if term.is_float and term.size > 1:
+                values = np.where(values < -LARGEST_FP16, -np.inf, values)
+            return constant(name, values)
         if term.op == "tensor":
             return ir.Parameter(name, shape, (), tuple((ir.Tensor(each.name, shape),) for each in layers))
         op, attributes = _operator(term)

@@ -37,10 +37,8 @@ def _absolute(x: Term) -> Term:
 def _divide(x: Term, y: Term) -> Term:
     """A guard against zero, such as 1e-12, must be one that FP16 can hold."""
     guard = y.operands[0] if y.op == "broadcast" else y
-    number = (
-        guard.operands[1].number() if guard.op in ("add", "maximum") and guard.place == "device" else None
-    )
-    if 0 < (number or 0) < TINIEST:
+    is_guard = guard.op in ("add", "maximum") and guard.place == "device"
+    if is_guard and 0 < (guard.operands[1].number() or 0) < TINIEST:
         y = arrays.broadcast(guard.operands[0].apply(guard.op, TINIEST), y.shape)
     return y.apply("reciprocal") if x.is_float and x.number() == 1 and x.rank <= y.rank else x / y
 

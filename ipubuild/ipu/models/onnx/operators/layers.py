@@ -8,7 +8,7 @@ import numpy as np
 
 from ipubuild.ipu.compiler.ops._base import axis_of, require
 from ipubuild.ipu.models.onnx import arrays
-from ipubuild.ipu.models.onnx.arrays import concat, move_axis, reshape, select, sliced, transpose
+from ipubuild.ipu.models.onnx.arrays import concat, move_axis, reshape, select, sliced
 from ipubuild.ipu.models.onnx.operators.node import Node
 from ipubuild.ipu.models.onnx.patterns import normalised, recognised
 from ipubuild.ipu.models.onnx.terms import Term
@@ -67,14 +67,11 @@ def _batchnorm(
 
 
 def _by_head(x: Term, heads: int) -> Term:
-    return (
-        x if x.rank == 4 else transpose(reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), (0, 2, 1, 3))
-    )
+    return x if x.rank == 4 else arrays.by_head(x, heads)
 
 
 def _as_given(x: Term, given: Term) -> Term:
-    batch, heads, tokens, width = x.shape
-    return x if given.rank == 4 else reshape(transpose(x, (0, 2, 1, 3)), (batch, tokens, heads * width))
+    return x if given.rank == 4 else arrays.by_token(x)
 
 
 def _repeated(x: Term, heads: int) -> Term:
@@ -106,9 +103,8 @@ def _attention(
     q, k, v = _by_head(query, q_num_heads), _by_head(k, kv_num_heads), _by_head(v, kv_num_heads)
     k, v = (concat([past, x], 2) if past else x for past, x in ((past_k, k), (past_v, v)))
     (_, heads, queries, depth), keys = q.shape, k.shape[2]
-    raw = q.apply("matmul", move_axis(_repeated(k, heads), -1, -2)) * (
-        depth**-0.5 if scale is None else scale
-    )
+    scale = depth**-0.5 if scale is None else scale
+    raw = q.apply("matmul", move_axis(_repeated(k, heads), -1, -2)) * scale
     scores = capped = (raw / softcap).apply("tanh") * softcap if softcap > 0 else raw
     if mask:
         mask = select(mask, q.like(0), -np.inf) if mask.type == "bool" else arrays.cast(mask, q.type)
@@ -143,18 +139,11 @@ def _rotary(
     width = rotary_embedding_dim or x.shape[3]
     cos, sin = (arrays.gather(table, positions, 0) if positions else table for table in (cos, sin))
     cos, sin = (reshape(each, (each.shape[0], 1, *each.shape[1:])) for each in (cos, sin))
-    halves = (
-        (range(0, width, 2), range(1, width, 2))
-        if interleaved
-        else (range(width // 2), range(width // 2, width))
-    )
+    turned, kept = range(width), range(width, x.shape[3])
+    halves = (turned[::2], turned[1::2]) if interleaved else (turned[: width // 2], turned[width // 2 :])
     real, imaginary = (sliced(x, 3, half) for half in halves)
-    parts = [
-        real * cos - imaginary * sin,
-        real * sin + imaginary * cos,
-        sliced(x, 3, range(width, x.shape[3])),
-    ]
-    order = np.argsort([*halves[0], *halves[1], *range(width, x.shape[3])])
+    parts = [real * cos - imaginary * sin, real * sin + imaginary * cos, sliced(x, 3, kept)]
+    order = np.argsort([*halves[0], *halves[1], *kept])
     return _as_given(arrays.gather(concat(parts, 3), x.terms.constant(order), 3), given)
 
 

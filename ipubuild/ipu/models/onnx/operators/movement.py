@@ -8,17 +8,8 @@ from typing import Any
 import numpy as np
 
 from ipubuild.ipu.compiler.ops._base import axis_of, require, resized
-from ipubuild.ipu.models.onnx.arrays import (
-    Integers,
-    broadcast,
-    concat,
-    gather,
-    integers,
-    reshape,
-    sliced,
-    transpose,
-    without,
-)
+from ipubuild.ipu.models.onnx import arrays
+from ipubuild.ipu.models.onnx.arrays import Integers, broadcast, concat, gather, integers, reshape, sliced
 from ipubuild.ipu.models.onnx.operators.node import Node
 from ipubuild.ipu.models.onnx.terms import Term
 
@@ -52,7 +43,7 @@ def _reshape(x: Term, shape: Term, allowzero: int = 0) -> Term:
 
 def _squeeze(x: Term, axes: Integers | None = None) -> Term:
     ones = [axis for axis, size in enumerate(x.shape) if size == 1]
-    return reshape(x, without(x.shape, ones if axes is None else integers(axes)))
+    return reshape(x, arrays.without(x.shape, ones if axes is None else integers(axes)))
 
 
 def _unsqueeze(x: Term, axes: Integers) -> Term:
@@ -115,9 +106,8 @@ def _positions(shape: tuple[int, ...], indices: list[Term]) -> Term:
 
 def _counting(indices: Term, axis: int, rank: int) -> Term:
     """0, 1, 2... along one axis of `indices`."""
-    return reshape(
-        indices.terms.arange(0, indices.shape[axis]), (indices.shape[axis], *[1] * (rank - axis - 1))
-    )
+    size = indices.shape[axis]
+    return reshape(indices.terms.arange(0, size), (size, *[1] * (rank - axis - 1)))
 
 
 def _gather_elements(x: Term, indices: Term, axis: int = 0) -> Term:
@@ -163,6 +153,6 @@ TABLE: dict[str, Callable[..., Any]] = {
     "Split": _split,
     "Squeeze": _squeeze,
     "Tile": _tile,
-    "Transpose": lambda x, perm=None: transpose(x, range(x.rank)[::-1] if perm is None else perm),
+    "Transpose": lambda x, perm=None: arrays.transpose(x, range(x.rank)[::-1] if perm is None else perm),
     "Unsqueeze": _unsqueeze,
 }

@@ -45,14 +45,11 @@ def _pool(
 ) -> Term:
     """With `ceil_mode`, a last window may overhang the padding. What lies out there is never counted."""
     sliding, window, shares = _sliding(x, **given), given["kernel_shape"], []
+    may_overhang = ceil_mode and given.get("auto_pad", "NOTSET") == "NOTSET"
     for axis, (before, after) in enumerate(sliding["padding"]):
         size, stride, apart = x.shape[2 + axis], sliding["stride"][axis], sliding["dilation"][axis]
         spare = before + size + after - (window[axis] - 1) * apart - 1
-        if (
-            ceil_mode
-            and given.get("auto_pad", "NOTSET") == "NOTSET"
-            and spare + -spare % stride < before + size
-        ):
+        if may_overhang and spare + -spare % stride < before + size:
             sliding["padding"][axis][1] += -spare % stride
             spare += -spare % stride
         x.terms.charge(max(0, spare) // stride * window[axis])
