@@ -12,7 +12,7 @@ from ipubuild.core import codec
 from ipubuild.core.changes import of_bytes
 from ipubuild.ipu.chip.calls import Kernel
 from ipubuild.ipu.chip.chip import Ints
-from ipubuild.ipu.package.program import Calls, Package, Phase, Port, Program, Scatter, Step, Symbol
+from ipubuild.ipu.package.program import Calls, Package, Phase, Port, Program, Step, Symbol
 from ipubuild.ipu.package.receives import receives, sends
 
 T = TypeVar("T")
@@ -34,14 +34,15 @@ def of_programs(a: Program, b: Program) -> dict[str, list[Change]]:
         return _paired(next(sides), next(sides), compare)
 
     symbols = [{symbol.name: symbol for symbol in side.symbols} for side in (a, b)]
-    layout = [Change(name, what) for name, what in _scalars(_layout(a), _layout(b))]
+    loads = [{scatter.name: scatter for scatter in side.weights} for side in (a, b)]
+    layout = _scalars(_layout(a), _layout(b))
     return {
         "layout": [*layout, *_order("steps", ours, theirs), *_order("symbols", *symbols)],
         "symbols": _paired(symbols[0], symbols[1], _table),
         "ports": of_kind(Port, _table),
         "calls": of_kind(Calls, _table),
         "exchange phases": of_kind(Phase, _phase),
-        "load tables": _paired(_loads(a), _loads(b), _table),
+        "load tables": _paired(loads[0], loads[1], _table),
     }
 
 
@@ -56,7 +57,7 @@ def of_packages(a: Package, b: Package) -> dict[str, list[Change]]:
             tensors += _paired(_tensors(a, name), _tensors(b, name), _tensor)
             if name not in loaded:
                 tensors.append(Change(f"the host's {name}", of_bytes(blobs[0].data, blobs[1].data)))
-    preparation = [Change(name, what) for name, what in _scalars(a.preparation, b.preparation)]
+    preparation = list(_scalars(a.preparation, b.preparation))
     return {"code": code, **of_programs(a.program, b.program), "tensors": tensors, "preparation": preparation}
 
 
@@ -78,12 +79,10 @@ def tile_ranges(tiles: Ints, most: int = 4) -> str:
 
 def _layout(program: Program) -> dict[str, Any]:
     loops = {f"iterations of {block.name}": block.count for block in program.blocks if block.name}
-    fields = asdict(program, recurse=False)
-    inputs = {f"input {each.name}": f"{each.kind} {list(each.shape)}" for each in program.host.inputs}
-    lookups = {
-        f"lookup {each.name}": blake3(codec.encode(each)).hexdigest(4) for each in program.host.lookups
-    }
-    steps = {f"host step {step.name}": str(step) for step in program.host.steps}
+    fields, host = asdict(program, recurse=False), program.host
+    inputs = {f"input {each.name}": f"{each.kind} {list(each.shape)}" for each in host.inputs}
+    lookups = {f"lookup {each.name}": blake3(codec.encode(each)).hexdigest(4) for each in host.lookups}
+    steps = {f"host step {step.name}": str(step) for step in host.steps}
     numbers = {name: value for name, value in fields.items() if isinstance(value, int)}
     return numbers | loops | inputs | steps | lookups
 
@@ -102,10 +101,6 @@ def _steps(program: Program) -> dict[str, Step]:
         seen[name] += 1
         steps[name if seen[name] == 1 else f"{name} #{seen[name]}"] = step
     return steps
-
-
-def _loads(program: Program) -> dict[str, Scatter]:
-    return {scatter.name: scatter for scatter in program.weights}
 
 
 def _paired(
@@ -134,10 +129,10 @@ def _shown(name: str, value: Any) -> str:
     return hex(value) if is_address else str(value)
 
 
-def _scalars(a: Mapping[str, Any], b: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+def _scalars(a: Mapping[str, Any], b: Mapping[str, Any]) -> Iterator[Change]:
     for name in {**a, **b}:
         if not isinstance(a.get(name), np.ndarray) and a.get(name) != b.get(name):
-            yield name, f"{_shown(name, a.get(name))} -> {_shown(name, b.get(name))}"
+            yield Change(name, f"{_shown(name, a.get(name))} -> {_shown(name, b.get(name))}")
 
 
 def _phase(name: str, a: Phase, b: Phase) -> Iterator[Change]:
@@ -153,7 +148,7 @@ def _table(name: str, a: Any, b: Any) -> Iterator[Change]:
     """Compares two tables that have a `tile` column: their settings, and each tile's rows in order."""
     ours, theirs = asdict(a, recurse=False), asdict(b, recurse=False)
     labels = {"first": "first step", "last": "last step"}
-    words = [f"{labels.get(field, field)} {what}" for field, what in _scalars(ours, theirs)]
+    words = [f"{labels.get(each.name, each.name)} {each.what}" for each in _scalars(ours, theirs)]
     columns = [field for field, column in ours.items() if isinstance(column, np.ndarray)]
     tiles = np.union1d(a.tile, b.tile) if words else _NO_TILES
     if not all(np.array_equal(ours[field], theirs[field]) for field in columns):
@@ -190,7 +185,7 @@ def _first_row(a: dict[str, list[Any]], b: dict[str, list[Any]]) -> str:
         return f"{len(a['tile'])} -> {len(b['tile'])} rows"
     row = next(row for row in range(len(a["tile"])) if any(a[name][row] != b[name][row] for name in a))
     cells = _scalars(*({name: column[row] for name, column in side.items()} for side in (a, b)))
-    return f"row {row} has {', '.join(f'{name} {what}' for name, what in cells)}"
+    return f"row {row} has {', '.join(f'{cell.name} {cell.what}' for cell in cells)}"
 
 
 @frozen

@@ -82,18 +82,16 @@ def _calls(program: Program, calls: Calls, iteration: int) -> None:
     rows, kind = _Rows(program, calls.site, calls.tile), calls.kernel.kind
     for (_, of_type), argument in zip(calls.kernel.arguments, calls.arguments.T, strict=True):
         if allowed := _ARGUMENTS.get(of_type):
-            rows.refuse(
-                (argument < allowed.start) | (argument >= allowed.stop), f"a {of_type} is out of range"
-            )
+            outside = (argument < allowed.start) | (argument >= allowed.stop)
+            rows.refuse(outside, f"a {of_type} is out of range")
     if kind == "copy":
         size, count, *strides = calls.arguments.T
         rows.refuse((count > 1) & ((strides[0] < 0) | (strides[1] < size)), "a copy's rows overlap")
         rows.refuse((size | strides[0] | strides[1]) % 2 != 0, "a copy is not of whole halfwords")
     starts = (calls.addresses + iteration * np.array(calls.strides)).T
     sizes = formulas.extents(calls.kernel, calls.arguments)
-    rows.refuse(
-        np.any([(size < 0) | (size > chip.END) for size in sizes], axis=0), "an operand leaves the tile"
-    )
+    impossible = [(size < 0) | (size > chip.END) for size in sizes]
+    rows.refuse(np.any(impossible, axis=0), "an operand leaves the tile")
     stops = starts + sizes
     for index, (start, size) in enumerate(zip(starts, sizes, strict=True)):
         rows.need_data(f"operand {index}", start, size, 2 if kind == "copy" else chip.ALIGNMENT)
@@ -110,10 +108,8 @@ def _phase(program: Program, phase: Phase, count: int) -> None:
     for each in phase.transfers:
         _transfers(program, phase.site, each, count)
         ends, paired, destinations = each.ends, each.paired, each.destinations
-        sending += [
-            (each.sender, each.time, ends),
-            (each.sender[paired] ^ 1, each.time[paired], ends[paired]),
-        ]
+        sending.append((each.sender, each.time, ends))
+        sending.append((each.sender[paired] ^ 1, each.time[paired], ends[paired]))
         hearing.append(_heard_in_runs(each, each.time, ends))
         writing.append(_heard_in_runs(each, destinations, destinations + each.sizes))
     _disjoint(program, phase.site, sending, "two transfers are on its send lane at one time")

@@ -35,26 +35,18 @@ def check_form(program: Program) -> None:
     _require(1 <= program.tiles <= chip.TILES, f"it has {program.tiles} tiles, and the chip has {chip.TILES}")
     edges = [0, program.code_address, program.table_address, program.table_end, chip.END]
     _require(edges == sorted(edges), "its code and tables are out of order")
-    _require(
-        all(1 <= block.count <= MAX_ITERATIONS for block in program.blocks), "a loop's count is out of range"
-    )
+    counts = [block.count for block in program.blocks]
+    _require(all(1 <= count <= MAX_ITERATIONS for count in counts), "a loop's count is out of range")
     steps = len(program.steps)
     unrolled = sum(block.count * max(1, len(block.steps)) for block in program.blocks)
     limits = f"The limits are {MAX_STEPS:,} and {MAX_RUN_STEPS:,}"
-    _require(
-        0 < steps <= MAX_STEPS and unrolled <= MAX_RUN_STEPS,
-        f"it has {steps:,} steps and runs {unrolled:,}. {limits}",
-    )
+    sound = 0 < steps <= MAX_STEPS and unrolled <= MAX_RUN_STEPS
+    _require(sound, f"it has {steps:,} steps and runs {unrolled:,}. {limits}")
     _require(program.outputs, "it has no output")
     names = [step.name if isinstance(step, Port) else step.site for step in program.steps]
-    names += [
-        *(each.name for each in program.weights),
-        *(name for each in program.weights for name, _ in each.arrays),
-        *(each.name for each in program.blocks),
-        *(each.name for each in program.symbols),
-        *(each.name for each in program.host.inputs),
-        *(each.name for each in program.host.steps),
-    ]
+    names += [name for each in program.weights for name, _ in each.arrays]
+    for parts in program.weights, program.blocks, program.symbols, program.host.inputs, program.host.steps:
+        names += [each.name for each in parts]
     _require(not re.search(r"[\ud800-\udfff]", "".join(names)), "a name in it is not Unicode")
     for step in program.steps:
         if isinstance(step, Phase):
@@ -160,14 +152,11 @@ def _columns(
     for name, column in asdict(table, recurse=False).items():
         if isinstance(column, np.ndarray):
             integers = column.dtype == bool if name == "paired" else column.dtype in (np.int16, np.int32)
-            _require(
-                integers and column.shape == shapes.get(name, (rows,)) and column.size > 0,
-                f"{where} has a malformed {name} column",
-            )
+            sound = integers and column.shape == shapes.get(name, (rows,)) and column.size > 0
+            _require(sound, f"{where} has a malformed {name} column")
             low, high = ranges.get(name, (0, 1 << 30))
-            _require(
-                low <= int(column.min()) <= int(column.max()) < high, f"{where} has a {name} out of range"
-            )
+            sound = low <= int(column.min()) <= int(column.max()) < high
+            _require(sound, f"{where} has a {name} out of range")
 
 
 def _port(port: Port) -> None:

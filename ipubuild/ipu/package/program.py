@@ -130,11 +130,8 @@ class Scatter:
         blob, moved = blobs[name], iteration * self.step
         table = np.transpose([self.tile, self.address, self.offset, self.size, self.count]).tolist()
         for tile, address, offset, size, count in table:
-            yield (
-                tile,
-                address + moved,
-                np.ndarray((count, size), "u1", blob, start + offset, (self.stride, 1)),
-            )
+            runs = np.ndarray((count, size), "u1", blob, start + offset, (self.stride, 1))
+            yield tile, address + moved, runs
 
 
 @frozen

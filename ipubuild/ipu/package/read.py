@@ -1,7 +1,6 @@
 """Reads a package, and refuses one that is damaged or malformed."""
 
 import errno
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -56,15 +55,15 @@ def _read(path: Path) -> Package:
     if at != len(data):
         raise BuildError(f"it has {len(data) - at} bytes past its end.")
     weights = dict(zip(sorted(index.weights), blobs[1:], strict=True))
-    program = _decoded(blobs[0], Program, "program", version1.upgraded if version == 1 else None)
+    program = _decoded(blobs[0], Program, "program", is_version1=version == 1)
     check_form(program)
     check_blobs(program.room().weights, {name: len(blob) for name, blob in weights.items()})
     return Package(program, index.code, weights, index.preparation, index.kernels, version)
 
 
-def _decoded(data: Ints, kind: type[T], name: str, upgrade: Callable[[Any], Any] | None = None) -> T:
+def _decoded(data: Ints, kind: type[T], name: str, is_version1: bool = False) -> T:
     try:
         plain = codec.decode(data.tobytes(), Any, name)
-        return codec.structure(upgrade(plain) if upgrade else plain, kind, name)
+        return codec.structure(version1.upgraded(plain) if is_version1 else plain, kind, name)
     except _MALFORMED as error:
         raise BuildError(f"its {name} is malformed ({error}).") from None

@@ -47,15 +47,12 @@ def _text(preparation: dict[str, Any]) -> dict[str, Any]:
 def describe(package: Package) -> str:
     facts = summary(package)
     cycles, operations = facts["modelled_cycles"], facts["cycles_by_operation"]
-    integers = [("inputs", name) for name in facts["integer_inputs"]]
+    inputs, integers = facts["inputs"], facts["integer_inputs"]
     width = max(map(len, ["operation", *operations]))
     text = ", ".join(f"{name} {value:,}" for name, value in _text(package.preparation).items())
     lines = [
-        *(
-            f"{side[:-1]:<9}{name} {shape}{' integers' * ((side, name) in integers)}"
-            for side in ("inputs", "outputs")
-            for name, shape in facts[side].items()
-        ),
+        *(f"input    {name} {shape}{' integers' * (name in integers)}" for name, shape in inputs.items()),
+        *(f"output   {name} {shape}" for name, shape in facts["outputs"].items()),
         *(f"host     {step}" for step in facts["host_steps"]),
         *(f"host     {name} in a table of {shape}" for name, shape in facts["host_lookups"].items()),
         *([f"text     {text}"] if text else []),

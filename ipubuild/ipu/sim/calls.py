@@ -22,10 +22,8 @@ class CallStep:
         self._subject = f"the kernel {calls.kernel.name} of {calls.site}"
         order = np.argsort(calls.tile, kind="stable")
         tile, arguments = calls.tile[order], calls.arguments[order]
-        self._addresses, self._strides = (
-            locate(tile[:, None], calls.addresses[order]),
-            np.array(calls.strides),
-        )
+        self._addresses = locate(tile[:, None], calls.addresses[order])
+        self._strides = np.array(calls.strides)
         # A twin reads this table, which no kernel can reach. The sandbox gets a copy.
         self._table = np.zeros((len(tile), sum(calls.kernel.slots)), np.int32)
         self._table[:, calls.kernel.slots[0] :][:, : arguments.shape[1]] = arguments
@@ -41,9 +39,8 @@ class CallStep:
     def __call__(self, iteration: int) -> list[Round]:
         self._table[:, : len(self._strides)] = self._addresses + iteration * self._strides
         self._copy[:] = self._table
-        run = (
-            partial(self._checked, next(self._samples) % len(self._table)) if self._twin else self._in_sandbox
-        )
+        sample = next(self._samples) % len(self._table)
+        run = partial(self._checked, sample) if self._twin else self._in_sandbox
         return [Round(self._subject, [partial(run, *part) for part in self._parts])]
 
     def _in_sandbox(self, first: int, end: int, thread: int) -> None:

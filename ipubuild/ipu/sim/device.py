@@ -31,15 +31,14 @@ class Device:
         with ThreadPoolExecutor(1) as thread:
             building = thread.submit(native.library_for, program, settings.cpu)
             check(program, len(package.code))
-        counts = [block.count for block in program.blocks for _ in block.steps]
         moves = [
-            exchange.moves(step, count) if isinstance(step, Phase) else []
-            for step, count in zip(program.steps, counts, strict=True)
+            exchange.moves(step, block.count) if isinstance(step, Phase) else []
+            for block in program.blocks
+            for step in block.steps
         ]
+        calls = [step for step in program.steps if isinstance(step, Calls)]
         table_bytes = sum(each.table.nbytes for tables in moves for each in tables)
-        table_bytes += sum(
-            len(step.tile) * step.kernel.call_bytes for step in program.steps if isinstance(step, Calls)
-        )
+        table_bytes += sum(len(step.tile) * step.kernel.call_bytes for step in calls)
         self._sandbox = sandbox = Sandbox(package.code, program.tiles, table_bytes, settings)
         loader.load(sandbox, package)
         library = building.result()

@@ -36,9 +36,8 @@ def prepare(sandbox: Sandbox, site: str, tables: Sequence[Moves]) -> Callable[[i
     for each in tables:
         table, start = sandbox.put(each.table)
         parts = [(0, len(table))] if each.is_ordered else sandbox.threads.split(table[:, 3] + _MOVE_BYTES)
-        rounds.append(
-            [(start + first * table[0].nbytes, start + end * table[0].nbytes) for first, end in parts]
-        )
+        row_bytes = table[0].nbytes
+        rounds.append([(start + first * row_bytes, start + end * row_bytes) for first, end in parts])
 
     return lambda iteration: [
         Round(f"the exchange {site}", [partial(loop, *each, iteration) for each in ranges])
@@ -50,10 +49,8 @@ def _may_send_what_it_receives(transfers: Sequence[Transfers], iterations: int) 
     """Whether the span that a tile sends from in one table meets the span that it receives into in any."""
     written = [(each.destinations.min(), (each.destinations + each.sizes).max()) for each in transfers]
     for each in transfers:
-        low, high = (
-            each.sources.min(),
-            int((each.sources + each.sizes).max()) + (iterations - 1) * each.stride,
-        )
+        low = each.sources.min()
+        high = int((each.sources + each.sizes).max()) + (iterations - 1) * each.stride
         for other, (start, stop) in zip(transfers, written, strict=True):
             if start < high and low < stop and np.isin(each.sender, other.receivers).any():
                 return True

@@ -63,9 +63,8 @@ class Sandbox:
             module = wasmtime.Module(engine, code)
             self.run(Round("the start of its code", [partial(each.load, module)]) for each in self._stores)
         except wasmtime.WasmtimeError as error:
-            raise BuildError(
-                f"Refused: the package's code does not load: {' '.join(str(error).split()):.300}"
-            ) from None
+            reason = " ".join(str(error).split())
+            raise BuildError(f"Refused: the package's code does not load: {reason:.300}") from None
 
     def refill(self, tiles: Ints | slice, address: int = chip.BASE, size: int = chip.TILE_BYTES) -> None:
         """Makes a range of these tiles NaN."""

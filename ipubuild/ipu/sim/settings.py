@@ -2,6 +2,7 @@
 
 import math
 import os
+from contextlib import suppress
 
 from attrs import frozen
 from numpy._core._multiarray_umath import __cpu_features__
@@ -47,9 +48,7 @@ def instruction_sets() -> list[str]:
 
 
 def _seconds(text: str) -> float:
-    try:
+    with suppress(ValueError):
         if 0 < float(text) < math.inf:
             return float(text)
-    except ValueError:
-        pass
     raise BuildError(f"IPUBUILD_SIM_TIMEOUT is {text!r}; it takes a number of seconds above 0.")
