@@ -20,15 +20,13 @@ def _on_rows(kind: str, reads: dict[str, str], cycles: str, **arguments: str) ->
 
 
 _KERNELS = [
-    *(
-        kernels.COPY,
-        kernels.ZERO,
-        kernels.CAST,
-        kernels.SUM,
-        kernels.TRANSPOSE,
-        kernels.MERGE,
-        kernels.FINISH,
-    ),
+    kernels.COPY,
+    kernels.ZERO,
+    kernels.CAST,
+    kernels.SUM,
+    kernels.TRANSPOSE,
+    kernels.MERGE,
+    kernels.FINISH,
     *(make(precision) for make in (kernels.gemm, kernels.softmax) for precision in ("fp16", "fp8")),
     _on_rows(
         "add",
