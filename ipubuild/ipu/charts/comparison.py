@@ -16,9 +16,7 @@ _IDLE = {"compute": 0, "exchange": 0}
 def describe(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]:
     peaks = list(zip_longest(theirs["memory"]["peaks"], ours["memory"]["peaks"], fillvalue=0))
     return {
-        "figures": [
-            {"name": words, "base": theirs[key], "now": ours[key]} for key, words in _FIGURES.items()
-        ],
+        "figures": [{"name": name, "base": theirs[key], "now": ours[key]} for key, name in _FIGURES.items()],
         "operations": _operations(theirs["cycles_by_operation"], ours["cycles_by_operation"]),
         "peak_changes": [now - base for base, now in peaks],
         "tiles": _tiles(peaks),

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from attrs import asdict, filters
 
 from ipubuild.core.errors import BuildError
 from ipubuild.ipu.chip import chip
@@ -33,9 +34,7 @@ def describe(file: Path) -> dict[str, Any] | None:
         for name, role, start, stop in reserved
     ]
     for symbol in program.symbols:
-        place = {
-            field: getattr(symbol, field) for field in ("name", "role", "address", "size", "first", "last")
-        }
+        place = asdict(symbol, filter=filters.exclude("tile"))
         buffers.append(place | {"tiles": _runs(symbol.tile)})
     memory = {
         "base": chip.BASE,

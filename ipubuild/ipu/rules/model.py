@@ -1,6 +1,6 @@
 """The target of a model rule: its `source` and `graph` stages, the plan's inputs, and its actions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,15 +22,12 @@ from ipubuild.ipu.rules import onnx
 def target(name: str, entries: dict[str, Any], root: Path, variables: Mapping[str, str]) -> Target:
     rule = parse(name, entries, root)
     model = _model(rule)
+    checks: dict[str, Any] = {}
     if rule.precision == "fp8":
         model = replace(model, centred=_centred(rule, model))
-    checks = {
-        "checkpoint": model.tensors.stage["digest"],
-        "calibrated_on": Lazy(lambda: saved.calibrated_on(rule)),
-    }
-    package = pipeline.package(
-        name, _planning(rule, model, variables), model, **checks if rule.precision == "fp8" else {}
-    )
+        checks["checkpoint"] = model.tensors.stage["digest"]
+        checks["calibrated_on"] = Lazy(lambda: saved.calibrated_on(rule))
+    package = pipeline.package(name, _planning(rule, model, variables), model, **checks)
     actions = _actions(rule, model, package, variables)
     return Target(name, {f"{name}.ipupkg": package}, actions=actions, variables=VARIANTS)
 
@@ -85,9 +82,8 @@ def _centred(rule: Rule, model: Model) -> Stage:
         name, digest = rule.beside("means.json"), saved.centred_on(rule)
         return None if digest is None else {"file": File(name), "name": Unkeyed(name), "digest": digest}
 
-    return stage(
-        rule.name, "centre", "stages.centre:centre", {"graph": model.graph, "saved": Lazy(means)}, split=True
-    )
+    args = {"graph": model.graph, "saved": Lazy(means)}
+    return stage(rule.name, "centre", "stages.centre:centre", args, split=True)
 
 
 def _files(folder: Path, names: Sequence[str]) -> Lazy:
@@ -123,31 +119,25 @@ def _planning(rule: Rule, model: Model, variables: Mapping[str, str]) -> dict[st
     return given | ({"recipe_file": Unkeyed(variables["state"])} if "state" in files else {})
 
 
-def _action(function: str, doc: str, *variables: str, **settings: Any) -> Action:
-    return Action(doc, f"ipubuild.ipu.tasks.{function}", variables=variables, **settings)
+def _action(function: str, doc: str, **settings: Any) -> Action:
+    return Action(doc, f"ipubuild.ipu.tasks.{function}", **settings)
 
 
 def _actions(rule: Rule, model: Model, package: Stage, variables: Mapping[str, str]) -> dict[str, Action]:
     name, planning = rule.name, _planning(rule, model, variables)
-    samples = Lazy(lambda: {label: File(path) for label, path in patterns.for_calibration(rule).items()})
-    checks = Lazy(lambda: {label: File(path) for label, path in patterns.for_validation(rule).items()})
-    expected = Lazy(lambda: {label: File(path) for label, path in patterns.expected(rule).items()})
-    sampled = model.inputs() | {"files": samples}
+
+    def files(find: Callable[[Rule], dict[str, Path]]) -> Lazy:
+        return Lazy(lambda: {label: File(path) for label, path in find(rule).items()})
+
+    sampled = model.inputs() | {"files": files(patterns.for_calibration)}
     calibrate = stage(name, "calibrate", "stages.calibrate:calibrate", sampled, shared=False)
-    judged = model.inputs() | {"package": package, "files": checks}
-    validate = stage(
-        name,
-        "validate",
-        "stages.validate:validate",
-        judged | {"expected": expected, "limits": rule.limits, "reference": model.reference},
-        pool="verdict",
-    )
+    judged = model.inputs() | {"package": package, "files": files(patterns.for_validation)}
+    standard = {"expected": files(patterns.expected), "limits": rule.limits, "reference": model.reference}
+    validate = stage(name, "validate", "stages.validate:validate", judged | standard, pool="verdict")
     halting = planning | {"diagnostic": True}
-    diagnosing = {
-        "inputs": judged
-        | {"planning": halting, "package": pipeline.package(f"{name}/diagnostic", halting, model)}
-        | {"means": model.centred["means"] if model.centred else {}}
-    }
+    diagnostic = pipeline.package(f"{name}/diagnostic", halting, model)
+    means: Any = model.centred["means"] if model.centred else {}
+    diagnosing = {"inputs": judged | {"planning": halting, "package": diagnostic, "means": means}}
     saving = {"stage": calibrate, "scales": rule.beside("scales.json"), "means": rule.beside("means.json")}
     searched = _given(rule, model, variables)
 
@@ -175,14 +165,11 @@ def _actions(rule: Rule, model: Model, package: Stage, variables: Mapping[str, s
             args={"planning": planning},
         ),
         "diagnose": _action("diagnose:run", "Find the first operator that computes wrongly", args=diagnosing),
-        "dump": _action("dump:run", "Print the output of stage=S", "stage"),
+        "dump": _action("dump:run", "Print the output of stage=S", variables=("stage",)),
         "search": _action(
             "search.task:run",
             "Improve the recipe until steps=N attempts in all, and save it beside the rule",
-            "steps",
-            "attention",
-            "min_cosine",
-            "scheduler",
+            variables=("steps", "attention", "min_cosine", "scheduler"),
             needs=[model.graph],
             args={"planning": searched, "verdict": verdict, "limits": rule.limits},
             in_turn=True,

@@ -16,9 +16,8 @@ from ipubuild.ipu.pipeline import Model, stage
 
 def model(rule: Rule, given: OnnxModel) -> Model:
     def step(short: str, function: str, /, **args: Any) -> Stage:
-        return stage(
-            rule.name, short, f"stages.onnx:{function}", args, pool="weights", split=short == "source"
-        )
+        is_source = short == "source"
+        return stage(rule.name, short, f"stages.onnx:{function}", args, pool="weights", split=is_source)
 
     location: Any
     if isinstance(given.home, HubModel):

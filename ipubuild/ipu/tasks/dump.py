@@ -94,8 +94,7 @@ def _text(context: Context, name: str, stage: Stage) -> str:
             return dump_program(engine.load(stage["program"], Program))
         case "package":
             return describe(read(engine.load(stage, Path)))
-        case _:
-            return _listing(context, stage)
+    return _listing(context, stage)
 
 
 def _listing(context: Context, node: Node) -> str:

@@ -47,9 +47,8 @@ class Model:
         if not isinstance(inputs, Mapping):
             raise BuildError(f"run takes a dict with an array for each input: {', '.join(names)}.")
         for name, given in inputs.items():
-            if (
-                name not in names and getattr(given, "size", None) != 0
-            ):  # A package leaves out an empty input.
+            is_empty = getattr(given, "size", None) == 0  # A package leaves out an empty input.
+            if name not in names and not is_empty:
                 raise BuildError(f"{self._path} has no input {name!r}. {suggestion(str(name), names)}")
         if missing := [name for name in names if name not in inputs]:
             raise BuildError(f"{self._path} also needs the input {' and '.join(missing)}.")
@@ -130,6 +129,5 @@ def _array(given: ArrayLike, taken: Input) -> Array:
     if (array.shape or (1,)) != taken.shape:
         raise BuildError(f"{source} is {list(array.shape)}; the package takes {list(taken.shape)}.")
     stays_whole = array.dtype.kind in "biu" and taken.kind not in ("float", "mask")
-    return samples.checked(
-        (array if stays_whole else array.astype(float)).reshape(taken.shape), taken, source
-    )
+    typed = array if stays_whole else array.astype(float)
+    return samples.checked(typed.reshape(taken.shape), taken, source)

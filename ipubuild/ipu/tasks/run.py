@@ -22,11 +22,7 @@ _WHY = "FP16 holds sizes from 6e-8 to 65504. diagnose:T names the first operator
 
 
 def run(
-    package_file: Path,
-    files: list[Path],
-    destination: Path,
-    refill: bool = False,
-    sentences: Sequence[str] = (),
+    package_file: Path, files: list[Path], destination: Path, refill: bool, sentences: Sequence[str]
 ) -> str:
     """Writes the outputs for the files, or else for the sentences, and says what it wrote."""
     if destination.is_dir() or not destination.parent.is_dir():
@@ -34,17 +30,14 @@ def run(
     package = read(package_file)
     simulator = Simulator(package, refill)
     inputs = package.program.host.inputs
-    preparation = for_inputs(
-        package.preparation, {each.name: each.shape for each in inputs}, str(package_file)
-    )
+    shapes = {each.name: each.shape for each in inputs}
+    preparation = for_inputs(package.preparation, shapes, str(package_file))
     if isinstance(preparation, Preparation):
         files = [file for path in files for file in (_images_in(path) if path.is_dir() else [path])]
     if os.path.realpath(destination) in {os.path.realpath(file) for file in (package_file, *files)}:
         raise BuildError(f"{destination} is also an input; name another file for the output")
-    if len(package.program.outputs) > 1 and destination.suffix.lower() != ".npz":
-        raise BuildError(
-            f"{package_file} has {len(package.program.outputs)} outputs; name a .npz file for them"
-        )
+    if (count := len(package.program.outputs)) > 1 and destination.suffix.lower() != ".npz":
+        raise BuildError(f"{package_file} has {count} outputs; name a .npz file for them")
     if not sentences:
         batches = list(samples.batches({str(at): file for at, file in enumerate(files)}, inputs, preparation))
     elif isinstance(preparation, Tokenization):

@@ -6,7 +6,7 @@ from typing import Any
 
 from ipubuild.core.tasks.context import Context
 from ipubuild.ipu import pipeline
-from ipubuild.ipu.compiler.plan.recipe import Path, plain, shown
+from ipubuild.ipu.compiler.plan.recipe import plain, shown
 from ipubuild.ipu.stages.alternatives import Alternatives, Estimate
 from ipubuild.ipu.stages.plan import Planning
 
@@ -22,21 +22,20 @@ def run(context: Context, planning: Mapping[str, Any]) -> None:
         context.target.name, "alternatives", "stages.alternatives:estimate", args, pool="candidate"
     )
     found = context.engine.load(estimating, Alternatives)
+    assert found.present
     values = planned.mid.values
-    lines: dict[str, list[str]] = {
-        name: [] for name in ("", *(node.name for node in given.graph.operations()))
-    }
+    names = ["", *(node.name for node in given.graph.operations())]
+    lines: dict[str, list[str]] = {name: [] for name in names}
     for path, made in planned.decisions.items():
         line = f"{'*' if made.value != made.default else ' '} {shown(path)} = {_short(made.value)}"
-        if _is_result(path):
+        if path[:2] == ("owners", "results"):
             line += f"  # {values[path[2]].precision} {values[path[2]].layout}"
         others = zip((*made.others, *made.leaner), found.others.get(shown(path), []), strict=True)
-        offers = [
-            f"      or {_short(value)}: {_against(estimate, found.present)}" for value, estimate in others
-        ]
-        lines.setdefault(made.operation, []).extend([line, *offers])
+        section = lines.setdefault(made.operation, [])
+        section.append(line)
+        for value, estimate in others:
+            section.append(f"      or {_short(value)}: {_against(estimate, found.present)}")
     sections = [f"{name or 'defaults'}\n  " + "\n  ".join(each) for name, each in lines.items() if each]
-    assert found.present
     notes = [
         f"* marks what {given.recipe_file} changes.",
         f"Estimated: {found.present.cycles:,} cycles, and {found.present.size:,} B on the fullest tile.",
@@ -45,15 +44,11 @@ def run(context: Context, planning: Mapping[str, Any]) -> None:
     context.say("\n".join([*sections, *notes]))
 
 
-def _against(estimate: Estimate | None, present: Estimate | None) -> str:
-    if not (estimate and present):
+def _against(estimate: Estimate | None, present: Estimate) -> str:
+    if not estimate:
         return "cannot be planned"
     cycles, size = estimate.cycles, estimate.size
     return f"{cycles:,} cycles ({cycles - present.cycles:+,}), {size:,} B ({size - present.size:+,})"
-
-
-def _is_result(path: Path) -> bool:
-    return path[:2] == ("owners", "results")
 
 
 def _short(value: Any) -> str:

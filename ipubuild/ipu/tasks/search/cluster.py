@@ -55,8 +55,6 @@ def _fingerprint(engine: Engine, trial: Trial) -> dict[str, str]:
     stages: list[Stage] = list(trial.stages().values())
     functions = [*(str(stage.function) for stage in stages), "ipubuild.ipu.pipeline:program"]
     found = engine.resolve([Function(name) for name in functions]).manifest
-    kernels = Path(sources.__file__).parent.glob("*.[ch]")
-    found |= {
-        f"code ipubuild/ipu/kernels/{file.name}": f"#{digest_of(file.read_bytes())}" for file in kernels
-    }
+    for file in Path(sources.__file__).parent.glob("*.[ch]"):
+        found[f"code ipubuild/ipu/kernels/{file.name}"] = f"#{digest_of(file.read_bytes())}"
     return found | {f"library {name}": version(name) for stage in stages for name in stage.libraries}

@@ -24,13 +24,11 @@ def write(file: Path, document: Any) -> None:
 
 def keep_copy(file: Path) -> Path:
     """Copies T.recipe.json to the first free T.recipe.N.json, unless an earlier one has the same bytes."""
-    copies = (file.with_suffix(f".{number}{file.suffix}") for number in itertools.count(1))
     content = file.read_bytes()
-    copy = next(
-        copy
-        for copy in copies
-        if not os.path.lexists(copy) or (copy.is_file() and copy.read_bytes() == content)
-    )
+    for number in itertools.count(1):
+        copy = file.with_suffix(f".{number}{file.suffix}")
+        if not os.path.lexists(copy) or (copy.is_file() and copy.read_bytes() == content):
+            break
     copy.write_bytes(content)
     return copy
 

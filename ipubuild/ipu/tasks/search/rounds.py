@@ -55,10 +55,9 @@ class Search:
             yield state
 
     def _proposals(self, state: Checkpoint, fits: bool = True) -> Round:
-        name = self.context.target.name + (
-            f"/round{len(state.history)}" if fits else f"/slim{len(state.visited)}"
-        )
-        stage = evolve(self.baseline, name=name, recipe=state.recipe).proposals(
+        step = f"round{len(state.history)}" if fits else f"slim{len(state.visited)}"
+        incumbent = evolve(self.baseline, name=f"{self.context.target.name}/{step}", recipe=state.recipe)
+        stage = incumbent.proposals(
             with_mapping=self.propose_mappings and fits,
             precisions=asdict(self.precisions),
             experience=asdict(state.experience() if fits else Experience()),

@@ -41,7 +41,9 @@ def run(
     fresh = _fresh(start, mapping)
     if fresh.recipe != fresh.origin:
         context.say(f"{start.recipe_file} makes too large a shard, so the search starts without it.")
-    shown = variables.get("state", f"build/{name}.search{_variant_suffix(fresh, variables)}.json")
+    is_variant = any(each in variables for each in VARIANTS)  # Each variant has a checkpoint of its own.
+    suffix = f"-{digest_of(repr(fresh).encode())[:8]}" if is_variant else ""
+    shown = variables.get("state", f"build/{name}.search{suffix}.json")
     file = context.root / expand_home(shown, f"state={shown}")
     state = _resumed(context, shown, start, mapping, fresh) if os.path.lexists(file) else fresh
 
@@ -72,7 +74,7 @@ def run(
     first = state.history[0].cycles if state.history[known - 1].cycles == cycles else cycles
     attempts = f"{state.attempts} attempt{'s' * (state.attempts != 1)}"
     context.say(f"{best:,} modelled cycles after {attempts}, from {first:,} ({best / first - 1:+.1%}).")
-    if any(each in variables for each in VARIANTS):
+    if is_variant:
         with_mapping = f" mapping={mapping.name}" if mapping else ""
         context.say(f"rules/ is as it was. To build this variant: build:{name} state={shown}{with_mapping}")
     elif state.recipe != fresh.origin:
@@ -121,19 +123,12 @@ def _fresh(start: Planning, mapping: Given | None) -> Checkpoint:
     return Checkpoint(context_of(start.graph, start.machine, tiles), recipe, origin=origin)
 
 
-def _variant_suffix(fresh: Checkpoint, variables: Mapping[str, str]) -> str:
-    """Each variant has a checkpoint of its own."""
-    is_variant = any(each in variables for each in VARIANTS)
-    return f"-{digest_of(repr(fresh).encode())[:8]}" if is_variant else ""
-
-
 def _resumed(
     context: Context, shown: str, start: Planning, mapping: Given | None, fresh: Checkpoint
 ) -> Checkpoint:
     """A saved recipe that the checkpoint has never seen was written since, and is the one to improve."""
-    state = variant.read_state(
-        files.given(context.root, shown), start.graph, start.machine, start.scales, mapping
-    )
+    saved = files.given(context.root, shown)
+    state = variant.read_state(saved, start.graph, start.machine, start.scales, mapping)
     state = evolve(state, origin=state.origin or fresh.origin)
     seen = state.origin, state.recipe, *state.visited
     written = parse(start.recipe).as_json()  # A release or a calibration may have changed its normal form.
