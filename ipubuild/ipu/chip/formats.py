@@ -33,11 +33,8 @@ def to_panels(matrix: NDArray[Any]) -> NDArray[Any]:
 
 
 def from_panels(stored: NDArray[Any], rows: int, columns: int) -> NDArray[Any]:
-    return (
-        stored.reshape(-1, rows, PANEL_BYTES // stored.itemsize)
-        .transpose(1, 0, 2)
-        .reshape(rows, -1)[:, :columns]
-    )
+    panels = stored.reshape(-1, rows, PANEL_BYTES // stored.itemsize)
+    return panels.transpose(1, 0, 2).reshape(rows, -1)[:, :columns]
 
 
 def to_f143(values: NDArray[Any], scale: int) -> NDArray[np.uint8]:

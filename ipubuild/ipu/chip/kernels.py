@@ -55,20 +55,15 @@ MERGE = _kernel(
 FINISH = _kernel(
     "finish", {"state": f"2 * {MATRIX} + {_STATISTICS}"}, MATRIX, SIZES, "narrow(rows * padded(columns))"
 )
-STATISTICS = _kernel(
-    "statistics",
-    {"x": "fp16(rows, x_columns)"},
-    "fp32(rows, 8)",
-    {"rows": "size", "x_columns": "size"},
-    "layernorm(rows, padded(x_columns)) + softmax(rows, padded(x_columns))",
-)
-MOMENTS = _kernel(
-    "moments",
-    dict(STATISTICS.reads),
-    "fp32(rows, 8)",
-    dict(STATISTICS.arguments),
-    "half_layernorm(rows, padded(x_columns))",
-)
+
+
+def _measuring(kind: str, cycles: str) -> Kernel:
+    arguments = {"rows": "size", "x_columns": "size"}
+    return _kernel(kind, {"x": "fp16(rows, x_columns)"}, "fp32(rows, 8)", arguments, cycles)
+
+
+STATISTICS = _measuring("statistics", "layernorm(rows, padded(x_columns)) + softmax(rows, padded(x_columns))")
+MOMENTS = _measuring("moments", "half_layernorm(rows, padded(x_columns))")
 
 
 def variant(kernel: Kernel, **switches: bool) -> Kernel:

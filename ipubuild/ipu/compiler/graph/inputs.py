@@ -17,7 +17,7 @@ class Use(NamedTuple):
 def uses(graph: ir.Graph) -> Iterator[Use]:
     for node in graph.operations():
         if isinstance(node, ir.Apply):
-            purposes = [*ops.operator(node.op, node.attributes).purposes(), *["value"] * len(node.operands)]
+            purposes = [*ops.operator(node.op, node.attributes).purposes, *["value"] * len(node.operands)]
             yield from (Use(node, *pair) for pair in zip(node.operands, purposes, strict=False))
 
 

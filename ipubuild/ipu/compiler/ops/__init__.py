@@ -29,10 +29,8 @@ def operator_class(op: str) -> type[Operator]:
             raise
     if module is None:
         raise BuildError(f"there is no operator {op!r}. {suggestion(op, names())}")
-    classes = [
-        each for each in vars(module).values() if isinstance(each, type) and issubclass(each, Operator)
-    ]
-    own = [each for each in classes if each.__module__ == module.__name__]
+    classes = [each for each in vars(module).values() if isinstance(each, type)]
+    own = [each for each in classes if issubclass(each, Operator) and each.__module__ == module.__name__]
     if len(own) != 1:
         raise BuildError(f"{module.__name__} must define one Operator class, and has {len(own)}.")
     if "__attrs_attrs__" not in vars(own[0]):

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -42,6 +43,7 @@ class Operator:
             each.kind is each.POSITIONAL_OR_KEYWORD and each.default is each.empty for each in parameters
         )
 
+    @property
     def purposes(self) -> Sequence[Purpose]:
         """Those of its first operands."""
         return ()
@@ -95,12 +97,9 @@ def require(holds: object, complaint: str) -> None:
 
 
 def broadcast(*shapes: Shape) -> Shape:
-    rank = max(map(len, shapes))
-    axes = [
-        {*sizes} - {1} for sizes in zip(*((1,) * (rank - len(each)) + each for each in shapes), strict=True)
-    ]
+    axes = [{*sizes} - {1} for sizes in zip_longest(*map(reversed, shapes), fillvalue=1)]
     require(all(len(sizes) <= 1 for sizes in axes), "they do not broadcast to one shape")
-    return tuple(max(sizes, default=1) for sizes in axes)
+    return tuple(max(sizes, default=1) for sizes in reversed(axes))
 
 
 def axis_of(shape: Shape, axis: int) -> int:

@@ -1,6 +1,7 @@
 """What sum, mean and maximum along axes share."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 from attrs import frozen
@@ -28,17 +29,19 @@ class Reduction(Operator):
     axes: tuple[int, ...] = (-1,)
     keepdims: bool = False
 
+    kind: ClassVar[str]  # "sum", "mean" or "max".
+
     def shape(self, x: Shape) -> Shape:
         """With no axis left, the result is [1]."""
         axes = {axis_of(x, axis) for axis in self.axes}
         require(len(axes) == len(self.axes), "an axis is named twice")
-        sizes = [
-            1 if axis in axes else size for axis, size in enumerate(x) if self.keepdims or axis not in axes
-        ]
-        return tuple(sizes) or (1,)
+        if self.keepdims:
+            return tuple(1 if axis in axes else size for axis, size in enumerate(x))
+        return tuple(size for axis, size in enumerate(x) if axis not in axes) or (1,)
 
-    def reduce(self, work: Lowering, x: Operand, *, maximum: bool = False, mean: bool = False) -> Operand:
+    def lower(self, work: Lowering, x: Operand) -> Operand:
         """The axis that the rows lie along takes one kernel, and all the others take another."""
+        maximum, mean = self.kind == "max", self.kind == "mean"
         axes, last = {axis_of(x.shape, axis) for axis in self.axes}, x.row_axis
         order = [*sorted(axes - {last}), *sorted({*range(len(x.shape))} - axes - {last}), last]
         depth, width = math.prod(x.shape[axis] for axis in axes - {last}), x.shape[last]

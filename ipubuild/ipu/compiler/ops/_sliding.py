@@ -21,10 +21,9 @@ class Sliding(Operator):
 
     def positions(self, x: Shape, window: Shape) -> Shape:
         require(len(x) in (3, 4), "x must be [batch, channels, length] or [batch, channels, height, width]")
+        count = len(x) - 2
         lengths = {len(each) for each in (window, self.stride, self.padding, self.dilation)}
-        require(
-            lengths == {len(x) - 2}, f"the window, stride, padding and dilation each need {len(x) - 2} axes"
-        )
+        require(lengths == {count}, f"the window, stride, padding and dilation each need {count} axes")
         require(min(*window, *self.stride, *self.dilation) > 0, "a window, stride or dilation is below 1")
         require(min(map(min, self.padding)) >= 0, "a padding is negative")
         axes = zip(x[2:], window, self.padding, self.dilation, strict=True)

@@ -23,6 +23,7 @@ class Attention(Operator):
     masks: tuple[Literal["mask", "padding"], ...] = ()
     multiplies = True
 
+    @property
     def purposes(self) -> Sequence[Purpose]:
         return "value", "value", "value", *self.masks
 
@@ -35,9 +36,8 @@ class Attention(Operator):
         heads, shared = self.heads, self._shared
         require(heads > 0 and q[2] % heads == 0, f"the width of q does not divide into {heads} heads")
         require(shared > 0 and heads % shared == 0, f"{heads} heads cannot share {shared} kv_heads")
-        require(
-            k[2] == q[2] // heads * shared, f"k must be {q[2] // heads * shared} wide, for {shared} kv_heads"
-        )
+        width = q[2] // heads * shared
+        require(k[2] == width, f"k must be {width} wide, for {shared} kv_heads")
         require(v[2] % shared == 0, f"the width of v does not divide into {shared} heads")
         require(self.scale is None or 0 < self.scale < math.inf, "the scale must be above zero")
         require(
@@ -97,8 +97,5 @@ class Attention(Operator):
         return x.reshaped(batch * self.heads, tokens, width // heads)
 
     def _for_each_head(self, x: Operand, batch: int, rows: int, keys: int) -> Operand:
-        return (
-            x.in_rows_along(-1)
-            .broadcast(batch, self.heads, rows, keys)
-            .reshaped(batch * self.heads, rows, keys)
-        )
+        repeated = x.in_rows_along(-1).broadcast(batch, self.heads, rows, keys)
+        return repeated.reshaped(batch * self.heads, rows, keys)

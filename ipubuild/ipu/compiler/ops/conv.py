@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from attrs import frozen
 
-from ipubuild.ipu.compiler.ops._base import Array, Multiply, Purpose, require
+from ipubuild.ipu.compiler.ops._base import Array, Multiply, require
 from ipubuild.ipu.compiler.ops._lowering import Lowering, Operand, Shape
 from ipubuild.ipu.compiler.ops._sliding import Sliding, channels_first, patches
 
@@ -19,9 +19,7 @@ class Conv(Sliding):
     groups: int = 1
     fp16: bool = False
     multiplies = True
-
-    def purposes(self) -> Sequence[Purpose]:
-        return "value", "matrix"
+    purposes = "value", "matrix"
 
     def scaled(self) -> Sequence[str]:
         return [] if self.fp16 else [""]
@@ -60,9 +58,9 @@ class Conv(Sliding):
             prefer_fp8=not self.fp16,
         )
         result = channels_first(sums.reshaped(groups, rows, outputs // groups).transposed(1, 0, 2), shape)
-        return (
-            work.apply("bias", "add", result, bias.reshaped(outputs, *[1] * len(indices))) if bias else result
-        )
+        if bias is None:
+            return result
+        return work.apply("bias", "add", result, bias.reshaped(outputs, *[1] * len(indices)))
 
     def _in_whole_panels(self, work: Lowering, weight: Operand) -> tuple[int, Operand]:
         """Joins narrow groups into wider ones, whose weights are zero off the diagonal."""

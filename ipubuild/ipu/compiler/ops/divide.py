@@ -10,7 +10,6 @@ from ipubuild.ipu.compiler.ops._base import Array, Elementwise
 @frozen
 class Divide(Elementwise):
     expression = "x / y"
-    priced_as = ("gelu",)
 
     def evaluate(self, x: Array, y: Array) -> Any:
         return x / y

@@ -1,25 +1,23 @@
 """The rows of `table[count, width]` at integer indices."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from attrs import frozen
 
 from ipubuild.core.errors import BuildError
-from ipubuild.ipu.compiler.ops._base import Array, Operator, Purpose, require
+from ipubuild.ipu.compiler.ops._base import Array, Operator, require
 from ipubuild.ipu.compiler.ops._lowering import Lowering, Operand, Shape
+
+_MOST_ROWS = 2**24  # FP32 holds indices up to here.
 
 
 @frozen
 class Embedding(Operator):
-    def purposes(self) -> Sequence[Purpose]:
-        return "table", "index"
+    purposes = "table", "index"
 
     def shape(self, table: Shape, indices: Shape) -> Shape:
         require(len(table) == 2, "the table must be [count, width]")
-        require(
-            table[0] <= 2**24, f"the table has more than {2**24:,} rows"
-        )  # FP32 holds indices up to there.
+        require(table[0] <= _MOST_ROWS, f"the table has more than {_MOST_ROWS:,} rows")
         return (*indices, table[1])
 
     def evaluate(self, table: Array, indices: Array) -> Any:

@@ -11,7 +11,6 @@ from ipubuild.ipu.compiler.ops._base import Array, Elementwise
 @frozen
 class Exp(Elementwise):
     expression = "natural_exp(x)"
-    priced_as = ("gelu",)
 
     def evaluate(self, x: Array) -> Any:
         return np.exp(x)

@@ -5,7 +5,7 @@ from typing import Any
 
 from attrs import frozen
 
-from ipubuild.ipu.compiler.ops._base import Array, Multiply, Operator, Purpose, require
+from ipubuild.ipu.compiler.ops._base import Array, Multiply, Operator, require
 from ipubuild.ipu.compiler.ops._lowering import Lowering, Operand, Shape
 
 
@@ -13,9 +13,7 @@ from ipubuild.ipu.compiler.ops._lowering import Lowering, Operand, Shape
 class Gemm(Operator):
     fp16: bool = False  # This keeps it out of FP8 in an FP8 build.
     multiplies = True
-
-    def purposes(self) -> Sequence[Purpose]:
-        return "value", "matrix"
+    purposes = "value", "matrix"
 
     def scaled(self) -> Sequence[str]:
         return [] if self.fp16 else [""]

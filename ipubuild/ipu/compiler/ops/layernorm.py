@@ -1,13 +1,12 @@
 """Normalises the last axis to a mean of 0 and a variance of 1, and applies a gain and a bias."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from attrs import frozen
 
 from ipubuild.ipu.chip.calls import MATRIX, ROW, SIZES, Kernel, Source
-from ipubuild.ipu.compiler.ops._base import Array, Operator, Purpose, require
+from ipubuild.ipu.compiler.ops._base import Array, Operator, require
 from ipubuild.ipu.compiler.ops._lowering import Lowering, Operand, Shape
 
 KERNEL = Kernel(
@@ -28,8 +27,7 @@ KERNEL = Kernel(
 class LayerNorm(Operator):
     epsilon: float = 1e-5
 
-    def purposes(self) -> Sequence[Purpose]:
-        return "value", "gain"
+    purposes = "value", "gain"
 
     def shape(self, x: Shape, gain: Shape, bias: Shape) -> Shape:
         require(gain == bias == x[-1:], f"the gain and the bias must be [{x[-1]}]")

@@ -11,7 +11,6 @@ from ipubuild.ipu.compiler.ops._base import Array, Elementwise
 @frozen
 class Log(Elementwise):
     expression = "natural_log(x)"
-    priced_as = ("gelu",)
 
     def evaluate(self, x: Array) -> Any:
         return np.log(x)

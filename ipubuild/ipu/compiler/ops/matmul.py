@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from attrs import frozen
 
-from ipubuild.ipu.compiler.ops._base import Array, Multiply, Operator, Purpose, broadcast, moved, require
+from ipubuild.ipu.compiler.ops._base import Array, Multiply, Operator, broadcast, moved, require
 from ipubuild.ipu.compiler.ops._lowering import Lowering, Operand, Shape
 
 
@@ -15,9 +15,7 @@ from ipubuild.ipu.compiler.ops._lowering import Lowering, Operand, Shape
 class Matmul(Operator):
     fp16: bool = False
     multiplies = True
-
-    def purposes(self) -> Sequence[Purpose]:
-        return "value", "transposed matrix"
+    purposes = "value", "transposed matrix"
 
     def scaled(self) -> Sequence[str]:
         return [] if self.fp16 else [""]

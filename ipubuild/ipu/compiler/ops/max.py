@@ -5,14 +5,12 @@ from typing import Any
 from attrs import frozen
 
 from ipubuild.ipu.compiler.ops._base import Array
-from ipubuild.ipu.compiler.ops._lowering import Lowering, Operand
 from ipubuild.ipu.compiler.ops._reduction import Reduction
 
 
 @frozen
 class Max(Reduction):
+    kind = "max"
+
     def evaluate(self, x: Array) -> Any:
         return x.max(self.axes, keepdims=True).reshape(self.shape(x.shape))
-
-    def lower(self, work: Lowering, x: Operand) -> Operand:
-        return self.reduce(work, x, maximum=True)

@@ -16,8 +16,7 @@ class MaxPool(Pool):
         return self.windows(x, self.window, -np.inf).max(axis=-1)
 
     def lower(self, work: Lowering, x: Operand) -> Operand:
+        indices = self.indices(x.shape, self.window)
         # A tap in the padding reads another tap of its window again.
-        indices = [
-            np.where(i < 0, i.max(axis=1, keepdims=True), i) for i in self.indices(x.shape, self.window)
-        ]
+        indices = [np.where(index < 0, index.max(axis=1, keepdims=True), index) for index in indices]
         return channels_first(work.reduced(patches(x, indices), maximum=True), self.shape(x.shape))

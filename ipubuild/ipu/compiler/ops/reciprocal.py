@@ -10,7 +10,6 @@ from ipubuild.ipu.compiler.ops._base import Array, Elementwise
 @frozen
 class Reciprocal(Elementwise):
     expression = "1 / x"
-    priced_as = ("gelu",)
 
     def evaluate(self, x: Array) -> Any:
         return 1 / x

@@ -1,26 +1,17 @@
 """Divides the last axis by its root mean square, and applies a gain."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
-from ipubuild.ipu.chip.calls import MATRIX, ROW, SIZES, Kernel, Source
-from ipubuild.ipu.compiler.ops._base import Array, Operator, Purpose, require
+from ipubuild.ipu.chip.calls import MATRIX, ROW, Source
+from ipubuild.ipu.compiler.ops import layernorm
+from ipubuild.ipu.compiler.ops._base import Array, Operator, require
 from ipubuild.ipu.compiler.ops._lowering import Lowering, Operand, Shape
 
-KERNEL = Kernel(
-    "rmsnorm",
-    reads={"x": MATRIX, "gain": ROW},
-    writes={"out": MATRIX},
-    arguments=SIZES | {"epsilon": "float"},
-    cycles="layernorm(rows, padded(columns))",
-    kind="norm",
-    whole_rows=True,
-    uses_statistics=True,
-    keeps_padding=True,
-    source=Source("rmsnorm.c"),
+KERNEL = evolve(
+    layernorm.KERNEL, name="rmsnorm", reads={"x": MATRIX, "gain": ROW}, source=Source("rmsnorm.c")
 )
 
 
@@ -28,8 +19,7 @@ KERNEL = Kernel(
 class RmsNorm(Operator):
     epsilon: float = 1e-6
 
-    def purposes(self) -> Sequence[Purpose]:
-        return "value", "gain"
+    purposes = "value", "gain"
 
     def shape(self, x: Shape, gain: Shape) -> Shape:
         require(gain == x[-1:], f"the gain must be [{x[-1]}]")

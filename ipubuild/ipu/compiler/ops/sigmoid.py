@@ -11,7 +11,6 @@ from ipubuild.ipu.compiler.ops._base import Array, Elementwise
 @frozen
 class Sigmoid(Elementwise):
     expression = "sigmoid(x)"
-    priced_as = ("gelu",)
 
     def evaluate(self, x: Array) -> Any:
         return 1 / (1 + np.exp(-x))

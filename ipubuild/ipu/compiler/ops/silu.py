@@ -11,7 +11,6 @@ from ipubuild.ipu.compiler.ops._base import Array, Elementwise
 @frozen
 class Silu(Elementwise):
     expression = "x * sigmoid(x)"
-    priced_as = ("gelu",)
 
     def evaluate(self, x: Array) -> Any:
         return x / (1 + np.exp(-x))

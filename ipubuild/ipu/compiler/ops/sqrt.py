@@ -11,7 +11,6 @@ from ipubuild.ipu.compiler.ops._base import Array, Elementwise
 @frozen
 class Sqrt(Elementwise):
     expression = "square_root(x)"
-    priced_as = ("gelu",)
 
     def evaluate(self, x: Array) -> Any:
         return np.sqrt(x)
