@@ -4,8 +4,8 @@ from typing import Any
 
 from attrs import frozen
 
-from ipubuild.ipu.compiler import ops
 from ipubuild.ipu.compiler.graph import ir
+from ipubuild.ipu.compiler.graph.inputs import operator_of, weights
 from ipubuild.ipu.compiler.ops._base import Elementwise
 
 
@@ -35,52 +35,32 @@ class Centrable:
 
 def centrable(graph: ir.Graph) -> dict[str, Centrable]:
     """By name, the left operands of FP8 products that can be centred with no further pass over them."""
-    flow, counts = _Dataflow(graph), {node.name: loop.count for loop in _loops(graph) for node in loop.body}
+    flow, counts = _Dataflow(graph), {node.name: loop.count for loop in graph.loops() for node in loop.body}
     found = {name: flow.centrable(name, counts.get(name, 1)) for name in flow.nodes}
     return {name: each for name, each in found.items() if each}
-
-
-def _loops(graph: ir.Graph) -> list[ir.Repeat]:
-    return [node for node in graph.nodes if isinstance(node, ir.Repeat)]
 
 
 class _Dataflow:
     """Finds the biases around a value."""
 
     def __init__(self, graph: ir.Graph) -> None:
-        self._shapes = {each.name: each.shape for loop in _loops(graph) for each in loop.carried}
-        self._weights: set[str] = set()
-        self._readers: dict[str, list[ir.Apply]] = {}
-        self.nodes: dict[str, ir.Apply] = {}  # What the device computes.
-        for node in graph.operations():
-            self._shapes[node.name] = node.shape
-            if isinstance(node, ir.Parameter | ir.Constant):
-                self._weights.add(node.name)
-            elif isinstance(node, ir.Apply):
-                if self._weights.issuperset(node.operands) and ops.operator_class(node.op).folds:
-                    self._weights.add(node.name)
-                else:
-                    self.nodes[node.name] = node
-                for name in node.operands:
-                    self._readers.setdefault(name, []).append(node)
+        self._shapes = {each.name: each.shape for loop in graph.loops() for each in loop.carried}
+        self._shapes |= {node.name: node.shape for node in graph.operations()}
+        self._weights = weights(graph)
+        # What the device computes.
+        self.nodes = {node.name: node for node in graph.applications() if node.name not in self._weights}
         # What leaves its region must keep its value, so it counts as having no reader that could make up.
-        leaving = [*graph.results().values()]
-        for loop in _loops(graph):
-            leaving += [
-                *loop.invariant,
-                *(name for each in loop.carried for name in (each.initial, each.yielded)),
-            ]
-        self._readers = {name: each for name, each in self._readers.items() if name not in leaving}
+        self._readers = {name: [*filter(None, each)] for name, each in graph.readers().items() if all(each)}
 
     def centrable(self, name: str, count: int) -> Centrable | None:
         node, readers = self.nodes[name], self._readers.get(name, [])
         products = {each.name: bias for each in readers if (bias := self._after_product(each))}
         residuals = [bias for each in readers if (bias := self._beside_residual(each, name))]
-        in_fp8 = any(_operator(self.nodes[each]).scaled() for each in products)
+        in_fp8 = any(operator_of(self.nodes[each]).scaled() for each in products)
         if not in_fp8 or len(products) + len(residuals) < len(readers):
             return None
         source, start = self._of_values(node) if node.op == "attention" else (self._bias(name), 0)
-        if source is None and not isinstance(_operator(node), Elementwise):
+        if source is None and not isinstance(operator_of(node), Elementwise):
             return None
         return Centrable(node.shape[-1], count, source, start, products, tuple(residuals))
 
@@ -88,10 +68,8 @@ class _Dataflow:
         if (node := self.nodes.get(name)) is None:
             return None
         for index in {"layernorm": [2], "add": [1, 0]}.get(node.op, []):
-            if (
-                node.operands[index] in self._weights
-                and self._shapes[node.operands[index]][-1] == node.shape[-1]
-            ):
+            operand = node.operands[index]
+            if operand in self._weights and self._shapes[operand][-1] == node.shape[-1]:
                 return Bias(name, index)
         return None
 
@@ -117,12 +95,9 @@ class _Dataflow:
         """V's bias, and its first column there. It reaches the result if every query sees a key."""
         values = self.nodes.get(attention.operands[2])
         has_masks = len(attention.operands) > 3
-        if (
-            has_masks
-            or not values
-            or not self._only_reader(values.name)
-            or values.shape[-1] != attention.shape[-1]
-        ):
+        if has_masks or not values or values.shape[-1] != attention.shape[-1]:
+            return None, 0
+        if not self._only_reader(values.name):
             return None, 0
         if not (columns := _columns(values)):
             return self._bias(values.name), 0
@@ -133,12 +108,8 @@ class _Dataflow:
         return None, 0
 
 
-def _operator(node: ir.Apply) -> Any:
-    return ops.operator(node.op, node.attributes)
-
-
 def _columns(node: ir.Apply) -> range | None:
     """Those that it takes, if it is a plain slice of the last axis."""
-    taken = _operator(node)
+    taken: Any = operator_of(node)
     is_plain = node.op == "slice" and taken.step == 1 and taken.axis in (-1, len(node.shape) - 1)
     return range(taken.start, taken.stop) if is_plain else None

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ipubuild.ipu.compiler import ops
 from ipubuild.ipu.compiler.graph import ir
+from ipubuild.ipu.compiler.ops._base import Operator
 from ipubuild.ipu.package import host
 
 
@@ -14,18 +15,21 @@ class Use(NamedTuple):
     purpose: str
 
 
+def operator_of(node: ir.Apply) -> Operator:
+    return ops.operator(node.op, node.attributes)
+
+
 def uses(graph: ir.Graph) -> Iterator[Use]:
-    for node in graph.operations():
-        if isinstance(node, ir.Apply):
-            purposes = [*ops.operator(node.op, node.attributes).purposes, *["value"] * len(node.operands)]
-            yield from (Use(node, *pair) for pair in zip(node.operands, purposes, strict=False))
+    for node in graph.applications():
+        purposes = [*operator_of(node).purposes, *["value"] * len(node.operands)]
+        yield from (Use(node, *pair) for pair in zip(node.operands, purposes, strict=False))
 
 
 def final_uses(graph: ir.Graph) -> dict[str, list[Use]]:
     """For each value, its uses by operators that do more than move it, through any that only do."""
     found: dict[str, list[Use]] = {node.name: [] for node in graph.operations()}
     for use in reversed(list(uses(graph))):
-        further = found[use.reader.name] if _only_moves(use.reader) else [use]
+        further = found[use.reader.name] if operator_of(use.reader).only_moves() else [use]
         known = found.setdefault(use.operand, [])
         known += [each for each in further if each not in known]
     return found
@@ -36,18 +40,25 @@ def integers(graph: ir.Graph) -> set[str]:
     found: set[str] = set()
     for node in graph.operations():
         if isinstance(node, ir.Apply):
-            found |= {node.name} if found.issuperset(node.operands) and _only_moves(node) else set()
+            if found.issuperset(node.operands) and operator_of(node).only_moves():
+                found.add(node.name)
         elif not isinstance(node, ir.Parameter) and node.integer:
+            found.add(node.name)
+    return found
+
+
+def weights(graph: ir.Graph) -> set[str]:
+    """The parameters and constants, and what can be computed from them before it reaches the device."""
+    found = {node.name for node in graph.operations() if isinstance(node, ir.Parameter | ir.Constant)}
+    for node in graph.applications():
+        if found.issuperset(node.operands) and ops.operator_class(node.op).folds:
             found.add(node.name)
     return found
 
 
 def scaled(graph: ir.Graph) -> list[str]:
     """The products that may run in FP8, and so need a scale."""
-    nodes = [node for node in graph.operations() if isinstance(node, ir.Apply)]
-    return [
-        node.name + suffix for node in nodes for suffix in ops.operator(node.op, node.attributes).scaled()
-    ]
+    return [node.name + suffix for node in graph.applications() for suffix in operator_of(node).scaled()]
 
 
 def described(graph: ir.Graph, *, computed: bool = False) -> tuple[host.Input, ...]:
@@ -61,7 +72,3 @@ def described(graph: ir.Graph, *, computed: bool = False) -> tuple[host.Input, .
     every = [node for node in graph.nodes if isinstance(node, ir.Input)]
     nodes = sorted(every if computed else graph.given(), key=lambda node: node.name)
     return tuple(host.Input(node.name, node.shape, kind(node)) for node in nodes)
-
-
-def _only_moves(node: ir.Apply) -> bool:
-    return ops.operator(node.op, node.attributes).only_moves()

@@ -116,6 +116,24 @@ class Graph:
         parameters = [node for node in self.operations() if isinstance(node, Parameter)]
         return [tensor for node in parameters for source in node.sources for tensor in source]
 
+    def loops(self) -> list[Repeat]:
+        return [node for node in self.nodes if isinstance(node, Repeat)]
+
+    def applications(self) -> list[Apply]:
+        return [node for node in self.operations() if isinstance(node, Apply)]
+
+    def readers(self) -> dict[str, list[Apply | None]]:
+        """For each value, an entry for each time that it is read. None is a Repeat, or the host."""
+        leaving = [*self.results().values()]
+        for loop in self.loops():
+            leaving += loop.invariant
+            leaving += [name for each in loop.carried for name in (each.initial, each.yielded)]
+        readers: dict[str, list[Apply | None]] = {name: [None] for name in leaving}
+        for node in self.applications():
+            for name in node.operands:
+                readers.setdefault(name, []).append(node)
+        return readers
+
     def operations(self) -> Iterator[Operation]:
         """Every operation once, in order, with Repeat bodies not unrolled."""
         for node in self.nodes:

@@ -3,7 +3,6 @@
 import math
 
 from ipubuild.ipu.chip.chip import APERTURE, APERTURE_END, ceil_div
-from ipubuild.ipu.compiler import ops
 from ipubuild.ipu.compiler.capacity import TENSOR_BYTES, USUAL_ROOM, Cause, NoRoom, Shortage
 from ipubuild.ipu.compiler.graph import inputs, ir
 from ipubuild.ipu.compiler.plan.recipe import Machine
@@ -12,18 +11,12 @@ from ipubuild.ipu.compiler.plan.recipe import Machine
 def of(graph: ir.Graph, machine: Machine, folds: bool) -> int:
     """It refuses at once a value that could never fit."""
     used = inputs.final_uses(graph)
-    ahead: set[str] = set()  # What may be computed before it reaches the device.
+    ahead = inputs.weights(graph) if folds else set()
     weights = largest = 0
     for node in graph.operations():
-        is_weight = isinstance(node, ir.Parameter | ir.Constant)
-        if (
-            isinstance(node, ir.Apply)
-            and ahead.issuperset(node.operands)
-            and ops.operator_class(node.op).folds
-        ):
-            ahead.add(node.name)
+        if isinstance(node, ir.Apply) and node.name in ahead:
             continue
-        ahead |= {node.name} if is_weight and folds else set()
+        is_weight = isinstance(node, ir.Parameter | ir.Constant)
         uses = used[node.name] if is_weight else []
         if uses and all(use.purpose == "table" for use in uses):
             continue
@@ -45,4 +38,4 @@ def of(graph: ir.Graph, machine: Machine, folds: bool) -> int:
 
 def _may_be_fp8(use: inputs.Use) -> bool:
     """Whether it is a product's right operand, which an FP8 build stores in FP8 if it is a weight."""
-    return "matrix" in use.purpose and bool(ops.operator(use.reader.op, use.reader.attributes).scaled())
+    return "matrix" in use.purpose and bool(inputs.operator_of(use.reader).scaled())

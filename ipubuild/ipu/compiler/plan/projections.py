@@ -20,15 +20,13 @@ class Projection:
 
 
 def find(source: ir.Graph) -> list[Projection]:
-    readers, shapes = readers_of(source), {node.name: node.shape for node in source.operations()}
+    readers, shapes = source.readers(), {node.name: node.shape for node in source.operations()}
 
     def only_reader(name: str, op: str, position: int) -> ir.Apply | None:
         reader, *others = readers.get(name) or [None]
-        return (
-            reader
-            if reader and not others and reader.op == op and reader.operands[position] == name
-            else None
-        )
+        if reader and not others and reader.op == op and reader.operands[position] == name:
+            return reader
+        return None
 
     def projection(product: ir.Apply) -> Projection | None:
         add, width = only_reader(product.name, "add", 0), product.shape[-1]
@@ -39,36 +37,16 @@ def find(source: ir.Graph) -> list[Projection]:
             return Projection(product, add, last, 0)
         *others, values = sorted(readers.get(last) or [None], key=lambda each: _columns(each).start)
         start = _columns(values).start
-        is_apart = (
-            others and start % 16 == 0 and all(max(_columns(each), default=start) < start for each in others)
-        )
-        if (
-            values
-            and is_apart
-            and _columns(values) == range(start, width)
-            and only_reader(values.name, "attention", 2)
-        ):
+        if not values or not others or start % 16 or _columns(values) != range(start, width):
+            return None
+        is_apart = all(max(_columns(each), default=start) < start for each in others)
+        if is_apart and only_reader(values.name, "attention", 2):
             return Projection(product, add, values.name, start)
         return None
 
-    nodes = [
-        node for node in source.operations() if isinstance(node, ir.Apply) and node.op in ("gemm", "matmul")
-    ]
+    nodes = [node for node in source.applications() if node.op in ("gemm", "matmul")]
     products = [node for node in nodes if len(node.shape) == 3 and len(shapes.get(node.operands[1], ())) == 2]
     return [*filter(None, map(projection, products))]
-
-
-def readers_of(source: ir.Graph) -> dict[str, list[ir.Apply | None]]:
-    """For each value, an entry for each time that it is read. None is a Repeat, or the host."""
-    loops = [node for node in source.nodes if isinstance(node, ir.Repeat)]
-    shared = [*source.results().values(), *(name for loop in loops for name in loop.invariant)]
-    shared += [name for loop in loops for each in loop.carried for name in (each.initial, each.yielded)]
-    readers: dict[str, list[ir.Apply | None]] = {name: [None] for name in shared}
-    for node in source.operations():
-        if isinstance(node, ir.Apply):
-            for name in node.operands:
-                readers.setdefault(name, []).append(node)
-    return readers
 
 
 def _vectors(width: int) -> list[ir.Shape]:

@@ -189,7 +189,7 @@ def _fuses(node: graph.Apply, reader: graph.Apply) -> bool:
 
 def _only_readers(source: graph.Graph) -> dict[str, graph.Apply]:
     """For each value that just one operator reads, in the same region, that operator."""
-    readers = projections.readers_of(source).items()
+    readers = source.readers().items()
     return {
         name: first for name, (first, *others) in readers if first and all(each is first for each in others)
     }

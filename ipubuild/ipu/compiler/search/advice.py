@@ -19,10 +19,9 @@ _LEAN = Recipe(((("budget",), 32 * 1024),))
 def advice(shortage: Shortage, graph: ir.Graph, machine: Machine, batch: int, recipe_file: str | None) -> str:
     """`recipe_file` is None if the recipe makes no choice."""
     if shortage.cause == "tables":
-        has_loop = any(isinstance(node, ir.Repeat) for node in graph.nodes)
         remedies = {
             "more tiles": machine.tiles < chip.TILES,
-            "a Repeat for layers that are alike": not has_loop,
+            "a Repeat for layers that are alike": not graph.loops(),
             f"fewer choices in {recipe_file}": recipe_file is not None,
         }
     else:
