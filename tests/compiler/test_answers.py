@@ -43,8 +43,8 @@ def test_those_graphs_compute_every_operator_of_the_public_api_on_the_device():
         }
         for node in reversed(list(graph.operations())):
             live |= {*node.operands} if node.name in live else set()
-        probed = planned(graph, diagnostic=True).mid.regions()
-        on_device = {step.site for region in probed for step in region.body if isinstance(step, Probe)}
+        probed = planned(graph, diagnostic=True).mid.steps
+        on_device = {step.site for step in probed if isinstance(step, Probe)}
         found |= {node.op for node in graph.operations() if node.name in live & on_device}
     assert found >= set(PUBLIC.split())
 

@@ -137,7 +137,7 @@ def test_a_recipe_names_the_same_operators_with_and_without_centring():
 def test_the_device_makes_no_more_calls():
     def calls(graph):
         mid = planned(graph, 8, "fp8").mid
-        return sum(isinstance(step, Compute) for region in mid.regions() for step in region.body)
+        return sum(isinstance(step, Compute) for step in mid.steps)
 
     assert calls(at_random(TOWER)[0]) == calls(TOWER)
 

@@ -13,7 +13,7 @@ from ipubuild.ipu.compiler.geometry_cache import GeometryCache
 from ipubuild.ipu.compiler.low.expand import expand
 from ipubuild.ipu.compiler.low.ir import Calls
 from ipubuild.ipu.compiler.low.launches import launches
-from ipubuild.ipu.compiler.mid.ir import Mid, Value, Window, identity
+from ipubuild.ipu.compiler.mid.ir import Mid, Repeat, Value, Window, identity
 from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap, cut
 from ipubuild.ipu.models.architectures import mlp
 
@@ -113,7 +113,7 @@ def test_a_disjoint_copy_cached_first_does_not_reorder_an_aliased_one():
     geometry = GeometryCache()
 
     def launched(value):
-        low = expand(Mid(1, {"x": source, "y": value}, {}, {}, (copy,)), geometry).low
+        low = expand(Mid(1, {"x": source, "y": value}, {}, {}, (Repeat((copy,)),)), geometry).low
         return sum(len(step.tile) for step in low.blocks[0].steps if isinstance(step, Calls))
 
     assert launched(result) == 4

@@ -129,12 +129,7 @@ def test_transposed_values_get_their_bias_in_the_sum(grid):
 
 
 def computes(result):
-    return {
-        step.site: step
-        for region in result.mid.regions()
-        for step in region.body
-        if isinstance(step, Compute)
-    }
+    return {step.site: step for step in result.mid.steps if isinstance(step, Compute)}
 
 
 def so400m(recipe):

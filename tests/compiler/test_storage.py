@@ -11,7 +11,7 @@ from ipubuild.core.errors import BuildError
 from ipubuild.ipu.compiler.capacity import NoRoom
 from ipubuild.ipu.compiler.chunks import SHIFT, chunks
 from ipubuild.ipu.compiler.graph.builder import GraphBuilder
-from ipubuild.ipu.compiler.mid.ir import Copy, Mid, Probe, Value, Window, identity
+from ipubuild.ipu.compiler.mid.ir import Copy, Mid, Probe, Repeat, Value, Window, identity
 from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap
 from ipubuild.ipu.compiler.mid.storage import Binding, bind
 from ipubuild.ipu.compiler.mid.verify import verify
@@ -29,7 +29,7 @@ REUSE = "ReuseIfSmaller"
 
 def on_one_tile(values, *steps):
     """A mid program whose input is `x`, as a package."""
-    mid = Mid(1, values, {"x": (164, 384)}, {}, steps, Host((Input("x", (164, 384)),)))
+    mid = Mid(1, values, {"x": (164, 384)}, {}, (Repeat(steps),), Host((Input("x", (164, 384)),)))
     verify(mid)
     return packaged(mid)[1]
 
@@ -110,7 +110,7 @@ def test_backing_that_cannot_be_had(other, complaint):
 def test_backing_must_be_materialised_first():
     values = {"x": evolve(ROOT, role="input"), "a": evolve(ROOT, alias="b"), "b": ROOT}
     with pytest.raises(BuildError, match="its storage b is not made before it"):
-        verify(Mid(1, values, {}, {}, (identity("a", "x", ROOT.layout),)))
+        verify(Mid(1, values, {}, {}, (Repeat((identity("a", "x", ROOT.layout),)),)))
 
 
 def test_hazards_agree_with_enumeration():

@@ -95,7 +95,7 @@ def test_a_mapping_is_only_recipe_entries():
     recipe = {"owners": {"results": {"block.up:product": {"rotation": 3}}}, "parallel_reductions": 2}
     before = planned(GRAPH, 8, "fp8", recipe)
     after = planned(GRAPH, 8, "fp8", relabelled(before.recipe, GRAPH, mapping.tolist()).as_json())
-    assert after.mid.steps == before.mid.steps
+    assert after.mid.regions == before.mid.regions
     for name, value in before.mid.values.items():
         owners = value.layout.owners
         assert np.array_equal(

@@ -22,23 +22,21 @@ class Constraints:
 def constraints_of(low: Low) -> Constraints:
     names = sorted(low.buffers)
     index = {name: position for position, name in enumerate(names)}
-    lives = lifetimes(
-        low.buffers, [(block.count, [step.buffers for step in block.steps]) for block in low.blocks]
-    )
+    touched = [(block.count, [step.buffers for step in block.steps]) for block in low.blocks]
+    lives = lifetimes(low.buffers, touched)
     first, last = np.array([lives[name] for name in names]).T
     present = np.zeros((len(names), low.tiles), np.float32)
     for name, buffer in low.buffers.items():
         present[index[name], buffer.tiles] = 1
     together = (present @ present.T > 0) & (first[:, None] <= last) & (first <= last[:, None])
     apart, streamed = np.zeros_like(together), set()
-    for block in low.blocks:
-        for step in block.steps:
-            if isinstance(step, Calls) and step.kernel.kind == "gemm":
-                left, right, out = step.buffers
-                apart[index[left], index[out]] = True
-                streamed.add(right)
-            elif isinstance(step, Exchange):
-                for copy in step.copies:
-                    back = loops_back(copy.sender, copy.receivers, copy.audience)
-                    apart[index[copy.source], index[copy.destination]] |= back.any()
+    for step in low.steps:
+        if isinstance(step, Calls) and step.kernel.kind == "gemm":
+            left, right, out = step.buffers
+            apart[index[left], index[out]] = True
+            streamed.add(right)
+        elif isinstance(step, Exchange):
+            for copy in step.copies:
+                back = loops_back(copy.sender, copy.receivers, copy.audience)
+                apart[index[copy.source], index[copy.destination]] |= back.any()
     return Constraints(names, lives, together, apart | apart.T, streamed)

@@ -4,6 +4,7 @@ Code and tables take whole elements at the start of executable memory. Parameter
 below, and other buffers share the rest, and the host aperture, by lifetime.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -105,15 +106,12 @@ def _no_room(low: Low, rules: Constraints, name: str, table_end: int, hole: int)
 
 
 def _tables_too_large(low: Low, table_address: int) -> NoRoom:
-    counts: dict[tuple[str, int], int] = {}
-    for block in low.blocks:
-        for step in block.steps:
-            if isinstance(step, Calls):
-                calls = np.bincount(step.tile)
-                key = low.buffers[step.buffers[-1]].operation, int(calls.argmax())
-                counts[key] = counts.get(key, 0) + int(calls.max())
+    counts: Counter[tuple[str, int]] = Counter()
+    for step in low.steps:
+        if isinstance(step, Calls):
+            calls = np.bincount(step.tile)
+            counts[low.buffers[step.buffers[-1]].operation, int(calls.argmax())] += int(calls.max())
     operation, tile = max(counts, key=counts.__getitem__)
     detail = "That is its tables of calls and transfers, which must lie in executable memory."
-    return NoRoom(
-        Shortage("tables", operation, tile, low.table_bytes, max(0, chip.INTERLEAVED - table_address), detail)
-    )
+    available = max(0, chip.INTERLEAVED - table_address)
+    return NoRoom(Shortage("tables", operation, tile, low.table_bytes, available, detail))

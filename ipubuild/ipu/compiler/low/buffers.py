@@ -23,8 +23,7 @@ class Place:
 
 def allocate(mid: Mid) -> tuple[dict[str, Buffer], dict[str, Place]]:
     bindings = {name: bind(mid.values, name) for name in sorted(mid.values)}
-    probes = [step for region in mid.regions() for step in region.body if isinstance(step, Probe)]
-    outputs = {bindings[probe.value].root for probe in probes}
+    outputs = {bindings[step.value].root for step in mid.steps if isinstance(step, Probe)}
     members: dict[str, list[str]] = {}
     for name, binding in bindings.items():
         members.setdefault(binding.root, []).append(name)

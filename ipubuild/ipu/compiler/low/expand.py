@@ -31,7 +31,7 @@ def expand(mid: Mid, geometry: GeometryCache | None = None) -> Expanded:
     buffers, places = allocate(mid)
     inputs = [_host(name, "input", shape, places[name]) for name, shape in sorted(mid.inputs.items())]
     blocks = [ir.Block("", 1, tuple(inputs))]
-    for region in mid.regions():
+    for region in mid.regions:
         steps: list[ir.Step] = []
         for step in batches(region.body, places):
             if isinstance(step, list):
@@ -49,7 +49,7 @@ def expand(mid: Mid, geometry: GeometryCache | None = None) -> Expanded:
     low = ir.Low(mid.tiles, buffers, kept, loads(mid, places), table_bound(everything, mid.tiles), mid.host)
     verify(low)
     called = {step.kernel.name for step in everything if isinstance(step, ir.Calls)}
-    known = [step.kernel for region in mid.regions() for step in region.body if isinstance(step, Compute)]
+    known = [step.kernel for step in mid.steps if isinstance(step, Compute)]
     kernels: dict[str, Kernel] = {}
     for priced in COPY, ZERO, *known:
         kernel = evolve(priced, cycles="")  # A price is no part of the code.

@@ -15,8 +15,13 @@ def table_bound(steps: Iterable[Step], tiles: int) -> int:
         if isinstance(step, Calls):
             calls += chip.total_by(step.tile, step.kernel.call_bytes, tiles)
         elif isinstance(step, Exchange):
-            senders = np.concatenate([copy.sender for copy in step.copies])
-            words = np.concatenate([copy.words for copy in step.copies])
-            receives = sum(exchange.received(copy.receivers, copy.audience, tiles) for copy in step.copies)
-            tables += exchange.table_bytes(tiles, senders, words, receives, 0)
+            tables += phase_bytes(step, tiles, continuing=False)
     return int((np.minimum(tables, chip.TABLE_BYTES) + calls).max())
+
+
+def phase_bytes(step: Exchange, tiles: int, *, continuing: bool) -> chip.Ints:
+    """Each tile's table, if every receive continues the one before, or else if none does."""
+    senders = np.concatenate([copy.sender for copy in step.copies])
+    words = np.concatenate([copy.words for copy in step.copies])
+    receives = sum(exchange.received(copy.receivers, copy.audience, tiles) for copy in step.copies)
+    return exchange.table_bytes(tiles, senders, words, receives, receives if continuing else 0)

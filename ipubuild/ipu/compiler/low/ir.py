@@ -113,3 +113,7 @@ class Low:
     weights: tuple[Load, ...]
     table_bytes: int
     host: Host = field(factory=Host)
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for block in self.blocks for step in block.steps]

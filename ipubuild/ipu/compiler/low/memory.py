@@ -13,7 +13,7 @@ def memory(mid: Mid) -> Ints:
     """The bytes of the fullest tile at each step, with no code, tables, staging or holes."""
     buffers, places = allocate(mid)
     blocks = [(1, [[places[name].buffer for name in mid.inputs]])]
-    for region in mid.regions():
+    for region in mid.regions:
         steps = [batch if isinstance(batch, list) else [batch] for batch in batches(region.body, places)]
         names = [[name for step in each for name in (*step.operands, *step.results)] for each in steps]
         blocks.append((region.count, [[places[name].buffer for name in each] for each in names]))

@@ -7,7 +7,7 @@ def dump(mid: Mid) -> str:
     lines = [
         f"{value.role} {_value(mid, name)}" for name, value in mid.values.items() if value.role != "transient"
     ]
-    for region in mid.regions():
+    for region in mid.regions:
         if region.name:
             carried = ", ".join(f"{variable} <- {yielded}" for variable, yielded in region.carried.items())
             lines.append(f"repeat {region.name} x{region.count}, carrying {carried}")

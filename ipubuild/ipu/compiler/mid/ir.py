@@ -5,7 +5,7 @@ A step's first result bears the name of its site.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Literal
 
 from attrs import evolve, field, frozen
@@ -111,12 +111,15 @@ Step = Copy | Compute | Probe
 
 @frozen
 class Repeat:
-    """`carried` maps each loop variable to its yield, which is an alias of it."""
+    """`carried` maps each loop variable to its yield, which is an alias of it.
 
-    name: str
-    count: int
-    carried: dict[str, str]
+    Straight code is a nameless loop that runs once.
+    """
+
     body: tuple[Step, ...]
+    name: str = ""
+    count: int = 1
+    carried: dict[str, str] = field(factory=dict)
 
 
 @frozen
@@ -130,30 +133,19 @@ class Mid:
     values: dict[str, Value]
     inputs: dict[str, tuple[int, ...]]
     weights: dict[str, tuple[tuple[str, int], ...]]
-    steps: tuple[Step | Repeat, ...]
+    regions: tuple[Repeat, ...]
     host: Host = field(factory=Host)
 
-    def regions(self) -> Iterator[Repeat]:
-        """The program as loops that follow one another. Straight code is a nameless loop that runs once."""
-        straight: list[Step] = []
-        for step in self.steps:
-            if isinstance(step, Repeat):
-                yield from (Repeat("", 1, {}, tuple(straight)), step)
-                straight = []
-            else:
-                straight.append(step)
-        yield Repeat("", 1, {}, tuple(straight))
+    @property
+    def steps(self) -> list[Step]:
+        return [step for region in self.regions for step in region.body]
 
     def rewritten(self, change: Callable[[Repeat], Repeat]) -> "Mid":
-        regions = map(change, self.regions())
-        return evolve(
-            self, steps=tuple(step for each in regions for step in ((each,) if each.name else each.body))
-        )
+        return evolve(self, regions=tuple(map(change, self.regions)))
 
     def readers(self) -> Counter[str]:
         """How often each value is read. A Repeat reads its variables and its yields."""
-        readers: Counter[str] = Counter()
-        for region in self.regions():
-            readers.update(name for step in region.body for name in step.operands)
+        readers = Counter(name for step in self.steps for name in step.operands)
+        for region in self.regions:
             readers.update([*region.carried, *region.carried.values()])
         return readers

@@ -19,7 +19,7 @@ def verify(mid: Mid) -> None:
         inside = any(edge % panel_width(value.precision) for edge in layout.columns[:-1])
         _require(not inside, name, "it is cut inside a panel")
     ready = {name for name, value in mid.values.items() if value.role != "transient"}
-    for region in mid.regions():
+    for region in mid.regions:
         outer = set(ready)
         for step in region.body:
             for operand in step.operands:

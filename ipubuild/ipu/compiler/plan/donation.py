@@ -15,7 +15,7 @@ def donate(mid: Mid, choices: Choices) -> Mid:
     operators = [path[2] for path in choices.made if path[:2] == ("owners", "operators")]
     policies = {name: choices.pick(("cast_storage", "operators", name), name, default) for name in operators}
     values, readers = dict(mid.values), mid.readers()
-    for region in mid.regions():
+    for region in mid.regions:
         producers = {step.site: step for step in region.body if step.results}
         for cast in region.body:
             if not isinstance(cast, Compute) or cast.kernel.kind != "cast":

@@ -45,7 +45,7 @@ def group(mid: Mid, choices: Choices) -> Mid:
 
 def _apart(mid: Mid, choices: Choices) -> tuple[list[Sequence[str]], list[Sequence[str]]]:
     """The sets of sums that get disjoint tiles, and those of them that are also delayed."""
-    runs = [run for region in mid.regions() for run in _independent_sums(region.body) if len(run) > 1]
+    runs = [run for region in mid.regions for run in _independent_sums(region.body) if len(run) > 1]
     size = choices.count(("parallel_reductions",), "", 1, (1, 2, 3) if runs else ())
     disjoint = choices.pick(("disjoint_copy_sources",), "", False, (False, True) if runs else ())
     if _GROUPS in choices.asked:
@@ -75,10 +75,7 @@ def _independent_sums(body: Sequence[Step]) -> list[list[str]]:
 
 def _check(groups: Sequence[Sequence[str]], mid: Mid) -> None:
     regions = {
-        step.site: index
-        for index, region in enumerate(mid.regions())
-        for step in region.body
-        if _is_sum(step)
+        step.site: index for index, region in enumerate(mid.regions) for step in region.body if _is_sum(step)
     }
     named = [site for members in groups for site in members]
     for site in named:

@@ -17,11 +17,10 @@ def assign(mid: Mid, choices: Choices, home_of: Callable[[str], OwnerMap]) -> Mi
             values[name] = evolve(
                 value, owners=home_of(value.operation).rotated(value.owners.rotation, mid.tiles)
             )
-    steps = [step for region in mid.regions() for step in region.body]
     readers = mid.readers()
-    homed = {name for step in steps for name in _place_results(mid, choices, step, values)}
+    homed = {name for step in mid.steps for name in _place_results(mid, choices, step, values)}
     # A copy that only one Compute reads, and that has no home, delivers straight to that Compute's owners.
-    free = {step.site for step in steps if isinstance(step, Copy) and readers[step.site] == 1} - homed
+    free = {step.site for step in mid.steps if isinstance(step, Copy) and readers[step.site] == 1} - homed
 
     def gathered(region: Repeat) -> Repeat:
         body: list[Step] = []

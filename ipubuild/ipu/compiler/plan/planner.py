@@ -97,8 +97,8 @@ def _plan(
         present = max(0, choices.asked.get(("budget",)) or room)
         asked = choices.count(("budget",), "", None, (None, present * 9 // 8, present * 3 // 2))
         draft = Draft(machine, scales, choices, given, room if asked is None else asked, rewrites, sum_tiles)
-        steps = Walk(source, draft, diagnostic).steps()
-        return draft, _with_inputs(Mid(machine.tiles, draft.values, {}, {}, steps), draft, source)
+        regions = Walk(source, draft, diagnostic).regions()
+        return draft, _with_inputs(Mid(machine.tiles, draft.values, {}, {}, regions), draft, source)
 
     draft, mid = walked({})
     if rewrites and (shares := grouping.shares(mid, choices)):

@@ -33,8 +33,8 @@ class Walk:
         self._projections = {node.name: each for each in found for node in (each.product, each.last)}
         self._waiting: dict[str, Deferred] = {}  # Results that only the next operator may put off further.
 
-    def steps(self) -> tuple[Step | Repeat, ...]:
-        written: list[Step | Repeat] = []
+    def regions(self) -> tuple[Repeat, ...]:
+        written: list[Repeat] = []
         for node in self._source.nodes:
             if isinstance(node, graph.Repeat):
                 written += self._repeat(node)
@@ -45,7 +45,7 @@ class Walk:
         for value in dict.fromkeys(results.values()):
             names = [name for name in results if results[name] == value]
             self._probe(self._draft.work(value) / "output", value, names)
-        return (*written, *self._take())
+        return (*written, Repeat(tuple(self._take())))
 
     def _take(self) -> list[Step]:
         steps, self._draft.steps = self._draft.steps, []
@@ -60,7 +60,7 @@ class Walk:
     def _operand(self, work: Work, name: str) -> Operand:
         return Operand(self._held[name], Lowering(work))
 
-    def _repeat(self, node: graph.Repeat) -> list[Step | Repeat]:
+    def _repeat(self, node: graph.Repeat) -> list[Repeat]:
         """Each yield gets a value of its own here.
 
         `yields.settle` later moves it into the loop's variable.
@@ -88,7 +88,7 @@ class Walk:
             made_here = {result for step in draft.steps for result in step.results} - {*yields.values()}
             yields[variable.site] = (writer.fetch if view.whole in made_here else writer.copy)(view, layout)
         draft.loop = ""
-        return [*before, Repeat(node.name, node.count, yields, tuple(self._take()))]
+        return [Repeat(tuple(before)), Repeat(tuple(self._take()), node.name, node.count, yields)]
 
     def _operation(self, node: graph.Operation, is_iterated: bool = False) -> None:
         draft = self._draft

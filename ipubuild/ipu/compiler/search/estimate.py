@@ -16,7 +16,7 @@ from ipubuild.ipu.compiler.mid.ir import Compute, Copy, Mid
 def estimate(mid: Mid, geometry: GeometryCache) -> int:
     _, places = allocate(mid)
     total = 0
-    for region in mid.regions():
+    for region in mid.regions:
         clocks = np.zeros(mid.tiles, np.int64)
         for batch in batches(region.body, places):
             if isinstance(batch, list):

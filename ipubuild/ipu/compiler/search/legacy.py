@@ -86,10 +86,9 @@ def _casts(
 ) -> dict[str, list[str]]:
     mid = plan(graph, machine, scales, parse(recipe), drop_stale=True).mid
     casts: dict[str, list[str]] = {}
-    for region in mid.regions():
-        for step in region.body:
-            if isinstance(step, Compute) and step.kernel.kind == "cast":
-                casts.setdefault(mid.values[step.site].operation, []).append(step.site)
+    for step in mid.steps:
+        if isinstance(step, Compute) and step.kernel.kind == "cast":
+            casts.setdefault(mid.values[step.site].operation, []).append(step.site)
     return casts
 
 

@@ -17,7 +17,7 @@ class Neighbourhoods:
         for name, value in sorted(values.items()):
             self._formats[value.operation].append(f"{name} {value.precision} {value.layout!r} {value.alias}")
         self._near = {operation: {operation} for operation in self._formats}
-        for step in (step for region in planned.mid.regions() for step in region.body):
+        for step in planned.mid.steps:
             met = {values[name].operation for name in (*step.operands, *step.results)}
             for operation in met:
                 self._near[operation] |= met
