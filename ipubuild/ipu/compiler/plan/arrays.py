@@ -98,10 +98,9 @@ class Operand:
     def matrix(self) -> View | Deferred:
         """As `view`, but left unwritten if it can be."""
         held = self.held
-        waits = (
-            isinstance(held, Pending) and not held.deferred.written and held.row_axis == len(held.shape) - 1
-        )
-        return held.deferred if isinstance(held, Pending) and waits else self.view()
+        if isinstance(held, Pending) and not held.deferred.written and held.row_axis == len(held.shape) - 1:
+            return held.deferred
+        return self.view()
 
     def view(self) -> View:
         """With its axes in order."""
@@ -188,7 +187,5 @@ def _innermost(shape: Shape) -> int:
 def _same_axis(before: Shape, axis: int, after: Shape) -> int | None:
     """Where a reshape puts an axis, if it leaves it whole."""
     size, outer = before[axis], math.prod(before[:axis])
-    same = [
-        at for at, each in enumerate(after) if each == size and (size == 1 or math.prod(after[:at]) == outer)
-    ]
-    return max(same, default=None)
+    alike = [at for at, each in enumerate(after) if each == size]
+    return max((at for at in alike if size == 1 or math.prod(after[:at]) == outer), default=None)

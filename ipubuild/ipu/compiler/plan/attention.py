@@ -90,16 +90,11 @@ def attention(work: Work, q: View, k: View, v: Values, scoring: Scoring) -> View
     if block:
         plans = [ProductPlan(format, (work.tiles // groups, 1, 1)) for format in formats]
     else:
+        qk = Problem(groups, queries, keys, depth, formats[0].precision)
+        pv = Problem(groups, queries, v.width, keys, formats[1].precision)
         plans = [
-            choose_plan(
-                work, f"{name}/qk", formats[0], Problem(groups, queries, keys, depth, formats[0].precision)
-            ),
-            choose_plan(
-                work,
-                f"{name}/pv",
-                formats[1],
-                Problem(groups, queries, v.width, keys, formats[1].precision),
-            ),
+            choose_plan(work, f"{name}/qk", formats[0], qk),
+            choose_plan(work, f"{name}/pv", formats[1], pv),
         ]
     parts = []
     for wave, span in waves:
@@ -124,9 +119,8 @@ def _attend(
     remaining = evolve(scoring, scale=scoring.scale / 4.0**shift)
     probabilities = _softmax(work / "softmax", scores, layouts, second.format, remaining)
     values = work.draft.view(gathered) if v.is_turned else transposition.swap(work / "v", gathered)
-    return multiply(work / "pv", second, probabilities, values, v.width), (
-        work / "softmax" / "statistics"
-    ).site
+    mixed = multiply(work / "pv", second, probabilities, values, v.width)
+    return mixed, (work / "softmax" / "statistics").site
 
 
 def _bands(work: Work, groups: int, queries: int, keys: int) -> list[Layout]:
@@ -136,11 +130,9 @@ def _bands(work: Work, groups: int, queries: int, keys: int) -> list[Layout]:
     first, rest = rows - rows % _WORKERS, rows % _WORKERS
     if not (work.draft.rewrites and first and rest):
         return [whole]
-    default = cycles.softmax(first, columns) + cycles.softmax(rest, columns) + PHASE < cycles.softmax(
-        rows, columns
-    )
+    in_bands = cycles.softmax(first, columns) + cycles.softmax(rest, columns) + PHASE
     path = ("plans", evolve(work, coordinates=()).name, "bands")
-    if not work.draft.choices.pick(path, work.operation, bool(default), (True, False)):
+    if not work.pick(path, bool(in_bands < cycles.softmax(rows, columns)), (True, False)):
         return [whole]
     edge = first * whole.counts["r"]
     return [by_rows(groups, count, keys, work.tiles) for count in (edge, queries - edge)]
@@ -152,14 +144,13 @@ def _softmax(work: Work, scores: View, layouts: list[Layout], format: Format, sc
     for index, layout in enumerate(layouts):
         band, stop = work.at(index) if index else work, start + layout.rows[-1]
         own = scoring.sliced(1, start, stop)
-        operands, heights = [(band / "scores").fetch(scores.sliced(1, start, stop), layout)], []
+        operands = [(band / "scores").fetch(scores.sliced(1, start, stop), layout)]
         for role, view in ("mask", own.mask), ("padding", own.padding):
-            heights.append(view.shape[1] if view else 0)
             if view:
-                operands.append(
-                    (band / role).fetch(view, beside(layout, one_row=True) if heights[-1] == 1 else layout)
-                )
-        kernel = kernels.softmax(format.precision, heights[0], bool(heights[1]), own.diagonal is not None)
+                wanted = beside(layout, one_row=True) if view.shape[1] == 1 else layout
+                operands.append((band / role).fetch(view, wanted))
+        mask_rows = own.mask.shape[1] if own.mask else 0
+        kernel = kernels.softmax(format.precision, mask_rows, bool(own.padding), own.diagonal is not None)
         arguments = {"multiplier": own.scale, "diagonal": own.diagonal or 0}
         calls.append(
             partial(band.compute, kernel, operands, layout, format.precision, format.scale, arguments)
@@ -184,6 +175,5 @@ def _flash(work: Work, plans: list[ProductPlan], operands: Operands, scoring: Sc
         state = [
             (work.at(index) / "merge").compute(kernels.MERGE, merging, state_layout, "fp32", arguments=first)
         ]
-    return work.draft.view(
-        (work / "finish").compute(kernels.FINISH, state, evolve(layout, columns=(0, width)))
-    )
+    finished = (work / "finish").compute(kernels.FINISH, state, evolve(layout, columns=(0, width)))
+    return work.draft.view(finished)

@@ -40,10 +40,9 @@ class Reading:
         return self.source.view(wish) if isinstance(self.source, Deferred) else self.source
 
     def present(self) -> Layout | None:
-        """The layout of the value that this is the whole of, if that exists and is no weight."""
+        """Its layout, if it is already the whole of a value that is no weight."""
         view = self.source.written if isinstance(self.source, Deferred) else self.source
-        value = self.work.draft.values.get(view.whole or "") if isinstance(view, View) else None
-        return value.layout if value and value.role != "parameter" else None
+        return self.work.draft.layout_of(view) if isinstance(view, View) else None
 
 
 @frozen
@@ -128,12 +127,8 @@ class Call:
         return moving
 
     def _calls(self, kernel: Kernel, shard: Shard, parts: Ints | int = 1) -> Ints:
-        known = {
-            "rows": shard[0],
-            "columns": shard[1],
-            "parts": parts,
-            "count": self.sum.count if self.sum else 1,
-        }
+        count = self.sum.count if self.sum else 1
+        known = {"rows": shard[0], "columns": shard[1], "parts": parts, "count": count}
         arguments = np.ones((len(shard[0]), len(kernel.arguments)), np.int64)
         for index, (name, _) in enumerate(kernel.arguments):
             arguments[:, index] = known.get(name.rpartition("_")[2], 1)

@@ -3,18 +3,19 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 
 from attrs import define, evolve, field, frozen
 
 from ipubuild.core.errors import BuildError
 from ipubuild.ipu.chip.calls import Kernel
 from ipubuild.ipu.chip.chip import ceil_div
-from ipubuild.ipu.chip.formats import BYTES, PANEL_BYTES, Precision
+from ipubuild.ipu.chip.formats import Precision, panel_width
 from ipubuild.ipu.compiler.capacity import TENSOR_BYTES, Cause, NoRoom, Shortage
-from ipubuild.ipu.compiler.mid.ir import Compute, Copy, Step, Value, Window
+from ipubuild.ipu.compiler.mid.ir import Compute, Copy, Step, Value
 from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap, cut
-from ipubuild.ipu.compiler.plan.choices import Choices
-from ipubuild.ipu.compiler.plan.recipe import Machine
+from ipubuild.ipu.compiler.plan.choices import Choices, T
+from ipubuild.ipu.compiler.plan.recipe import Machine, Path
 from ipubuild.ipu.compiler.plan.spreading import GRAIN, by_rows, spread
 from ipubuild.ipu.compiler.plan.statics import Static
 from ipubuild.ipu.compiler.plan.views import View, Windows, view_of
@@ -86,16 +87,13 @@ class Draft:
         if (needed := int(sizes.max())) > TENSOR_BYTES:
             tile = int(value.owners.tiles(len(sizes), self.machine.tiles)[sizes.argmax()])
             cause: Cause = "weights" if value.role == "parameter" else "values"
-            raise NoRoom(
-                Shortage(cause, value.operation, tile, needed, TENSOR_BYTES, f"That is one shard of {name}.")
-            )
+            detail = f"That is one shard of {name}."
+            raise NoRoom(Shortage(cause, value.operation, tile, needed, TENSOR_BYTES, detail))
         self.values[name] = value
         return name
 
     def home(self, name: str, blocks: Layout, precision: Precision = "fp16", scale: int = 0) -> str:
-        """Where a parameter rests in one format: spread once, in the order in which its first reader wants
-        it.
-        """
+        """Where a parameter rests in one format: spread once, in the order that its first reader wants."""
         held = name if precision == "fp16" else f"{name}@{precision}{scale:+}"
         if held not in self.homes:
             self.homes[held] = parameter = self.parameters[name]
@@ -103,9 +101,8 @@ class Draft:
             if blocks.counts["r"] * blocks.counts["c"] > tiles:
                 blocks = Layout((0, blocks.rows[-1]), (0, blocks.columns[-1]))
             layout, count = spread(blocks, tiles, precision), parameter.count
-            self.define(
-                held, Value(parameter.origin, layout, OwnerMap(), precision, scale, "parameter", count)
-            )
+            value = Value(parameter.origin, layout, OwnerMap(), precision, scale, "parameter", count)
+            self.define(held, value)
         return held
 
     def is_parameter(self, view: View) -> bool:
@@ -113,6 +110,11 @@ class Draft:
             return False
         shape = self.parameters[view.whole].node.shape
         return shape[-1] == view.shape[-1] and math.prod(shape) == math.prod(view.shape)
+
+    def layout_of(self, view: View) -> Layout | None:
+        """That of the value that `view` is the whole of, if that exists and is no weight."""
+        value = self.values.get(view.whole or "")
+        return value.layout if value and value.role != "parameter" else None
 
     def view(self, name: str) -> View:
         return view_of(name, self.values[name].layout.shape)
@@ -148,6 +150,9 @@ class Work:
         """In a recipe's plans: the operator's, or that of a part of it."""
         return "/".join([self.operation, *self.role, *map(str, self.coordinates)])
 
+    def pick(self, path: Path, default: T, options: Sequence[T] = (), leaner: Sequence[T] = ()) -> T:
+        return self.draft.choices.pick(path, self.operation, default, options, leaner)
+
     def rows_of(self, rows: int, columns: int) -> Layout:
         """Whole rows, unless they are so long that an operator could not hold a few shards of them."""
         layout, budget = by_rows(1, rows, columns, self.tiles), self.draft.row_budget
@@ -163,10 +168,9 @@ class Work:
 
     def fetch(self, view: View, layout: Layout, owners: OwnerMap | None = None) -> str:
         """A value that holds `view` in `layout`: its source if that does, or else a copy."""
-        source = self.draft.values.get(name := view.whole or "")
-        there = source is not None and source.role != "parameter" and source.layout == layout.canonical()
-        if there and view.rows == layout.groups * layout.rows[-1] and view.shape[-1] == layout.columns[-1]:
-            return name
+        fills = view.rows == layout.groups * layout.rows[-1] and view.shape[-1] == layout.columns[-1]
+        if view.whole and fills and self.draft.layout_of(view) == layout.canonical():
+            return view.whole
         return self.copy(view, layout, owners)
 
     def copy(self, view: View, layout: Layout, owners: OwnerMap | None = None) -> str:
@@ -204,15 +208,14 @@ class Work:
         return self.site
 
     def _staged(self, windows: Windows, result: Value) -> bool:
-        narrow = sum(
-            narrow_fragments(window, result.precision) for found in windows.values() for window in found
-        )
+        narrow = narrow_fragments(windows, result.precision)
         crowded = narrow * result.layout.replicas > _DIRECT_FRAGMENTS * result.layout.owners
-        mode = self.draft.choices.pick(("copies", self.site), self.operation, "Automatic")
+        mode = self.pick(("copies", self.site), "Automatic")
         return crowded if mode == "Automatic" else mode == "Staged"
 
 
-def narrow_fragments(window: Window, precision: Precision) -> int:
+def narrow_fragments(windows: Windows, precision: Precision) -> int:
     """A window that moves within its panels is sent in two parts for each row of each panel."""
-    shifted = (window.source_column - window.column) * BYTES[precision] % PANEL_BYTES
-    return 2 * window.rows * ceil_div(window.columns * BYTES[precision], PANEL_BYTES) if shifted else 0
+    width, every = panel_width(precision), chain(*windows.values())
+    shifted = [window for window in every if (window.source_column - window.column) % width]
+    return sum(2 * window.rows * ceil_div(window.columns, width) for window in shifted)

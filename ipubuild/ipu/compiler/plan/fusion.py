@@ -141,30 +141,24 @@ class _Code:
             return Reading(work, *((source, PARTIALS) if source is self.fused else (source.alone, MATRIX)))
         view, each = source.reshaped(source.rows, source.shape[-1]), source.rows // self.groups
         if extent in (ROW, ELEMENT):
-            return Reading(
-                work, view.broadcast((self.groups, view.shape[-1])), TILED if self.tiles_rows else extent
-            )
-        if extent == MATRIX and work.draft.rewrites and each >= _MANY_REPEATS and source.repeats % each == 0:
-            return Reading(
-                work, view.taken(0, np.arange(self.groups) * each), TILED if self.tiles_rows else ROW
-            )
-        return Reading(work, source, extent)
+            rows = view.broadcast((self.groups, view.shape[-1]))
+        elif extent == MATRIX and work.draft.rewrites and each >= _MANY_REPEATS and not source.repeats % each:
+            rows, extent = view.taken(0, np.arange(self.groups) * each), ROW
+        else:
+            return Reading(work, source, extent)
+        return Reading(work, rows, TILED if self.tiles_rows else extent)
 
     def _price(self) -> str:
         """By the rules in docs/simulator.md."""
-        priced = Counter(each for part in self.terms for each in part.expression.priced_as) or Counter(
-            ["add"]
-        )
+        priced = Counter([each for part in self.terms for each in part.expression.priced_as] or ["add"])
         broadcasts = sum(reading.extent not in (MATRIX, PARTIALS) for reading in self.readings)
         # A tiled row lies as the matrix does within each panel, so a panel counts as one long row.
         sizes = "panels(columns), 16 * rows" if self.tiles_rows else "rows, padded(columns)"
         further = sum(map(self._adds_to_sum, self.terms))
         counts = f"{priced['add'] - further}, {priced['gelu']}, {priced['bias_gelu']}, {broadcasts}"
-        return (
-            f"summed_chain({sizes}, count + {further}, {counts})"
-            if self.fused
-            else f"chain({sizes}, {counts})"
-        )
+        if self.fused:
+            return f"summed_chain({sizes}, count + {further}, {counts})"
+        return f"chain({sizes}, {counts})"
 
     def _adds_to_sum(self, term: Term) -> bool:
         """Whether it only adds an operand to the sum, which then has one more partial."""
@@ -174,20 +168,15 @@ class _Code:
                 return self._adds_to_sum(part)
             return isinstance(part, Leaf) and part.source is self.fused
 
-        inputs = term.inputs.values()
-        return (
-            term.op == "add"
-            and sum(map(is_sum, inputs)) == 1
-            and all(is_sum(each) or isinstance(each, Leaf) for each in inputs)
-        )
+        others = [each for each in term.inputs.values() if not is_sum(each)]
+        return term.op == "add" and len(others) == 1 and isinstance(others[0], Leaf)
 
     def _term(self, term: Term, work: Work) -> str:
         given = {name: self.of(each, work / _role(term, name)) for name, each in term.inputs.items()}
         named = " ".join(f"Floats {name} = {variable};" for name, variable in given.items())
         self.terms.append(term)
-        self._variables[term] = self._line(
-            f"({{ {named} {term.expression.text}; }})", f"{term.label} {given}"
-        )
+        value = f"({{ {named} {term.expression.text}; }})"
+        self._variables[term] = self._line(value, f"{term.label} {given}")
         return self._variables[term]
 
     def _line(self, value: str, outline: str = "") -> str:

@@ -38,9 +38,8 @@ class Problem:
         grids = np.ones((0, 1), np.int64)
         for units in self.units:
             useful = useful_parts(units, tiles)
-            parent, nth = enumerate_runs(
-                np.searchsorted(useful, tiles // self.groups // grids.prod(axis=0), "right")
-            )
+            spare = tiles // self.groups // grids.prod(axis=0)
+            parent, nth = enumerate_runs(np.searchsorted(useful, spare, "right"))
             grids = np.vstack([grids[:, parent], useful[nth]])
         excess = np.maximum(0, self.held(grids) - budget)
         best = np.lexsort([grids.prod(axis=0), self.cycles(grids), excess])[:_KEPT]
@@ -49,12 +48,8 @@ class Problem:
     def cycles(self, grids: Any) -> Any:
         """From the sending of its operands to the sending of its sum."""
         rows, columns, panels = self._largest_part(grids)
-        left, right, out = (
-            rows * panels * PANEL_BYTES,
-            16 * columns * panels * PANEL_BYTES,
-            rows * columns * PANEL_BYTES,
-        )
-        received = left + right - np.maximum(*self.saved_by_pairing(grids))
+        operands, out = self._bytes(grids)
+        received = operands - np.maximum(*self.saved_by_pairing(grids))
         compute = cycles.gemm(rows, 16 * columns, panels * panel_width(self.precision), self.precision)
         piece = ceil_div(out, grids[2])
         summing = BARRIER + out // WORD + cycles.partial_sum(piece // 2, grids[2])
@@ -62,15 +57,19 @@ class Problem:
 
     def held(self, grid: Any) -> Any:
         """The most bytes that a tile holds: both operands and the result, or the result and the partials."""
-        rows, columns, panels = self._largest_part(grid)
-        out = rows * columns * PANEL_BYTES
-        return np.maximum((rows + 16 * columns) * panels * PANEL_BYTES, out * (grid[2] > 1)) + out
+        operands, out = self._bytes(grid)
+        return np.maximum(operands, out * (grid[2] > 1)) + out
 
     def saved_by_pairing(self, grid: Ints) -> tuple[Ints, Ints]:
         """The bytes whose time a tile saves if partners share the left operand, or else the right."""
         rows, columns, panels = self._largest_part(grid)
         half = panels * PANEL_BYTES // 2
         return rows * half * (grid[1] % 2 == 0), 16 * columns * half * (grid[0] % 2 == 0)
+
+    def _bytes(self, grid: Any) -> tuple[Any, Any]:
+        """Those of both operands on a tile, and those of the result."""
+        rows, columns, panels = self._largest_part(grid)
+        return (rows + 16 * columns) * panels * PANEL_BYTES, rows * columns * PANEL_BYTES
 
     def _largest_part(self, grid: Any) -> list[Any]:
         """Its size along each axis, in that axis's units."""
@@ -79,10 +78,9 @@ class Problem:
 
 def choose_grid(work: Work, name: str, ranked: list[Grid], units: Grid, tiles: int) -> Grid:
     path = ("plans", name, "grid")
-    grid = work.draft.choices.pick(path, work.operation, ranked[0], ranked)
-    if len(grid) != len(units) or not all(
-        1 <= parts <= most for parts, most in zip(grid, units, strict=True)
-    ):
+    grid = work.pick(path, ranked[0], ranked)
+    in_range = all(1 <= parts <= most for parts, most in zip(grid, units, strict=False))
+    if len(grid) != len(units) or not in_range:
         raise RecipeError(
             path, f"is {list(grid)}. It must have {len(units)} counts, from 1 up to {list(units)}."
         )

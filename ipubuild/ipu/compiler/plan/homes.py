@@ -41,17 +41,8 @@ def check_room(mid: Mid) -> None:
     if load[tile := int(load.argmax())] > TENSOR_BYTES:
         shares = {name: _bytes(value) for name, value in parameters.items() if tile in tiles[name]}
         operation = parameters[max(shares, key=shares.__getitem__)].operation
-        raise NoRoom(
-            Shortage(
-                "weights",
-                operation,
-                tile,
-                int(load[tile]),
-                TENSOR_BYTES,
-                "That is the weights alone.",
-                shares,
-            )
-        )
+        detail = "That is the weights alone."
+        raise NoRoom(Shortage("weights", operation, tile, int(load[tile]), TENSOR_BYTES, detail, shares))
 
 
 def weight_sets(

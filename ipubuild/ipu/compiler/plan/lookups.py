@@ -51,14 +51,10 @@ def _origins(work: Work, view: View) -> tuple[tuple[str, ...], Ints, Ints]:
     ]
     order = sorted(range(len(arrays)), key=lambda index: view.sources[index] not in inputs)
     ends = np.cumsum([0, *(arrays[index].size for index in order)])
-    starts = (
-        np.append(ends[np.argsort(order)], ends[-1]) - ends[len(inputs)]
-    )  # Source -1 is a zero at the end.
+    # Source -1 is a zero at the end.
+    starts = np.append(ends[np.argsort(order)], ends[-1]) - ends[len(inputs)]
     widths = np.array([*(array.shape[-1] for array in arrays), 0])
     source, row, column = view.narrowed(1).table.reshape(-1, 3).T
     constants = np.concatenate([*(arrays[index].ravel() for index in order[len(inputs) :]), [0]])
-    return (
-        inputs,
-        constants.astype(np.int64),
-        starts[source] + (row * widths[source] + column) * (source >= 0),
-    )
+    places = starts[source] + (row * widths[source] + column) * (source >= 0)
+    return inputs, constants.astype(np.int64), places

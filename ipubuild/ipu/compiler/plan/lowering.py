@@ -125,9 +125,8 @@ class Lowering:
         result = products.dense(work, format, math.prod(shape[:-1]), left.matrix(), right.view())
         if isinstance(result, View):
             return self._in_order(result.reshaped(*shape))
-        return Operand(
-            Pending(shape, len(shape) - 1, result.alone, fusion.Leaf(result, MATRIX, result)), self
-        )
+        leaf = fusion.Leaf(result, MATRIX, result)
+        return Operand(Pending(shape, len(shape) - 1, result.alone, leaf), self)
 
     def attention(
         self,
@@ -190,9 +189,8 @@ class Lowering:
         is_wide = view.shape[-1] == width
         if view.rows == 1 and not (is_first and is_wide and math.prod(others) == 1):
             return fusion.Leaf(view, ROW if is_wide else ELEMENT, x.stored())
-        return fusion.Leaf(
-            view.broadcast((*others, view.shape[-1])), MATRIX if is_wide else COLUMN, x.stored()
-        )
+        extent = MATRIX if is_wide else COLUMN
+        return fusion.Leaf(view.broadcast((*others, view.shape[-1])), extent, x.stored())
 
     def _pending(self, work: Work, term: fusion.Term, shape: Shape, row_axis: int) -> Operand:
         deferred = fusion.deferred(work, term, moved_last(shape, row_axis))

@@ -37,17 +37,16 @@ class Operand:
         source = self.work.draft.values.get(self.view.sources[0])
         return self.precision != (source.precision if source else "fp16")
 
+    def fetched(self, work: Work, layout: Layout, owners: OwnerMap | None = None) -> "Operand":
+        return evolve(self, view=work.draft.view(work.fetch(self.view, layout, owners)))
+
 
 def deliver(*operands: Operand) -> list[str]:
     return send(*prepared(*operands))
 
 
 def send(*operands: Operand) -> list[str]:
-    values = [operand.work.fetch(operand.view, operand.layout) for operand in operands]
-    arrived = [
-        evolve(operand, view=operand.work.draft.view(name))
-        for operand, name in zip(operands, values, strict=True)
-    ]
+    arrived = [operand.fetched(operand.work, operand.layout) for operand in operands]
     return [_cast(operand).view.sources[0] for operand in arrived]
 
 
@@ -97,9 +96,7 @@ def _cast_early(operand: Operand) -> Operand:
     if source.layout.owners > work.tiles or _splits_halfwords(operand.view, source.layout.columns[-1]):
         return operand
     default = bool(work.draft.rewrites and operand.view.whole) and _is_cheaper_early(operand, source.layout)
-    is_early = work.draft.choices.pick(
-        ("cast_before_copies", work.site), work.operation, default, (False, True)
-    )
+    is_early = work.pick(("cast_before_copies", work.site), default, (False, True))
     return _cast(operand) if is_early else operand
 
 
@@ -136,17 +133,16 @@ def _pack(operand: Operand) -> tuple[Operand, bool]:
     if fault := workspace.fault(layout.owners // layout.replicas, work.tiles):
         raise RecipeError(path, f"cannot hold the operand's blocks within its operator's tiles: {fault}.")
     pieces = pieces_of(layout, evolve(work, tiles=workspace.size(work.tiles)), operand.precision, rows)
-    return evolve(operand, view=draft.view((work / "pack").fetch(operand.view, pieces, workspace))), True
+    return operand.fetched(work / "pack", pieces, workspace), True
 
 
 def _worth_packing(operand: Operand) -> bool:
     layout, view, values = operand.layout, operand.view, operand.work.draft.values
     if layout.replicas == 1 or operand.needs_cast or view.rows < layout.groups * layout.rows[-1]:
         return layout.replicas > 1
-    windows = [window for found in view.windows(1, view.rows).values() for window in found]
-    shifted = any(narrow_fragments(window, "fp16") for window in windows)
     if operand.work.draft.rewrites and view.whole in values:
         return _packing_pays(layout, operand.precision, _lowest(values[view.whole].layout))
+    shifted = narrow_fragments(view.windows(1, view.rows), "fp16") > 0
     tallest = [widest(values[name].layout.rows) for name in view.sources if name in values]
     runs = ceil_div(widest(layout.rows), 1 if shifted else min(tallest, default=layout.rows[-1]))
     return runs * ceil_div(widest(layout.columns), panel_width(operand.precision)) > _UNPACKED_FRAGMENTS

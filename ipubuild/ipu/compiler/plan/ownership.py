@@ -14,9 +14,8 @@ def assign(mid: Mid, choices: Choices, home_of: Callable[[str], OwnerMap]) -> Mi
     values = dict(mid.values)
     for name, value in mid.values.items():
         if value.role != "transient":
-            values[name] = evolve(
-                value, owners=home_of(value.operation).rotated(value.owners.rotation, mid.tiles)
-            )
+            home = home_of(value.operation).rotated(value.owners.rotation, mid.tiles)
+            values[name] = evolve(value, owners=home)
     readers = mid.readers()
     homed = {name for step in mid.steps for name in _place_results(mid, choices, step, values)}
     # A copy that only one Compute reads, and that has no home, delivers straight to that Compute's owners.

@@ -17,9 +17,8 @@ def prefetch(mid: Mid, choices: Choices) -> Mid:
 
     def tiles(steps: Sequence[Step]) -> set[int]:
         values = [mid.values[name] for step in steps for name in step.results]
-        return {
-            *np.concatenate([each.owners.tiles(each.layout.owners, mid.tiles) for each in values]).tolist()
-        }
+        places = [each.owners.tiles(each.layout.owners, mid.tiles) for each in values]
+        return set(np.concatenate(places).tolist())
 
     def can_move(phase: list[Step], earlier: list[Step], between: list[Step]) -> bool:
         read = {name for copy in phase for name in copy.operands}

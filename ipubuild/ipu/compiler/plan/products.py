@@ -56,7 +56,7 @@ def choose_format(work: Work, name: str, prefer_fp8: bool) -> Format:
     draft, path = work.draft, ("plans", name, "precision")
     default: Precision = "fp8" if prefer_fp8 and draft.machine.precision == "fp8" else "fp16"
     options: tuple[Precision, ...] = ("fp16", "fp8") if name in draft.scales else ()
-    precision = draft.choices.pick(path, work.operation, default, options)
+    precision = work.pick(path, default, options)
     if precision == "fp8" and name not in draft.scales:
         if path in draft.choices.asked:
             raise RecipeError(path, 'is "fp8", which needs an fp8 rule, and a scale for this product.')
@@ -68,7 +68,7 @@ def choose_plan(
     work: Work, name: str, format: Format, problem: Problem, left: Deferred | None = None
 ) -> ProductPlan:
     """If `left` is yet to be made, each of the best grids is charged for making it in a form that suits."""
-    choices, budget = work.draft.choices, work.draft.budget
+    budget = work.draft.budget
     ranked = problem.ranked(work.tiles, budget)
 
     def plan_of(grid: Grid) -> ProductPlan:
@@ -84,7 +84,7 @@ def choose_plan(
     plan = plan_of(grid := choose_grid(work, name, ranked, problem.units, work.tiles // problem.groups))
     work.draft.demands.append(int(problem.held(grid)))
     sides = ("left", "right") if grid[0] > 1 and grid[1] > 1 else ()
-    return evolve(plan, paired=choices.pick(("plans", name, "paired"), work.operation, plan.paired, sides))
+    return evolve(plan, paired=work.pick(("plans", name, "paired"), plan.paired, sides))
 
 
 def dense(work: Work, format: Format, rows: int, left: View | Deferred, right: View) -> View | Sum:
@@ -128,7 +128,7 @@ def _choose_passes(work: Work, problem: Problem) -> int:
     if draft.choices.asked.get(("budget",)) is not None:
         enough = max(draft.budget, held(options[-1]) * 9 // 8)
         default = next(count for count in options if held(count) <= enough)
-    passes = draft.choices.pick(path, work.operation, default, leaner=options)
+    passes = work.pick(path, default, leaner=options)
     if not 1 <= passes <= most:
         raise RecipeError(path, f"is {passes}. It must be from 1 to {most}.")
     return passes

@@ -116,7 +116,6 @@ def _entries(path: Path, value: Any, schema: Any) -> Iterator[tuple[Path, Any]]:
 
 def _of_kind(path: Path, value: Any, kind: type) -> Any:
     if not isinstance(value, kind):
-        raise BuildError(
-            f"{shown(path)} must be {'a list' if kind is list else 'an object'}, not {value!r:.60}"
-        )
+        wanted = "a list" if kind is list else "an object"
+        raise BuildError(f"{shown(path)} must be {wanted}, not {value!r:.60}")
     return value

@@ -83,10 +83,8 @@ class _Chooser:
     def _grids(self) -> list[Grid]:
         (rows, units), tiles, call = self._units, self._tiles, self.calls[0]
         most = min(units, tiles)
-        counts = [
-            *range(1, min(most, _MOST_ACROSS) + 1),
-            *(n for n in (128, 256, 512, most) if _MOST_ACROSS < n <= most),
-        ]
+        wide = [count for count in (128, 256, 512, most) if _MOST_ACROSS < count <= most]
+        counts = [*range(1, min(most, _MOST_ACROSS) + 1), *wide]
         every: list[Grid] = [(min(rows, tiles // across), across) for across in counts]
         # Rows are cut finely, or cut at all for a kernel that wants them whole, mostly to save memory.
         count = 1 if call.kernel.whole_rows and not self.work.draft.rewrites else _MOST_ACROSS
@@ -125,10 +123,8 @@ def _open_layout(work: Work, call: Call) -> Layout | None:
         return None
     if layout.owners > work.tiles or (call.kernel.whole_rows and layout.counts["c"] > 1):
         return None
-    opened = work.draft.choices.pick(
-        ("open_boundaries", source.operation), source.operation, False, (False, True)
-    )
-    return layout if opened else None
+    path = ("open_boundaries", source.operation)
+    return layout if work.draft.choices.pick(path, source.operation, False, (False, True)) else None
 
 
 def _write(work: Work, role: str, call: Call, layout: Layout) -> View:
@@ -177,8 +173,7 @@ def _tiled(reading: Reading, layout: Layout) -> Reading:
     work.draft.home(row.sources[0], Layout((0, 1), cut(width, work.tiles, 16)))  # So that many tiles send it.
     across = cut(row.shape[-1], work.tiles, 16)
     pieces = Layout(cut(rows, max(1, min(rows // PAIRABLE_ROWS, work.tiles // (len(across) - 1)))), across)
-    beside_home = OwnerMap(
-        (work.first + 1) % work.draft.machine.tiles
-    )  # A tile copies to itself more slowly.
+    # A tile copies to itself more slowly.
+    beside_home = OwnerMap((work.first + 1) % work.draft.machine.tiles)
     tile = (work / "tile").copy(row.broadcast((rows, row.shape[-1])), pieces, beside_home)
     return evolve(reading, source=work.draft.view(tile))

@@ -26,7 +26,5 @@ def reduced(work: Work, stack: View, maximum: bool, multiplier: float) -> View:
     pieces = spread(Layout((0, rows), (0, columns)), work.tiles, "fp16")
     stacked = (work / "stacked").copy(stack, evolve(pieces, groups=depth, stack=depth))
     arguments = {"count": depth, "multiplier": multiplier}
-    return view_of(
-        (work / "stack").compute(kernels.stack(maximum), [stacked], pieces, arguments=arguments),
-        (rows, columns),
-    )
+    result = (work / "stack").compute(kernels.stack(maximum), [stacked], pieces, arguments=arguments)
+    return view_of(result, (rows, columns))

@@ -41,9 +41,8 @@ class Sum:
         work, blocks = self.work, self.blocks
         groups, rows, columns = blocks.shape
         tiles = max(groups, min(work.tiles, work.draft.sum_tiles.get((work / "sum").site, work.tiles)))
-        return spread(
-            blocks if blocks.owners <= tiles else Layout((0, rows), (0, columns), groups), tiles, "fp16"
-        )
+        whole = Layout((0, rows), (0, columns), groups)
+        return spread(blocks if blocks.owners <= tiles else whole, tiles, "fp16")
 
     def _costs(self, grids: Wish) -> Ints:
         rows, columns = piece = largest_shard(self._pieces)
@@ -55,6 +54,5 @@ class Sum:
     def _write(self) -> View:
         work, arguments = self.work, {"count": self.count}
         stacked = self.stacked(work / "partials", self._pieces)
-        return work.draft.view(
-            (work / "sum").compute(kernels.SUM, [stacked], self._pieces, arguments=arguments)
-        )
+        total = (work / "sum").compute(kernels.SUM, [stacked], self._pieces, arguments=arguments)
+        return work.draft.view(total)

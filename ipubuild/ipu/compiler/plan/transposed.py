@@ -88,10 +88,9 @@ class Split:
 
     def _plain_tiles(self) -> int:
         tiles = self.work.tiles
-        shares = {
-            min(tiles - 1, max(1, tiles * self.start * each // (64 * self.columns))) for each in _SHARES
-        }
-        return min(sorted(shares), key=self._split_cost) if self.start else 0
+        shares = (tiles * self.start * each // (64 * self.columns) for each in _SHARES)
+        counts = {min(tiles - 1, max(1, share)) for share in shares}
+        return min(sorted(counts), key=self._split_cost) if self.start else 0
 
     def _filled(self, x: View) -> View:
         """Any tokens can fill a panel, as their probabilities will be zero."""
@@ -110,10 +109,8 @@ class Split:
         plain = evolve(work / "plain", tiles=self._plain_tiles())
         plain_plan = products.choose_plan(plain, plain.name, self.format, self._plain)
         used = min(work.tiles - 1, round_up(math.prod(plain_plan.grid), 2))  # The rest start at a pair.
-        plain, turned = (
-            evolve(plain, tiles=used),
-            evolve(work / "transposed", tiles=work.tiles - used, first=used),
-        )
+        plain = evolve(plain, tiles=used)
+        turned = evolve(work / "transposed", tiles=work.tiles - used, first=used)
         turned_plan = products.choose_plan(turned, turned.name, self.format, self._turned)
         left, right, partials = plain_plan.layouts(self._plain)
         turned_left, turned_right, turned_partials = turned_plan.layouts(self._turned)

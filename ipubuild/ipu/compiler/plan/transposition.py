@@ -41,9 +41,8 @@ def transpose(work: Work, view: View, axes: Shape) -> View:
         swapped = _as_one(work, matrices)
     else:
         turns = waves(work, matrices.shape[0])
-        swapped = concatenated(
-            [swap(wave, gather(wave, matrices.sliced(0, *span))) for wave, span in turns], 0
-        )
+        parts = [swap(wave, gather(wave, matrices.sliced(0, *span))) for wave, span in turns]
+        swapped = concatenated(parts, 0)
     swapped = swapped.sliced(1, 0, columns).reshaped(*outer, columns, rows)
     return swapped.permuted(*([*others, last].index(axis) for axis in axes[:-1]))
 

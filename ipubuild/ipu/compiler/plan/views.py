@@ -110,9 +110,8 @@ class View:
         """The source, if this is a block of it from its first row and column on."""
         table = self.table.reshape(self.rows, -1, 3)
         source, row, column = table.transpose(2, 0, 1)
-        in_order = (np.arange(self.rows) == row.T).all() and (
-            column == np.arange(table.shape[1]) * self.width
-        ).all()
+        starts = np.arange(table.shape[1]) * self.width
+        in_order = (np.arange(self.rows) == row.T).all() and (column == starts).all()
         return self.sources[source[0, 0]] if in_order and source.min() == source.max() >= 0 else None
 
 

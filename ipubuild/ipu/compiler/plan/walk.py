@@ -69,9 +69,8 @@ class Walk:
         variables = [(work / "carried").at(index) for index in range(len(node.carried))]
         with draft.outside(before):
             self._flush(but=[carried.initial for carried in node.carried])
-            for index, name in enumerate(
-                node.invariant
-            ):  # A transpose that was put off must not be repeated.
+            # A transpose that was put off must not be repeated.
+            for index, name in enumerate(node.invariant):
                 self._operand((work / "invariant").at(index), name).view()
         for variable, carried in zip(variables, node.carried, strict=True):
             self._held[carried.name] = loops.variable(variable, self._operand(work, carried.initial), before)
@@ -174,11 +173,9 @@ class Walk:
         x = self._operand(work, value)
         is_in_order = math.prod(x.shape[x.row_axis + 1 :]) == 1  # To the host, axes of size 1 are nothing.
         view = x.stored().view if is_in_order else x.view()
-        source = self._draft.values.get(view.whole or "")
-        in_place = (
-            source and source.role != "parameter" and source.layout.shape == (1, view.rows, view.shape[-1])
-        )
-        layout = source.layout if source and in_place else work.rows_of(view.rows, view.shape[-1])
+        layout = self._draft.layout_of(view)
+        if layout is None or layout.shape != (1, view.rows, view.shape[-1]):
+            layout = work.rows_of(view.rows, view.shape[-1])
         held = work.fetch(view, evolve(layout, replicas=1))
         self._draft.steps += [Probe(name, held, x.shape) for name in names]
 
