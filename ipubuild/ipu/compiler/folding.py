@@ -23,9 +23,8 @@ def value(nodes: Sequence[ir.Operation], read: Callable[[ir.Tensor], Array]) -> 
                 # `multiply` widens its own operands, which spares a copy of a large matrix.
                 kind = None if node.op in ("gemm", "matmul") else np.float64
                 operands = [np.asarray(values[name], kind) for name in node.operands]
-                result = np.asarray(
-                    ops.operator(node.op, node.attributes).result(operands, multiply), np.float64
-                )
+                operator = ops.operator(node.op, node.attributes)
+                result = np.asarray(operator.result(operands, multiply), np.float64)
         elif isinstance(node, ir.Parameter):
             parts = [read(tensor).ravel() for tensor in node.sources[0]]
             result = np.concatenate(parts) if parts[1:] else parts[0]
@@ -47,7 +46,6 @@ def multiply(suffix: str, left: Array, right: Array) -> Array:
 def _row_times(row: Array, matrix: Array) -> Array:
     """numpy sums a contiguous run in one order, whatever the CPU."""
     step = max(1, _RUN // row.size)
-    blocks = (
-        matrix.T[at : at + step].astype(np.float64, order="C") for at in range(0, matrix.shape[1], step)
-    )
+    starts = range(0, matrix.shape[1], step)
+    blocks = (matrix.T[at : at + step].astype(np.float64, order="C") for at in starts)
     return np.concatenate([np.multiply(block, row, out=block).sum(axis=1) for block in blocks])[None]

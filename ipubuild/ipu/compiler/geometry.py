@@ -80,9 +80,7 @@ def pair(source: Layout, destination: Layout, windows: tuple[Window, ...], eleme
             blocks = _split(blocks, axis, side, edges[side][axis])
     source_owner, source_offset, source_rows = _locate(source, *edges[0], blocks[0], blocks[1])
     owner, offset, rows = _locate(destination, *edges[1], blocks[2], blocks[3])
-    keys = np.stack(
-        [source_rows, rows, blocks[1] % PANEL_BYTES, blocks[3] % PANEL_BYTES, blocks[4], blocks[5]]
-    )
+    keys = np.stack([source_rows, rows, blocks[1] % PANEL_BYTES, blocks[3] % PANEL_BYTES, *blocks[4:]])
     order = np.lexsort(keys)
     new = np.concatenate([[True], np.diff(keys[:, order]).any(axis=0)])
     case = np.empty_like(order)
@@ -132,11 +130,10 @@ def _locate(layout: Layout, rows: Ints, columns: Ints, row: Ints, column: Ints) 
     """The owner of each block, the offset of its first panel row, and the rows in its shard."""
     down, across = np.searchsorted(rows, row, "right") - 1, np.searchsorted(columns, column, "right") - 1
     group, part = np.divmod(down, layout.counts["r"])
-    owner = (
-        group // layout.stack * layout.stride("g") + part * layout.stride("r") + across * layout.stride("c")
-    )
+    stack, depth = np.divmod(group, layout.stack)
+    owner = stack * layout.stride("g") + part * layout.stride("r") + across * layout.stride("c")
     height = np.diff(rows)[down]
-    panel = (group % layout.stack * np.diff(columns)[across] + column - columns[across]) // PANEL_BYTES
+    panel = (depth * np.diff(columns)[across] + column - columns[across]) // PANEL_BYTES
     return owner, (panel * height + row - rows[down]) * PANEL_BYTES, height
 
 
@@ -148,9 +145,8 @@ def _spans_of(
         return [[source_lead, lead, width, 1, 0, 0]]
     spans, done = [], 0
     while done < width:
-        (source_panel, source_byte), (panel, byte) = (
-            divmod(at + done, PANEL_BYTES) for at in (source_lead, lead)
-        )
+        source_panel, source_byte = divmod(source_lead + done, PANEL_BYTES)
+        panel, byte = divmod(lead + done, PANEL_BYTES)
         offsets = [source_panel * source_rows * PANEL_BYTES + source_byte, panel * rows * PANEL_BYTES + byte]
         size = min(PANEL_BYTES - max(source_byte, byte), width - done)
         panels = (width - done) // PANEL_BYTES if size == PANEL_BYTES else 1

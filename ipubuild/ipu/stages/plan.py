@@ -80,6 +80,5 @@ def plan(
         )
         for key, each in planned.weights.items()
     }
-    return Plan(
-        planned.mid, planned.weights, contents, {each.name: each.shape for each in planned.mid.host.inputs}
-    )
+    shapes = {each.name: each.shape for each in planned.mid.host.inputs}
+    return Plan(planned.mid, planned.weights, contents, shapes)

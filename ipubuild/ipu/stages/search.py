@@ -1,11 +1,8 @@
 """The stages that find a search's candidates."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from ipubuild.core.declare.results import Memo, note, progress
-from ipubuild.ipu.compiler.geometry_cache import GeometryCache
 from ipubuild.ipu.compiler.graph.ir import Graph
 from ipubuild.ipu.compiler.plan.recipe import Machine, parse
 from ipubuild.ipu.compiler.search import shortlist
@@ -13,6 +10,7 @@ from ipubuild.ipu.compiler.search.mappings import Transposition
 from ipubuild.ipu.compiler.search.problem import Problem
 from ipubuild.ipu.compiler.search.proposals import Precisions
 from ipubuild.ipu.compiler.search.widening import Widening, widenings
+from ipubuild.ipu.stages.expand import kept_geometry
 
 
 def propose(
@@ -27,11 +25,9 @@ def propose(
     fits: bool,
     memo: Memo,
 ) -> shortlist.Round:
-    with _geometry(memo) as geometry:
-        problem = Problem(graph, machine, scales, geometry, code_elements)
-        found = shortlist.propose(
-            problem, parse(recipe), transposition, precisions, experience, fits, progress
-        )
+    with kept_geometry(memo) as geometry:
+        problem, incumbent = Problem(graph, machine, scales, geometry, code_elements), parse(recipe)
+        found = shortlist.propose(problem, incumbent, transposition, precisions, experience, fits, progress)
     note(f"{len(found.candidates)} promising; {geometry}")
     return found
 
@@ -44,13 +40,5 @@ def widen(
     code_elements: int,
     memo: Memo,
 ) -> list[Widening]:
-    with _geometry(memo) as geometry:
+    with kept_geometry(memo) as geometry:
         return widenings(Problem(graph, machine, scales, geometry, code_elements), parse(recipe))
-
-
-@contextmanager
-def _geometry(memo: Memo) -> Iterator[GeometryCache]:
-    geometry = GeometryCache.restored(memo.data)
-    yield geometry
-    if geometry.misses:
-        memo.data = geometry.saved()

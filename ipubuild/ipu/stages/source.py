@@ -24,10 +24,7 @@ class Tensors:
 
 
 @frozen
-class Source:
-    shapes: dict[str, tuple[int, ...]]
-    tensors: dict[str, Identity]
-    digest: str
+class Source(Tensors):
     architecture: str
     sizes: dict[str, Any]
     preparation: dict[str, Any]

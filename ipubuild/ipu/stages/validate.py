@@ -65,10 +65,9 @@ def validate(
         found: list[agreement.Agreement] = []
         for done, (batch, outputs, wanted) in enumerate(zip(batches, results, right, strict=True)):
             # The copies that fill the last batch of images or texts have no expected outputs.
-            kept = (
-                {name: outputs[name][: len(array)] for name, array in wanted.items()} if expected else outputs
-            )
-            found += agreement.compare(batch.labels, kept, wanted)
+            if expected:
+                outputs = {name: outputs[name][: len(array)] for name, array in wanted.items()}
+            found += agreement.compare(batch.labels, outputs, wanted)
             progress(len(batches) + done + 1, 2 * len(batches), "comparing")
     passed, summary, details = agreement.judge(found, limits)
     on_noise = bool(location and batches[0].inputs and samples.are_seeded(files, preparation))

@@ -63,20 +63,15 @@ def _book(copies: Sequence[Transfers], paired: Sequence[Ints], tiles: int) -> li
     sender_free_at, receiver_free_at = np.zeros((2, tiles), np.int64)
     times: dict[int, Ints] = {}
     for wave in _waves(copies):
-        members, is_paired = (
-            [copies[index] for index in wave],
-            np.concatenate([paired[index] for index in wave]),
-        )
+        members = [copies[index] for index in wave]
+        is_paired = np.concatenate([paired[index] for index in wave])
         # An audience is known by its first tile.
         audience = np.concatenate([copy.receivers[copy.audience, 0] for copy in members])
-        sender, words = (
-            np.concatenate([getattr(copy, name) for copy in members]) for name in ("sender", "words")
-        )
+        sender = np.concatenate([copy.sender for copy in members])
+        cycles = duration(np.concatenate([copy.words for copy in members]), is_paired)
         for copy in members:
             receiver_free_at[copy.receivers[:, 0]] = receiver_free_at[copy.receivers].max(axis=1)
-        starts = book(
-            sender, is_paired, audience, duration(words, is_paired), sender_free_at, receiver_free_at
-        )
+        starts = book(sender, is_paired, audience, cycles, sender_free_at, receiver_free_at)
         for copy in members:
             receiver_free_at[copy.receivers] = receiver_free_at[copy.receivers[:, :1]]
         edges = np.cumsum([len(copy.words) for copy in members])

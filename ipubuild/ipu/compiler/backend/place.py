@@ -96,13 +96,11 @@ def _no_room(low: Low, rules: Constraints, name: str, table_end: int, hole: int)
         return buffer.size if here else 0
 
     shares = {other: share(other, buffer) for other, buffer in sorted(low.buffers.items())}
-    available = (
-        chip.LOAD_LIMIT - table_end + chip.CODE_START - chip.DATA_START + chip.APERTURE_END - chip.APERTURE
-    )
+    below_code = chip.CODE_START - chip.DATA_START + chip.APERTURE_END - chip.APERTURE
+    available = below_code + chip.LOAD_LIMIT - table_end
     detail = f"{name} takes {failed.size:,} B in one piece, and the largest hole is {hole:,} B."
-    return NoRoom(
-        Shortage("values", failed.operation, tile, int(load[moment, tile]), available, detail, shares)
-    )
+    needed = int(load[moment, tile])
+    return NoRoom(Shortage("values", failed.operation, tile, needed, available, detail, shares))
 
 
 def _tables_too_large(low: Low, table_address: int) -> NoRoom:

@@ -53,13 +53,10 @@ def book(
         times[order[booked]] = start
         to_send[lane[booked]] -= duration[booked]
         to_receive[active] -= duration[booked]
-        waiting[active] = receiver_free_at[active] = free[lane[booked]] = free[partner[booked]] = (
-            start + duration[booked]
-        )
-        upcoming[active, column] = later = np.where(
-            following[active] < stops[active], following[active], count
-        )
-        lanes[active, column] = lane[later]
+        end = start + duration[booked]
+        waiting[active] = receiver_free_at[active] = free[lane[booked]] = free[partner[booked]] = end
+        later = np.where(following[active] < stops[active], following[active], count)
+        upcoming[active, column], lanes[active, column] = later, lane[later]
         following[active] += 1
     sender_free_at[:] = free[:-1]
     return times

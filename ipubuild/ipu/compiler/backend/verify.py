@@ -35,8 +35,5 @@ def _room_for_tables(program: Program) -> None:
     if (needed := int(tables[:, tile].sum())) > chip.TABLE_BYTES:
         shares = {phase.site: int(size) for phase, size in zip(phases, tables[:, tile], strict=True)}
         operation = max(shares, key=shares.__getitem__).rpartition(":")[0]
-        raise NoRoom(
-            Shortage(
-                "tables", operation, tile, needed, chip.TABLE_BYTES, "That is its exchange tables.", shares
-            )
-        ) from None
+        detail = "That is its exchange tables."
+        raise NoRoom(Shortage("tables", operation, tile, needed, chip.TABLE_BYTES, detail, shares)) from None

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from attrs import asdict
 from blake3 import blake3
 
-from ipubuild.ipu.compiler import ops
 from ipubuild.ipu.compiler.graph import ir
 from ipubuild.ipu.compiler.graph.centring import uncentred
+from ipubuild.ipu.compiler.graph.inputs import operator_of
 
 Shown = Callable[[ir.Apply, str], bool]  # Whether to print an attribute.
 
@@ -24,9 +24,8 @@ def listing(graph: ir.Graph, shown: Shown = lambda node, attribute: True) -> str
             lines.append(_operation(node, shown))
             continue
         lines.append(f"repeat {node.name} x{node.count}")
-        lines += [
-            f"    carried {c.name}: {list(c.shape)} = {c.initial}, then {c.yielded}" for c in node.carried
-        ]
+        for each in node.carried:
+            lines.append(f"    carried {each.name}: {list(each.shape)} = {each.initial}, then {each.yielded}")
         lines += [f"    invariant {name}" for name in node.invariant]
         lines += [f"    iterated {_operation(parameter, shown)}" for parameter in node.iterated]
         lines += [f"    {_operation(operation, shown)}" for operation in node.body]
@@ -39,7 +38,7 @@ def _operation(node: ir.Operation, shown: Shown) -> str:
     if isinstance(node, ir.Parameter):
         details = [tensor.name for tensor in node.sources[0]] + ["..."] * (len(node.sources) > 1)
     elif isinstance(node, ir.Apply):
-        kind, attributes = node.op, asdict(ops.operator(node.op, node.attributes), recurse=False)
+        kind, attributes = node.op, asdict(operator_of(node), recurse=False)
         details = [f"{name}={value}" for name, value in attributes.items() if shown(node, name)]
     else:
         details = ["integer"] * node.integer

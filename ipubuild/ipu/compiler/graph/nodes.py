@@ -91,11 +91,8 @@ class Nodes:
             ir.Carried(variable.name, variable.shape, initial.name, result.name)
             for variable, initial, result in zip(variables, carried, yielded, strict=True)
         ]
-        outer.append(
-            ir.Repeat(
-                name, count, tuple(loop), tuple(sorted(read - local)), tuple(iterated), tuple(operations)
-            )
-        )
+        invariant = tuple(sorted(read - local))
+        outer.append(ir.Repeat(name, count, tuple(loop), invariant, tuple(iterated), tuple(operations)))
         return variables
 
     def finish(self, /, *outputs: Value, **named: Value) -> ir.Graph:

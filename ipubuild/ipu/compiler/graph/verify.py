@@ -64,10 +64,8 @@ def verify(graph: ir.Graph) -> None:
     for reader, operand, purpose in inputs.uses(graph):
         is_sound = purpose != "index" or operand in integers
         _require(is_sound, reader.name, f"{operand} must be an integer input or constant, or a view of those")
-        complaint = (
-            f"{operand} holds integers or booleans, and a mask is added. Give floats, or use `padding`"
-        )
-        _require(purpose != "mask" or operand not in integers, reader.name, complaint)
+        complaint = "holds integers or booleans, and a mask is added. Give floats, or use `padding`"
+        _require(purpose != "mask" or operand not in integers, reader.name, f"{operand} {complaint}")
 
 
 def shape_of(name: str, op: str, attributes: Mapping[str, Any], shapes: Sequence[ir.Shape]) -> ir.Shape:
@@ -78,9 +76,8 @@ def shape_of(name: str, op: str, attributes: Mapping[str, Any], shapes: Sequence
         inspect.signature(operator.shape).bind(*shapes)
     except TypeError as error:
         raise BuildError(f"{name}: {op} cannot take {len(shapes)} operands: {error}") from None
-    with prefixed(
-        f"{name}: {op} cannot take {', '.join(str(list(each)) for each in shapes) or 'nothing'}", ValueError
-    ):
+    given = ", ".join(str(list(each)) for each in shapes) or "nothing"
+    with prefixed(f"{name}: {op} cannot take {given}", ValueError):
         return operator.shape(*shapes)
 
 

@@ -21,9 +21,8 @@ def lower(compute: Compute, places: dict[str, Place]) -> Calls:
     for index, (name, kind) in enumerate(kernel.arguments):
         if name not in known:
             raise BuildError(f"{compute.site}: it has no value for {name!r}. {suggestion(name, known)}")
-        arguments[:, index] = (
-            np.array(known[name], np.float32).view(np.int32) if kind == "float" else known[name]
-        )
+        value = known[name]
+        arguments[:, index] = np.array(value, np.float32).view(np.int32) if kind == "float" else value
     offsets = np.tile([place.offset for place in operands], (len(arguments), 1))
     buffers, strides = tuple(place.buffer for place in operands), tuple(place.stride for place in operands)
     calls = Calls(compute.site, kernel, buffers, result.tiles, offsets, arguments, strides)

@@ -37,9 +37,7 @@ class Batch:
         layout = result.value.layout
         covered = np.zeros(layout.owners, np.int64)
         for name in copy.operands:
-            source = self.places[name]
-            element = BYTES[source.value.precision]
-            pairing = self.geometry.pair(source.value.layout, layout, copy.windows[name], element)
+            source, pairing = self.places[name], pairing_of(copy, name, self.places, self.geometry)
             spans = pairing.spans()
             covered += pairing.covered
             if is_local(pairing, source, result):
@@ -53,11 +51,9 @@ class Batch:
             if staged.any():
                 self._stage(copy.site, f"{copy.site}/staging({name})", source, result, spans.select(staged))
         if len(holed := np.flatnonzero(covered[layout.first_replicas()] < result.sizes)):
-            offsets = np.full((len(holed), 1), result.offset)
-            sizes = result.sizes[holed, None]
-            self.before.append(
-                Calls(copy.site, _ZERO, (result.buffer,), result.tiles[holed], offsets, sizes, (0,))
-            )
+            offsets, sizes = np.full((len(holed), 1), result.offset), result.sizes[holed, None]
+            zeroing = Calls(copy.site, _ZERO, (result.buffer,), result.tiles[holed], offsets, sizes, (0,))
+            self.before.append(zeroing)
 
     def _stage(self, site: str, name: str, source: Place, result: Place, spans: Spans) -> None:
         """Sends the words that cover each span to a buffer beside the result, then picks the span out."""
@@ -66,20 +62,18 @@ class Batch:
         sizes = round_up(lead + (spans.rows - 1) * spans.source_stride + spans.size, WORD)
         starts = np.cumsum(sizes) - sizes
         starts -= starts[np.searchsorted(spans.destination, spans.destination)]
-        room = round_up(int((starts + sizes).max()), PANEL_BYTES)
-        self.buffers[name] = Buffer(
-            result.value.operation, "transient", result.tiles, np.full(len(result.tiles), room)
-        )
+        room = np.full(len(result.tiles), round_up(int((starts + sizes).max()), PANEL_BYTES))
+        self.buffers[name] = Buffer(result.value.operation, "transient", result.tiles, room)
         staging = evolve(result, buffer=name, offset=0)
-        covering = evolve(
-            spans,
-            source_offset=spans.source_offset - lead,
-            destination_offset=starts,
-            size=sizes,
-            rows=0 * sizes + 1,
-        )
+        first, rows = spans.source_offset - lead, np.ones_like(sizes)
+        covering = evolve(spans, source_offset=first, destination_offset=starts, size=sizes, rows=rows)
         self.transfers.append(_transfers(site, source, staging, covering))
         self.after.append(_local(site, staging, result, evolve(spans, source_offset=starts + lead)))
+
+
+def pairing_of(copy: Copy, name: str, places: dict[str, Place], geometry: GeometryCache) -> Pairing:
+    source, result = places[name].value, places[copy.site].value
+    return geometry.pair(source.layout, result.layout, copy.windows[name], BYTES[source.precision])
 
 
 def is_local(pairing: Pairing, source: Place, result: Place) -> bool:
@@ -129,11 +123,9 @@ def _transfers(site: str, source: Place, result: Place, spans: Spans, is_repeate
 
 def _local(site: str, source: Place, result: Place, spans: Spans) -> Calls:
     spans = launches(spans, source.buffer == result.buffer)
-    offsets = np.stack(
-        [source.offset + spans.source_offset, result.offset + spans.destination_offset], axis=1
-    )
+    starts = [source.offset + spans.source_offset, result.offset + spans.destination_offset]
     strides = [stride * (spans.rows > 1) for stride in (spans.source_stride, spans.destination_stride)]
-    arguments = np.stack([spans.size, spans.rows, *strides], axis=1)
-    tables = [table.repeat(result.value.layout.replicas, axis=0) for table in (offsets, arguments)]
-    tiles = _replicas(result, spans.destination).ravel()
-    return Calls(site, _COPY, (source.buffer, result.buffer), tiles, tables[0], tables[1], (source.stride, 0))
+    replicas, tiles = result.value.layout.replicas, _replicas(result, spans.destination).ravel()
+    offsets = np.column_stack(starts).repeat(replicas, axis=0)
+    arguments = np.column_stack([spans.size, spans.rows, *strides]).repeat(replicas, axis=0)
+    return Calls(site, _COPY, (source.buffer, result.buffer), tiles, offsets, arguments, (source.stride, 0))

@@ -13,10 +13,8 @@ def dump(low: Low) -> str:
         for step in block.steps:
             if isinstance(step, Calls):
                 largest = step.arguments.max(axis=0).tolist()
-                operands = ", ".join(step.buffers)
-                lines.append(
-                    f"    {step.site}: {len(step.tile)} x {step.kernel.name}({operands}) up to {largest}"
-                )
+                call = f"{step.kernel.name}({', '.join(step.buffers)})"
+                lines.append(f"    {step.site}: {len(step.tile)} x {call} up to {largest}")
             elif isinstance(step, Exchange):
                 lines.append("    exchange")
                 lines += [

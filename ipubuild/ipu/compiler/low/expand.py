@@ -19,6 +19,8 @@ from ipubuild.ipu.compiler.low.verify import verify
 from ipubuild.ipu.compiler.mid.ir import Compute, Mid
 from ipubuild.ipu.package.program import Port
 
+Shape = tuple[int, ...]
+
 
 @frozen
 class Expanded:
@@ -58,18 +60,8 @@ def expand(mid: Mid, geometry: GeometryCache | None = None) -> Expanded:
     return Expanded(low, kernels)
 
 
-def _host(
-    name: str, direction: Literal["input", "output"], shape: tuple[int, ...], place: Place
-) -> ir.Access:
-    shards = place.value.layout.shards
-    columns = (
-        place.tiles,
-        np.full(len(place.tiles), place.offset),
-        shards.row,
-        shards.rows,
-        shards.column,
-        shards.columns,
-    )
-    return ir.Access(
-        name, (place.buffer,), Port(name, direction, shape, *(c.astype(np.int32) for c in columns))
-    )
+def _host(name: str, direction: Literal["input", "output"], shape: Shape, place: Place) -> ir.Access:
+    shards, offsets = place.value.layout.shards, np.full(len(place.tiles), place.offset)
+    columns = place.tiles, offsets, shards.row, shards.rows, shards.column, shards.columns
+    port = Port(name, direction, shape, *(column.astype(np.int32) for column in columns))
+    return ir.Access(name, (place.buffer,), port)

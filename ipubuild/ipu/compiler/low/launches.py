@@ -13,18 +13,11 @@ def launches(spans: Spans, same_root: bool) -> Spans:
     orders += [] if same_root else [np.lexsort([spans.destination_offset, spans.destination])]
     best = min((_coalesce(spans.select(order)) for order in orders), key=lambda each: len(each.size))
     dense = (best.source_stride == best.size) & (best.destination_stride == best.size)
-    best = evolve(
-        best, size=np.where(dense, best.size * best.rows, best.size), rows=np.where(dense, 1, best.rows)
-    )
+    size, rows = np.where(dense, best.size * best.rows, best.size), np.where(dense, 1, best.rows)
     # A strided launch gives each of six workers its own rows, so a few long rows are better sent one by one.
-    words = (
-        best.size
-        | best.source_offset
-        | best.destination_offset
-        | best.source_stride
-        | best.destination_stride
-    )
-    return _unroll(best, (best.rows < 6) & (best.rows * best.size > 512) & (words % 8 == 0))
+    offsets = best.source_offset | best.destination_offset | best.source_stride | best.destination_stride
+    are_few_and_long = (rows < 6) & (rows * size > 512) & ((size | offsets) % 8 == 0)
+    return _unroll(evolve(best, size=size, rows=rows), are_few_and_long)
 
 
 def _unroll(spans: Spans, chosen: Ints) -> Spans:

@@ -24,20 +24,12 @@ def verify(low: Low) -> None:
         for step in block.steps:
             if isinstance(step, Calls):
                 extents = formulas.extents(step.kernel, step.arguments)
-                for name, offsets, sizes, stride in zip(
-                    step.buffers, step.offsets.T, extents, step.strides, strict=True
-                ):
+                operands = zip(step.buffers, step.offsets.T, extents, step.strides, strict=True)
+                for name, offsets, sizes, stride in operands:
                     require_inside(step.site, name, alone, step.tile, offsets, sizes + later * stride)
             elif isinstance(step, Exchange):
                 for copy in step.copies:
-                    sizes = WORD * copy.words.astype(np.int32)
+                    sizes, offsets = WORD * copy.words.astype(np.int32), copy.destination_offset
                     reach = sizes + later * copy.stride
                     require_inside(copy.site, copy.source, alone, copy.sender, copy.source_offset, reach)
-                    require_inside(
-                        copy.site,
-                        copy.destination,
-                        copy.receivers,
-                        copy.audience,
-                        copy.destination_offset,
-                        sizes,
-                    )
+                    require_inside(copy.site, copy.destination, copy.receivers, copy.audience, offsets, sizes)

@@ -83,9 +83,8 @@ class Layout:
 
     @cached_property
     def shards(self) -> Shards:
-        group, row, column = (
-            np.arange(self.owners) // self.stride(axis) % self.counts[axis] for axis in "grc"
-        )
+        owners = np.arange(self.owners)
+        group, row, column = (owners // self.stride(axis) % self.counts[axis] for axis in "grc")
         rows, columns = np.array(self.rows), np.array(self.columns)
         first = group * self.stack * self.rows[-1] + rows[row]
         return Shards(first, np.diff(rows)[row], columns[column], np.diff(columns)[column])

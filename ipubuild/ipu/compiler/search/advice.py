@@ -1,6 +1,7 @@
 """What would help a rule whose model does not fit. Where it can, it plans each remedy before it names it."""
 
 from contextlib import suppress
+from functools import cache, partial
 
 from attrs import evolve
 
@@ -26,17 +27,15 @@ def advice(shortage: Shortage, graph: ir.Graph, machine: Machine, batch: int, re
         }
     else:
         larger, narrower = evolve(machine, tiles=chip.TILES), evolve(machine, precision="fp8")
+        peak = cache(partial(_peak, graph))
+        search = f"the search task, which can undo choices in {recipe_file}"
         remedies = {
-            "more tiles": larger != machine and _peak(graph, larger) <= USUAL_ROOM,
-            'precision = "fp8"': narrower != machine
-            and _peak(graph, narrower) <= min(USUAL_ROOM, _peak(graph, machine) - 1),
-            f"the search task, which can undo choices in {recipe_file}": recipe_file is not None
-            and _peak(graph, machine) <= USUAL_ROOM,
+            "more tiles": larger != machine and peak(larger) <= USUAL_ROOM,
+            'precision = "fp8"': narrower != machine and peak(narrower) <= min(USUAL_ROOM, peak(machine) - 1),
+            search: recipe_file is not None and peak(machine) <= USUAL_ROOM,
         }
         if not any(remedies.values()) and machine not in (larger, narrower):
-            remedies['more tiles with precision = "fp8"'] = (
-                _peak(graph, Machine("fp8", chip.TILES)) <= USUAL_ROOM
-            )
+            remedies['more tiles with precision = "fp8"'] = peak(Machine("fp8", chip.TILES)) <= USUAL_ROOM
     remedies["a smaller batch"] = batch > 1 and shortage.cause != "weights"
     *others, last = [remedy for remedy, helps in remedies.items() if helps] or [""]
     if not last:

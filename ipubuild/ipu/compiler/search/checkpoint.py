@@ -96,11 +96,7 @@ def context_of(graph: Graph, machine: Machine, mapping: Sequence[int] | None) ->
 
 
 def read(
-    document: Any,
-    graph: Graph,
-    machine: Machine,
-    scales: Mapping[str, int],
-    mapping: Sequence[int] | None,
+    document: Any, graph: Graph, machine: Machine, scales: Mapping[str, int], mapping: Sequence[int] | None
 ) -> Checkpoint:
     version = document.get("version") if isinstance(document, dict) else None
     if type(version) is not int or not 1 <= version <= VERSION:

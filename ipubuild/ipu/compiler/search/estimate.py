@@ -4,12 +4,11 @@ import numpy as np
 
 from ipubuild.ipu.chip import chip, cycles, exchange, formulas
 from ipubuild.ipu.chip.chip import Ints
-from ipubuild.ipu.chip.formats import BYTES
 from ipubuild.ipu.compiler.geometry_cache import GeometryCache
 from ipubuild.ipu.compiler.low import computes
 from ipubuild.ipu.compiler.low.batches import batches
 from ipubuild.ipu.compiler.low.buffers import Place, allocate
-from ipubuild.ipu.compiler.low.copies import is_local
+from ipubuild.ipu.compiler.low.copies import is_local, pairing_of
 from ipubuild.ipu.compiler.mid.ir import Compute, Copy, Mid
 
 
@@ -24,9 +23,8 @@ def estimate(mid: Mid, geometry: GeometryCache) -> int:
             elif isinstance(batch, Compute):
                 calls = computes.lower(batch, places)
                 addresses = np.full(calls.offsets.shape, chip.INTERLEAVED)
-                clocks += chip.total_by(
-                    calls.tile, formulas.priced(calls.kernel, calls.arguments, addresses), mid.tiles
-                )
+                prices = formulas.priced(calls.kernel, calls.arguments, addresses)
+                clocks += chip.total_by(calls.tile, prices, mid.tiles)
         total += region.count * int(clocks.max())
     return total
 
@@ -40,9 +38,7 @@ def _copies(batch: list[Copy], places: dict[str, Place], geometry: GeometryCache
         paired = layout.replicas > 1 and _in_pairs(result.tiles, first, len(clocks))
         for name in copy.operands:
             source = places[name]
-            pairing = geometry.pair(
-                source.value.layout, layout, copy.windows[name], BYTES[source.value.precision]
-            )
+            pairing = pairing_of(copy, name, places, geometry)
             covered += pairing.covered[first]
             if is_local(pairing, source, result):
                 local[result.tiles] += cycles.copy(pairing.covered, 1, 0)

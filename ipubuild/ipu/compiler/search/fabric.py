@@ -63,11 +63,8 @@ class Fabric:
         whole = (audience_of[partner[copy.receivers]] == audiences).all(axis=1)
         if not whole.any():
             return None
-        halves = (
-            copy.words
-            // 2
-            * (multicast.pairable & whole[copy.audience] & (partner[copy.sender] < self._tiles))
-        )
+        paired = multicast.pairable & whole[copy.audience] & (partner[copy.sender] < self._tiles)
+        halves = copy.words // 2 * paired
         saving = self._loads(multicast, halves)
         saving[:, _SEND] -= total_by(partner[copy.sender], halves, self._tiles + 1)[:-1]
         return saving

@@ -23,12 +23,8 @@ class Failure:
 def implied(part: Failure, earlier: Iterable[Failure]) -> Iterator[Failure]:
     """If a joined edit was no faster than one part of it, the rest of it has failed too."""
     for whole in earlier:
-        if (
-            part.cycles
-            and whole.cycles
-            and whole.cycles >= part.cycles
-            and {*part.entries} < {*whole.entries}
-        ):
+        is_no_faster = part.cycles and whole.cycles and whole.cycles >= part.cycles
+        if is_no_faster and {*part.entries} < {*whole.entries}:
             yield Failure(part.attempt, tuple(entry for entry in whole.entries if entry not in part.entries))
 
 

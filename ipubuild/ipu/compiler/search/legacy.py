@@ -9,6 +9,7 @@ from ipubuild.core import codec
 from ipubuild.core.errors import BuildError
 from ipubuild.ipu.compiler import ops
 from ipubuild.ipu.compiler.graph.dump import dump
+from ipubuild.ipu.compiler.graph.inputs import operator_of
 from ipubuild.ipu.compiler.graph.ir import Apply, Graph
 from ipubuild.ipu.compiler.mid.ir import Compute
 from ipubuild.ipu.compiler.plan.planner import plan
@@ -38,9 +39,7 @@ def graph_text(graph: Graph) -> str:
         if node.op not in _FIRST_ATTRIBUTES or attribute in _FIRST_ATTRIBUTES[node.op]:
             return True
         default = fields_dict(ops.operator_class(node.op))[attribute].default
-        return (
-            default is not NOTHING and getattr(ops.operator(node.op, node.attributes), attribute) != default
-        )
+        return default is not NOTHING and getattr(operator_of(node), attribute) != default
 
     return dump(graph, shown)
 

@@ -13,7 +13,7 @@ from ipubuild.ipu.compiler.graph import ir as graph
 from ipubuild.ipu.compiler.low.ir import Low
 from ipubuild.ipu.compiler.mid.ir import Mid
 from ipubuild.ipu.compiler.mid.layout import OwnerMap
-from ipubuild.ipu.compiler.plan.recipe import Recipe
+from ipubuild.ipu.compiler.plan.recipe import Path, Recipe
 from ipubuild.ipu.compiler.search.fabric import Fabric
 
 
@@ -35,9 +35,8 @@ class Transposition:
 
 def best_transposition(mid: Mid, low: Low, placement: Placement) -> Transposition:
     fabric = Fabric(low, placement)
-    scores = {
-        each: fabric.score(each.mapping(mid.tiles)) for each in (Transposition(), *_transpositions(mid))
-    }
+    options = Transposition(), *_transpositions(mid)
+    scores = {each: fabric.score(each.mapping(mid.tiles)) for each in options}
     best = min(scores, key=scores.__getitem__)
     saving = scores[Transposition()][0] - scores[best][0]
     return Transposition(best.block, best.width, saving) if saving else Transposition()
@@ -62,16 +61,10 @@ def checked(mapping: Any, tiles: int) -> list[int]:
 def relabelled(recipe: Recipe, source: graph.Graph, mapping: Sequence[int]) -> Recipe:
     """The recipe with every input home, working domain and result home moved from tile t to `mapping[t]`."""
     given = [node.name for node in source.operations() if not isinstance(node, graph.Apply)]
-    working = {node.name for node in (*source.nodes, *source.operations())} - {*given} | {
-        *source.results().values()
-    }
-    paths = [
-        *(("owners", "inputs", name) for name in given),
-        *(("owners", "operators", name) for name in working),
-    ]
-    homes = dict.fromkeys(paths, OwnerMap()) | {
-        path: home for path, home in recipe.entries if path[0] == "owners"
-    }
+    working = [node.name for node in source.applications()] + [loop.name for loop in source.loops()]
+    homes: dict[Path, OwnerMap] = {("owners", "inputs", name): OwnerMap() for name in given}
+    homes |= {("owners", "operators", name): OwnerMap() for name in (*working, *source.results().values())}
+    homes |= {path: home for path, home in recipe.entries if path[0] == "owners"}
 
     def moved(home: OwnerMap) -> OwnerMap:
         if home.fault(1, len(mapping)):

@@ -67,9 +67,8 @@ def twin(edit: Edit, edited: Planned, source: graph.Graph) -> Edit:
     }
     changed |= {node.name for node in source.operations() if changed & {*node.operands}}
     sites = [each for path, each in made.items() if path[:2] == ("cast_storage", "sites") and each.others]
-    paths = [
-        ("cast_storage", "operators", name) for name in sorted(changed & {each.operation for each in sites})
-    ]
+    able = changed & {each.operation for each in sites}
+    paths = [("cast_storage", "operators", name) for name in sorted(able)]
     return {path: POLICIES[1 - POLICIES.index(made[path].value)] for path in paths}
 
 

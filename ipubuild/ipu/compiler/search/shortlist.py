@@ -124,9 +124,8 @@ class _Ranking:
 
     def _tried(self, edit: Edit) -> tuple[Planned, int] | None:
         tried = self._problem.tried(self._recipe.edited(edit)) if edit and self.allows(edit) else None
-        return (
-            tried if tried and self.allows(proposals.spelled_out(edit, self._incumbent, tried[0])) else None
-        )
+        is_allowed = tried and self.allows(proposals.spelled_out(edit, self._incumbent, tried[0]))
+        return tried if is_allowed else None
 
     def _offer(self, edit: Edit, planned: Planned, cost: int) -> bool:
         """Whether it becomes a candidate."""
