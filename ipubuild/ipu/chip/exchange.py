@@ -17,8 +17,7 @@ def pairable(words: Ints, offsets: Ints) -> Ints:
 
 def duration(words: Ints, paired: Ints | bool = False) -> Ints:
     """The cycles for which a transfer holds its lanes."""
-    cycles: Ints = np.maximum(np.where(paired, words // 2, words), CONTROLS)
-    return cycles
+    return np.maximum(np.where(paired, words // 2, words), CONTROLS)
 
 
 def latency(receivers: Ints) -> Ints:

@@ -99,5 +99,4 @@ def _waves(copies: Sequence[Transfers]) -> list[list[int]]:
 def _pairable(copy: Transfers, tiles: int) -> Ints:
     """Buffers are aligned to 8 bytes, so the offsets decide."""
     able = pairable(copy.words, copy.source_offset | copy.destination_offset)
-    paired: Ints = whole_pairs(copy.receivers)[copy.audience] & able & (copy.sender ^ 1 < tiles)
-    return paired
+    return whole_pairs(copy.receivers)[copy.audience] & able & (copy.sender ^ 1 < tiles)

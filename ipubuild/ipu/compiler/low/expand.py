@@ -19,8 +19,6 @@ from ipubuild.ipu.compiler.low.verify import verify
 from ipubuild.ipu.compiler.mid.ir import Compute, Mid
 from ipubuild.ipu.package.program import Port
 
-Shape = tuple[int, ...]
-
 
 @frozen
 class Expanded:
@@ -60,7 +58,9 @@ def expand(mid: Mid, geometry: GeometryCache | None = None) -> Expanded:
     return Expanded(low, kernels)
 
 
-def _host(name: str, direction: Literal["input", "output"], shape: Shape, place: Place) -> ir.Access:
+def _host(
+    name: str, direction: Literal["input", "output"], shape: tuple[int, ...], place: Place
+) -> ir.Access:
     shards, offsets = place.value.layout.shards, np.full(len(place.tiles), place.offset)
     columns = place.tiles, offsets, shards.row, shards.rows, shards.column, shards.columns
     port = Port(name, direction, shape, *(column.astype(np.int32) for column in columns))
