@@ -51,3 +51,19 @@ def test_threads_that_miss_one_blob_together_have_it_made_once(folder, tmp_path)
         )
         assert [done.outcome for done in context.engine.results().values()] == ["ran"] * 13
     assert (tmp_path / "runs").read_text() == "\n\n"
+
+
+@pytest.mark.parametrize("policy, runs", [(REPORT, 1), (BUILD, 2)])
+def test_a_withdrawn_verdict_runs_again_only_if_it_was_asked_for(folder, tmp_path, policy, runs):
+    varying = shell("varying", "head -c 9000 /dev/urandom")
+    judged = shell("judged", f"echo >>{tmp_path}/runs; true", [varying], pool="verdict")
+    shipped = shell("shipped", "true", [judged])
+    with folder.open() as context:
+        context.engine.settle(shipped)
+    shutil.rmtree(folder.store / "blobs")
+    with folder.open() as context:
+        assert context.engine.settle(shipped, policy) == []
+        context.engine.settle(shell("reader", "cat varying", [varying]), policy)
+        assert context.engine.withdrawals() == 1
+        context.engine.settle_withdrawn()
+    assert (tmp_path / "runs").read_text() == "\n" * runs

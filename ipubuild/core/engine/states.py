@@ -61,7 +61,7 @@ class States:
     """
 
     def __init__(self, outputs_of: OutputsOf, records: Records) -> None:
-        self.withdrawn: dict[Node, None] = {}  # All that has been, in the order of the graph.
+        self.withdrawn: dict[Node, None] = {}  # What must be settled again, in the order of the graph.
         self._withdrawals = 0
         self._outputs_of, self._records = outputs_of, records
         self._entries: dict[Node, Entry] = {}
@@ -168,15 +168,18 @@ class States:
     def _reopen(self, stale: set[Node]) -> None:
         """Makes these nodes OPEN, and all their readers."""
         self._withdrawals += 1
+        unasked: set[Node] = set()  # Verdicts that were only looked up, and their readers. None may run.
         for node, reads, _, members in list(walk(list(self._entries), self._outputs_of, self.members)):
-            if stale.isdisjoint([node, *reads, *(members or {}).values()]):
+            if stale.isdisjoint(parts := [node, *reads, *(members or {}).values()]):
                 continue
             stale.add(node)
             if members and not stale.isdisjoint(reads):  # It will be listed again, with other members.
                 for member in members.values():
                     self.withdrawn.pop(member, None)
             state, done, _, error = self[node]
-            if state in (*_SETTLED, State.LOST):
+            if (state is State.FOUND and done and done.stage.is_verdict) or not unasked.isdisjoint(parts):
+                unasked.add(node)
+            elif state in (*_SETTLED, State.LOST):
                 self.withdrawn[node] = None
             if not error:
                 state = State.STALE if state in _TAKEN else State.OPEN
