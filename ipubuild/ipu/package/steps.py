@@ -34,8 +34,14 @@ class Step:
         details = [*self.operands, *[f"axes={list(self.axes)}"] * bool(self.axes)]
         if self.op == "constant":
             values = np.frombuffer(self.data, self.type)
-            details = [str(values[0]) if len(values) == 1 else f"#{blake3(self.data).hexdigest(8)}"]
+            details = [_number(values[0]) if len(values) == 1 else f"#{blake3(self.data).hexdigest(8)}"]
         return f"{self.name}: {self.type} {list(self.shape)} = {self.op}({', '.join(details)})"
+
+
+def _number(value: Any) -> str:
+    """Prints it alike under every numpy, since a search's checkpoint holds the text."""
+    is_large = value.dtype == np.float32 and abs(value) >= 1e6
+    return np.format_float_scientific(value, trim="-") if is_large else str(value)
 
 
 def _divide(x: Array, y: Array) -> Any:
