@@ -21,7 +21,7 @@ class _Absent(Compiler):
     """Stands in where only the core is installed, to say what a model rule needs."""
 
     def target(self, name: str, rule: dict[str, Any], root: Path, given: Mapping[str, str]) -> None:
-        require(f"rules/{name}.toml has no [stage.NAME] tables, so it")
+        require(f"rules/{name}.toml has no [stage.NAME] tables. If it is a model rule, it")
 
 
 class Ipu(Compiler):

@@ -67,6 +67,26 @@ def test_it_describes_compares_and_charts_its_files(project):
     assert "<dt>&lt;words&gt;</dt><dd>many</dd>" in page
 
 
-def test_a_class_in_place_of_a_compiler_is_refused(project):
-    project.write({"dodo.py": DODO.replace("[Shouter()]", "[Shouter]")})
-    assert "takes instances of Compiler" in project.doit("build:t", status=3)
+@pytest.mark.parametrize(
+    "right, wrong, task, complaint",
+    [
+        ("[Shouter()]", "[Shouter]", "build:t", "takes instances of Compiler"),
+        ("Target(name, stage,", "Target('u', stage,", "build:t", "Shouter.target must return a Target named"),
+        ('ipubuild.Target(name, stage, actions={"echo": echo})', "stage", "build:t", "Shouter.target must"),
+        ('{"echo": echo}', '{"check": echo}', "check:t", "check:t is ipubuild's own task"),
+        ('{"echo": echo}', '{"echo": "hearing:echo"}', "echo:t", "must be an Action"),
+        ('"hearing:echo"', "print", "echo:t", 'as "module:function"'),
+        ('"hearing:echo"', '"hearing:eco"', "echo:t", "Cannot find hearing:eco"),
+        ("len(file.read_text().split())", "0.5", "lock:t", "Shouter.figures"),
+        ('[f"now shouts {b.read_text()}"]', '"loud"', "compare:t base=in", "Shouter.compare_files"),
+        ('"many"}, section', '"many"}, [section]', "report:t", "Shouter.chart"),
+        ("ipubuild.Chart(", "(", "report:t", "Shouter.chart"),
+        ('(f"was {old.read_text()}", "")', '"ab"', "report:t base=in", "against"),
+    ],
+)
+def test_a_mistake_in_a_compiler_is_named(project, right, wrong, task, complaint):
+    assert right in DODO
+    project.write({"dodo.py": DODO.replace(right, wrong)})
+    is_at_loading = task in ("build:t", "check:t", "echo:t") and "eco" not in complaint.split(":")
+    printed = project.doit(*task.split(), status=3 if is_at_loading else 1)
+    assert complaint in printed and "Traceback" not in printed

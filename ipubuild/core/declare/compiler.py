@@ -49,3 +49,10 @@ class Compiler:
     def chart_failure(self, facts: Mapping[str, Any]) -> str:
         """Internal. Returns HTML for the facts of an `Infeasible` error."""
         return ""
+
+
+def returned(value: Any, annotation: Any, owner: object, method: str) -> Any:
+    """Checks what a compiler gave, before it reaches a lock or a page."""
+    from ipubuild.core import codec
+
+    return codec.structure(value, annotation, f"What {type(owner).__name__}.{method} returned")

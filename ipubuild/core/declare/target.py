@@ -41,6 +41,9 @@ class Target:
         check_name(self.name)
         if "/" in self.name or self.name.startswith(".") or self.name == "last-run.json":
             raise BuildError(f"{self.name!r} cannot name a target, whose name is that of a folder in build/.")
+        for verb, action in self.actions.items():
+            if not isinstance(action, Action) or not isinstance(action.function, str | None):
+                raise BuildError(f'{verb}:{self.name} must be an Action, its function as "module:function".')
 
     def nodes(self) -> list[Node]:
         """Its own stages and families, each after those that it reads."""

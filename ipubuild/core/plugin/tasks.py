@@ -10,7 +10,7 @@ from ipubuild.core.declare.stage import Command, Family, Node, Stage
 from ipubuild.core.declare.target import Action, Target
 from ipubuild.core.declare.walk import Members, in_order, mentioned, walk
 from ipubuild.core.engine.deliver import STALE, clean
-from ipubuild.core.errors import BuildError, listed, suggestion
+from ipubuild.core.errors import BuildError, listed, prefixed, suggestion
 from ipubuild.core.plugin.doit_internals import OwnTask
 from ipubuild.core.plugin.reports import Reports
 from ipubuild.core.plugin.session import Session
@@ -44,6 +44,8 @@ class Tasks:
             from ipubuild.core.tasks.checks.products import without_verdicts
 
             target = replace(target, outputs=without_verdicts(target.outputs))
+        if taken := sorted(target.actions.keys() & {"build", *catalog.FOR_EVERY_TARGET}):
+            raise BuildError(f"{taken[0]}:{name} is ipubuild's own task. Rename the target's action.")
         actions = {**catalog.FOR_EVERY_TARGET, **target.actions}
         self._add_nodes([target.outputs, [action.needs for action in actions.values()]], target)
         work, why = partial(self._deliver, target), partial(self._why_deliver, target)
@@ -52,8 +54,7 @@ class Tasks:
         self._conclusions.append(self._add(task, target.outputs, [*target.variables, "scheduler"]))
         for verb, action in actions.items():
             self._add_action(f"{verb}:{name}", action, target)
-        if "report" not in target.actions:
-            self.reports.targets[f"report:{name}"] = name
+        self.reports.targets[f"report:{name}"] = name
         self.targets |= dict.fromkeys(list(self.own)[earlier:], target)
         visits = walk(target.outputs, self._outputs_of) if self._has_after else ()
         after = [task for visit in visits for task in visit.after]
@@ -178,7 +179,9 @@ class Tasks:
             self.reports.owed.pop(name, None)
             context = self.session.context(target.name if target else None)
             if action.function:
-                pkgutil.resolve_name(action.function)(context, **action.args)
+                with prefixed(f"{name}: Cannot find {action.function}", (ImportError, AttributeError)):
+                    function = pkgutil.resolve_name(action.function)
+                function(context, **action.args)
 
         group = name.partition(":")[0] if target else None
         delivery = [f"build:{target.name}"] if target and action.delivers else []

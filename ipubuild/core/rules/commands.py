@@ -28,7 +28,7 @@ def target(
     name: str, entries: dict[str, Any], root: Path, given: Mapping[str, str], globs: list[str]
 ) -> Target:
     """Declares a rule's target. `given` are the command line's variables. `globs` gains each `foreach`."""
-    top = Table(entries, file="").only("stage", "variables")
+    top = Table(entries, file="").only("stage", "variables", "gate")
     tables = entries["stage"]
     if not isinstance(tables, dict) or not tables:
         raise BuildError("Write each stage as a table, [stage.NAME].")

@@ -43,5 +43,7 @@ def _target(
             return replace(commands.target(path.stem, entries, root, variables, globs), settings=settings)
     for compiler in compilers:
         if target := compiler.target(path.stem, entries, root, variables):
+            if not isinstance(target, Target) or target.name != path.stem:
+                raise BuildError(f"{type(compiler).__name__}.target must return a Target named {path.stem}.")
             return replace(target, settings=settings)
     raise BuildError(f"rules/{path.name} has no [stage.NAME] tables, and no compiler knows its kind.")

@@ -57,8 +57,8 @@ def load_policy(root: Path) -> Policy:
     path, defaults = root / "cache" / "policy.toml", tomllib.loads(DEFAULT_TEXT)
     # A remote's URL may hold a password, and may have been written in the wrong place.
     table = Table(read_toml(path) if os.path.lexists(path) else {}, str(path), is_secret=True)
-    table.only("version", "store", "work", "salt", "anonymous", "pool", "remote")
     table.check_version(table.entries.get("version", 1), newest=1)
+    table.only("version", "store", "work", "salt", "anonymous", "pool", "remote")
     if not (folder := table.get("store", str, defaults["store"])).strip():
         raise table.fault("store", f'is empty. Name a folder, such as "{defaults["store"]}".')
     override = os.environ.get("IPUBUILD_CACHE_DIR")

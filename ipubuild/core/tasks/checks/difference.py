@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ipubuild.core import changes, codec
-from ipubuild.core.declare.compiler import Compiler
+from ipubuild.core.declare.compiler import Compiler, returned
 from ipubuild.core.declare.stage import Stage
 from ipubuild.core.errors import and_more
 from ipubuild.core.store.blob import Blob, Tree, leaves
@@ -46,7 +46,7 @@ def of_files(compilers: Sequence[Compiler], a: Path, b: Path) -> list[str]:
     """Compares them as a compiler's files, or else as text, or else as bytes. They must differ."""
     for compiler in compilers:
         if lines := compiler.compare_files(a, b):
-            return lines
+            return list(returned(lines, list[str], compiler, "compare_files"))
     x, y = changes.contents(a), changes.contents(b)
     if max(len(x), len(y)) <= LONGEST_TEXT and b"\0" not in bytes(x) + bytes(y):
         with suppress(UnicodeDecodeError):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ipubuild.core.changes import of_figures
+from ipubuild.core.declare.compiler import returned
 from ipubuild.core.declare.target import Target
 from ipubuild.core.errors import BuildError, and_more, listed
 from ipubuild.core.events import Done
@@ -170,7 +171,7 @@ def _figures(products: Products) -> dict[str, dict[str, int]]:
     for compiler in products.compilers:
         for name, file in products.files.items():
             if name.endswith(compiler.suffix) and (found := compiler.figures(products.path(file))):
-                figures[printable(name)] = found
+                figures[printable(name)] = returned(found, dict[str, int], compiler, "figures")
     return figures
 
 

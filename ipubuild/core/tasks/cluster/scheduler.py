@@ -21,7 +21,7 @@ Workers = dict[str, dict[str, Any]]  # By address. Each has `nthreads` and `reso
 class Scheduler:
     def __init__(self, address: str) -> None:
         if not find_spec("distributed"):
-            raise BuildError("scheduler= needs Dask. Install it with: pip install 'ipubuild[cluster]'")
+            raise BuildError("scheduler= needs Dask. Install it with: pip install distributed")
         self._address, self._dask = address, import_module("distributed")
         for name in "distributed", "distributed.client":  # Their tracebacks would hide our message.
             logging.getLogger(name).setLevel(logging.CRITICAL)

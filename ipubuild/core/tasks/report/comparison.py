@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ipubuild.core.declare.compiler import Chart
+from ipubuild.core.declare.compiler import Chart, returned
 from ipubuild.core.errors import BuildError
 from ipubuild.core.tasks.checks import bases, compare, lock
 from ipubuild.core.tasks.checks.products import Products
@@ -29,7 +29,8 @@ def describe(
             "charts": None,
         }
         if charted and (file := built.files.get(charted[0])):
-            found["charts"] = charted[1].against(file)
+            chart = charted[1]
+            found["charts"] = returned(chart.against(file), tuple[str, str] | None, chart, "against")
             if not found["charts"] and isinstance(base, Path):
                 raise BuildError(f"{name} holds no package that can be read.\n{found['differences']}")
         return found

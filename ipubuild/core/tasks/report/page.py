@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ipubuild.core.declare.compiler import Chart
+from ipubuild.core.declare.compiler import Chart, returned
 from ipubuild.core.engine.policy import REPORT
 from ipubuild.core.errors import BuildError
 from ipubuild.core.files import write_atomically
@@ -60,6 +60,9 @@ def _charted(context: Context, products: Products) -> tuple[str, Chart] | None:
     for compiler in context.project.compilers:
         file = products.files.get(name := f"{products.target.name}{compiler.suffix}")
         if file and (chart := compiler.chart(context, products.path(file))):
+            if not isinstance(chart, Chart):
+                raise BuildError(f"{type(compiler).__name__}.chart must return a Chart, or None.")
+            returned([dict(chart.figures), chart.sections], tuple[dict[str, Any], str], compiler, "chart")
             return name, chart
     return None
 
