@@ -74,7 +74,7 @@ def needs(node: Node, outputs_of: OutputsOf | None) -> list[Node]:
 
 def mentioned(value: Any, outputs_of: OutputsOf | None = None) -> Iterator[Node]:
     """The stages and families in an input."""
-    if isinstance(value, Stage | Family):
+    if isinstance(value, Node):
         yield value
     elif isinstance(value, Output):
         yield value.stage
@@ -82,7 +82,7 @@ def mentioned(value: Any, outputs_of: OutputsOf | None = None) -> Iterator[Node]
         yield from mentioned(outputs_of(value.target), outputs_of)
     elif isinstance(value, Merged):
         yield from mentioned(value.folders, outputs_of)
-    elif isinstance(value, Mapping | list | tuple):
+    elif isinstance(value, (list, tuple, Mapping)):
         for item in value.values() if isinstance(value, Mapping) else value:
-            if not isinstance(item, str | int | float):
+            if not isinstance(item, (str, int, float)):
                 yield from mentioned(item, outputs_of)

@@ -58,13 +58,17 @@ class Engine:
         return list(walk(value, self._steps.outputs_of if across_targets else None, self._states.members))
 
     def ensure(self, stage: Stage) -> Done:
-        return loop.use(self._steps, stage, partial(self._states.done, stage))
+        return self._states.result(stage) or loop.use(self._steps, stage, partial(self._states.done, stage))
 
     def keep(self, stage: Stage) -> Done | None:
         """Returns a stage's result if the local store has it. A build would otherwise `ensure` it."""
-        if self.settle(stage, UP_TO_DATE) or not (done := self._states[stage].done):
+        try:
+            self._steps.take(stage, UP_TO_DATE)  # As a rule, doit has settled its needs.
+        except Unsettled:
+            self.settle(stage, UP_TO_DATE)
+        except StageFailed:
             return None
-        if self._states.adopt(stage):
+        if (done := self._states.result(stage)) and self._states.adopt(stage):
             self._steps.announce(done)
         return done
 

@@ -82,6 +82,11 @@ class States:
     def members(self, family: Family) -> Members | None:
         return self[family].members
 
+    def result(self, stage: Stage) -> Done | None:
+        """Returns it if the stage is settled, even after what the store has heard is revoked."""
+        self.withdrawals()
+        return entry.done if (entry := self[stage]).state in _SETTLED else None
+
     def done(self, stage: Stage) -> Done:
         if (entry := self[stage]).done is None or entry.state not in _SETTLED:
             raise Unsettled(stage)

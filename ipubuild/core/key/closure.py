@@ -9,6 +9,7 @@ import sys
 import threading
 from dataclasses import dataclass, field
 from importlib.machinery import EXTENSION_SUFFIXES, PathFinder
+from os.path import isdir, isfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -123,13 +124,14 @@ class Code:
     def _within(self, folders: tuple[Path, ...], name: str) -> Module | None:
         """Searches as Python does: a package, then a module, and failing those a namespace package."""
         last = name.rpartition(".")[2]
-        for folder in folders:
-            if (path := folder / last / "__init__.py").is_file():
-                return self._read(path, name)._replace(folders=(path.parent,))
+        stems = [f"{folder}/{last}" for folder in folders]  # Most are absent, and a Path is slow to make.
+        for stem in stems:
+            if isfile(f"{stem}/__init__.py"):  # noqa: PTH113
+                return self._read(Path(stem, "__init__.py"), name)._replace(folders=(Path(stem),))
             for suffix in (*EXTENSION_SUFFIXES, ".py"):
-                if (path := folder / f"{last}{suffix}").is_file():
-                    return self._read(path, name.rpartition(".")[0])
-        portions = tuple(folder / last for folder in folders if (folder / last).is_dir())
+                if isfile(stem + suffix):  # noqa: PTH113
+                    return self._read(Path(stem + suffix), name.rpartition(".")[0])
+        portions = tuple(map(Path, filter(isdir, stems)))
         return Module(folders=portions) if portions else None
 
     def _read(self, path: Path, package: str) -> Module:
