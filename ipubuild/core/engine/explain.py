@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from ipubuild.core.declare.stage import Family, Node, Stage
 from ipubuild.core.declare.target import Target
-from ipubuild.core.declare.walk import Visit, walk
+from ipubuild.core.declare.walk import Visit
 from ipubuild.core.engine import loop, unshared
 from ipubuild.core.engine.deliver import STALE, Delivery
 from ipubuild.core.engine.lookup import LOST, Lookup, Miss
@@ -50,8 +50,7 @@ class Forecast:
     def stages(self, value: Any) -> list[Stage]:
         """All that an input needs, with the members of families as far as they are known."""
         self._visit(value)
-        visits = walk(value, self._steps.outputs_of, self._states.members)
-        return [visit.node for visit in visits if isinstance(visit.node, Stage)]
+        return [visit.node for visit in self._states.graph(value) if isinstance(visit.node, Stage)]
 
     def against_team(self, stage: Stage) -> str:
         """For a miss, how its key differs from that of the team's latest result for the stage."""
@@ -76,7 +75,7 @@ class Forecast:
     def of_target(self, target: Target) -> list[Step]:
         """A step for each stage that the target needs, and for each file that a build would write."""
         self._visit(target.outputs)
-        visits = list(walk(target.outputs, self._steps.outputs_of, self._states.members))
+        visits = list(self._states.graph(target.outputs))
         stale = {}
         if all(self._is_known(visit.node) for visit in visits):
             stale = Delivery(target, self._workspace, self._states.outputs).stale()
@@ -89,7 +88,7 @@ class Forecast:
         loop.settle(self._steps, value, self._policy, self._left)
         if withdrawals != self._states.withdrawals():
             self.hits, self.keys, self._fates = {}, {}, {}
-        for visit in walk(value, self._steps.outputs_of, self._states.members, skip=self._fates):
+        for visit in self._states.graph(value, skip=self._fates):
             self._fates[visit.node] = Step(visit.node.name, *self._fate(visit))
 
     def _fate(self, visit: Visit) -> tuple[Fate, str]:

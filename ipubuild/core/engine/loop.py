@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from ipubuild.core.declare.stage import Node
-from ipubuild.core.declare.walk import walk
 from ipubuild.core.engine.policy import BUILD, Policy
 from ipubuild.core.engine.states import Unsettled
 from ipubuild.core.engine.steps import Hold, Steps
@@ -102,7 +101,7 @@ class _Pass:
                 self._offer(reader)
 
     def _want(self, value: Any) -> None:
-        for node, needs, _, members in walk(value, self._steps.outputs_of, self._states.members, skip=self):
+        for node, needs, _, members in self._states.graph(value, skip=self):
             self._left[node] = None
             self._wait(node, [*needs, *(members or {}).values()])
 

@@ -2,12 +2,12 @@
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from ipubuild.core.declare.stage import Family, Node, Stage
-from ipubuild.core.declare.walk import Members, OutputsOf, walk
+from ipubuild.core.declare.walk import Members, OutputsOf, Visit, walk
 from ipubuild.core.errors import BuildError
 from ipubuild.core.events import Done, StageFailed
 from ipubuild.core.scheduler import stepping_aside
@@ -82,8 +82,12 @@ class States:
     def members(self, family: Family) -> Members | None:
         return self[family].members
 
+    def graph(self, value: Any, skip: Container[Node] = ()) -> Iterator[Visit]:
+        """Visits all that an input needs, with the members of families as far as they are known."""
+        return walk(value, self._outputs_of, self.members, skip)
+
     def result(self, stage: Stage) -> Done | None:
-        """Returns it if the stage is settled, even after what the store has heard is revoked."""
+        """Withdraws what has been revoked, and returns the stage's result if it is still settled."""
         self.withdrawals()
         return entry.done if (entry := self[stage]).state in _SETTLED else None
 
@@ -174,7 +178,7 @@ class States:
         """Makes these nodes OPEN, and all their readers."""
         self._withdrawals += 1
         unasked: set[Node] = set()  # Verdicts that were only looked up, and their readers. None may run.
-        for node, reads, _, members in list(walk(list(self._entries), self._outputs_of, self.members)):
+        for node, reads, _, members in list(self.graph(list(self._entries))):
             if stale.isdisjoint(parts := [node, *reads, *(members or {}).values()]):
                 continue
             stale.add(node)

@@ -13,6 +13,7 @@ from ipubuild.core.declare.compiler import Compiler, returned
 from ipubuild.core.declare.stage import Stage
 from ipubuild.core.errors import and_more
 from ipubuild.core.store.blob import Blob, Tree, leaves
+from ipubuild.core.typeinfo import numpy_class
 
 MOST = 12  # Lines for each output.
 MOST_OUTPUTS = 4
@@ -101,8 +102,7 @@ def _of_values(a: Any, b: Any, where: str) -> Iterator[str]:
 
 
 def _is_array(value: Any) -> bool:
-    """The core may be installed without numpy."""
-    return hasattr(value, "dtype")
+    return isinstance(value, numpy_class("ndarray"))
 
 
 def _is_reordered(a: list[Any], b: list[Any]) -> bool:
