@@ -32,20 +32,17 @@ joint = " "
 foreach = "hello/*.txt"  # A stage for each file.
 run = ["dd", "conv=ucase", "status=none", "if={file}", "of={stem}.upper"]
 outputs = ["{stem}.upper"]
-trace = true  # It is keyed on all that it reads, and a team can share it.
 
 [stage.join]
 run = ["sh", "-c", 'cat "$@" | paste -s -d "$0" - >greeting.txt', "{joint}", "{upper}"]
 needs = ["upper"]
 outputs = ["greeting.txt"]
-trace = true
 
 [stage.test]
 run = ["grep", "HELLO", "greeting.txt"]
 needs = ["join"]
 pool = "verdict"  # It runs once for each distinct greeting.
 timeout = "1 minute"
-trace = true
 """,
 }
 

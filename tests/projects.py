@@ -160,5 +160,4 @@ class Folder:
         self.rows = {row["name"].split("/", 1)[-1]: row for row in report["stages"]}
 
 
-needs_strace = pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")

@@ -21,7 +21,14 @@ def is_inside(name: str) -> bool:
 
 def is_environment(folder: Path) -> bool:
     """Whether it is a virtual or a conda environment."""
-    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
+    return any(os.access(folder / name, os.F_OK) for name in ("pyvenv.cfg", "conda-meta"))
+
+
+def environment_of(path: Path, root: Path) -> Path | None:
+    """Returns the environment inside `root` that a path is, or lies in."""
+    return next(
+        (each for each in (path, *path.parents) if root in each.parents and is_environment(each)), None
+    )
 
 
 def expand_home(name: str, where: str) -> Path:

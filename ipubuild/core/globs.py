@@ -70,6 +70,8 @@ def _children(
 ) -> list[Found]:
     with os.scandir(folder.path) as entries:
         names = sorted(each.name for each in entries if not only_folders or _is_folder(each))
+    if "__pycache__" in names:  # It comes and goes with use, and stands only for the sources beside it.
+        names.remove("__pycache__")
     if wildcard:
         names = [
             name for name in names if fnmatchcase(name, wildcard) and (name[0] != "." or wildcard[0] == ".")

@@ -11,6 +11,7 @@ from ipubuild.core.declare.stage import Family, Output, Stage
 from ipubuild.ipu.kernels.sources import sources_of
 
 GEOMETRY = Memo("geometry", code="ipubuild.ipu.compiler.geometry_cache")
+ALWAYS_TRACED = False
 _CHECKPOINTS = Function("ipubuild.ipu.models.checkpoints.weights:reader")
 _WITH_ZIG: dict[str, Any] = {"pool": "kernel", "libraries": ["ziglang"]}
 
@@ -99,6 +100,10 @@ def _weights(name: str, plan: Stage, model: Model, key: str, contents: dict[str,
 
 
 def stage(name: str, short: str, function: str, args: Mapping[str, Any], **settings: Any) -> Stage:
-    """ci/portability.py checks that the compiler gives the same bytes under another Python."""
+    """ci/portability.py checks that the compiler gives the same bytes under another Python.
+
+    tests/compiler/test_promises.py traces these stages, and checks that their keys lack nothing.
+    """
+    settings.setdefault("trace", ALWAYS_TRACED)
     settings.setdefault("any_python", True)
     return Stage(f"{name}/{short}", f"ipubuild.ipu.{function}", args, **settings)

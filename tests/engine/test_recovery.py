@@ -4,7 +4,7 @@ import shutil
 
 import histories
 import pytest
-from projects import chain_output, needs_strace, shell
+from projects import chain_output, shell
 
 from ipubuild import Family, Stage, Target, command
 from ipubuild.core.store.disk import remove
@@ -109,7 +109,6 @@ def test_a_family_follows_its_new_list(folder, tmp_path):
         assert [path.name for path in folder.root.glob("build/t/each/*")] == [word]
 
 
-@needs_strace
 @pytest.mark.parametrize("seed", range(3))
 def test_any_history_ends_as_a_clean_build_would_and_runs_nothing_needless(tmp_path, seed):
     assert histories.play(tmp_path, seed, 60).total() >= 60

@@ -10,13 +10,11 @@ import subprocess
 import sys
 
 import pytest
-from projects import is_alive, needs_cc, needs_strace, shell
+from projects import is_alive, needs_cc, shell
 
 from ipubuild import BuildError
 from ipubuild.core.key import outside as outside_facts
-from ipubuild.core.processes import strace
 
-pytestmark = needs_strace
 
 
 @pytest.fixture

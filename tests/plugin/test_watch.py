@@ -6,7 +6,7 @@ import signal
 from contextlib import contextmanager
 
 from clusters import read_until
-from projects import is_alive, needs_strace, shell, wait_until
+from projects import is_alive, shell, wait_until
 
 DODO = """
 from ipubuild import *
@@ -76,7 +76,6 @@ def test_it_builds_again_after_each_kind_of_change(folder):
         after(lambda: folder.write({"other/d.c": "d"}))
 
 
-@needs_strace
 def test_it_watches_what_a_trace_shows(folder, tmp_path):
     (tmp_path / "a").write_text("a")
     folder.write(

@@ -4,7 +4,7 @@ import ast
 import signal
 
 import pytest
-from projects import needs_strace, wait_until
+from projects import wait_until
 from release.releases import RELEASES, since
 
 VALUES = {
@@ -82,7 +82,6 @@ def test_foreach_makes_a_stage_for_each_file(built):
     assert built.read("build/pieces/all").startswith("texts/one.piece texts/three.piece texts/two.piece ")
 
 
-@needs_strace
 @since("e314566")
 def test_a_traced_command_depends_on_what_it_read(built):
     built.write({"texts/two.txt": "unread\n"})

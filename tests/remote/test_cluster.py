@@ -6,7 +6,7 @@ import signal
 
 import pytest
 from clusters import cluster, read_until
-from projects import chain_output, is_alive, needs_strace, shell, wait_until
+from projects import chain_output, is_alive, shell, wait_until
 
 OTHER_FILES = """
 from ipubuild.core.key.outside import Outside
@@ -94,7 +94,6 @@ def test_a_worker_with_other_tools_is_refused(team, clone, tmp_path):
     assert "No other worker can run it." in printed
 
 
-@needs_strace
 def test_a_traced_result_must_hold_here_too(team, clone, tmp_path):
     scheduler, remote = team
     (tmp_path / "sdk").write_text("1")

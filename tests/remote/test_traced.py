@@ -4,14 +4,13 @@ import os
 import shutil
 
 import pytest
-from projects import needs_strace, shell
+from projects import shell
 
 from ipubuild import BuildError
 from ipubuild.core.store import leads
 from ipubuild.core.tasks import explain
 from ipubuild.core.tasks.cache import sharing
 
-pytestmark = needs_strace
 READ = shell("s", "cat in.txt OUTSIDE >o", inputs=["in.txt"], outputs=["o"], trace=True)
 
 

@@ -24,7 +24,10 @@ def command(
     exclusive: str | None = None,
     after: Sequence[str] = (),
     secrets: Sequence[str] = (),
-    trace: bool = False,
+    trace: bool = True,
+    network: bool | None = None,
+    cpu: bool = False,
+    shared: bool = True,
     timeout: str | None = None,
     retries: int = 0,
     cores: int = 1,
@@ -34,8 +37,6 @@ def command(
     for label, items in ("run", run), ("inputs", inputs), ("outputs", outputs), ("tools", tools or ()):
         if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
             raise BuildError(f"{name}: {label} must be a list of strings, not {items!r}.")
-    if not isinstance(trace, bool):
-        raise BuildError(f"{name}: trace must be true or false, not {trace!r}.")
     if not run or not run[0]:
         raise BuildError(f"{name}: run must name a program.")
     if not outputs and pool != "verdict":
@@ -54,13 +55,16 @@ def command(
     settings = dict(env) if isinstance(env, Mapping) else {}
     return Stage(
         name,
-        Command(tuple(run), tuple(map(os.path.normpath, outputs)), settings, trace, tools is not None),
+        Command(tuple(run), tuple(map(os.path.normpath, outputs)), settings),
         args,
         pool=pool,
         env=() if isinstance(env, Mapping) else tuple(env),
         scratch=scratch,
         exclusive=exclusive,
-        shared=trace or tools is not None,
+        shared=shared,
+        trace=trace,
+        network=network,
+        cpu=cpu,
         after=after,
         secrets=secrets,
         timeout=timeout,

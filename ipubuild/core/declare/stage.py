@@ -17,8 +17,6 @@ class Command:
     run: tuple[str, ...]
     outputs: tuple[str, ...]
     environment: Mapping[str, str]
-    trace: bool = False
-    states_tools: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,6 +37,9 @@ class Stage:
     after: Sequence[str] = ()
     secrets: Sequence[str] = ()
     any_python: bool = False
+    trace: bool = True
+    network: bool | None = None  # By default only a verdict has it.
+    cpu: bool = False
     timeout: str | None = None
     retries: int = 0
     cores: int = 1
@@ -60,6 +61,9 @@ class Stage:
                 raise BuildError(
                     f"{self.name}: {name} is in env, which is keyed, and in secrets, which is not."
                 )
+        for setting in "trace", "cpu", "shared", *(() if self.network is None else ["network"]):
+            if not isinstance(value := getattr(self, setting), bool):
+                raise BuildError(f"{self.name}: {setting} must be true or false, not {value!r}.")
         for setting, least in ("retries", 0), ("cores", 1):
             if type(value := getattr(self, setting)) is not int or value < least:
                 raise BuildError(
@@ -70,8 +74,9 @@ class Stage:
         self.bytes_reserved()
 
     @property
-    def is_traced(self) -> bool:
-        return isinstance(self.function, Command) and self.function.trace
+    def has_network(self) -> bool:
+        """Whether it promises that what servers tell it does not change its result."""
+        return self.is_verdict if self.network is None else self.network
 
     @property
     def is_verdict(self) -> bool:

@@ -40,7 +40,7 @@ class Engine:
     def __init__(self, project: Project, cache: Cache, listener: Listener, jobs: int, always: bool) -> None:
         self.cluster: Cluster | None = None  # If it is set before any stage runs, shared commands run there.
         self.history = History(cache.store, project.root, always)
-        self.workspace = Workspace(project, self.history, cache.folder, cache.policy.salt)
+        self.workspace = Workspace(project, self.history, cache.folder, cache.policy)
         self._cache, self._store, self._listener = cache, cache.store, listener
         self._lookup, self._locks = Lookup(cache, self.workspace), Locks(cache.store, listener)
         self._new_steps = partial(Steps, self._lookup, listener, self._locks, self._launcher, jobs)

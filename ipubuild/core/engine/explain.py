@@ -15,7 +15,7 @@ from ipubuild.core.engine.states import Unsettled
 from ipubuild.core.engine.steps import Steps
 from ipubuild.core.errors import listed
 from ipubuild.core.events import Done, StageFailed, moment
-from ipubuild.core.key import observations, reads
+from ipubuild.core.key import facts
 from ipubuild.core.key.reasons import differences
 from ipubuild.core.store import leads, origin
 from ipubuild.core.store.blob import Blob, Digest, Key, leaves
@@ -63,11 +63,8 @@ class Forecast:
             return "the team has no result for this stage"
         if not (theirs := team.lookup(key)):
             return f"the team's latest result ({key[:12]}) was revoked, pruned, or signed by no trusted key"
-        if isinstance(stage.function, str):
-            seen = [name for name in theirs.manifest if name.partition(" ")[0] in observations.KINDS]
-            job = observations.extended(job, dict.fromkeys(seen), self._workspace)
-        elif stage.is_traced:
-            job = reads.extended(job, reads.read_set(theirs.manifest), self._workspace)
+        if stage.trace:
+            job = facts.extended(job, facts.read_set(theirs.manifest, job), self._workspace)
         made = f"{moment(theirs.created)}{origin.described(theirs.origin)}"
         found = differences(theirs.manifest, job.manifest, MOST_NAMES) or "the key is the same"
         return f"from the team's latest ({key[:12]}, made {made}) to here: {found}"
@@ -107,8 +104,10 @@ class Forecast:
             self._needing(blob.digest for blob in job.stored)
             return "would run", hold.reason
         found = self.hits[node] = self._states.done(node)
-        lead = leads.key_for(job.key) if node.is_traced else observations.lead_key(job)
-        for key in [found.key, *([lead] if found.key != job.key and found.record.may_be_shared else [])]:
+        for key in [
+            found.key,
+            *([leads.key_for(job.key)] if node.trace and found.record.may_be_shared else []),
+        ]:
             self.keys.setdefault(key, []).append(node)
         if found.record.passed is False:
             return "would fail", "its failed verdict stands"

@@ -53,8 +53,8 @@ class Launcher:
         return self._here(stage, job, reason)
 
     def debug(self, stage: Stage, job: Job, profile: Path | None) -> None:
-        with self._runner.reserved(stage, self._locks), self._listener.foreground():
-            self._runner.debug(stage, job, profile)
+        with self._runner.reserved(stage, job, self._locks) as reservation, self._listener.foreground():
+            self._runner.debug(stage, job, profile, reservation)
 
     def close(self) -> None:
         self._closed.set()
@@ -63,8 +63,8 @@ class Launcher:
             self._dispatcher.close()
 
     def _here(self, stage: Stage, job: Job, reason: str) -> Done:
-        with self._runner.reserved(stage, self._locks) as locks, self._capacity.share(stage):
-            run = partial(self._runner.run, stage, job, reason, locks)
+        with self._runner.reserved(stage, job, self._locks) as reservation, self._capacity.share(stage):
+            run = partial(self._runner.run, stage, job, reason, reservation)
             return self._shown(stage, reason, run, BuildError)
 
     def _shown(self, stage: Stage, reason: str, run: Callable[[], Done], own: type[BuildError]) -> Done:

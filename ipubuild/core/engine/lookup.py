@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ipubuild.core.declare.stage import Stage
 from ipubuild.core.events import Done
-from ipubuild.core.key import observations, reads
+from ipubuild.core.key import facts
 from ipubuild.core.key.resolver import Job, Workspace
 from ipubuild.core.store import leads, verdicts
 from ipubuild.core.store.blob import Key, leaves
@@ -89,21 +89,15 @@ class Lookup:
     def add(self, stage: Stage, job: Job, record: Record) -> None:
         """Makes a new result, which is in the store, one that later builds and the team can find."""
         self._publish(stage, record)
-        if stage.is_traced:
+        if stage.trace and facts.DOUBT not in record.manifest:
             lead = self._add_read_set(stage, job, record)
             if record.may_be_shared:
                 self._publish(stage, lead)
-        elif record.key != job.key:
-            lead = observations.lead_to(record, job)
-            is_first = not self._store.records.find(lead.key, stage.pool)
-            self._store.add(lead, stage.pool)
-            if is_first:
-                self._publish(stage, lead, lead.name)
 
     def prefetch(self, stage: Stage, job: Job) -> None:
         """Starts the request that `find` would make of the remote."""
         team = None if self._history.forced(stage) else self.remote_for(stage)
-        key = leads.key_for(job.key) if stage.is_traced else job.key
+        key = leads.key_for(job.key) if stage.trace else job.key
         if team and not self._store.records.find(key, stage.pool):
             team.expect(key)
 
@@ -114,8 +108,8 @@ class Lookup:
         self, stage: Stage, job: Job, get: Callable[[Key], Record | None]
     ) -> tuple[Job, Record] | None:
         """A traced stage's last result, if it still holds. That spares a no-op the lead and the hashing."""
-        last = self._history.arrival(stage.name) if stage.is_traced and not stage.is_verdict else None
-        if last and (record := get(last.key)) and reads.holds(record.manifest, job, self.workspace):
+        last = self._history.arrival(stage.name) if stage.trace and not stage.is_verdict else None
+        if last and (record := get(last.key)) and facts.holds(record.manifest, job, self.workspace):
             self._store.records.renew(leads.key_for(job.key), stage.pool)
             return replace(job, manifest=record.manifest, key=record.key), record
         return None
@@ -123,27 +117,21 @@ class Lookup:
     def _search(
         self, stage: Stage, job: Job, get: Callable[[Key], Record | None]
     ) -> tuple[Job, Record | None]:
-        """By the job's key, and failing that by the one that its lead gives."""
-        if stage.is_traced:
-            return self._search_read_sets(stage, job, get)
-        record = get(job.key)
-        if not record and isinstance(stage.function, str) and (lead := get(observations.lead_key(job))):
-            job = observations.followed(lead, job, self.workspace)
-            record = get(job.key)
-        return job, record
+        """By the job's key or, for a traced stage, by those that its lead gives."""
+        return self._search_read_sets(stage, job, get) if stage.trace else (job, get(job.key))
 
     def _search_read_sets(
         self, stage: Stage, job: Job, get: Callable[[Key], Record | None]
     ) -> tuple[Job, Record | None]:
         """A pass and a failure may have read different things. A miss gives the key that explains it."""
-        keyed = partial(reads.extended, job, workspace=self.workspace)
+        keyed = partial(facts.extended, job, workspace=self.workspace)
         candidates = map(keyed, leads.read_sets(get(leads.key_for(job.key))))
         found = filter(None, (get(each.key) for each in candidates))
         if records := list(found if stage.is_verdict else islice(found, 1)):
             record = verdicts.newest(records) if records[1:] else records[0]
             return replace(job, manifest=record.manifest, key=record.key), record
         last = self._history.last_record(stage)
-        return keyed(reads.read_set(last.manifest) if last else self._first_read_set(stage, job)), None
+        return keyed(facts.read_set(last.manifest, job) if last else self._first_read_set(stage, job)), None
 
     def _first_read_set(self, stage: Stage, job: Job) -> list[str]:
         lead = self._store.records.find(leads.key_for(job.key), stage.pool)
@@ -151,16 +139,16 @@ class Lookup:
 
     def _verdict(self, stage: Stage, job: Job, key: Key, team: "Remote") -> Record | None:
         """The team's. A traced stage's may have another read set than ours, and so another key."""
-        return self._search_read_sets(stage, job, team.lookup)[1] if stage.is_traced else team.lookup(key)
+        return self._search_read_sets(stage, job, team.lookup)[1] if stage.trace else team.lookup(key)
 
     def _add_fetched(self, stage: Stage, job: Job, record: Record) -> None:
         self._store.add(record, stage.pool)
-        if stage.is_traced:
+        if stage.trace:
             self._add_read_set(stage, job, record)
 
     def _add_read_set(self, stage: Stage, job: Job, record: Record) -> Record:
         """Returns a lead that has this one alone."""
-        lead = leads.to(record, job.key, reads.read_set(record.manifest))
+        lead = leads.to(record, job.key, facts.read_set(record.manifest, job))
         self._store.add(
             leads.merged(lead, self._store.records.find(lead.key, stage.pool)), stage.pool, durable=False
         )
@@ -180,9 +168,9 @@ class Lookup:
             self._publish(stage, newest)
         return newest
 
-    def _publish(self, stage: Stage, record: Record, name: str = "") -> None:
+    def _publish(self, stage: Stage, record: Record) -> None:
         if record.may_be_shared and (team := self.remote_for(stage)):
-            team.publish(record, name or stage.name)
+            team.publish(record, stage.name)
 
     def _use(self, stage: Stage, key: Key) -> Record | None:
         """A record from another pool, such as a search's trial, is as new to the team as one just made."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from ipubuild.core.declare.inputs import Files
@@ -9,9 +10,9 @@ from ipubuild.core.declare.stage import Stage
 from ipubuild.core.engine import unshared
 from ipubuild.core.errors import BuildError, listed
 from ipubuild.core.events import Done
-from ipubuild.core.key import reads
+from ipubuild.core.key import facts
 from ipubuild.core.key.content import FileContent, LocalFile, blob_of, chunks_of, files_of
-from ipubuild.core.key.manifest import declare, job_of
+from ipubuild.core.key.manifest import job_of, working_folder
 from ipubuild.core.key.reasons import differences
 from ipubuild.core.key.resolver import Job, Workspace
 from ipubuild.core.run import logs
@@ -42,6 +43,7 @@ class Order:
     secrets: list[str]  # Those that are set. Their values stay here, and the worker uses its own.
     is_forced: bool
     is_lost: bool
+    places: Path  # The policy's, which a worker does not have.
 
 
 class Receipt(NamedTuple):
@@ -74,10 +76,13 @@ class Dispatcher:
             )
         if reason := unshared.reason(stage, {}, self._cache):
             return reason
-        if not is_portable(
-            {name: blob_of(file) for part in _files(job).values() for name, file in part.items()}
-        ):
-            reason = "one of its inputs is an absolute link"
+        blobs = {name: blob_of(file) for part in _files(job).values() for name, file in part.items()}
+        if job.environments or not is_portable(blobs):
+            reason = (
+                "it uses an environment in the project"
+                if job.environments
+                else "one of its inputs is an absolute link"
+            )
             if stage.exclusive:  # The team would take its result for that worker's.
                 raise BuildError(f"It cannot go to the worker that has {stage.exclusive}, as {reason}.")
             return reason
@@ -101,7 +106,9 @@ class Dispatcher:
         environment = {name: workspace.environ.get(name) for name in stage.env}
         secrets = [name for name in stage.secrets if name in workspace.environ]
         tools, is_forced = _tools(_job_of(bare, workspace)), bool(workspace.history.forced(stage))
-        order = Order(bare, tools, job.manifest, files, environment, secrets, is_forced, lost)
+        order = Order(
+            bare, tools, job.manifest, files, environment, secrets, is_forced, lost, workspace.places
+        )
         try:
             receipt, worker = self._cluster.run(order, lambda receipt: self._check(receipt, stage, job))
         except RunFailed as error:
@@ -125,14 +132,16 @@ class Dispatcher:
 
     def _check(self, receipt: Receipt, stage: Stage, job: Job) -> None:
         """Refuses a result that would have another key here. Only a run shows what a traced command reads."""
-        names = reads.read_set(receipt.manifest) if stage.is_traced else []
-        here = reads.extended(job, names, self._workspace)
+        names = facts.read_set(receipt.manifest, job) if stage.trace else []
+        here = facts.extended(job, names, self._workspace)
+        if why := receipt.manifest.get(facts.DOUBT):
+            raise BuildError(f"Its result cannot come back through the team cache: {why}.")
         if here.key != receipt.key:
             raise Refusal(mismatch("tools", here.manifest, receipt.manifest))
         if not receipt.is_shared:
             raise BuildError(
                 "Its result cannot come back through the team cache: an output is an absolute link, "
-                "or what it read is not known for sure. Build it without scheduler= to see which."
+                "or it was made on the state of an earlier run. Build it without scheduler= to see which."
             )
 
     def _fetched(self, key: Key, worker: str) -> Record:
@@ -146,6 +155,7 @@ class Dispatcher:
 
 def accepted(order: Order, workspace: Workspace) -> Job:
     """Makes an order's job on a worker, or refuses it if the worker lacks a secret or has other tools."""
+    workspace.places = order.places
     for name, value in order.environment.items():
         workspace.environ.pop(name, None)
         workspace.environ.update({} if value is None else {name: value})
@@ -160,8 +170,8 @@ def accepted(order: Order, workspace: Workspace) -> Job:
     assert isinstance(job.inputs, Mapping)
     job.inputs = {**job.inputs, **order.files}
     job.stored = [blob for files in order.files.values() for blob in files.values()]
-    if order.stage.is_traced:
-        declare(job, order.stage)
+    if order.stage.trace:
+        job.folder = working_folder(job, order.stage)
     return replace(job, manifest=order.manifest, key=key_of(order.manifest))
 
 

@@ -12,10 +12,12 @@ from ipubuild.core.engine import families
 from ipubuild.core.engine.lookup import Lookup, Miss
 from ipubuild.core.engine.policy import Policy
 from ipubuild.core.engine.states import Entry, State, States, Unsettled
-from ipubuild.core.errors import BuildError, prefixed, suggestion
+from ipubuild.core.errors import BuildError, listed, prefixed, suggestion
 from ipubuild.core.events import Done, Listener, StageFailed
+from ipubuild.core.key import facts
 from ipubuild.core.key.manifest import job_of
 from ipubuild.core.key.resolver import Job, resolve
+from ipubuild.core.key.working_folder import TOP
 from ipubuild.core.run import logs
 from ipubuild.core.run.locks import Locks
 from ipubuild.core.store.blobs import CANNOT_WRITE, MissingBlob
@@ -34,6 +36,7 @@ class Steps:
         self._lookup, self._listener, self._locks, self._launcher = lookup, listener, locks, launcher
         self._cache, self._store, self._workspace = lookup.cache, lookup.cache.store, lookup.workspace
         self._remakes: defaultdict[Node, Counter[Stage]] = defaultdict(Counter)
+        self._overlooked: set[str] = set()  # A build names each once.
         self.jobs, self.outputs_of = jobs, lookup.workspace.project.outputs
         self.states = States(self.outputs_of, self._store.records)
         self.unsaved: dict[Stage, Job] = {}  # What was keyed under a policy that saves nothing.
@@ -72,7 +75,7 @@ class Steps:
         self.states.withdrawals()  # Either request may have been the first to hear of a revocation.
         if self.states[stage].state is State.STALE:
             raise Unsettled
-        with self._locks.in_store(job.key, stage.name, "another build or stage, which is making it"):
+        with self._locks.in_store(_work(job), stage.name, "another build or stage, which is making it"):
             again = self._lookup.find(stage, job, remote=False, lost=lost)
             if isinstance(again, Done):
                 return replace(again, reason="just made by another build or stage")
@@ -82,7 +85,8 @@ class Steps:
             with prefixed(CANNOT_WRITE, OSError):
                 self._lookup.add(stage, job, done.record)
         earlier = again.earlier
-        if earlier and earlier.key == done.key and earlier.outputs != done.outputs and earlier.passed is None:
+        is_cached = facts.DOUBT not in done.record.manifest
+        if earlier and is_cached and earlier.outputs != done.outputs and earlier.passed is None:
             self._listener.warn(f"{stage.name} is not deterministic: the same inputs gave different bytes.")
         return done
 
@@ -90,6 +94,11 @@ class Steps:
         """Puts a result in the checkout's history, and repeats its warning and any log that is new here."""
         if done.record.passed is None and done.record.summary:
             self._listener.warn(f"{done.stage.name}: {done.record.summary}")
+        if names := facts.overlooked(done.record.manifest, self._workspace.root, self._overlooked):
+            self._overlooked.update(names)
+            self._listener.warn(
+                f"{done.stage.name} looked for {listed(names, 5)}, which the project has and its inputs lack."
+            )
         if self._workspace.history.note(done) and done.outcome != "ran" and done.record.log:
             self._listener.arrived(replace(done, log=logs.shown(self._cache.log(done.record) or b"")))
 
@@ -159,3 +168,8 @@ class Steps:
             list(walk(family, self.outputs_of, members_of, skip=self.states))
         is_whole = all(member in self.states for member in members.values())
         return Entry(State.DONE if is_whole else State.OPEN, members=members)
+
+
+def _work(job: Job) -> str:
+    """Names the lock that two runs of one job share. A traced command's first key lacks its files."""
+    return job.key + (job.folder.state("tree", TOP) if job.folder else "")

@@ -146,6 +146,14 @@ def write_file(entry: FileContent, path: Path, blobs: Blobs, arriving: Iterable[
             file.writelines(read_ahead(chunks))
 
 
+def date_alike(top: Path, nanoseconds: int) -> None:
+    """Gives a folder and all that it holds one time."""
+    for folder, folders, files in os.walk(top):
+        for name in (*folders, *files):
+            os.utime(f"{folder}/{name}", ns=(nanoseconds, nanoseconds), follow_symlinks=False)
+    os.utime(top, ns=(nanoseconds, nanoseconds))
+
+
 def write_folder(folder: Resolved, path: Path, blobs: Blobs) -> None:
     path.mkdir(exist_ok=True)
     for name, entry in files_of(folder).items():

@@ -12,7 +12,7 @@ from ipubuild.core.declare.inputs import Files, Sections
 from ipubuild.core.errors import BuildError
 from ipubuild.core.host import cores
 from ipubuild.core.key.content import LocalFile, LocalFolder
-from ipubuild.core.key.history import BYTECODE, FILES, SECTIONS, History
+from ipubuild.core.key.history import CHECKSUMS, FILES, SECTIONS, History
 from ipubuild.core.store.blob import Blob, Digest, digest_of
 from ipubuild.core.store.records import canonical
 from ipubuild.core.store.streams import file_digest, section_digests
@@ -60,9 +60,9 @@ class Hasher:
         """Of the regular file that has this status."""
         return self._remembered(FILES, name, status, file_digest)
 
-    def bytecode(self, name: str, status: os.stat_result) -> Digest:
-        """Of a `.pyc`, less the date of its source, which differs in each installation."""
-        return self._remembered(BYTECODE, name, status, _undated)
+    def checksum(self, name: str, status: os.stat_result) -> str:
+        """Of the regular file that has this status, as a wheel's RECORD gives it."""
+        return self._remembered(CHECKSUMS, name, status, _checksum)
 
     def remember(self, path: Path, status: os.stat_result, digest: Digest) -> None:
         self._history.set(FILES, str(path), [stamp_of(status), digest])
@@ -149,6 +149,11 @@ class Hasher:
             raise BuildError(f"Cannot read {self.shown(Path(error.filename))}: {error.strerror}.") from None
 
 
-def _undated(path: Path) -> Digest:
-    data = path.read_bytes()
-    return digest_of(data[:8] + data[12:] if data[4:8] == bytes(4) else data)  # PEP 552 has the header.
+def _checksum(path: Path) -> str:
+    import base64
+    import hashlib
+
+    with path.open("rb") as file:
+        return "sha256=" + base64.urlsafe_b64encode(
+            hashlib.file_digest(file, "sha256").digest()
+        ).decode().rstrip("=")

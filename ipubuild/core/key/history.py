@@ -20,15 +20,16 @@ VERSION = 1
 
 # Sections.
 FILES = "files"
-BYTECODE = "bytecode"
+CHECKSUMS = "checksums"
 SECTIONS = "sections of files"
 CODE = f"code for {sys.implementation.cache_tag}"
 SITES = "distributions"
 LIBRARIES = "installations"
-BY_PATH = {FILES, BYTECODE, SECTIONS, CODE, SITES, LIBRARIES}
+BY_PATH = {FILES, CHECKSUMS, SECTIONS, CODE, SITES, LIBRARIES}
 ARRIVALS = "arrivals"
 FORGOTTEN = "forgotten"
 FAILURES = "failures"
+STATEFUL = "stages with state outside"
 
 
 class History:
@@ -103,6 +104,8 @@ class History:
         if last.key == key:
             return "its record was evicted or damaged"
         if record := self.last_record(stage):
+            if why := record.manifest.get("doubt"):
+                return f"its last result was not cached: {why}"
             return differences(record.manifest, manifest)
         return "it changed, and its last record has gone"
 

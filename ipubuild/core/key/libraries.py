@@ -5,6 +5,7 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -41,6 +42,7 @@ class Libraries:
         self._history, self._hasher = history, hasher
         self._installations: dict[str, list[Installation]] = {}
         self._closures: dict[tuple[str, ...], dict[str, str]] = {}
+        self._contents: dict[str, tuple[set[str], str]] = {}
 
     def identity(self, name: str, any_python: bool = False) -> str:
         """Its version, and a digest of the files that its installer listed."""
@@ -67,6 +69,21 @@ class Libraries:
             self._closures[names] = {name: self.identity(name) for name in found}
         return self._closures[names]
 
+    def edits(self, name: str) -> str:
+        """Returns words to add to its identity, if any of its files is not as its installer left it."""
+        return self._content(name)[1]
+
+    def covering(self, path: str, is_file: bool) -> list[str]:
+        """Returns the libraries whose identities and edits stand for what is at a real path."""
+        for site, real in self._real_sites:
+            if path.startswith(real) and (top := re.match(r"\w+", path[len(real) :])):
+                owners = self.owners.get(f"{site}/{top[0]}", [])
+                if is_file and ".dist-info/" not in path:
+                    owners = [name for name in owners if path in self._content(name)[0]]
+                if owners:
+                    return owners
+        return []
+
     def changed(self, manifest: Iterable[str]) -> list[str]:
         """The libraries in a key that have been installed again since the build first saw them."""
         names = [name.removeprefix("library ") for name in manifest if name.startswith("library ")]
@@ -86,6 +103,30 @@ class Libraries:
                 for top in tops:
                     owners[f"{site}/{top}"].append(_name(folder))
         return dict(owners)
+
+    @cached_property
+    def _real_sites(self) -> list[tuple[Path, str]]:
+        return [(site, f"{site.resolve()}/") for site, installed in self._sites.items() if installed]
+
+    def _content(self, name: str) -> tuple[set[str], str]:
+        """Only a file that is newer than the RECORD, or has another size, is read to see if it differs."""
+        if name not in self._contents:
+            import csv
+
+            files, edited = set[str](), dict[str, str]()
+            for record in (each.record.path for each in self._installed(name) if each.record.path.exists()):
+                site, installed = record.parent.parent.resolve(), record.stat().st_mtime_ns
+                lines = (line for line in _text(record).splitlines() if not _LOCAL.match(line))
+                for file, checksum, size in (row for row in csv.reader(lines) if len(row) == 3):
+                    files.add(path := f"{site}/{file}")
+                    found = "absent"
+                    with suppress(OSError):
+                        status = os.stat(path)  # noqa: PTH116
+                        is_untouched = status.st_mtime_ns <= installed and str(status.st_size) == size
+                        found = checksum if is_untouched else self._hasher.checksum(path, status)
+                    edited |= {file: found} if found != checksum else {}
+            self._contents[name] = files, f", edited {shown(edited, limit=0)[:17]}" if edited else ""
+        return self._contents[name]
 
     @cached_property
     def _folders(self) -> dict[str, list[str]]:

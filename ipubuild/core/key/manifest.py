@@ -3,20 +3,27 @@
 import os
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from ipubuild.core.declare.inputs import Tool
 from ipubuild.core.declare.results import Memo
 from ipubuild.core.declare.stage import Command, Stage
 from ipubuild.core.errors import BuildError, prefixed
+from ipubuild.core.files import environment_of, is_inside
 from ipubuild.core.key.content import Given, LocalFolder, Resolved, blob_of, files_of
 from ipubuild.core.key.labels import shown
+from ipubuild.core.key.outside import processor
 from ipubuild.core.key.resolver import Job, Resolver, Results, Workspace, resolve
-from ipubuild.core.store.blob import Blob
+from ipubuild.core.key.working_folder import WorkingFolder
+from ipubuild.core.places import USUAL_BASE
+from ipubuild.core.store.blob import Blob, inline_blob
 from ipubuild.core.store.records import key_of
+from ipubuild.core.trace.accesses import PROCESSOR
 
 # It stands for the code that runs commands. tests/engine/test_command_version.py fails if they part ways.
-COMMAND_VERSION = "3"
+COMMAND_VERSION = "4"
+_LINK = inline_blob(b"", "link")  # In a working folder, one that the first key stands for.
 
 
 def job_of(stage: Stage, workspace: Workspace, results: Results) -> Job:
@@ -26,18 +33,15 @@ def job_of(stage: Stage, workspace: Workspace, results: Results) -> Job:
     names = sorted(stage.args.keys() - memos)
     salt = {"salt": shown(workspace.salt)} if workspace.salt else {}
     manifest |= salt
-    if stage.is_traced:
-        job.inputs = _traced_inputs(stage, resolver)
-        manifest |= declare(job, stage) | {"trace": "true"}
-    else:
-        job.inputs = {name: resolver.resolve(stage.args[name], name) for name in names}
     if isinstance(stage.function, Command):
+        job.inputs = _command_inputs(stage, resolver)
         manifest["command"] = shown(list(stage.function.run), limit=400)
         manifest["outputs"] = shown(sorted(stage.function.outputs))
         manifest["platform"] = f"{sys.platform} {os.uname().machine}"
         manifest["engine"] = COMMAND_VERSION
         manifest |= {f"setting {name}": shown(text) for name, text in stage.function.environment.items()}
     else:
+        job.inputs = {name: resolver.resolve(stage.args[name], name) for name in names}
         resolver.add_function(stage.function)
         manifest["function"] = stage.function + (" (split)" if stage.split else "")
         for name, memo in memos.items():
@@ -50,6 +54,12 @@ def job_of(stage: Stage, workspace: Workspace, results: Results) -> Job:
     for target in _outside_links(job.stored):
         with prefixed(f"It needs a link to {target}"):
             resolver.resolve(Tool(target) if target.is_file() or target.is_dir() else None, str(target))
+    if stage.trace:
+        _trace(job, stage, workspace)
+    if workspace.places != USUAL_BASE and (stage.trace or isinstance(stage.function, Command)):
+        manifest["work"] = shown(str(workspace.places), limit=0)
+    if stage.cpu:
+        manifest[PROCESSOR] = processor()
     for name in stage.env:  # By digest alone, as it may be a secret.
         manifest[f"environment {name}"] = shown(workspace.environ.get(name), limit=0)
     if stage.is_verdict:
@@ -60,8 +70,7 @@ def job_of(stage: Stage, workspace: Workspace, results: Results) -> Job:
     return job
 
 
-def declare(job: Job, stage: Stage) -> dict[str, str]:
-    """Sets a traced job's `declared` and `facts` from its inputs, and gives their part in its first key."""
+def working_folder(job: Job, stage: Stage) -> WorkingFolder:
     assert isinstance(job.inputs, Mapping) and isinstance(stage.function, Command)
     own = job.inputs["inputs"]
     files = {
@@ -71,27 +80,51 @@ def declare(job: Job, stage: Stage) -> dict[str, str]:
     for name, file in files_of(job.inputs["needs"]).items():
         if files.setdefault(name, blob_of(file)) != blob_of(file):
             raise BuildError(f"Its inputs and a needed stage's outputs overlap at {name}. Rename one.")
-    job.declared = files
-    job.facts = {f"file {name}": f"#{blob.digest}" for name, blob in files.items()}
-    job.facts["fallback"] = "shared" if stage.function.states_tools else "not shared"
-    tools = job.inputs["tools"] if isinstance(job.inputs["tools"], list) else []
-    given = {"program": job.inputs["program"]} | {f"tools[{at}]": tool for at, tool in enumerate(tools)}
-    job.places = {name: each.value for name, each in given.items() if isinstance(each, Given) and each.value}
-    for name, path in job.places.items():
-        job.facts[f"place {name}"] = shown(list(map(os.path.realpath, [path.parent, path])), limit=0)
-    return {
-        f"input {name}": f"#{blob.digest}" if blob.kind == "link" else blob.kind.replace("bytes", "file")
-        for name, blob in files.items()
-    }
+    links = dict.fromkeys([*job.environments, *filter(None, [stage.scratch])], _LINK)
+    return WorkingFolder(files | links, stage.function.outputs)
 
 
-def _traced_inputs(stage: Stage, resolver: Resolver) -> dict[str, Resolved]:
-    """The content of its files stays out of the manifest."""
-    workspace = resolver.workspace
-    needs = resolve(stage.args["needs"], workspace, resolver.results)
-    folder = workspace.hasher.folder(stage.args["inputs"], workspace.inputs)
-    resolver.job.files, resolver.job.stored = [*folder.files.values(), *needs.files], needs.stored
+def _trace(job: Job, stage: Stage, workspace: Workspace) -> None:
+    """Adds what a traced stage's first key has, and what its facts are worked out from."""
+    job.manifest |= {"trace": "true", **({"network": "true"} if stage.has_network else {})}
+    if not isinstance(stage.function, Command):
+        job.places = {"inputs": [*job.folders, *(local.path for local in job.files), *job.tools]}
+        for name in [name for name in job.manifest if name.startswith("library ")]:
+            job.manifest[name] += workspace.code.libraries.edits(name.removeprefix("library "))
+        return
+    assert isinstance(job.inputs, Mapping)
+    given, tools = [("program", job.inputs["program"])], job.inputs["tools"]
+    given += [(f"tools[{at}]", tool) for at, tool in enumerate(tools if isinstance(tools, list) else ())]
+    paths = {name: each.value for name, each in given if isinstance(each, Given) and each.value}
+    paths |= {name: workspace.root / name for name in job.environments}
+    job.places = {name: [path.parent, path] for name, path in paths.items()}
+    job.folder = working_folder(job, stage)
+
+
+def _command_inputs(stage: Stage, resolver: Resolver) -> dict[str, Resolved]:
+    """A traced command's files stay out of the manifest, since it may never look at them."""
+    workspace, job, files = resolver.workspace, resolver.job, stage.args["inputs"]
+    for name in (*files.optional, *(tool.name for tool in stage.args["tools"])):
+        if is_inside(name) and (found := environment_of(workspace.root / name, workspace.root)):
+            job.environments.append(str(found.relative_to(workspace.root)))
+    if job.environments:
+        job.environments = sorted(set(job.environments))
+        job.manifest["linked"] = shown(job.environments)
+        inside = tuple(f"{name}/" for name in job.environments)
+        patterns, optional = (
+            [each for each in part if not f"{os.path.normpath(each)}/".startswith(inside)]
+            for part in (files.patterns, files.optional)
+        )
+        if optional != list(files.optional):  # The program is not copied, so it is keyed as a tool.
+            resolver.resolve(Tool(workspace.root / files.optional[0]), "run")
+        files = replace(files, patterns=patterns, optional=optional)
     tools = {name: resolver.resolve(stage.args[name], name) for name in ("program", "tools")}
+    if not stage.trace:
+        needed = resolver.resolve(stage.args["needs"], "needs")
+        return {"inputs": resolver.resolve(files, "inputs"), "needs": needed, **tools}
+    needs = resolve(stage.args["needs"], workspace, resolver.results)
+    folder = workspace.hasher.folder(files, workspace.inputs)
+    job.files, job.stored = [*folder.files.values(), *needs.files], needs.stored
     return {"inputs": folder, "needs": needs.inputs, **tools}
 
 

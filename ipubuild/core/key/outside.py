@@ -1,66 +1,91 @@
-"""How things outside a command's folder stand now, as text for a manifest."""
+"""How things outside a stage's place stand now, as text for a manifest."""
 
 import os
+import pwd
+import re
 import stat
+import sys
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 
 from ipubuild.core.key.hashing import Hasher, stamp_of
 from ipubuild.core.key.labels import shown
+from ipubuild.core.key.working_folder import ABSENT as ABSENT
+from ipubuild.core.trace.accesses import PROCESSOR, is_kernels, listing_of
 
-ABSENT = "absent"
 LOADER_CACHE = "/etc/ld.so.cache"
+ANCHORS = {
+    "{environment}": sys.prefix,
+    "{python}": sys.base_prefix,
+}  # The subject of a fact may start at one.
+CPU_INFO = Path("/proc/cpuinfo")
+_CPU_FIELD = re.compile(
+    r"^(?:vendor_id|cpu family|model|flags|Features|CPU (?:implementer|part))\s*:.*", re.M
+)
 
 
 class Outside:
-    def __init__(self, hasher: Hasher, environ: Mapping[str, str]) -> None:
-        self._hasher, self._environ = hasher, environ
-
-    @cached_property
-    def strace(self) -> tuple[str, str]:
-        """Its path, or else why commands cannot be traced."""
-        from ipubuild.core.processes import strace
-
-        return strace.find(self._environ)
+    def __init__(self, hasher: Hasher, environ: Mapping[str, str], root: Path) -> None:
+        self._hasher, self._environ, self._root = hasher, environ, root
 
     def state(self, fact: str) -> str:
         kind, _, subject = fact.partition(" ")
+        if kind == "variable":  # By digest alone, as it may be a secret.
+            return shown(self._environ.get(subject), limit=0)
+        if kind == "home":
+            return _listed_home()
+        if kind == PROCESSOR:
+            return processor()
+        path = subject if subject[:1] == "/" else self._located(subject)
         try:
-            if kind == "library":
+            if kind == "loader":
                 return _in_loader_cache(subject)
-            if kind in ("outside", "listing") and subject.startswith("/") and not is_kernels(subject):
-                return self._path(subject) if kind == "outside" else self._listing(subject)
+            if kind in ("outside", "project", "listing") and not is_kernels(path):
+                return self._listing(path) if kind == "listing" else self._path(path, path == subject)
         except (FileNotFoundError, NotADirectoryError):
-            self._hasher.stamps[subject] = ""
-            return ABSENT
+            self._hasher.stamps[path] = ""
         except (OSError, ValueError):
             return "unreadable"
-        return ("no" if self.strace[0] else "yes") if fact == "untraced" else ABSENT
+        return ABSENT
 
-    def _path(self, path: str) -> str:
+    def _located(self, subject: str) -> str:
+        start, slash, rest = subject.partition("/")
+        if start in ANCHORS:
+            return os.path.realpath(ANCHORS[start]) + slash + rest
+        return os.path.normpath(f"{os.path.realpath(self._root)}/{subject}")
+
+    def _path(self, path: str, has_mode: bool) -> str:
+        """In a checkout or an environment, a mode shows only the umask of whoever made it."""
         status = os.lstat(path)
         if stat.S_ISLNK(status.st_mode):
             self._hasher.stamps[path] = None
             return f"link to {os.readlink(path)}"  # noqa: PTH115
+        mode = _permissions(path, status) if has_mode else "755" if status.st_mode & stat.S_IXUSR else "644"
         if not stat.S_ISREG(status.st_mode):
-            return f"folder {_permissions(path, status)}" if stat.S_ISDIR(status.st_mode) else "special"
+            return f"folder {mode}" if stat.S_ISDIR(status.st_mode) else "special"
         try:
-            is_bytecode = path.endswith(".pyc") and "/__pycache__/" in path
-            digest = (self._hasher.bytecode if is_bytecode else self._hasher.digest)(path, status)
+            return f"#{self._hasher.digest(path, status)} {mode}"
         except PermissionError:  # It can still be examined, and perhaps run.
-            return f"{status.st_size} bytes, dated {status.st_mtime_ns}, {_permissions(path, status)}"
-        return f"#{digest} {_permissions(path, status)}"
+            return f"{status.st_size} bytes, dated {status.st_mtime_ns}, {mode}"
 
     def _listing(self, path: str) -> str:
         self._hasher.stamps[path] = stamp_of(os.stat(path))  # noqa: PTH116
-        with os.scandir(path) as entries:
-            kinds = {each.name: [each.is_symlink(), each.is_dir(follow_symlinks=False)] for each in entries}
-        return shown(kinds, limit=0)
+        return shown(listing_of(path), limit=0)
 
 
-def is_kernels(path: str) -> bool:
-    return f"{path}/".startswith(("/proc/", "/sys/", "/dev/")) and not path.startswith("/dev/shm/")
+@cache
+def processor() -> str:
+    """Stands for the processor's model and features. If none are listed, it stands for this machine."""
+    fields = set(_CPU_FIELD.findall(CPU_INFO.read_text())) if CPU_INFO.exists() else None
+    return shown(sorted(fields or os.uname()), limit=0)
+
+
+def _listed_home() -> str:
+    try:
+        return shown(pwd.getpwuid(os.getuid()).pw_dir, limit=0)
+    except KeyError:
+        return ABSENT
 
 
 def _permissions(path: str, status: os.stat_result) -> str:

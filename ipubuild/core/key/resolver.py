@@ -23,7 +23,9 @@ from ipubuild.core.key.history import History
 from ipubuild.core.key.labels import blob_shown, child, quoted
 from ipubuild.core.key.literals import Literals, unkeyable
 from ipubuild.core.key.outside import Outside
+from ipubuild.core.key.working_folder import WorkingFolder
 from ipubuild.core.store.blob import Blob, Digest, Key, Tree, digest_of
+from ipubuild.core.store.policy import Policy
 from ipubuild.core.store.records import canonical
 from ipubuild.core.store.remote.settings import SECRETS
 
@@ -77,27 +79,30 @@ class Job:
     readable: list[Path] = field(default_factory=list)  # Unkeyed places.
     folders: list[Path] = field(default_factory=list)  # Where only the declared files may be read.
     memos: dict[str, dict[str, str]] = field(default_factory=dict)  # By argument: what each is kept under.
-    # For a traced command, whose `key` is only its first:
-    declared: dict[str, Blob] = field(default_factory=dict)  # What is in its folder.
-    facts: dict[str, str] = field(default_factory=dict)  # Those that a run may add, bar the outside's.
-    places: dict[str, Path] = field(default_factory=dict)  # Of `program` and each of `tools`, by argument.
+    environments: list[str] = field(default_factory=list)  # The project's, to link into a command's folder.
+    # For a traced stage, whose `key` is only its first:
+    folder: WorkingFolder | None = None  # A command's.
+    places: dict[str, list[Path]] = field(
+        default_factory=dict
+    )  # Where its tools and inputs are, by argument.
 
 
 class Workspace:
     """What one build sees outside the store. Modules, tools and lazy inputs stay as they were first found."""
 
-    def __init__(self, project: Project, history: History, store: Path, salt: str) -> None:
-        self.project, self.root, self.history, self.salt = project, project.root, history, salt
+    def __init__(self, project: Project, history: History, store: Path, policy: Policy) -> None:
+        self.project, self.root, self.history, self.salt = project, project.root, history, policy.salt
+        self.places = policy.places
         self.environ = {name: text for name, text in os.environ.items() if name not in SECRETS}
         self.hasher = Hasher(history, self.root, (self.root / "build", store))
-        self.outside = Outside(self.hasher, self.environ)
+        self.outside = Outside(self.hasher, self.environ, self.root)
         self.code = Code(self.root, self.hasher, history)
         self.tools: dict[str, tuple[Path, Digest, list[LocalFile]]] = {}
         self.lazy: dict[Lazy, Any] = {}
         self.look_again()
 
     def look_again(self) -> None:
-        """Traced commands have most files in common. Each is looked at once, until something runs."""
+        """Traced stages have most files in common. Each is looked at once, until something runs."""
         self.facts: dict[str, str] = {}
         self.inputs: dict[tuple[Path, str], dict[str, LocalFile]] = {}
 

@@ -1,4 +1,7 @@
-"""What matters in a module's source: its syntax tree without comments or docstrings, and what it imports."""
+"""What matters in a module's source: its syntax tree without comments, and what it imports.
+
+Docstrings count, since code can read them. Those of ipubuild itself do not: its stages read none.
+"""
 
 import ast
 import marshal
@@ -32,7 +35,10 @@ def analyse(source: bytes, path: Path, package: str) -> Analysis:
     lazy = _lazy(tree, package) if b"__getattr__" in source else {}
     imports = {f"{package}.{EVERY}"} if b"import_module" in source and _imports_by_name(tree) else set()
     running: list[ast.AST] = []
-    fingerprint = digest_of(marshal.dumps(_flat(tree, running), 2))  # Later versions show object identity.
+    is_ours = package.partition(".")[0] == "ipubuild"
+    fingerprint = digest_of(
+        marshal.dumps(_flat(tree, running, is_ours), 2)
+    )  # Later versions show object identity.
     bound: defaultdict[str, set[str]] = defaultdict(set)  # Two scopes may give one name two meanings.
     attributes: set[tuple[str, str]] = set()
     for node in running:
@@ -58,8 +64,8 @@ def _lazy(tree: ast.Module, package: str) -> dict[str, str]:
     return {name: dotted for node in origins for name, dotted in _imported(node, package)}
 
 
-def _flat(tree: object, running: list[ast.AST]) -> list[Any]:
-    """Uses up a tree, breadth first and less docstrings. A node becomes `(kind, field count)`.
+def _flat(tree: object, running: list[ast.AST], is_ours: bool) -> list[Any]:
+    """Uses up a tree, breadth first. A node becomes `(kind, field count)`.
 
     A list becomes `[length]`. The result is the same under Python 3.11 to 3.13.
     `running` gets the imports and attributes outside `if TYPE_CHECKING`.
@@ -74,11 +80,14 @@ def _flat(tree: object, running: list[ast.AST]) -> list[Any]:
             if kind in _NAMING:
                 running.append(item)
             elif kind in _DOCUMENTED:
-                fields["body"] = [statement for statement in fields["body"] if not _is_inert(statement)]
+                docstring = (
+                    [] if is_ours else [each.value for each in fields["body"][:1] if _is_constant(each)]
+                )
+                fields["body"] = [*docstring, *(each for each in fields["body"] if not _is_inert(each))]
                 if not fields.get("type_params"):  # Python 3.11 has no such field.
                     names = tuple(name for name in names if name != "type_params")
             elif kind is ast.If and _is_for_checkers(fields["test"]):
-                fields["body"] = _flat(fields["body"], [])
+                fields["body"] = _flat(fields["body"], [], is_ours)
             elif kind is ast.JoinedStr:  # Some Pythons put empty strings between the parts.
                 fields["values"] = [part for part in fields["values"] if vars(part).get("value") != ""]
             items += map(fields.get, names)
@@ -92,8 +101,11 @@ def _is_for_checkers(test: ast.expr) -> bool:
 
 
 def _is_inert(statement: ast.stmt) -> bool:
-    is_constant = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
-    return is_constant or isinstance(statement, ast.Pass)
+    return _is_constant(statement) or isinstance(statement, ast.Pass)
+
+
+def _is_constant(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
 def _imported(node: ast.Import | ast.ImportFrom, package: str) -> Iterator[tuple[str, str]]:

@@ -2,10 +2,13 @@
 
 import ctypes
 import os
+import re
 import signal
+import stat
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -36,7 +39,7 @@ def have_ended(within: float = 0) -> bool:
 def send(number: signal.Signals) -> bool:
     """Whether it reached any of them."""
     reached = False
-    for pid in _listed():
+    for pid in _listed(os.getpid()):
         with suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
             reached = True
@@ -49,13 +52,32 @@ def kill_after(seconds: float) -> None:
         seconds = 10 * _POLL_EVERY
 
 
-def _listed() -> list[int]:
+def files_being_written(ancestor: int, but: int = 0) -> set[str]:
+    """Returns the files and sockets that a process's descendants have open or mapped for writing."""
+    files: set[str] = set()
+    for process in (Path(f"/proc/{pid}") for pid in _listed(ancestor) if pid != but):
+        with suppress(OSError):
+            files.update(
+                re.findall(r"^\S+ .w.s [^/\n]*(/.*)", os.fsdecode((process / "maps").read_bytes()), re.M)
+            )
+            for link in (process / "fd").iterdir():
+                with suppress(OSError):
+                    files.update([str(link.readlink())] if link.lstat().st_mode & stat.S_IWUSR else [])
+    return files
+
+
+def first_within(files: Iterable[str], outputs: Iterable[Path | str]) -> str:
+    tops = tuple(f"{os.path.realpath(output)}/" for output in outputs)
+    return min((file for file in files if f"{file}/".startswith(tops) and Path(file).is_file()), default="")
+
+
+def _listed(ancestor: int) -> list[int]:
     children = defaultdict(list)
     for folder in Path("/proc").glob("[0-9]*"):
         with suppress(OSError, IndexError):
             parent = (folder / "stat").read_bytes().rpartition(b")")[2].split()[1]
             children[int(parent)].append(int(folder.name))
-    found = children.pop(os.getpid(), [])
+    found = children.pop(ancestor, [])
     for pid in found:
         found += children.pop(pid, [])
     return found

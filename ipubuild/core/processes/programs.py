@@ -8,12 +8,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from ipubuild.core.processes.server import Server, run_server, supervised
-from ipubuild.core.processes.supervisor import Ending, supervise
+from ipubuild.core.processes.supervisor import Ending, Setup, prepare, supervise
 
-# A program finds its folder open at this descriptor, so the folder has one name on every run and machine.
-# /proc/self/cwd would move with each `cd`, and so break `cd ..` and `$PWD/name` in a shell script.
-FOLDER_DESCRIPTOR = 173
-FOLDER = f"/proc/self/fd/{FOLDER_DESCRIPTOR}"
+_UNTRACED = Setup()
 
 
 class Programs:
@@ -29,7 +26,8 @@ class Programs:
         umask: int | None = None,
         locks: Sequence[int] = (),
         wait: Callable[[Connection], None] = lambda _: None,
-    ) -> Ending:
+        setup: Setup = _UNTRACED,
+    ) -> Ending | None:
         """Returns once all its processes have gone. They share `locks`, which stay held until then.
 
         The program is named by its path. If it cannot be started, that is an OSError or a ValueError.
@@ -37,9 +35,9 @@ class Programs:
         """
         variables = {os.fsencode(name): os.fsencode(text) for name, text in environ.items()}
         words = list(map(os.fsencode, arguments))
-        reply: Ending | Exception = None
+        reply: Ending | Exception | None = None
         with suppress(EOFError, ConnectionError), supervised(self._server.control(), locks) as supervisor:
-            supervisor.send((words, bytes(folder), variables, bytes(log), umask))
+            supervisor.send((setup, words, bytes(folder), variables, bytes(log), umask))
             wait(supervisor)
             reply = supervisor.recv()
         if isinstance(reply, Exception):
@@ -52,14 +50,19 @@ class Programs:
 
 
 def main(control: int) -> None:
+    prepare()
+    for number in signal.valid_signals() - {signal.SIGPIPE}:  # A program would ignore what the build does.
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     run_server(control, _answer)
 
 
 def _answer(channel: int, locks: list[int]) -> None:
     build = Connection(channel)
-    request = build.recv()
+    setup, *request = build.recv()
     try:
-        reply: Ending | Exception = supervise(lambda: _start(*request), channel)
+        reply: Ending | Exception | None = supervise(lambda: _become(*request), channel, setup)
     except (OSError, ValueError) as error:
         reply = error
     for lock in locks:
@@ -67,18 +70,13 @@ def _answer(channel: int, locks: list[int]) -> None:
     build.send(reply)
 
 
-def _start(
+def _become(
     words: list[bytes], folder: bytes, environ: dict[bytes, bytes], log: bytes, umask: int | None
-) -> int:
+) -> None:
     os.chdir(folder)
     if umask is not None:
         os.umask(umask)
-    files = [
-        (os.POSIX_SPAWN_OPEN, 1, log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666),
-        (os.POSIX_SPAWN_DUP2, 1, 2),
-        (os.POSIX_SPAWN_OPEN, FOLDER_DESCRIPTOR, ".", os.O_RDONLY, 0),
-    ]
-    usual = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
-    return os.posix_spawn(
-        words[0], words, environ, file_actions=files, setpgroup=0, setsigdef=usual, setsigmask=()
-    )
+    os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666), 1)
+    os.dup2(1, 2)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.execve(words[0], words, environ)

@@ -1,33 +1,110 @@
-"""Watches over one child. When it ends, or the build asks or dies, all its descendants end too."""
+"""Watches over one child, and traces it. When it ends, or the build asks or dies, its descendants end too."""
 
+import errno
 import os
+import pickle
 import select
 import signal
+import socket
+import struct
 import sys
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from queue import SimpleQueue
+from typing import NamedTuple
 
-from ipubuild.core.processes import descendants
+from ipubuild.core.processes import descendants, mounts
+from ipubuild.core.processes.server import fork
+from ipubuild.core.trace import seccomp
+from ipubuild.core.trace.accesses import Accesses
+from ipubuild.core.trace.tracer import Tracer, filter_and_call
 
 LINGER = 0.1  # Seconds in which what a finished child left behind, such as a `tee`, may end by itself.
-
-# The exit code as `subprocess` gives it, and the peak memory in bytes. None if the child was interrupted.
-Ending = tuple[int, int] | None
+_MESSAGE = 1 << 16
 
 
-def supervise(start: Callable[[], int], channel: int) -> Ending:
-    """`start` gives the id of a child that leads a process group. The build hangs up `channel` to stop it."""
+class Setup(NamedTuple):
+    place: Path = Path()
+    storage: Path = Path()  # If it is not the place itself, it is mounted there.
+    is_traced: bool = False
+    ignored: Sequence[str] = ()  # Folders that the tracer need not look into.
+    outputs: Sequence[str] = ()  # Real paths, which what the child leaves behind may still be writing.
+
+
+class Ending(NamedTuple):
+    code: int  # As `subprocess` gives it.
+    peak_rss: int
+    accesses: Accesses | None = None
+    untraced: str = ""  # Why there are no accesses, although it was to be traced.
+    unfinished: str = ""  # An output that was open for writing when the last processes were stopped.
+
+
+def supervise(work: Callable[[], object], channel: int, setup: Setup) -> Ending | None:
+    """Calls `work` in a child, and raises any OSError or ValueError that escapes from it.
+
+    The build hangs up `channel` to stop the child, and the result is then None.
+    """
     descendants.adopt_orphans()
-    child = start()
-    events: SimpleQueue[Ending] = SimpleQueue()
+    if setup.storage != setup.place:
+        mounts.mount(setup.storage, setup.place)
+    untraced = seccomp.unsupported() if setup.is_traced else ""
+    is_traced = setup.is_traced and not untraced
+    ours, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
+    with theirs:
+        child = fork(lambda: _begin(work, theirs, is_traced))
+    tracer = None
+    if is_traced:
+        refusal, listeners, _, _ = socket.recv_fds(ours, _MESSAGE, 1)
+        if listeners:
+            (tracer := Tracer(str(setup.place), setup.ignored)).start(listeners[0], child)
+        else:
+            untraced = refusal.decode()
+    ending = _watch(child, channel, setup.outputs)
+    with suppress(BlockingIOError):
+        raise pickle.loads(ours.recv(_MESSAGE, socket.MSG_DONTWAIT))
+    return ending and ending._replace(accesses=tracer.finish() if tracer else None, untraced=untraced)
+
+
+def prepare() -> None:
+    """Does in a server what each of its supervisors would otherwise repeat."""
+    if not seccomp.unsupported():
+        filter_and_call()
+
+
+def _begin(work: Callable[[], object], supervisor: socket.socket, is_traced: bool) -> None:
+    os.setpgid(0, 0)
+    if is_traced:
+        try:
+            listener = seccomp.install(*filter_and_call())
+        except OSError as error:
+            is_taken = error.errno == errno.EBUSY
+            refusal = "the build itself is being traced" if is_taken else f"seccomp says: {error.strerror}"
+            supervisor.send(refusal.encode())
+        else:
+            rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener)
+            supervisor.sendmsg([b"."], [rights], seccomp.HANDOVER)
+            os.close(listener)
+    try:
+        work()
+    except (OSError, ValueError) as error:
+        supervisor.send(pickle.dumps(error))
+        raise
+
+
+def _watch(child: int, channel: int, outputs: Sequence[str]) -> Ending | None:
+    events: SimpleQueue[Ending | None] = SimpleQueue()
     for number in signal.SIGTERM, signal.SIGHUP, signal.SIGINT:
         signal.signal(number, lambda *_: events.put(None))
     threading.Thread(target=lambda: events.put(_wait(child)), daemon=True).start()
     threading.Thread(target=lambda: events.put(_hung_up(channel)), daemon=True).start()
     ending = events.get()
     if not descendants.have_ended(LINGER if ending else 0):
+        if ending and not ending.code and outputs:
+            ending = ending._replace(unfinished=_wait_for_writers(outputs, events.empty))
+        ending = ending if events.empty() else None
         if not descendants.send(signal.SIGTERM):
             _signal_group(child, signal.SIGTERM)
         descendants.kill_after(descendants.GRACE)
@@ -35,17 +112,30 @@ def supervise(start: Callable[[], int], channel: int) -> Ending:
     return ending
 
 
-def _wait(child: int) -> Ending:
+def _wait_for_writers(outputs: Sequence[str], may_wait: Callable[[], bool]) -> str:
+    """Gives what is left a while to finish, unless it is a server. Returns an output that is still open."""
+    deadline = time.monotonic() + descendants.GRACE
+    while True:
+        files = descendants.files_being_written(os.getpid())
+        unfinished = descendants.first_within(files, outputs)
+        is_server = not unfinished and any(name.startswith("socket:") for name in files)
+        if is_server or time.monotonic() > deadline or not may_wait():
+            return unfinished
+        if descendants.have_ended(LINGER):
+            return ""
+
+
+def _wait(child: int) -> Ending | None:
     with suppress(ChildProcessError):
         while True:
             pid, status, usage = os.wait4(-1, 0)
             if pid == child:
                 unit = 1 if sys.platform == "darwin" else 1024
-                return os.waitstatus_to_exitcode(status), usage.ru_maxrss * unit
+                return Ending(os.waitstatus_to_exitcode(status), usage.ru_maxrss * unit)
     return None
 
 
-def _hung_up(channel: int) -> Ending:
+def _hung_up(channel: int) -> Ending | None:
     watch = select.poll()  # Unlike select, it takes a channel that a short run has closed already.
     watch.register(channel, select.POLLIN)
     watch.poll()

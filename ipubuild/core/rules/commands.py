@@ -21,7 +21,8 @@ _STRINGS: dict[str, tuple[tuple[type, ...], str]] = {
     "env": ((list, dict), "a list of names or a table of strings"),
     "foreach": ((str, list), "a glob or a list of them"),
 }
-_SETTINGS = (*_STRINGS, "trace", "timeout", "retries", "cores", "memory")  # The Stage checks the last five.
+_CHECKED_BY_THE_STAGE = ("trace", "network", "cpu", "shared", "timeout", "retries", "cores", "memory")
+_SETTINGS = (*_STRINGS, *_CHECKED_BY_THE_STAGE)
 
 
 def target(

@@ -9,124 +9,120 @@ from pathlib import Path
 from ipubuild.core.declare.stage import Command, Stage
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.files import is_inside
+from ipubuild.core.key import facts
 from ipubuild.core.key.content import (
     FileContent,
     Given,
     Resolved,
     blob_of,
+    date_alike,
     files_of,
     parents_of,
     write_folder,
 )
 from ipubuild.core.key.resolver import Job, Workspace
-from ipubuild.core.processes import strace
-from ipubuild.core.processes.programs import FOLDER, Programs
-from ipubuild.core.run.environment import variation
+from ipubuild.core.processes.programs import Programs
+from ipubuild.core.processes.supervisor import Ending, Setup
+from ipubuild.core.run import command_facts, environment
+from ipubuild.core.run.environment import UMASK
 from ipubuild.core.run.monitor import Monitor
 from ipubuild.core.run.outputs import store_outputs
 from ipubuild.core.run.protocol import Inconclusive, Killed, Result, Room, ending
-from ipubuild.core.run.tracing import Tracing, untraced
 from ipubuild.core.run.writeback import writing_back
 from ipubuild.core.store.blob import Blob
 from ipubuild.core.store.blobs import Blobs
+from ipubuild.core.store.lease import Lease
 
-SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 # What a shell exits with when its program was busy (EX_TEMPFAIL), timed out, could not start or was killed.
 NO_VERDICT = {75, 124, 126, 127, *range(129, 256)}
-UMASK = 0o022
 
 
 class Commands:
-    def __init__(self, workspace: Workspace, environ: Mapping[str, str], blobs: Blobs) -> None:
-        self._workspace, self._root = workspace, workspace.root
-        self._environ = environ
-        self._blobs = blobs
+    def __init__(self, workspace: Workspace, environ: Mapping[str, str], lease: Lease) -> None:
+        self._root, self._environ, self._lease = workspace.root, environ, lease
         self._programs = Programs()
 
-    def run(self, stage: Stage, job: Job, room: Room, locks: Sequence[int], monitor: Monitor) -> Result:
+    def run(
+        self, stage: Stage, job: Job, room: Room, setup: Setup, locks: Sequence[int], monitor: Monitor
+    ) -> Result:
         assert isinstance(stage.function, Command)
-        run, outputs = stage.function.run, stage.function.outputs
-        tracer, fault = self._workspace.outside.strace if stage.is_traced else ("", "")
-        tracing = Tracing(stage, job, room, self._workspace) if tracer else None
-        words, environment = self.prepare(stage, job, room)
-        if tracing:
-            tracing.begin()
+        run, outputs, inside = stage.function.run, stage.function.outputs, room.inside()
+        words, variables = self.prepare(stage, job, room)
+        blobs = Blobs(self._lease, [room.work])
+        setup = setup._replace(outputs=[str(inside.work / name) for name in outputs])
         with (
-            writing_back([room.work / name for name in outputs], self._blobs),
+            writing_back([room.work / name for name in outputs], blobs),
             prefixed(f"Cannot start {words[0]}", (OSError, ValueError)),
         ):
-            before = strace.command(tracer, room.trace) if tracer else []
             ended = self._programs.run(
-                [*before, *words], room.work, environment, room.log, UMASK, locks, monitor.wait
+                words, inside.work, variables, inside.log, UMASK, locks, monitor.wait, setup
             )
-            calls, doubt = strace.read(room.trace) if tracer and ended else ([], "")
         if ended is None:
             raise Killed(f"`{shlex.join(run)}` was interrupted.")
-        code, peak = ended
-        if code < 0:
+        if (code := ended.code) < 0:
             raise Killed(f"`{shlex.join(run)}` {ending(code)}.")
-        if tracer and code and not (calls and calls[0].has_succeeded):  # The status is strace's own.
-            raise BuildError(f"Cannot start {words[0]}.")
-        if code and doubt:  # Once strace has gone, no file can be opened.
-            raise Inconclusive(f"`{shlex.join(run)}` {ending(code)}, perhaps because strace failed: {doubt}.")
+        if ended.unfinished:
+            raise Killed(
+                f"`{shlex.join(run)}` exited while a process that it had started was still writing "
+                f"{os.path.relpath(ended.unfinished, inside.work)}. Make it wait for that process."
+            )
+        hint = self._undeclared(run, job, room, ended) if code else ""
         if code and (not stage.is_verdict or code in NO_VERDICT):
             meaning = ", which is no verdict" if stage.is_verdict else ""
             kind = Inconclusive if code in NO_VERDICT else BuildError
-            raise kind(f"`{shlex.join(run)}` {ending(code)}{meaning}.{self._undeclared(run, room)}")
-        reads = tracing.reads(calls, doubt) if tracing else untraced(stage, job, fault) if fault else None
-        files = {} if code else self._collect(outputs, room)
+            raise kind(f"`{shlex.join(run)}` {ending(code)}{meaning}.{hint}")
+        files = {} if code else _collect(outputs, room, blobs)
         if not stage.is_verdict:
-            return Result(files, peak, reads=reads)
-        failure = f"`{shlex.join(run)}` {ending(code)}.{self._undeclared(run, room)}\n" if code else ""
-        return Result(files, peak, code == 0, (failure + room.output()).strip(), reads=reads)
+            return Result(files, ended=ended)
+        failure = f"`{shlex.join(run)}` {ending(code)}.{hint}\n" if code else ""
+        return Result(files, code == 0, (failure + room.output()).strip(), ended=ended)
 
     def prepare(self, stage: Stage, job: Job, room: Room) -> tuple[list[str], dict[str, str]]:
         """Fills the working folder, and gives the words and the environment to run there."""
-        inputs, function = job.inputs, stage.function
+        inputs, function, inside = job.inputs, stage.function, room.inside()
         assert (
             isinstance(function, Command)
             and isinstance(inputs, Mapping)
             and isinstance(inputs["program"], Given)
         )
         with prefixed(f"Cannot copy its inputs to {room.work}", OSError):
-            self._fill(_without_overlaps(inputs, stage.scratch), function.outputs, room)
+            self._fill(_without_overlaps(inputs, stage.scratch), job.environments, function.outputs, room)
         program = inputs["program"].value
-        environment = {
-            "PATH": f"{program.parent}:{SYSTEM_PATH}" if program else SYSTEM_PATH,
-            "HOME": str(room.temporary),
-            "TMPDIR": str(room.temporary),
-            "PWD": FOLDER,
-            **variation(self._environ)["commands"],
-            **{name: self._environ[name] for name in (*stage.env, *stage.secrets) if name in self._environ},
+        variables = {
+            **environment.fixed(program, inside.temporary),
+            "PWD": str(inside.work),
+            **environment.variation(self._environ)["commands"],
+            **environment.declared(stage, self._environ),
             **function.environment,
         }
-        return [str(program or function.run[0]), *function.run[1:]], environment
+        return [str(program or function.run[0]), *function.run[1:]], variables
 
     def close(self) -> None:
         self._programs.close()
 
-    def _fill(self, files: Mapping[str, FileContent], outputs: Sequence[str], room: Room) -> None:
-        """The modes are the same for everyone, whatever the build's own umask."""
-        write_folder(files, room.work, self._blobs)
+    def _fill(
+        self,
+        files: Mapping[str, FileContent],
+        environments: Sequence[str],
+        outputs: Sequence[str],
+        room: Room,
+    ) -> None:
+        """The modes and the times are the same for everyone, whatever the build's own umask."""
+        write_folder(files, room.work, Blobs(self._lease))
+        for name in environments:
+            (room.work / name).parent.mkdir(parents=True, exist_ok=True)
+            (room.work / name).symlink_to(self._root / name)
         for output in outputs:
             _parent_of(output, room).mkdir(parents=True, exist_ok=True)
-        room.temporary.chmod(0o777 & ~UMASK)
         for folder, _, _ in os.walk(room.work):
             Path(folder).chmod(0o777 & ~UMASK)
         for name, file in files.items():
             if (kind := blob_of(file).kind) not in ("link", "folder"):
                 os.chmod(f"{room.work}/{name}", (0o777 if kind == "executable" else 0o666) & ~UMASK)  # noqa: PTH101
+        date_alike(room.work, room.time)
 
-    def _collect(self, outputs: Sequence[str], room: Room) -> dict[str, Blob]:
-        for name in outputs:
-            if not os.path.lexists(_parent_of(name, room) / Path(name).name):
-                raise BuildError(f"The command did not write its output {name}.")
-        files = store_outputs(room.work, outputs, self._blobs)
-        files_of(files)  # One output may lie behind another that is a link.
-        return files
-
-    def _undeclared(self, run: Sequence[str], room: Room) -> str:
-        """Names the project's files that the command or its output mention, but that it was not given."""
+    def _undeclared(self, run: Sequence[str], job: Job, room: Room, ended: Ending) -> str:
+        """Names the project's files that the command sought or mentioned, but that it was not given."""
         words = {word.rstrip(".") for word in re.findall(r"[\w./+-]{1,200}", " ".join([*run, room.output()]))}
         folders = {Path(), *(Path(word).parent for word in words if is_inside(word))}
         paths = {folder / word for folder in folders if (room.work / folder).is_dir() for word in words}
@@ -135,7 +131,19 @@ class Commands:
             for path in sorted(paths)
             if is_inside(str(path)) and (self._root / path).is_file() and not (room.work / path).exists()
         ]
+        if ended.accesses:
+            sought = command_facts.of_working_folder(ended.accesses, job, room.inside().work)
+            names += [name for name in facts.overlooked(sought, self._root) if name not in names]
         return f" The project has {', '.join(names[:5])}, but inputs does not list it." if names else ""
+
+
+def _collect(outputs: Sequence[str], room: Room, blobs: Blobs) -> dict[str, Blob]:
+    for name in outputs:
+        if not os.path.lexists(_parent_of(name, room) / Path(name).name):
+            raise BuildError(f"The command did not write its output {name}.")
+    files = store_outputs(room.work, outputs, blobs)
+    files_of(files)  # One output may lie behind another that is a link.
+    return files
 
 
 def _without_overlaps(inputs: Mapping[str, Resolved], scratch: str | None) -> dict[str, FileContent]:

@@ -1,15 +1,45 @@
-"""Lets a rebuild show its stages another home folder, clock and processor count.
+"""The environment variables that stages start with.
 
-The build itself must still see the real ones, to find `~/sdk` and to date the store's entries.
+A rebuild may show its stages another home folder, clock and processor count. The build itself must still see
+the real ones, to find `~/sdk` and to date the store's entries.
 """
 
 import json
 import os
+import site
+import sys
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+from ipubuild.core.declare.stage import Stage
+
 VARIABLE = "IPUBUILD_VARIATION"
+WITH_NUMPY = "IPUBUILD_WITH_NUMPY"  # It tells a fork server to import numpy.
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+FIXED = ("PATH", "PWD", "TMPDIR", "TZ")  # A function that asks for one of these does not get the build's.
+UMASK = 0o022
+_TO_START_PYTHON = ("LD_LIBRARY_PATH", "PYTHONDONTWRITEBYTECODE", "PYTHONHOME")
+
+
+def fixed(program: Path | None, temporary: Path) -> dict[str, str]:
+    path = f"{program.parent}:{SYSTEM_PATH}" if program else SYSTEM_PATH
+    return {"PATH": path, "HOME": str(temporary), "TMPDIR": str(temporary), "TZ": "UTC"}
+
+
+def declared(stage: Stage, environ: Mapping[str, str]) -> dict[str, str]:
+    return {name: environ[name] for name in (*stage.env, *stage.secrets) if name in environ}
+
+
+def of_function(stage: Stage, environ: Mapping[str, str], temporary: Path) -> dict[str, str]:
+    """An untraced function has promised that no variable matters, so it gets them all."""
+    if not stage.trace:
+        return dict(environ)
+    names = [*_TO_START_PYTHON, *([VARIABLE, "PYTHONHASHSEED"] if VARIABLE in environ else [])]
+    own = {name: environ[name] for name in names if name in environ}
+    own |= {"PYTHONUSERBASE": site.getuserbase()} if site.getusersitepackages() in sys.path else {}
+    return fixed(Path(sys.executable), temporary) | own | declared(stage, environ)
 
 
 def variation(environ: Mapping[str, str]) -> dict[str, Any]:

@@ -5,14 +5,13 @@ import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ipubuild.core.processes import descendants
-from ipubuild.core.processes.programs import FOLDER_DESCRIPTOR
+from ipubuild.core.processes import descendants, mounts
 from ipubuild.core.processes.server import fork, python_command
-from ipubuild.core.run.protocol import Request
+from ipubuild.core.run.protocol import Request, Room
 
 
 class Shell(NamedTuple):
@@ -24,17 +23,21 @@ class Shell(NamedTuple):
 class Function(NamedTuple):
     request: Request
     profile: Path | None
+    variables: tuple[Mapping[str, str], Sequence[str]] | None  # The arguments of `variables.lend`.
 
 
-def start(work: Shell | Function, folder: Path, environ: Mapping[str, str]) -> "subprocess.Popen[bytes]":
+def start(work: Shell | Function, room: Room, environ: Mapping[str, str]) -> "subprocess.Popen[bytes]":
     """`work` goes by a file beside the folder, since the standard input is the user's."""
-    (file := folder.with_name("work.pickle")).write_bytes(pickle.dumps(work))
-    return subprocess.Popen(python_command(__name__, ["-u"], str(file)), cwd=folder, env=environ)
+    (file := room.top / "work.pickle").write_bytes(pickle.dumps((work, room)))
+    return subprocess.Popen(python_command(__name__, ["-u"], str(file)), env=environ)
 
 
 def main(file: str) -> None:
     """Whatever the user starts in there ends with it, as a stage's processes do."""
-    work = pickle.loads(Path(file).read_bytes())
+    work, room = pickle.loads(Path(file).read_bytes())
+    if room.top != room.place:
+        mounts.mount(room.top, room.place)
+    os.chdir(room.inside().work)
     descendants.adopt_orphans()
     child = fork(lambda: _call(work) if isinstance(work, Function) else _open(work))
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -46,7 +49,6 @@ def main(file: str) -> None:
 
 
 def _open(work: Shell) -> None:
-    os.dup2(os.open(".", os.O_RDONLY), FOLDER_DESCRIPTOR)
     os.umask(work.umask)
     for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores them, and its programs would too.
         signal.signal(number, signal.SIG_DFL)
@@ -59,9 +61,11 @@ def _call(work: Function) -> None:
     import pdb
     import traceback
 
-    from ipubuild.core.run import worker
+    from ipubuild.core.run import variables, worker
 
-    os.environ["TMPDIR"] = str(work.request.room.temporary)
+    if work.variables:
+        variables.lend(*work.variables)
+    worker.enter(work.request.room)
     try:
         if work.profile:
             profile = cProfile.Profile()

@@ -1,8 +1,8 @@
 """The processes that run Python stages. Each stage gets a fresh one, for the price of a fork.
 
-server (has imported cattrs, and numpy if it is installed)
-  template, one for each body of code (has imported that code, if its forks cannot tell)
-    supervisor, one for each run (says how the worker ended, once all its processes have gone)
+server, one for each environment (has imported cattrs, and numpy unless the stages' keys lack it)
+  template, one for each body of code (may have imported that code)
+    supervisor, one for each run (traces the worker, and says how it ended once all its processes have gone)
       worker
 """
 
@@ -18,56 +18,58 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from ipubuild.core.processes import descendants
+from ipubuild.core.processes import descendants, supervisor
 from ipubuild.core.processes.server import fork, run_server, serve
-from ipubuild.core.processes.supervisor import supervise
 from ipubuild.core.run import environment
-from ipubuild.core.run.guard import Guard
+from ipubuild.core.run.imports import Imports
 
-PRELOADED = ("attrs", "blake3", "cattrs", "cattrs.gen", "numpy", "numpy.typing", "zstandard")
-KERNEL_FILES = [Path("/dev"), Path("/proc"), Path("/sys")]
+PRELOADED = ("attrs", "blake3", "cattrs", "cattrs.gen", "zstandard")
+NUMPY = ("numpy", "numpy.typing")
 
 
 def main(control: int) -> None:
-    for name in PRELOADED:
+    for name in (*PRELOADED, *(NUMPY if os.environ.pop(environment.WITH_NUMPY, "") else ())):
         with suppress(ModuleNotFoundError):
             importlib.import_module(name)
     environment.vary_environment()
+    supervisor.prepare()
     run_server(control, _template)
 
 
 def _template(control: int, _: list[int]) -> None:
     with Connection(os.dup(control)) as build:
-        module, *settings = build.recv()
-    guard = Guard(*settings)
-    work = partial(importlib.import_module("ipubuild.core.run.worker").work, guard)
-    guard.start()
+        ahead, variables, *settings = build.recv()
+    imports = Imports(*settings)
+    worker = importlib.import_module("ipubuild.core.run.worker")
+    answer = partial(_supervise, partial(worker.work, imports))
+    imports.start()
+    if variables:
+        worker.variables.lend(*variables)
 
     def serve_imported() -> None:
-        if not _import_ahead(module, guard):
+        if not _import_ahead(ahead):
             descendants.send(signal.SIGTERM)
             descendants.kill_after(descendants.GRACE)
             sys.exit(1)
-        serve(control, partial(_supervise, work))
+        serve(control, answer)
 
-    if os.waitpid(fork(serve_imported), 0)[1]:
-        serve(control, partial(_supervise, work))  # Each worker imports the code for itself.
+    if not ahead or os.waitpid(fork(serve_imported), 0)[1]:
+        serve(control, answer)  # Each worker imports the code for itself.
 
 
-def _import_ahead(module: str, guard: Guard) -> bool:
-    """Whether a fork of this process is now as good as a process that imports the module afresh.
+def _import_ahead(module: str) -> bool:
+    """Says whether a fork of this process is now as good as a process that imports the module afresh.
 
-    It is not if the import read a file, which may change between stages, or started a thread or a process,
-    which a fork lacks. If it failed, a worker will meet the same fault, and report it.
+    It is not if the import started a thread or a process, which a fork lacks. If it failed, a worker will
+    meet the same fault, and report it.
     """
     descendants.adopt_orphans()
-    guard.watch([Path("/")], KERNEL_FILES)
     threads = _threads()
     try:
         importlib.import_module(module)
     except BaseException:
         return False
-    return not guard.has_looked() and _threads() <= threads and descendants.have_ended()
+    return _threads() <= threads and descendants.have_ended()
 
 
 def _threads() -> int:
@@ -79,8 +81,8 @@ def _threads() -> int:
 
 def _supervise(work: Callable[[Any, Connection], None], channel: int, locks: list[int]) -> None:
     build = Connection(channel)
-    request = build.recv_bytes()
-    ending = supervise(partial(fork, partial(work, request, build)), channel)
+    setup, request = build.recv(), build.recv_bytes()
+    ending = supervisor.supervise(partial(work, request, build), channel, setup)
     for lock in locks:
         os.close(lock)
     build.send(("exit", ending))

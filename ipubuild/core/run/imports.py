@@ -1,13 +1,12 @@
-"""Holds a worker's imports to its key: it runs the sources that were hashed, and notes what else it seeks."""
+"""Holds a worker's imports to its key: it runs the sources that were hashed, and tells what else it seeks."""
 
 import marshal
 import re
 import sys
 import sysconfig
-import traceback
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import MAGIC_NUMBER, spec_from_file_location
 from pathlib import Path
 from types import CodeType
@@ -15,6 +14,9 @@ from typing import Any, cast
 
 from blake3 import blake3
 
+from ipubuild.core.trace.messages import NO_MODULE, tell, untraced
+
+KEPT = ("ipubuild.core.processes.", "ipubuild.core.trace.")  # A supervisor sends and receives their classes.
 SITES = {"site-packages", "dist-packages"}
 
 
@@ -39,27 +41,29 @@ class Installed:
 
 
 class Imports:
-    """Python's first finder. It outlives a purge of ipubuild's modules, so it uses none of them."""
+    """Python's first finder. It outlives a purge of ipubuild's modules, so it uses none of their classes."""
 
-    def __init__(self, root: str, sources: dict[str, tuple[str, str]], owners: dict[str, list[str]]) -> None:
+    def __init__(
+        self, root: str, sources: dict[str, tuple[str, str]], owners: dict[str, list[str]], is_traced: bool
+    ) -> None:
         self.sources = sources  # Module name to path and digest.
         self.installed = Installed(Path(root), owners)
         self.edited: set[str] = set()
         self._before: set[str] = set()
-        self._sought: set[str] = set()
-        self._absent = _Absent()
-        self._distributions: set[str] = set()
+        self._is_traced, self._is_telling = is_traced, False
         for name in [name for name in sys.modules if name.partition(".")[0] == "ipubuild" or name in sources]:
-            del sys.modules[name]
+            if not name.startswith(KEPT):
+                del sys.modules[name]
         sys.meta_path.insert(0, self)
         sys.path.insert(0, root)
 
     def start(self) -> None:
         """From here on, imports are the stage's own."""
         self._before = set(sys.modules)
-        self._sought.clear()
-        self._distributions.clear()
-        sys.meta_path.append(self._absent)
+        if self._is_traced:
+            self._is_telling = True
+            sys.meta_path.append(_Absent(self))
+            _hide_searches()
         from_bytecode = SourceFileLoader.get_code
 
         def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
@@ -73,16 +77,19 @@ class Imports:
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
         if name in self.sources and (file := self.sources[name][0]).endswith(".py"):
             return spec_from_file_location(name, file, loader=_Loader(name, file, self))
-        is_in_library = path is not None and all(Path(folder) in self.installed for folder in path)
-        if not is_in_library and name not in sys.stdlib_module_names:
-            self._sought.add(name)
+        if self.is_a_fact(name, path):
+            tell(f"import {name}")
         return None
 
+    def is_a_fact(self, name: str, path: Sequence[str] | None) -> bool:
+        """Says whether a search could end otherwise although Python and the key's libraries are the same."""
+        is_in_library = path is not None and all(Path(folder) in self.installed for folder in path)
+        return self._is_telling and not is_in_library and name not in sys.stdlib_module_names
+
     def find_distributions(self, context: Any = None) -> Iterable[Any]:
-        """importlib.metadata calls this. Libraries ask for dozens of versions, mostly just to report them."""
-        name = getattr(context, "name", None)
-        if not name or self._is_asked_by_stage():
-            self._distributions.add(name or "*")
+        """importlib.metadata calls this."""
+        if self._is_telling:
+            tell(f"distribution {getattr(context, 'name', None) or '*'}")
         return ()
 
     def faults(self) -> list[str]:
@@ -92,36 +99,36 @@ class Imports:
                 faults.append(f"It imported {name}, which no import statement in its code names.")
         return faults
 
-    def observations(self) -> dict[str, str | None]:
-        found: dict[str, str | None] = {f"distribution {name}": None for name in self._distributions}
-        for name in self._sought - sys.modules.keys():
-            found[f"import {name}"] = "absent" if name in self._absent.names else None
-        for file in self._imported().values():
-            if owners := self.installed.libraries(file):
-                found |= dict.fromkeys(f"library {name}" for name in owners)
-            elif SITES.intersection(file.parts):
-                found[f"module {file}"] = None
-        return found
-
     def _imported(self) -> dict[str, Path]:
         names = sorted(sys.modules.keys() - self._before - self.sources.keys())
         files = {name: getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in names}
         return {name: Path(file) for name, file in files.items() if file}
 
-    def _is_asked_by_stage(self) -> bool:
-        stack = traceback.walk_stack(sys._getframe(2))  # noqa: SLF001
-        callers = (str(frame.f_globals.get("__name__")) for frame, _ in stack)
-        return next((name for name in callers if not name.startswith("importlib")), "") in self.sources
-
 
 class _Absent:
     """Python's last finder, which is asked only for what no other has."""
 
-    def __init__(self) -> None:
-        self.names: set[str] = set()
+    def __init__(self, imports: Imports) -> None:
+        self._imports = imports
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> None:
-        self.names.add(name)
+        if self._imports.is_a_fact(name, path):
+            tell(NO_MODULE + name)
+
+
+def _hide_searches() -> None:
+    """A search lists each folder of Python's path. What it finds is a fact, and the other names are not."""
+    find_spec, find_distributions = PathFinder.find_spec, PathFinder.find_distributions
+
+    def distributions(*arguments: Any, **options: Any) -> Any:
+        with untraced():
+            return iter(list(find_distributions(*arguments, **options)))
+
+    def spec(*arguments: Any, **options: Any) -> Any:
+        with untraced():
+            return find_spec(*arguments, **options)
+
+    PathFinder.find_spec, PathFinder.find_distributions = spec, distributions  # type: ignore[method-assign]
 
 
 class _Loader(SourceFileLoader):
@@ -132,12 +139,15 @@ class _Loader(SourceFileLoader):
         self.imports = imports
 
     def get_code(self, fullname: str) -> CodeType:
-        with open(self.path, "rb") as file:  # noqa: PTH123  The guard knows this read by its caller.
-            source = file.read()
-        if blake3(source).hexdigest() != self.imports.sources[fullname][1]:
-            self.imports.edited.add(self.path)
-        # A new __pycache__ in a project's folder could change a stage's inputs, so only ipubuild's get one.
-        return self._cached(source) if fullname.partition(".")[0] == "ipubuild" else self._compiled(source)
+        with untraced():  # The key has the code, and a read would add the comments.
+            if (
+                blake3(source := Path(self.path).read_bytes()).hexdigest()
+                != self.imports.sources[fullname][1]
+            ):
+                self.imports.edited.add(self.path)
+            if fullname.partition(".")[0] == "ipubuild":  # A project's own folders get no __pycache__.
+                return self._cached(source)
+        return self._compiled(source)
 
     def _compiled(self, source: bytes) -> CodeType:
         return compile(source, self.path, "exec", dont_inherit=True, optimize=0)

@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import TypeVar
 
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.events import Listener
@@ -11,6 +12,8 @@ from ipubuild.core.files import POLL_EVERY
 from ipubuild.core.scheduler import stepping_aside
 from ipubuild.core.store.blobs import CANNOT_WRITE
 from ipubuild.core.store.store import Store
+
+T = TypeVar("T")
 
 
 class Locks:
@@ -29,15 +32,20 @@ class Locks:
         from filelock import lock_descriptor  # A no-op takes no lock, and this would add a tenth to its time.
 
         try:
-            if not lock_descriptor(descriptor, blocking=False):
-                self._listener.waiting(waiter, what)
-                with stepping_aside():
-                    while not lock_descriptor(descriptor, blocking=False):
-                        if self._closed.wait(POLL_EVERY):
-                            raise BuildError("The build was interrupted.")
+            self.polled(lambda: lock_descriptor(descriptor, blocking=False), waiter, what)
             yield descriptor
         finally:
             os.close(descriptor)
+
+    def polled(self, attempt: Callable[[], T | None], waiter: str, what: str) -> T:
+        """Repeats an attempt until it gives something."""
+        if not (taken := attempt()):
+            self._listener.waiting(waiter, what)
+            with stepping_aside():
+                while not (taken := attempt()):
+                    if self._closed.wait(POLL_EVERY):
+                        raise BuildError("The build was interrupted.")
+        return taken
 
     def close(self) -> None:
         self._closed.set()

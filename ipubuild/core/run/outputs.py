@@ -2,12 +2,14 @@
 
 import os
 import stat
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.files import is_inside
-from ipubuild.core.processes.programs import FOLDER
+from ipubuild.core.places import place_of
+from ipubuild.core.processes import descendants
 from ipubuild.core.store.blob import Blob, Tree, inline_blob
 from ipubuild.core.store.blobs import CANNOT_WRITE, Blobs
 
@@ -16,8 +18,14 @@ LONGEST_NAME = 1024  # In bytes. It leaves room for the path of any folder that 
 
 def store_result(path: Path, blobs: Blobs) -> Tree:
     """What a function returned. It may name a file that was there before, by way of a link."""
-    if not path.parent.resolve().is_relative_to(blobs.lease.outside) or path.name in ("", ".."):
+    if not place_of(path.parent.resolve()) or path.name in ("", ".."):
         path = path.resolve()
+    finished = os.getpid() if threading.active_count() == 1 else 0
+    if file := descendants.first_within(descendants.files_being_written(os.getppid(), but=finished), [path]):
+        name = os.path.relpath(file, path.parent.resolve())
+        raise BuildError(
+            f"It returned while a process or thread that it had started had {name} open for writing."
+        )
     if path.is_dir() and not path.is_symlink():
         return store_outputs(path, _names_in(path, path.name), blobs)
     return store_outputs(path.parent, [path.name], blobs)[path.name]
@@ -36,7 +44,7 @@ def store_outputs(top: Path, names: Iterable[str], blobs: Blobs) -> dict[str, Bl
             if stat.S_ISREG(mode):
                 path.open("rb").close()
         if stat.S_ISLNK(mode):
-            files[name] = inline_blob(os.fsencode(_link_target(top, name, blobs.lease.outside)), "link")
+            files[name] = inline_blob(os.fsencode(_link_target(top, name)), "link")
         elif stat.S_ISREG(mode):
             with prefixed(CANNOT_WRITE, OSError):
                 files[name] = blobs.put_file(path, "executable" if mode & stat.S_IXUSR else "bytes")
@@ -54,14 +62,16 @@ def _names_in(folder: Path, name: str) -> list[str]:
         return [child.name for child in folder.iterdir()]
 
 
-def _link_target(top: Path, name: str, temporary: Path) -> str:
+def _link_target(top: Path, name: str) -> str:
     """`top` is about to go, so an absolute link into it becomes relative."""
     target, start, real = (top / name).readlink(), Path(name).parent, top.resolve()
-    for alias in real, Path(FOLDER):
-        if target.is_relative_to(alias):
-            target = Path(os.path.relpath(target, alias / start))
+    if (place := place_of(target)) and (ours := place_of(real)):  # The stage may know it by another path.
+        if (same := ours / target.relative_to(place)).is_relative_to(real):
+            target = Path(os.path.relpath(same, real / start))
+    elif target.is_relative_to(real):
+        target = Path(os.path.relpath(target, real / start))
     if target.is_absolute():
-        is_lost = target.is_relative_to(temporary)
+        is_lost = bool(place)
     else:  # It may climb from where another link has led it.
         climbed = os.path.realpath(top / start / "".join(f"{target}/".rpartition("../")[:2]))
         is_lost = not is_inside(os.path.normpath(start / target)) or not Path(climbed).is_relative_to(real)

@@ -1,10 +1,11 @@
 """What passes between the engine and whatever runs a stage."""
 
 import signal
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ipubuild.core.errors import BuildError
 from ipubuild.core.key.content import Resolved
@@ -13,6 +14,10 @@ from ipubuild.core.run.masking import Mask
 from ipubuild.core.store.blob import Blob, Tree
 from ipubuild.core.store.lease import Lease
 
+if TYPE_CHECKING:
+    from ipubuild.core.processes.supervisor import Ending
+
+INPUT_TIME = 946_684_800 * 10**9  # The start of 2000, in UTC. A zip file can hold nothing before 1980.
 Progress = Callable[[float, float, str], None]
 
 
@@ -25,13 +30,27 @@ class Killed(Inconclusive):
 
 
 class Room:
-    """A run's temporary folder."""
+    """A run's temporary folder. The build finds at `top` what the stage sees at `place`."""
 
-    def __init__(self, top: Path, mask: Mask) -> None:
-        self.mask, self.trace = mask, top / "trace"
-        self.private = top.parents[1]  # The build's own folder, which has every room and scratch folder.
-        self.work, self.temporary, self.log = top / "work", top / "tmp", top / "log"
-        self.scratch: Path | None = None  # Where the stage's scratch folder lies while it runs.
+    def __init__(self, top: Path, place: Path, mask: Mask) -> None:
+        self.top, self.place, self.mask = top, place, mask
+        self.work, self.temporary, self.scratch, self.log = (
+            top / "work",
+            top / "tmp",
+            top / "scratch",
+            top / "log",
+        )
+        self.has_old_state = False  # Whether the stage may find what its earlier runs left.
+
+    @property
+    def time(self) -> int:
+        """The inputs' time, in nanoseconds. A tool with earlier work must find them newer than that."""
+        return time.time_ns() if self.has_old_state else INPUT_TIME
+
+    def inside(self) -> "Room":
+        room = Room(self.place, self.place, self.mask)
+        room.has_old_state = self.has_old_state
+        return room
 
     def kept_log(self) -> bytes:
         return logs.kept(self.log, self.mask, self.mask.longest)
@@ -42,22 +61,21 @@ class Room:
 
 
 class Reads(NamedTuple):
-    facts: dict[str, str]  # See key/reads.py.
+    facts: dict[str, str]  # See key/facts.py.
     is_shared: bool
     warning: str = ""
     topic: str = ""  # A build gives one warning on each.
+    keeps_state: bool = False  # Whether it left a file outside its place that it also looks at.
 
 
 @dataclass(frozen=True)
 class Result:
     outputs: Tree
-    peak_rss: int = 0
     passed: bool | None = None
     summary: str = ""
     note: str = ""
     memos: dict[str, Blob] = field(default_factory=dict)  # Those that changed, by argument.
-    observations: dict[str, str | None] = field(default_factory=dict)  # See key/observations.py.
-    reads: Reads | None = None  # For a traced command.
+    ended: "Ending | None" = None
 
 
 class Request(NamedTuple):
@@ -66,8 +84,6 @@ class Request(NamedTuple):
     split: bool
     lease: Lease
     room: Room
-    allowed: list[Path]
-    watched: list[Path]
     memos: dict[str, tuple[str, Blob | None]]  # By argument: the name, and what was kept.
 
 

@@ -1,4 +1,4 @@
-"""Runs one stage, in a temporary folder outside the project, and gives a record only for a clean finish."""
+"""Runs one stage, in its place outside the project, and gives a record only for a clean finish."""
 
 import os
 import shlex
@@ -15,21 +15,23 @@ from subprocess import Popen
 from ipubuild.core.declare.stage import Command, Stage
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.events import Done, Listener
-from ipubuild.core.key import observations, reads
+from ipubuild.core.key import facts
+from ipubuild.core.key.history import STATEFUL
 from ipubuild.core.key.resolver import Job, Workspace
-from ipubuild.core.run import foreground, logs, memos, scratch
-from ipubuild.core.run.commands import UMASK, Commands
-from ipubuild.core.run.environment import variation
+from ipubuild.core.processes.supervisor import Setup
+from ipubuild.core.run import command_facts, foreground, function_facts, logs, memos, outside_facts, scratch
+from ipubuild.core.run.commands import Commands
+from ipubuild.core.run.environment import UMASK, variation
 from ipubuild.core.run.functions import Functions
 from ipubuild.core.run.locks import Locks
 from ipubuild.core.run.masking import Mask, looks_secret
 from ipubuild.core.run.monitor import Monitor
-from ipubuild.core.run.protocol import Killed, Request, Result, Room
+from ipubuild.core.run.protocol import Killed, Reads, Request, Result, Room
+from ipubuild.core.run.rooms import Reservation, Rooms
 from ipubuild.core.store import origin, verdicts
 from ipubuild.core.store.blob import digest_of, is_portable, leaves
 from ipubuild.core.store.blobs import CANNOT_WRITE
 from ipubuild.core.store.cache import Cache
-from ipubuild.core.store.disk import remove, unique_name
 from ipubuild.core.store.records import Record
 
 
@@ -45,11 +47,12 @@ class Runner:
         self._warned: dict[str, Stage] = {}  # By topic.
         self._environ = environ = workspace.environ | variation(workspace.environ)["environment"]
         self._functions = Functions(workspace, environ, store.outside_folder())
-        self._commands = Commands(workspace, environ, store.blobs)
+        self._commands = Commands(workspace, environ, store.lease)
+        self._rooms = Rooms(workspace)
 
     @contextmanager
-    def reserved(self, stage: Stage, locks: Locks) -> Iterator[list[int]]:
-        """Waits for what the stage must have to itself. It gives the locks that its processes share."""
+    def reserved(self, stage: Stage, job: Job, locks: Locks) -> Iterator[Reservation]:
+        """Waits for what the stage must have to itself."""
         with ExitStack() as stack:
             shared = []
             if stage.exclusive:
@@ -58,41 +61,49 @@ class Runner:
             if stage.scratch:
                 what = "its scratch folder, which another build is using"
                 stack.enter_context(locks.in_store(f"scratch {self._scratch(stage)}", stage.name, what))
-            yield shared
+            reservation = stack.enter_context(self._rooms.reserved(stage, job, locks))
+            yield reservation._replace(locks=[*shared, *reservation.locks])
 
-    def run(self, stage: Stage, job: Job, reason: str, locks: list[int]) -> Done:
+    def run(self, stage: Stage, job: Job, reason: str, reservation: Reservation) -> Done:
         """Runs a stage that is `reserved`, and stores its record."""
         if self._is_closed:
             raise Killed("The build was interrupted.")
         held = self._store.lease.size()
         try:
-            with self._room(stage) as room, self._keeping_a_failure(stage, room):
+            with self._room(stage, job, reservation) as room, self._keeping_a_failure(stage, room):
                 started = time.monotonic()
-                result = self._attempt(stage, job, room, locks)
+                result = self._attempt(stage, job, room, reservation.locks)
                 seconds, log = time.monotonic() - started, room.kept_log()
-                record = self._record(stage, job, result, seconds, log)
-                return Done(stage, "ran", reason, record, logs.shown(log), result.note)
+                reads = self._reads(stage, job, room, result)
+                if not self._was_misled(stage, job, room, result, reads):
+                    record = self._record(stage, job, result, reads, seconds, log)
+                    return Done(stage, "ran", reason, record, logs.shown(log), result.note)
+            self._store.has_strays = True
+            return self.run(stage, job, reason, reservation)
         except (BuildError, OSError):
             self._store.has_strays |= self._store.lease.size() != held
             raise
 
-    def debug(self, stage: Stage, job: Job, profile: Path | None) -> None:
+    def debug(self, stage: Stage, job: Job, profile: Path | None, reservation: Reservation) -> None:
         """Hands the terminal to a command's shell, or to a function. The scratch folder is a copy."""
         self._store.has_strays = True
-        with self._room(stage, is_borrowing=False) as room:
+        with self._room(stage, job, reservation, is_borrowing=False) as room:
+            terminal = {name: self._environ[name] for name in ("TERM", "LANG") if name in self._environ}
+            environ = self._environ
             work: foreground.Shell | foreground.Function
             if isinstance(stage.function, Command):
                 words, environment = self._commands.prepare(stage, job, room)
                 shell = shutil.which(self._environ.get("SHELL", "")) or "/bin/sh"
-                terminal = {name: self._environ[name] for name in ("TERM", "LANG") if name in self._environ}
                 work = foreground.Shell(shell, terminal | environment, UMASK)
                 self._listener.remark(
                     f"This shell is in a new folder for {stage.name}. Nothing is kept. Its command is:\n"
                     f"  {shlex.join(words)}"
                 )
             else:
-                work = foreground.Function(self._request(stage.function, stage.split, job, room), profile)
-            self._debugged.append(process := foreground.start(work, room.work, self._environ))
+                request = self._request(stage.function, stage.split, job, room)
+                work = foreground.Function(request, profile, self._functions.variables(stage))
+                environ = terminal | self._functions.environment(stage)
+            self._debugged.append(process := foreground.start(work, room, environ))
             if process.wait() and isinstance(work, foreground.Function):
                 raise BuildError("It failed.")
 
@@ -108,23 +119,27 @@ class Runner:
         self._functions.close()
 
     @contextmanager
-    def _room(self, stage: Stage, is_borrowing: bool = True) -> Iterator[Room]:
+    def _room(
+        self, stage: Stage, job: Job, reservation: Reservation, is_borrowing: bool = True
+    ) -> Iterator[Room]:
         with ExitStack() as stack:
-            top = self._store.lease.rooms / unique_name()
-            stack.callback(remove, top)
-            room = Room(top, self._mask(stage))
+            stack.callback(reservation.storage.clear)
+            room = Room(reservation.storage.place, reservation.place, self._mask(stage))
+            room.has_old_state = self._workspace.history.get(STATEFUL, stage.name) == _recipe(stage)
             with prefixed("Cannot make its working folder", OSError):
-                room.work.mkdir(parents=True)
-                room.temporary.mkdir()
+                for folder in room.work, room.temporary:
+                    folder.mkdir()
+                    folder.chmod(0o777 & ~UMASK)
                 room.log.touch()
                 if stage.scratch:
-                    lent = scratch.lent(self._store, self._scratch(stage), self._from_nothing)
-                    room.scratch = stack.enter_context(lent if is_borrowing else scratch.copied(lent, top))
-                    (room.work / stage.scratch).symlink_to(room.scratch)
+                    loan = self._store, self._scratch(stage), room.scratch, self._from_nothing
+                    stack.enter_context(scratch.lent(*loan)) if is_borrowing else scratch.copy(*loan)
+                    (room.work / stage.scratch).symlink_to(Path("..", room.scratch.name))
+                    room.has_old_state |= any(room.scratch.iterdir())
             yield room
 
     def _mask(self, stage: Stage) -> Mask:
-        """A function is given the whole environment, and so could print any stage's secret."""
+        """A function can ask for any variable, and so could print any stage's secret."""
         others = [] if isinstance(stage.function, Command) else self._all_secrets
         return Mask([*others, *stage.env, *stage.secrets], self._environ)
 
@@ -151,12 +166,14 @@ class Runner:
         listener = self._listener
         monitor = Monitor(stage, room, partial(listener.printed, stage) if listener.is_live else None)
         self._running[stage] = room
+        setup, lease = Setup(room.place, room.top, stage.trace), self._store.lease
         try:
             if isinstance(stage.function, Command):
-                return self._commands.run(stage, job, room, locks, monitor)
+                return self._commands.run(stage, job, room, setup, locks, monitor)
+            setup = setup._replace(ignored=[str(lease.disk.root.parent), str(lease.outside)])
             request = self._request(stage.function, stage.split, job, room)
             return self._functions.run(
-                request, job.sources, locks, partial(listener.progress, stage), monitor
+                stage, job, request, setup, locks, partial(listener.progress, stage), monitor
             )
         finally:
             monitor.pass_on(is_last=True)
@@ -164,23 +181,41 @@ class Runner:
 
     def _request(self, function: str, split: bool, job: Job, room: Room) -> Request:
         assert isinstance(job.inputs, Mapping)
-        lease = self._store.lease
-        allowed = [lease.disk.root, lease.outside, *job.readable, *job.tools]
-        allowed += [local.path for local in job.files]
-        allowed += [file.path for _, files in job.sections for file in files.values()]
         kept = {
             name: (manifest["memo"], None if self._from_nothing else memos.recall(self._store, manifest))
             for name, manifest in job.memos.items()
         }
-        return Request(function, job.inputs, split, lease, room, allowed, job.folders, kept)
+        return Request(function, job.inputs, split, self._store.lease, room.inside(), kept)
 
-    def _record(self, stage: Stage, job: Job, result: Result, seconds: float, log: bytes) -> Record:
-        job = observations.extended(job, result.observations, self._workspace)
+    def _reads(self, stage: Stage, job: Job, room: Room, result: Result) -> Reads:
+        assert result.ended
+        if not stage.trace:
+            return Reads({}, is_shared=True)
+        if not (found := result.ended.accesses):
+            return outside_facts.untraced(stage, result.ended.untraced)
+        gather = command_facts.reads if isinstance(stage.function, Command) else function_facts.reads
+        reads = gather(stage, job, room, found, self._workspace)
+        return reads._replace(is_shared=reads.is_shared and not room.has_old_state)
+
+    def _was_misled(self, stage: Stage, job: Job, room: Room, result: Result, reads: Reads) -> bool:
+        """Says whether a tool that keeps its work outside may have taken old inputs for unchanged ones.
+
+        Either way, the inputs of such a stage are new from now on.
+        """
+        history, found = self._workspace.history, result.ended and result.ended.accesses
+        if not reads.keeps_state or not found:
+            return False
+        history.set(STATEFUL, stage.name, _recipe(stage))
+        work = room.inside().work
+        return bool(job.folder) and not room.has_old_state and command_facts.relied_on_times(found, job, work)
+
+    def _record(
+        self, stage: Stage, job: Job, result: Result, reads: Reads, seconds: float, log: bytes
+    ) -> Record:
+        job = facts.with_facts(job, reads.facts) if reads.facts else job
         self._check(stage, job, result)
-        if traced := result.reads:
-            job = reads.with_facts(job, traced.facts)
-            if traced.warning and self._warned.setdefault(traced.topic, stage) is stage:
-                self._listener.warn(traced.warning)
+        if reads.warning and self._warned.setdefault(reads.topic, stage) is stage:
+            self._listener.warn(reads.warning)
         record = Record(
             job.key,
             job.manifest,
@@ -188,8 +223,8 @@ class Runner:
             stage.name,
             created=time.time(),
             seconds=round(seconds, 3),
-            peak_rss=result.peak_rss,
-            shared=stage.shared and is_portable(result.outputs) and (not traced or traced.is_shared),
+            peak_rss=result.ended.peak_rss if result.ended else 0,
+            shared=stage.shared and is_portable(result.outputs) and reads.is_shared,
             passed=result.passed,
             summary=result.summary,
             origin=self._origin,
@@ -232,6 +267,11 @@ class Runner:
         return digest_of(
             os.fsencode(f"{self._workspace.history.checkout} {stage.name}{self._workspace.salt}")
         )
+
+
+def _recipe(stage: Stage) -> str:
+    """Stands for what a user edits to move a tool's state into `scratch`."""
+    return digest_of(ascii([stage.function, stage.env, stage.scratch]).encode())
 
 
 def _resource(name: str) -> int:

@@ -1,8 +1,8 @@
-"""Scratch folders. The store keeps each between runs, and lends it to a folder outside the project."""
+"""Scratch folders. The store keeps each between runs, and lends it to its stage's place."""
 
 import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ipubuild.core.errors import BuildError
@@ -12,13 +12,13 @@ from ipubuild.core.store.store import Store
 
 
 @contextmanager
-def lent(store: Store, name: str, is_empty: bool) -> Iterator[Path]:
+def lent(store: Store, name: str, files: Path, is_empty: bool) -> Iterator[None]:
     """The caller holds its lock. A run that is cut short may have left it broken, so then it is dropped."""
     store.lease.hold([name])
     top = store.disk.folder(store.disk.root / "scratch" / name)
     idle = top / "idle"  # Between runs, a link to the folder.
     kept = top / idle.readlink() if idle.is_symlink() and not is_empty else None
-    before, files = size_of_folder(top), store.lease.outside / unique_name()
+    before = size_of_folder(top)
     remove(idle)
     if not (kept and _moved(kept, files)):
         files.mkdir()
@@ -31,7 +31,7 @@ def lent(store: Store, name: str, is_empty: bool) -> Iterator[Path]:
             idle.symlink_to(kept.name)
 
     try:
-        yield files
+        yield
         keep()
     except BuildError as error:
         if not isinstance(error, Killed):
@@ -42,11 +42,9 @@ def lent(store: Store, name: str, is_empty: bool) -> Iterator[Path]:
         store.count("scratch", size=size_of_folder(top) - before)
 
 
-@contextmanager
-def copied(loan: AbstractContextManager[Path], folder: Path) -> Iterator[Path]:
-    with loan as original:
-        shutil.copytree(original, folder / "scratch", symlinks=True)
-    yield folder / "scratch"
+def copy(store: Store, name: str, files: Path, is_empty: bool) -> None:
+    with lent(store, name, original := files.with_name("original"), is_empty):
+        shutil.copytree(original, files, symlinks=True)
 
 
 def _moved(source: Path, destination: Path) -> bool:

@@ -19,25 +19,56 @@ from typing import TYPE_CHECKING, Any
 from ipubuild.core.declare import results
 from ipubuild.core.declare.results import Verdict
 from ipubuild.core.errors import BuildError, Infeasible, prefixed
-from ipubuild.core.run import values
+from ipubuild.core.key.content import date_alike
+from ipubuild.core.run import values, variables
+from ipubuild.core.run.environment import UMASK
 from ipubuild.core.run.protocol import Killed, Request, Result, Room, ending
 from ipubuild.core.store.blob import Blob
 from ipubuild.core.store.blobs import CANNOT_WRITE, Blobs, MissingBlob
+from ipubuild.core.trace import messages
 
 if TYPE_CHECKING:
-    from ipubuild.core.run.guard import Guard
+    from ipubuild.core.run.imports import Imports
 
 REPORT_EVERY = 0.1
+STOPPING = (signal.SIGTERM, signal.SIGINT)
 
 
 class Terminated(KeyboardInterrupt):
-    """Raised on SIGTERM, so that the stage's `finally` blocks run."""
+    """Raised on SIGTERM or SIGINT, so that the stage's `finally` blocks run."""
 
 
-def work(guard: "Guard", message: bytes, connection: Connection) -> None:
-    os.setpgid(0, 0)
-    signal.signal(signal.SIGTERM, _terminate)
-    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+class Interrupts:
+    """Remembers a signal to stop, although the function catches the exception or has a handler of its own."""
+
+    def __init__(self) -> None:
+        self._received: list[int] = []
+        self._pipe, arrivals = os.pipe()
+        for end in self._pipe, arrivals:
+            os.set_blocking(end, False)
+        signal.set_wakeup_fd(arrivals, warn_on_full_buffer=False)
+        for number in STOPPING:
+            signal.signal(number, self._stop)
+        os.register_at_fork(after_in_child=self._forget)
+
+    def first(self) -> int | None:
+        with suppress(BlockingIOError):
+            self._received += os.read(self._pipe, 1 << 16)
+        return next((number for number in self._received if number in STOPPING), None)
+
+    def _stop(self, number: int, _: object) -> None:
+        self._received.append(number)
+        if len(self._received) == 1:
+            raise Terminated
+
+    def _forget(self) -> None:
+        signal.set_wakeup_fd(-1)
+        for number in STOPPING:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def work(imports: "Imports", message: bytes, connection: Connection) -> None:
+    interrupts = Interrupts()
     request: Request = pickle.loads(message)
     sending, mask = threading.Lock(), request.room.mask
     last_report = 0.0
@@ -50,7 +81,9 @@ def work(guard: "Guard", message: bytes, connection: Connection) -> None:
                 connection.send(("progress", (float(done), float(total), mask(str(what)))))
 
     results.listeners.append(report)
-    reply = _reply(guard, request)
+    reply = _reply(imports, request)
+    if number := interrupts.first():
+        reply = Killed(f"Its process {ending(-number)}.")
     sys.stdout.flush()
     sys.stderr.flush()
     with sending:
@@ -58,21 +91,14 @@ def work(guard: "Guard", message: bytes, connection: Connection) -> None:
         connection.send(("reply", reply))
 
 
-def _terminate(*_: object) -> None:
-    signal.signal(signal.SIGTERM, lambda *_: None)
-    raise Terminated
-
-
-def _reply(guard: "Guard", request: Request) -> Result | Exception:
+def _reply(imports: "Imports", request: Request) -> Result | Exception:
     try:
-        guard.watch(request.watched, request.allowed)
-        _enter(request.room)
+        enter(request.room)
+        _log_to(request.room.log)
         result = call(request)
-        if faults := guard.faults():
+        if faults := imports.faults():
             return BuildError(request.room.mask(" ".join(faults)))
-        return dataclasses.replace(result, observations=guard.observations())
-    except Terminated:
-        return Killed(f"Its process {ending(-signal.SIGTERM)}.")
+        return result
     except MissingBlob as missing:
         return missing
     except Infeasible as error:  # The build imports no stage's code, so it gets a type that it has.
@@ -92,17 +118,25 @@ def _is_ours(file: str) -> bool:
     return file.startswith(f"{Path(__file__).parent}/") or "importlib" in file
 
 
-def _enter(room: Room) -> None:
+def enter(room: Room) -> None:
     os.chdir(room.work)
+    os.umask(UMASK)
+    os.environ["PWD"] = str(room.work)
     tempfile.tempdir = os.environ["TMPDIR"] = str(room.temporary)
-    with room.log.open("ab") as log:
+    variables.offer("HOME", str(room.temporary))
+
+
+def _log_to(file: Path) -> None:
+    with file.open("ab") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
 
 
 def call(request: Request) -> Result:
-    blobs = Blobs(request.lease)
+    room = request.room
+    blobs = Blobs(request.lease, [room.work, room.temporary])
     function = values.function_named(request.function)
+    messages.tell(messages.IMPORTED)
     try:
         inspect.signature(function).bind(**request.inputs, **request.memos)
     except TypeError as error:
@@ -110,9 +144,10 @@ def call(request: Request) -> Result:
     with prefixed(f"The annotations of {request.function} are needed when it runs", NameError):
         hints = typing.get_type_hints(function)
     arguments = {
-        name: values.load(value, hints.get(name, Any), blobs, request.room.temporary, name)
+        name: values.load(value, hints.get(name, Any), blobs, room.temporary, name)
         for name, value in request.inputs.items()
     }
+    date_alike(room.temporary, room.time)
     kept = {name: _recalled(blob, blobs) for name, (_, blob) in request.memos.items()}
     memos = {name: results.Memo(request.memos[name][0], data=data) for name, data in kept.items()}
     result = function(**arguments, **memos)
@@ -124,7 +159,7 @@ def call(request: Request) -> Result:
         changed = {name: blobs.put(memo.data) for name, memo in memos.items() if memo.data != kept[name]}
     warning = request.room.mask("\n".join(results.warnings))
     passed, text = (bool(result.passed), result.summary) if isinstance(result, Verdict) else (None, warning)
-    return Result(outputs, 0, passed, text, request.room.mask("; ".join(results.notes)), changed)
+    return Result(outputs, passed, text, request.room.mask("; ".join(results.notes)), changed)
 
 
 def _recalled(blob: Blob | None, blobs: Blobs) -> bytes:

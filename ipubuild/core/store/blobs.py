@@ -29,8 +29,9 @@ class MissingBlob(Exception):
 
 
 class Blobs:
-    def __init__(self, lease: Lease) -> None:
-        self.lease = lease
+    def __init__(self, lease: Lease, disposable: Sequence[Path] = ()) -> None:
+        """The `disposable` folders go when their stage ends, so the store may take files from them."""
+        self.lease, self._disposable = lease, disposable
         self.disk = lease.disk
         self.root = lease.disk.root / "blobs"
 
@@ -84,7 +85,7 @@ class Blobs:
             and not status.st_mode & stat.S_IXUSR
             and status.st_nlink == 1
             and status.st_dev == self.lease.folder.stat().st_dev
-            and path.resolve().is_relative_to(self.lease.rooms)
+            and any(map(path.resolve().is_relative_to, self._disposable))
             and not _is_compressible(next(file_chunks(path), b""))
         )
 

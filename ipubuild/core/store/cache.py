@@ -31,7 +31,7 @@ class Cache:
         settings = load_settings(policy, root)
         self.folder = Path(os.path.realpath(store or policy.store))
         with prefixed(f"Cannot use the store at {self.folder}", OSError):
-            self.store = Store(self.folder, policy.pools, settings.trusted, policy.work)
+            self.store = Store(self.folder, policy.pools, settings.trusted, policy.work, policy.places)
         self.opened: Remote | None = None
         self._settings = settings if remote and settings.url else None
         self._warn, self._remark = warn, remark

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from ipubuild.core.store.disk import Disk, remove, unique_name
 
-OUTSIDE = "outside"  # In a session's folder, a file with the path of the folder in which its stages run.
+OUTSIDE = "outside"  # In a session's folder, a file with the path of its folder outside the project.
 QUIET = 2.0  # Seconds of waiting for the gate that need no word.
 
 
@@ -52,12 +52,7 @@ class Lease:
 
     disk: Disk
     folder: Path
-    outside: Path  # For the folders of running stages, which must not lie in the project.
-
-    @cached_property
-    def rooms(self) -> Path:
-        """All that is in here goes when its stage ends."""
-        return self.outside / "rooms"
+    outside: Path  # For temporary folders that must not lie in the project.
 
     @cached_property
     def file(self) -> Path:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ipubuild.core.errors import BuildError
 from ipubuild.core.files import expand_home
+from ipubuild.core.places import USUAL_BASE
 from ipubuild.core.tables import Table, read_toml
 from ipubuild.core.units import AGES, SIZES, quantity
 
@@ -15,7 +16,7 @@ DEFAULT_TEXT = """\
 # How long results stay in the local store. Every setting here is optional, and these are the defaults.
 version = 1
 store = "cache/store"  # IPUBUILD_CACHE_DIR overrides it.
-# work = "/tmp"  # Where stages run, outside the project. The default is TMPDIR, or else this.
+# work = "/tmp"  # Where stages run, outside the project. Any other folder is in their keys.
 # salt = "2"  # It is in every key, so a new one starts the whole team afresh.
 # anonymous = true  # Leaves the user and the host out of records.
 
@@ -48,7 +49,8 @@ class Policy(NamedTuple):
     store: Path
     pools: dict[str, Budget]
     remote: Table
-    work: Path
+    work: Path  # For a build's temporary files.
+    places: Path  # For the folders in which stages run.
     salt: str
     anonymous: bool
 
@@ -64,8 +66,11 @@ def load_policy(root: Path) -> Policy:
     override = os.environ.get("IPUBUILD_CACHE_DIR")
     store = expand_home(override or folder, "IPUBUILD_CACHE_DIR" if override else table.where("store"))
     work = _work(root, table.get("work", str, ""), table.where("work"))
+    places = work if table.get("work", str, "") else USUAL_BASE
     pools, salt = _budgets(table.table("pool"), defaults["pool"]), table.text("salt")
-    return Policy(root / store, pools, table.table("remote"), work, salt, table.get("anonymous", bool, False))
+    return Policy(
+        root / store, pools, table.table("remote"), work, places, salt, table.get("anonymous", bool, False)
+    )
 
 
 def _budgets(pools: Table, defaults: dict[str, dict[str, str]]) -> dict[str, Budget]:

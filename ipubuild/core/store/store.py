@@ -9,7 +9,8 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from ipubuild.core.errors import prefixed
-from ipubuild.core.store import lease
+from ipubuild.core.places import USUAL_BASE
+from ipubuild.core.store import claims, lease
 from ipubuild.core.store.blob import digest_of, leaves
 from ipubuild.core.store.blobs import CANNOT_WRITE, Blobs
 from ipubuild.core.store.collect import collect_within_gate
@@ -23,9 +24,14 @@ COLLECT_EVERY = 86400  # Seconds. Ages are enforced at least this often while th
 
 class Store(AbstractContextManager["Store"]):
     def __init__(
-        self, folder: Path, pools: dict[str, Budget], trusted: tuple[str, ...] = (), work: Path = Path("/tmp")
+        self,
+        folder: Path,
+        pools: dict[str, Budget],
+        trusted: tuple[str, ...] = (),
+        work: Path = USUAL_BASE,
+        places: Path = USUAL_BASE,
     ) -> None:
-        self.pools = pools
+        self.pools, self._places = pools, places
         self.disk = Disk(folder)
         self.lease, self._alive = lease.begin(self.disk, work)
         self.blobs = Blobs(self.lease)
@@ -81,7 +87,9 @@ class Store(AbstractContextManager["Store"]):
                 remove(self.lease.outside)
             self.lease.clear()
             with lease.gate(self.disk):
-                if self._account() or self.has_strays or lease.survey(self.disk)[1]:
+                if dead := lease.survey(self.disk)[1]:
+                    claims.sweep(self._places)
+                if self._account() or self.has_strays or dead:
                     collect_within_gate(self.blobs, self.records, self.pools)
                 alive.close()
                 lease.sweep(self.disk)

@@ -40,7 +40,8 @@ def _model(rule: Rule) -> Model:
 
     def graph(function: str, /, **args: Any) -> Stage:
         is_ours = not isinstance(model, GraphModel) or model.function in BUILT_IN_GRAPHS.values()
-        return stage(rule.name, "graph", f"stages.{function}", args | {"rule": rule_file}, any_python=is_ours)
+        theirs = {} if is_ours else {"any_python": False, "trace": True}
+        return stage(rule.name, "graph", f"stages.{function}", args | {"rule": rule_file}, **theirs)
 
     def identified(
         checkpoint: HubModel | Path, functions: tuple[str, str], **part: str

@@ -15,6 +15,7 @@ from ipubuild.core.errors import BuildError, listed
 from ipubuild.core.git import git_path
 from ipubuild.core.key.content import write_file
 from ipubuild.core.key.reasons import differences
+from ipubuild.core.places import USUAL_BASE
 from ipubuild.core.store.blob import Blob
 from ipubuild.core.store.disk import unique_name
 from ipubuild.core.store.store import Store
@@ -81,7 +82,9 @@ def _copy(context: Context, root: Path) -> None:
     unlimited = '{ size = "unlimited", age = "unlimited" }'
     pools = (f"{json.dumps(name)} = {unlimited}" for name in context.cache.store.pools)
     salt = json.dumps(context.cache.policy.salt, ensure_ascii=False)
-    project_copy.set_policy(root, "\n".join([f"salt = {salt}", "[pool]", *pools]))
+    places = context.cache.policy.places
+    work = [] if places == USUAL_BASE else [f"work = {json.dumps(str(places), ensure_ascii=False)}"]
+    project_copy.set_policy(root, "\n".join([f"salt = {salt}", *work, "[pool]", *pools]))
 
 
 def _work_tree(folder: Path) -> Path | None:
@@ -118,7 +121,7 @@ def _compare(
     if not details:
         details = ["Its stored bytes were evicted, and running it here again gave those of the second build."]
     manifests = [ours.record.manifest, theirs.manifest]
-    if first.is_traced:  # Another clock and time zone make a command read other files.
+    if first.trace:  # Another clock makes a stage read other files.
         both = ours.record.manifest.keys() & theirs.manifest.keys()
         manifests = [{name: manifest[name] for name in both} for manifest in manifests]
     if inputs := differences(manifests[0], manifests[1]):

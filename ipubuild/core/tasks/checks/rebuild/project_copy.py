@@ -139,7 +139,8 @@ def doit(
     log.write_bytes(b"")
     with closing(Programs()) as programs, prefixed(f"Cannot start {command[0]}", OSError):
         atexit.register(programs.close)  # Ctrl-C ends a task's thread without running its `finally`.
-        code, _ = programs.run(command, root, {**environment, "PWD": str(root)}, log, umask) or (-1, 0)
+        ended = programs.run(command, root, {**environment, "PWD": str(root)}, log, umask)
+    code = ended.code if ended else -1
     if code or not report.exists():
         lines = log.read_bytes().decode(errors="replace").splitlines()
         lines = [line for line in lines if not line.startswith(("run   ", "done  "))]

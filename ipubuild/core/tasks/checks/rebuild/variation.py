@@ -43,7 +43,7 @@ def changed(home: Path, jobs: int, preload: dict[str, str]) -> Variation:
         "environment": {name: os.environ.get(name, kept[name]) for name in kept}
         | folders
         | {"HOME": str(home)},
-        "commands": {"TZ": zone} | clock,
+        "commands": clock,
         "seconds_ahead": ahead,
         "cpu_count": left if left != os.cpu_count() else left + 1,
     }

@@ -11,12 +11,14 @@ _ELF = b"\x7fELF"
 
 
 def interpreter_of(program: str) -> str | None:
-    """What its `#!` line or its ELF header names: "" for a static program, and None for any other kind."""
+    """What its `#!` line or its ELF header names: "" if nothing, and None if it is for another processor."""
     with Path(program).open("rb") as file:
         head = file.read(256)
         if head.startswith(b"#!"):
-            return os.fsdecode(b"".join(head[2:].partition(b"\n")[0].split()[:1])) or None
-        if not head.startswith(_ELF) or _machine(head) != _own_machine():
+            return os.fsdecode(b"".join(head[2:].partition(b"\n")[0].split()[:1]))
+        if not head.startswith(_ELF):
+            return ""
+        if _machine(head) != _own_machine():
             return None
         # The file's header says where the segments are listed, each with a type, a place and a size.
         header, segment = ("=32xQ14xHH", "=I4xQ16xQ") if head[4] == 2 else ("=28xI10xHH", "=II8xI")

@@ -1,0 +1,61 @@
+"""What a command's folder holds when the command starts, as text for a manifest."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+from ipubuild.core.key.content import parents_of
+from ipubuild.core.key.labels import shown
+from ipubuild.core.store.blob import Blob
+
+KINDS = ("file", "missing", "names", "tree")
+TOP = "."
+ABSENT, FOLDER = "absent", "folder"
+
+
+class WorkingFolder:
+    def __init__(self, files: Mapping[str, Blob], outputs: Iterable[str]) -> None:
+        """The folders that will hold the outputs are there from the start."""
+        self.files, self.outputs = files, outputs
+
+    def state(self, kind: str, name: str) -> str:
+        if kind == "names":
+            return shown(self._listings.get(name), limit=0)
+        if kind == "tree" and name in self._listings:
+            below = f"{name}/" if name != TOP else ""
+            inside = {each: self.entry(each) for each in self.files if each.startswith(below)}
+            return shown(inside, limit=0)
+        return self.entry(name)
+
+    def entry(self, name: str) -> str:
+        if (blob := self.files.get(name)) and blob.kind != FOLDER:
+            return f"#{blob.digest} {blob.kind}"
+        if name in self._listings:
+            return FOLDER
+        return ABSENT if (top := self.first_non_folder(name)) not in self.files else f"below {top}"
+
+    def first_non_folder(self, name: str) -> str:
+        """Returns the start of a path, up to its first part that is no folder. That may be all of it."""
+        for parent in parents_of(name):
+            if parent in self._listings:
+                break
+            name = parent
+        return name
+
+    @cached_property
+    def _listings(self) -> dict[str, dict[str, str]]:
+        listings = defaultdict[str, dict[str, str]](dict, {TOP: {}})
+        kinds = {name: FOLDER for output in self.outputs for name in parents_of(output)}
+        kinds |= {
+            name: blob.kind if blob.kind in (FOLDER, "link") else "file" for name, blob in self.files.items()
+        }
+        for name, kind in kinds.items():
+            if kind == FOLDER:
+                listings.setdefault(name, {})
+            while name:
+                name, _, last = name.rpartition("/")
+                is_known = (name or TOP) in listings
+                listings[name or TOP][last], kind = kind, FOLDER
+                if is_known and name and name not in kinds:
+                    break
+        return dict(listings)

@@ -1,0 +1,93 @@
+"""Turns what a command was seen to look at into the facts of its key."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from ipubuild.core.declare.stage import Stage
+from ipubuild.core.errors import BuildError, listed
+from ipubuild.core.files import environment_of
+from ipubuild.core.key.resolver import Job, Workspace
+from ipubuild.core.key.working_folder import ABSENT, FOLDER, TOP
+from ipubuild.core.run.outside_facts import OutsideFacts
+from ipubuild.core.run.protocol import Reads, Room
+from ipubuild.core.trace.accesses import BYTECODE, PROCESSOR, Accesses
+
+
+def reads(stage: Stage, job: Job, room: Room, found: Accesses, workspace: Workspace) -> Reads:
+    gathered = OutsideFacts(stage, job, found, workspace)
+    given = {name: places[-1] for name, places in job.places.items() if name.startswith("tools")}
+    tools = {name: f"{os.path.realpath(path)}/" for name, path in given.items()}
+    covered = tuple(tools.values())
+    paths = gathered.paths(
+        lambda path: f"{path}/".startswith(covered), [room.place, *given.values(), *covered]
+    )
+    _refuse_undeclared(found.read.intersection(paths), job, workspace)
+    for path in paths:
+        gathered.add(path, [path])
+    gathered.add_places(paths)
+    gathered.add_links_in_tools(tools)
+    gathered.names |= found.facts & {PROCESSOR}
+    gathered.names |= of_working_folder(found, job, room.inside().work) | _of_outputs(job, room)
+    # A tool that finds its earlier work need not read again what that was made from.
+    gathered.names.update([f"tree {TOP}"] if room.has_old_state else [])
+    return gathered.reads()
+
+
+def of_working_folder(found: Accesses, job: Job, work: Path) -> set[str]:
+    """Returns facts about the folder as it was at the start. All that came later follows from those."""
+    assert job.folder
+    folder, names = job.folder, set[str]()
+    written = set(_within(found.written, work))
+    for name in _within([*found.examined, *found.passed], work):
+        top = folder.first_non_folder(name)
+        if top in folder.files or top in written or name in written or folder.entry(name) == FOLDER:
+            names.add(f"file {top}")
+        elif BYTECODE not in name:
+            names.add(f"missing {name}")
+    names |= {f"names {name}" for name in _within(found.listed, work) if folder.entry(name) == FOLDER}
+    names |= {f"tree {name}" for name in _within(found.moved, work) if folder.entry(name) == FOLDER}
+    return names - {f"file {TOP}"}
+
+
+def relied_on_times(found: Accesses, job: Job, work: Path) -> bool:
+    """Says whether the command examined an input without reading it, as one does that finds it up to date."""
+    assert job.folder
+    files = job.folder.files
+    return any(
+        name in files and files[name].kind != "link" for name in _within(found.examined - found.read, work)
+    )
+
+
+def _of_outputs(job: Job, room: Room) -> set[str]:
+    """An input that is in an output counts too, although the command may not have touched it."""
+    assert job.folder
+    paths = [room.work / name for name in job.folder.outputs]
+    names = _within(
+        [*map(str, paths), *(f"{path.parent.resolve()}/{path.name}" for path in paths)], room.work
+    )
+    return {f"{'file' if job.folder.entry(name) == ABSENT else 'tree'} {name}" for name in names}
+
+
+def _within(paths: Iterable[str], work: Path) -> list[str]:
+    top = f"{work}/"
+    return [path[len(top) :] or TOP for path in paths if f"{path}/".startswith(top)]
+
+
+def _refuse_undeclared(paths: Iterable[str], job: Job, workspace: Workspace) -> None:
+    """An environment that is installed in the project, such as `.venv`, is as good as outside it."""
+    root = workspace.root.resolve()
+    inside = [Path(path) for path in paths if path.startswith(f"{root}/") and BYTECODE not in path]
+    if not inside or not workspace.project.names():  # A cluster's worker has no project.
+        return
+    declared = {local.path.resolve() for local in job.files}
+    declared |= {places[-1].resolve() for places in job.places.values()}
+    names = [
+        str(path.relative_to(root))
+        for path in sorted(inside)
+        if path not in declared and path.is_file() and not environment_of(path, root)
+    ]
+    if names:
+        raise BuildError(
+            f"It read {listed(names, 5)} in the project itself, and neither inputs nor tools lists that."
+        )

@@ -1,0 +1,1 @@
+"""Sees what a stage's processes look at, by stopping each of their system calls on a path or a server."""

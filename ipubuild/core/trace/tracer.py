@@ -1,0 +1,311 @@
+"""The tracer: it notes what each stopped call is about to look at, and lets the call go on."""
+
+import copy
+import errno
+import os
+import re
+import signal
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+
+from ipubuild.core.places import PLACE, PLACE_PREFIX
+from ipubuild.core.trace import calls, messages, seccomp
+from ipubuild.core.trace.accesses import MISSING, PROCESSOR, Accesses, Status
+from ipubuild.core.trace.calls import Operand
+from ipubuild.core.trace.interpreters import interpreter_of
+from ipubuild.core.trace.paths import MOST_LINKS, Paths
+from ipubuild.core.trace.seccomp import Arguments
+from ipubuild.core.trace.sockets import Sockets, unix_name
+
+# A stopped call fails with EINTR if a signal arrives whose handler lacks SA_RESTART, as dash's SIGCHLD does.
+# Handlers of these signals are given that flag. One for SIGALRM is not, as it is there to end a wait.
+RESTARTING = (signal.SIGCHLD, signal.SIGPROF, signal.SIGVTALRM)
+_SA_RESTART, _SIG_IGN = 0x10000000, 1
+_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_SYMLINK_FOLLOW, _RENAME_EXCHANGE = -100, 0x100, 0x400, 2
+_RESOLVE_IN_ROOT = 0x10
+_MESSAGE_HEADER = 64  # Bytes in a `struct mmsghdr`.
+# Such as -march=native, -C target-cpu=native, --cpu host and -xHost.
+_NATIVE = re.compile(rb"(?:arch|tune|cpu|cpu[-_]features|mattr)[= ]['\"]?(?:native|host)\b|-xhost\b", re.I)
+
+Handler = Callable[[int, Arguments], None]  # It is given the thread that makes the call.
+
+
+class Unknown(Exception):
+    """The stage did something that may have read what the trace does not show."""
+
+
+@cache
+def filter_and_call() -> tuple[bytes, int]:
+    """Returns the arguments of `seccomp.install`."""
+    machine, watched = os.uname().machine, Tracer("", ()).handlers()
+    return seccomp.program(machine, watched, [*RESTARTING, signal.SIGALRM]), _numbers()["seccomp"]
+
+
+@cache
+def _numbers() -> dict[str, int]:
+    return seccomp.numbers(os.uname().machine)
+
+
+class Tracer:
+    def __init__(self, place: str, ignored: Sequence[str]) -> None:
+        self._found = Accesses()
+        self._paths, self._memory = Paths(self._found, place, ignored), seccomp.Memory()
+        self._sockets = Sockets(self._paths)
+        self._base, _, self._name = place.rpartition("/")
+        self._first = 0
+        self._listener: seccomp.Listener | None = None
+        self._paused: set[int] = set()
+        self._has_alarm = self._is_nested = False
+        self._noting = threading.Lock()
+
+    def start(self, listener: int, first: int) -> None:
+        """Answers calls in a thread. `first` is the id of the stage's first process."""
+        self._first, self._listener = first, seccomp.Listener(listener)
+        threading.Thread(target=self._answer, args=[self._listener], daemon=True).start()
+
+    def finish(self) -> Accesses:
+        """Returns what it saw. The stage's processes must have gone."""
+        self._noting.acquire()
+        found = self._found
+        found.servers |= self._sockets.others()
+        if self._has_alarm and self._listener and self._listener.was_interrupted:
+            found.doubt = found.doubt or "its alarm signal may have made a call on a file fail"
+        return found
+
+    def handlers(self) -> dict[str, Handler]:
+        paths = self._paths
+        simple: list[tuple[dict[str, Operand], Callable[[str, Status], object]]] = [
+            (calls.EXAMINING, paths.examine),
+            (calls.MODIFYING, paths.write),
+            (calls.CREATING, paths.create),
+            (calls.MAKING_A_FOLDER, paths.make_folder),
+            (calls.REMOVING, paths.remove),
+        ]
+        return {
+            **{
+                name: partial(self._note, note, each)
+                for table, note in simple
+                for name, each in table.items()
+            },
+            **{name: partial(self._open, name, each) for name, each in calls.OPENING.items()},
+            **{name: partial(self._run, each) for name, each in calls.RUNNING.items()},
+            **{name: partial(self._link, name, *both) for name, both in calls.LINKING.items()},
+            **{name: partial(self._rename, name, *both) for name, both in calls.RENAMING.items()},
+            **dict.fromkeys(calls.LISTING, self._list),
+            **{name: partial(_refuse, f"it called {name}") for name in calls.HIDING},
+            "listen": lambda thread, given: self._sockets.listen(thread, _descriptor(given[0])),
+            "bind": self._bind,
+            "connect": lambda thread, given: self._reach(thread, given[1], given[2]),
+            "sendto": lambda thread, given: self._reach(thread, given[4], given[5]),
+            "sendmsg": lambda thread, given: self._send(thread, given[1], 1),
+            "sendmmsg": lambda thread, given: self._send(thread, given[1], given[2] & 0xFFFF),
+            "rt_sigaction": self._handle_signal,
+        }
+
+    def _answer(self, listener: seccomp.Listener) -> None:
+        numbers, ours = _numbers(), seccomp.ARCHITECTURES[os.uname().machine][1]
+        handlers = {numbers[name]: handle for name, handle in self.handlers().items() if name in numbers}
+        for identity, thread, number, architecture, arguments in listener.calls():
+            doubt = ""
+            with self._noting:
+                try:
+                    if architecture != ours:
+                        raise Unknown("it ran code for another architecture")
+                    if not (handle := handlers.get(number)):
+                        raise Unknown(f"it made system call {number}, which ipubuild does not know")
+                    handle(thread, arguments)
+                except Exception as error:  # Whatever went wrong, the stage must not be left waiting.
+                    doubt = _doubt(error)
+                if listener.resume(identity) and doubt:
+                    self._found.doubt = self._found.doubt or doubt
+
+    def _note(
+        self, note: Callable[[str, Status], object], operand: Operand, thread: int, given: Arguments
+    ) -> None:
+        if path := self._path(thread, given, operand):
+            note(*self._paths.resolve(thread, path, _follows(operand, given)))
+
+    def _open(self, name: str, operand: Operand, thread: int, given: Arguments) -> None:
+        if not (path := self._path(thread, given, operand)):
+            return
+        paths, flags = self._paths, self._open_flags(name, thread, given[operand.path + 1])
+        is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL
+        real, status = paths.resolve(thread, path, not (flags & os.O_NOFOLLOW or is_exclusive))
+        if flags & os.O_PATH or flags & os.O_TMPFILE == os.O_TMPFILE:
+            paths.examine(real, status)
+            return
+        if is_exclusive:
+            paths.create(real, status, is_temporary=True)
+        elif flags & (os.O_TRUNC | os.O_WRONLY) and (flags & os.O_CREAT or status != MISSING):
+            paths.write(real, status, is_whole=bool(flags & os.O_TRUNC))
+        else:
+            (paths.open_or_create if flags & os.O_CREAT else paths.read)(real, status)
+            if flags & (os.O_CREAT | os.O_RDWR):
+                paths.write(real, status)
+        if ".so" in (file := path[path.rfind("/") + 1 :]):
+            self._found.libraries.add(file)
+        elif real == "/proc/cpuinfo":
+            self._found.facts.add(PROCESSOR)
+        self._note_opener(thread, real)
+
+    def _open_flags(self, name: str, thread: int, argument: int) -> int:
+        if name == "creat":
+            return os.O_CREAT | os.O_WRONLY | os.O_TRUNC
+        if name != "openat2":
+            return argument
+        flags, _, resolving = self._memory.words(thread, argument, 3)
+        if resolving & _RESOLVE_IN_ROOT:
+            raise Unknown("it opened a path under another root")
+        return flags
+
+    def _note_opener(self, thread: int, real: str) -> None:
+        if thread == self._first or os.access(f"/proc/{self._first}/task/{thread}", os.F_OK):
+            self._found.opened_itself.add(real)
+
+    def _run(self, operand: Operand, thread: int, given: Arguments) -> None:
+        path = self._path(thread, given, operand) or _folder(thread, given, operand.folder)
+        for _ in range(MOST_LINKS):
+            real, status = self._paths.resolve(thread, path, follows=True)
+            self._paths.read(real, status)
+            if status[0] != "file" or not os.access(real, os.X_OK):
+                return
+            if (interpreter := interpreter_of(real)) is None:
+                raise Unknown(f"it ran {real}, which is for another architecture")
+            if not interpreter:
+                break
+            path = os.path.join(_folder(thread, given, None), interpreter)  # noqa: PTH118
+        if PROCESSOR not in self._found.facts and _NATIVE.search(
+            self._words(thread, given[operand.path + 1])
+        ):
+            self._found.facts.add(PROCESSOR)
+
+    def _words(self, thread: int, address: int) -> bytes:
+        """Returns a program's arguments, with the content of each `@file` in place of its name."""
+        words: list[bytes] = []
+        while address and (pointer := self._memory.words(thread, address + 8 * len(words), 1)[0]):
+            words.append(word := self._memory.string(thread, pointer))
+            if word[:1] == b"@":
+                with suppress(OSError):
+                    file = Path(f"/proc/{thread}/cwd", os.fsdecode(word[1:]))
+                    words[-1] = file.read_bytes() if file.is_file() else word
+        return b" ".join(words)
+
+    def _list(self, thread: int, given: Arguments) -> None:
+        if thread not in self._paused and (folder := _folder(thread, given, 0)).startswith("/"):
+            self._paths.list(folder)
+
+    def _link(self, name: str, old: Operand, new: Operand, thread: int, given: Arguments) -> None:
+        if path := self._path(thread, given, old):
+            follows = name == "linkat" and bool(given[4] & _AT_SYMLINK_FOLLOW)
+            real, status = self._paths.resolve(thread, path, follows)
+            self._paths.link_to(real, status)
+            self._note_opener(thread, real)
+        self._note(self._paths.create, new, thread, given)
+
+    def _rename(self, name: str, old: Operand, new: Operand, thread: int, given: Arguments) -> None:
+        flags, paths = given[4] & 0xFF if name == "renameat2" else 0, self._paths
+        for operand in (old, new) if flags & _RENAME_EXCHANGE else (old,):
+            self._note(partial(paths.remove, is_moved=True), operand, thread, given)
+        self._note(paths.create if flags else partial(paths.write, is_whole=True), new, thread, given)
+
+    def _bind(self, thread: int, given: Arguments) -> None:
+        address = self._address(thread, given[1], given[2])
+        self._sockets.bind(thread, _descriptor(given[0]), address)
+        if (name := unix_name(address)) and name[0] != "@":
+            self._paths.create(*self._socket_file(thread, name))
+
+    def _reach(self, thread: int, pointer: int, size: int) -> None:
+        if pointer and size & 0xFFFF:
+            address = self._address(thread, pointer, size)
+            self._sockets.reach(thread, address, lambda name: self._socket_file(thread, name)[0])
+
+    def _send(self, thread: int, headers: int, count: int) -> None:
+        for index in range(count):
+            self._reach(thread, *self._memory.words(thread, headers + index * _MESSAGE_HEADER, 2))
+
+    def _address(self, thread: int, pointer: int, size: int) -> bytes:
+        return self._memory.read(thread, pointer, min(size & 0xFFFF, 128))
+
+    def _socket_file(self, thread: int, name: str) -> tuple[str, Status]:
+        return self._paths.resolve(thread, os.path.join(_folder(thread, [], None), name), follows=True)  # noqa: PTH118
+
+    def _handle_signal(self, thread: int, given: Arguments) -> None:
+        handler, flags = self._memory.words(thread, given[1], 2) if given[1] else (0, 0)
+        if handler > _SIG_IGN and not flags & _SA_RESTART:
+            if given[0] & 0xFF in RESTARTING:
+                self._memory.write(thread, given[1] + 8, struct.pack("=Q", flags | _SA_RESTART))
+            else:
+                self._has_alarm = True
+
+    def _path(self, thread: int, given: Arguments, operand: Operand) -> str:
+        """Returns it made absolute. A call with none is about a descriptor, which was noted when opened."""
+        if not (address := given[operand.path]) or not (raw := self._memory.string(thread, address)):
+            return ""
+        if (path := os.fsdecode(raw)).startswith(messages.PREFIX):
+            self._hear(thread, path.removeprefix(messages.PREFIX))
+            return ""
+        if PLACE_PREFIX in path and not self._is_nested:
+            path = self._redirected(thread, address, path)
+        if thread in self._paused:
+            return ""
+        return path if path[0] == "/" else f"{_folder(thread, given, operand.folder)}/{path}"
+
+    def _redirected(self, thread: int, address: int, path: str) -> str:
+        """Makes another stage's place mean this one's, as when a precompiled header names its source.
+
+        The names have one length, so the path is corrected where it lies.
+        """
+        start = f"{self._base}/" if path[0] == "/" else ""
+        named = PLACE.match(path, len(start)) if path.startswith(start) else None
+        if not named or named[0] == self._name:
+            return path
+        self._memory.write(thread, address, os.fsencode(start + self._name))
+        return start + self._name + path[named.end() :]
+
+    def _hear(self, thread: int, message: str) -> None:
+        if self._is_nested:  # The inner build's stages speak of their own keys.
+            return
+        if message == messages.PAUSE:
+            self._paused.add(thread)
+        elif message == messages.RESUME:
+            self._paused.discard(thread)
+        elif message == messages.IMPORTED:
+            self._found.servers |= self._sockets.others()
+            self._found.on_import = copy.deepcopy(self._found)
+        elif message == messages.NESTED:
+            self._is_nested = True
+        else:
+            self._found.facts.add(message)
+
+
+def _follows(operand: Operand, given: Arguments) -> bool:
+    return operand.follows if operand.flags is None else not given[operand.flags] & _AT_SYMLINK_NOFOLLOW
+
+
+def _descriptor(argument: int) -> int:
+    """An `int` fills only the lower half of its register."""
+    return (argument + 2**31) % 2**32 - 2**31
+
+
+def _folder(thread: int, given: Arguments, position: int | None) -> str:
+    descriptor = _AT_FDCWD if position is None else _descriptor(given[position])
+    link = f"/proc/{thread}/cwd" if descriptor == _AT_FDCWD else f"/proc/{thread}/fd/{descriptor}"
+    folder = os.readlink(link)  # noqa: PTH115
+    return folder if folder[0] == "/" else link
+
+
+def _refuse(why: str, *_: object) -> None:
+    raise Unknown(why)
+
+
+def _doubt(error: Exception) -> str:
+    """A call with a bad address or descriptor fails, and so reads nothing."""
+    if isinstance(error, OSError) and error.errno in (errno.EFAULT, errno.ENOENT):
+        return ""
+    if isinstance(error, PermissionError):
+        return "one of its processes or programs may not be inspected"
+    return str(error) if isinstance(error, Unknown) else f"one of its calls could not be followed ({error})"
