@@ -1,5 +1,6 @@
 """Plays a seeded history of edits, losses, upgrades and signals. Each build must equal a clean one."""
 
+import os
 import random
 import shutil
 import signal
@@ -7,15 +8,17 @@ import sys
 import time
 from collections import Counter
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from unittest import mock
 
 from projects import Folder, install, is_alive, shape, shell, wait_until
 
 from ipubuild import BuildError, Files, Stage, Target
-from ipubuild.core.store import upkeep
+from ipubuild.core.store import leads, upkeep
 from ipubuild.core.store.blob import leaves
 from ipubuild.core.store.disk import remove
+from ipubuild.core.store.records import key_of
 
 SHAPES = (
     "seq 1500 >o",
@@ -28,12 +31,21 @@ SHAPES = (
     "mkdir o; seq 1500 >o/v1; ln -s $PWD/o/v1 o/now",
 )
 WORK = """
+import multiprocessing, os, subprocess
 from pathlib import Path
-import outer
+import outer, told
 
 def look(data: Path) -> str:
     names = sorted(str(path.relative_to(data)) for path in data.rglob("*"))
     return f"{names} {Path(__file__).with_name('flag').exists()} {outer.VALUE} " * 200
+
+def far() -> str:
+    here, top = Path(__file__).parents[:2]
+    with multiprocessing.Pool(1) as pool:
+        forked = pool.apply(Path.read_text, [here / "forked"])
+    child = subprocess.getoutput(f"cat {here}/child; cat {top}/sdk/local/header || cat {top}/sdk/v2/header")
+    child = child.replace(str(top), "")
+    return f"{os.environ.get('HISTORY_MODE')} {(top / 'labels').read_text()} {forked} {child} {told.__doc__}"
 
 def shout(text: str) -> str:
     return text.upper()
@@ -41,13 +53,14 @@ def shout(text: str) -> str:
 PYTHON = """
 look = Stage("python/look", "work:look", {"data": Files("data", ["*.txt"])})
 python = Target("python", {"out": Stage("python/shout", "work:shout", {"text": look})})
+far = Target("far", {"out": Stage("far/s", "work:far")})
 """
 DODO = f"""
 from ipubuild import *
 DOIT_CONFIG = doit_config()
 {PYTHON}
 def task_ipubuild():
-    return tasks(python)
+    return tasks(python, far)
 """
 # What each target's result depends on.
 SETTINGS = {
@@ -64,10 +77,17 @@ SETTINGS = {
         "one": "xy",
         "two": "xy",
     },
+    "far": {
+        "variable": (None, "debug", "release"),
+        "labels": "xy",
+        "forked": "xy",
+        "child": "xy",
+        "docstring": "xy",
+        "shadow": ("absent", "file", "link"),
+    },
     "lucky": {"luck": ("good 1", "good 2", "good 3", "bad")},
 }
-LED = ("python/look", "traced/")
-EVENTS = {"chain": 12, "shapes": 18, "python": 12, "lucky": 10, "traced": 30}
+EVENTS = {"chain": 12, "shapes": 18, "python": 12, "lucky": 10, "traced": 30, "far": 24}
 EVENTS |= {"evict": 8, "collect": 8, "damage": 10, "delete": 10, "lose": 8, "interrupt": 4}
 
 
@@ -112,9 +132,14 @@ class Checkout(Folder):
                 self.write({"rules/traced.toml": _traced(self.top)})
             case "used" | "one" | "two":
                 self.write({f"traced/{name}": value})
-            case "luck":
+            case "forked" | "child" | "docstring" | "labels":
+                file = {"docstring": "told.py", "labels": "../labels"}.get(name, name)
+                self.write({file: repr(value)})
+            case "luck":  # The file stands for chance, which no trace sees.
                 (self.top / "luck").write_text(f"{value}\n")
-                rule = shell("noise", f"(cat {self.top}/luck; seq 1500) >noise", outputs=["noise"])
+                rule = shell(
+                    "noise", f"(cat {self.top}/luck; seq 1500) >noise", outputs=["noise"], trace=False
+                )
                 rule += shell("first", "head -1 noise >first", needs=["noise"], outputs=["first"])
                 rule += shell("keep", "cp noise kept", needs=["noise"], outputs=["kept"])
                 rule += shell("judge", "grep -q good noise", needs=["noise"], pool="verdict")
@@ -126,7 +151,8 @@ class Checkout(Folder):
         exec(PYTHON, space)
         with (
             mock.patch.object(sys, "path", [str(self.top / "site"), *sys.path]),
-            self.open(space["python"]) as context,
+            mock.patch.dict(os.environ, self.variables()),
+            self.open(space["python"], space["far"]) as context,
         ):
             failure = ""
             try:
@@ -137,14 +163,32 @@ class Checkout(Folder):
             rows = context.finish()["stages"]
         return {row["name"]: row["key"] for row in rows if row["outcome"] == "ran"}, failure
 
+    def variables(self):
+        return {"HISTORY_MODE": self.state["variable"]} if self.state["variable"] else {}
+
     def whole_keys(self):
-        """Reading a damaged blob drops it, so this reads a copy of the store."""
+        """Those of the results that are sound, and that a lookup can find.
+
+        Reading a damaged blob drops it, so this reads a copy of the store.
+        """
         remove(copy := self.top / "copy")
         with self.open(store=shutil.copytree(self.store.parent, copy, symlinks=True)) as context:
             records = list(upkeep.records(context.cache.store))
             sound = context.cache.store.blobs.is_sound
             whole = [each for each in records if all(sound(blob) for _, blob in leaves(each.outputs))]
-            return {each.key for each in whole}
+            sets = {each.key: leads.read_sets(each) for each in records if leads.is_lead(each)}
+
+            def is_led_to(record):
+                firsts = (
+                    (names, {name: text for name, text in record.manifest.items() if name not in names})
+                    for names in map(set, chain(*sets.values()))
+                    if names <= record.manifest.keys()
+                )
+                return any(
+                    sorted(names) in sets.get(leads.key_for(key_of(first)), ()) for names, first in firsts
+                )
+
+            return {each.key for each in whole if "trace" not in each.manifest or is_led_to(each)}
 
     def disturb(self, event, chance):
         files = [*self.store.rglob("*"), *self.root.glob("build/[!.]*/**/*")]
@@ -181,7 +225,7 @@ class Checkout(Folder):
         """At any moment of a build in which one stage never ends."""
         (self.top / "pause").touch()
         remove(pid := self.top / "pid")
-        build = self.start("-a", "-c", "build", PYTHONPATH=str(self.top / "site"))
+        build = self.start("-a", "-c", "build", PYTHONPATH=str(self.top / "site"), **self.variables())
         if chance.random() < 0.5:
             wait_until(lambda: pid.exists() and pid.read_text())
         time.sleep(chance.uniform(0, 0.5))
@@ -212,8 +256,7 @@ def play(top, seed, events):
             played[event] += 1
         whole = checkout.whole_keys()
         ran, failure = checkout.deliver(SETTINGS)
-        # A stage with a lead also runs if only that is lost.
-        assert not {key for name, key in ran.items() if not name.startswith(LED)} & whole
+        assert not {name for name, key in ran.items() if key in whole}, (seed, played.total())
         if failure:
             _overturn(checkout, failure)
         # The lucky stage may stand from any earlier luck. All else must be as if that were today's.
@@ -263,8 +306,8 @@ def _traced(top):
     header = "cat $S/local/header || cat $S/current/header"
     script = f"S={top}/sdk; ({header}; cat traced/$(cat traced/used); seq 1500) | $S/back-end >object"
     link = f"(ls {top}/sdk/plug-ins; cat object) >program"
-    rule = shell("compile", script, inputs=["traced"], outputs=["object"], trace=True)
-    return rule + shell("link", link, needs=["compile"], outputs=["program"], trace=True)
+    rule = shell("compile", script, inputs=["traced"], outputs=["object"])
+    return rule + shell("link", link, needs=["compile"], outputs=["program"])
 
 
 def _chain(numbers):

@@ -1,9 +1,11 @@
 """A project in a temporary folder, built in this process or by a real doit."""
 
+import ctypes
 import json
 import os
 import shutil
 import signal
+import struct
 import subprocess
 import sys
 import time
@@ -16,8 +18,10 @@ import pytest
 
 from ipubuild.core.rules.project import load_project
 from ipubuild.core.tasks.context import opened
+from ipubuild.core.trace import seccomp
 from ipubuild.ipu.registration import Ipu
 
+KNOWN = seccomp.numbers(os.uname().machine)
 DODO = """
 import ipubuild
 
@@ -87,6 +91,17 @@ def is_alive(pid):
         return False
 
 
+def refuse(numbers):
+    load, if_equal, give = 0x20, 0x15, 0x06
+    tests = [each for number in numbers for each in ((if_equal, 0, 1, number), (give, 0, 0, 0x50001))]
+    code = b"".join(
+        struct.pack("HBBI", *each) for each in [(load, 0, 0, 0), *tests, (give, 0, 0, 0x7FFF0000)]
+    )
+    libc, instructions = ctypes.CDLL(None), ctypes.create_string_buffer(code)
+    assert not libc.prctl(38, 1, 0, 0, 0)
+    assert not libc.prctl(22, 2, struct.pack("HP", len(code) // 8, ctypes.addressof(instructions)))
+
+
 class Folder:
     def __init__(self, root, files=()):
         self.root = root
@@ -134,6 +149,17 @@ class Folder:
             self._keep(json.loads(self.read("build/last-run.json")))
         return done.stdout
 
+    def restricted(self, calls, *arguments, wait=True, **environment):
+        """Runs doit where these system calls are refused, as Docker refuses `unshare`."""
+        launch = partial(self._launch, arguments=arguments, environment=environment)
+        build = launch(subprocess.Popen, preexec_fn=partial(refuse, [KNOWN[name] for name in calls.split()]))
+        if not wait:
+            return build
+        said = build.communicate(timeout=120)[0]
+        assert build.returncode == 0, said
+        self._keep(json.loads(self.read("build/last-run.json")))
+        return said
+
     def start(self, *arguments, **environment):
         """A doit that Ctrl-C can reach, even if these tests run as a background job."""
         reset = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
@@ -160,4 +186,8 @@ class Folder:
         self.rows = {row["name"].split("/", 1)[-1]: row for row in report["stages"]}
 
 
-needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def needs(*programs):
+    return pytest.mark.skipif(not all(map(shutil.which, programs)), reason=f"needs {' and '.join(programs)}")
+
+
+needs_cc = needs("cc")

@@ -78,7 +78,7 @@ class Tool:
 
 
 class Ours(Tool):
-    name, programs, output = "ipubuild, traced", ("strace",), "build/brotli"
+    name, programs, output = "ipubuild", (), "build/brotli"
 
     def build(self):
         return timed([*DOIT, "-n", str(cores()), "build:brotli"], self.root, {"IPUBUILD_REMOTE": self.cache})
@@ -176,7 +176,7 @@ def run(folder, options):
         cells = [f"{each:.3f}" for each in figures.get(kind, ())]
         row(kind.name, *cells or ("not installed", "", "", ""))
     print("\nAll made the same bytes. Plain doit shares no cache, so its fresh clone is a cold build.")
-    for peer, column, goal in (Ninja, 0, 1.15), (Doit, 1, 1.5):
+    for peer, column, goal in (Ninja, 0, 1.15), (Ninja, 2, 1.4), (Doit, 1, 1.5):
         if Ours in figures and peer in figures:
             ratio = figures[Ours][column] / figures[peer][column]
-            print(f"The {COLUMNS[column]} takes {ratio:.2f} times that of {peer.name}. The goal is {goal}.")
+            print(f"{COLUMNS[column].capitalize()}: {ratio:.2f} times {peer.name}. The goal is {goal}.")

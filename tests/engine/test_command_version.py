@@ -12,7 +12,8 @@ from ipubuild.core.store.blob import digest_of
 CODE_OF_VERSION = {"1": "80fff87bda3096f5", "2": "8dd24693c8f5b6aa", "3": "8a2559724e0aef5b"}
 
 CORE = Path(ipubuild.__file__).parent / "core"
-FOR_FUNCTIONS_ALONE = {"forkserver", "functions", "guard", "imports", "memos", "values", "worker"}
+FOR_FUNCTIONS_ALONE = {"forkserver", "function_facts", "functions", "imports", "memos", "values"}
+FOR_FUNCTIONS_ALONE |= {"variables", "worker"}
 OUTSIDE_THE_RUN = {"locks", "logs"}
 PROSE = re.compile(r'(?s:""".*?""")|(^|  )# .*', re.MULTILINE)
 
@@ -21,7 +22,8 @@ def code():
     """A new module in run/ counts, unless it is listed above."""
     skipped = FOR_FUNCTIONS_ALONE | OUTSIDE_THE_RUN
     running = [path for path in sorted(CORE.glob("run/**/*.py")) if path.stem not in skipped]
-    running += [*sorted(CORE.glob("processes/*.py")), CORE / "key/content.py"]
+    running += [*sorted(CORE.glob("processes/*.py")), *sorted(CORE.glob("trace/*.py"))]
+    running += [CORE / "key/content.py", CORE / "places.py"]
     return "\n".join(path.read_text("utf-8") for path in running)
 
 
@@ -43,7 +45,7 @@ def test_the_version_moves_with_the_code():
     [
         (":/usr/bin:", ":/opt/bin:", True),
         ("0o777", "0o755", True),
-        ("symlink_to(room", "hardlink_to(room", True),
+        ("symlink_to(Path", "hardlink_to(Path", True),
         ("Runs an outside program", "Starts an outside program", False),
         ("# What a shell exits with", "# A shell's status", False),
     ],

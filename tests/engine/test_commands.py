@@ -83,8 +83,10 @@ def test_the_content_of_the_program_and_its_tools_is_in_the_key(folder, tmp_path
     assert folder.build() == set()
 
 
-def test_only_a_stage_that_states_its_tools_is_shared(folder):
-    rule = shell("private", "touch a", outputs=["a"]) + shell("public", "touch b", outputs=["b"], tools=[])
+def test_a_stage_is_shared_unless_it_says_otherwise(folder):
+    rule = shell("private", "touch a", outputs=["a"], shared=False) + shell(
+        "public", "touch b", outputs=["b"]
+    )
     folder.write({"rules/t.toml": rule})
     with folder.open() as context:
         stage = context.project.target("t").stage
@@ -264,6 +266,7 @@ def test_differing_results_for_one_key_are_reported(folder, capsys):
         (shell("a", "", output=["o"]), "unknown key 'stage.a.output'. Did you mean 'outputs'"),
         (shell("a", "", outputs=["o", 3]), r"t\.toml: stage\.a\.outputs must hold only strings, not 3"),
         (shell("a", "", outputs="o"), r"stage\.a\.outputs must be a list of strings"),
+        (shell("a", "", outputs=["o"], network="yes"), "network must be true or false, not 'yes'"),
         (shell("a", "", outputs=["../o"]), "must be relative"),
         (shell("a", "", outputs=["o"], scratch="../o"), "plain name"),
         (shell("a", "", outputs=["o"], inputs=["*.c"]), r"No file matches \*\.c"),

@@ -33,7 +33,7 @@ def test_code_is_keyed_on_what_it_does_and_on_all_that_it_imports(folder):
         return folder.build(Target("t", {"out": Stage("t/second", "other:shout", {"text": first})}))
 
     assert build() == {"first", "second"}
-    folder.write({"helper.py": '"""Words."""\n\nFACTOR = (\n    2  # More.\n)', "unused.py": "A = 1"})
+    folder.write({"helper.py": "# Words.\n\nFACTOR = (\n    2  # More.\n)", "unused.py": "A = 1"})
     assert build() == set()
     folder.write({"helper.py": "FACTOR = 1 + 1"})
     assert build() == {"first"}
@@ -263,7 +263,7 @@ def test_a_build_promotes_a_candidate_without_running_it(folder):
         trial = Stage("trial", "parts:double", {"word": "a"}, pool="candidate")
         assert context.engine.load(trial, str) == "aa"
     assert folder.build(target("parts:double", word="a")) == set()
-    assert sorted(path.parent.name for path in folder.store.glob("records/*/*")) == ["candidate", "program"]
+    assert {path.parent.name for path in folder.store.glob("records/*/*")} == {"candidate", "program"}
 
 
 def test_the_bytecode_of_ipubuilds_own_stages_is_used_only_for_the_same_source(folder):

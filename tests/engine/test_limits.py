@@ -95,7 +95,9 @@ def test_stages_run_together_as_far_as_their_shares_fit(folder, tmp_path, monkey
 def test_output_is_live_marked_and_masked(folder, tmp_path):
     pause = f"until [ -e {tmp_path}/go ]; do sleep 0.01; done"
     script = f"echo one; printf 'key hunt'; {pause}; printf 'er2\\r\\nend'; : >o"
-    folder.write({"rules/t.toml": shell("s", script, outputs=["o"], secrets=["KEY"], timeout="1 minute")})
+    folder.write(
+        {"rules/t.toml": shell("s", script, outputs=["o"], secrets=["KEY"], timeout="1 minute", trace=False)}
+    )
     with folder.start("-v", "2", "build:t", KEY="hunter2") as build:
         read_until(build, "[t/s] one")
         (tmp_path / "go").touch()

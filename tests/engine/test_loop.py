@@ -56,7 +56,7 @@ def test_threads_that_miss_one_blob_together_have_it_made_once(folder, tmp_path)
 @pytest.mark.parametrize("policy, runs", [(REPORT, 1), (BUILD, 2)])
 def test_a_withdrawn_verdict_runs_again_only_if_it_was_asked_for(folder, tmp_path, policy, runs):
     varying = shell("varying", "head -c 9000 /dev/urandom")
-    judged = shell("judged", f"echo >>{tmp_path}/runs; true", [varying], pool="verdict")
+    judged = shell("judged", f"echo >>{tmp_path}/runs; cat varying", [varying], pool="verdict")
     shipped = shell("shipped", "true", [judged])
     with folder.open() as context:
         context.engine.settle(shipped)

@@ -6,9 +6,11 @@ import py_compile
 import shutil
 import subprocess
 import sys
+import sysconfig
+from pathlib import Path
 
 import pytest
-from projects import Folder, install
+from projects import DODO, Folder, install
 
 from ipubuild import BuildError, File, Files, Stage, Target
 
@@ -252,3 +254,154 @@ def test_an_upgrade_during_a_build_keeps_nothing(folder, site):
         install(site, "mine", "2", "VALUE = 'new'")
         with pytest.raises(BuildError, match="The library mine changed while it ran"):
             context.engine.ensure(Stage("second", "work:run", {"n": 2}))
+
+
+def history(folder, change, **settings):
+    """Builds twice before a change and twice after, and returns the two results."""
+    target, results = Target("t", {"o": Stage("t/s", "work:run", **settings)}), []
+    for step in lambda: None, change:
+        step()
+        assert [folder.build(target), folder.build(target)] == [{"s"}, set()]
+        results.append(folder.read("build/t/o"))
+    return results
+
+
+FORKED = "__import__('multiprocessing').Pool(1).apply"
+
+
+@pytest.mark.parametrize("on_import", [False, True])
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "os.environ.get('MODE')",
+        "os.getenv('MODE')",
+        "os.environb.get(b'MODE', b'None').decode()",
+        "'MODE' in os.environ and __import__('subprocess').getoutput('echo $MODE') or None",
+        "os.path.expandvars('$MODE').replace('$MODE', 'None')",
+        "os.environ.pop('MODE', None)",
+    ],
+)
+def test_a_variable_that_it_asks_for_is_given_and_is_in_the_key(folder, monkeypatch, expression, on_import):
+    folder.write({"work.py": returning(expression, on_import)})
+    assert history(folder, lambda: monkeypatch.setenv("MODE", "hush-hush")) == ["None", "hush-hush"]
+    assert folder.reason("s") == "unchanged"
+    monkeypatch.setenv("OTHER", "1")
+    assert (result(folder), folder.ran()) == ("hush-hush", set())
+    manifests = [file.read_text().partition('"outputs"')[0] for file in folder.store.glob("records/*/*")]
+    assert not any("hush-hush" in text for text in manifests)
+
+
+def test_a_forked_child_may_ask_too(folder, monkeypatch):
+    folder.write({"work.py": returning(f"{FORKED}(os.getenv, ['MODE'])")})
+    assert history(folder, lambda: monkeypatch.setenv("MODE", "a")) == ["None", "a"]
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "__import__('subprocess').getoutput('echo $MODE') or None",
+        "dict(os.environ).get('MODE')",
+        "__import__('ctypes').CDLL(None).getenv(b'MODE') or None",
+    ],
+)
+def test_all_else_has_only_the_declared_variables(folder, monkeypatch, expression):
+    folder.write({"work.py": returning(f"({expression}) is not None")})
+    monkeypatch.setenv("MODE", "a")
+    assert result(folder) == "False"
+    folder.build(Target("t", {"o": Stage("t/s", "work:run", env=["MODE"])}))
+    assert folder.read("build/t/o") == "True"
+
+
+def test_the_home_folder_counts_only_if_it_is_asked_for(folder, monkeypatch, tmp_path):
+    folder.write({"work.py": returning("Path.home()")})
+    assert history(folder, lambda: monkeypatch.setenv("HOME", str(tmp_path)))[1] == str(tmp_path)
+    folder.write({"work.py": returning("os.environ.copy()['HOME']")})
+    assert "ipubuild-stage" in result(folder)
+    monkeypatch.setenv("HOME", "/")
+    assert (result(folder), folder.ran())[1] == set()
+
+
+@pytest.mark.parametrize(
+    "expression, file",
+    [
+        ("(HERE.parent / 'x').read_text()", "../x"),
+        ("__import__('numpy').fromfile(HERE.parent / 'x', 'S3')[0].decode()", "../x"),
+        ("__import__('subprocess').getoutput(f'cat {HERE}/x')", "x"),
+        (f"{FORKED}(Path.read_text, [HERE / 'x'])", "x"),
+        ("os.read(os.open('x', 0, dir_fd=os.open(HERE.parent, 0)), 9).decode()", "../x"),
+    ],
+)
+@pytest.mark.parametrize("on_import", [False, True])
+def test_what_it_or_its_children_read_elsewhere_is_in_the_key(folder, expression, file, on_import):
+    if on_import and FORKED in expression:
+        pytest.skip("a pool cannot unpickle while its module is being imported")
+    folder.write({"work.py": returning(expression, on_import), file: "old"})
+    assert history(folder, lambda: folder.write({file: "new"})) == ["old", "new"]
+
+
+def test_compiled_code_must_declare_a_file_of_the_project(folder):
+    folder.write(
+        {"work.py": returning("__import__('ctypes').CDLL(None).open(bytes(HERE / 'x'), 0)"), "x": ""}
+    )
+    with pytest.raises(BuildError, match=r"opened .*/x, which is not among its inputs"):
+        result(folder)
+
+
+def test_later_stages_inherit_what_the_import_read(folder, monkeypatch):
+    folder.write(
+        {"work.py": returning("(HERE.parent / 'x').read_text() + os.environ['MODE']", on_import=True)}
+    )
+    target = Target("t", {name: Stage(name, "work:run", {"n": ord(name)}) for name in "abc"})
+    for text, mode in "xa", "ya", "yb":
+        folder.write({"../x": text})
+        monkeypatch.setenv("MODE", mode)
+        assert [len(folder.build(target, jobs=1)) for _ in range(2)] == [3, 0]
+        assert {folder.read(f"build/t/{name}") for name in "abc"} == {text + mode}
+
+
+@pytest.mark.parametrize(
+    "code, owner", [('"{}"', "tool"), ('def f():\n "{}"', "tool.f"), ('class C: "{}"', "tool.C")]
+)
+def test_a_docstring_is_in_the_key(folder, code, owner):
+    folder.write({"work.py": "import tool\n" + returning(f"{owner}.__doc__"), "tool.py": code.format("old")})
+    assert history(folder, lambda: folder.write({"tool.py": code.format("new")})) == ["old", "new"]
+
+
+@pytest.mark.parametrize("way", ["import mine", "mine = importlib.import_module('mine')"])
+def test_an_edit_to_an_installed_library_is_in_the_key(folder, site, way):
+    install(site, "mine", "1", "VALUE = 'old'")
+    os.utime(site / "mine.py", (0, 0))
+    os.utime(site / "mine-1.dist-info/RECORD", (1, 1))
+    folder.write({"work.py": f"{START}def run() -> str:\n {way}\n return mine.VALUE"})
+    assert history(folder, lambda: (site / "mine.py").write_text("VALUE = 'new'")) == ["old", "new"]
+
+
+def test_a_teammate_with_other_paths_shares_a_numpy_function_and_the_compiler_s_stages(tmp_path):
+    """Each has a virtual environment, which borrows these tests' libraries by links."""
+    (tmp_path / "remote").mkdir()
+    work = """
+        import numpy as np, pathlib, subprocess
+        def run() -> float:
+            assert not pathlib.Path(__file__).resolve().with_name("absent").exists()
+            subprocess.run(["true"])
+            return float(np.linalg.norm(np.fft.fft(np.random.default_rng(0).random(8))))
+    """
+    ran = []
+    for name in "ann", "bo/deeper":
+        folder = Folder(tmp_path / name / "checkout", {"work.py": work})
+        target = "ipubuild.Target('f', {'o': ipubuild.Stage('f/s', 'work:run')})"
+        rule = Path(__file__).parents[2].joinpath("rules/mlp.toml").read_text()
+        folder.write({"dodo.py": DODO.replace("tasks()", f"tasks({target})"), "rules/mlp.toml": rule})
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / name / "env"], check=True)
+        (site,) = (tmp_path / name).glob("env/lib/*/site-packages")
+        for each in Path(sysconfig.get_path("purelib")).iterdir():
+            if each.name.startswith("numpy"):
+                shutil.copytree(each, site / each.name)
+            else:
+                (site / each.name).symlink_to(each)
+        environment = {"HOME": str(tmp_path / name), "IPUBUILD_REMOTE": str(tmp_path / "remote")}
+        environment["PATH"] = f"{tmp_path / name}/env/bin:{os.environ['PATH']}"
+        doit = ["python", "-m", "doit", "build:f", "build:mlp"]
+        said = subprocess.check_output(doit, cwd=folder.root, env=os.environ | environment, text=True)
+        ran.append([line for line in said.splitlines() if line.startswith("run ")])
+    assert len(ran[0]) > 10 and not ran[1]

@@ -7,7 +7,7 @@ import signal
 import pytest
 from projects import is_alive, shell, wait_until
 
-from ipubuild import Stage, Target
+from ipubuild import BuildError, Stage, Target
 from ipubuild.core.processes.supervisor import _hung_up
 from ipubuild.core.run.runner import _resource
 from ipubuild.core.store import lease
@@ -135,10 +135,10 @@ def test_a_pool_that_is_started_on_import_works(folder, pool):
     assert folder.read("build/t/o") == "3"
 
 
-def test_other_modules_are_imported_once_for_all_their_stages(folder):
+def test_other_modules_are_imported_once_for_all_their_stages_but_the_first(folder):
     folder.write({"work.py": "import os\nPID = os.getpid()\ndef run(n: int) -> int: return PID"})
-    folder.build(Target("t", {name: Stage(name, "work:run", {"n": ord(name)}) for name in "ab"}))
-    assert folder.read("build/t/a") == folder.read("build/t/b")
+    folder.build(Target("t", {name: Stage(name, "work:run", {"n": ord(name)}) for name in "abcd"}), jobs=1)
+    assert len({folder.read(f"build/t/{name}") for name in "abcd"}) == 2
 
 
 @pytest.mark.parametrize("task", ["build:t", "lock:t"])
@@ -184,3 +184,60 @@ def test_a_channel_may_close_before_its_supervisor_watches_it():
     """As it can after a very short run on a busy machine."""
     os.close(channel := os.open(os.devnull, os.O_RDONLY))
     assert _hung_up(channel) is None
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("handler", ["", "signal.signal(N, lambda *_: None)"])
+def test_a_function_that_swallows_its_interrupt_gives_no_result(folder, number, handler):
+    work = f"""
+        import contextlib, os, signal, time
+        def run(N: int) -> str:
+            {handler}
+            with contextlib.suppress(KeyboardInterrupt):
+                os.kill(os.getpid(), N)
+                time.sleep(0.1)
+            return "half"
+    """
+    folder.write({"work.py": work})
+    with pytest.raises(BuildError, match=f"killed by signal {int(number)}"):
+        folder.build(Target("t", {"o": Stage("t/s", "work:run", {"N": int(number)})}))
+    assert not list(folder.store.glob("records/*/*"))
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "(exec >>o; sleep 0.5; echo rest) &",
+        "(sleep 0.5; echo rest >>o) &",
+        "(sleep 0.5; echo rest) | cat >>o &",
+    ],
+)
+def test_what_is_left_writing_may_finish(folder, script):
+    folder.write({"rules/t.toml": shell("s", f"echo first >o; {script}", outputs=["o"])})
+    folder.build()
+    assert folder.read("build/t/o") == "first\nrest\n"
+
+
+@pytest.mark.parametrize("trace", [True, False])
+def test_an_output_that_is_still_open_fails_the_command(folder, trace):
+    folder.write({"rules/t.toml": shell("s", "mkdir o; sleep 99 >o/log &", outputs=["o"], trace=trace)})
+    with pytest.raises(BuildError, match="still writing o/log"):
+        folder.build()
+    assert not list(folder.store.glob("records/*/*"))
+
+
+@pytest.mark.parametrize(
+    "writer",
+    ["subprocess.Popen(['sleep', '99'], stdout=file)", "threading.Timer(99, print, [file]).start()"],
+)
+def test_an_output_that_is_still_open_fails_the_function(folder, writer):
+    work = f"""
+        import pathlib, subprocess, threading
+        def run() -> pathlib.Path:
+            file = open("o", "w")
+            {writer}
+            return pathlib.Path("o")
+    """
+    folder.write({"work.py": work})
+    with pytest.raises(BuildError, match="had o open for writing"):
+        folder.build(Target("t", {"o": Stage("t/s", "work:run")}))

@@ -99,7 +99,7 @@ def test_a_family_follows_its_new_list(folder, tmp_path):
         def same(name: str) -> str: return name
     """
     folder.write({"work.py": work})
-    make = Stage("t/make", "work:make", split=True)
+    make = Stage("t/make", "work:make", split=True, trace=False)
     each = Family("t/each", make["names"], lambda key, _: Stage(f"t/{key}", "work:same", {"name": key}))
     for word in "ab":
         (tmp_path / "luck").write_text(word)

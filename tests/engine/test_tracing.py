@@ -1,20 +1,18 @@
 """A traced command runs again if, and only if, something that it looked at has changed."""
 
-import itertools
 import json
-import marshal
 import os
 import shutil
-import socket
 import subprocess
 import sys
+import threading
 
 import pytest
-from projects import is_alive, needs_cc, shell
+from projects import is_alive, needs, needs_cc, shell
 
 from ipubuild import BuildError
 from ipubuild.core.key import outside as outside_facts
-
+from ipubuild.core.trace import seccomp
 
 
 @pytest.fixture
@@ -29,7 +27,7 @@ def sdk(tmp_path):
 
 
 def traced(folder, script, sdk="", **settings):
-    rule = shell("s", script, **{"outputs": ["o"], "trace": True, **settings})
+    rule = shell("s", script, **{"outputs": ["o"], **settings})
     folder.write({"rules/t.toml": f"{rule}env.S = {json.dumps(str(sdk))}\n"})
 
 
@@ -77,6 +75,21 @@ WAYS = {
         python('threading.Thread(target=os.execv, args=["/bin/cat", ["cat", S + "/a"]]).start()'),
         edit("a"),
     ),
+    "through a descriptor": ('exec 7<"$S"; test -e /proc/self/fd/7/new; echo $?', edit("new")),
+    "beside a nameless file": (
+        python('os.open(S, os.O_TMPFILE | os.O_RDWR); print(open(S + "/a").read())'),
+        edit("a"),
+    ),
+    "a script that has gone": (
+        'printf "#!/bin/sh\\nexec cat \\"\\$S/a\\"" >x; chmod +x x; ./x; rm x',
+        edit("a"),
+    ),
+    "hard link": ('ln "$S/a" l; cat l', edit("a")),
+    "lock file": (python('print(os.read(os.open(S + "/lock", os.O_CREAT | os.O_RDWR), 9))'), edit("lock")),
+    "a folder that it makes and removes": (
+        'mkdir -p "$S/d"; ls "$S/d"; rm -r "$S/d" 2>&1 >/dev/null',
+        lambda sdk: (sdk / "d/x").mkdir(parents=True),
+    ),
     "failed write": ('(echo >"$S/no/x") 2>/dev/null; echo $?', lambda sdk: (sdk / "no").mkdir()),
 }
 
@@ -89,10 +102,10 @@ def test_each_way_to_look_outside_is_in_the_key(folder, sdk, way, capfd):
     before = folder.read("build/t/o")
     (sdk / "unread").write_text("edited")
     assert not folder.build()
+    assert "warning" not in capfd.readouterr().err
     change(sdk)
     assert folder.build() == {"s"}
     assert folder.read("build/t/o") != before
-    assert "warning" not in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -117,11 +130,53 @@ def test_only_the_inputs_that_were_used_are_in_the_key(folder, script, outputs):
     assert not folder.build()
     folder.write({"d/a": "22"})
     assert folder.build() == {"s"}
-    assert folder.reason("s") == "file changed: d/a"
+    assert folder.reason("s") in ("file changed: d/a", "tree changed: d")
     folder.write({"d/a": "1"})
     assert not folder.build()
     folder.write({"d/new": ""})
+    assert bool(folder.build()) == ("mv d e" in script or outputs == ["d"])
+
+
+@pytest.mark.parametrize(
+    "script, new",
+    [
+        ("ls d", "d/new"),
+        ("echo d/*", "d/new"),
+        ("find d", "d/sub/deep/new"),
+        ("test -e d/x/y; echo $?", "d/x/y"),
+        ("test -d d/x; echo $?", "d/x/y"),
+        ("mkdir d/x; echo $?", "d/x"),
+        ("mkdir -p d/x/y; ls d/x/y", "d/x/y/z"),
+        ("echo more >>d/log; cat d/log", "d/log"),
+        ("rm d/a; rmdir d; echo $?", "d/new"),
+    ],
+)
+def test_a_new_input_counts_if_it_was_listed_or_looked_for(folder, script, new):
+    folder.write({"d/a": "1", "e/a": ""})
+    traced(folder, f"({script}) >o 2>&1", inputs=["d", "e"])
+    folder.build()
+    before = folder.read("build/t/o")
+    folder.write({"e/new": ""})
+    assert not folder.build()
+    folder.write({new: "text"})
     assert folder.build() == {"s"}
+    assert folder.read("build/t/o") != before
+
+
+def test_a_file_that_the_project_has_and_its_inputs_lack_is_named_in_every_build(folder):
+    traced(folder, "cat .tool/config >o; test -e .git; test -e stale; : >stale")
+    folder.write({".git/HEAD": "", "stale": ""})
+    assert "warning" not in folder.doit("build:t")
+    folder.write({".tool/config": "x"})
+    for _ in range(2):
+        assert "t/s looked for .tool/config, which the project has and its inputs lack" in folder.doit(
+            "build:t"
+        )
+        assert not folder.ran()
+    traced(folder, "test -e .tool/config || exit 1; : >o")
+    assert "The project has .tool/config, but inputs" in folder.doit("build:t", status=1)
+    traced(folder, "cat .tool/config >o", inputs=[".tool"])
+    assert "warning" not in folder.doit("build:t")
 
 
 def test_a_needed_stage_s_files_count_as_they_are_read(folder):
@@ -130,7 +185,7 @@ def test_a_needed_stage_s_files_count_as_they_are_read(folder):
         {
             "a": "1",
             "b": "1",
-            "rules/t.toml": make + shell("s", "cat l >o", needs=["make"], outputs=["o"], trace=True),
+            "rules/t.toml": make + shell("s", "cat l >o", needs=["make"], outputs=["o"]),
         }
     )
     folder.build()
@@ -162,7 +217,6 @@ def test_a_compiler_is_keyed_on_its_headers_and_its_back_end(folder, tmp_path):
         run = {json.dumps(["cc", *flags, "-c", "{file}"])}
         inputs = ["*.h"]
         outputs = ["{{stem}}.o"]
-        trace = true
     """
     sources = {
         "a.c": '#include "a.h"\nint a = A;',
@@ -218,7 +272,7 @@ def test_the_loader_s_cache_counts_only_for_the_libraries_that_were_loaded(folde
 
 
 def test_the_same_program_in_another_place_finds_other_files(folder, tmp_path, monkeypatch):
-    folder.write({"rules/t.toml": '[stage.s]\nrun = ["tool"]\noutputs = ["o"]\ntrace = true'})
+    folder.write({"rules/t.toml": '[stage.s]\nrun = ["tool"]\noutputs = ["o"]'})
     for name in "one", "two":
         (tmp_path / name).mkdir()
         (tmp_path / name / "data").write_text(name)
@@ -285,7 +339,7 @@ def test_what_changes_during_a_run_is_never_a_hit(folder, sdk, script, capfd):
     traced(folder, script, sdk)
     folder.build()
     before = folder.read("build/t/o")
-    assert "changed while t/s ran, so it will run again" in capfd.readouterr().err
+    assert "changed while it ran" in capfd.readouterr().err
     assert folder.build() == {"s"}
     assert folder.read("build/t/o") != before
 
@@ -298,29 +352,47 @@ def test_a_folder_that_is_moved_and_put_back_hides_no_read(folder, sdk):
     assert folder.read("build/t/o") == "edited"
 
 
-def test_bytecode_counts_by_its_code_and_not_by_its_date(folder, sdk):
-    def install(text):
-        (sdk / "tool.py").write_text(f"print({text})")
-        os.utime(sdk / "tool.py", (0, next(dates)))
-        subprocess.run([sys.executable, "-m", "py_compile", sdk / "tool.py"], check=True)
-
-    dates = itertools.count(1)
-    traced(folder, python("import sys; sys.path += [S]; import tool") + " >o", sdk)
-    install(1)
-    folder.build()
-    install(1)
-    assert not folder.build()
-    (bytecode,) = sdk.glob("__pycache__/*")
-    bytecode.write_bytes(bytecode.read_bytes()[:16] + marshal.dumps(compile("print(2)", "", "exec")))
-    assert (folder.build(), folder.read("build/t/o")) == ({"s"}, "2\n")
+def test_a_file_that_is_changed_and_put_back_during_a_run_gives_no_hit(folder, sdk):
+    traced(folder, 'test -e "$S/new"; : >"$S/new"; test -e "$S/a" && cat "$S/a" >o; echo 1 >"$S/a"', sdk)
+    (sdk / "a").write_text("1\n")
+    (sdk / "new").touch()
+    assert [folder.build(), folder.build()] == [{"s"}, {"s"}]
 
 
-def test_a_command_whose_strace_is_killed_gives_no_verdict(folder):
-    script = "kill -9 $(awk '/TracerPid/ {print $2}' /proc/$$/status); while : </; do :; done; exit 1"
-    folder.write({"rules/t.toml": shell("s", script, pool="verdict", trace=True)})
-    with pytest.raises(BuildError, match=r"strace failed|killed by signal"):
-        folder.build()
-    assert not list(folder.store.glob("records/*/*"))
+def test_other_files_may_come_and_go_beside_it_and_above_it(folder, sdk, capfd):
+    traced(folder, 'cat "$S/sub/b" "$S/link/b" >o; test -e "$S/sub/none"; sleep 0.3', sdk)
+    has_ended = threading.Event()
+
+    def churn():
+        while not has_ended.wait(0.005):
+            for path in sdk / "sub/.swp", sdk / ".swp", sdk.parent / ".history":
+                path.touch()
+                path.unlink()
+
+    (thread := threading.Thread(target=churn)).start()
+    try:
+        assert [folder.build(), folder.build()] == [{"s"}, set()]
+    finally:
+        has_ended.set()
+        thread.join()
+    assert not capfd.readouterr().err
+
+
+def test_bytecode_counts_only_if_it_may_be_stale(folder, sdk):
+    def run():
+        return bool(folder.build()), folder.read("build/t/o")
+
+    traced(folder, python("import sys; sys.path += [S]; import tool").replace("-ISB", "-IS") + " >o", sdk)
+    (source := sdk / "tool.py").write_text("print(1)")
+    assert [run(), run()] == [(True, "1\n"), (False, "1\n")]
+    before = source.stat()
+    source.write_text("print(2)")
+    os.utime(source, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert run() == (True, "1\n")  # Python itself trusts the old bytecode.
+    shutil.rmtree(sdk / "__pycache__")
+    assert [run(), run()] == [(True, "2\n"), (False, "2\n")]
+    shutil.rmtree(sdk / "__pycache__")
+    assert run() == (False, "2\n")
 
 
 def test_what_a_command_writes_outside_is_not_an_input(folder, sdk):
@@ -329,78 +401,189 @@ def test_what_a_command_writes_outside_is_not_an_input(folder, sdk):
     assert (sdk / "log").read_text() == "ran\n"
 
 
-def falls_back(folder, capfd, reason):
-    folder.write({"unread": "1"})
-    assert (folder.build(), folder.build()) == ({"s"}, set())
-    assert capfd.readouterr().err.count(reason) == 1
-    folder.write({"unread": "2"})
-    assert folder.build() == {"s"}
+def is_shared(folder):
     with folder.open() as context:
-        assert not context.engine.ensure(context.project.target("t").stage("s")).record.may_be_shared
+        return context.engine.ensure(context.project.target("t").stage("s")).record.may_be_shared
 
 
 @pytest.mark.parametrize(
-    "script, reason",
+    "call, reason",
     [
-        (python("import socket; socket.socket(socket.AF_UNIX).connect(S)"), "it connected to /tmp/"),
-        ("printf '#!/bin/sh\\n' >x; chmod +x x; ./x; rm x", "removed or replaced it"),
-        ("for _ in 1 2; do printf '#!/bin/sh\\n' >x; chmod +x x; ./x; done", "removed or replaced it"),
-        ("exec 7</usr; test -e /proc/self/fd/7/lib", "a path through /proc/self/fd/7"),
+        ("syscall(999)", "system call 999, which ipubuild does not know"),
+        ("syscall(400)", "system call 400, which ipubuild does not know"),
+        ('chroot(b"/")', "it called chroot"),
     ],
 )
-def test_a_trace_that_is_not_understood_falls_back(folder, capfd, script, reason):
-    with socket.socket(socket.AF_UNIX) as service:
-        service.bind(path := f"/tmp/ipubuild-test-{os.urandom(8).hex()}")
-        service.listen()
-        try:
-            traced(folder, f"{script}; : >o", path, inputs=["unread"])
-            falls_back(folder, capfd, reason)
-        finally:
-            os.remove(path)  # noqa: PTH107
+def test_a_call_that_is_not_understood_is_doubt(folder, capfd, call, reason):
+    traced(folder, python(f"import ctypes; ctypes.CDLL(None).{call}") + " >o")
+    assert [folder.build(), folder.build()] == [{"s"}, {"s"}]
+    assert reason in capfd.readouterr().err and reason in folder.reason("s")
+    assert not is_shared(folder)
 
 
-@pytest.mark.parametrize(
-    "damage, reason",
-    [
-        (lambda text: text[: text.rindex("\n", 0, -1) + 1], "cut short"),
-        (lambda text: f"{text}what is this?\n", "strace wrote the line"),
-        (
-            lambda text: text.replace(" access(", " open_by_dream(").replace("= -1 ENOENT", "= 0"),
-            "open_by_dream",
-        ),
-    ],
-)
-def test_a_damaged_trace_falls_back(folder, capfd, monkeypatch, damage, reason):
-    def read(trace, read=strace.read):
-        if trace.name == "trace":
-            trace.write_text(damage(trace.read_text()).replace(" faccessat(", " open_by_dream("))
-        return read(trace)
-
-    monkeypatch.setattr(strace, "read", read)
-    traced(folder, ": >o", inputs=["unread"])
-    falls_back(folder, capfd, reason)
+@needs_cc
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="it makes a 32-bit x86 call")
+def test_another_architecture_is_doubt(folder, capfd):
+    folder.write({"a.c": 'int main(void) { int n = 20; __asm__ volatile("int $0x80" : "+a"(n)); }'})
+    traced(folder, "cc a.c && ./a.out; echo $? >o", inputs=["a.c"])
+    folder.build()
+    if folder.read("build/t/o") != "0\n":
+        pytest.skip("this kernel has no 32-bit calls")
+    assert "another architecture" in capfd.readouterr().err and folder.build()
 
 
 def test_a_filled_scratch_folder_may_hide_reads(folder, capfd):
     folder.write({"a": "1", "unread": "0"})
     traced(folder, "cat a >>c/log; cat a >o; cat c/log", inputs=["a", "unread"], scratch="c")
-    folder.build()
-    assert not capfd.readouterr().err
+    assert folder.build() and is_shared(folder)
     folder.write({"a": "2"})
-    falls_back(folder, capfd, "scratch folder")
-
-
-@pytest.mark.parametrize("script", ["exit 1", "echo PTRACE_TRACEME denied >&2", "exit 0"])
-def test_without_strace_it_is_keyed_on_its_inputs_until_there_is_one(
-    folder, tmp_path, capfd, monkeypatch, script
-):
-    (tmp_path / "strace").write_text(f"#!/bin/sh\n{script}")
-    (tmp_path / "strace").chmod(0o755)
-    traced(folder, ": >o", inputs=["unread"])
-    with monkeypatch.context() as patch:
-        patch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-        falls_back(folder, capfd, "warning: strace does not")
+    assert [folder.build(), folder.build(), is_shared(folder)] == [{"s"}, set(), False]
+    folder.write({"unread": "2"})
     assert folder.build() == {"s"}
+    assert not capfd.readouterr().err
+
+
+@needs("make")
+@pytest.mark.parametrize("state", ["scratch", "outside", "outside, in a new checkout"])
+def test_a_tool_with_earlier_work_never_takes_a_new_input_for_an_old_one(folder, tmp_path, state):
+    kept = "c" if state == "scratch" else tmp_path
+    makefile = f"o: {kept}/made\n\tcp $< $@\n{kept}/made: a\n\tcp a $@\n"
+    lock = f"flock {kept}/lock " if "new" in state else ""  # As cargo has.
+    traced(folder, f"{lock}make", inputs=["a", "Makefile"], **({"scratch": "c"} if kept == "c" else {}))
+    for text in "123":
+        folder.write({"Makefile": makefile, "a": text})
+        folder.build()
+        assert folder.read("build/t/o") == text
+        if "new" in state:
+            shutil.rmtree(folder.store)
+
+
+@pytest.mark.parametrize(
+    "script, settings, counts",
+    [
+        ("/bin/echo -O2 --host=x", {}, False),
+        ("/bin/echo -march=native", {}, True),
+        ("/bin/echo -C target-cpu=native", {}, True),
+        ("/bin/echo --iree-llvmcpu-target-cpu=host", {}, True),
+        ("F=-mcpu; /bin/echo $F native", {}, True),
+        ("F=-mtune; echo $F=native >flags; /bin/echo @flags", {}, True),
+        ("cat /proc/cpuinfo", {}, True),
+        ("true", {"cpu": True}, True),
+    ],
+)
+def test_the_processor_counts_if_a_program_is_told_to_use_it(folder, monkeypatch, script, settings, counts):
+    folder.write({"script": f"({script}) >/dev/null; : >o"})
+    traced(folder, ". ./script", inputs=["script"], **settings)
+    assert [folder.build(), folder.build()] == [{"s"}, set()]
+    (other := folder.root.with_name("cpuinfo")).write_text("flags\t: sse2\n")
+    monkeypatch.setattr(outside_facts, "CPU_INFO", other)
+    outside_facts.processor.cache_clear()
+    try:
+        assert bool(folder.build()) == counts
+    finally:
+        outside_facts.processor.cache_clear()
+
+
+def test_a_child_s_end_makes_no_call_of_its_shell_fail(folder):
+    script = (
+        "for i in $(seq 300); do true & true & for j in 1 2 3 4 5 6; do test -e /usr || echo lost; done; done"
+    )
+    traced(folder, f"({script}; wait) >o")
+    folder.build()
+    assert folder.read("build/t/o") == ""
+
+
+def test_a_call_that_an_alarm_made_fail_is_doubt(folder, capfd):
+    ticking = "import signal; signal.signal(14, lambda *_: 0); signal.setitimer(0, 0.0001, 0.0001)"
+    counting = 'print(sum(not os.access("/usr", 0) for _ in range(20000))); signal.setitimer(0, 0)'
+    traced(folder, python(f"{ticking}; {counting}") + " >o")
+    folder.build()
+    assert folder.read("build/t/o") == "0\n" or "its alarm signal" in capfd.readouterr().err
+
+
+@needs("cc", "gdb")
+def test_gdb_and_the_leak_sanitizer_work(folder, capfd):
+    folder.write({"a.c": "#include <stdlib.h>\nint main(void) { void *p = malloc(77); p = 0; }"})
+    script = "cc -g a.c; gdb -batch -nx -ex 'b main' -ex run a.out; cc -fsanitize=leak a.c; ./a.out"
+    traced(folder, f"({script}) >o 2>&1; true", inputs=["a.c"])
+    assert [folder.build(), folder.build()] == [{"s"}, set()], capfd.readouterr().err
+    assert "Breakpoint 1, main" in folder.read("build/t/o") and "leak of 77 byte" in folder.read("build/t/o")
+
+
+@pytest.fixture
+def venv(folder):
+    """The project's own, with a module and with an editable package that has a script."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder.root / ".venv"], check=True)
+    (site,) = folder.root.glob(".venv/lib/*/site-packages")
+    script = f"#!{folder.root}/.venv/bin/python\nimport gen"
+    code = "import lib; open('o', 'w').write(lib.V + '{}')"
+    files = {site / "lib.py": "V = 'a'", site / "own.pth": f"{folder.root}/src", ".venv/bin/gen": script}
+    folder.write({**files, "src/gen.py": code.format("1")})
+    (folder.root / ".venv/bin/gen").chmod(0o755)
+    return site
+
+
+@pytest.mark.parametrize(
+    "run, tools",
+    [
+        ([".venv/bin/python", "-m", "gen"], []),
+        (["./.venv/bin/gen"], []),
+        (["sh", "-c", ".venv/bin/python -m gen"], [".venv"]),
+        (["gen"], ["./.venv"]),
+        (["gen"], []),
+    ],
+)
+def test_an_environment_in_the_project_is_a_tool(folder, venv, monkeypatch, capfd, run, tools):
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{folder.root}/.venv/bin")
+    traced(folder, "", run=run, tools=tools, inputs=["src"])
+    assert [folder.build(), folder.build(), folder.read("build/t/o")] == [{"s"}, set(), "a1"]
+    assert list(venv.glob("__pycache__/*")) and list(folder.root.glob("src/__pycache__/*"))
+    folder.write({venv / "lib.py": "V = 'bb'"})
+    assert [folder.build(), folder.build(), folder.read("build/t/o")] == [{"s"}, set(), "bb1"]
+    folder.write({"src/gen.py": folder.read("src/gen.py").replace("1", "22")})
+    assert [folder.build(), folder.build(), folder.read("build/t/o")] == [{"s"}, set(), "bb22"]
+    assert not capfd.readouterr().err
+
+
+@pytest.mark.parametrize("is_promised", [False, True])
+def test_without_a_tracer_only_a_promise_is_cached(folder, is_promised):
+    promise = {"trace": not is_promised, "tools": []}
+    stage = f"ipubuild.Stage('f/s', 'work:run', trace={not is_promised})"
+    dodo = folder.read("dodo.py").replace("tasks()", f"tasks(ipubuild.Target('f', {{'o': {stage}}}))")
+    rule = "".join(shell(name, f"echo >{name}", outputs=[name], **promise) for name in "ab")
+    folder.write({"rules/t.toml": rule, "dodo.py": dodo, "work.py": "def run() -> int: return 1"})
+    for is_first in True, False:
+        said = folder.restricted("seccomp", "build:t", "build:f")
+        assert said.count("warning") == said.count("The tracer cannot run here") == (not is_promised)
+        assert folder.ran() == ({"a", "b", "s"} if is_first or not is_promised else set())
+
+
+@pytest.mark.parametrize(
+    "system, why",
+    [
+        (("Darwin", "24.1", "arm64"), "Linux"),
+        (("Linux", "5.4.0-9", "x86_64"), "5.5"),
+        (("Linux", "6.8", "riscv64"), "Arm"),
+    ],
+)
+def test_other_systems_have_no_tracer(monkeypatch, system, why):
+    assert not seccomp.unsupported()
+    monkeypatch.setattr(sys, "platform", system[0].lower())
+    monkeypatch.setattr(os, "uname", lambda: os.uname_result((system[0], "", system[1], "", system[2])))
+    assert why in seccomp.unsupported()
+
+
+def test_a_build_inside_a_stage_has_no_tracer_and_stays_right(folder, sdk):
+    inner = shell("s", f"cat {sdk.parent}/value >o", outputs=["o"])
+    folder.write({"inner/dodo.py": folder.read("dodo.py"), "inner/rules/t.toml": inner})
+    doit = f"{sys.executable} -B -m doit build:t"
+    traced(folder, f"cd inner; ({doit}; {doit}; cat build/t/o) >../o 2>&1", inputs=["inner"])
+    for value in "first", "second":
+        (sdk.parent / "value").write_text(value)
+        folder.build()
+        said = folder.read("build/t/o")
+        assert said.count("cannot run here, as the build itself is being traced") == said.count("1 ran") == 2
+        assert said.endswith(value)
 
 
 def test_a_traced_command_ends_as_any_other_does(folder, tmp_path):
@@ -410,9 +593,7 @@ def test_a_traced_command_ends_as_any_other_does(folder, tmp_path):
     traced(folder, "kill -SEGV $$")
     with pytest.raises(BuildError, match="killed by signal 11"):
         folder.build()
-    folder.write(
-        {"x": "no program", "rules/t.toml": '[stage.s]\nrun = ["./x"]\npool = "verdict"\ntrace = true'}
-    )
+    folder.write({"x": "no program", "rules/t.toml": '[stage.s]\nrun = ["./x"]\npool = "verdict"'})
     for _ in range(2):  # It gives no verdict, so none stands.
         with pytest.raises(BuildError, match=r"Cannot start \./x"):
             folder.build()
@@ -422,8 +603,8 @@ def test_a_task_that_a_stage_is_after_may_change_the_outside(folder, sdk):
     task = {"actions": [f"cp new {sdk.parent}/file"], "task_dep": ["t/first"]}
     dodo = f"\ndef task_install():\n    return {task}\n"
     read = f"cat {sdk.parent}/file"
-    rule = shell("first", f"{read} >x", outputs=["x"], trace=True)
-    rule += shell("s", f"{read} >o", outputs=["o"], trace=True, after=["install"])
+    rule = shell("first", f"{read} >x", outputs=["x"])
+    rule += shell("s", f"{read} >o", outputs=["o"], after=["install"])
     folder.write({"dodo.py": folder.read("dodo.py") + dodo, "rules/t.toml": rule, "new": "1"})
     (sdk.parent / "file").write_text("1")
     folder.doit("build:t")

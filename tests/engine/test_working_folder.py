@@ -116,13 +116,13 @@ def test_a_function_keeps_its_own_link_and_may_name_a_file_by_another(folder, tm
     assert shape(folder.root / "build/t") == {"own": f"{tmp_path}/file", "found": (b"text", False)}
 
 
-def test_what_an_outside_link_leads_to_is_keyed_and_never_shared(folder, tmp_path, monkeypatch):
+def test_what_an_outside_link_leads_to_is_keyed_and_the_link_is_never_shared(folder, tmp_path, monkeypatch):
     (remote := tmp_path / "remote").mkdir()
     monkeypatch.setenv("IPUBUILD_REMOTE", str(remote))
     first = shell("first", f"ln -s {tmp_path}/outside link", outputs=["link"], tools=[])
     for text in "old", "new":
         (tmp_path / "outside").write_text(text)
-        build(folder, "cat link >o", first, needs=["first"])
+        build(folder, "cat link >o", first, needs=["first"], shared=False)
         assert folder.read("build/t/o") == text
     folder.doit("cache:push")
     assert not list(remote.glob("*/results/*"))

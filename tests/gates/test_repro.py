@@ -34,9 +34,8 @@ def workers(names: list[str]) -> dict:
 def machine(names: list[str]) -> dict:
     return {
         "home": str(pathlib.Path.home()),
-        "umask": os.umask(0),
         "zone": time.strftime("%z"),
-        "locale": locale.setlocale(locale.LC_ALL, ""),
+        "locale": os.environ.get("LANG", ""),
     }
 
 def end(value: pathlib.Path) -> bytes:
@@ -50,7 +49,7 @@ DOIT_CONFIG = ipubuild.doit_config()
 
 def target(name):
     start = Stage(f"{name}/start", "planted:start")
-    middle = Stage(f"{name}/middle", f"planted:{name}", {"names": start})
+    middle = Stage(f"{name}/middle", f"planted:{name}", {"names": start}, env=["TZ"])
     return Target(name, {"out": Stage(f"{name}/end", "planted:end", {"value": middle})})
 
 def task_ipubuild():
@@ -62,7 +61,7 @@ SHOWN = {
     "path": ["offset", "ipubuild-"],
     "unseeded": ["noise: 4 of 4 elements differ"],
     "workers": [f"shards: {os.cpu_count()} -> "],
-    "machine": ["home: ", "umask: ", "zone: ", "locale: "],
+    "machine": ["home: ", "zone: ", "locale: "],
     "date": ["day:", "from line 1"],
     "seconds": ["time:", "from line 1"],
 }

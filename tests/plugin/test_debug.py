@@ -47,9 +47,9 @@ def test_a_failure_gives_the_command_that_opens_a_shell_in_its_folder(folder):
     words = advice(folder.doit("build:t", "word=b c", status=1))
     assert words == ["debug:t", "stage=s/it's.txt", "word=b c"]
     records = list(folder.store.glob("records/*/*"))
-    script = 'cat made "$PWD/it\'s.txt"; ls c; rm c/left; umask; echo "[$PWD $OTHER]"; : >o'
+    script = 'cat made "$PWD/it\'s.txt"; ls c; rm c/left; umask; echo "[${PWD%-*} $OTHER]"; : >o'
     for _ in range(2):
-        assert "false'\nb c\ntext\nleft\n0022\n[/proc/self/fd/173 ]\n" in typing(
+        assert "false'\nb c\ntext\nleft\n0022\n[/tmp/ipubuild-stage ]\n" in typing(
             folder, script, *words, OTHER="1"
         )
     assert list(folder.store.glob("records/*/*")) == records

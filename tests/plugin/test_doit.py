@@ -29,7 +29,7 @@ def test_explain_and_info_say_why_and_run_nothing(chain):
     assert "would run    t/upper: file changed: in.txt" in said and "may run      t/twice" in said
     assert "file changed: in.txt" in chain.doit("info", "t/upper", status=1)
     assert "R t/twice" in chain.doit("list", "--all", "--status")
-    assert len(list(chain.store.glob("records/*/*"))) == 2
+    assert len(list(chain.store.glob("records/*/*"))) == 4  # Two results and their leads.
 
 
 def test_clean_forget_and_always(chain):
@@ -120,7 +120,7 @@ def test_cache_tasks_take_their_turn(chain):
     said = chain.doit("cache:verify", "cache:gc", "cache:stats")
     assert "Damaged: 1." in said and "Entries removed: 0." in said
     program = next(line.split() for line in said.splitlines() if line.startswith("program"))
-    assert (program[1], *program[-4:-2]) == ("2", "1", "3")  # Entries, hits and runs.
+    assert (program[1], *program[-4:-2]) == ("4", "1", "3")  # Entries with their leads, hits and runs.
     assert "Did you mean 't/upper'" in chain.doit("cache:evict", "entry=t/uper", status=1)
 
 

@@ -2,7 +2,7 @@
 
 Copy `project/` and `commands.txt` from the last release's folder to a new one, add what the new release
 offers, list it in releases.py, and run `PYTHONPATH=tests python -m release.freeze FOLDER`. It needs git and
-strace. Never freeze a folder twice.
+strace, if the release is 0.2. Never freeze a folder twice.
 """
 
 import base64

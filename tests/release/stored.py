@@ -6,11 +6,9 @@ this file and keep its answers the same.
 
 import json
 import os
-from unittest import mock
 
 from release.checkout import sha256
 
-from ipubuild.core.key import observations
 from ipubuild.core.store import leads
 from ipubuild.core.store.blob import leaves
 from ipubuild.core.store.notes import read_note
@@ -107,14 +105,8 @@ def _describe(store, record, *also):
     if leads.is_lead(record):
         fields["read sets"] = leads.read_sets(record)
     elif record.name.startswith("lead/"):
-        fields["observations"] = _observed(record)
+        fields["observations"] = json.loads(record.outputs.inline)  # Today a function's lead has read sets.
     return fields | {"manifest": _digest(record.manifest), "outputs": outputs}
-
-
-def _observed(lead):
-    """The names that a lookup adds to a Python stage's key when it follows this lead."""
-    with mock.patch.object(observations, "extended", lambda _job, seen, _workspace: list(seen)):
-        return observations.followed(lead, None, None)
 
 
 def _digest(value):

@@ -121,7 +121,7 @@ def sign_as(tmp_path, monkeypatch):
 
 @pytest.fixture
 def outside(tmp_path, clone):
-    """A file that no key covers, and a maker of checkouts whose stages read it."""
+    """A file that only a trace puts in a key, and a maker of checkouts whose stages read it."""
     (file := tmp_path / "outside").write_text("bad")
 
     def make(rule):

@@ -42,7 +42,9 @@ def on_workers(project):
 def test_shared_commands_run_there_and_the_rest_here(team, clone):
     scheduler, remote = team
     project = clone(text := "large " * 2000)
-    rule = project.read("rules/t.toml") + shell("own", "cp out copy", needs=["twice"], outputs=["copy"])
+    rule = project.read("rules/t.toml") + shell(
+        "own", "cp out copy", needs=["twice"], outputs=["copy"], shared=False
+    )
     rule += shell("env", "echo $X >x; echo warning: $X", env=["X"], outputs=["x"], tools=[], pool="mine")
     project.write({"rules/t.toml": rule, "cache/policy.toml": "salt = 'a'\npool.mine = {}"})
     assert "warning: ${X}" in project.doit("build:t", scheduler, X="passed", **remote)
@@ -73,11 +75,11 @@ def test_the_one_card_runs_each_test_once_and_one_at_a_time(team, clone, tmp_pat
 
 def test_a_test_for_the_card_never_runs_here_unannounced(team, clone):
     scheduler, remote = team
-    rule = shell("link", "ln -s /dev/null l", outputs=["l"])
+    rule = shell("link", "ln -s /dev/null l", outputs=["l"], shared=False)
     rule += shell("s", "true", needs=["link"], pool="verdict", exclusive="card")
-    (project := clone()).write({"rules/t.toml": rule + "tools = []"})
+    (project := clone()).write({"rules/t.toml": rule})
     assert "cannot go to the worker that has card" in project.doit("build:t", scheduler, status=1, **remote)
-    project.write({"rules/t.toml": rule})
+    project.write({"rules/t.toml": rule + "shared = false"})
     assert "t/s runs here, and not on the worker that has card" in project.doit(
         "build:t", scheduler, **remote
     )

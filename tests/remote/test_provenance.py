@@ -38,7 +38,7 @@ def test_a_stage_a_key_and_a_file_all_lead_to_who_made_it(shared, clone):
     shown.append(teammate.task(entries.show, entry="build/t/out"))
     assert len(set(shown)) == 1
     assert f"UTC by zoë on {HOST}, at commit {head} (clean)" in shown[0]
-    assert key in shown[0] and "\n  input needs.upper: #" in shown[0] and "\n  out: 17,788 bytes" in shown[0]
+    assert key in shown[0] and "\n  file upper: #" in shown[0] and "\n  out: 17,788 bytes" in shown[0]
 
 
 @pytest.mark.parametrize(
@@ -117,15 +117,15 @@ def test_a_miss_is_traced_to_an_option_a_library_or_python(shared, clone, tmp_pa
     assert against_team(*project(level=2)).splitlines()[1].endswith("to here: option changed: level (1 -> 2)")
     probing, target = project()
     probing.write({"x": ""})
-    assert "to here: probe changed: x" in against_team(probing, target)
+    assert "to here: project changed: x" in against_team(probing, target)
     assert "to here: library changed: helper (1.0 #" in against_team(*project(version="2.0"))
     monkeypatch.setattr("ipubuild.core.key.resolver.PYTHON", "3.99")
     assert "-> 3.99; library changed" in against_team(*project(version="2.0"))
 
 
 def test_a_stage_that_is_not_shared_says_so(shared, clone):
-    (project := clone()).write({"rules/t.toml": shell("s", "echo >o", outputs=["o"])})
-    assert "it is not shared, as `tools` is not stated" in against_team(project)
+    (project := clone()).write({"rules/t.toml": shell("s", "echo >o", outputs=["o"], shared=False)})
+    assert "it is not shared, as `shared` is false" in against_team(project)
 
 
 def test_it_fails_if_the_team_cannot_be_asked(mock, clone, monkeypatch):

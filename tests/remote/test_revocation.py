@@ -12,7 +12,7 @@ from ipubuild.core.store.remote.folder import FolderBackend
 from ipubuild.core.tasks import explain
 from ipubuild.core.tasks.cache import entries, sharing
 
-SOURCE = shell("s", "cat OUTSIDE >o", outputs=["o"], tools=[])
+SOURCE = shell("s", "cat OUTSIDE >o", outputs=["o"], trace=False)  # A false promise.
 READER = shell("reader", "cat o in.txt >out", needs=["s"], inputs=["in.txt"], outputs=["out"], tools=[])
 CHECK = shell("check", "true", pool="verdict", tools=[])
 

@@ -132,8 +132,8 @@ def test_a_family_s_records_are_asked_for_together(mock, clone):
     target = Target("f", Family("f/each", Stage("f/names", "names:names"), member))
     first.build(target)
     mock.requests.clear()
-    together = threading.Barrier(8, timeout=3)
-    mock.when = lambda *_: len(mock.requests) > 2 and together.wait()
+    together = threading.Barrier(8, timeout=3)  # Once for the leads, and once for the results.
+    mock.when = lambda *_: len(mock.requests) > 3 and together.wait()
     assert second.build(target, jobs=1) == set()
     assert not together.broken
 
@@ -199,7 +199,7 @@ def test_only_the_chosen_pools_and_stages_are_shared(shared, clone):
         return replace(made, **settings)
 
     project = clone().remote()
-    project.write({"rules/t.toml": shell("unstated", "echo >out", outputs=["out"])})
+    project.write({"rules/t.toml": shell("private", "echo >out", outputs=["out"], shared=False)})
     project.build()
     with project.open() as context:
         context.engine.settle([stage(name, pool="candidate") for name in ("winner", "loser")])
@@ -207,7 +207,7 @@ def test_only_the_chosen_pools_and_stages_are_shared(shared, clone):
     assert "Results: none" in project.task(sharing.push)
     assert not list(shared.glob("results/*"))
     assert project.remote().build(Target("w", stage("winner"))) == set()
-    assert len(list(shared.glob("results/*"))) == 1
+    assert len(list(shared.glob("results/*"))) == 2  # With its lead.
     assert clone().build(Target("w", stage("winner"))) == set()
 
 
@@ -223,20 +223,18 @@ def test_a_push_sends_this_project_s_results_and_no_other_s(shared, clone, tmp_p
     assert [len(clone(text).build()) for text in ("earlier", "present", "private")] == [0, 0, 2]
 
 
-@pytest.mark.parametrize("then, now", [([], None), (None, [])])
+@pytest.mark.parametrize("then, now", [(True, False), (False, True)])
 def test_today_s_rule_decides_what_a_push_shares(shared, clone, then, now):
-    def rule(tools):
-        return {
-            "rules/t.toml": shell("s", "echo >o", outputs=["o"], **({} if tools is None else {"tools": []}))
-        }
+    def rule(is_shared):
+        return {"rules/t.toml": shell("s", "echo >o", outputs=["o"], shared=is_shared)}
 
     author, teammate = clone(), clone()
     author.write(rule(then))
     author.build(remote=False)
     author.write(rule(now))
-    assert ("t/s, as `tools` is not stated" in author.task(sharing.push)) == (now is None)
-    teammate.write(rule([]))
-    assert teammate.build() == ({"s"} if now is None else set())
+    assert ("t/s, as `shared` is false" in author.task(sharing.push)) != now
+    teammate.write(rule(True))
+    assert teammate.build() == (set() if now else {"s"})
 
 
 def test_a_push_sends_the_lead_to_a_result_that_another_checkout_made(shared, clone, tmp_path, monkeypatch):
@@ -250,19 +248,19 @@ def test_a_push_sends_the_lead_to_a_result_that_another_checkout_made(shared, cl
 
     store = str(tmp_path / "one store")
     project().doit("build:p", IPUBUILD_CACHE_DIR=store, IPUBUILD_REMOTE="off")
-    assert "Results: 2 sent." in project().doit("cache:push", IPUBUILD_CACHE_DIR=store)
+    assert "Results: 1 sent." in project().doit("cache:push", IPUBUILD_CACHE_DIR=store)
     assert "1 fetched" in project().doit("build:p")
 
 
 def test_a_build_says_once_what_it_does_not_share(shared, clone):
-    rule = "".join(shell(name, f"echo >{name}", outputs=[name]) for name in "ab")
+    rule = "".join(shell(name, f"echo >{name}", outputs=[name], shared=False) for name in "ab")
     rule += shell("c", "ln -s /etc/hostname c", outputs=["c"], tools=[])
     rule += shell("d", "echo >d", outputs=["d"], tools=[], pool="kernel")
     rule += shell("e", "echo >e", outputs=["e"], tools=[])
     project = clone().remote('pools = ["program"]')
     project.write({"rules/t.toml": rule})
     assert [line for line in project.doit("build:t").splitlines() if "shared" in line] == [
-        "Not shared with the team: t/a, t/b, as `tools` is not stated, not even as [], and `trace` is off; "
+        "Not shared with the team: t/a, t/b, as `shared` is false; "
         "t/c, as an output is an absolute link; t/d, as the pool kernel is not among the remote's pools."
     ]
     assert "shared" not in project.doit("build:t") + project.doit("-a", "build:t", IPUBUILD_REMOTE="off")

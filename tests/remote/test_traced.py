@@ -1,7 +1,6 @@
 """Traced commands are shared with no `tools`, and only with those who would read the same."""
 
 import os
-import shutil
 
 import pytest
 from projects import shell
@@ -11,7 +10,7 @@ from ipubuild.core.store import leads
 from ipubuild.core.tasks import explain
 from ipubuild.core.tasks.cache import sharing
 
-READ = shell("s", "cat in.txt OUTSIDE >o", inputs=["in.txt"], outputs=["o"], trace=True)
+READ = shell("s", "cat in.txt OUTSIDE >o", inputs=["in.txt"], outputs=["o"])
 
 
 def test_a_teammate_runs_nothing_until_an_outside_file_differs(any_remote, outside, monkeypatch, tmp_path):
@@ -55,17 +54,24 @@ def test_push_and_pull_carry_the_lead(shared, outside, monkeypatch):
     assert not second.build()
 
 
-@pytest.mark.parametrize("tools, is_shared", [("", False), ("tools = []", True)])
-def test_without_strace_only_a_stage_with_tools_is_shared(shared, outside, monkeypatch, tools, is_shared):
+def test_without_a_tracer_nothing_is_shared_and_the_team_s_results_still_count(shared, outside):
+    file, make = outside
+    first = make(READ)
+    assert "The tracer cannot run here" in first.restricted("seccomp", "build:t")
+    first.task(sharing.push)
+    assert not list(shared.glob("results/*"))
+    assert make(READ).build() == {"s"}
+    assert "1 fetched" in first.restricted("seccomp", "build:t")
+    file.write_text("good")
+    assert "1 ran" in first.restricted("seccomp", "build:t")
+
+
+def test_a_prune_keeps_the_lead_to_a_verdict(shared, outside):
     _, make = outside
-    which = shutil.which
-    with monkeypatch.context() as patch:
-        patch.setattr(shutil, "which", lambda name, **how: None if name == "strace" else which(name, **how))
-        (first := make(READ + tools)).build()
-        first.task(sharing.push)
-        assert bool(list(shared.glob("results/*"))) == is_shared
-        assert bool(make(READ + tools).build()) != is_shared
-    assert make(READ + tools).build() == {"s"}  # Who can trace takes no untraced result.
+    rule = shell("s", "cat OUTSIDE", pool="verdict")
+    (first := make(rule)).build()
+    first.task(sharing.prune, size="0B")
+    assert not make(rule).build()
 
 
 @pytest.mark.parametrize("tools, runs", [("~/sdk", set()), ("~/sdk/bin", {"s"})])

@@ -9,7 +9,7 @@ from projects import shell
 from ipubuild.core.errors import BuildError
 from ipubuild.core.tasks.cache import entries, sharing
 
-CARD = shell("test", "exit $(cat OUTSIDE)", pool="verdict", tools=[])
+CARD = shell("test", "exit $(cat OUTSIDE)", pool="verdict", trace=False)  # The file stands for a card.
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from ipubuild.core.key.resolver import Job, Workspace
 from ipubuild.core.store import leads, verdicts
 from ipubuild.core.store.blob import Key, leaves
 from ipubuild.core.store.cache import Cache
-from ipubuild.core.store.records import Record
+from ipubuild.core.store.records import DOUBT, Record
 
 if TYPE_CHECKING:
     from ipubuild.core.store.remote.remote import Remote
@@ -89,17 +89,21 @@ class Lookup:
     def add(self, stage: Stage, job: Job, record: Record) -> None:
         """Makes a new result, which is in the store, one that later builds and the team can find."""
         self._publish(stage, record)
-        if stage.trace and facts.DOUBT not in record.manifest:
+        if stage.trace and DOUBT not in record.manifest:
             lead = self._add_read_set(stage, job, record)
             if record.may_be_shared:
                 self._publish(stage, lead)
 
     def prefetch(self, stage: Stage, job: Job) -> None:
-        """Starts the request that `find` would make of the remote."""
+        """Starts the requests that `find` would make of the remote first."""
+
+        def newest(lead: Record) -> list[Key]:
+            return [facts.extended(job, names, self.workspace).key for names in leads.read_sets(lead)[:1]]
+
         team = None if self._history.forced(stage) else self.remote_for(stage)
         key = leads.key_for(job.key) if stage.trace else job.key
         if team and not self._store.records.find(key, stage.pool):
-            team.expect(key)
+            team.expect(key, newest) if stage.trace else team.expect(key)
 
     def remote_for(self, stage: Stage) -> "Remote | None":
         return self.cache.remote_for(stage.pool, stage.shared)

@@ -18,7 +18,7 @@ from ipubuild.core.key.resolver import Job, Workspace
 from ipubuild.core.run import logs
 from ipubuild.core.store.blob import Blob, Key, is_portable
 from ipubuild.core.store.cache import Cache
-from ipubuild.core.store.records import Record, key_of
+from ipubuild.core.store.records import DOUBT, Record, key_of
 from ipubuild.core.store.remote.backend import Fault
 
 FILES = ("inputs", "needs")  # A command's arguments that are in its folder.
@@ -134,14 +134,14 @@ class Dispatcher:
         """Refuses a result that would have another key here. Only a run shows what a traced command reads."""
         names = facts.read_set(receipt.manifest, job) if stage.trace else []
         here = facts.extended(job, names, self._workspace)
-        if why := receipt.manifest.get(facts.DOUBT):
+        if why := receipt.manifest.get(DOUBT):
             raise BuildError(f"Its result cannot come back through the team cache: {why}.")
         if here.key != receipt.key:
             raise Refusal(mismatch("tools", here.manifest, receipt.manifest))
         if not receipt.is_shared:
             raise BuildError(
                 "Its result cannot come back through the team cache: an output is an absolute link, "
-                "or it was made on the state of an earlier run. Build it without scheduler= to see which."
+                "or it was made on the state of an earlier run. With shared = false it runs here."
             )
 
     def _fetched(self, key: Key, worker: str) -> Record:
@@ -185,8 +185,8 @@ def _job_of(bare: Stage, workspace: Workspace) -> Job:
 
 
 def _tools(job: Job) -> dict[str, str]:
-    """Returns the job's manifest without the salt, since a worker has no project to take one from."""
-    return {name: value for name, value in job.manifest.items() if name != "salt"}
+    """Returns the job's manifest without the policy's part, since a worker has no project to take it from."""
+    return {name: value for name, value in job.manifest.items() if name not in ("salt", "work")}
 
 
 def mismatch(what: str, ours: dict[str, str], theirs: dict[str, str]) -> str:

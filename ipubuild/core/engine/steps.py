@@ -21,6 +21,7 @@ from ipubuild.core.key.working_folder import TOP
 from ipubuild.core.run import logs
 from ipubuild.core.run.locks import Locks
 from ipubuild.core.store.blobs import CANNOT_WRITE, MissingBlob
+from ipubuild.core.store.records import DOUBT
 
 if TYPE_CHECKING:
     from ipubuild.core.engine.launch import Launcher
@@ -85,7 +86,7 @@ class Steps:
             with prefixed(CANNOT_WRITE, OSError):
                 self._lookup.add(stage, job, done.record)
         earlier = again.earlier
-        is_cached = facts.DOUBT not in done.record.manifest
+        is_cached = DOUBT not in done.record.manifest
         if earlier and is_cached and earlier.outputs != done.outputs and earlier.passed is None:
             self._listener.warn(f"{stage.name} is not deterministic: the same inputs gave different bytes.")
         return done

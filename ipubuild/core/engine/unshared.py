@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from ipubuild.core.declare.stage import Stage
 from ipubuild.core.errors import listed
 from ipubuild.core.events import Done
-from ipubuild.core.key.facts import DOUBT
 from ipubuild.core.store.blob import Tree, is_portable
 from ipubuild.core.store.cache import Cache
-from ipubuild.core.store.records import Record
+from ipubuild.core.store.records import DOUBT, Record
 
 MOST = 10
 

@@ -13,12 +13,22 @@ from pathlib import Path
 from ipubuild.core.key.labels import shown
 from ipubuild.core.key.resolver import Job, Workspace, is_for_any_python
 from ipubuild.core.key.working_folder import KINDS as OF_WORKING_FOLDER
-from ipubuild.core.store.records import key_of
+from ipubuild.core.store.records import OLD_STATE, key_of
 
-# Why a result cannot be used again. No state matches it, and `run` keeps each such result's key apart.
-DOUBT, RUN = "doubt", "run"
+FROM_AN_EARLIER_RUN = {OLD_STATE: "from an earlier run"}  # This fact always holds.
 OF_PYTHON = ("distribution", "import", "library")
-KINDS = ("outside", "project", "listing", "loader", "link", "place", "home", "processor", "variable")
+KINDS = (
+    "outside",
+    "project",
+    "listing",
+    "loader",
+    "link",
+    "place",
+    "home",
+    "processor",
+    "variable",
+    OLD_STATE,
+)
 
 
 def read_set(manifest: Mapping[str, str], job: Job) -> list[str]:
@@ -64,6 +74,8 @@ def _state(fact: str, job: Job, workspace: Workspace) -> str:
     kind, _, name = fact.partition(" ")
     if job.folder and kind in OF_WORKING_FOLDER:
         return job.folder.state(kind, name)
+    if kind == OLD_STATE:
+        return FROM_AN_EARLIER_RUN[kind]
     if kind in OF_PYTHON:
         return _of_python(kind, name, workspace, is_for_any_python(job.manifest))
     if kind == "place":

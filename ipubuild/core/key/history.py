@@ -13,7 +13,7 @@ from ipubuild.core.events import Arrival, Done, Failure
 from ipubuild.core.key.reasons import differences
 from ipubuild.core.store.blob import Key, digest_of
 from ipubuild.core.store.notes import read_note, write_note
-from ipubuild.core.store.records import Record
+from ipubuild.core.store.records import DOUBT, Record
 from ipubuild.core.store.store import Store
 
 VERSION = 1
@@ -104,7 +104,7 @@ class History:
         if last.key == key:
             return "its record was evicted or damaged"
         if record := self.last_record(stage):
-            if why := record.manifest.get("doubt"):
+            if why := record.manifest.get(DOUBT):
                 return f"its last result was not cached: {why}"
             return differences(record.manifest, manifest)
         return "it changed, and its last record has gone"

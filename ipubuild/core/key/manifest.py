@@ -16,7 +16,6 @@ from ipubuild.core.key.labels import shown
 from ipubuild.core.key.outside import processor
 from ipubuild.core.key.resolver import Job, Resolver, Results, Workspace, resolve
 from ipubuild.core.key.working_folder import WorkingFolder
-from ipubuild.core.places import USUAL_BASE
 from ipubuild.core.store.blob import Blob, inline_blob
 from ipubuild.core.store.records import key_of
 from ipubuild.core.trace.accesses import PROCESSOR
@@ -56,8 +55,8 @@ def job_of(stage: Stage, workspace: Workspace, results: Results) -> Job:
             resolver.resolve(Tool(target) if target.is_file() or target.is_dir() else None, str(target))
     if stage.trace:
         _trace(job, stage, workspace)
-    if workspace.places != USUAL_BASE and (stage.trace or isinstance(stage.function, Command)):
-        manifest["work"] = shown(str(workspace.places), limit=0)
+    if workspace.work_setting and (stage.trace or isinstance(stage.function, Command)):
+        manifest["work"] = shown(workspace.work_setting)
     if stage.cpu:
         manifest[PROCESSOR] = processor()
     for name in stage.env:  # By digest alone, as it may be a secret.

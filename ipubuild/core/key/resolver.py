@@ -24,6 +24,7 @@ from ipubuild.core.key.labels import blob_shown, child, quoted
 from ipubuild.core.key.literals import Literals, unkeyable
 from ipubuild.core.key.outside import Outside
 from ipubuild.core.key.working_folder import WorkingFolder
+from ipubuild.core.places import USUAL_BASE
 from ipubuild.core.store.blob import Blob, Digest, Key, Tree, digest_of
 from ipubuild.core.store.policy import Policy
 from ipubuild.core.store.records import canonical
@@ -93,6 +94,7 @@ class Workspace:
     def __init__(self, project: Project, history: History, store: Path, policy: Policy) -> None:
         self.project, self.root, self.history, self.salt = project, project.root, history, policy.salt
         self.places = policy.places
+        self.work_setting = "" if policy.places == USUAL_BASE else policy.work_setting
         self.environ = {name: text for name, text in os.environ.items() if name not in SECRETS}
         self.hasher = Hasher(history, self.root, (self.root / "build", store))
         self.outside = Outside(self.hasher, self.environ, self.root)

@@ -8,7 +8,7 @@ from ipubuild.core.declare.stage import Stage
 from ipubuild.core.errors import BuildError, listed
 from ipubuild.core.files import environment_of
 from ipubuild.core.key.resolver import Job, Workspace
-from ipubuild.core.key.working_folder import ABSENT, FOLDER, TOP
+from ipubuild.core.key.working_folder import FOLDER, TOP
 from ipubuild.core.run.outside_facts import OutsideFacts
 from ipubuild.core.run.protocol import Reads, Room
 from ipubuild.core.trace.accesses import BYTECODE, PROCESSOR, Accesses
@@ -16,7 +16,7 @@ from ipubuild.core.trace.accesses import BYTECODE, PROCESSOR, Accesses
 
 def reads(stage: Stage, job: Job, room: Room, found: Accesses, workspace: Workspace) -> Reads:
     gathered = OutsideFacts(stage, job, found, workspace)
-    given = {name: places[-1] for name, places in job.places.items() if name.startswith("tools")}
+    given = {name: places[-1] for name, places in job.places.items() if name.startswith(("program", "tools"))}
     tools = {name: f"{os.path.realpath(path)}/" for name, path in given.items()}
     covered = tuple(tools.values())
     paths = gathered.paths(
@@ -66,7 +66,7 @@ def _of_outputs(job: Job, room: Room) -> set[str]:
     names = _within(
         [*map(str, paths), *(f"{path.parent.resolve()}/{path.name}" for path in paths)], room.work
     )
-    return {f"{'file' if job.folder.entry(name) == ABSENT else 'tree'} {name}" for name in names}
+    return {f"{'tree' if job.folder.entry(name) == FOLDER else 'file'} {name}" for name in names}
 
 
 def _within(paths: Iterable[str], work: Path) -> list[str]:
@@ -81,7 +81,6 @@ def _refuse_undeclared(paths: Iterable[str], job: Job, workspace: Workspace) -> 
     if not inside or not workspace.project.names():  # A cluster's worker has no project.
         return
     declared = {local.path.resolve() for local in job.files}
-    declared |= {places[-1].resolve() for places in job.places.values()}
     names = [
         str(path.relative_to(root))
         for path in sorted(inside)

@@ -7,8 +7,8 @@ environment is named from there. So teammates share a result wherever each of th
 import os
 import sys
 import sysconfig
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from pathlib import Path
 
 from ipubuild.core.declare.stage import Stage
@@ -48,7 +48,12 @@ def reads(stage: Stage, job: Job, room: Room, found: Accesses, workspace: Worksp
         *paths,
         *(path for path in found.written if not _is_in(path, inputs, folders)),
     }
-    _refuse(undeclared - sources, found, [root, *_forms(job.folders)])
+    _refuse(
+        undeclared - sources,
+        found,
+        [root, *_forms(job.folders)],
+        partial(workspace.code.libraries.covering, is_file=False),
+    )
     subjects = {path: _subjects(path, root) for path in paths}
     for path in paths:
         gathered.add(path, subjects[path])
@@ -71,7 +76,9 @@ def _is_unchanged_since(seconds: float, path: str, found: Accesses) -> bool:
     return status[0] != "file" or int(status[4]) < seconds * 1e9
 
 
-def _refuse(opened: Iterable[str], found: Accesses, watched: list[str]) -> None:
+def _refuse(
+    opened: Iterable[str], found: Accesses, watched: list[str], is_in_library: Callable[[str], object]
+) -> None:
     """Fails if the function's own process opened a file of the project, or of a `Files` folder."""
     faults = [
         f"It opened {path}, which is not among its inputs."
@@ -79,7 +86,7 @@ def _refuse(opened: Iterable[str], found: Accesses, watched: list[str]) -> None:
         if (top := next((top for top in watched if path.startswith(f"{top}/")), None))
         and (path in found.written or found.statuses[path][0] == "file")
         and not (BYTECODE in path or Path(path).parent.suffix in (".egg-info", ".dist-info"))
-        and not (environment_of(Path(path), Path(top)) or path.startswith(_sites()))
+        and not (environment_of(Path(path), Path(top)) or path.startswith(_sites()) or is_in_library(path))
     ]
     if faults:
         raise BuildError(" ".join(faults))

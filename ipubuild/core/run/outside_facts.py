@@ -13,6 +13,7 @@ from ipubuild.core.key import facts
 from ipubuild.core.key.outside import LOADER_CACHE
 from ipubuild.core.key.resolver import Job, Workspace
 from ipubuild.core.run.protocol import Reads
+from ipubuild.core.store.records import DOUBT
 from ipubuild.core.trace.accesses import BYTECODE, MISSING, Accesses, is_bookkeeping, status_of
 
 USERS = "/etc/passwd"
@@ -48,7 +49,7 @@ class OutsideFacts:
         def matters(path: str) -> bool:
             if not is_outside(path):
                 return False
-            return path not in on_the_way or path in found.listed or found.statuses[path][0] == "link"
+            return path not in on_the_way or path in found.listed or found.statuses[path][0] != "folder"
 
         examined = set(filter(matters, found.examined))
         passed = [
@@ -109,7 +110,7 @@ class OutsideFacts:
         elif changed:
             reads = in_doubt(stage, f"{listed(list(map(self._shown, changed)), 3)} changed while it ran")
         else:
-            reads = Reads({}, is_shared=True)
+            reads = Reads({})
         return reads._replace(facts=states | reads.facts, keeps_state=keeps_state)
 
     def _shown(self, path: str) -> str:
@@ -119,7 +120,7 @@ class OutsideFacts:
 def in_doubt(stage: Stage, why: str, advice: str = "") -> Reads:
     """This build uses the result, and no key will ever match it."""
     warning = f"{stage.name} is not cached, and will run again: {why}.{advice}"
-    return Reads({facts.DOUBT: why, facts.RUN: f"#{os.urandom(16).hex()}"}, False, warning, why)
+    return Reads({DOUBT: why, "run": f"#{os.urandom(16).hex()}"}, warning, why)
 
 
 def untraced(stage: Stage, why: str) -> Reads:

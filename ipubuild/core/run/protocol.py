@@ -62,7 +62,6 @@ class Room:
 
 class Reads(NamedTuple):
     facts: dict[str, str]  # See key/facts.py.
-    is_shared: bool
     warning: str = ""
     topic: str = ""  # A build gives one warning on each.
     keeps_state: bool = False  # Whether it left a file outside its place that it also looks at.

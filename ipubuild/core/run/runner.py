@@ -29,7 +29,7 @@ from ipubuild.core.run.monitor import Monitor
 from ipubuild.core.run.protocol import Killed, Reads, Request, Result, Room
 from ipubuild.core.run.rooms import Reservation, Rooms
 from ipubuild.core.store import origin, verdicts
-from ipubuild.core.store.blob import digest_of, is_portable, leaves
+from ipubuild.core.store.blob import digest_of, leaves
 from ipubuild.core.store.blobs import CANNOT_WRITE
 from ipubuild.core.store.cache import Cache
 from ipubuild.core.store.records import Record
@@ -190,12 +190,12 @@ class Runner:
     def _reads(self, stage: Stage, job: Job, room: Room, result: Result) -> Reads:
         assert result.ended
         if not stage.trace:
-            return Reads({}, is_shared=True)
+            return Reads({})
         if not (found := result.ended.accesses):
             return outside_facts.untraced(stage, result.ended.untraced)
         gather = command_facts.reads if isinstance(stage.function, Command) else function_facts.reads
         reads = gather(stage, job, room, found, self._workspace)
-        return reads._replace(is_shared=reads.is_shared and not room.has_old_state)
+        return reads._replace(facts=reads.facts | facts.FROM_AN_EARLIER_RUN) if room.has_old_state else reads
 
     def _was_misled(self, stage: Stage, job: Job, room: Room, result: Result, reads: Reads) -> bool:
         """Says whether a tool that keeps its work outside may have taken old inputs for unchanged ones.
@@ -224,12 +224,12 @@ class Runner:
             created=time.time(),
             seconds=round(seconds, 3),
             peak_rss=result.ended.peak_rss if result.ended else 0,
-            shared=stage.shared and is_portable(result.outputs) and reads.is_shared,
             passed=result.passed,
             summary=result.summary,
             origin=self._origin,
             checkout=self._workspace.history.checkout,
         )
+        record = replace(record, shared=stage.shared and record.may_be_shared)
         with prefixed(CANNOT_WRITE, OSError):
             record = replace(self._in_order(record), log=self._store.blobs.put(log) if log else None)
             for name, blob in result.memos.items():

@@ -9,8 +9,12 @@ from ipubuild.core.trace.messages import tell
 _settled: set[str] = set()  # The variables that the build's own environment has no more say in.
 
 
-class _Listed(str):
+class _ListedText(str):
     """A name that came from listing the environment, as a copy of it does. That asks for nothing."""
+
+
+class _ListedBytes(bytes):
+    """The same, for `os.environb`."""
 
 
 def lend(available: Mapping[str, str], fixed: Collection[str]) -> None:
@@ -27,7 +31,7 @@ def lend(available: Mapping[str, str], fixed: Collection[str]) -> None:
 
     class Lending(type(os.environ)):  # type: ignore[misc]
         def __getitem__(self, key: Any) -> Any:
-            if isinstance(key, str | bytes) and not isinstance(key, _Listed):
+            if isinstance(key, str | bytes) and not isinstance(key, _ListedText | _ListedBytes):
                 ask(os.fsdecode(key))
             return super().__getitem__(key)
 
@@ -40,7 +44,9 @@ def lend(available: Mapping[str, str], fixed: Collection[str]) -> None:
             super().__delitem__(key)
 
         def __iter__(self) -> Iterator[Any]:
-            return (_Listed(key) if key == "HOME" else key for key in super().__iter__())
+            for key in super().__iter__():
+                listed = _ListedText if isinstance(key, str) else _ListedBytes
+                yield key if os.fsdecode(key) in _settled else listed(key)
 
     _settled.update(fixed)
     os.environ.__class__ = os.environb.__class__ = Lending

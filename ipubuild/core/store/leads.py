@@ -1,4 +1,4 @@
-"""A traced command's lead: the record that lists its recent read sets, the newest first.
+"""A traced stage's lead: the record that lists its recent read sets, the newest first.
 
 It is the one record that changes. Nothing rests on it: a wrong or a lost read set costs a miss.
 """
@@ -23,8 +23,12 @@ def is_lead(record: Record) -> bool:
     return _INGREDIENT in record.manifest
 
 
+def name_for(result: Record) -> str:
+    return f"lead/{result.name}"
+
+
 def to(result: Record, first: Key, names: ReadSet) -> Record:
-    manifest, name = {_INGREDIENT: f"#{first}"}, f"lead/{result.name}"
+    manifest, name = {_INGREDIENT: f"#{first}"}, name_for(result)
     lead = Record(key_of(manifest), manifest, _blob([names]), name, time.time(), 0, 0, shared=result.shared)
     return replace(lead, checkout=result.checkout)
 

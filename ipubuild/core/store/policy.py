@@ -50,9 +50,14 @@ class Policy(NamedTuple):
     pools: dict[str, Budget]
     remote: Table
     work: Path  # For a build's temporary files.
-    places: Path  # For the folders in which stages run.
     salt: str
     anonymous: bool
+    work_setting: str
+
+    @property
+    def places(self) -> Path:
+        """The folder in which stages run. Unlike `work`, it does not follow TMPDIR."""
+        return self.work if self.work_setting else USUAL_BASE
 
 
 def load_policy(root: Path) -> Policy:
@@ -65,11 +70,10 @@ def load_policy(root: Path) -> Policy:
         raise table.fault("store", f'is empty. Name a folder, such as "{defaults["store"]}".')
     override = os.environ.get("IPUBUILD_CACHE_DIR")
     store = expand_home(override or folder, "IPUBUILD_CACHE_DIR" if override else table.where("store"))
-    work = _work(root, table.get("work", str, ""), table.where("work"))
-    places = work if table.get("work", str, "") else USUAL_BASE
+    work = _work(root, setting := table.get("work", str, ""), table.where("work"))
     pools, salt = _budgets(table.table("pool"), defaults["pool"]), table.text("salt")
     return Policy(
-        root / store, pools, table.table("remote"), work, places, salt, table.get("anonymous", bool, False)
+        root / store, pools, table.table("remote"), work, salt, table.get("anonymous", bool, False), setting
     )
 
 

@@ -24,6 +24,8 @@ from ipubuild.core.store.lease import Lease, gate
 VERSION = 1
 # These are written only if they are set, so that a record without them encodes as it was signed.
 _OPTIONAL = ("log", "origin", "contradicted", "signature", "checkout")
+# In a manifest: why the result cannot be used again, and that it was made on what an earlier run had left.
+DOUBT, OLD_STATE = "doubt", "state"
 _ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 
@@ -61,7 +63,7 @@ class Record:
     @property
     def may_be_shared(self) -> bool:
         """Whatever its stage says. Only a traced run can turn out to be unfit for the team."""
-        return is_portable(self.outputs) and (self.shared or "trace" not in self.manifest)
+        return is_portable(self.outputs) and DOUBT not in self.manifest and OLD_STATE not in self.manifest
 
     def stored(self) -> list[Blob]:
         """Its outputs and its log, less what is inline."""

@@ -52,5 +52,5 @@ RENAMING = {"rename": _BOTH, "renameat": _BOTH_AT, "renameat2": _BOTH_AT}
 # After these, a path may mean to the stage what it does not to the tracer, or a file is reached with none.
 HIDING = (
     *("chroot", "fsmount", "mount", "move_mount", "open_tree", "open_tree_attr", "pivot_root", "setns"),
-    *("umount2", "open_by_handle_at", "uselib", "mq_open"),
+    *("umount2", "open_by_handle_at", "mq_open"),
 )

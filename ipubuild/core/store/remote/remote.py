@@ -1,7 +1,7 @@
 """A build's view of the shared cache. It deals with its own faults: none of them may fail a build."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -53,10 +53,17 @@ class Remote:
             self.results.revocations()
         return self.link.fault or self.results.fault or self.results.absence
 
-    def expect(self, key: Key) -> None:
-        """Starts a lookup that will soon be asked for."""
+    def expect(self, key: Key, then: Callable[[Record], Iterable[Key]] = lambda _: ()) -> None:
+        """Starts a lookup that will soon be asked for, and `then` those that its record leads to."""
+
+        def look_up() -> Record | None:
+            record = self._lookup(key)
+            for further in then(record) if record else ():
+                self.expect(further)
+            return record
+
         if key not in self._expected:
-            self._expected[key] = self._lookups.submit(self._lookup, key)
+            self._expected[key] = self._lookups.submit(look_up)
 
     def lookup(self, key: Key) -> Record | None:
         """A trusted record, without its blobs."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from blake3 import blake3
 
+from ipubuild.core.store import leads
 from ipubuild.core.store.blob import Blob, Digest, Key, digest_of, leaves
 from ipubuild.core.store.policy import Budget
 from ipubuild.core.store.records import Record
@@ -83,7 +84,10 @@ class Survey:
 
 
 def prune(link: Link, budget: Budget) -> tuple[int, int, int]:
-    """Keeps verdicts, and then the newest results that fit. Returns results removed, bytes freed and kept."""
+    """Keeps verdicts and their leads, and then the newest results that fit.
+
+    Returns the results removed, the bytes freed and the bytes kept.
+    """
     pointers = [
         f"{latest.LATEST}/{row.name}" for row in link.listing(latest.LATEST) if _OURS.fullmatch(row.name)
     ]
@@ -93,8 +97,14 @@ def prune(link: Link, budget: Budget) -> tuple[int, int, int]:
         if entry.needs is not None:
             by_key[_key(entry.name)].append(entry)
 
+    sound = [entry.record for entry in survey.entries if entry.record]
+    to_verdicts = {leads.name_for(record) for record in sound if record.passed is not None}
+
     def rank(entries: list[RemoteResult]) -> tuple[bool, float]:
-        is_verdict = any(entry.record and entry.record.passed is not None for entry in entries)
+        is_verdict = any(
+            entry.record and (entry.record.passed is not None or entry.record.name in to_verdicts)
+            for entry in entries
+        )
         return is_verdict, max(survey.files[entry.name].written for entry in entries)
 
     kept: set[str] = set()
@@ -114,7 +124,8 @@ def prune(link: Link, budget: Budget) -> tuple[int, int, int]:
     _delete(link, swept)
     _drop_incomplete(link, survey)
     _drop_dangling(link, pointers, {_key(name) for name in kept if name.startswith(RESULTS)})
-    return len(set(map(_key, records))), survey.size_of(records | swept), size
+    results = {_key(entry.name) for entry in dropped if not (entry.record and leads.is_lead(entry.record))}
+    return len(results), survey.size_of(records | swept), size
 
 
 def verify(link: Link, *, repair: bool) -> tuple[int, dict[str, str]]:

@@ -10,6 +10,7 @@ from rich.filesize import decimal
 from ipubuild.core.engine import unshared
 from ipubuild.core.engine.policy import PULL
 from ipubuild.core.errors import BuildError
+from ipubuild.core.store import leads
 from ipubuild.core.store.blob import Blob, Key, leaves
 from ipubuild.core.store.cache import Cache
 from ipubuild.core.store.policy import Budget
@@ -35,10 +36,10 @@ def push(context: Context) -> None:
 
         def send(key: Key, pool: str) -> str | None:
             store.lease.hold([key])
-            record = store.records.find(key, pool)
-            return (
-                remote.push(record, names.get(key, "")) if record and is_offered(record, checkout) else None
-            )
+            if not (record := store.records.find(key, pool)) or not is_offered(record, checkout):
+                return None
+            outcome = remote.push(record, names.get(key, ""))
+            return None if leads.is_lead(record) else outcome
 
         files = [path for path in store.records.files() if cache.shares(path.parent.name)]
         pools = {Key(path.name): path.parent.name for path in files}

@@ -15,7 +15,6 @@ from ipubuild.core.errors import BuildError, listed
 from ipubuild.core.git import git_path
 from ipubuild.core.key.content import write_file
 from ipubuild.core.key.reasons import differences
-from ipubuild.core.places import USUAL_BASE
 from ipubuild.core.store.blob import Blob
 from ipubuild.core.store.disk import unique_name
 from ipubuild.core.store.store import Store
@@ -82,9 +81,8 @@ def _copy(context: Context, root: Path) -> None:
     unlimited = '{ size = "unlimited", age = "unlimited" }'
     pools = (f"{json.dumps(name)} = {unlimited}" for name in context.cache.store.pools)
     salt = json.dumps(context.cache.policy.salt, ensure_ascii=False)
-    places = context.cache.policy.places
-    work = [] if places == USUAL_BASE else [f"work = {json.dumps(str(places), ensure_ascii=False)}"]
-    project_copy.set_policy(root, "\n".join([f"salt = {salt}", *work, "[pool]", *pools]))
+    work = json.dumps(context.cache.policy.work_setting, ensure_ascii=False)
+    project_copy.set_policy(root, "\n".join([f"salt = {salt}", f"work = {work}", "[pool]", *pools]))
 
 
 def _work_tree(folder: Path) -> Path | None:
