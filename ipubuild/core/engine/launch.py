@@ -31,6 +31,10 @@ class Launcher:
         self._capacity = Capacity(jobs)
         self._closed = threading.Event()
 
+    def expect(self, stage: Stage) -> None:
+        if not self._dispatcher:
+            self._runner.expect(stage)
+
     def run(self, stage: Stage, job: Job, reason: str, lost: bool) -> Done:
         if self._dispatcher and isinstance(stage.function, Command):
             if not (why := self._dispatcher.why_not(stage, job)):

@@ -1,8 +1,7 @@
 """The one choice between a local hit, a remote hit and a run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -18,6 +17,7 @@ from ipubuild.core.store.records import DOUBT, Record
 if TYPE_CHECKING:
     from ipubuild.core.store.remote.remote import Remote
 
+Get = Callable[[Key], Record | None]
 LOST = "its output was evicted or damaged"
 REVOKED = "its result was revoked"
 
@@ -59,14 +59,14 @@ class Lookup:
                     team.note_similar(record.outputs, earlier.outputs)
             return record
 
-        keyed, record = self._unchanged(stage, job, local) or self._search(stage, job, local)
+        record = self._unchanged(stage, job, local) or self._search(stage, job, local)
         if lost and (not record or self.cache.absent([blob for _, blob in leaves(record.outputs)])):
             return Miss(LOST, record)
         forced = "" if lost else self._history.forced(stage)
         unconfirmed, kept = "", record
         if (forced or (record and not lost and self.doubts(stage, record))) and (team := ask()):
             # A forced run asks too, as its result must come after the team's verdict and any revocation.
-            theirs = self._verdict(stage, job, keyed.key, team) if stage.is_verdict else None
+            theirs = self._search(stage, job, team.lookup) if stage.is_verdict else None
             unconfirmed = team.contact()
             record = self._standing(stage, job, record, theirs, dry_run)
         if forced:
@@ -76,8 +76,9 @@ class Lookup:
         if record:
             reason = self._history.why_kept(stage, record.key)
             return Done(stage, "local", reason, record, unconfirmed=unconfirmed)
+        keyed = self._likely(stage, job)
         reason = self._history.why_missed(stage, keyed.key, keyed.manifest)
-        keyed, record = self._search(stage, job, fetched)
+        record = self._search(stage, job, fetched)
         reason = REVOKED if keyed.key in self._store.records.revoked else reason
         return Done(stage, "remote", reason, record) if record else Miss(reason)
 
@@ -108,42 +109,33 @@ class Lookup:
     def remote_for(self, stage: Stage) -> "Remote | None":
         return self.cache.remote_for(stage.pool, stage.shared)
 
-    def _unchanged(
-        self, stage: Stage, job: Job, get: Callable[[Key], Record | None]
-    ) -> tuple[Job, Record] | None:
+    def _unchanged(self, stage: Stage, job: Job, get: Get) -> Record | None:
         """A traced stage's last result, if it still holds. That spares a no-op the lead and the hashing."""
         last = self._history.arrival(stage.name) if stage.trace and not stage.is_verdict else None
         if last and (record := get(last.key)) and facts.holds(record.manifest, job, self.workspace):
             self._store.records.renew(leads.key_for(job.key), stage.pool)
-            return replace(job, manifest=record.manifest, key=record.key), record
+            return record
         return None
 
-    def _search(
-        self, stage: Stage, job: Job, get: Callable[[Key], Record | None]
-    ) -> tuple[Job, Record | None]:
+    def _search(self, stage: Stage, job: Job, get: Get) -> Record | None:
         """By the job's key or, for a traced stage, by those that its lead gives."""
-        return self._search_read_sets(stage, job, get) if stage.trace else (job, get(job.key))
+        if not stage.trace:
+            return get(job.key)
+        sets = leads.read_sets(get(leads.key_for(job.key)))
+        found = filter(None, (get(facts.extended(job, names, self.workspace).key) for names in sets))
+        records = list(
+            found if stage.is_verdict else islice(found, 1)
+        )  # A failure may have read other things.
+        return verdicts.newest(records) if records[1:] else next(iter(records), None)
 
-    def _search_read_sets(
-        self, stage: Stage, job: Job, get: Callable[[Key], Record | None]
-    ) -> tuple[Job, Record | None]:
-        """A pass and a failure may have read different things. A miss gives the key that explains it."""
-        keyed = partial(facts.extended, job, workspace=self.workspace)
-        candidates = map(keyed, leads.read_sets(get(leads.key_for(job.key))))
-        found = filter(None, (get(each.key) for each in candidates))
-        if records := list(found if stage.is_verdict else islice(found, 1)):
-            record = verdicts.newest(records) if records[1:] else records[0]
-            return replace(job, manifest=record.manifest, key=record.key), record
-        last = self._history.last_record(stage)
-        return keyed(facts.read_set(last.manifest, job) if last else self._first_read_set(stage, job)), None
-
-    def _first_read_set(self, stage: Stage, job: Job) -> list[str]:
+    def _likely(self, stage: Stage, job: Job) -> Job:
+        """Returns the job with the facts that explain a miss: those of its last result."""
+        if not stage.trace:
+            return job
+        if last := self._history.last_record(stage):
+            return facts.extended(job, facts.read_set(last.manifest, job), self.workspace)
         lead = self._store.records.find(leads.key_for(job.key), stage.pool)
-        return next(iter(leads.read_sets(lead)), [])
-
-    def _verdict(self, stage: Stage, job: Job, key: Key, team: "Remote") -> Record | None:
-        """The team's. A traced stage's may have another read set than ours, and so another key."""
-        return self._search_read_sets(stage, job, team.lookup)[1] if stage.trace else team.lookup(key)
+        return facts.extended(job, next(iter(leads.read_sets(lead)), []), self.workspace)
 
     def _add_fetched(self, stage: Stage, job: Job, record: Record) -> None:
         self._store.add(record, stage.pool)

@@ -76,12 +76,12 @@ class Steps:
         self.states.withdrawals()  # Either request may have been the first to hear of a revocation.
         if self.states[stage].state is State.STALE:
             raise Unsettled
+        self._launcher().expect(stage)
         with self._locks.in_store(_work(job), stage.name, "another build or stage, which is making it"):
             again = self._lookup.find(stage, job, remote=False, lost=lost)
             if isinstance(again, Done):
                 return replace(again, reason="just made by another build or stage")
             done = self._launcher().run(stage, job, found.reason, lost)
-            self._workspace.look_again()
             self._store.count(stage.pool, runs=1)
             with prefixed(CANNOT_WRITE, OSError):
                 self._lookup.add(stage, job, done.record)

@@ -127,7 +127,8 @@ def write_file(entry: FileContent, path: Path, blobs: Blobs, arriving: Iterable[
     """Makes a copy or a reflink, never a hard link, so that nothing done to it can reach the store."""
     blob = blob_of(entry)
     chunks = blobs.chunks(blob, arriving) if arriving else chunks_of(entry, blobs)
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(os.path.dirname(path), os.F_OK):  # noqa: PTH120
+        path.parent.mkdir(parents=True, exist_ok=True)
     if blob.kind == "folder":
         path.mkdir()
     elif blob.kind == "link":

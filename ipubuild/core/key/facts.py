@@ -33,8 +33,8 @@ KINDS = (
 
 def read_set(manifest: Mapping[str, str], job: Job) -> list[str]:
     """Returns the names of those of a result's facts that this job could have too."""
-    kinds = (*KINDS, *(OF_WORKING_FOLDER if job.folder else OF_PYTHON))
-    return sorted(name for name in manifest if name.partition(" ")[0] in kinds and name not in job.manifest)
+    kinds = {*KINDS, *(OF_WORKING_FOLDER if job.folder else OF_PYTHON)}
+    return sorted(name for name in manifest.keys() - job.manifest.keys() if name.partition(" ")[0] in kinds)
 
 
 def with_facts(job: Job, facts: Mapping[str, str]) -> Job:
@@ -44,8 +44,12 @@ def with_facts(job: Job, facts: Mapping[str, str]) -> Job:
 
 def now(job: Job, names: Iterable[str], workspace: Workspace) -> dict[str, str]:
     """Returns how these facts stand, leaving out any that the job's manifest has."""
-    known, manifest = workspace.facts, job.manifest
-    return {name: known.get(name) or _state(name, job, workspace) for name in names if name not in manifest}
+    known, own, manifest = workspace.facts, job.facts, job.manifest
+    return {
+        name: known.get(name) or own.get(name) or _state(name, job, workspace)
+        for name in names
+        if name not in manifest
+    }
 
 
 def extended(job: Job, names: Iterable[str], workspace: Workspace) -> Job:
@@ -73,13 +77,13 @@ def overlooked(facts: Iterable[str], root: Path, but: Container[str] = ()) -> li
 def _state(fact: str, job: Job, workspace: Workspace) -> str:
     kind, _, name = fact.partition(" ")
     if job.folder and kind in OF_WORKING_FOLDER:
-        return job.folder.state(kind, name)
+        return job.facts.setdefault(fact, job.folder.state(kind, name))
     if kind == OLD_STATE:
         return FROM_AN_EARLIER_RUN[kind]
     if kind in OF_PYTHON:
         return _of_python(kind, name, workspace, is_for_any_python(job.manifest))
     if kind == "place":
-        places = [Path(os.path.realpath(each)) for each in job.places.get(name, ())]
+        places = [workspace.real_path(each) for each in job.places.get(name, ())]
         # A command's facts name the project's files by their absolute paths, and a function's do not.
         return shown(list(map(str if job.folder else workspace.hasher.shown, places)), limit=0)
     tool, _, inner = name.partition("/")

@@ -7,6 +7,7 @@ import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -83,6 +84,7 @@ class Job:
     environments: list[str] = field(default_factory=list)  # The project's, to link into a command's folder.
     # For a traced stage, whose `key` is only its first:
     folder: WorkingFolder | None = None  # A command's.
+    facts: dict[str, str] = field(default_factory=dict)  # Those about that folder that were asked for.
     places: dict[str, list[Path]] = field(
         default_factory=dict
     )  # Where its tools and inputs are, by argument.
@@ -106,6 +108,7 @@ class Workspace:
     def look_again(self) -> None:
         """Traced stages have most files in common. Each is looked at once, until something runs."""
         self.facts: dict[str, str] = {}
+        self.real_path = cache(lambda path: Path(os.path.realpath(path)))
         self.inputs: dict[tuple[Path, str], dict[str, LocalFile]] = {}
 
 

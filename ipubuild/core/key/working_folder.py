@@ -36,9 +36,7 @@ class WorkingFolder:
 
     def first_non_folder(self, name: str) -> str:
         """Returns the start of a path, up to its first part that is no folder. That may be all of it."""
-        for parent in parents_of(name):
-            if parent in self._listings:
-                break
+        while (parent := name.rpartition("/")[0]) and parent not in self._listings:
             name = parent
         return name
 

@@ -17,6 +17,10 @@ class Programs:
     def __init__(self) -> None:
         self._server = Server(__name__, ["-I", "-S"], os.environ, Path("/"))
 
+    def start(self) -> None:
+        """Starts the server ahead of its first use."""
+        self._server.control()
+
     def run(
         self,
         arguments: Sequence[str],

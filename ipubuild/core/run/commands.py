@@ -40,7 +40,7 @@ NO_VERDICT = {75, 124, 126, 127, *range(129, 256)}
 class Commands:
     def __init__(self, workspace: Workspace, environ: Mapping[str, str], lease: Lease) -> None:
         self._root, self._environ, self._lease = workspace.root, environ, lease
-        self._programs = Programs()
+        self.programs = Programs()
 
     def run(
         self, stage: Stage, job: Job, room: Room, setup: Setup, locks: Sequence[int], monitor: Monitor
@@ -54,7 +54,7 @@ class Commands:
             writing_back([room.work / name for name in outputs], blobs),
             prefixed(f"Cannot start {words[0]}", (OSError, ValueError)),
         ):
-            ended = self._programs.run(
+            ended = self.programs.run(
                 words, inside.work, variables, inside.log, UMASK, locks, monitor.wait, setup
             )
         if ended is None:
@@ -98,7 +98,7 @@ class Commands:
         return [str(program or function.run[0]), *function.run[1:]], variables
 
     def close(self) -> None:
-        self._programs.close()
+        self.programs.close()
 
     def _fill(
         self,

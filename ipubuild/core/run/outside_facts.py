@@ -95,7 +95,6 @@ class OutsideFacts:
         if LOADER_CACHE in found.read:
             self._used.add(LOADER_CACHE)
             self.names.update(f"loader {name}" for name in found.libraries if name != "ld.so.cache")
-        self._workspace.look_again()
         states = facts.now(self._job, self.names, self._workspace)
         # Looked at again only now, a path that is still as it was first found had that state all along.
         changed = sorted(filter(found.has_changed, self._used))

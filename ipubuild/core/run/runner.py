@@ -50,6 +50,11 @@ class Runner:
         self._commands = Commands(workspace, environ, store.lease)
         self._rooms = Rooms(workspace)
 
+    def expect(self, stage: Stage) -> None:
+        """Has the server of commands start while the build prepares one."""
+        if isinstance(stage.function, Command):
+            self._commands.programs.start()
+
     @contextmanager
     def reserved(self, stage: Stage, job: Job, locks: Locks) -> Iterator[Reservation]:
         """Waits for what the stage must have to itself."""
@@ -176,6 +181,7 @@ class Runner:
                 stage, job, request, setup, locks, partial(listener.progress, stage), monitor
             )
         finally:
+            self._workspace.look_again()
             monitor.pass_on(is_last=True)
             del self._running[stage]
 

@@ -39,7 +39,8 @@ MODIFYING = {
     **dict.fromkeys(["fchmodat2", "utimensat"], _flagged(3)),
     **dict.fromkeys(["fchownat", "file_setattr"], _flagged(4)),
 }
-CREATING = {"mknod": _LINK, "mknodat": _LINK_AT, "symlink": _SECOND, "symlinkat": Operand(2, 1, False)}
+CREATING = {"mknod": _LINK, "mknodat": _LINK_AT}
+MAKING_A_LINK = {"symlink": _SECOND, "symlinkat": Operand(2, 1, False)}
 MAKING_A_FOLDER = {"mkdir": _LINK, "mkdirat": _LINK_AT}
 REMOVING = {"rmdir": _LINK, "unlink": _LINK, "unlinkat": _LINK_AT}
 OPENING = {"creat": _PATH, "open": _PATH, "openat": _PATH_AT, "openat2": _PATH_AT}

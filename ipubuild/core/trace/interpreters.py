@@ -1,5 +1,6 @@
 """The kernel loads a program's interpreter with no system call, so a trace does not show it."""
 
+import io
 import os
 import struct
 import sys
@@ -12,7 +13,7 @@ _ELF = b"\x7fELF"
 
 def interpreter_of(program: str) -> str | None:
     """What its `#!` line or its ELF header names: "" if nothing, and None if it is for another processor."""
-    with Path(program).open("rb") as file:
+    with io.FileIO(program) as file:
         head = file.read(256)
         if head.startswith(b"#!"):
             return os.fsdecode(b"".join(head[2:].partition(b"\n")[0].split()[:1]))

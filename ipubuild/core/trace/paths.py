@@ -1,10 +1,8 @@
 """Works out where each path that a stage uses leads, and notes how it stood before the call went on."""
 
 import os
-import re
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 
 from ipubuild.core.trace.accesses import (
     CREATED,
@@ -20,7 +18,8 @@ from ipubuild.core.trace.accesses import (
 MOST_LINKS = 40  # As in Linux.
 SECOND = 10**9
 _CLOCK_REALTIME_COARSE = 5  # Linux dates files by it.
-_OWN_PROCESS = re.compile(r"/proc/(thread-)?self")
+
+Way = tuple[str, Sequence[str]]  # A real path, and each link and each folder left by `..` on the way there.
 
 
 class Paths:
@@ -30,16 +29,13 @@ class Paths:
         self._own = tuple(f"{folder}/" for folder in (place, *ignored))
         self._made: set[str] = set()  # All that is at or below these has come from the stage alone.
         self._new_folders: set[str] = set()  # Those of them that it would have used if they had been there.
-        self._folders: dict[str, tuple[str, Sequence[str]]] = {"": ("", [])}  # What `_walk` gave for each.
+        self._folders: dict[str, Way] = {"": ("", [])}  # What `_walk` gave for each.
+        self._redirected: set[str] = set()  # Where the stage has made, moved or removed a link or a folder.
 
     def resolve(self, thread: int, path: str, follows: bool) -> tuple[str, Status]:
         """Returns the real path and its status, and notes each link on the way."""
         folder, _, name = path.rpartition("/")
-        if not (known := self._folders.get(folder)):
-            start = self._work[:-1] if path.startswith(self._work) else ""
-            known = self._walk(thread, start, folder[len(start) :])
-            if self._is_lasting(*known):
-                self._folders[folder] = known
+        known = self._folders.get(folder) or self._way_to(thread, folder)
         real, passed = f"{known[0]}/{name}", known[1]
         status = status_of(real)
         if name in ("", ".", "..") or (follows and status[0] == "link"):
@@ -98,6 +94,10 @@ class Paths:
         else:
             self.write(real, status, is_whole=True)
 
+    def make_link(self, real: str, status: Status) -> None:
+        self.redirect(real)
+        self.create(real, status)
+
     def make_folder(self, real: str, status: Status) -> None:
         was_made = self._maker(real)
         self.create(real, status)
@@ -105,6 +105,8 @@ class Paths:
             self._new_folders.add(real)
 
     def remove(self, real: str, status: Status, is_moved: bool = False) -> None:
+        if status[0] == "link":
+            self.redirect(real)
         if not self.examine(real, status) or status == MISSING:
             return
         if is_moved:
@@ -120,6 +122,11 @@ class Paths:
         self.read(real, status)
         if (first := self._found.statuses.get(real, MISSING))[0] == "file":
             self._found.statuses[real] = first[:5]
+
+    def redirect(self, real: str) -> None:
+        """Notes that the paths through this one may now lead elsewhere."""
+        self._redirected.add(real)
+        self._folders = {"": ("", [])}
 
     def is_own(self, real: str) -> bool:
         return f"{real}/".startswith(self._own)
@@ -154,14 +161,21 @@ class Paths:
 
     def _maker(self, path: str) -> str:
         """Returns the path at or above this one that the stage made, if there is one."""
-        while self._made and path:
-            if path in self._made:
-                return path
-            path = path[: path.rfind("/")]
-        return ""
+        return _top_among(path, self._made) if self._made else ""
 
-    def _walk(self, thread: int, real: str, path: str) -> tuple[str, Sequence[str]]:
-        """Goes from a real folder along a path. It also returns each link, and each folder that `..` left."""
+    def _way_to(self, thread: int, folder: str) -> Way:
+        """Remembers it, unless the stage has changed it. Such a call may not have taken effect yet."""
+        start = folder
+        while start not in self._folders:
+            start = start[: start.rfind("/")]
+        real, passed = self._folders[start]
+        real, more = self._walk(thread, real, folder[len(start) :])
+        if not any(is_kernels(each) or _top_among(each, self._redirected) for each in (real, *more)):
+            self._folders[folder] = real, [*passed, *more]
+        return real, [*passed, *more]
+
+    def _walk(self, thread: int, real: str, path: str) -> Way:
+        """Goes from a real folder along a path."""
         passed, pending, links = [], path.split("/")[::-1], 0
         while pending:
             if (part := pending.pop()) == "..":
@@ -176,18 +190,20 @@ class Paths:
                     pending += target.split("/")[::-1]
         return real, passed
 
-    def _is_lasting(self, real: str, passed: Sequence[str]) -> bool:
-        """Says whether the way to a folder can change only by a change that is noticed anyway."""
-        ways = (real, *passed)
-        return not any(self.is_made(each) or is_kernels(each) for each in ways) and os.path.isdir(real)  # noqa: PTH112
+
+def _top_among(path: str, tops: set[str]) -> str:
+    while path and path not in tops:
+        path = path[: path.rfind("/")]
+    return path
 
 
 def _target(thread: int, path: str) -> str:
-    if _OWN_PROCESS.fullmatch(path):
+    if path in ("/proc/self", "/proc/thread-self"):
         return str(thread)
-    with suppress(OSError):
+    try:
         return os.readlink(path)  # noqa: PTH115
-    return ""
+    except OSError:
+        return ""
 
 
 def _settled(path: str, status: Status) -> Status:

@@ -24,6 +24,7 @@ OLDEST_KERNEL = (5, 5)
 # A flag that means nothing to `sendmsg`. The call that hands the listener over has it, and is not stopped.
 HANDOVER = 0x40000000
 PATH_MAX = _PAGE = 4096
+_USUAL_LENGTH = 256
 
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16  # Offsets in `struct seccomp_data`.
@@ -145,7 +146,7 @@ class Memory:
         self._read = _LIBC.process_vm_readv
 
     def read(self, thread: int, address: int, size: int) -> bytes:
-        self._theirs[:] = [address, size]
+        self._theirs[0], self._theirs[1] = address, size
         if (count := self._read(thread, self._ours, 1, self._theirs, 1, 0)) < 0:
             raise _last_error()
         return ctypes.string_at(self._buffer, count)
@@ -154,12 +155,11 @@ class Memory:
         return struct.unpack(f"={count}Q", self.read(thread, address, 8 * count))
 
     def string(self, thread: int, address: int) -> bytes:
-        """Reads up to a null, or at least PATH_MAX bytes. It goes by pages, as the next may not be mapped."""
-        text = b""
+        """Reads up to a null, or at least PATH_MAX bytes. It keeps within pages, as the next may be absent."""
+        text, theirs = b"", self._theirs
         while len(text) < PATH_MAX:
-            size = _PAGE - address % _PAGE
-            self._theirs[:] = [address, size]
-            if self._read(thread, self._ours, 1, self._theirs, 1, 0) < 0:
+            theirs[0], theirs[1] = address, (size := min(_PAGE - address % _PAGE, _USUAL_LENGTH))
+            if self._read(thread, self._ours, 1, theirs, 1, 0) < 0:
                 raise _last_error()
             if len(part := self._buffer.value) < size:
                 return text + part

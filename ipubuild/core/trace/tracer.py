@@ -56,9 +56,10 @@ class Tracer:
         self._paths, self._memory = Paths(self._found, place, ignored), seccomp.Memory()
         self._sockets = Sockets(self._paths)
         self._base, _, self._name = place.rpartition("/")
-        self._first = 0
+        self._first, self._is_of_first = 0, dict[int, bool]()  # By thread.
         self._listener: seccomp.Listener | None = None
         self._paused: set[int] = set()
+        self._plain_folders: set[bytes] = set()
         self._has_alarm = self._is_nested = False
         self._noting = threading.Lock()
 
@@ -82,6 +83,7 @@ class Tracer:
             (calls.EXAMINING, paths.examine),
             (calls.MODIFYING, paths.write),
             (calls.CREATING, paths.create),
+            (calls.MAKING_A_LINK, paths.make_link),
             (calls.MAKING_A_FOLDER, paths.make_folder),
             (calls.REMOVING, paths.remove),
         ]
@@ -97,6 +99,7 @@ class Tracer:
             **{name: partial(self._rename, name, *both) for name, both in calls.RENAMING.items()},
             **dict.fromkeys(calls.LISTING, self._list),
             **{name: partial(_refuse, f"it called {name}") for name in calls.HIDING},
+            **{name: partial(self._read_link, calls.EXAMINING[name]) for name in ("readlink", "readlinkat")},
             "listen": lambda thread, given: self._sockets.listen(thread, _descriptor(given[0])),
             "bind": self._bind,
             "connect": lambda thread, given: self._reach(thread, given[1], given[2]),
@@ -128,6 +131,15 @@ class Tracer:
     ) -> None:
         if path := self._path(thread, given, operand):
             note(*self._paths.resolve(thread, path, _follows(operand, given)))
+
+    def _read_link(self, operand: Operand, thread: int, given: Arguments) -> None:
+        """`realpath` asks about every folder above a file, so a compiler repeats these by the thousand."""
+        raw = self._memory.string(thread, given[operand.path])
+        if raw not in self._plain_folders and (path := self._absolute(thread, given, operand, raw)):
+            real, status = self._paths.resolve(thread, path, follows=False)
+            self._paths.examine(real, status)
+            if status[0] == "folder" and raw[:1] == b"/" and not self._paths.is_made(real):
+                self._plain_folders.add(raw)
 
     def _open(self, name: str, operand: Operand, thread: int, given: Arguments) -> None:
         if not (path := self._path(thread, given, operand)):
@@ -163,7 +175,9 @@ class Tracer:
         return flags
 
     def _note_opener(self, thread: int, real: str) -> None:
-        if thread == self._first or os.access(f"/proc/{self._first}/task/{thread}", os.F_OK):
+        if thread not in self._is_of_first:
+            self._is_of_first[thread] = os.access(f"/proc/{self._first}/task/{thread}", os.F_OK)
+        if self._is_of_first[thread]:
             self._found.opened_itself.add(real)
 
     def _run(self, operand: Operand, thread: int, given: Arguments) -> None:
@@ -199,18 +213,26 @@ class Tracer:
             self._paths.list(folder)
 
     def _link(self, name: str, old: Operand, new: Operand, thread: int, given: Arguments) -> None:
+        paths, status = self._paths, MISSING
         if path := self._path(thread, given, old):
-            follows = name == "linkat" and bool(given[4] & _AT_SYMLINK_FOLLOW)
-            real, status = self._paths.resolve(thread, path, follows)
-            self._paths.link_to(real, status)
+            real, status = paths.resolve(
+                thread, path, name == "linkat" and bool(given[4] & _AT_SYMLINK_FOLLOW)
+            )
+            paths.link_to(real, status)
             self._note_opener(thread, real)
-        self._note(self._paths.create, new, thread, given)
+        self._note(paths.make_link if status[0] == "link" else paths.create, new, thread, given)
 
     def _rename(self, name: str, old: Operand, new: Operand, thread: int, given: Arguments) -> None:
         flags, paths = given[4] & 0xFF if name == "renameat2" else 0, self._paths
-        for operand in (old, new) if flags & _RENAME_EXCHANGE else (old,):
-            self._note(partial(paths.remove, is_moved=True), operand, thread, given)
-        self._note(paths.create if flags else partial(paths.write, is_whole=True), new, thread, given)
+        if not all(names := [self._path(thread, given, operand) for operand in (old, new)]):
+            return
+        source, destination = both = [paths.resolve(thread, each, follows=False) for each in names]
+        for real, status in both if flags & _RENAME_EXCHANGE else [source]:
+            paths.remove(real, status, is_moved=True)
+        paths.create(*destination) if flags else paths.write(*destination, is_whole=True)
+        if any(status[0] in ("link", "folder") for _, status in both):
+            paths.redirect(source[0])
+            paths.redirect(destination[0])
 
     def _bind(self, thread: int, given: Arguments) -> None:
         address = self._address(thread, given[1], given[2])
@@ -243,13 +265,17 @@ class Tracer:
 
     def _path(self, thread: int, given: Arguments, operand: Operand) -> str:
         """Returns it made absolute. A call with none is about a descriptor, which was noted when opened."""
-        if not (address := given[operand.path]) or not (raw := self._memory.string(thread, address)):
+        address = given[operand.path]
+        return self._absolute(thread, given, operand, self._memory.string(thread, address)) if address else ""
+
+    def _absolute(self, thread: int, given: Arguments, operand: Operand, raw: bytes) -> str:
+        if not raw:
             return ""
         if (path := os.fsdecode(raw)).startswith(messages.PREFIX):
             self._hear(thread, path.removeprefix(messages.PREFIX))
             return ""
         if PLACE_PREFIX in path and not self._is_nested:
-            path = self._redirected(thread, address, path)
+            path = self._redirected(thread, given[operand.path], path)
         if thread in self._paused:
             return ""
         return path if path[0] == "/" else f"{_folder(thread, given, operand.folder)}/{path}"
