@@ -405,3 +405,9 @@ def test_a_teammate_with_other_paths_shares_a_numpy_function_and_the_compiler_s_
         said = subprocess.check_output(doit, cwd=folder.root, env=os.environ | environment, text=True)
         ran.append([line for line in said.splitlines() if line.startswith("run ")])
     assert len(ran[0]) > 10 and not ran[1]
+
+
+def test_a_folder_that_it_adds_to_python_s_path_is_traced(folder):
+    search = "__import__('sys').path.append(f'{HERE.parent}/sdk') or bool(importlib.util.find_spec('plug'))"
+    folder.write({"work.py": returning(search), "../sdk/other": ""})
+    assert history(folder, lambda: folder.write({"../sdk/plug.py": ""})) == ["False", "True"]

@@ -458,6 +458,13 @@ def test_a_tool_with_earlier_work_never_takes_a_new_input_for_an_old_one(folder,
             shutil.rmtree(folder.store)
 
 
+def test_a_lock_file_alone_is_no_state(folder, sdk):
+    traced(folder, 'flock "$S/lock" cat a >o', sdk / "sub", inputs=["a"])
+    for text in "12":
+        folder.write({"a": text})
+        assert [folder.build(), folder.build(), is_shared(folder)] == [{"s"}, set(), True]
+
+
 @pytest.mark.parametrize(
     "script, settings, counts",
     [

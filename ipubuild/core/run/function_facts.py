@@ -36,9 +36,12 @@ def reads(stage: Stage, job: Job, room: Room, found: Accesses, workspace: Worksp
             return True
         if path in sources:  # The key has a source's code, but not its comments.
             return path not in found.read
+        is_file = (
+            found.statuses[path][0] == "file" and BYTECODE not in path
+        )  # No RECORD vouches for bytecode.
         if not _is_unchanged_since(workspace.history.began, path, found):
             return False
-        if owners := workspace.code.libraries.covering(path, found.statuses[path][0] == "file"):
+        if owners := workspace.code.libraries.covering(path, is_file):
             gathered.names.update(f"library {name}" for name in owners)
         return bool(owners) or _is_pythons(path)
 

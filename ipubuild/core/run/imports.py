@@ -5,7 +5,7 @@ import re
 import sys
 import sysconfig
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import MAGIC_NUMBER, spec_from_file_location
 from pathlib import Path
@@ -63,7 +63,7 @@ class Imports:
         if self._is_traced:
             self._is_telling = True
             sys.meta_path.append(_Absent(self))
-            _hide_searches()
+            _hide_searches(self)
         from_bytecode = SourceFileLoader.get_code
 
         def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
@@ -116,19 +116,27 @@ class _Absent:
             tell(NO_MODULE + name)
 
 
-def _hide_searches() -> None:
-    """A search lists each folder of Python's path. What it finds is a fact, and the other names are not."""
+def _hide_searches(imports: Imports) -> None:
+    """A search lists each folder of Python's path. What it finds is a fact, and the other names are not.
+
+    A folder that the stage has added to the path is traced, since the build does not search there.
+    """
+    known = {*sys.path, *(str(Path(path).parent) for path, _ in imports.sources.values())}
     find_spec, find_distributions = PathFinder.find_spec, PathFinder.find_distributions
 
-    def distributions(*arguments: Any, **options: Any) -> Any:
-        with untraced():
-            return iter(list(find_distributions(*arguments, **options)))
+    def hidden(folders: Iterable[str]) -> AbstractContextManager[None]:
+        is_known = all(folder in known or Path(folder) in imports.installed for folder in folders)
+        return untraced() if is_known else nullcontext()
 
-    def spec(*arguments: Any, **options: Any) -> Any:
-        with untraced():
-            return find_spec(*arguments, **options)
+    def spec(name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
+        with hidden(sys.path if path is None else path):
+            return find_spec(name, path, target)
 
-    PathFinder.find_spec, PathFinder.find_distributions = spec, distributions  # type: ignore[method-assign]
+    def distributions(*context: Any, **options: Any) -> Any:
+        with hidden(map(str, context[0].path if context else sys.path)):
+            return iter(list(find_distributions(*context, **options)))
+
+    PathFinder.find_spec, PathFinder.find_distributions = spec, distributions  # type: ignore[assignment, method-assign]
 
 
 class _Loader(SourceFileLoader):

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import stat
 import struct
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -37,13 +38,11 @@ class OutsideFacts:
         """Returns the paths that need a fact. What only lies on the way to the `ends` decides nothing."""
         found = self._found
         on_the_way = {str(folder) for end in map(Path, ends) for folder in (end, *end.parents)}
-        aliases = {path for link in HOST_FILES for path in found.passed.get(link, ())}
+        left_out = HOST_FILES.union(self._bytecode, *(found.passed.get(link, ()) for link in HOST_FILES))
 
         def is_outside(path: str) -> bool:
-            is_left_out = path in HOST_FILES or path in aliases or path in self._bytecode
-            is_left_out = (
-                is_left_out or path.startswith(JAVA_COUNTERS) or is_bookkeeping(path.rpartition("/")[2])
-            )
+            is_left_out = path in left_out or path.startswith(JAVA_COUNTERS)
+            is_left_out |= path not in found.read and is_bookkeeping(path.rpartition("/")[2])
             return path in found.statuses and not is_left_out and not is_covered(path)
 
         def matters(path: str) -> bool:
@@ -99,7 +98,6 @@ class OutsideFacts:
         # Looked at again only now, a path that is still as it was first found had that state all along.
         changed = sorted(filter(found.has_changed, self._used))
         written = self._used & found.written
-        keeps_state = any(status_of(path) != MISSING for path in written)
         pipes = [path for path in self._used & found.read - written if found.statuses[path][0] == "pipe"]
         if found.doubt:
             reads = in_doubt(stage, f"its trace may lack something, as {found.doubt}", _PROMISE)
@@ -110,7 +108,17 @@ class OutsideFacts:
             reads = in_doubt(stage, f"{listed(list(map(self._shown, changed)), 3)} changed while it ran")
         else:
             reads = Reads({})
-        return reads._replace(facts=states | reads.facts, keeps_state=keeps_state)
+        return reads._replace(facts=states | reads.facts, keeps_state=any(map(self._is_state, written)))
+
+    def _is_state(self, written: str) -> bool:
+        """An empty file is a lock. It stands for the files beside it, unless the folder is everyone's."""
+        if (status := status_of(written))[:2] != ("file", 0):
+            return status[0] in ("file", "folder")
+        folder, statuses = Path(written).parent, self._found.statuses
+        others = (statuses.get(path, MISSING) for path in self._used if path.startswith(f"{folder}/"))
+        return not folder.stat().st_mode & stat.S_ISVTX and any(
+            each[0] == "file" and each[1] for each in others
+        )
 
     def _shown(self, path: str) -> str:
         return self._workspace.hasher.shown(Path(path))

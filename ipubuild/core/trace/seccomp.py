@@ -155,7 +155,7 @@ class Memory:
         return struct.unpack(f"={count}Q", self.read(thread, address, 8 * count))
 
     def string(self, thread: int, address: int) -> bytes:
-        """Reads up to a null, or at least PATH_MAX bytes. It keeps within pages, as the next may be absent."""
+        """Reads up to a null, or at least PATH_MAX bytes. No read crosses into the next page."""
         text, theirs = b"", self._theirs
         while len(text) < PATH_MAX:
             theirs[0], theirs[1] = address, (size := min(_PAGE - address % _PAGE, _USUAL_LENGTH))
