@@ -11,7 +11,7 @@ from ipubuild.init import init
 from ipubuild.ipu import pipeline
 
 HARMLESS = [
-    r"loader .*|outside (/usr|/selinux|(/usr|\{python\})?/lib.*)",  # The system's libraries, as for Python.
+    r"loader .*|outside (/usr|/selinux|/etc/ssl/openssl.cnf|(/usr|\{python\})?/lib.*)",  # Libraries.
     r"outside \{environment\}/.*/site-packages/lib/.*",  # Zig looks for libraries that it will not use.
     r"library zstandard",  # It is how the store keeps a blob.
     r"place inputs|project tiny/(.*\.safetensors|(pre)?processor_config\.json)",  # Optional inputs.

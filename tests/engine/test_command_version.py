@@ -9,7 +9,12 @@ import ipubuild
 from ipubuild.core.key.manifest import COMMAND_VERSION
 from ipubuild.core.store.blob import digest_of
 
-CODE_OF_VERSION = {"1": "80fff87bda3096f5", "2": "8dd24693c8f5b6aa", "3": "8a2559724e0aef5b"}
+CODE_OF_VERSION = {
+    "1": "80fff87bda3096f5",
+    "2": "8dd24693c8f5b6aa",
+    "3": "8a2559724e0aef5b",
+    "4": "a6cd37c6473340d9",
+}
 
 CORE = Path(ipubuild.__file__).parent / "core"
 FOR_FUNCTIONS_ALONE = {"forkserver", "function_facts", "functions", "imports", "memos", "values"}

@@ -5,7 +5,7 @@ import pytest
 import zstandard
 from projects import chain_output, shell
 
-from ipubuild import cli
+from ipubuild import cli, command
 from ipubuild.core.declare.stage import Stage
 from ipubuild.core.declare.target import Target
 from ipubuild.core.errors import BuildError
@@ -70,7 +70,7 @@ def test_what_was_fetched_unchecked_is_neither_signed_nor_kept_once_keys_are_lis
     assert victim.read("build/t/out") == "planted"
     victim.task(sharing.prune, size="0B")
     assert "1 sent" in victim.task(sharing.push)
-    assert not list(shared.glob("results/*.*"))
+    assert len(list(shared.glob("results/*.*"))) == 2  # The two leads, which vouch for nothing.
     assert victim.remote(trust).build() == {"upper", "twice"}
     assert victim.read("build/t/out") == chain_output("a")
 
@@ -85,7 +85,9 @@ def test_a_push_signs_earlier_results_and_a_removed_key_counts_no_more(shared, c
     assert reader.remote(other_trust).build() == {"upper", "twice"}
 
 
-def test_another_s_result_is_passed_on_under_its_maker_s_signature(shared, clone, sign_as):
+def test_another_s_result_is_passed_on_under_its_maker_s_signature(shared, clone, sign_as, monkeypatch):
+    """A lead is signed by whoever sends it, so these stages have none."""
+    monkeypatch.setitem(command.__kwdefaults__, "trace", False)
     only_maker = sign_as("maker")
     clone().build()
     only_relay = sign_as("relay")
