@@ -13,12 +13,11 @@ CODE_OF_VERSION = {
     "1": "80fff87bda3096f5",
     "2": "8dd24693c8f5b6aa",
     "3": "8a2559724e0aef5b",
-    "4": "a6cd37c6473340d9",
+    "4": "febfe63f710fcfb7",
 }
 
 CORE = Path(ipubuild.__file__).parent / "core"
-FOR_FUNCTIONS_ALONE = {"forkserver", "function_facts", "functions", "imports", "memos", "values"}
-FOR_FUNCTIONS_ALONE |= {"variables", "worker"}
+FOR_FUNCTIONS_ALONE = {"forkserver", "functions", "memos", "values", "worker"}
 OUTSIDE_THE_RUN = {"locks", "logs"}
 PROSE = re.compile(r'(?s:""".*?""")|(^|  )# .*', re.MULTILINE)
 

@@ -1,7 +1,9 @@
 """A stage runs at one real path, with one time on its inputs, whether or not namespaces are allowed."""
 
 import os
+import socket
 import subprocess
+import sys
 import time
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -86,6 +88,24 @@ def test_without_namespaces_the_second_build_waits(tmp_path, output):
         assert "wait  t/s: for the folder /tmp/ipubuild-stage-" in build.stdout.readline()
     assert (build.communicate(timeout=60), build.returncode)[1] == 0
     assert second.read(f"build/t/{output}") == f"{output}\n"
+
+
+@needs_namespaces
+@pytest.mark.parametrize("trace", [True, False])
+def test_no_server_is_shown_another_build_s_folder(tmp_path, output, trace):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        code = f"import os, socket; socket.create_connection({server.getsockname()}).send(os.getcwdb())"
+        script = (
+            f"echo second >$0; {sys.executable} -ISB ask.py; until [ -e {tmp_path}/seen ]; do sleep .01; done"
+        )
+        second = project(tmp_path / "p", script, output, {"ask.py": code}, network=True, trace=trace)
+        with occupied(tmp_path, output):
+            build = second.start("build:t")
+            assert any("wait  t/s: for the folder" in line for line in build.stdout)
+        with server.accept()[0] as asker:
+            seen = Path(asker.recv(999).decode(), output).read_text()
+        (tmp_path / "seen").touch()
+    assert (build.communicate(timeout=60), build.returncode, seen)[1:] == (0, "second\n")
 
 
 @needs_namespaces

@@ -91,3 +91,13 @@ def test_a_function_is_held_to_the_same(folder, client, network):
     folder.write({"work.py": f"def run() -> int:\n    {start}; {call}\n    return 1"})
     target = Target("t", {"o": Stage("t/s", "work:run", network=network)})
     assert [bool(folder.build(target)) for _ in range(2)] == [True, not network]
+
+
+def test_a_server_may_have_read_any_input(folder, client):
+    _, start, call = client
+    folder.write({"ask.py": f"{start}; {call}", "package": "1"})
+    script = f"{sys.executable} -ISB ask.py"
+    folder.write({"rules/t.toml": shell("s", script, inputs=["ask.py", "package"], pool="verdict")})
+    assert [folder.build(), folder.build()] == [{"s"}, set()]
+    folder.write({"package": "2"})
+    assert folder.build() == {"s"}

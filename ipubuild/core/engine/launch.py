@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from ipubuild.core.errors import BuildError
 from ipubuild.core.events import Done, Listener
 from ipubuild.core.key.resolver import Job
 from ipubuild.core.run.locks import Locks
-from ipubuild.core.run.protocol import Inconclusive
+from ipubuild.core.run.protocol import Displaced, Inconclusive
 from ipubuild.core.run.runner import Runner
 from ipubuild.core.scheduler import stepping_aside
 
@@ -57,7 +58,10 @@ class Launcher:
         return self._here(stage, job, reason)
 
     def debug(self, stage: Stage, job: Job, profile: Path | None) -> None:
-        with self._runner.reserved(stage, job, self._locks) as reservation, self._listener.foreground():
+        with (
+            self._runner.reserved(stage, job, self._locks, may_mount=True) as reservation,
+            self._listener.foreground(),
+        ):
             self._runner.debug(stage, job, profile, reservation)
 
     def close(self) -> None:
@@ -67,7 +71,15 @@ class Launcher:
             self._dispatcher.close()
 
     def _here(self, stage: Stage, job: Job, reason: str) -> Done:
-        with self._runner.reserved(stage, job, self._locks) as reservation, self._capacity.share(stage):
+        """Only the tracer can stop a stage before it shows a server the wrong folder."""
+        if stage.trace or not isinstance(stage.function, Command):
+            with suppress(Displaced):
+                return self._placed(stage, job, reason, may_mount=True)
+        return self._placed(stage, job, reason, may_mount=False)
+
+    def _placed(self, stage: Stage, job: Job, reason: str, may_mount: bool) -> Done:
+        reserved = self._runner.reserved(stage, job, self._locks, may_mount)
+        with reserved as reservation, self._capacity.share(stage):
             run = partial(self._runner.run, stage, job, reason, reservation)
             return self._shown(stage, reason, run, BuildError)
 

@@ -20,7 +20,7 @@ from ipubuild.core.store.blob import Blob, inline_blob
 from ipubuild.core.store.records import key_of
 from ipubuild.core.trace.accesses import PROCESSOR
 
-# It stands for the code that runs commands. tests/engine/test_command_version.py fails if they part ways.
+# It stands for the code that runs and traces stages. tests/engine/test_command_version.py holds it to that.
 COMMAND_VERSION = "4"
 _LINK = inline_blob(b"", "link")  # In a working folder, one that the first key stands for.
 
@@ -85,7 +85,8 @@ def working_folder(job: Job, stage: Stage) -> WorkingFolder:
 
 def _trace(job: Job, stage: Stage, workspace: Workspace) -> None:
     """Adds what a traced stage's first key has, and what its facts are worked out from."""
-    job.manifest |= {"trace": "true", **({"network": "true"} if stage.has_network else {})}
+    job.manifest |= {"trace": "true", "engine": COMMAND_VERSION}
+    job.manifest |= {"network": "true"} if stage.has_network else {}
     if not isinstance(stage.function, Command):
         job.places = {"inputs": [*job.folders, *(local.path for local in job.files), *job.tools]}
         for name in [name for name in job.manifest if name.startswith("library ")]:

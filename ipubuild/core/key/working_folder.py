@@ -50,10 +50,9 @@ class WorkingFolder:
         for name, kind in kinds.items():
             if kind == FOLDER:
                 listings.setdefault(name, {})
-            while name:
+            is_known = False
+            while not is_known:
                 name, _, last = name.rpartition("/")
                 is_known = (name or TOP) in listings
                 listings[name or TOP][last], kind = kind, FOLDER
-                if is_known and name and name not in kinds:
-                    break
         return dict(listings)

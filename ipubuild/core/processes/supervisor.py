@@ -40,6 +40,7 @@ class Ending(NamedTuple):
     accesses: Accesses | None = None
     untraced: str = ""  # Why there are no accesses, although it was to be traced.
     unfinished: str = ""  # An output that was open for writing when the last processes were stopped.
+    is_displaced: bool = False  # Whether it was killed because it needs its place itself, and no mount.
 
 
 def supervise(work: Callable[[], object], channel: int, setup: Setup) -> Ending | None:
@@ -48,7 +49,7 @@ def supervise(work: Callable[[], object], channel: int, setup: Setup) -> Ending 
     The build hangs up `channel` to stop the child, and the result is then None.
     """
     descendants.adopt_orphans()
-    if setup.storage != setup.place:
+    if is_mounted := setup.storage != setup.place:
         mounts.mount(setup.storage, setup.place)
     untraced = seccomp.unsupported() if setup.is_traced else ""
     is_traced = setup.is_traced and not untraced
@@ -59,13 +60,15 @@ def supervise(work: Callable[[], object], channel: int, setup: Setup) -> Ending 
     if is_traced:
         refusal, listeners, _, _ = socket.recv_fds(ours, _MESSAGE, 1)
         if listeners:
-            (tracer := Tracer(str(setup.place), setup.ignored)).start(listeners[0], child)
+            (tracer := Tracer(str(setup.place), setup.ignored, is_mounted)).start(listeners[0], child)
         else:
             untraced = refusal.decode()
     ending = _watch(child, channel, setup.outputs)
     with suppress(BlockingIOError):
         raise pickle.loads(ours.recv(_MESSAGE, socket.MSG_DONTWAIT))
-    return ending and ending._replace(accesses=tracer.finish() if tracer else None, untraced=untraced)
+    if ending and tracer:
+        return ending._replace(accesses=tracer.finish(), is_displaced=tracer.is_displaced)
+    return ending and ending._replace(untraced=untraced)
 
 
 def prepare() -> None:

@@ -29,8 +29,8 @@ def reads(stage: Stage, job: Job, room: Room, found: Accesses, workspace: Worksp
     gathered.add_links_in_tools(tools)
     gathered.names |= found.facts & {PROCESSOR}
     gathered.names |= of_working_folder(found, job, room.inside().work) | _of_outputs(job, room)
-    # A tool that finds its earlier work need not read again what that was made from.
-    gathered.names.update([f"tree {TOP}"] if room.has_old_state else [])
+    # A server may read any input for it. And a tool that finds its earlier work need not read them again.
+    gathered.names.update([f"tree {TOP}"] if gathered.servers() or room.has_old_state else [])
     return gathered.reads()
 
 

@@ -27,7 +27,7 @@ from ipubuild.core.run import command_facts, environment
 from ipubuild.core.run.environment import UMASK
 from ipubuild.core.run.monitor import Monitor
 from ipubuild.core.run.outputs import store_outputs
-from ipubuild.core.run.protocol import Inconclusive, Killed, Result, Room, ending
+from ipubuild.core.run.protocol import Displaced, Inconclusive, Killed, Result, Room, ending
 from ipubuild.core.run.writeback import writing_back
 from ipubuild.core.store.blob import Blob
 from ipubuild.core.store.blobs import Blobs
@@ -59,6 +59,8 @@ class Commands:
             )
         if ended is None:
             raise Killed(f"`{shlex.join(run)}` was interrupted.")
+        if ended.is_displaced:
+            raise Displaced
         if (code := ended.code) < 0:
             raise Killed(f"`{shlex.join(run)}` {ending(code)}.")
         if ended.unfinished:

@@ -7,8 +7,8 @@ environment is named from there. So teammates share a result wherever each of th
 import os
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable
-from functools import cache, partial
+from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 from ipubuild.core.declare.stage import Stage
@@ -24,43 +24,14 @@ from ipubuild.core.trace.messages import NO_MODULE
 
 def reads(stage: Stage, job: Job, room: Room, found: Accesses, workspace: Workspace) -> Reads:
     gathered, root = OutsideFacts(stage, job, found, workspace), os.path.realpath(workspace.root)
-    files = [
-        *(local.path for local in job.files),
-        *(each.path for _, part in job.sections for each in part.values()),
-    ]
-    inputs, sources = _forms(files), _forms(source.path for source in job.sources.values())
-    folders = tuple(f"{path}/" for path in _forms([*job.tools, *job.readable]))
-
-    def is_covered(path: str) -> bool:
-        if path in inputs or f"{path}/".startswith(folders):
-            return True
-        if path in sources:  # The key has a source's code, but not its comments.
-            return path not in found.read
-        is_file = (
-            found.statuses[path][0] == "file" and BYTECODE not in path
-        )  # No RECORD vouches for bytecode.
-        if not _is_unchanged_since(workspace.history.began, path, found):
-            return False
-        if owners := workspace.code.libraries.covering(path, is_file):
-            gathered.names.update(f"library {name}" for name in owners)
-        return bool(owners) or _is_pythons(path)
-
-    ends = [str(room.place), root, *inputs, *sources, *folders, *_forms([*sys.path, sys.executable])]
-    paths = gathered.paths(is_covered, ends)
-    undeclared = found.opened_itself & {
-        *paths,
-        *(path for path in found.written if not _is_in(path, inputs, folders)),
-    }
-    _refuse(
-        undeclared - sources,
-        found,
-        [root, *_forms(job.folders)],
-        partial(workspace.code.libraries.covering, is_file=False),
-    )
+    key = _FirstKey(job, found, workspace)
+    paths = gathered.paths(key.covers, [str(room.place), root, *key.ends()])
+    key.refuse_undeclared(paths, [root, *_forms(job.folders)])
     subjects = {path: _subjects(path, root) for path in paths}
     for path in paths:
         gathered.add(path, subjects[path])
     gathered.add_places(path for path in paths if subjects[path][0][0] != "{")
+    gathered.names |= {f"library {name}" for name in key.libraries}
     if LOADER_CACHE in found.read or any(".so" in Path(path).name for path in paths):
         gathered.names.add("variable LD_LIBRARY_PATH")  # Python may need it to start, so it is always passed.
     absent = {f"import {name[len(NO_MODULE) :]}" for name in found.facts if name.startswith(NO_MODULE)}
@@ -69,30 +40,55 @@ def reads(stage: Stage, job: Job, room: Room, found: Accesses, workspace: Worksp
     return result._replace(facts=result.facts | dict.fromkeys(absent, ABSENT))
 
 
-def _is_in(path: str, files: set[str], folders: tuple[str, ...]) -> bool:
-    return path in files or f"{path}/".startswith(folders)
+class _FirstKey:
+    """Says which paths a function's arguments, its code, Python and the libraries stand for."""
 
+    def __init__(self, job: Job, found: Accesses, workspace: Workspace) -> None:
+        self.libraries: set[str] = set()  # Those that have covered a path. The key may lack them so far.
+        self._found, self._began = found, workspace.history.began * 1e9
+        self._covering = workspace.code.libraries.covering
+        sectioned = [file.path for _, files in job.sections for file in files.values()]
+        self._files = _forms([*(local.path for local in job.files), *sectioned])
+        self._folders = tuple(f"{path}/" for path in _forms([*job.tools, *job.readable]))
+        self._sources = _forms(source.path for source in job.sources.values())
 
-def _is_unchanged_since(seconds: float, path: str, found: Accesses) -> bool:
-    """A build looks at each library once, so a file that was written later is not the one that it keyed."""
-    status = found.statuses[path]
-    return status[0] != "file" or int(status[4]) < seconds * 1e9
+    def ends(self) -> list[str]:
+        return [*self._files, *self._sources, *self._folders, *_forms([*sys.path, sys.executable])]
 
+    def covers(self, path: str) -> bool:
+        if self._is_argument(path):
+            return True
+        if path in self._sources:  # The key has a source's code, but not its comments.
+            return path not in self._found.read
+        status = self._found.statuses[path]
+        is_file = status[0] == "file" and BYTECODE not in path  # No RECORD lists all bytecode.
+        if is_file and int(status[4]) >= self._began:  # A build looks at each library once.
+            return False
+        self.libraries.update(owners := self._covering(path, is_file))
+        return bool(owners) or _is_pythons(path)
 
-def _refuse(
-    opened: Iterable[str], found: Accesses, watched: list[str], is_in_library: Callable[[str], object]
-) -> None:
-    """Fails if the function's own process opened a file of the project, or of a `Files` folder."""
-    faults = [
-        f"It opened {path}, which is not among its inputs."
-        for path in sorted(opened)
-        if (top := next((top for top in watched if path.startswith(f"{top}/")), None))
-        and (path in found.written or found.statuses[path][0] == "file")
-        and not (BYTECODE in path or Path(path).parent.suffix in (".egg-info", ".dist-info"))
-        and not (environment_of(Path(path), Path(top)) or path.startswith(_sites()) or is_in_library(path))
-    ]
-    if faults:
-        raise BuildError(" ".join(faults))
+    def refuse_undeclared(self, uncovered: Iterable[str], watched: list[str]) -> None:
+        """Fails if the function's own process opened a file of the project, or of a `Files` folder."""
+        found = self._found
+        files = {path for path in uncovered if found.statuses[path][0] == "file"}
+        files |= {path for path in found.written if not self._is_argument(path)}
+        faults = [
+            f"It opened {path}, which is not among its inputs."
+            for path in sorted(found.opened_itself & files - self._sources)
+            if any(path.startswith(f"{top}/") and not self._is_installed(path, top) for top in watched)
+        ]
+        if faults:
+            raise BuildError(" ".join(faults))
+
+    def _is_argument(self, path: str) -> bool:
+        return path in self._files or f"{path}/".startswith(self._folders)
+
+    def _is_installed(self, path: str, top: str) -> bool:
+        if BYTECODE in path or Path(path).parent.suffix in (".egg-info", ".dist-info"):
+            return True
+        return path.startswith(_sites()) or bool(
+            self._covering(path, False) or environment_of(Path(path), Path(top))
+        )
 
 
 def _subjects(path: str, root: str) -> list[str]:

@@ -17,7 +17,7 @@ from ipubuild.core.processes.server import Server, open_channel, supervised
 from ipubuild.core.processes.supervisor import Setup
 from ipubuild.core.run import environment
 from ipubuild.core.run.monitor import Monitor
-from ipubuild.core.run.protocol import Killed, Progress, Request, Result, ending
+from ipubuild.core.run.protocol import Displaced, Killed, Progress, Request, Result, ending
 from ipubuild.core.trace.accesses import BYTECODE, Accesses
 
 Variables = tuple[Mapping[str, str], Sequence[str]]  # The arguments of `variables.lend`.
@@ -60,6 +60,8 @@ class Functions:
                     progress(*replies[kind])
         if not (ended := replies.get("exit")):
             raise Killed("Its process died, or the build was interrupted.")
+        if ended.is_displaced:
+            raise Displaced
         if isinstance(result := replies.get("reply"), Exception):
             raise result
         if ended.code or not isinstance(result, Result):

@@ -89,6 +89,12 @@ class OutsideFacts:
                 f"link {name}/{path[len(folder) :]}" for path in links if path.startswith(folder)
             )
 
+    def servers(self) -> list[str]:
+        """Returns those that it reached and did not start. Whatever is behind a named pipe is one."""
+        found = self._found
+        pipes = [path for path in self._used & found.read if found.statuses[path][0] == "pipe"]
+        return sorted([*found.servers, *pipes])
+
     def reads(self) -> Reads:
         found, stage = self._found, self._stage
         if LOADER_CACHE in found.read:
@@ -98,10 +104,9 @@ class OutsideFacts:
         # Looked at again only now, a path that is still as it was first found had that state all along.
         changed = sorted(filter(found.has_changed, self._used))
         written = self._used & found.written
-        pipes = [path for path in self._used & found.read - written if found.statuses[path][0] == "pipe"]
         if found.doubt:
             reads = in_doubt(stage, f"its trace may lack something, as {found.doubt}", _PROMISE)
-        elif (servers := sorted([*found.servers, *pipes])) and not stage.has_network:
+        elif (servers := self.servers()) and not stage.has_network:
             why = f"it asked a server that it did not start ({listed(servers, 3)})"
             reads = in_doubt(stage, why, " If no answer can change the result, set network = true.")
         elif changed:

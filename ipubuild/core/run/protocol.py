@@ -29,6 +29,10 @@ class Killed(Inconclusive):
     """The stage's process did not end of its own accord."""
 
 
+class Displaced(Killed):
+    """The stage was about to ask a server, which cannot see the folder that is mounted at its place."""
+
+
 class Room:
     """A run's temporary folder. The build finds at `top` what the stage sees at `place`."""
 

@@ -36,12 +36,12 @@ class Rooms:
         messages.tell(messages.NESTED)
 
     @contextmanager
-    def reserved(self, stage: Stage, job: Job, locks: Locks) -> Iterator[Reservation]:
+    def reserved(self, stage: Stage, job: Job, locks: Locks, may_mount: bool) -> Iterator[Reservation]:
         place = self._place(stage, job)
         with ExitStack() as stack:
             with prefixed(f"Cannot make a folder for stages in {place.parent}", OSError):
                 what = f"the folder {place}, in which another stage is running"
-                claim = locks.polled(lambda: self._claim(place), stage.name, what)
+                claim = locks.polled(lambda: self._claim(place, may_mount), stage.name, what)
                 stack.callback(claim.release)
                 if claim.occupies:
                     reservation = Reservation(place, claim, claim.locks)
@@ -64,8 +64,8 @@ class Rooms:
         is_taken_by_our_stage = place_of(temporary) == (place := place_in(self._workspace.places, digest))
         return place_in(temporary, digest) if is_taken_by_our_stage else place
 
-    def _claim(self, place: Path) -> Claim | None:
-        if (claim := Claim(place)).occupies or self._can_mount:
+    def _claim(self, place: Path, may_mount: bool) -> Claim | None:
+        if (claim := Claim(place)).occupies or (may_mount and self._can_mount):
             return claim
         if claim.release() and not claim.is_ours:
             raise BuildError(f"A killed build of another user has left {place}. Have it removed.")

@@ -56,7 +56,7 @@ class Runner:
             self._commands.programs.start()
 
     @contextmanager
-    def reserved(self, stage: Stage, job: Job, locks: Locks) -> Iterator[Reservation]:
+    def reserved(self, stage: Stage, job: Job, locks: Locks, may_mount: bool) -> Iterator[Reservation]:
         """Waits for what the stage must have to itself."""
         with ExitStack() as stack:
             shared = []
@@ -66,7 +66,7 @@ class Runner:
             if stage.scratch:
                 what = "its scratch folder, which another build is using"
                 stack.enter_context(locks.in_store(f"scratch {self._scratch(stage)}", stage.name, what))
-            reservation = stack.enter_context(self._rooms.reserved(stage, job, locks))
+            reservation = stack.enter_context(self._rooms.reserved(stage, job, locks, may_mount))
             yield reservation._replace(locks=[*shared, *reservation.locks])
 
     def run(self, stage: Stage, job: Job, reason: str, reservation: Reservation) -> Done:

@@ -36,18 +36,22 @@ class Sockets:
         elif family == socket.AF_UNIX:
             self._bound.add(unix_name(address))
 
-    def reach(self, thread: int, address: bytes, resolve: Resolve) -> None:
+    def reach(self, thread: int, address: bytes, resolve: Resolve) -> bool:
+        """Returns whether another's server on this machine may answer."""
         if (family := _family(address)) == socket.AF_UNIX:
             if (name := unix_name(address)).startswith("@"):
                 self._unanswered[name] = name
-            elif not name.startswith(_HARMLESS) and not self._paths.is_made(real := resolve(name)):
+                return name not in self._bound
+            if not name.startswith(_HARMLESS) and not self._paths.is_made(real := resolve(name)):
                 self._unanswered[real] = name
+                return os.path.lexists(real)
         elif family in (socket.AF_INET, socket.AF_INET6):
             host = socket.inet_ntop(family, address[4:8] if family == socket.AF_INET else address[8:24])
             if port := _port(address):  # The C library tries port 0, to see which addresses have a route.
-                self._reach_port(thread, family, host, port)
+                return self._reach_port(thread, family, host, port)
         elif family not in (socket.AF_UNSPEC, socket.AF_NETLINK):
             self._others.add(f"a server of address family {family}")
+        return False
 
     def others(self) -> set[str]:
         waited = self._unanswered.items()
@@ -55,14 +59,16 @@ class Sockets:
             shown for name, shown in waited if name not in self._bound and not self._paths.is_made(name)
         }
 
-    def _reach_port(self, thread: int, family: int, host: str, port: int) -> None:
+    def _reach_port(self, thread: int, family: int, host: str, port: int) -> bool:
         shown = f"{host}:{port}" if family == socket.AF_INET else f"[{host}]:{port}"
-        if shown in self._others:
-            return
-        if not _is_local(family, host) or not (listening := _bound_to(port, thread)) <= self._bound:
+        if shown in self._others or not _is_local(family, host):
             self._others.add(shown)
-        elif not listening:
+            return False
+        if not (listening := _bound_to(port, thread)):
             self._unanswered[f"port {port}"] = shown
+        elif not listening <= self._bound:
+            self._others.add(shown)
+        return shown in self._others
 
 
 def unix_name(address: bytes) -> str:

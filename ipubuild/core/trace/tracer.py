@@ -51,8 +51,9 @@ def _numbers() -> dict[str, int]:
 
 
 class Tracer:
-    def __init__(self, place: str, ignored: Sequence[str]) -> None:
-        self._found = Accesses()
+    def __init__(self, place: str, ignored: Sequence[str], is_mounted: bool = False) -> None:
+        self.is_displaced = False  # Whether it stopped the stage, which must not run on a mount.
+        self._found, self._is_mounted = Accesses(), is_mounted
         self._paths, self._memory = Paths(self._found, place, ignored), seccomp.Memory()
         self._sockets = Sockets(self._paths)
         self._base, _, self._name = place.rpartition("/")
@@ -243,7 +244,13 @@ class Tracer:
     def _reach(self, thread: int, pointer: int, size: int) -> None:
         if pointer and size & 0xFFFF:
             address = self._address(thread, pointer, size)
-            self._sockets.reach(thread, address, lambda name: self._socket_file(thread, name)[0])
+            is_local = self._sockets.reach(thread, address, lambda name: self._socket_file(thread, name)[0])
+            # Docker, for one, would find another build's files at the place.
+            self.is_displaced |= is_local and self._is_mounted
+            if self.is_displaced:
+                for process in thread, self._first:
+                    with suppress(ProcessLookupError):
+                        os.kill(process, signal.SIGKILL)
 
     def _send(self, thread: int, headers: int, count: int) -> None:
         for index in range(count):
