@@ -44,7 +44,7 @@ def test_it_stops_the_watched_calls_and_all_that_it_does_not_know(machine):
     assert (known["openat"], known["read"]) == (OPENAT[machine], READ[machine])
     names = {number: name for name, number in known.items()}
     for number in [*range(600), 0x40000000 + 2, 0xFFFFFFFF]:
-        if (name := names.get(number)) not in ("sendto", "rt_sigaction", "io_uring_setup"):
+        if (name := names.get(number)) not in ("sendto", "rt_sigaction", "io_uring_setup", *seccomp.SENDING):
             assert outcome(machine, number) == (NOTIFY if name is None or name in WATCHED else ALLOW), name
     assert outcome(machine, "read", architecture=0x40000003) == NOTIFY
 

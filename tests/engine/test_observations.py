@@ -4,9 +4,11 @@ import importlib
 import os
 import py_compile
 import shutil
+import sqlite3
 import subprocess
 import sys
 import sysconfig
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -411,3 +413,34 @@ def test_a_folder_that_it_adds_to_python_s_path_is_traced(folder):
     search = "__import__('sys').path.append(f'{HERE.parent}/sdk') or bool(importlib.util.find_spec('plug'))"
     folder.write({"work.py": returning(search), "../sdk/other": ""})
     assert history(folder, lambda: folder.write({"../sdk/plug.py": ""})) == ["False", "True"]
+
+
+def test_a_second_work_tree_that_is_led_back_to_the_first_gets_no_stale_hit(tmp_path, monkeypatch):
+    (tmp_path / "remote").mkdir()
+    monkeypatch.setenv("IPUBUILD_REMOTE", str(tmp_path / "remote"))
+    work = returning(f"__import__('subprocess').getoutput('cat $(cat {tmp_path}/link.pth)')")
+    first, second = (Folder(tmp_path / name, {"work.py": work, "x": "old"}) for name in ("one", "two"))
+    (tmp_path / "link.pth").write_text(f"{first.root}/x")
+    assert result(first) == "old"
+    first.write({"x": "new"})
+    assert result(second) == "new"
+
+
+def test_a_database_may_make_its_journal_beside_it(folder):
+    with closing(sqlite3.connect(folder.root / "d.db")) as database:
+        database.execute("pragma journal_mode = wal")
+    work = """
+        import contextlib, pathlib, sqlite3
+        def run(data: pathlib.Path) -> int:
+            with contextlib.closing(sqlite3.connect(data)) as database:
+                return len(database.execute("select * from sqlite_master").fetchall())
+    """
+    folder.write({"work.py": work})
+    assert result(folder, data=File("d.db")).isdecimal()
+    assert (result(folder, data=File("d.db")), folder.ran())[1] == set()
+
+
+def test_a_child_that_has_the_project_on_its_path_runs_once(folder):
+    child = "__import__('subprocess').getoutput(f'python -B {HERE}/child.py')"
+    folder.write({"work.py": returning(child), "child.py": "import json; print(1)"})
+    assert [(result(folder), folder.ran()) for _ in range(2)] == [("1", {"s"}), ("1", set())]

@@ -171,3 +171,10 @@ def test_a_function_has_a_fixed_place_and_dated_inputs_too(tmp_path):
         folder.build(target)
     assert folders[0].read("build/t/o") == folders[1].read("build/t/o")
     assert folders[0].read("build/t/o").endswith(" 946684800.0")
+
+
+def test_a_script_may_name_an_interpreter_that_an_earlier_stage_made(folder):
+    make = 'cp /bin/sh shell; printf "#!$PWD/shell\\necho ran" >script; chmod +x script'
+    rule = shell("make", make, outputs=["shell", "script"])
+    folder.write({"rules/t.toml": rule + shell("s", "./script >o", needs=["make"], outputs=["o"])})
+    assert [len(folder.build()), len(folder.build()), folder.read("build/t/o")] == [2, 0, "ran\n"]

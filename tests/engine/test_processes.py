@@ -241,3 +241,46 @@ def test_an_output_that_is_still_open_fails_the_function(folder, writer):
     folder.write({"work.py": work})
     with pytest.raises(BuildError, match="had o open for writing"):
         folder.build(Target("t", {"o": Stage("t/s", "work:run")}))
+
+
+def test_a_command_whose_work_had_to_be_stopped_is_not_cached(folder, capfd):
+    folder.write({"rules/t.toml": shell("s", "echo >o; (sleep 99; echo >>o) &", outputs=["o"], trace=False)})
+    assert folder.build() and "it left sh running" in capfd.readouterr().err
+    assert "would run" in folder.doit("explain:t")
+    folder.write({"rules/t.toml": shell("s", "echo >o; sleep 99 &", outputs=["o"])})
+    assert [folder.build(), folder.build()] == [{"s"}, set()]
+
+
+@pytest.mark.parametrize(
+    "start, is_cached",
+    [
+        ("subprocess.Popen('sleep 1; echo >>o', shell=True)", False),
+        ("KEPT.append(multiprocessing.get_context('spawn').Pool(1)); KEPT[0].map(abs, [1])", True),
+    ],
+)
+def test_a_function_whose_work_had_to_be_stopped_is_not_cached(folder, start, is_cached):
+    folder.write({"work.py": f"import multiprocessing, subprocess\nKEPT = []\ndef run() -> None: {start}"})
+    target = Target("t", {"o": Stage("t/s", "work:run")})
+    assert [bool(folder.build(target)), bool(folder.build(target))] == [True, not is_cached]
+
+
+@pytest.mark.parametrize(
+    "on_import, expression",
+    [
+        ("random.seed(0)", "random.random()"),
+        ("FILE = open(os.__file__)", "len(FILE.read())"),
+        ("HERE = pathlib.Path.cwd()", "HERE == pathlib.Path.cwd()"),
+        ("HERE = os.environ['TMPDIR']", "HERE == os.environ['TMPDIR']"),
+        ("HERE = tempfile.mkdtemp()", "(os.listdir(HERE), open(f'{HERE}/x', 'w').close())"),
+        ("os.mkdir('made')", "os.listdir()"),
+        ("os.chdir('/usr')", "os.getcwd()"),
+        ("os.umask(0o077)", "os.umask(0)"),
+    ],
+)
+def test_every_stage_finds_what_a_fresh_import_leaves(folder, on_import, expression):
+    work = (
+        f"import os, pathlib, random, tempfile\n{on_import}\ndef run(n: int) -> str: return str({expression})"
+    )
+    folder.write({"work.py": work})
+    folder.build(Target("t", {name: Stage(name, "work:run", {"n": ord(name)}) for name in "abc"}), jobs=1)
+    assert len({folder.read(f"build/t/{name}") for name in "abc"}) == 1

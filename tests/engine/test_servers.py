@@ -101,3 +101,16 @@ def test_a_server_may_have_read_any_input(folder, client):
     assert [folder.build(), folder.build()] == [{"s"}, set()]
     folder.write({"package": "2"})
     assert folder.build() == {"s"}
+
+
+def test_its_own_server_may_answer_a_datagram(folder):
+    code = """
+        import socket
+        server, plain, connected = (socket.socket(type=socket.SOCK_DGRAM) for _ in range(3))
+        server.bind(("127.0.0.1", 0))
+        connected.connect(server.getsockname())
+        for client in plain, connected:
+            client.sendto(b"x", server.getsockname())
+            server.sendto(*server.recvfrom(9))
+    """
+    assert command(folder, code) == [True, False]

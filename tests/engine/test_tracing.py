@@ -146,6 +146,7 @@ def test_only_the_inputs_that_were_used_are_in_the_key(folder, script, outputs):
         ("test -e d/x/y; echo $?", "d/x/y"),
         ("test -d d/x; echo $?", "d/x/y"),
         ("mkdir d/x; echo $?", "d/x"),
+        ("dd conv=excl status=none if=e/a of=d/x; echo $?", "d/x"),
         ("mkdir -p d/x/y; ls d/x/y", "d/x/y/z"),
         ("echo more >>d/log; cat d/log", "d/log"),
         ("rm d/a; rmdir d; echo $?", "d/new"),
@@ -352,11 +353,19 @@ def test_a_folder_that_is_moved_and_put_back_hides_no_read(folder, sdk):
     assert folder.read("build/t/o") == "edited"
 
 
-def test_a_file_that_is_changed_and_put_back_during_a_run_gives_no_hit(folder, sdk):
-    traced(folder, 'test -e "$S/new"; : >"$S/new"; test -e "$S/a" && cat "$S/a" >o; echo 1 >"$S/a"', sdk)
-    (sdk / "a").write_text("1\n")
-    (sdk / "new").touch()
-    assert [folder.build(), folder.build()] == [{"s"}, {"s"}]
+def test_a_file_that_it_writes_again_with_the_same_bytes_has_not_changed(folder, sdk):
+    traced(folder, 'cat "$S/a" >o; echo 2 >"$S/a"', sdk)
+    assert [bool(folder.build()) for _ in range(3)] == [True, True, False]
+
+
+def test_a_temporary_folder_or_file_of_its_own_changes_nothing(folder, sdk):
+    traced(folder, 'd=$(mktemp -dp "$S"); touch "$d/x"; ls "$d" >o; rm -r "$d"', sdk)
+    assert [folder.build(), folder.build()] == [{"s"}, set()]
+    traced(folder, "echo a >o; sed -i s/a/b/ o")
+    folder.build()
+    key = folder.rows["s"]["key"]
+    folder.build(always=True)
+    assert folder.rows["s"]["key"] == key
 
 
 def test_other_files_may_come_and_go_beside_it_and_above_it(folder, sdk, capfd):
@@ -448,8 +457,7 @@ def test_a_filled_scratch_folder_may_hide_reads(folder, capfd):
 def test_a_tool_with_earlier_work_never_takes_a_new_input_for_an_old_one(folder, tmp_path, state):
     kept = "c" if state == "scratch" else tmp_path
     makefile = f"o: {kept}/made\n\tcp $< $@\n{kept}/made: a\n\tcp a $@\n"
-    lock = f"flock {kept}/lock " if "new" in state else ""  # As cargo has.
-    traced(folder, f"{lock}make", inputs=["a", "Makefile"], **({"scratch": "c"} if kept == "c" else {}))
+    traced(folder, "make", inputs=["a", "Makefile"], **({"scratch": "c"} if kept == "c" else {}))
     for text in "123":
         folder.write({"Makefile": makefile, "a": text})
         folder.build()
@@ -500,12 +508,29 @@ def test_a_child_s_end_makes_no_call_of_its_shell_fail(folder):
     assert folder.read("build/t/o") == ""
 
 
-def test_a_call_that_an_alarm_made_fail_is_doubt(folder, capfd):
-    ticking = "import signal; signal.signal(14, lambda *_: 0); signal.setitimer(0, 0.0001, 0.0001)"
-    counting = 'print(sum(not os.access("/usr", 0) for _ in range(20000))); signal.setitimer(0, 0)'
-    traced(folder, python(f"{ticking}; {counting}") + " >o")
+@pytest.mark.parametrize(
+    "name, start",
+    [
+        ("SIGALRM", "signal.setitimer(0, 0.0001, 0.0001)"),
+        ("SIGUSR1", "os.fork() or [os.kill(pid, signal.SIGUSR1) for _ in range(3000)] and os._exit(0)"),
+    ],
+)
+def test_a_call_that_a_signal_made_fail_is_doubt(folder, capfd, name, start):
+    handling = f"import signal; pid = os.getpid(); signal.signal(signal.{name}, lambda *_: 0)"
+    counting = 'print(sum(not os.access("/usr", 0) for _ in range(20000)))'
+    traced(
+        folder,
+        python(f"{handling}; {start}; {counting}; signal.signal(signal.{name}, signal.SIG_IGN)") + " >o",
+    )
     folder.build()
-    assert folder.read("build/t/o") == "0\n" or "its alarm signal" in capfd.readouterr().err
+    assert folder.read("build/t/o") == "0\n" or f"{name} may have made" in capfd.readouterr().err
+
+
+def test_python_s_handler_of_a_child_s_end_still_ends_a_wait(folder):
+    code = "import signal, time; signal.signal(signal.SIGCHLD, lambda *_: os._exit(0))"
+    code += "; os.fork() or (time.sleep(0.2), os._exit(0)); os.read(os.pipe()[0], 1)"
+    traced(folder, python(code) + " >o", timeout="20 seconds")
+    assert folder.build()
 
 
 @needs("cc", "gdb")

@@ -38,6 +38,9 @@ def machine(names: list[str]) -> dict:
         "locale": os.environ.get("LANG", ""),
     }
 
+def child(names: list[str]) -> str:
+    return os.popen("date +%s").read()
+
 def end(value: pathlib.Path) -> bytes:
     return value.read_bytes()
 """
@@ -53,7 +56,7 @@ def target(name):
     return Target(name, {"out": Stage(f"{name}/end", "planted:end", {"value": middle})})
 
 def task_ipubuild():
-    return ipubuild.tasks(*map(target, "timestamp order path unseeded workers machine".split()))
+    return ipubuild.tasks(*map(target, "timestamp order path unseeded workers machine child".split()))
 """
 SHOWN = {
     "timestamp": ["from line 2", "-built in 2", "+built in 2"],
@@ -62,6 +65,7 @@ SHOWN = {
     "unseeded": ["noise: 4 of 4 elements differ"],
     "workers": [f"shards: {os.cpu_count()} -> "],
     "machine": ["home: ", "zone: ", "locale: "],
+    "child": ["from line 1"],
     "date": ["day:", "from line 1"],
     "seconds": ["time:", "from line 1"],
 }

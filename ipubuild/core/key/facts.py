@@ -25,6 +25,7 @@ KINDS = (
     "link",
     "place",
     "home",
+    "checkout",
     "processor",
     "variable",
     OLD_STATE,

@@ -88,7 +88,10 @@ def _trace(job: Job, stage: Stage, workspace: Workspace) -> None:
     job.manifest |= {"trace": "true", "engine": COMMAND_VERSION}
     job.manifest |= {"network": "true"} if stage.has_network else {}
     if not isinstance(stage.function, Command):
-        job.places = {"inputs": [*job.folders, *(local.path for local in job.files), *job.tools]}
+        code = [
+            source.path for name, source in sorted(job.sources.items()) if not name.startswith("ipubuild")
+        ]
+        job.places = {"inputs": [*job.folders, *(local.path for local in job.files), *job.tools, *code]}
         for name in [name for name in job.manifest if name.startswith("library ")]:
             job.manifest[name] += workspace.code.libraries.edits(name.removeprefix("library "))
         return

@@ -33,6 +33,8 @@ class Outside:
         kind, _, subject = fact.partition(" ")
         if kind == "variable":  # By digest alone, as it may be a secret.
             return shown(self._environ.get(subject), limit=0)
+        if kind == "checkout":
+            return shown(os.path.realpath(self._root), limit=0)
         if kind == "home":
             return _listed_home()
         if kind == PROCESSOR:
@@ -71,7 +73,10 @@ class Outside:
 
     def _listing(self, path: str) -> str:
         self._hasher.stamps[path] = stamp_of(os.stat(path))  # noqa: PTH116
-        return shown(listing_of(path), limit=0)
+        names = listing_of(path)
+        if path == os.path.realpath(self._root):  # The first build makes it.
+            names.pop("build", None)
+        return shown(names, limit=0)
 
 
 @cache

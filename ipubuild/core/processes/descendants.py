@@ -15,6 +15,8 @@ from pathlib import Path
 GRACE = 3.0  # Seconds between SIGTERM and SIGKILL.
 _POLL_EVERY = 0.002
 _PR_SET_CHILD_SUBREAPER = 36
+_IDLE = re.compile(rb"^(\S*/)?sleep\0|\b(multiprocessing|loky)\.")  # In a command line.
+_SHARED_MAP = re.compile(r"^\S+ .w.s [^/\n]*(/.*)", re.MULTILINE)
 _LIBC = ctypes.CDLL(None)
 
 
@@ -53,17 +55,20 @@ def kill_after(seconds: float) -> None:
 
 
 def files_being_written(ancestor: int, but: int = 0) -> set[str]:
-    """Returns the files and sockets that a process's descendants have open or mapped for writing."""
-    files: set[str] = set()
-    for process in (Path(f"/proc/{pid}") for pid in _listed(ancestor) if pid != but):
+    """Returns the files that a process's descendants have open or mapped for writing."""
+    return {file for pid in _listed(ancestor) if pid != but for file in _being_written(pid)}
+
+
+def at_work() -> list[str]:
+    """Names the orphans that may have more to do. A server has not, nor a timer or a pool's idle worker."""
+    children, names = _children(), set()
+    for orphan in children[os.getpid()]:
+        files = (file for pid in (orphan, *_listed(orphan, children)) for file in _being_written(pid))
         with suppress(OSError):
-            files.update(
-                re.findall(r"^\S+ .w.s [^/\n]*(/.*)", os.fsdecode((process / "maps").read_bytes()), re.M)
-            )
-            for link in (process / "fd").iterdir():
-                with suppress(OSError):
-                    files.update([str(link.readlink())] if link.lstat().st_mode & stat.S_IWUSR else [])
-    return files
+            words = Path(f"/proc/{orphan}/cmdline").read_bytes()
+            if words and not _IDLE.search(words) and not any(file.startswith("socket:") for file in files):
+                names.add(Path(os.fsdecode(words.partition(b"\0")[0])).name)
+    return sorted(names)
 
 
 def first_within(files: Iterable[str], outputs: Iterable[Path | str]) -> str:
@@ -71,13 +76,28 @@ def first_within(files: Iterable[str], outputs: Iterable[Path | str]) -> str:
     return min((file for file in files if f"{file}/".startswith(tops) and Path(file).is_file()), default="")
 
 
-def _listed(ancestor: int) -> list[int]:
+def _being_written(pid: int) -> set[str]:
+    process, files = Path(f"/proc/{pid}"), set[str]()
+    with suppress(OSError):
+        files.update(_SHARED_MAP.findall(os.fsdecode((process / "maps").read_bytes())))
+        for link in (process / "fd").iterdir():
+            with suppress(OSError):
+                files.update([str(link.readlink())] if link.lstat().st_mode & stat.S_IWUSR else [])
+    return files
+
+
+def _listed(ancestor: int, children: dict[int, list[int]] | None = None) -> list[int]:
+    children = dict(children or _children())
+    found = [*children.pop(ancestor, [])]
+    for pid in found:
+        found += children.pop(pid, [])
+    return found
+
+
+def _children() -> dict[int, list[int]]:
     children = defaultdict(list)
     for folder in Path("/proc").glob("[0-9]*"):
         with suppress(OSError, IndexError):
             parent = (folder / "stat").read_bytes().rpartition(b")")[2].split()[1]
             children[int(parent)].append(int(folder.name))
-    found = children.pop(ancestor, [])
-    for pid in found:
-        found += children.pop(pid, [])
-    return found
+    return children

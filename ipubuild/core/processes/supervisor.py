@@ -32,6 +32,7 @@ class Setup(NamedTuple):
     is_traced: bool = False
     ignored: Sequence[str] = ()  # Folders that the tracer need not look into.
     outputs: Sequence[str] = ()  # Real paths, which what the child leaves behind may still be writing.
+    has_stored: bool = False  # Whether the child stores its outputs itself, so that no wait can help.
 
 
 class Ending(NamedTuple):
@@ -40,6 +41,7 @@ class Ending(NamedTuple):
     accesses: Accesses | None = None
     untraced: str = ""  # Why there are no accesses, although it was to be traced.
     unfinished: str = ""  # An output that was open for writing when the last processes were stopped.
+    left_running: str = ""  # The programs that were stopped, and may have had more to write.
     is_displaced: bool = False  # Whether it was killed because it needs its place itself, and no mount.
 
 
@@ -63,7 +65,7 @@ def supervise(work: Callable[[], object], channel: int, setup: Setup) -> Ending 
             (tracer := Tracer(str(setup.place), setup.ignored, is_mounted)).start(listeners[0], child)
         else:
             untraced = refusal.decode()
-    ending = _watch(child, channel, setup.outputs)
+    ending = _watch(child, channel, setup)
     with suppress(BlockingIOError):
         raise pickle.loads(ours.recv(_MESSAGE, socket.MSG_DONTWAIT))
     if ending and tracer:
@@ -97,16 +99,18 @@ def _begin(work: Callable[[], object], supervisor: socket.socket, is_traced: boo
         raise
 
 
-def _watch(child: int, channel: int, outputs: Sequence[str]) -> Ending | None:
+def _watch(child: int, channel: int, setup: Setup) -> Ending | None:
     events: SimpleQueue[Ending | None] = SimpleQueue()
     for number in signal.SIGTERM, signal.SIGHUP, signal.SIGINT:
         signal.signal(number, lambda *_: events.put(None))
     threading.Thread(target=lambda: events.put(_wait(child)), daemon=True).start()
     threading.Thread(target=lambda: events.put(_hung_up(channel)), daemon=True).start()
     ending = events.get()
+    if ending and setup.has_stored and not descendants.have_ended():
+        ending = ending._replace(left_running=", ".join(descendants.at_work()))
     if not descendants.have_ended(LINGER if ending else 0):
-        if ending and not ending.code and outputs:
-            ending = ending._replace(unfinished=_wait_for_writers(outputs, events.empty))
+        if ending and not ending.code and setup.outputs:
+            ending = _wait_for_writers(ending, setup.outputs, events.empty)
         ending = ending if events.empty() else None
         if not descendants.send(signal.SIGTERM):
             _signal_group(child, signal.SIGTERM)
@@ -115,17 +119,16 @@ def _watch(child: int, channel: int, outputs: Sequence[str]) -> Ending | None:
     return ending
 
 
-def _wait_for_writers(outputs: Sequence[str], may_wait: Callable[[], bool]) -> str:
-    """Gives what is left a while to finish, unless it is a server. Returns an output that is still open."""
+def _wait_for_writers(ending: Ending, outputs: Sequence[str], may_wait: Callable[[], bool]) -> Ending:
+    """Gives what is left a while to finish, unless it is idle, and says what has not."""
     deadline = time.monotonic() + descendants.GRACE
     while True:
-        files = descendants.files_being_written(os.getpid())
-        unfinished = descendants.first_within(files, outputs)
-        is_server = not unfinished and any(name.startswith("socket:") for name in files)
-        if is_server or time.monotonic() > deadline or not may_wait():
-            return unfinished
+        unfinished = descendants.first_within(descendants.files_being_written(os.getpid()), outputs)
+        left = ", ".join(descendants.at_work())
+        if not (unfinished or left) or time.monotonic() > deadline or not may_wait():
+            return ending._replace(unfinished=unfinished, left_running=left)
         if descendants.have_ended(LINGER):
-            return ""
+            return ending
 
 
 def _wait(child: int) -> Ending | None:

@@ -13,6 +13,8 @@ from ipubuild.core.run.outside_facts import OutsideFacts
 from ipubuild.core.run.protocol import Reads, Room
 from ipubuild.core.trace.accesses import BYTECODE, PROCESSOR, Accesses
 
+SYSTEM = ("/etc/", "/nix/", "/usr/")
+
 
 def reads(stage: Stage, job: Job, room: Room, found: Accesses, workspace: Workspace) -> Reads:
     gathered = OutsideFacts(stage, job, found, workspace)
@@ -28,18 +30,20 @@ def reads(stage: Stage, job: Job, room: Room, found: Accesses, workspace: Worksp
     gathered.add_places(paths)
     gathered.add_links_in_tools(tools)
     gathered.names |= found.facts & {PROCESSOR}
-    gathered.names |= of_working_folder(found, job, room.inside().work) | _of_outputs(job, room)
+    gathered.names |= of_working_folder(found, job, room) | _of_outputs(job, room)
     # A server may read any input for it. And a tool that finds its earlier work need not read them again.
     gathered.names.update([f"tree {TOP}"] if gathered.servers() or room.has_old_state else [])
     return gathered.reads()
 
 
-def of_working_folder(found: Accesses, job: Job, work: Path) -> set[str]:
+def of_working_folder(found: Accesses, job: Job, room: Room) -> set[str]:
     """Returns facts about the folder as it was at the start. All that came later follows from those."""
     assert job.folder
-    folder, names = job.folder, set[str]()
+    folder, work, names = job.folder, room.inside().work, set[str]()
     written = set(_within(found.written, work))
-    for name in _within([*found.examined, *found.passed], work):
+    # A temporary file's random name would only keep equal results apart.
+    gone = {path for path in found.temporary if not os.path.lexists(f"{room.work}{path[len(str(work)) :]}")}
+    for name in _within(found.examined.union(found.passed) - gone, work):
         top = folder.first_non_folder(name)
         if top in folder.files or top in written or name in written or folder.entry(name) == FOLDER:
             names.add(f"file {top}")
@@ -50,12 +54,22 @@ def of_working_folder(found: Accesses, job: Job, work: Path) -> set[str]:
     return names - {f"file {TOP}"}
 
 
-def relied_on_times(found: Accesses, job: Job, work: Path) -> bool:
-    """Says whether the command examined an input without reading it, as one does that finds it up to date."""
+def compared_with_outside(found: Accesses, job: Job, work: Path) -> bool:
+    """Says whether a process asked for the times of an unread input and of what may have been made from it.
+
+    That is how make and cargo find their earlier work up to date. Programs and Python's sources are not that.
+    """
     assert job.folder
-    files = job.folder.files
+    tools = tuple(f"{os.path.realpath(places[-1])}/" for places in job.places.values())
+
+    def may_be_made(path: str) -> bool:
+        is_installed = f"{path}/".startswith((*SYSTEM, *tools)) or path.endswith(".py")
+        return not is_installed and Path(path).parent.name not in ("bin", "sbin") and os.access(path, os.W_OK)
+
     return any(
-        name in files and files[name].kind != "link" for name in _within(found.examined - found.read, work)
+        not job.folder.files.keys().isdisjoint(_within(paths - found.read, work))
+        and any(map(may_be_made, paths & found.statuses.keys()))
+        for paths in found.compared.values()
     )
 
 

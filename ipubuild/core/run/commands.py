@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ipubuild.core.declare.stage import Command, Stage
 from ipubuild.core.errors import BuildError, prefixed
-from ipubuild.core.files import is_inside
+from ipubuild.core.files import environment_of, is_inside
 from ipubuild.core.key import facts
 from ipubuild.core.key.content import (
     FileContent,
@@ -134,8 +134,12 @@ class Commands:
             if is_inside(str(path)) and (self._root / path).is_file() and not (room.work / path).exists()
         ]
         if ended.accesses:
-            sought = command_facts.of_working_folder(ended.accesses, job, room.inside().work)
+            sought = command_facts.of_working_folder(ended.accesses, job, room)
             names += [name for name in facts.overlooked(sought, self._root) if name not in names]
+        if found := next(
+            filter(None, (environment_of(self._root / name, self._root) for name in names)), None
+        ):
+            return f" The project has {found.relative_to(self._root)}, but tools does not list it."
         return f" The project has {', '.join(names[:5])}, but inputs does not list it." if names else ""
 
 

@@ -8,8 +8,10 @@ server, one for each environment (has imported cattrs, and numpy unless the stag
 
 import importlib
 import os
+import random
 import signal
 import sys
+import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -45,6 +47,9 @@ def _template(control: int, _: list[int]) -> None:
     imports.start()
     if variables:
         worker.variables.lend(*variables)
+        os.environ.update(
+            environment.variation(os.environ.copy())["commands"]
+        )  # For the function's children.
 
     def serve_imported() -> None:
         if not _import_ahead(ahead):
@@ -60,16 +65,28 @@ def _template(control: int, _: list[int]) -> None:
 def _import_ahead(module: str) -> bool:
     """Says whether a fork of this process is now as good as a process that imports the module afresh.
 
-    It is not if the import started a thread or a process, which a fork lacks. If it failed, a worker will
-    meet the same fault, and report it.
+    It is not if the import left what a fork lacks or shares, or used a folder, which each stage has its own
+    of. If the import failed, a worker will meet the same fault, and report it.
     """
     descendants.adopt_orphans()
-    threads = _threads()
+    os.chdir(tempfile.mkdtemp(dir="."))
+    tempfile.tempdir = None
+    before, asked, getcwd = _state(), list[None](), os.getcwd
+    os.getcwd = lambda: asked.append(None) or getcwd()  # type: ignore[func-returns-value]
     try:
         importlib.import_module(module)
     except BaseException:
         return False
-    return _threads() <= threads and descendants.have_ended()
+    finally:
+        os.getcwd = getcwd
+    os.register_at_fork(after_in_child=partial(random.setstate, random.getstate()))  # A fork would reseed it.
+    return not asked and _state() == before and descendants.have_ended()
+
+
+def _state() -> tuple[object, ...]:
+    os.umask(umask := os.umask(0))
+    folder = Path().stat()
+    return _threads(), os.listdir("/dev/fd"), umask, folder.st_ino, os.listdir(), tempfile.tempdir  # noqa: PTH208
 
 
 def _threads() -> int:

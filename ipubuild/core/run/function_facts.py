@@ -8,6 +8,7 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -21,6 +22,8 @@ from ipubuild.core.run.protocol import Reads, Room
 from ipubuild.core.trace.accesses import BYTECODE, Accesses
 from ipubuild.core.trace.messages import NO_MODULE
 
+_LARGEST_SETTINGS = 1 << 16  # Bytes.
+
 
 def reads(stage: Stage, job: Job, room: Room, found: Accesses, workspace: Workspace) -> Reads:
     gathered, root = OutsideFacts(stage, job, found, workspace), os.path.realpath(workspace.root)
@@ -31,6 +34,9 @@ def reads(stage: Stage, job: Job, room: Room, found: Accesses, workspace: Worksp
     for path in paths:
         gathered.add(path, subjects[path])
     gathered.add_places(path for path in paths if subjects[path][0][0] != "{")
+    is_in_project = any(path.startswith(f"{root}/") and subjects[path][0][0] != "{" for path in paths)
+    if is_in_project and _was_told(root, stage, job, found, paths, workspace):
+        gathered.names.add("checkout")
     gathered.names |= {f"library {name}" for name in key.libraries}
     if LOADER_CACHE in found.read or any(".so" in Path(path).name for path in paths):
         gathered.names.add("variable LD_LIBRARY_PATH")  # Python may need it to start, so it is always passed.
@@ -71,7 +77,7 @@ class _FirstKey:
         """Fails if the function's own process opened a file of the project, or of a `Files` folder."""
         found = self._found
         files = {path for path in uncovered if found.statuses[path][0] == "file"}
-        files |= {path for path in found.written if not self._is_argument(path)}
+        files |= {path for path in found.written if os.path.lexists(path) and not self._is_argument(path)}
         faults = [
             f"It opened {path}, which is not among its inputs."
             for path in sorted(found.opened_itself & files - self._sources)
@@ -89,6 +95,28 @@ class _FirstKey:
         return path.startswith(_sites()) or bool(
             self._covering(path, False) or environment_of(Path(path), Path(top))
         )
+
+
+def _was_told(
+    root: str, stage: Stage, job: Job, found: Accesses, paths: list[str], workspace: Workspace
+) -> bool:
+    """Says whether the project's path is written in what it read, as in an editable install.
+
+    From another checkout, it would then read this one's files, and not its own.
+    """
+    variables = [
+        *stage.env,
+        *(name.partition(" ")[2] for name in found.facts if name.startswith("variable ")),
+    ]
+    texts = [*job.manifest.values(), *(workspace.environ.get(name, "") for name in variables)]
+    files = [*(local.path for local in job.files), *(source.path for source in job.sources.values())]
+    files += map(Path, found.read.intersection(paths))
+    small = (file for file in files if file.is_file() and file.stat().st_size < _LARGEST_SETTINGS)
+    with suppress(OSError):
+        return any(root in text for text in texts) or any(
+            os.fsencode(root) in file.read_bytes() for file in small
+        )
+    return True
 
 
 def _subjects(path: str, root: str) -> list[str]:

@@ -129,4 +129,6 @@ def _has_numpy(stage: Stage, job: Job) -> bool:
 
 
 def _still_holds(seen: Accesses) -> bool:
+    if seen.used_its_place or any("/work/" in path for path in seen.examined - seen.statuses.keys()):
+        return False
     return not any(seen.has_changed(path) for path in seen.statuses if BYTECODE not in path)

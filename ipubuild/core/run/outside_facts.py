@@ -2,7 +2,6 @@
 
 import os
 import pwd
-import stat
 import struct
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -15,13 +14,14 @@ from ipubuild.core.key.outside import LOADER_CACHE
 from ipubuild.core.key.resolver import Job, Workspace
 from ipubuild.core.run.protocol import Reads
 from ipubuild.core.store.records import DOUBT
-from ipubuild.core.trace.accesses import BYTECODE, MISSING, Accesses, is_bookkeeping, status_of
+from ipubuild.core.trace.accesses import BYTECODE, Accesses, is_bookkeeping, status_of
 
 USERS = "/etc/passwd"
 # They differ from one machine to the next, and say only who its users and its neighbours are.
 HOST_FILES = {LOADER_CACHE, USERS, "/etc/group", "/etc/nsswitch.conf"}
 HOST_FILES |= {"/etc/gai.conf", "/etc/host.conf", "/etc/hosts", "/etc/resolv.conf"}
 _PROMISE = " To promise that a stage reads only what it declares, set trace = false."
+_OWN_CACHE = " It wrote there itself. If that is a tool's cache, turn it off or move it to scratch."
 JAVA_COUNTERS = "/tmp/hsperfdata_"  # Every JVM writes there, and looks at the others' files.
 
 
@@ -103,30 +103,31 @@ class OutsideFacts:
         states = facts.now(self._job, self.names, self._workspace)
         # Looked at again only now, a path that is still as it was first found had that state all along.
         changed = sorted(filter(found.has_changed, self._used))
-        written = self._used & found.written
+        left = [status_of(path) for path in self._used & found.written]  # An empty file is only a lock.
         if found.doubt:
             reads = in_doubt(stage, f"its trace may lack something, as {found.doubt}", _PROMISE)
         elif (servers := self.servers()) and not stage.has_network:
             why = f"it asked a server that it did not start ({listed(servers, 3)})"
             reads = in_doubt(stage, why, " If no answer can change the result, set network = true.")
         elif changed:
-            reads = in_doubt(stage, f"{listed(list(map(self._shown, changed)), 3)} changed while it ran")
+            advice = _OWN_CACHE if found.written.intersection(changed) else ""
+            reads = in_doubt(
+                stage, f"{listed(list(map(self._shown, changed)), 3)} changed while it ran", advice
+            )
         else:
             reads = Reads({})
-        return reads._replace(facts=states | reads.facts, keeps_state=any(map(self._is_state, written)))
-
-    def _is_state(self, written: str) -> bool:
-        """An empty file is a lock. It stands for the files beside it, unless the folder is everyone's."""
-        if (status := status_of(written))[:2] != ("file", 0):
-            return status[0] in ("file", "folder")
-        folder, statuses = Path(written).parent, self._found.statuses
-        others = (statuses.get(path, MISSING) for path in self._used if path.startswith(f"{folder}/"))
-        return not folder.stat().st_mode & stat.S_ISVTX and any(
-            each[0] == "file" and each[1] for each in others
+        return reads._replace(
+            facts=states | reads.facts,
+            keeps_state=any(each[0] == "folder" or (each[0] == "file" and each[1]) for each in left),
         )
 
     def _shown(self, path: str) -> str:
         return self._workspace.hasher.shown(Path(path))
+
+
+def left_running(stage: Stage, programs: str) -> Reads:
+    why = f"it left {programs} running, which may not have finished with its outputs"
+    return in_doubt(stage, why, " Make it wait for that, or stop it.")
 
 
 def in_doubt(stage: Stage, why: str, advice: str = "") -> Reads:

@@ -80,6 +80,8 @@ class Runner:
                 result = self._attempt(stage, job, room, reservation.locks)
                 seconds, log = time.monotonic() - started, room.kept_log()
                 reads = self._reads(stage, job, room, result)
+                if result.ended and (left := result.ended.left_running):
+                    reads = outside_facts.left_running(stage, left)
                 if not self._was_misled(stage, job, room, result, reads):
                     record = self._record(stage, job, result, reads, seconds, log)
                     return Done(stage, "ran", reason, record, logs.shown(log), result.note)
@@ -93,7 +95,7 @@ class Runner:
         """Hands the terminal to a command's shell, or to a function. The scratch folder is a copy."""
         self._store.has_strays = True
         with self._room(stage, job, reservation, is_borrowing=False) as room:
-            terminal = {name: self._environ[name] for name in ("TERM", "LANG") if name in self._environ}
+            terminal = {name: self._environ[name] for name in ["TERM"] if name in self._environ}
             environ = self._environ
             work: foreground.Shell | foreground.Function
             if isinstance(stage.function, Command):
@@ -175,7 +177,7 @@ class Runner:
         try:
             if isinstance(stage.function, Command):
                 return self._commands.run(stage, job, room, setup, locks, monitor)
-            setup = setup._replace(ignored=[str(lease.disk.root.parent), str(lease.outside)])
+            setup = setup._replace(ignored=[str(lease.disk.root.parent), str(lease.outside)], has_stored=True)
             request = self._request(stage.function, stage.split, job, room)
             return self._functions.run(
                 stage, job, request, setup, locks, partial(listener.progress, stage), monitor
@@ -209,11 +211,12 @@ class Runner:
         Either way, the inputs of such a stage are new from now on.
         """
         history, found = self._workspace.history, result.ended and result.ended.accesses
-        if not reads.keeps_state or not found:
-            return False
-        history.set(STATEFUL, stage.name, _recipe(stage))
-        work = room.inside().work
-        return bool(job.folder) and not room.has_old_state and command_facts.relied_on_times(found, job, work)
+        is_misled = bool(
+            found and job.folder and command_facts.compared_with_outside(found, job, room.inside().work)
+        )
+        if is_misled or (reads.keeps_state and (job.folder or job.stored)):
+            history.set(STATEFUL, stage.name, _recipe(stage))
+        return is_misled and not room.has_old_state
 
     def _record(
         self, stage: Stage, job: Job, result: Result, reads: Reads, seconds: float, log: bytes

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from ipubuild.core.trace.messages import tell
+from ipubuild.core.trace.messages import USES_PLACE, tell
 
 _settled: set[str] = set()  # The variables that the build's own environment has no more say in.
 
@@ -32,7 +32,9 @@ def lend(available: Mapping[str, str], fixed: Collection[str]) -> None:
     class Lending(type(os.environ)):  # type: ignore[misc]
         def __getitem__(self, key: Any) -> Any:
             if isinstance(key, str | bytes) and not isinstance(key, _ListedText | _ListedBytes):
-                ask(os.fsdecode(key))
+                ask(name := os.fsdecode(key))
+                if name in ("PWD", "TMPDIR"):
+                    tell(USES_PLACE)
             return super().__getitem__(key)
 
         def __setitem__(self, key: Any, value: Any) -> None:

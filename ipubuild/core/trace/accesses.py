@@ -1,5 +1,6 @@
 """What a trace shows. Each path in it is real: only its last part may be a link."""
 
+import io
 import os
 import stat
 from dataclasses import dataclass, field
@@ -26,6 +27,11 @@ class Accesses:
     statuses: dict[str, Status] = field(default_factory=dict)
     listings: dict[str, Listing] = field(default_factory=dict)
     changed: set[str] = field(default_factory=set)  # Those that a later call found otherwise.
+    contents: dict[str, str] = field(default_factory=dict)  # The digests of those that it went on to write.
+    temporary: set[str] = field(default_factory=set)  # Made in the working folder as `mkstemp` does.
+    # By thread: the files whose times it asked for, and that it did not go on to open.
+    compared: dict[int, set[str]] = field(default_factory=dict)
+    used_its_place: bool = False
     libraries: set[str] = field(default_factory=set)  # The names under which shared libraries were opened.
     facts: set[str] = field(default_factory=set)  # Those that are about no path, by name.
     servers: set[str] = field(default_factory=set)  # Those that it tried to reach, and did not start.
@@ -46,6 +52,8 @@ class Accesses:
         """Says whether a path is not as it was first found."""
         if path in self.changed or (path in self.listings and self.listings[path] != listing_of(path)):
             return True
+        if path in self.contents:  # All that it found in between was its own doing.
+            return status_of(path)[:3] != self.statuses[path][:3] or digest_of(path) != self.contents[path]
         return path in self.statuses and not matches(self.statuses[path], status_of(path))
 
 
@@ -61,6 +69,16 @@ def status_of(path: str) -> Status:
     except OSError:
         return ("unreadable",)
     return "folder" if stat.S_ISDIR(mode) else "pipe" if stat.S_ISFIFO(mode) else "special", mode
+
+
+def digest_of(path: str) -> str:
+    import hashlib
+
+    try:
+        with io.FileIO(path) as file:
+            return hashlib.file_digest(file, "blake2b").hexdigest()
+    except OSError:
+        return os.urandom(8).hex()
 
 
 def matches(first: Status, now: Status) -> bool:

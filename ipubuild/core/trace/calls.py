@@ -31,6 +31,7 @@ EXAMINING = {
     "inotify_add_watch": Operand(1),
     "readlinkat": _LINK_AT,
 }
+TIMING = ("lstat", "newfstatat", "stat", "statx")  # Those of them that tell a file's times.
 MODIFYING = {
     **dict.fromkeys(["chmod", "chown", "removexattr", "setxattr", "truncate", "utime", "utimes"], _PATH),
     **dict.fromkeys(["lchown", "lremovexattr", "lsetxattr"], _LINK),

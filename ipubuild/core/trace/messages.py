@@ -11,6 +11,7 @@ PREFIX = "/proc/ipubuild/"
 PAUSE, RESUME = "pause", "resume"
 IMPORTED = "imported"  # A function's module has been imported.
 NO_MODULE = "no module "  # It comes before the name of a module that a search did not find.
+USES_PLACE = "place"  # It has asked where its folders are.
 NESTED = "nested"  # A build runs inside the stage, and makes places of its own.
 
 

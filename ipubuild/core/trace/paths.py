@@ -9,6 +9,7 @@ from ipubuild.core.trace.accesses import (
     MISSING,
     Accesses,
     Status,
+    digest_of,
     is_kernels,
     listing_of,
     matches,
@@ -17,6 +18,7 @@ from ipubuild.core.trace.accesses import (
 
 MOST_LINKS = 40  # As in Linux.
 SECOND = 10**9
+_LARGEST_TO_COMPARE = 64 << 20
 _CLOCK_REALTIME_COARSE = 5  # Linux dates files by it.
 
 Way = tuple[str, Sequence[str]]  # A real path, and each link and each folder left by `..` on the way there.
@@ -60,8 +62,9 @@ class Paths:
             self._found.read.add(real)
 
     def list(self, folder: str) -> None:
-        self._may_have_existed(folder)
-        if self.examine(folder, status_of(folder)):
+        if self._maker(folder):
+            self._may_have_existed(folder)
+        elif self.examine(folder, status_of(folder)):
             self._found.listed.add(folder)
             now = {} if self.is_own(folder) else listing_of(folder)
             if self._found.listings.setdefault(folder, now) != now:
@@ -78,7 +81,7 @@ class Paths:
             return
         elif is_whole and status[0] != "pipe":
             self._made.add(real)
-        self._found.written.add(real)
+        self._alter(real, status)
 
     def open_or_create(self, real: str, status: Status) -> None:
         """For a file that is opened to be read, as a lock or a database is."""
@@ -86,12 +89,11 @@ class Paths:
         self.read(real, CREATED if is_new and real not in self._found.statuses else status)
 
     def create(self, real: str, status: Status, is_temporary: bool = False) -> None:
-        """For a call that fails if the path exists. A temporary file's name tells nothing."""
+        """For a call that fails if the path exists."""
         if status != MISSING:
             self.examine(real, status)
-        elif is_temporary and f"{real}/".startswith(self._work):
-            self._made.add(real)
         else:
+            self._found.temporary.update([real] if is_temporary else [])
             self.write(real, status, is_whole=True)
 
     def make_link(self, real: str, status: Status) -> None:
@@ -113,8 +115,8 @@ class Paths:
             self._found.moved.add(real)
         elif status[0] == "folder":  # It goes only if it is empty.
             self.list(real)
-        self._found.written.add(real)
-        if self._found.statuses.get(real, CREATED) not in (MISSING, CREATED):
+        self._alter(real, status)
+        if self._found.statuses.get(real, MISSING)[0] in ("folder", "link"):  # No time would show its return.
             self._found.changed.add(real)
 
     def link_to(self, real: str, status: Status) -> None:
@@ -133,6 +135,14 @@ class Paths:
 
     def is_made(self, real: str) -> bool:
         return self.is_own(real) or bool(self._maker(real))
+
+    def _alter(self, real: str, status: Status) -> None:
+        """A file that the stage has looked at may get the same bytes again, as a tool's cache does."""
+        found = self._found
+        is_as_found = real not in found.written and found.statuses.get(real) == status
+        if is_as_found and status[0] == "file" and int(status[1]) <= _LARGEST_TO_COMPARE:
+            found.contents[real] = digest_of(real)
+        found.written.add(real)
 
     def _note(self, real: str, status: Status) -> bool:
         found = self._found

@@ -23,6 +23,7 @@ NEWEST_CALL = "rseq_slice_yield"  # Nobody has checked whether a call with a hig
 OLDEST_KERNEL = (5, 5)
 # A flag that means nothing to `sendmsg`. The call that hands the listener over has it, and is not stopped.
 HANDOVER = 0x40000000
+SENDING = {"kill": 1, "pidfd_send_signal": 1, "tgkill": 2, "tkill": 1}  # Where each has its signal.
 PATH_MAX = _PAGE = 4096
 _USUAL_LENGTH = 256
 
@@ -68,7 +69,7 @@ def program(machine: str, watched: Collection[str], signals: Collection[signal.S
     conditional: Mapping[str, list[Instruction]] = {
         "sendto": [argument(5), (_IF_EQUAL, 0, 1, 0), allow, notify],  # With no address, it is connected.
         "sendmsg": [argument(2), (_IF_ANY_BIT, 0, 1, HANDOVER), allow, notify],
-        "rt_sigaction": [argument(0), *handled, allow],
+        **{name: [argument(at), *handled, allow] for name, at in {"rt_sigaction": 0, **SENDING}.items()},
         # io_uring opens files with no system call. Programs do without it, as they must on older kernels.
         "io_uring_setup": [(_RETURN, 0, 0, _FAIL | errno.ENOSYS)],
     }

@@ -12,8 +12,8 @@ from ipubuild.core.trace.paths import Paths
 
 # These look up users or take log lines, and read nothing for the stage.
 _HARMLESS = ("/dev/log", "/run/nscd/", "/var/run/nscd/", "/run/systemd/", "/var/lib/sss/")
-# In /proc/net: the port and the inode of a socket that has no peer.
-_UNCONNECTED = re.compile(r"^ *\d+: \w+:(\w+) 0+:0000(?: +\S+){6} +(\d+)", re.MULTILINE)
+# In /proc/net: a socket's port, its peer's, and its inode.
+_SOCKET = re.compile(r"^ *\d+: \w+:(\w+) \w+:(\w+)(?: +\S+){6} +(\d+)", re.MULTILINE)
 
 Resolve = Callable[[str], str]  # Gives the real path of a socket's file.
 
@@ -97,5 +97,9 @@ def _is_local(family: int, host: str) -> bool:
 
 def _bound_to(port: int, thread: int) -> set[str]:
     tables = [Path(f"/proc/{thread}/net/{name}") for name in ("tcp", "tcp6", "udp", "udp6")]
-    rows = (row for table in tables if table.exists() for row in _UNCONNECTED.findall(table.read_text()))
-    return {f"socket:[{inode}]" for bound, inode in rows if int(bound, 16) == port}
+    return {
+        f"socket:[{inode}]"
+        for table in filter(Path.exists, tables)
+        for bound, peer, inode in _SOCKET.findall(table.read_text())
+        if int(bound, 16) == port and (table.name.startswith("udp") or not int(peer, 16))
+    }

@@ -5,7 +5,6 @@ import errno
 import os
 import re
 import signal
-import struct
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -13,7 +12,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from ipubuild.core.places import PLACE, PLACE_PREFIX
-from ipubuild.core.trace import calls, messages, seccomp
+from ipubuild.core.trace import calls, messages, seccomp, signals
 from ipubuild.core.trace.accesses import MISSING, PROCESSOR, Accesses, Status
 from ipubuild.core.trace.calls import Operand
 from ipubuild.core.trace.interpreters import interpreter_of
@@ -21,10 +20,6 @@ from ipubuild.core.trace.paths import MOST_LINKS, Paths
 from ipubuild.core.trace.seccomp import Arguments
 from ipubuild.core.trace.sockets import Sockets, unix_name
 
-# A stopped call fails with EINTR if a signal arrives whose handler lacks SA_RESTART, as dash's SIGCHLD does.
-# Handlers of these signals are given that flag. One for SIGALRM is not, as it is there to end a wait.
-RESTARTING = (signal.SIGCHLD, signal.SIGPROF, signal.SIGVTALRM)
-_SA_RESTART, _SIG_IGN = 0x10000000, 1
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_SYMLINK_FOLLOW, _RENAME_EXCHANGE = -100, 0x100, 0x400, 2
 _RESOLVE_IN_ROOT = 0x10
 _MESSAGE_HEADER = 64  # Bytes in a `struct mmsghdr`.
@@ -42,7 +37,7 @@ class Unknown(Exception):
 def filter_and_call() -> tuple[bytes, int]:
     """Returns the arguments of `seccomp.install`."""
     machine, watched = os.uname().machine, Tracer("", ()).handlers()
-    return seccomp.program(machine, watched, [*RESTARTING, signal.SIGALRM]), _numbers()["seccomp"]
+    return seccomp.program(machine, watched, signals.WATCHED), _numbers()["seccomp"]
 
 
 @cache
@@ -61,7 +56,7 @@ class Tracer:
         self._listener: seccomp.Listener | None = None
         self._paused: set[int] = set()
         self._plain_folders: set[bytes] = set()
-        self._has_alarm = self._is_nested = False
+        self._signals, self._is_nested = signals.Signals(self._memory), False
         self._noting = threading.Lock()
 
     def start(self, listener: int, first: int) -> None:
@@ -74,8 +69,8 @@ class Tracer:
         self._noting.acquire()
         found = self._found
         found.servers |= self._sockets.others()
-        if self._has_alarm and self._listener and self._listener.was_interrupted:
-            found.doubt = found.doubt or "its alarm signal may have made a call on a file fail"
+        if self._listener and self._listener.was_interrupted and (name := self._signals.interrupting()):
+            found.doubt = found.doubt or f"{name} may have made a call on a file fail"
         return found
 
     def handlers(self) -> dict[str, Handler]:
@@ -100,14 +95,16 @@ class Tracer:
             **{name: partial(self._rename, name, *both) for name, both in calls.RENAMING.items()},
             **dict.fromkeys(calls.LISTING, self._list),
             **{name: partial(_refuse, f"it called {name}") for name in calls.HIDING},
+            **{name: partial(self._ask_time, calls.EXAMINING[name]) for name in calls.TIMING},
             **{name: partial(self._read_link, calls.EXAMINING[name]) for name in ("readlink", "readlinkat")},
             "listen": lambda thread, given: self._sockets.listen(thread, _descriptor(given[0])),
             "bind": self._bind,
-            "connect": lambda thread, given: self._reach(thread, given[1], given[2]),
-            "sendto": lambda thread, given: self._reach(thread, given[4], given[5]),
-            "sendmsg": lambda thread, given: self._send(thread, given[1], 1),
-            "sendmmsg": lambda thread, given: self._send(thread, given[1], given[2] & 0xFFFF),
-            "rt_sigaction": self._handle_signal,
+            "connect": lambda thread, given: self._reach(thread, given[0], given[1], given[2]),
+            "sendto": lambda thread, given: self._reach(thread, given[0], given[4], given[5]),
+            "sendmsg": lambda thread, given: self._send(thread, given[0], given[1], 1),
+            "sendmmsg": lambda thread, given: self._send(thread, given[0], given[1], given[2] & 0xFFFF),
+            "rt_sigaction": self._signals.handle,
+            **{name: partial(self._signals.send, at) for name, at in seccomp.SENDING.items()},
         }
 
     def _answer(self, listener: seccomp.Listener) -> None:
@@ -124,7 +121,11 @@ class Tracer:
                     handle(thread, arguments)
                 except Exception as error:  # Whatever went wrong, the stage must not be left waiting.
                     doubt = _doubt(error)
-                if listener.resume(identity) and doubt:
+                if self.is_displaced:  # No more of its calls may go on.
+                    for process in thread, self._first:
+                        with suppress(ProcessLookupError):
+                            os.kill(process, signal.SIGKILL)
+                elif listener.resume(identity) and doubt:
                     self._found.doubt = self._found.doubt or doubt
 
     def _note(
@@ -132,6 +133,12 @@ class Tracer:
     ) -> None:
         if path := self._path(thread, given, operand):
             note(*self._paths.resolve(thread, path, _follows(operand, given)))
+
+    def _ask_time(self, operand: Operand, thread: int, given: Arguments) -> None:
+        if path := self._path(thread, given, operand):
+            real, status = self._paths.resolve(thread, path, _follows(operand, given))
+            if self._paths.examine(real, status) and status[0] == "file":
+                self._found.compared.setdefault(thread, set()).add(real)
 
     def _read_link(self, operand: Operand, thread: int, given: Arguments) -> None:
         """`realpath` asks about every folder above a file, so a compiler repeats these by the thousand."""
@@ -152,7 +159,7 @@ class Tracer:
             paths.examine(real, status)
             return
         if is_exclusive:
-            paths.create(real, status, is_temporary=True)
+            paths.create(real, status, is_temporary=given[operand.path + 2] & 0o777 == 0o600)
         elif flags & (os.O_TRUNC | os.O_WRONLY) and (flags & os.O_CREAT or status != MISSING):
             paths.write(real, status, is_whole=bool(flags & os.O_TRUNC))
         else:
@@ -164,6 +171,8 @@ class Tracer:
         elif real == "/proc/cpuinfo":
             self._found.facts.add(PROCESSOR)
         self._note_opener(thread, real)
+        if thread in self._found.compared:
+            self._found.compared[thread].discard(real)
 
     def _open_flags(self, name: str, thread: int, argument: int) -> int:
         if name == "creat":
@@ -192,6 +201,8 @@ class Tracer:
                 raise Unknown(f"it ran {real}, which is for another architecture")
             if not interpreter:
                 break
+            if self._paths.is_own(real) and (ours := self._in_our_place(interpreter)) != interpreter:
+                _edit_script(real, interpreter, interpreter := ours)
             path = os.path.join(_folder(thread, given, None), interpreter)  # noqa: PTH118
         if PROCESSOR not in self._found.facts and _NATIVE.search(
             self._words(thread, given[operand.path + 1])
@@ -241,34 +252,23 @@ class Tracer:
         if (name := unix_name(address)) and name[0] != "@":
             self._paths.create(*self._socket_file(thread, name))
 
-    def _reach(self, thread: int, pointer: int, size: int) -> None:
+    def _reach(self, thread: int, socket: int, pointer: int, size: int) -> None:
         if pointer and size & 0xFFFF:
+            self._sockets.listen(thread, _descriptor(socket))  # A datagram's answer will be sent to it.
             address = self._address(thread, pointer, size)
             is_local = self._sockets.reach(thread, address, lambda name: self._socket_file(thread, name)[0])
             # Docker, for one, would find another build's files at the place.
             self.is_displaced |= is_local and self._is_mounted
-            if self.is_displaced:
-                for process in thread, self._first:
-                    with suppress(ProcessLookupError):
-                        os.kill(process, signal.SIGKILL)
 
-    def _send(self, thread: int, headers: int, count: int) -> None:
+    def _send(self, thread: int, socket: int, headers: int, count: int) -> None:
         for index in range(count):
-            self._reach(thread, *self._memory.words(thread, headers + index * _MESSAGE_HEADER, 2))
+            self._reach(thread, socket, *self._memory.words(thread, headers + index * _MESSAGE_HEADER, 2))
 
     def _address(self, thread: int, pointer: int, size: int) -> bytes:
         return self._memory.read(thread, pointer, min(size & 0xFFFF, 128))
 
     def _socket_file(self, thread: int, name: str) -> tuple[str, Status]:
         return self._paths.resolve(thread, os.path.join(_folder(thread, [], None), name), follows=True)  # noqa: PTH118
-
-    def _handle_signal(self, thread: int, given: Arguments) -> None:
-        handler, flags = self._memory.words(thread, given[1], 2) if given[1] else (0, 0)
-        if handler > _SIG_IGN and not flags & _SA_RESTART:
-            if given[0] & 0xFF in RESTARTING:
-                self._memory.write(thread, given[1] + 8, struct.pack("=Q", flags | _SA_RESTART))
-            else:
-                self._has_alarm = True
 
     def _path(self, thread: int, given: Arguments, operand: Operand) -> str:
         """Returns it made absolute. A call with none is about a descriptor, which was noted when opened."""
@@ -281,23 +281,18 @@ class Tracer:
         if (path := os.fsdecode(raw)).startswith(messages.PREFIX):
             self._hear(thread, path.removeprefix(messages.PREFIX))
             return ""
-        if PLACE_PREFIX in path and not self._is_nested:
-            path = self._redirected(thread, given[operand.path], path)
+        if PLACE_PREFIX in path and (ours := self._in_our_place(path)) != path:
+            # It is as long, so it is corrected where it lies.
+            self._memory.write(thread, given[operand.path], os.fsencode(path := ours))
         if thread in self._paused:
             return ""
         return path if path[0] == "/" else f"{_folder(thread, given, operand.folder)}/{path}"
 
-    def _redirected(self, thread: int, address: int, path: str) -> str:
-        """Makes another stage's place mean this one's, as when a precompiled header names its source.
-
-        The names have one length, so the path is corrected where it lies.
-        """
+    def _in_our_place(self, path: str) -> str:
+        """Makes another stage's place mean this one's, as when a precompiled header names its source."""
         start = f"{self._base}/" if path[0] == "/" else ""
-        named = PLACE.match(path, len(start)) if path.startswith(start) else None
-        if not named or named[0] == self._name:
-            return path
-        self._memory.write(thread, address, os.fsencode(start + self._name))
-        return start + self._name + path[named.end() :]
+        named = PLACE.match(path, len(start)) if path.startswith(start) and not self._is_nested else None
+        return start + self._name + path[named.end() :] if named else path
 
     def _hear(self, thread: int, message: str) -> None:
         if self._is_nested:  # The inner build's stages speak of their own keys.
@@ -309,6 +304,8 @@ class Tracer:
         elif message == messages.IMPORTED:
             self._found.servers |= self._sockets.others()
             self._found.on_import = copy.deepcopy(self._found)
+        elif message == messages.USES_PLACE:
+            self._found.used_its_place = True
         elif message == messages.NESTED:
             self._is_nested = True
         else:
@@ -329,6 +326,14 @@ def _folder(thread: int, given: Arguments, position: int | None) -> str:
     link = f"/proc/{thread}/cwd" if descriptor == _AT_FDCWD else f"/proc/{thread}/fd/{descriptor}"
     folder = os.readlink(link)  # noqa: PTH115
     return folder if folder[0] == "/" else link
+
+
+def _edit_script(script: str, old: str, new: str) -> None:
+    """The kernel reads a `#!` line itself, so it is corrected in the stage's own copy of the file."""
+    before = os.stat(script)  # noqa: PTH116
+    with Path(script).open("r+b") as file:
+        os.pwrite(file.fileno(), os.fsencode(new), file.read(4096).index(os.fsencode(old)))
+    os.utime(script, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 def _refuse(why: str, *_: object) -> None:
