@@ -3,6 +3,8 @@
 import fcntl
 import os
 import signal
+import sys
+from contextlib import nullcontext
 
 import pytest
 from projects import is_alive, shell, wait_until
@@ -221,7 +223,7 @@ def test_what_is_left_writing_may_finish(folder, script):
 @pytest.mark.parametrize("trace", [True, False])
 def test_an_output_that_is_still_open_fails_the_command(folder, trace):
     folder.write({"rules/t.toml": shell("s", "mkdir o; sleep 99 >o/log &", outputs=["o"], trace=trace)})
-    with pytest.raises(BuildError, match="still writing o/log"):
+    with pytest.raises(BuildError, match="sleep still had log open"):
         folder.build()
     assert not list(folder.store.glob("records/*/*"))
 
@@ -243,25 +245,35 @@ def test_an_output_that_is_still_open_fails_the_function(folder, writer):
         folder.build(Target("t", {"o": Stage("t/s", "work:run")}))
 
 
-def test_a_command_whose_work_had_to_be_stopped_is_not_cached(folder, capfd):
-    folder.write({"rules/t.toml": shell("s", "echo >o; (sleep 99; echo >>o) &", outputs=["o"], trace=False)})
-    assert folder.build() and "it left sh running" in capfd.readouterr().err
-    assert "would run" in folder.doit("explain:t")
-    folder.write({"rules/t.toml": shell("s", "echo >o; sleep 99 &", outputs=["o"])})
+def test_a_command_whose_work_had_to_be_stopped_fails(folder):
+    folder.write({"rules/t.toml": shell("s", "echo >o; (sleep 99; echo >>o) &", outputs=["o"])})
+    with pytest.raises(BuildError, match="exited while sh was still running"):
+        folder.build()
+    server = f"{sys.executable} -c 'import socket; socket.create_server((\"127.0.0.1\", 0)).accept()'"
+    folder.write({"rules/t.toml": shell("s", f"echo >o; sleep 99 & {server} &", outputs=["o"])})
     assert [folder.build(), folder.build()] == [{"s"}, set()]
 
 
 @pytest.mark.parametrize(
-    "start, is_cached",
+    "start, fails",
     [
-        ("subprocess.Popen('sleep 1; echo >>o', shell=True)", False),
-        ("KEPT.append(multiprocessing.get_context('spawn').Pool(1)); KEPT[0].map(abs, [1])", True),
+        ("subprocess.Popen('sleep 1; echo >>o', shell=True)", True),
+        ("os.system('(sleep 1; echo >>o) &')", True),
+        ("KEPT.append(multiprocessing.get_context('spawn').Pool(1)); KEPT[0].map(abs, [1])", False),
     ],
 )
-def test_a_function_whose_work_had_to_be_stopped_is_not_cached(folder, start, is_cached):
-    folder.write({"work.py": f"import multiprocessing, subprocess\nKEPT = []\ndef run() -> None: {start}"})
-    target = Target("t", {"o": Stage("t/s", "work:run")})
-    assert [bool(folder.build(target)), bool(folder.build(target))] == [True, not is_cached]
+def test_a_function_whose_work_had_to_be_stopped_fails(folder, start, fails):
+    work = f"""
+        import multiprocessing, os, pathlib, subprocess
+        KEPT = []
+        def run() -> pathlib.Path:
+            open("o", "w").close()
+            {start}
+            return pathlib.Path("o")
+    """
+    folder.write({"work.py": work})
+    with pytest.raises(BuildError, match="sh was still running") if fails else nullcontext():
+        folder.build(Target("t", {"o": Stage("t/s", "work:run")}))
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import re
 import signal
 import stat
 import sys
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterable
@@ -54,26 +55,46 @@ def kill_after(seconds: float) -> None:
         seconds = 10 * _POLL_EVERY
 
 
-def files_being_written(ancestor: int, but: int = 0) -> set[str]:
-    """Returns the files that a process's descendants have open or mapped for writing."""
-    return {file for pid in _listed(ancestor) if pid != but for file in _being_written(pid)}
+class Activity:
+    """What a process's descendants are doing at one moment."""
+
+    def __init__(self, ancestor: int, worker: int = 0) -> None:
+        """`worker` is the descendant that asks. Its own files count only if it has other threads."""
+        self._children, is_alone = _children(), threading.active_count() == 1
+        listed = _listed(ancestor, self._children)
+        self._files = {pid: _being_written(pid) for pid in listed if pid != worker or not is_alone}
+        self._heads = {pid for parent in (ancestor, worker) for pid in self._children.get(parent, ())}
+        self._heads &= set(listed) - {worker}
+
+    def unfinished(self, outputs: Iterable[Path | str]) -> str:
+        """Says what may have more to write to these outputs, if anything does."""
+        tops = tuple(f"{os.path.realpath(output)}/" for output in outputs)
+        for pid, files in self._files.items():
+            for file in files:
+                if f"{file}/".startswith(tops) and Path(file).is_file():
+                    return f"{_program(pid)} still had {Path(file).name} open for writing"
+        return next(
+            (f"{_program(pid)} was still running" for pid in self._heads if not self._is_idle(pid)), ""
+        )
+
+    def _is_idle(self, pid: int) -> bool:
+        """Says whether it has ended, or is a server, a timer or a pool's worker."""
+        files = (file for each in (pid, *_listed(pid, self._children)) for file in self._files[each])
+        return (
+            not (words := _words(pid))
+            or bool(_IDLE.search(words))
+            or any("socket:" in each for each in files)
+        )
 
 
-def at_work() -> list[str]:
-    """Names the orphans that may have more to do. A server has not, nor a timer or a pool's idle worker."""
-    children, names = _children(), set()
-    for orphan in children[os.getpid()]:
-        files = (file for pid in (orphan, *_listed(orphan, children)) for file in _being_written(pid))
-        with suppress(OSError):
-            words = Path(f"/proc/{orphan}/cmdline").read_bytes()
-            if words and not _IDLE.search(words) and not any(file.startswith("socket:") for file in files):
-                names.add(Path(os.fsdecode(words.partition(b"\0")[0])).name)
-    return sorted(names)
+def _words(pid: int) -> bytes:
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/cmdline").read_bytes()
+    return b""
 
 
-def first_within(files: Iterable[str], outputs: Iterable[Path | str]) -> str:
-    tops = tuple(f"{os.path.realpath(output)}/" for output in outputs)
-    return min((file for file in files if f"{file}/".startswith(tops) and Path(file).is_file()), default="")
+def _program(pid: int) -> str:
+    return Path(os.fsdecode(_words(pid).partition(b"\0")[0])).name
 
 
 def _being_written(pid: int) -> set[str]:

@@ -32,7 +32,6 @@ class Setup(NamedTuple):
     is_traced: bool = False
     ignored: Sequence[str] = ()  # Folders that the tracer need not look into.
     outputs: Sequence[str] = ()  # Real paths, which what the child leaves behind may still be writing.
-    has_stored: bool = False  # Whether the child stores its outputs itself, so that no wait can help.
 
 
 class Ending(NamedTuple):
@@ -40,8 +39,7 @@ class Ending(NamedTuple):
     peak_rss: int
     accesses: Accesses | None = None
     untraced: str = ""  # Why there are no accesses, although it was to be traced.
-    unfinished: str = ""  # An output that was open for writing when the last processes were stopped.
-    left_running: str = ""  # The programs that were stopped, and may have had more to write.
+    unfinished: str = ""  # What was still at work on the outputs, and had to be stopped.
     is_displaced: bool = False  # Whether it was killed because it needs its place itself, and no mount.
 
 
@@ -106,11 +104,9 @@ def _watch(child: int, channel: int, setup: Setup) -> Ending | None:
     threading.Thread(target=lambda: events.put(_wait(child)), daemon=True).start()
     threading.Thread(target=lambda: events.put(_hung_up(channel)), daemon=True).start()
     ending = events.get()
-    if ending and setup.has_stored and not descendants.have_ended():
-        ending = ending._replace(left_running=", ".join(descendants.at_work()))
     if not descendants.have_ended(LINGER if ending else 0):
         if ending and not ending.code and setup.outputs:
-            ending = _wait_for_writers(ending, setup.outputs, events.empty)
+            ending = ending._replace(unfinished=_wait_for_writers(setup.outputs, events.empty))
         ending = ending if events.empty() else None
         if not descendants.send(signal.SIGTERM):
             _signal_group(child, signal.SIGTERM)
@@ -119,16 +115,14 @@ def _watch(child: int, channel: int, setup: Setup) -> Ending | None:
     return ending
 
 
-def _wait_for_writers(ending: Ending, outputs: Sequence[str], may_wait: Callable[[], bool]) -> Ending:
-    """Gives what is left a while to finish, unless it is idle, and says what has not."""
+def _wait_for_writers(outputs: Sequence[str], may_wait: Callable[[], bool]) -> str:
+    """Gives what is still at work a while to finish, and says what has not."""
     deadline = time.monotonic() + descendants.GRACE
-    while True:
-        unfinished = descendants.first_within(descendants.files_being_written(os.getpid()), outputs)
-        left = ", ".join(descendants.at_work())
-        if not (unfinished or left) or time.monotonic() > deadline or not may_wait():
-            return ending._replace(unfinished=unfinished, left_running=left)
-        if descendants.have_ended(LINGER):
-            return ending
+    while unfinished := descendants.Activity(os.getpid()).unfinished(outputs):
+        if time.monotonic() > deadline or not may_wait():
+            break
+        descendants.have_ended(LINGER)
+    return unfinished
 
 
 def _wait(child: int) -> Ending | None:

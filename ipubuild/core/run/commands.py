@@ -65,8 +65,7 @@ class Commands:
             raise Killed(f"`{shlex.join(run)}` {ending(code)}.")
         if ended.unfinished:
             raise Killed(
-                f"`{shlex.join(run)}` exited while a process that it had started was still writing "
-                f"{os.path.relpath(ended.unfinished, inside.work)}. Make it wait for that process."
+                f"`{shlex.join(run)}` exited while {ended.unfinished}. Make it wait for that, or stop it."
             )
         hint = self._undeclared(run, job, room, ended) if code else ""
         if code and (not stage.is_verdict or code in NO_VERDICT):

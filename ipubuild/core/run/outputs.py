@@ -2,8 +2,8 @@
 
 import os
 import stat
-import threading
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 from ipubuild.core.errors import BuildError, prefixed
@@ -20,12 +20,8 @@ def store_result(path: Path, blobs: Blobs) -> Tree:
     """What a function returned. It may name a file that was there before, by way of a link."""
     if not place_of(path.parent.resolve()) or path.name in ("", ".."):
         path = path.resolve()
-    finished = os.getpid() if threading.active_count() == 1 else 0
-    if file := descendants.first_within(descendants.files_being_written(os.getppid(), but=finished), [path]):
-        name = os.path.relpath(file, path.parent.resolve())
-        raise BuildError(
-            f"It returned while a process or thread that it had started had {name} open for writing."
-        )
+    if unfinished := _activity().unfinished([path]):
+        raise BuildError(f"It returned a Path while {unfinished}. Make it wait for that, or stop it.")
     if path.is_dir() and not path.is_symlink():
         return store_outputs(path, _names_in(path, path.name), blobs)
     return store_outputs(path.parent, [path.name], blobs)[path.name]
@@ -55,6 +51,12 @@ def store_outputs(top: Path, names: Iterable[str], blobs: Blobs) -> dict[str, Bl
         else:
             files[name] = inline_blob(b"", "folder")
     return dict(sorted(files.items()))
+
+
+@cache
+def _activity() -> descendants.Activity:
+    """A worker stores one result, which may have thousands of paths. Its parent is its supervisor."""
+    return descendants.Activity(os.getppid(), os.getpid())
 
 
 def _names_in(folder: Path, name: str) -> list[str]:

@@ -125,11 +125,6 @@ class OutsideFacts:
         return self._workspace.hasher.shown(Path(path))
 
 
-def left_running(stage: Stage, programs: str) -> Reads:
-    why = f"it left {programs} running, which may not have finished with its outputs"
-    return in_doubt(stage, why, " Make it wait for that, or stop it.")
-
-
 def in_doubt(stage: Stage, why: str, advice: str = "") -> Reads:
     """This build uses the result, and no key will ever match it."""
     warning = f"{stage.name} is not cached, and will run again: {why}.{advice}"

@@ -80,8 +80,6 @@ class Runner:
                 result = self._attempt(stage, job, room, reservation.locks)
                 seconds, log = time.monotonic() - started, room.kept_log()
                 reads = self._reads(stage, job, room, result)
-                if result.ended and (left := result.ended.left_running):
-                    reads = outside_facts.left_running(stage, left)
                 if not self._was_misled(stage, job, room, result, reads):
                     record = self._record(stage, job, result, reads, seconds, log)
                     return Done(stage, "ran", reason, record, logs.shown(log), result.note)
@@ -177,7 +175,7 @@ class Runner:
         try:
             if isinstance(stage.function, Command):
                 return self._commands.run(stage, job, room, setup, locks, monitor)
-            setup = setup._replace(ignored=[str(lease.disk.root.parent), str(lease.outside)], has_stored=True)
+            setup = setup._replace(ignored=[str(lease.disk.root.parent), str(lease.outside)])
             request = self._request(stage.function, stage.split, job, room)
             return self._functions.run(
                 stage, job, request, setup, locks, partial(listener.progress, stage), monitor
