@@ -10,7 +10,6 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ipubuild.core.key.labels import shown
 from ipubuild.core.key.resolver import Job, Workspace, is_for_any_python
 from ipubuild.core.key.working_folder import KINDS as OF_WORKING_FOLDER
 from ipubuild.core.store.records import OLD_STATE, key_of
@@ -84,9 +83,8 @@ def _state(fact: str, job: Job, workspace: Workspace) -> str:
     if kind in OF_PYTHON:
         return _of_python(kind, name, workspace, is_for_any_python(job.manifest))
     if kind == "place":
-        places = [workspace.real_path(each) for each in job.places.get(name, ())]
         # A command's facts name the project's files by their absolute paths, and a function's do not.
-        return shown(list(map(str if job.folder else workspace.hasher.shown, places)), limit=0)
+        return workspace.where(tuple(job.places.get(name, ())), from_root=not job.folder)
     tool, _, inner = name.partition("/")
     if kind == "link" and tool in job.places:
         return workspace.outside.state(f"outside {job.places[tool][-1]}/{inner}")

@@ -42,7 +42,7 @@ class Outside:
         path = subject if subject[:1] == "/" else self._located(subject)
         try:
             if kind == "loader":
-                return _in_loader_cache(subject)
+                return _in_loader_cache(subject, self._path(LOADER_CACHE, has_mode=False))
             if kind in ("outside", "project", "listing") and not is_kernels(path):
                 return self._listing(path) if kind == "listing" else self._path(path, path == subject)
         except (FileNotFoundError, NotADirectoryError):
@@ -104,7 +104,8 @@ def _permissions(path: str, status: os.stat_result) -> str:
     )
 
 
-def _in_loader_cache(library: str) -> str:
+@cache
+def _in_loader_cache(library: str, _state_of_the_cache: str) -> str:
     """The cache names every library on the machine, so only the folders that it gives for this one count."""
     before = Path(LOADER_CACHE).read_bytes().split(os.fsencode(f"/{library}\0"))[:-1]
     folders = [os.fsdecode(text[text.rfind(b"\0") + 1 :]) for text in before]

@@ -21,7 +21,7 @@ from ipubuild.core.key.closure import Code
 from ipubuild.core.key.content import Given, LocalFile, Resolved, SourceFile, by_name, files_of, select
 from ipubuild.core.key.hashing import Hasher, SectionedFile
 from ipubuild.core.key.history import History
-from ipubuild.core.key.labels import blob_shown, child, quoted
+from ipubuild.core.key.labels import blob_shown, child, quoted, shown
 from ipubuild.core.key.literals import Literals, unkeyable
 from ipubuild.core.key.outside import Outside
 from ipubuild.core.key.working_folder import WorkingFolder
@@ -108,8 +108,13 @@ class Workspace:
     def look_again(self) -> None:
         """Traced stages have most files in common. Each is looked at once, until something runs."""
         self.facts: dict[str, str] = {}
-        self.real_path = cache(lambda path: Path(os.path.realpath(path)))
+        self.where = cache(self._where)
         self.inputs: dict[tuple[Path, str], dict[str, LocalFile]] = {}
+
+    def _where(self, paths: tuple[Path, ...], from_root: bool) -> str:
+        """Returns a digest of where these really are."""
+        real = [Path(os.path.realpath(path)) for path in paths]
+        return shown(list(map(self.hasher.shown if from_root else str, real)), limit=0)
 
 
 def is_for_any_python(manifest: Mapping[str, str]) -> bool:
