@@ -444,3 +444,9 @@ def test_a_child_that_has_the_project_on_its_path_runs_once(folder):
     child = "__import__('subprocess').getoutput(f'python -B {HERE}/child.py')"
     folder.write({"work.py": returning(child), "child.py": "import json; print(1)"})
     assert [(result(folder), folder.ran()) for _ in range(2)] == [("1", {"s"}), ("1", set())]
+
+
+def test_a_file_beside_the_store_is_traced(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("IPUBUILD_CACHE_DIR", str(tmp_path))
+    folder.write({"work.py": returning("(HERE.parent / 'x').read_text()"), "../x": "old"})
+    assert history(folder, lambda: folder.write({"../x": "new"})) == ["old", "new"]

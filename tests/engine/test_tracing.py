@@ -577,6 +577,17 @@ def test_an_environment_in_the_project_is_a_tool(folder, venv, monkeypatch, capf
     assert not capfd.readouterr().err
 
 
+@needs("make")
+def test_without_a_tracer_a_tool_s_outside_state_is_never_taken_for_new(folder, tmp_path):
+    traced(folder, "make", inputs=["a", "Makefile"])
+    for text in "12":
+        folder.write(
+            {"Makefile": f"o: {tmp_path}/made\n\tcp $< $@\n{tmp_path}/made: a\n\tcp a $@\n", "a": text}
+        )
+        folder.restricted("seccomp", "build:t")
+        assert folder.read("build/t/o") == text
+
+
 @pytest.mark.parametrize("is_promised", [False, True])
 def test_without_a_tracer_only_a_promise_is_cached(folder, is_promised):
     promise = {"trace": not is_promised, "tools": []}

@@ -15,7 +15,7 @@ from ipubuild.core.events import Done, Listener
 from ipubuild.core.key.resolver import Job
 from ipubuild.core.run.locks import Locks
 from ipubuild.core.run.protocol import Displaced, Inconclusive
-from ipubuild.core.run.runner import Runner
+from ipubuild.core.run.runner import Runner, is_traced
 from ipubuild.core.scheduler import stepping_aside
 
 PAUSE = 1.0  # Seconds between tries.
@@ -72,7 +72,7 @@ class Launcher:
 
     def _here(self, stage: Stage, job: Job, reason: str) -> Done:
         """Only the tracer can stop a stage before it shows a server the wrong folder."""
-        if stage.trace or not isinstance(stage.function, Command):
+        if is_traced(stage) or not isinstance(stage.function, Command):
             with suppress(Displaced):
                 return self._placed(stage, job, reason, may_mount=True)
         return self._placed(stage, job, reason, may_mount=False)

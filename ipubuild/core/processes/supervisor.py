@@ -1,6 +1,5 @@
 """Watches over one child, and traces it. When it ends, or the build asks or dies, its descendants end too."""
 
-import errno
 import os
 import pickle
 import select
@@ -38,7 +37,6 @@ class Ending(NamedTuple):
     code: int  # As `subprocess` gives it.
     peak_rss: int
     accesses: Accesses | None = None
-    untraced: str = ""  # Why there are no accesses, although it was to be traced.
     unfinished: str = ""  # What was still at work on the outputs, and had to be stopped.
     is_displaced: bool = False  # Whether it was killed because it needs its place itself, and no mount.
 
@@ -51,24 +49,21 @@ def supervise(work: Callable[[], object], channel: int, setup: Setup) -> Ending 
     descendants.adopt_orphans()
     if is_mounted := setup.storage != setup.place:
         mounts.mount(setup.storage, setup.place)
-    untraced = seccomp.unsupported() if setup.is_traced else ""
-    is_traced = setup.is_traced and not untraced
     ours, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
     with theirs:
-        child = fork(lambda: _begin(work, theirs, is_traced))
+        child = fork(lambda: _begin(work, theirs, setup.is_traced))
     tracer = None
-    if is_traced:
-        refusal, listeners, _, _ = socket.recv_fds(ours, _MESSAGE, 1)
-        if listeners:
-            (tracer := Tracer(str(setup.place), setup.ignored, is_mounted)).start(listeners[0], child)
-        else:
-            untraced = refusal.decode()
+    if setup.is_traced:
+        error, listeners, _, _ = socket.recv_fds(ours, _MESSAGE, 1)
+        if not listeners:
+            raise pickle.loads(error)
+        (tracer := Tracer(str(setup.place), setup.ignored, is_mounted)).start(listeners[0], child)
     ending = _watch(child, channel, setup)
     with suppress(BlockingIOError):
         raise pickle.loads(ours.recv(_MESSAGE, socket.MSG_DONTWAIT))
     if ending and tracer:
         return ending._replace(accesses=tracer.finish(), is_displaced=tracer.is_displaced)
-    return ending and ending._replace(untraced=untraced)
+    return ending
 
 
 def prepare() -> None:
@@ -79,18 +74,12 @@ def prepare() -> None:
 
 def _begin(work: Callable[[], object], supervisor: socket.socket, is_traced: bool) -> None:
     os.setpgid(0, 0)
-    if is_traced:
-        try:
+    try:
+        if is_traced:
             listener = seccomp.install(*filter_and_call())
-        except OSError as error:
-            is_taken = error.errno == errno.EBUSY
-            refusal = "the build itself is being traced" if is_taken else f"seccomp says: {error.strerror}"
-            supervisor.send(refusal.encode())
-        else:
             rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener)
             supervisor.sendmsg([b"."], [rights], seccomp.HANDOVER)
             os.close(listener)
-    try:
         work()
     except (OSError, ValueError) as error:
         supervisor.send(pickle.dumps(error))

@@ -33,6 +33,7 @@ from ipubuild.core.store.blob import digest_of, leaves
 from ipubuild.core.store.blobs import CANNOT_WRITE
 from ipubuild.core.store.cache import Cache
 from ipubuild.core.store.records import Record
+from ipubuild.core.trace import tracer
 
 
 class Runner:
@@ -131,6 +132,7 @@ class Runner:
             stack.callback(reservation.storage.clear)
             room = Room(reservation.storage.place, reservation.place, self._mask(stage))
             room.has_old_state = self._workspace.history.get(STATEFUL, stage.name) == _recipe(stage)
+            room.has_old_state |= stage.trace != is_traced(stage)  # Nothing would show that it has.
             with prefixed("Cannot make its working folder", OSError):
                 for folder in room.work, room.temporary:
                     folder.mkdir()
@@ -138,7 +140,10 @@ class Runner:
                 room.log.touch()
                 if stage.scratch:
                     loan = self._store, self._scratch(stage), room.scratch, self._from_nothing
-                    stack.enter_context(scratch.lent(*loan)) if is_borrowing else scratch.copy(*loan)
+                    if is_borrowing:
+                        stack.enter_context(scratch.lent(*loan))
+                    else:
+                        scratch.copy(*loan)
                     (room.work / stage.scratch).symlink_to(Path("..", room.scratch.name))
                     room.has_old_state |= any(room.scratch.iterdir())
             yield room
@@ -171,11 +176,11 @@ class Runner:
         listener = self._listener
         monitor = Monitor(stage, room, partial(listener.printed, stage) if listener.is_live else None)
         self._running[stage] = room
-        setup, lease = Setup(room.place, room.top, stage.trace), self._store.lease
+        setup, lease = Setup(room.place, room.top, is_traced(stage)), self._store.lease
         try:
             if isinstance(stage.function, Command):
                 return self._commands.run(stage, job, room, setup, locks, monitor)
-            setup = setup._replace(ignored=[str(lease.disk.root.parent), str(lease.outside)])
+            setup = setup._replace(ignored=[str(lease.disk.root), str(lease.outside)])
             request = self._request(stage.function, stage.split, job, room)
             return self._functions.run(
                 stage, job, request, setup, locks, partial(listener.progress, stage), monitor
@@ -198,7 +203,7 @@ class Runner:
         if not stage.trace:
             return Reads({})
         if not (found := result.ended.accesses):
-            return outside_facts.untraced(stage, result.ended.untraced)
+            return outside_facts.untraced(stage, tracer.absence())
         gather = command_facts.reads if isinstance(stage.function, Command) else function_facts.reads
         reads = gather(stage, job, room, found, self._workspace)
         return reads._replace(facts=reads.facts | facts.FROM_AN_EARLIER_RUN) if room.has_old_state else reads
@@ -274,6 +279,10 @@ class Runner:
         return digest_of(
             os.fsencode(f"{self._workspace.history.checkout} {stage.name}{self._workspace.salt}")
         )
+
+
+def is_traced(stage: Stage) -> bool:
+    return stage.trace and not tracer.absence()
 
 
 def _recipe(stage: Stage) -> str:

@@ -41,6 +41,27 @@ def filter_and_call() -> tuple[bytes, int]:
 
 
 @cache
+def absence() -> str:
+    """Says why this process's stages can have no tracer. A thread tries the filter, which goes with it."""
+    if why := seccomp.unsupported():
+        return why
+    refusals, arguments = list[str](), filter_and_call()
+
+    def attempt() -> None:
+        try:
+            os.close(seccomp.install(*arguments))
+        except OSError as error:
+            is_taken = error.errno == errno.EBUSY
+            refusals.append(
+                "the build itself is being traced" if is_taken else f"seccomp says: {error.strerror}"
+            )
+
+    (thread := threading.Thread(target=attempt)).start()
+    thread.join()
+    return "".join(refusals)
+
+
+@cache
 def _numbers() -> dict[str, int]:
     return seccomp.numbers(os.uname().machine)
 
@@ -241,7 +262,7 @@ class Tracer:
         source, destination = both = [paths.resolve(thread, each, follows=False) for each in names]
         for real, status in both if flags & _RENAME_EXCHANGE else [source]:
             paths.remove(real, status, is_moved=True)
-        paths.create(*destination) if flags else paths.write(*destination, is_whole=True)
+        (paths.create if flags else partial(paths.write, is_whole=True))(*destination)
         if any(status[0] in ("link", "folder") for _, status in both):
             paths.redirect(source[0])
             paths.redirect(destination[0])
