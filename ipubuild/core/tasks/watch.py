@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -64,7 +65,10 @@ def report(context: Context, file: Path, others: Iterable[str]) -> None:
 def _build(command: list[str], root: Path) -> tuple[bool, watching.Snapshot]:
     """Whether it failed, and what it looked at."""
 
+    reading = threading.Lock()
+
     def stop() -> None:
+        reading.acquire()  # For good, so that the task's thread does not read the report as it closes.
         with suppress(subprocess.TimeoutExpired):
             process.wait(0.2)  # Ctrl-C reaches it too, and a second signal would cut its tidying short.
         process.terminate()
@@ -75,8 +79,9 @@ def _build(command: list[str], root: Path) -> tuple[bool, watching.Snapshot]:
         process = subprocess.Popen(command, cwd=root, env=os.environ | {WATCH_REPORT: report.name})
         atexit.register(stop)  # Ctrl-C ends a task's thread without running its `finally`.
         process.wait()
-        atexit.unregister(stop)
-        return process.returncode != 0, json.loads(report.read() or "{}")
+        with reading:
+            atexit.unregister(stop)
+            return process.returncode != 0, json.loads(report.read() or "{}")
 
 
 def _wait(seen: Mapping[str, str], generated: set[Path]) -> list[str]:
