@@ -34,6 +34,7 @@ TESTS = {
     "rich": "plugin/test_doit.py::test_a_terminal_shows_bars_and_ctrl_c_leaves_nothing",
     "safetensors": "models/test_checkpoints.py",
     "scikit-image": "models/test_photos.py",
+    "system-calls": "engine/test_filter.py",
     "threadpoolctl": "models/test_background.py",
     "time-machine": "gates/test_repro.py::test_inputs_outside_the_project_are_found_and_nothing_is_left",
     "tokenizers": "models/test_texts.py",
