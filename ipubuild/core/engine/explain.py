@@ -104,11 +104,9 @@ class Forecast:
             self._needing(blob.digest for blob in job.stored)
             return "would run", hold.reason
         found = self.hits[node] = self._states.done(node)
-        for key in [
-            found.key,
-            *([leads.key_for(job.key)] if node.trace and found.record.may_be_shared else []),
-        ]:
-            self.keys.setdefault(key, []).append(node)
+        self.keys.setdefault(found.key, []).append(node)
+        if node.trace and found.record.may_be_shared:
+            self.keys.setdefault(leads.key_for(job.key), []).append(node)
         if found.record.passed is False:
             return "would fail", "its failed verdict stands"
         for _, blob in leaves(found.outputs):

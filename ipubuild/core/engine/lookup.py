@@ -103,8 +103,12 @@ class Lookup:
 
         team = None if self._history.forced(stage) else self.remote_for(stage)
         key = leads.key_for(job.key) if stage.trace else job.key
-        if team and not self._store.records.find(key, stage.pool):
-            team.expect(key, newest) if stage.trace else team.expect(key)
+        if not team or self._store.records.find(key, stage.pool):
+            return
+        if stage.trace:
+            team.expect(key, newest)
+        else:
+            team.expect(key)
 
     def remote_for(self, stage: Stage) -> "Remote | None":
         return self.cache.remote_for(stage.pool, stage.shared)
@@ -123,9 +127,8 @@ class Lookup:
             return get(job.key)
         sets = leads.read_sets(get(leads.key_for(job.key)))
         found = filter(None, (get(facts.extended(job, names, self.workspace).key) for names in sets))
-        records = list(
-            found if stage.is_verdict else islice(found, 1)
-        )  # A failure may have read other things.
+        # A verdict's failure may have read other things.
+        records = list(found if stage.is_verdict else islice(found, 1))
         return verdicts.newest(records) if records[1:] else next(iter(records), None)
 
     def _likely(self, stage: Stage, job: Job) -> Job:

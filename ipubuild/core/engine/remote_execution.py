@@ -132,10 +132,10 @@ class Dispatcher:
 
     def _check(self, receipt: Receipt, stage: Stage, job: Job) -> None:
         """Refuses a result that would have another key here. Only a run shows what a traced command reads."""
-        names = facts.read_set(receipt.manifest, job) if stage.trace else []
-        here = facts.extended(job, names, self._workspace)
         if why := receipt.manifest.get(DOUBT):
             raise BuildError(f"Its result cannot come back through the team cache: {why}.")
+        names = facts.read_set(receipt.manifest, job) if stage.trace else []
+        here = facts.extended(job, names, self._workspace)
         if here.key != receipt.key:
             raise Refusal(mismatch("tools", here.manifest, receipt.manifest))
         if not receipt.is_shared:

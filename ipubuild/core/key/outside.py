@@ -11,14 +11,12 @@ from pathlib import Path
 
 from ipubuild.core.key.hashing import Hasher, stamp_of
 from ipubuild.core.key.labels import shown
-from ipubuild.core.key.working_folder import ABSENT as ABSENT
+from ipubuild.core.key.working_folder import ABSENT
 from ipubuild.core.trace.accesses import PROCESSOR, is_kernels, listing_of
 
 LOADER_CACHE = "/etc/ld.so.cache"
-ANCHORS = {
-    "{environment}": sys.prefix,
-    "{python}": sys.base_prefix,
-}  # The subject of a fact may start at one.
+# The subject of a fact may start at one of these.
+ANCHORS = {"{environment}": sys.prefix, "{python}": sys.base_prefix}
 CPU_INFO = Path("/proc/cpuinfo")
 _CPU_FIELD = re.compile(
     r"^(?:vendor_id|cpu family|model|flags|Features|CPU (?:implementer|part))\s*:.*", re.M
@@ -36,7 +34,7 @@ class Outside:
         if kind == "checkout":
             return shown(os.path.realpath(self._root), limit=0)
         if kind == "home":
-            return _listed_home()
+            return ABSENT if (home := listed_home()) is None else shown(home, limit=0)
         if kind == PROCESSOR:
             return processor()
         path = subject if subject[:1] == "/" else self._located(subject)
@@ -86,11 +84,12 @@ def processor() -> str:
     return shown(sorted(fields or os.uname()), limit=0)
 
 
-def _listed_home() -> str:
+def listed_home() -> str | None:
+    """Java and ssh ask the list of users for the home folder, and ignore HOME."""
     try:
-        return shown(pwd.getpwuid(os.getuid()).pw_dir, limit=0)
+        return pwd.getpwuid(os.getuid()).pw_dir
     except KeyError:
-        return ABSENT
+        return None
 
 
 def _permissions(path: str, status: os.stat_result) -> str:

@@ -85,9 +85,7 @@ class Job:
     # For a traced stage, whose `key` is only its first:
     folder: WorkingFolder | None = None  # A command's.
     facts: dict[str, str] = field(default_factory=dict)  # Those about that folder that were asked for.
-    places: dict[str, list[Path]] = field(
-        default_factory=dict
-    )  # Where its tools and inputs are, by argument.
+    places: dict[str, list[Path]] = field(default_factory=dict)  # Of its tools and inputs, by argument.
 
 
 class Workspace:

@@ -36,9 +36,8 @@ def analyse(source: bytes, path: Path, package: str) -> Analysis:
     imports = {f"{package}.{EVERY}"} if b"import_module" in source and _imports_by_name(tree) else set()
     running: list[ast.AST] = []
     is_ours = package.partition(".")[0] == "ipubuild"
-    fingerprint = digest_of(
-        marshal.dumps(_flat(tree, running, is_ours), 2)
-    )  # Later versions show object identity.
+    # Later versions of marshal's format show object identity.
+    fingerprint = digest_of(marshal.dumps(_flat(tree, running, is_ours), 2))
     bound: defaultdict[str, set[str]] = defaultdict(set)  # Two scopes may give one name two meanings.
     attributes: set[tuple[str, str]] = set()
     for node in running:

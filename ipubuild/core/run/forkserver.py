@@ -47,9 +47,8 @@ def _template(control: int, _: list[int]) -> None:
     imports.start()
     if variables:
         worker.variables.lend(*variables)
-        os.environ.update(
-            environment.variation(os.environ.copy())["commands"]
-        )  # For the function's children.
+        # For the function's children.
+        os.environ.update(environment.variation(os.environ.copy())["commands"])
 
     def serve_imported() -> None:
         if not _import_ahead(ahead):

@@ -15,8 +15,9 @@ from pathlib import Path
 from ipubuild.core.declare.stage import Stage
 from ipubuild.core.errors import BuildError
 from ipubuild.core.files import environment_of
-from ipubuild.core.key.outside import ABSENT, ANCHORS, LOADER_CACHE
+from ipubuild.core.key.outside import ANCHORS, LOADER_CACHE
 from ipubuild.core.key.resolver import Job, Workspace
+from ipubuild.core.key.working_folder import ABSENT
 from ipubuild.core.run.outside_facts import OutsideFacts
 from ipubuild.core.run.protocol import Reads, Room
 from ipubuild.core.trace.accesses import BYTECODE, Accesses

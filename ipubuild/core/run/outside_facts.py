@@ -1,7 +1,6 @@
 """Turns what a stage was seen to look at outside its place into facts for its key. See key/facts.py."""
 
 import os
-import pwd
 import struct
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -10,7 +9,7 @@ from pathlib import Path
 from ipubuild.core.declare.stage import Stage
 from ipubuild.core.errors import listed
 from ipubuild.core.key import facts
-from ipubuild.core.key.outside import LOADER_CACHE
+from ipubuild.core.key.outside import LOADER_CACHE, listed_home
 from ipubuild.core.key.resolver import Job, Workspace
 from ipubuild.core.run.protocol import Reads
 from ipubuild.core.store.records import DOUBT
@@ -77,9 +76,8 @@ class OutsideFacts:
         for name, places in self._job.places.items():
             if any(has_neighbours(each) or has_neighbours(each.resolve()) for each in places):
                 self.names.add(f"place {name}")
-        with suppress(KeyError):  # Java and ssh ask the list of users for the home folder, and ignore HOME.
-            if USERS in self._found.read and f"\0{pwd.getpwuid(os.getuid()).pw_dir}/" in near:
-                self.names.add("home")
+        if USERS in self._found.read and (home := listed_home()) is not None and f"\0{home}/" in near:
+            self.names.add("home")
 
     def add_links_in_tools(self, tools: dict[str, str]) -> None:
         """A tool's digest has what its links lead to, but not where that lies."""

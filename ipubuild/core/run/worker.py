@@ -153,13 +153,13 @@ def call(request: Request) -> Result:
     result = function(**arguments, **memos)
     del arguments
     if isinstance(result, Verdict) and isinstance(result.summary, str):
-        result = dataclasses.replace(result, summary=request.room.mask(result.summary))
+        result = dataclasses.replace(result, summary=room.mask(result.summary))
     with prefixed(CANNOT_WRITE, OSError):
         outputs = values.save(result, hints.get("return", Any), blobs, 2 if request.split else 0)
         changed = {name: blobs.put(memo.data) for name, memo in memos.items() if memo.data != kept[name]}
-    warning = request.room.mask("\n".join(results.warnings))
+    warning = room.mask("\n".join(results.warnings))
     passed, text = (bool(result.passed), result.summary) if isinstance(result, Verdict) else (None, warning)
-    return Result(outputs, passed, text, request.room.mask("; ".join(results.notes)), changed)
+    return Result(outputs, passed, text, room.mask("; ".join(results.notes)), changed)
 
 
 def _recalled(blob: Blob | None, blobs: Blobs) -> bytes:
