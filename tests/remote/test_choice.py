@@ -4,31 +4,35 @@ from dataclasses import replace
 
 import pytest
 
-from ipubuild.core.store.blob import inline_blob
-from ipubuild.core.store.records import Record
+from ipubuild.core.store.blob import digest_of, inline_blob
+from ipubuild.core.store.records import Record, canonical, key_of
 from ipubuild.core.store.remote.choice import Checkout, Present, choose, is_offered
 from ipubuild.core.store.remote.envelope import slot, verdict_slot
 
-RESULT = Record("k", {}, inline_blob(b"ours"), "t/s", 5, 0, 0, checkout="here")
+KEY = key_of({})
+RESULT = Record(KEY, {}, inline_blob(b"ours"), "t/s", 5, 0, 0, checkout="here")
 OTHER = replace(RESULT, outputs=inline_blob(b"theirs"))
 LINKED = replace(RESULT, outputs={"o": inline_blob(b"/etc", "link")})
+PLAIN = {"option token": '"kept in the key of an earlier release"'}
 ME, US, THEM = "me", ("me", "them"), ("them",)
-SLOTS = {"common": slot("k"), "own": slot("k", ME), "pass": verdict_slot("k", True)}
+SLOTS = {"common": slot(KEY), "own": slot(KEY, ME), "pass": verdict_slot(KEY, True)}
 
 
 @pytest.mark.parametrize(
     "record, current, unshared, offered",
     [
-        (RESULT, {"k": True}, [], True),
-        (RESULT, {"k": False}, ["t/s"], False),
-        (replace(RESULT, shared=False), {"k": True}, [], True),
-        (replace(RESULT, checkout="there"), {"k": True}, [], True),
+        (RESULT, {KEY: True}, [], True),
+        (RESULT, {KEY: False}, ["t/s"], False),
+        (replace(RESULT, shared=False), {KEY: True}, [], True),
+        (replace(RESULT, checkout="there"), {KEY: True}, [], True),
         (replace(RESULT, checkout="there"), {}, [], False),
         (replace(RESULT, checkout=""), {}, [], False),
         (RESULT, {}, [], True),
         (RESULT, {}, ["t/s"], False),
         (replace(RESULT, shared=False), {}, [], False),
-        (LINKED, {"k": True}, [], False),
+        (LINKED, {KEY: True}, [], False),
+        (replace(RESULT, secret="TOKEN"), {KEY: True}, [], False),
+        (replace(RESULT, key=digest_of(canonical(PLAIN)), manifest=PLAIN), {}, [], False),
     ],
 )
 def test_which_results_are_offered(record, current, unshared, offered):
@@ -74,11 +78,18 @@ def test_where_a_result_is_written(present, signer, trusted, outcome, slots):
         ({5: True}, ME, (), "sent", "pass own common"),
         ({6: True}, ME, (), "already there", ""),
         ({6: False}, ME, (), "superseded", "pass"),
+        ({3: False}, ME, (), "superseded", "pass"),
         ({6: False, 4: True}, ME, US, "superseded", "pass"),
-        ({7: False, 6: True}, ME, US, "already there", ""),
+        ({4: False, 6: True}, ME, US, "sent", "pass own common"),
     ],
 )
-def test_where_a_pass_that_was_made_at_5_is_written(theirs, signer, trusted, outcome, slots):
-    believed = [replace(OTHER, created=created, passed=passed) for created, passed in theirs.items()]
+def test_where_a_pass_that_was_made_at_5_and_knew_of_a_failure_at_4_is_written(
+    theirs, signer, trusted, outcome, slots
+):
+    known = {True: (4,), False: ()} if False not in theirs.values() else {True: (), False: ()}
+    believed = [
+        replace(OTHER, created=created, passed=passed, failures=known[passed])
+        for created, passed in theirs.items()
+    ]
     present = Present(believed, "unsigned" if theirs else "free")
-    check(replace(RESULT, passed=True), present, signer, trusted, outcome, slots)
+    check(replace(RESULT, passed=True, failures=(4,)), present, signer, trusted, outcome, slots)

@@ -1,6 +1,7 @@
 """`cache:show` and `explain:T against=team`."""
 
 import os
+import re
 import sys
 
 import pytest
@@ -35,7 +36,9 @@ def test_a_stage_a_key_and_a_file_all_lead_to_who_made_it(shared, clone):
     key = author.rows["twice"]["key"]
     shown = [teammate.task(entries.show, entry=entry) for entry in ("t/twice", key, key[:8])]
     teammate.build()
-    shown.append(teammate.task(entries.show, entry="build/t/out"))
+    here = teammate.task(entries.show, entry="build/t/out")
+    assert '  command: ["sh"' in here and "  command: #" in shown[0]
+    shown = [re.sub("  command: .*", "", text) for text in (*shown, here)]
     assert len(set(shown)) == 1
     assert f"UTC by zoë on {HOST}, at commit {head} (clean)" in shown[0]
     assert key in shown[0] and "\n  file upper: #" in shown[0] and "\n  out: 17,788 bytes" in shown[0]

@@ -11,7 +11,7 @@ from ipubuild.core.declare.target import Target
 from ipubuild.core.errors import BuildError
 from ipubuild.core.store.blob import Blob, inline_blob
 from ipubuild.core.store.remote import link, objects
-from ipubuild.core.store.remote.envelope import seal, unseal
+from ipubuild.core.store.remote.envelope import body_of, seal, unseal
 from ipubuild.core.tasks.cache import sharing
 
 RANDOM = shell("dice", "head -c 5000 /dev/urandom | od >out", outputs=["out"], tools=[])
@@ -212,16 +212,16 @@ def test_two_results_for_one_key_are_reported_and_never_mixed(shared, clone, cap
     assert fifth.read("build/t/out") == fourth.read("build/t/out")
 
 
-def test_verdicts_differ_only_if_one_passed_and_the_later_stands(shared, clone, capsys):
-    clone().share("device", b"0.91", passed=False)
+def test_verdicts_differ_only_if_one_passed_and_one_that_knew_of_the_others_stands(shared, clone, capsys):
+    first = clone().share("device", b"0.91", passed=False)
     record = clone().share("device", b"0.92", passed=False)
     assert not capsys.readouterr().err
-    clone().share("device", b"0.99", passed=True)
+    clone().share("device", b"0.99", passed=True, failures=(first.created, record.created))
     assert "device is flaky" in capsys.readouterr().err
     assert clone().take(record) == b"0.99"
 
 
 def test_a_signed_record_answers_only_its_own_key(shared, clone):
     one, other = (clone().share(name, name.encode()) for name in ("one", "other"))
-    assert unseal(seal(one.encode(), ""), one.key)
-    assert unseal(seal(one.encode(), ""), other.key) is None
+    assert unseal(seal(body_of(one), ""), one.key)
+    assert unseal(seal(body_of(one), ""), other.key) is None

@@ -48,7 +48,9 @@ def test_the_others_are_failures(shared, card, status):
 @pytest.mark.parametrize("signed", [False, True])
 @pytest.mark.parametrize("older", [0, 1])
 @pytest.mark.parametrize("order", [1, -1])
-def test_the_newer_wins_in_whichever_order_they_arrive(any_remote, card, sign_as, signed, older, order):
+def test_a_pass_that_did_not_know_of_a_failure_loses_in_whichever_order_they_come(
+    any_remote, card, sign_as, signed, older, order
+):
     keys = [sign_as(name).partition("[")[2][:-1] for name in "ab"]
     trust = f"trusted_keys = [{', '.join(keys)}]" if signed else ""
     made = [
@@ -57,14 +59,33 @@ def test_the_newer_wins_in_whichever_order_they_arrive(any_remote, card, sign_as
     for name, project in made[::order]:
         sign_as(name if signed else None)
         project.task(sharing.push)
-    assert verdict(card(75, None, trust)) == ("remote", bool(older), True)
+    assert verdict(card(75, None, trust)) == ("remote", False, True)
+    card(0, None, trust, always=True)
+    for name, project in made:
+        sign_as(name if signed else None)
+        project.task(sharing.push)
+    assert verdict(card(75, None, trust)) == ("remote", True, True)
 
 
-def test_a_pass_that_is_repeated_outlasts_a_failure_from_in_between(shared, card):
-    first, offline = card(0), card(1, remote=False)
-    card(0, first, always=True)
-    assert "1 superseded" in offline.task(sharing.push)
-    assert verdict(card(75)) == ("remote", True, True)
+def test_a_pass_from_a_clock_that_is_ahead_falls_to_a_failure(any_remote, card):
+    with time_machine.travel(time.time() + 86400):
+        card(0)
+    assert "1 sent" in card(1, remote=False).task(sharing.push)
+    assert verdict(card(75)) == ("remote", False, True)
+
+
+@pytest.mark.parametrize("is_pushed_again", [False, True])
+def test_a_pass_overrules_one_failure_and_not_another(any_remote, card, is_pushed_again):
+    first, second = card(1), card(1, remote=False)
+    mender = card(75)
+    second.task(sharing.push)
+    if is_pushed_again:
+        first.task(sharing.push)
+    card(0, mender, always=True, remote=False)
+    assert "1 superseded" in mender.task(sharing.push)
+    assert verdict(card(75)) == ("remote", False, True)
+    card(0, mender, always=True)
+    assert verdict(card(75, second)) == ("remote", True, True)
 
 
 @pytest.mark.parametrize("task", ["gate", "validate:t", "check_it"])

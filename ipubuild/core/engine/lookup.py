@@ -1,7 +1,7 @@
 """The one choice between a local hit, a remote hit and a run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -129,7 +129,7 @@ class Lookup:
         found = filter(None, (get(facts.extended(job, names, self.workspace).key) for names in sets))
         # A verdict's failure may have read other things.
         records = list(found if stage.is_verdict else islice(found, 1))
-        return verdicts.newest(records) if records[1:] else next(iter(records), None)
+        return verdicts.standing(records) if records[1:] else next(iter(records), None)
 
     def _likely(self, stage: Stage, job: Job) -> Job:
         """Returns the job with the facts that explain a miss: those of its last result."""
@@ -141,7 +141,8 @@ class Lookup:
         return facts.extended(job, next(iter(leads.read_sets(lead)), []), self.workspace)
 
     def _add_fetched(self, stage: Stage, job: Job, record: Record) -> None:
-        self._store.add(record, stage.pool)
+        """The remote has only digests of the values, and the job has the values."""
+        self._store.add(replace(record, manifest=record.manifest | job.manifest), stage.pool)
         if stage.trace:
             self._add_read_set(stage, job, record)
 
@@ -156,16 +157,20 @@ class Lookup:
     def _standing(
         self, stage: Stage, job: Job, ours: Record | None, theirs: Record | None, dry_run: bool
     ) -> Record | None:
-        """What holds once the remote has been asked. Whichever side has the older verdict gets the newer."""
+        """What holds once the remote has been asked. Each side gets what only the other knew."""
         ours = None if ours is None or self._store.records.is_revoked(ours) else ours
         if theirs is None:
             return ours
-        newest = verdicts.newest([ours, theirs] if ours else [theirs])
-        if not dry_run and newest != ours:
-            self._add_fetched(stage, job, newest)
-        if not dry_run and newest.created > theirs.created:
-            self._publish(stage, newest)
-        return newest
+        standing = verdicts.standing([ours, theirs] if ours else [theirs])
+        if not dry_run and standing != ours:
+            self._add_fetched(stage, job, standing)
+        if (
+            not dry_run
+            and ours
+            and (standing.created, standing.failures) != (theirs.created, theirs.failures)
+        ):
+            self._publish(stage, ours)
+        return standing
 
     def _publish(self, stage: Stage, record: Record) -> None:
         if record.may_be_shared and (team := self.remote_for(stage)):

@@ -81,6 +81,7 @@ class Steps:
             again = self._lookup.find(stage, job, remote=False, lost=lost)
             if isinstance(again, Done):
                 return replace(again, reason="just made by another build or stage")
+            job = replace(job, earlier=again.earlier, private=self._private(stage))
             done = self._launcher().run(stage, job, found.reason, lost)
             self._store.count(stage.pool, runs=1)
             with prefixed(CANNOT_WRITE, OSError):
@@ -119,6 +120,13 @@ class Steps:
             if record := self._workspace.history.last_record(node):
                 return record.seconds
         return GUESSED_SECONDS
+
+    def _private(self, stage: Stage) -> list[Done]:
+        """Returns the results that a stage reads, and that are not for the team."""
+        nodes = needs(stage, self.outputs_of)
+        nodes += [each for node in nodes for each in (self.states[node].members or {}).values()]
+        results = filter(None, (self.states[node].done for node in nodes))
+        return [done for done in results if not done.stage.shared or done.record.secret]
 
     def _next(self, node: Node, entry: Entry, policy: Policy) -> Entry:
         """Returns the node's next entry. Only a policy that runs the node remakes its inputs, or fails it."""

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from ipubuild.core.errors import listed
+from ipubuild.core.store.redaction import redacted
 
 MOST = 4  # Names for each kind of change.
 # What people change comes before what follows from it.
@@ -12,10 +13,8 @@ ORDER = ("salt", "Python", "command", "function", "option", "file", "tool", "out
 def differences(old: dict[str, str], new: dict[str, str], most: int = MOST) -> str:
     """Such as `option changed: tiles (64 -> 128); code changed: a/b.py`."""
     changes: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
-    for ingredient in sorted(old.keys() | new.keys()):
+    for ingredient in sorted({name for name, _ in redacted(old).items() ^ redacted(new).items()}):
         before, after = old.get(ingredient), new.get(ingredient)
-        if before == after:
-            continue
         kind, _, name = ingredient.partition(" ")
         verb = "added" if before is None else "removed" if after is None else "changed"
         values = [value for value in (before, after) if value is not None]

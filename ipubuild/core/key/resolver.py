@@ -16,6 +16,7 @@ from ipubuild.core.declare.project import Project
 from ipubuild.core.declare.results import Memo
 from ipubuild.core.declare.stage import Family, Node, Output, Stage
 from ipubuild.core.errors import BuildError, prefixed
+from ipubuild.core.events import Done
 from ipubuild.core.files import expand_home
 from ipubuild.core.key.closure import Code
 from ipubuild.core.key.content import Given, LocalFile, Resolved, SourceFile, by_name, files_of, select
@@ -28,7 +29,7 @@ from ipubuild.core.key.working_folder import WorkingFolder
 from ipubuild.core.places import USUAL_BASE
 from ipubuild.core.store.blob import Blob, Digest, Key, Tree, digest_of
 from ipubuild.core.store.policy import Policy
-from ipubuild.core.store.records import canonical
+from ipubuild.core.store.records import Record, canonical
 from ipubuild.core.store.remote.settings import SECRETS
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -82,6 +83,9 @@ class Job:
     folders: list[Path] = field(default_factory=list)  # Where only the declared files may be read.
     memos: dict[str, dict[str, str]] = field(default_factory=dict)  # By argument: what each is kept under.
     environments: list[str] = field(default_factory=list)  # The project's, to link into a command's folder.
+    # For a run:
+    earlier: Record | None = None  # The verdict that it knows of.
+    private: list[Done] = field(default_factory=list)  # The results that it reads, and the team does not get.
     # For a traced stage, whose `key` is only its first:
     folder: WorkingFolder | None = None  # A command's.
     facts: dict[str, str] = field(default_factory=dict)  # Those about that folder that were asked for.

@@ -243,19 +243,25 @@ class Runner:
         )
         record = replace(record, shared=stage.shared and record.may_be_shared)
         with prefixed(CANNOT_WRITE, OSError):
-            record = replace(self._in_order(record), log=self._store.blobs.put(log) if log else None)
+            record = replace(
+                self._in_order(record, job.earlier), log=self._store.blobs.put(log) if log else None
+            )
             for name, blob in result.memos.items():
                 memos.keep(self._store, job.memos[name], blob)
             self._store.add(record, stage.pool)
         return record
 
-    def _in_order(self, record: Record) -> Record:
+    def _in_order(self, record: Record, earlier: Record | None) -> Record:
         """It is dated after the revocation and the verdict that it follows, even if this clock is behind."""
         records = self._store.records
-        earlier = records.find(record.key, "verdict") if record.passed is not None else None
-        follows = max(records.revoked.get(record.key, 0) + record.seconds, earlier.created if earlier else 0)
-        record = replace(record, created=max(record.created, follows + 0.001))
-        return verdicts.newest([record, earlier]) if earlier else record
+        known = [earlier] if earlier and record.passed is not None else []
+        follows = [records.revoked.get(record.key, 0) + record.seconds, *(each.created for each in known)]
+        record = replace(record, created=max(record.created, max(follows) + 0.001))
+        if record.passed is None:
+            return record
+        record = replace(record, failures=tuple(sorted(verdicts.failures_of(known))))
+        meanwhile = records.find(record.key, "verdict")
+        return verdicts.standing([record, *known, *filter(None, [meanwhile])])
 
     def _check(self, stage: Stage, job: Job, result: Result) -> None:
         if (result.passed is not None) != stage.is_verdict:

@@ -20,10 +20,11 @@ from ipubuild.core.store.blob import (
     tree_to_json,
 )
 from ipubuild.core.store.lease import Lease, gate
+from ipubuild.core.store.redaction import redacted
 
 VERSION = 1
 # These are written only if they are set, so that a record without them encodes as it was signed.
-_OPTIONAL = ("log", "origin", "contradicted", "signature", "checkout")
+_OPTIONAL = ("log", "origin", "contradicted", "signature", "checkout", "failures", "secret")
 # In a manifest: why the result cannot be used again, and that it was made on what an earlier run had left.
 DOUBT, OLD_STATE = "doubt", "state"
 _ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
@@ -34,7 +35,7 @@ def canonical(value: Any) -> bytes:
 
 
 def key_of(manifest: dict[str, str]) -> Key:
-    return Key(digest_of(canonical(manifest)))
+    return Key(digest_of(canonical(redacted(manifest))))
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ class Record:
     contradicted: float | None = None  # For a flaky verdict: when the same inputs last got the opposite one.
     signature: str = ""  # If it came from a remote: the public key and the signature that it came with.
     checkout: str = ""  # If it was made with this store: which checkout made it.
+    failures: tuple[float, ...] = ()  # For a verdict: the other failures that it knows of. See verdicts.py.
+    secret: str = ""  # The name of a secret that its outputs or its facts hold.
 
     @property
     def began(self) -> float:
@@ -62,8 +65,9 @@ class Record:
 
     @property
     def may_be_shared(self) -> bool:
-        """Whatever its stage says. Only a traced run can turn out to be unfit for the team."""
-        return is_portable(self.outputs) and DOUBT not in self.manifest and OLD_STATE not in self.manifest
+        """Whatever its stage says. A run can turn out to be unfit for the team."""
+        is_sure = DOUBT not in self.manifest and OLD_STATE not in self.manifest
+        return is_sure and not self.secret and is_portable(self.outputs)
 
     def stored(self) -> list[Blob]:
         """Its outputs and its log, less what is inline."""
@@ -89,6 +93,7 @@ class Record:
                 return None
             fields["outputs"] = tree_from_json(fields["outputs"])
             fields["log"] = tree_from_json(fields["log"]) if "log" in fields else None
+            fields["failures"] = tuple(map(float, fields.get("failures", ())))
             return Record(**{name: fields[name] for name in Record.__dataclass_fields__ if name in fields})
         except (ValueError, TypeError, LookupError):
             return None

@@ -3,9 +3,9 @@
 from collections.abc import Container, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from ipubuild.core.store import leads
+from ipubuild.core.store import leads, verdicts
 from ipubuild.core.store.blob import Key
-from ipubuild.core.store.records import Record
+from ipubuild.core.store.records import Record, key_of
 from ipubuild.core.store.remote.envelope import slot, verdict_slot
 
 Outcome = Literal["sent", "already there", "different", "superseded", "evicted"]
@@ -34,7 +34,7 @@ class Choice(NamedTuple):
 
 def is_offered(record: Record, checkout: Checkout) -> bool:
     """A store may serve several projects, and each pushes only its own results."""
-    if not record.may_be_shared:
+    if not record.may_be_shared or record.key != key_of(record.manifest):  # Its key needs its plain values.
         return False
     if record.key in checkout.current:
         return checkout.current[record.key]
@@ -61,11 +61,14 @@ def choose(ours: Record, present: Present, signer: str, trusted: Sequence[str]) 
 
 
 def _for_verdict(ours: Record, believed: Sequence[Record], slots: list[str], outranks: bool) -> Choice:
-    """Even one that agrees is sent if it is newer, or an opposite one from in between could still win."""
+    """It is sent if it decides, and is newer than those like it or knows of more failures than they do."""
     evidence = verdict_slot(ours.key, bool(ours.passed))
-    later = [theirs for theirs in believed if theirs.created >= ours.created]
-    if not later or (outranks and all(theirs.created == ours.created for theirs in later)):
-        return Choice("sent", [evidence, *slots])
-    if any(theirs.passed == ours.passed for theirs in later):
-        return Choice("already there")
-    return Choice("superseded", [evidence])  # It shows that the newer verdict is flaky.
+    alike = [theirs for theirs in believed if theirs.passed == ours.passed]
+    knows_more = not verdicts.failures_of([ours]) <= verdicts.failures_of(alike)
+    if verdicts.standing([ours, *believed]).passed != ours.passed:
+        # It shows that the verdict which decides is flaky.
+        return Choice("superseded", [evidence] if knows_more or not alike else [])
+    is_newest = all(
+        each.created < ours.created or (outranks and each.created == ours.created) for each in alike
+    )
+    return Choice("sent", [evidence, *slots]) if knows_more or is_newest else Choice("already there")

@@ -8,8 +8,9 @@ import math
 import typing
 from dataclasses import dataclass, replace
 
-from ipubuild.core.store.blob import Blob, Key, Kind, is_portable, leaves
-from ipubuild.core.store.records import Record, key_of
+from ipubuild.core.store.blob import Blob, Key, Kind, digest_of, is_portable, leaves
+from ipubuild.core.store.records import Record, canonical
+from ipubuild.core.store.redaction import redacted
 from ipubuild.core.store.remote.objects import CHUNK_SIZE, TEXT_LIMIT, compress, decompress
 from ipubuild.core.store.remote.signing import is_believed, signer_of
 
@@ -42,7 +43,8 @@ def verdict_slot(key: Key, passed: bool) -> str:
 
 def body_of(record: Record) -> bytes:
     """What is signed: the record, less what only its store knows."""
-    return replace(record, shared=True, signer=None, signature="", checkout="").encode()
+    manifest = redacted(record.manifest)
+    return replace(record, manifest=manifest, shared=True, signer=None, signature="", checkout="").encode()
 
 
 def seal(body: bytes, signature: str) -> bytes:
@@ -63,7 +65,7 @@ def _is_well_formed(record: Record) -> bool:
     outputs = dict(leaves(record.outputs))
     texts = [record.name, record.summary, *record.manifest.values()]
     return (
-        key_of(record.manifest) == record.key
+        Key(digest_of(canonical(record.manifest))) == record.key
         and all(isinstance(text, str) for text in texts)
         and all(
             0 <= each < LATEST_TIME for each in (record.created, record.seconds, record.contradicted or 0)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from ipubuild.core.errors import BuildError
-from ipubuild.core.store import leads
+from ipubuild.core.store import leads, verdicts
 from ipubuild.core.store.blob import Blob, Digest, Key, Tree, stored_digests
 from ipubuild.core.store.blobs import MissingBlob
 from ipubuild.core.store.records import Record
@@ -122,6 +122,8 @@ class Remote:
         self._warn_if_disputed(record)
         if is_lead := leads.is_lead(record):
             record = leads.merged(record, standing(present))
+        if record.passed is not None and record.signer is None:
+            record = verdicts.informed(record, present.believed)
         body, signature = self.results.signed(record)
         if not is_lead and (theirs := standing(present)):
             present = present._replace(lacks_bytes=not self._lost.isdisjoint(stored_digests(theirs.outputs)))
@@ -156,7 +158,7 @@ class Remote:
         if ours.passed is None and ours.outputs != theirs.outputs:
             self._warn(f"{ours.name} is not deterministic: the remote has another result {where}.")
         elif ours.passed != theirs.passed and not ours.contradicted:
-            self._warn(f"{ours.name} is flaky: the remote has the opposite verdict {where}. The newer wins.")
+            self._warn(f"{ours.name} is flaky: the remote has the opposite verdict {where}.")
 
     def _lookup(self, key: Key) -> Record | None:
         with self._forgiving():

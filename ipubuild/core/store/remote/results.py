@@ -123,7 +123,7 @@ class Results:
 
 
 def standing(present: Present) -> Record | None:
-    """The first result, or the newest verdict."""
+    """The first result, or the verdict that decides."""
     if not present.believed:
         return None
-    return present.believed[0] if present.believed[0].passed is None else verdicts.newest(present.believed)
+    return present.believed[0] if present.believed[0].passed is None else verdicts.standing(present.believed)
