@@ -173,3 +173,33 @@ def test_a_cluster_that_cannot_serve_says_why(team, clone, tmp_path):
     )
     project.write({"rules/t.toml": shell("s", "true", pool="verdict", secrets=["TOKEN"], tools=[])})
     assert "no TOKEN of its own" in project.doit("build:t", scheduler, status=1, TOKEN="hunter2", **remote)
+
+
+def test_what_reads_an_unshared_result_runs_here(team, clone):
+    scheduler, remote = team
+    rule = shell("own", "seq 123456 126456 >own", outputs=["own"], shared=False)
+    rule += shell("count", "wc -c <own >count", needs=["own"], outputs=["count"])
+    (project := clone()).write({"rules/t.toml": rule})
+    project.doit("build:t", scheduler, **remote)
+    assert (project.ran(), on_workers(project)) == ({"own", "count"}, set())
+    project.write({"rules/t.toml": rule.replace("wc -c", "wc -l") + 'exclusive = "card"'})
+    assert "it reads the result of t/own" in project.doit("build:t", scheduler, status=1, **remote)
+
+
+def test_a_worker_does_not_answer_with_a_revoked_result(team, clone, tmp_path):
+    scheduler, remote = team
+    rule = shell("s", f"cat {tmp_path}/source >o", outputs=["o"], trace=False, exclusive="card")
+    (project := clone()).write({"rules/t.toml": rule})
+    for text in "bad", "good":
+        (tmp_path / "source").write_text(text)
+        project.doit("build:t", scheduler, **remote)
+        assert (project.read("build/t/o"), on_workers(project)) == (text, {"s"})
+        project.doit("cache:revoke", "entry=t/s", **remote)
+
+
+def test_an_untrusted_record_does_not_block_a_worker(any_remote, clone, sign_as, tmp_path):
+    clone().build()
+    project = clone().remote(sign_as("worker"))
+    with cluster(tmp_path, {}) as (address, _):
+        project.doit("build:t", f"scheduler={address}")
+    assert on_workers(project) == {"upper", "twice"}

@@ -156,7 +156,7 @@ def test_a_function_cannot_print_another_stage_s_secret_or_a_likely_one(running,
     code = "import os\ndef run() -> None:\n    print(*map(os.getenv, ['LICENCE', 'HUB_TOKEN', 'COLOUR']))"
     project.write({"work.py": code})
     project.build(target := Target("w", {"o": Stage("w/s", "work:run")}))
-    assert project.task(log.run, about=target).endswith("\n${LICENCE} ${HUB_TOKEN} harmless")
+    assert project.task(log.run, about=target).endswith("\n${LICENCE} ${HUB_TOKEN} ${COLOUR}")
 
 
 def _records(project):
@@ -182,12 +182,12 @@ def _records(project):
     ],
 )
 def test_the_forms_that_a_value_takes(value, text, masked):
-    assert Mask(["V", "UNSET"], {"V": value})(text) == masked
+    assert Mask({"V": value})(text) == masked
 
 
 def test_no_part_of_a_value_is_left_where_a_log_is_cut(tmp_path, monkeypatch):
     monkeypatch.setattr(logs, "KEPT", 200)
-    chance, mask = random.Random(0), Mask(["V"], {"V": "QWZXJY"})
+    chance, mask = random.Random(0), Mask({"V": "QWZXJY"})
     for _ in range(200):
         (tmp_path / "log").write_text("".join(chance.choices(["QWZXJY", ".", "é"], k=150)))
         assert set(logs.kept(tmp_path / "log", mask, mask.longest)).isdisjoint(b"QWZXJY")

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 import time
 from contextlib import suppress
 
@@ -130,3 +132,36 @@ def test_a_gate_says_that_it_could_not_ask_and_what_is_flaky(mock, card):
     summaries = json.dumps(json.loads(project.read("build/gate.json")))
     assert "an earlier verdict stands; t/test is flaky; the remote could not be asked" in summaries
     assert "could not" not in project.doit("validate:t", IPUBUILD_REMOTE="off")
+
+
+@pytest.mark.parametrize("value", [None, ""])
+def test_a_failure_without_its_secret_is_no_verdict(any_remote, outside, monkeypatch, value):
+    rule, (_, make) = shell("test", 'test "$LICENCE"', pool="verdict", secrets=["LICENCE"]), outside
+    if value is not None:
+        monkeypatch.setenv("LICENCE", value)
+    with pytest.raises(BuildError, match="its secret LICENCE is not set, which is no verdict"):
+        make(rule).build()
+    monkeypatch.setenv("LICENCE", "given")
+    assert make(rule).build() == {"test"}
+
+
+@pytest.mark.parametrize(
+    "script, pool, said",
+    [
+        ("head -c 5000000 /dev/zero >x || { rm x; exit 1; } 2>&-", "verdict", "is full"),
+        ("head -c 5000000 /dev/zero >o 2>&-; true", "program", "is full"),
+        ("head -c 1 /dev/zero >/dev/full", "verdict", "'No space left on device', which is no verdict"),
+    ],
+)
+def test_nothing_is_kept_from_a_full_disk(shared, outside, tmp_path, script, pool, said):
+    if subprocess.run(["unshare", "-rm", "true"]).returncode:
+        pytest.skip("needs a mount namespace")
+    project = outside[1](shell("test", script, pool=pool, outputs=["o"] * (pool == "program")))
+    project.write({"cache/policy.toml": f"work = '{tmp_path}/small'"})
+    size = "100m" if "/dev/full" in script else "1m"
+    line = f"mkdir ../small; mount -t tmpfs -o size={size} t ../small && {sys.executable} -m doit build:t"
+    done = subprocess.run(
+        ["unshare", "-rm", "sh", "-c", line], cwd=project.root, capture_output=True, text=True
+    )
+    assert done.returncode and said in done.stderr
+    assert not list(shared.glob("results/*")) and not list(project.store.glob("records/*/*"))

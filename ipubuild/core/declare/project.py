@@ -26,7 +26,7 @@ class Project:
     ) -> None:
         self.root, self.compilers = root, compilers
         self.variants = [name for compiler in compilers for name in compiler.variants]
-        self._variables = variables or {}
+        self.variables = variables or {}  # The command line's.
         self.globs: list[str] = []  # The patterns that the makers have looked for, even in vain.
         self._makers = makers
         self._targets: dict[str, Target] = {}
@@ -78,7 +78,7 @@ class Project:
                     f"{stage.name}/".startswith(f"{node.name}/") for node in target.nodes()
                 ):
                     taken = {variable for each in self.reached(target) for variable in each.variables}
-                    words = [f"{each}={value}" for each, value in self._variables.items() if each in taken]
+                    words = [f"{each}={value}" for each, value in self.variables.items() if each in taken]
                     words = [f"debug:{name}", f"stage={stage.name.removeprefix(f'{name}/')}", *words]
                     return f"To look into it: doit {shlex.join(words)}"
         return ""

@@ -43,7 +43,9 @@ class Order:
     secrets: list[str]  # Those that are set. Their values stay here, and the worker uses its own.
     is_forced: bool
     is_lost: bool
-    places: Path  # The policy's, which a worker does not have.
+    # These are the policy's, which a worker does not have.
+    places: Path
+    trusted: tuple[str, ...]
 
 
 class Receipt(NamedTuple):
@@ -77,17 +79,17 @@ class Dispatcher:
         if reason := unshared.reason(stage, {}, self._cache):
             return reason
         blobs = {name: blob_of(file) for part in _files(job).values() for name, file in part.items()}
-        if job.environments or not is_portable(blobs):
-            reason = (
-                "it uses an environment in the project"
-                if job.environments
-                else "one of its inputs is an absolute link"
-            )
-            if stage.exclusive:  # The team would take its result for that worker's.
-                raise BuildError(f"It cannot go to the worker that has {stage.exclusive}, as {reason}.")
-            return reason
-        self._cluster.connect()
-        return ""
+        if job.private:
+            reason = f"it reads the result of {job.private[0].stage.name}, which is not shared"
+        elif job.environments:
+            reason = "it uses an environment in the project"
+        elif not is_portable(blobs):
+            reason = "one of its inputs is an absolute link"
+        else:
+            self._cluster.connect()
+        if reason and stage.exclusive:  # The team would take its result for that worker's.
+            raise BuildError(f"It cannot go to the worker that has {stage.exclusive}, as {reason}.")
+        return reason
 
     def run(self, stage: Stage, job: Job, reason: str, lost: bool) -> Done:
         workspace, remote = self._workspace, self._cache.remote
@@ -107,7 +109,16 @@ class Dispatcher:
         secrets = [name for name in stage.secrets if name in workspace.environ]
         tools, is_forced = _tools(_job_of(bare, workspace)), bool(workspace.history.forced(stage))
         order = Order(
-            bare, tools, job.manifest, files, environment, secrets, is_forced, lost, workspace.places
+            bare,
+            tools,
+            job.manifest,
+            files,
+            environment,
+            secrets,
+            is_forced,
+            lost,
+            workspace.places,
+            remote.settings.trusted,
         )
         try:
             receipt, worker = self._cluster.run(order, lambda receipt: self._check(receipt, stage, job))
@@ -115,7 +126,7 @@ class Dispatcher:
             workspace.history.note_failure(stage.name, str(error), b"")
             raise
         record = self._fetched(receipt.key, worker)
-        self._cache.store.add(record, stage.pool)
+        self._cache.store.add(replace(record, manifest=record.manifest | job.manifest), stage.pool)
         return Done(stage, "ran", reason, record, logs.shown(self._cache.log(record) or b""), f"on {worker}")
 
     def close(self) -> None:
@@ -140,8 +151,9 @@ class Dispatcher:
             raise Refusal(mismatch("tools", here.manifest, receipt.manifest))
         if not receipt.is_shared:
             raise BuildError(
-                "Its result cannot come back through the team cache: an output is an absolute link, "
-                "or it was made on the state of an earlier run. With shared = false it runs here."
+                "Its result cannot come back through the team cache: an output holds a secret or is an "
+                "absolute link, or it was made on the state of an earlier run. "
+                "With shared = false it runs here."
             )
 
     def _fetched(self, key: Key, worker: str) -> Record:

@@ -36,4 +36,6 @@ def notice(results: Iterable[Done], cache: Cache) -> str:
 def _of_run(record: Record) -> str:
     if DOUBT in record.manifest:
         return "what it read is not known for sure"
+    if record.secret:
+        return f"it holds the value of {record.secret}"
     return "" if record.may_be_shared else "it may rest on what an earlier run left"

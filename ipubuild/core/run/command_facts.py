@@ -8,7 +8,8 @@ from ipubuild.core.declare.stage import Stage
 from ipubuild.core.errors import BuildError, listed
 from ipubuild.core.files import environment_of
 from ipubuild.core.key.resolver import Job, Workspace
-from ipubuild.core.key.working_folder import FOLDER, TOP
+from ipubuild.core.key.working_folder import ABSENT, FOLDER, TOP
+from ipubuild.core.run.masking import Mask
 from ipubuild.core.run.outside_facts import OutsideFacts
 from ipubuild.core.run.protocol import Reads, Room
 from ipubuild.core.trace.accesses import BYTECODE, PROCESSOR, Accesses
@@ -16,7 +17,7 @@ from ipubuild.core.trace.accesses import BYTECODE, PROCESSOR, Accesses
 SYSTEM = ("/etc/", "/nix/", "/usr/")
 
 
-def reads(stage: Stage, job: Job, room: Room, found: Accesses, workspace: Workspace) -> Reads:
+def reads(stage: Stage, job: Job, room: Room, found: Accesses, workspace: Workspace, mask: Mask) -> Reads:
     gathered = OutsideFacts(stage, job, found, workspace)
     given = {name: places[-1] for name, places in job.places.items() if name.startswith(("program", "tools"))}
     tools = {name: f"{os.path.realpath(path)}/" for name, path in given.items()}
@@ -30,7 +31,8 @@ def reads(stage: Stage, job: Job, room: Room, found: Accesses, workspace: Worksp
     gathered.add_places(paths)
     gathered.add_links_in_tools(tools)
     gathered.names |= found.facts & {PROCESSOR}
-    gathered.names |= of_working_folder(found, job, room) | _of_outputs(job, room)
+    gathered.names |= {_discreet(fact, job, mask) for fact in of_working_folder(found, job, room)}
+    gathered.names |= _of_outputs(job, room)
     # A server may read any input for it. And a tool that finds its earlier work need not read them again.
     gathered.names.update([f"tree {TOP}"] if gathered.servers() or room.has_old_state else [])
     return gathered.reads()
@@ -71,6 +73,20 @@ def compared_with_outside(found: Accesses, job: Job, work: Path) -> bool:
         and any(map(may_be_made, paths & found.statuses.keys()))
         for paths in found.compared.values()
     )
+
+
+def _discreet(fact: str, job: Job, mask: Mask) -> str:
+    """git and pip try an argument as a path, even a URL with a password. A listing says it is absent."""
+    assert job.folder
+    kind, _, name = fact.partition(" ")
+    if (
+        not mask.values
+        or kind not in ("file", "missing")
+        or job.folder.entry(name) != ABSENT
+        or mask(name) == name
+    ):
+        return fact
+    return f"names {job.folder.first_non_folder(name).rpartition('/')[0] or TOP}"
 
 
 def _of_outputs(job: Job, room: Room) -> set[str]:

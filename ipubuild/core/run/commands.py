@@ -75,7 +75,8 @@ class Commands:
         files = {} if code else _collect(outputs, room, blobs)
         if not stage.is_verdict:
             return Result(files, ended=ended)
-        failure = f"`{shlex.join(run)}` {ending(code)}.{hint}\n" if code else ""
+        # The team gets the summary, and a script or an option may hold a token.
+        failure = f"`{run[0]}` {ending(code)}.{hint}\n" if code else ""
         return Result(files, code == 0, (failure + room.output()).strip(), ended=ended)
 
     def prepare(self, stage: Stage, job: Job, room: Room) -> tuple[list[str], dict[str, str]]:

@@ -22,7 +22,9 @@ def kept(file: Path, mask: Callable[[str], str], margin: int) -> bytes:
         stream.seek(size - KEPT // 2)
         tail = mask(os.fsdecode(stream.read(KEPT // 2)))
     gap = f"\n[about {size - KEPT:,} bytes were not kept]\n"
-    return os.fsencode(head[: max(0, len(head) - margin)] + gap + tail[margin:])
+    head, tail = head[: max(0, len(head) - margin)], tail[margin:]
+    # Nor can a password be told in a URL that is cut.
+    return os.fsencode(re.sub(r"://\S{,500}\Z", "", head) + gap + re.sub(r"\A\S{,500}[@&]", "", tail))
 
 
 def last_lines(log: bytes) -> str:

@@ -1,35 +1,48 @@
-"""Keeps the values of environment variables out of what a stage prints."""
+"""Keeps values out of what a stage prints."""
 
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 SHORT = 4  # A shorter value, such as 1, is masked only where it is no part of a longer word or number.
-_SECRET_NAME = re.compile("KEY|SECRET|TOKEN|PASSW|CREDENTIAL", re.IGNORECASE)
-_SHORTEST_SECRET = 8
+SECRET_NAME = re.compile(
+    r"KEY|TOKEN|PASS$|(?i:secret|passw|passphrase|credential"
+    r"|(token|auth|authorization|(api|access|private|signing|licen[cs]e)[_-]?key)[\W\d]*$)"
+)
+# A password, a token in place of the user, or a credential in the query.
+IN_URL = re.compile(
+    r"(?P<before>://[^\s/:@]*:|://(?=[\w%.~-]{16,}@)|[?&][\w-]{,40}(?i:token|key|secret|password|sig|signature)=(?P<query>))"
+    r"(?!\$\{)(?P<secret>(?(query)[^\s&#\"']+|[^\s/]+(?=@)))"
+)
 _LONGEST_SPELLING = 16  # Of one character: four bytes, each as an escape.
+_PLAIN_RUN = re.compile("[A-Za-z0-9]+")
 
 
 class Mask:
-    """Replaces each value, and each line of one, with `${NAME}`."""
+    """Replaces each value, and each line of one, with `${NAME}`, and the password in any URL with `***`."""
 
-    def __init__(self, names: Iterable[str], environ: Mapping[str, str]) -> None:
-        owners = {text: name for name in names for text in _texts(environ.get(name, ""))}
-        texts = sorted(owners, key=len, reverse=True)
-        self._names = [owners[text] for text in texts]
-        self._pattern = re.compile("|".join(f"({_pattern(text)})" for text in texts))
-        sizes = (sum(1 if _is_plain(each) else _LONGEST_SPELLING for each in text) for text in texts)
-        self.longest = max(sizes, default=0)  # No match is longer.
+    def __init__(self, values: Mapping[str, str]) -> None:
+        """A name may end in `#` and more, which is not shown."""
+        self.values = values
+        self._owners = {text: name.partition("#")[0] for name in values for text in _texts(values[name])}
+        self._runs = {text: _PLAIN_RUN.findall(text) for text in self._owners}
+
+    @property
+    def longest(self) -> int:
+        """No match of a value is longer."""
+        sizes = (sum(1 if _is_plain(each) else _LONGEST_SPELLING for each in text) for text in self._owners)
+        return max(sizes, default=0)
 
     def __call__(self, text: str) -> str:
-        if not self._names:
-            return text
-        return self._pattern.sub(lambda found: f"${{{self._names[(found.lastindex or 1) - 1]}}}", text)
-
-
-def looks_secret(name: str, value: str) -> bool:
-    return len(value) >= _SHORTEST_SECRET and bool(_SECRET_NAME.search(name))
+        # Few values occur, and the pattern of each is slow to compile.
+        found = [each for each, runs in self._runs.items() if all(run in text for run in runs)]
+        if found := sorted(found, key=len, reverse=True):
+            pattern = "|".join(f"({_pattern(each)})" for each in found)
+            text = re.sub(
+                pattern, lambda match: f"${{{self._owners[found[(match.lastindex or 1) - 1]]}}}", text
+            )
+        return IN_URL.sub(r"\g<before>***", text)
 
 
 def _texts(value: str) -> list[str]:

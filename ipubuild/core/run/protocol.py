@@ -56,8 +56,9 @@ class Room:
         room.has_old_state = self.has_old_state
         return room
 
-    def kept_log(self) -> bytes:
-        return logs.kept(self.log, self.mask, self.mask.longest)
+    def kept_log(self, mask: Mask | None = None) -> bytes:
+        mask = mask or self.mask
+        return logs.kept(self.log, mask, mask.longest)
 
     def output(self) -> str:
         """What a build shows of what the stage printed."""
@@ -88,6 +89,9 @@ class Request(NamedTuple):
     lease: Lease
     room: Room
     memos: dict[str, tuple[str, Blob | None]]  # By argument: the name, and what was kept.
+    private: Mapping[
+        str, str
+    ]  # The values to mask in a verdict's summary, besides the variables it asks for.
 
 
 def ending(code: int) -> str:

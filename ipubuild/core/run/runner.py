@@ -19,15 +19,25 @@ from ipubuild.core.key import facts
 from ipubuild.core.key.history import STATEFUL
 from ipubuild.core.key.resolver import Job, Workspace
 from ipubuild.core.processes.supervisor import Setup
-from ipubuild.core.run import command_facts, foreground, function_facts, logs, memos, outside_facts, scratch
+from ipubuild.core.run import (
+    command_facts,
+    disks,
+    foreground,
+    function_facts,
+    logs,
+    memos,
+    outside_facts,
+    scratch,
+)
 from ipubuild.core.run.commands import Commands
-from ipubuild.core.run.environment import UMASK, variation
+from ipubuild.core.run.environment import UMASK, declared, variation
 from ipubuild.core.run.functions import Functions
 from ipubuild.core.run.locks import Locks
-from ipubuild.core.run.masking import Mask, looks_secret
+from ipubuild.core.run.masking import Mask
 from ipubuild.core.run.monitor import Monitor
-from ipubuild.core.run.protocol import Killed, Reads, Request, Result, Room
+from ipubuild.core.run.protocol import Inconclusive, Killed, Reads, Request, Result, Room
 from ipubuild.core.run.rooms import Reservation, Rooms
+from ipubuild.core.run.secrecy import Secrecy, arguments_of, leaked, secrets_among
 from ipubuild.core.store import origin, verdicts
 from ipubuild.core.store.blob import digest_of, leaves
 from ipubuild.core.store.blobs import CANNOT_WRITE
@@ -47,6 +57,7 @@ class Runner:
         self._debugged: list[Popen[bytes]] = []
         self._warned: dict[str, Stage] = {}  # By topic.
         self._environ = environ = workspace.environ | variation(workspace.environ)["environment"]
+        self._variables = {**environ, **workspace.project.variables}
         self._functions = Functions(workspace, environ, store.outside_folder())
         self._commands = Commands(workspace, environ, store.lease)
         self._rooms = Rooms(workspace)
@@ -78,12 +89,14 @@ class Runner:
         try:
             with self._room(stage, job, reservation) as room, self._keeping_a_failure(stage, room):
                 started = time.monotonic()
-                result = self._attempt(stage, job, room, reservation.locks)
-                seconds, log = time.monotonic() - started, room.kept_log()
-                reads = self._reads(stage, job, room, result)
+                secrecy = Secrecy(stage, job, self._workspace.root, self._variables)
+                result = self._attempt(stage, job, room, reservation.locks, secrecy)
+                seconds = time.monotonic() - started
+                self._refuse_inconclusive(stage, room, result)
+                reads = self._reads(stage, job, room, result, secrecy)
                 if not self._was_misled(stage, job, room, result, reads):
-                    record = self._record(stage, job, result, reads, seconds, log)
-                    return Done(stage, "ran", reason, record, logs.shown(log), result.note)
+                    record = self._record(stage, job, room, result, reads, seconds, secrecy)
+                    return Done(stage, "ran", reason, record, room.output(), result.note)
             self._store.has_strays = True
             return self.run(stage, job, reason, reservation)
         except (BuildError, OSError):
@@ -106,7 +119,7 @@ class Runner:
                     f"  {shlex.join(words)}"
                 )
             else:
-                request = self._request(stage.function, stage.split, job, room)
+                request = self._request(stage.function, stage.split, job, room, {})
                 work = foreground.Function(request, profile, self._functions.variables(stage))
                 environ = terminal | self._functions.environment(stage)
             self._debugged.append(process := foreground.start(work, room, environ))
@@ -150,16 +163,34 @@ class Runner:
 
     def _mask(self, stage: Stage) -> Mask:
         """A function can ask for any variable, and so could print any stage's secret."""
-        others = [] if isinstance(stage.function, Command) else self._all_secrets
-        return Mask([*others, *stage.env, *stage.secrets], self._environ)
+        others = {} if isinstance(stage.function, Command) else self._secret_variables
+        return Mask(others | declared(stage, self._environ))
 
     @cached_property
-    def _all_secrets(self) -> list[str]:
-        nodes = [node for target in self._workspace.project.targets() for node in target.nodes()]
-        declared = {name for node in nodes if isinstance(node, Stage) for name in node.secrets}
-        return [
-            name for name, value in self._environ.items() if name in declared or looks_secret(name, value)
-        ]
+    def _stages(self) -> list[Stage]:
+        targets = self._workspace.project.targets()
+        return [node for target in targets for node in target.nodes() if isinstance(node, Stage)]
+
+    @cached_property
+    def _secret_variables(self) -> dict[str, str]:
+        named = {
+            name: self._environ[name]
+            for stage in self._stages
+            for name in stage.secrets
+            if name in self._environ
+        }
+        return secrets_among(self._environ) | named
+
+    @cached_property
+    def _all_secrets(self) -> dict[str, str]:
+        named = {name for stage in self._stages for name in stage.secrets}
+        found = secrets_among(self._variables, named)
+        for stage in self._stages:
+            theirs = secrets_among(arguments_of(stage, stage.args))
+            found |= {f"{stage.name}'s {name}": text for name, text in theirs.items()}
+        return {
+            name: text for name, text in found.items() if not os.path.lexists(self._workspace.root / text)
+        }
 
     @contextmanager
     def _keeping_a_failure(self, stage: Stage, room: Room) -> Iterator[None]:
@@ -172,7 +203,7 @@ class Runner:
             error.args = (f"{error}\n{logs.shown(log)}".rstrip(),)
             raise
 
-    def _attempt(self, stage: Stage, job: Job, room: Room, locks: list[int]) -> Result:
+    def _attempt(self, stage: Stage, job: Job, room: Room, locks: list[int], secrecy: Secrecy) -> Result:
         listener = self._listener
         monitor = Monitor(stage, room, partial(listener.printed, stage) if listener.is_live else None)
         self._running[stage] = room
@@ -181,7 +212,8 @@ class Runner:
             if isinstance(stage.function, Command):
                 return self._commands.run(stage, job, room, setup, locks, monitor)
             setup = setup._replace(ignored=[str(lease.disk.root), str(lease.outside)])
-            request = self._request(stage.function, stage.split, job, room)
+            private = secrecy.mask().values if stage.is_verdict else {}
+            request = self._request(stage.function, stage.split, job, room, private)
             return self._functions.run(
                 stage, job, request, setup, locks, partial(listener.progress, stage), monitor
             )
@@ -190,22 +222,42 @@ class Runner:
             monitor.pass_on(is_last=True)
             del self._running[stage]
 
-    def _request(self, function: str, split: bool, job: Job, room: Room) -> Request:
+    def _request(
+        self, function: str, split: bool, job: Job, room: Room, private: Mapping[str, str]
+    ) -> Request:
         assert isinstance(job.inputs, Mapping)
         kept = {
             name: (manifest["memo"], None if self._from_nothing else memos.recall(self._store, manifest))
             for name, manifest in job.memos.items()
         }
-        return Request(function, job.inputs, split, self._store.lease, room.inside(), kept)
+        return Request(function, job.inputs, split, self._store.lease, room.inside(), kept, private)
 
-    def _reads(self, stage: Stage, job: Job, room: Room, result: Result) -> Reads:
+    def _refuse_inconclusive(self, stage: Stage, room: Room, result: Result) -> None:
+        """Refuses a result that may say more about this machine than about the stage's inputs."""
+        has_failed, found = result.passed is False, result.ended and result.ended.accesses
+        written = [room.log, *(found.written & found.statuses.keys() if found else ())]
+        if folder := disks.full_among(written, disks.NEARLY_FULL if has_failed else disks.FULL):
+            raise Inconclusive(f"The disk of {folder} is full, so nothing was kept.")
+        if not has_failed:
+            return
+        if words := disks.complaint(result.summary + os.fsdecode(room.kept_log())):
+            raise Inconclusive(f"It failed with '{words}', which is no verdict.")
+        if unset := [name for name in stage.secrets if not self._environ.get(name)]:
+            told = "" if isinstance(stage.function, Command) else f"\n{result.summary}"
+            raise Inconclusive(
+                f"It failed while its secret {unset[0]} is not set, which is no verdict.{told}"
+            )
+
+    def _reads(self, stage: Stage, job: Job, room: Room, result: Result, secrecy: Secrecy) -> Reads:
         assert result.ended
         if not stage.trace:
             return Reads({})
         if not (found := result.ended.accesses):
             return outside_facts.untraced(stage, tracer.absence())
-        gather = command_facts.reads if isinstance(stage.function, Command) else function_facts.reads
-        reads = gather(stage, job, room, found, self._workspace)
+        if isinstance(stage.function, Command):
+            reads = command_facts.reads(stage, job, room, found, self._workspace, secrecy.mask())
+        else:
+            reads = function_facts.reads(stage, job, room, found, self._workspace)
         return reads._replace(facts=reads.facts | facts.FROM_AN_EARLIER_RUN) if room.has_old_state else reads
 
     def _was_misled(self, stage: Stage, job: Job, room: Room, result: Result, reads: Reads) -> bool:
@@ -222,12 +274,28 @@ class Runner:
         return is_misled and not room.has_old_state
 
     def _record(
-        self, stage: Stage, job: Job, result: Result, reads: Reads, seconds: float, log: bytes
+        self,
+        stage: Stage,
+        job: Job,
+        room: Room,
+        result: Result,
+        reads: Reads,
+        seconds: float,
+        secrecy: Secrecy,
     ) -> Record:
         job = facts.with_facts(job, reads.facts) if reads.facts else job
         self._check(stage, job, result)
         if reads.warning and self._warned.setdefault(reads.topic, stage) is stage:
             self._listener.warn(reads.warning)
+        asked = [name.removeprefix("variable ") for name in reads.facts if name.startswith("variable ")]
+        log, summary = b"", result.summary
+        if summary or room.log.stat().st_size:
+            mask = Mask({**secrecy.mask(asked).values, **room.mask.values})
+            log, summary = room.kept_log(mask), mask(summary)
+        # What it reads may hold any stage's secret.
+        secrets = secrecy.secrets(asked) | (
+            self._all_secrets if any(done.record.secret for done in job.private) else {}
+        )
         record = Record(
             job.key,
             job.manifest,
@@ -237,7 +305,8 @@ class Runner:
             seconds=round(seconds, 3),
             peak_rss=result.ended.peak_rss if result.ended else 0,
             passed=result.passed,
-            summary=result.summary,
+            summary=summary,
+            secret=leaked(secrets, result.outputs, job.manifest, self._store.blobs),
             origin=self._origin,
             checkout=self._workspace.history.checkout,
         )

@@ -7,6 +7,7 @@ from typing import Any
 from ipubuild.core.trace.messages import USES_PLACE, tell
 
 _settled: set[str] = set()  # The variables that the build's own environment has no more say in.
+_asked: list[str] = []
 
 
 class _ListedText(str):
@@ -23,6 +24,7 @@ def lend(available: Mapping[str, str], fixed: Collection[str]) -> None:
     def ask(name: str) -> None:
         if name not in _settled and "\0" not in name:
             _settled.add(name)
+            _asked.append(name)
             tell(f"variable {name}")
             if name in available:
                 os.environ[name] = available[name]
@@ -52,6 +54,10 @@ def lend(available: Mapping[str, str], fixed: Collection[str]) -> None:
 
     _settled.update(fixed)
     os.environ.__class__ = os.environb.__class__ = Lending
+
+
+def asked() -> dict[str, str]:
+    return {name: os.environ[name] for name in _asked if name in os.environ}
 
 
 def offer(name: str, value: str) -> None:

@@ -22,6 +22,7 @@ from ipubuild.core.errors import BuildError, Infeasible, prefixed
 from ipubuild.core.key.content import date_alike
 from ipubuild.core.run import values, variables
 from ipubuild.core.run.environment import UMASK
+from ipubuild.core.run.masking import SHORT, Mask
 from ipubuild.core.run.protocol import Killed, Request, Result, Room, ending
 from ipubuild.core.store.blob import Blob
 from ipubuild.core.store.blobs import CANNOT_WRITE, Blobs, MissingBlob
@@ -153,13 +154,19 @@ def call(request: Request) -> Result:
     result = function(**arguments, **memos)
     del arguments
     if isinstance(result, Verdict) and isinstance(result.summary, str):
-        result = dataclasses.replace(result, summary=room.mask(result.summary))
+        result = dataclasses.replace(result, summary=_for_the_team(result.summary, request))
     with prefixed(CANNOT_WRITE, OSError):
         outputs = values.save(result, hints.get("return", Any), blobs, 2 if request.split else 0)
         changed = {name: blobs.put(memo.data) for name, memo in memos.items() if memo.data != kept[name]}
     warning = room.mask("\n".join(results.warnings))
     passed, text = (bool(result.passed), result.summary) if isinstance(result, Verdict) else (None, warning)
     return Result(outputs, passed, text, room.mask("; ".join(results.notes)), changed)
+
+
+def _for_the_team(summary: str, request: Request) -> str:
+    """A verdict's summary is part of its output, so it cannot be masked afterwards."""
+    asked = {name: text for name, text in variables.asked().items() if len(text) >= SHORT and text[0] != "/"}
+    return Mask({**request.private, **asked, **request.room.mask.values})(summary)
 
 
 def _recalled(blob: Blob | None, blobs: Blobs) -> bytes:

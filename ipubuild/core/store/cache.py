@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,10 +26,18 @@ Say = Callable[[str], None]
 
 class Cache:
     def __init__(
-        self, root: Path, warn: Say, remark: Say, *, store: Path | None = None, remote: bool = True
+        self,
+        root: Path,
+        warn: Say,
+        remark: Say,
+        *,
+        store: Path | None = None,
+        remote: bool = True,
+        trusted: tuple[str, ...] = (),
     ) -> None:
         self.policy = policy = load_policy(root)
         settings = load_settings(policy, root)
+        settings = replace(settings, trusted=trusted or settings.trusted)
         self.folder = Path(os.path.realpath(store or policy.store))
         with prefixed(f"Cannot use the store at {self.folder}", OSError):
             self.store = Store(self.folder, policy.pools, settings.trusted, policy.work, policy.places)

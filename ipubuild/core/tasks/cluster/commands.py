@@ -15,7 +15,10 @@ from ipubuild.core.tasks.context import Context
 class Cluster(Client):
     def run(self, order: Order, check: Callable[[Receipt], None]) -> tuple[Receipt, str]:
         stage = order.stage
-        return self.ask(Request(stage.name, partial(_serve, order), stage.exclusive, order.is_forced), check)
+        return self.ask(
+            Request(stage.name, partial(_serve, order), stage.exclusive, order.is_forced, order.trusted),
+            check,
+        )
 
 
 def _serve(order: Order, context: Context) -> Receipt:
@@ -25,6 +28,8 @@ def _serve(order: Order, context: Context) -> Receipt:
         order = replace(order, stage=replace(order.stage, pool="program"))
     try:
         remote.link.check(writing=True)
+        remote.results.revocations()  # Its own store may hold a result that the build would not take.
+        context.engine.consult_team()
         record = context.engine.serve(order).record
         if record.may_be_shared:
             remote.finish()

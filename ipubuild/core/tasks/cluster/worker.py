@@ -22,6 +22,7 @@ class Request(Generic[T]):
     serve: Callable[[Context], T]  # It is pickled. It raises Refusal if another worker should be asked.
     resource: str | None = None  # The worker must have it, and holds it meanwhile.
     is_forced: bool = False
+    trusted: tuple[str, ...] = ()  # The keys that the build believes, in place of the worker's own list.
 
 
 class Reply(NamedTuple, Generic[T]):
@@ -46,7 +47,9 @@ def serve(request: Request[T]) -> Reply[T]:
     outcome: T | BuildError
     try:
         with (
-            opened(Project(Path.cwd(), {}), warnings, jobs=1, always=request.is_forced) as context,
+            opened(
+                Project(Path.cwd(), {}), warnings, jobs=1, always=request.is_forced, trusted=request.trusted
+            ) as context,
             _if_cancelled(worker, context.engine.close),
         ):
             outcome = request.serve(context)
