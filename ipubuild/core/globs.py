@@ -1,94 +1,208 @@
 """Finds the files that a pattern names. It follows links, but not round a loop, and skips nothing unread."""
 
+import fnmatch
 import os
 import re
-import stat
-from collections.abc import Collection, Iterator
-from fnmatch import fnmatchcase
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 _WILD = re.compile(r"[*?[]")
+_QUOTED = re.compile(r"\[([*?[])\]")
 
 
 class Found(NamedTuple):
     name: str  # From where the search began.
     path: Path
     real: Path | None  # For a folder, its path without links.
-    above: tuple[Path, ...] = ()  # The real paths of the folders that the search came through.
 
 
-def matches(top: Path, pattern: str, generated: Collection[Path]) -> list[Found]:
-    """Wildcards pass over hidden names, and over what builds write unless the pattern starts there."""
-    if literal := _at(top / pattern, os.path.normpath(pattern)):
-        return [literal]
-    parts = Path(pattern).parts
-    start = next((at for at, part in enumerate(parts) if _WILD.search(part)), len(parts))
-    first = _at(top.joinpath(*parts[:start]), os.path.normpath(Path(*parts[:start])))
-    found = [first] if first else []
-    for part in parts[start:]:
-        folders = [each for each in found if each.real]
-        if part == "**":
-            for folder in folders:
-                folders += _children(folder, generated, "*", only_folders=True)
-            found = folders
-        elif _WILD.search(part):
-            found = [child for folder in folders for child in _children(folder, generated, part)]
-        else:
-            found = [child for folder in folders if (child := _child(folder, part, generated))]
-    if parts[-1:] == ("**",) and found[:1] == [first] and first and first.name == ".":
-        found = _children(first, generated, "*")
-    return [each for each in found if each.real or not pattern.endswith("/")]
+def quoted(name: str) -> str:
+    """Returns the pattern that matches only this name."""
+    return _WILD.sub(r"[\g<0>]", name)
 
 
-def within(found: Found, generated: Collection[Path]) -> Iterator[Found]:
-    """A file itself, or a folder and all that it holds."""
-    pending = [found]
-    while pending:
-        yield (each := pending.pop())
-        if each.real:
-            pending += reversed(_children(each, generated))
+def unquoted(pattern: str) -> str:
+    return _QUOTED.sub(r"\1", pattern)
+
+
+def matches(top: Path, pattern: str, generated: Collection[Path], *, whole: bool = True) -> list[Found]:
+    """Returns each match once. If `whole`, a folder that matches is followed by what it holds.
+
+    Wildcards pass over hidden names, and over what builds write unless the pattern starts there.
+    """
+    if not _WILD.search(pattern) and not pattern.endswith("/") and (path := top / pattern).is_file():
+        return [Found(os.path.normpath(pattern), path, None)]  # A `foreach` table asks this for each file.
+    found = _search(top, pattern, generated, whole)
+    # Unlike `*` and `?`, brackets do not match themselves, and a real name may have them.
+    if "[" in pattern and not (found and _QUOTED.search(pattern)):
+        found |= _search(top, quoted(pattern), generated, whole)
+    return list(found.values())
 
 
 def files(top: Path, pattern: str, generated: Collection[Path]) -> list[str]:
     """The names of the files that match, and of those in the folders that do."""
-    found = (inner for each in matches(top, pattern, generated) for inner in within(each, generated))
-    return [each.name for each in found if not each.real]
+    return [each.name for each in matches(top, pattern, generated) if not each.real]
 
 
-def _at(path: Path, name: str) -> Found | None:
+def _search(top: Path, pattern: str, generated: Collection[Path], whole: bool) -> dict[str, Found]:
+    parts = Path(pattern).parts
+    plain = next((at for at, part in enumerate(parts) if _is_wild(part)), len(parts))
+    start = unquoted(os.path.join("", *parts[:plain]))  # noqa: PTH118
+    name, path, takes_files = os.path.normpath(start), top / start, not pattern.endswith("/")
+    if path.is_dir():
+        search = _Search(Found(name, path, path.resolve()), parts[plain:], generated, whole, takes_files)
+        return {each.name: each for each in search.found()}
+    is_match = plain == len(parts) and takes_files and _exists(path)
+    return {name: Found(name, path, None)} if is_match else {}
+
+
+class _Step(NamedTuple):
+    """One part of a pattern."""
+
+    accepts: Callable[[str], object]
+    name: str | None = None  # If it has no wildcard.
+    repeats: bool = False  # It stands for any number of names, or for none.
+
+
+class _Place(NamedTuple):
+    """A folder, and the steps that its names may match. All routes to one place find the same there."""
+
+    real: Path
+    due: frozenset[int]
+
+
+class _Search:
+    """Tries all the ways to match at once, and reads each place once however many links lead to it."""
+
+    def __init__(
+        self,
+        start: Found,
+        parts: tuple[str, ...],
+        generated: Collection[Path],
+        whole: bool,
+        takes_files: bool,
+    ) -> None:
+        assert start.real
+        self._steps, self._end = [_step(part) for part in parts], len(parts)
+        self._final = (
+            {self._end - 1, self._end} if takes_files else {self._end}
+        )  # The steps that take a file.
+        if whole:
+            self._steps.append(_step("**") if parts else _Step(_is_lasting, repeats=True))
+        self._start, self._generated = start, generated
+        self._first = _Place(start.real, self._due({0}))
+        # What may match in each place: a file, as None, or a further place.
+        self._contents: dict[_Place, dict[str, _Place | None]] = {}
+        self._errors: dict[_Place, OSError] = {}
+
+    def found(self) -> Iterator[Found]:
+        """Gives a file a name for each route to it. A place that leads to no file is entered only once."""
+        fruitful, entered = self._explore(), set[_Place]()
+        pending: list[tuple[Found, _Place, tuple[Path, ...]]] = [(self._start, self._first, ())]
+        while pending:
+            folder, place, above = pending.pop()
+            if self._end in place.due:
+                yield folder
+            if place in entered and place not in fruitful:
+                continue
+            if error := self._errors.get(place):
+                raise OSError(error.errno, error.strerror, str(folder.path))
+            entered.add(place)
+            above = (*above, place.real)
+            for name, inner in self._contents[place].items():
+                path = folder.path / name
+                child = Found(os.path.normpath(f"{folder.name}/{name}"), path, inner.real if inner else None)
+                if not inner:
+                    yield child
+                elif name == "..":
+                    pending.append((child, inner, ()))
+                elif inner.real.parent == place.real or not _leads_back(inner.real, above):
+                    pending.append((child, inner, above))
+
+    def _explore(self) -> set[_Place]:
+        """Reads every place that the pattern can reach, and returns those that lead to a file."""
+        sources, pending = defaultdict[_Place, list[_Place]](list), [self._first]
+        while pending:
+            if (place := pending.pop()) in self._contents:
+                continue
+            try:
+                self._contents[place] = dict(self._read(place))
+            except OSError as error:
+                self._contents[place], self._errors[place] = {}, error
+            for inner in filter(None, self._contents[place].values()):
+                sources[inner].append(place)
+                pending.append(inner)
+        fruitful = set[_Place]()
+        pending = [place for place, contents in self._contents.items() if None in contents.values()]
+        while pending:
+            fruitful.add(place := pending.pop())
+            pending += sources.pop(place, ())
+        return fruitful
+
+    def _read(self, place: _Place) -> Iterator[tuple[str, _Place | None]]:
+        steps = {at: self._steps[at] for at in place.due if at < len(self._steps)}
+        for name, entry in sorted(_entries(place.real, [step.name for step in steps.values()]).items()):
+            if not (passed := [at for at, step in steps.items() if step.accepts(name)]):
+                continue
+            is_indirect = entry.is_symlink() or name == ".."
+            if not (os.path.isdir(entry) if is_indirect else entry.is_dir()):  # noqa: PTH112
+                if not self._final.isdisjoint(passed):
+                    yield name, None
+                continue
+            real = Path(entry).resolve() if is_indirect else place.real / name
+            is_loop = is_indirect and _leads_back(real, (place.real, self._first.real))
+            if name == ".." or not (is_loop or real in self._generated):
+                yield name, _Place(real, self._due({at if steps[at].repeats else at + 1 for at in passed}))
+
+    def _due(self, reached: set[int]) -> frozenset[int]:
+        """Adds the steps that follow if a `**` stands for no name."""
+        for at in range(self._end):
+            if at in reached and self._steps[at].repeats:
+                reached.add(at + 1)
+        return frozenset(reached)
+
+
+def _step(part: str) -> _Step:
+    if not _is_wild(part):
+        return _Step(unquoted(part).__eq__, unquoted(part))
+    fits = re.compile(fnmatch.translate(part)).match
+    return _Step(
+        lambda name: (name[0] != "." or part[0] == ".") and _is_lasting(name) and fits(name),
+        repeats=part == "**",
+    )
+
+
+def _is_wild(part: str) -> bool:
+    return bool(_WILD.search(_QUOTED.sub("", part)))
+
+
+def _is_lasting(name: str) -> bool:
+    """`__pycache__` comes and goes with use, and stands only for the sources beside it."""
+    return name != "__pycache__"
+
+
+def _entries(folder: Path, names: list[str | None]) -> dict[str, os.DirEntry[str] | Path]:
+    """Looks for these names in a folder. None asks for all that it holds."""
+    entries: dict[str, os.DirEntry[str] | Path] = {}
+    if None in names:
+        with os.scandir(folder) as listing:
+            entries |= {each.name: each for each in listing if not _is_editor_lock(each)}
+    return entries | {name: folder / name for name in names if name and _exists(folder / name)}
+
+
+def _is_editor_lock(entry: os.DirEntry[str]) -> bool:
+    return entry.name[0] == "." and entry.is_symlink() and not os.access(entry, os.F_OK)
+
+
+def _leads_back(real: Path, route: tuple[Path, ...]) -> bool:
+    return any(each.is_relative_to(real) for each in route)
+
+
+def _exists(path: Path) -> bool:
     try:
-        mode = path.lstat().st_mode
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    is_folder = stat.S_ISDIR(mode) or (stat.S_ISLNK(mode) and path.is_dir())
-    return Found(name, path, path.resolve() if is_folder else None)
-
-
-def _children(
-    folder: Found, generated: Collection[Path], wildcard: str | None = None, only_folders: bool = False
-) -> list[Found]:
-    with os.scandir(folder.path) as entries:
-        names = sorted(each.name for each in entries if not only_folders or _is_folder(each))
-    if "__pycache__" in names:  # It comes and goes with use, and stands only for the sources beside it.
-        names.remove("__pycache__")
-    if wildcard:
-        names = [
-            name for name in names if fnmatchcase(name, wildcard) and (name[0] != "." or wildcard[0] == ".")
-        ]
-    return [child for name in names if (child := _child(folder, name, generated))]
-
-
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
-
-
-def _child(folder: Found, name: str, generated: Collection[Path]) -> Found | None:
-    assert folder.real
-    child = _at(folder.path / name, os.path.normpath(f"{folder.name}/{name}"))
-    above = (*folder.above, folder.real)
-    if child and child.real and name != "..":
-        if child.real in generated or any(each.is_relative_to(child.real) for each in above):
-            return None
-        return child._replace(above=above)
-    return child
+        path.lstat()
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return False
+    return True

@@ -148,11 +148,12 @@ def test_an_output_that_cannot_be_kept_is_refused(folder, script, output, messag
 @pytest.mark.parametrize(
     "pattern, names",
     [
-        ("src/**/*", "src/a.c src/in/.h.c src/in/b.c src/lib/l.c"),
+        ("src/**/*", "src/a.c src/in/b.c src/lib/l.c"),
         ("src/**/*.c", "src/a.c src/in/b.c src/lib/l.c"),
         ("**/b.c", "src/in/b.c"),
-        ("s*/*/", "src/in/.h.c src/in/b.c src/lib/l.c"),
-        ("./src/**", "src/.x src/a.c src/in/.h.c src/in/b.c src/lib/l.c"),
+        ("s*/*/", "src/in/b.c src/lib/l.c"),
+        ("./src/**", "src/a.c src/in/b.c src/lib/l.c"),
+        ("./src", "src/.x src/a.c src/in/.h.c src/in/b.c src/lib/l.c"),
         ("src/i?/.*", "src/in/.h.c"),
         ("src/[a].c", "src/a.c"),
     ],

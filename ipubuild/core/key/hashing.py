@@ -139,10 +139,9 @@ class Hasher:
     def _matching(self, top: Path, pattern: str, is_optional: bool = False) -> list[globs.Found]:
         self.matches[top, pattern] = []
         try:
-            matches = globs.matches(top, pattern, self._generated)
-            if not matches and not is_optional:
-                raise BuildError(f"No file matches {self.shown(top / pattern)}.")
-            found = [inner for each in matches for inner in globs.within(each, self._generated)]
+            found = globs.matches(top, pattern, self._generated)
+            if not found and not is_optional:
+                raise BuildError(f"No file matches {self.shown(top / globs.unquoted(pattern))}.")
             self.matches[top, pattern] = found
             return found
         except OSError as error:

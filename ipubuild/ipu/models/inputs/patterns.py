@@ -1,10 +1,10 @@
 """Finds the files that a rule names for calibration and validation."""
 
-import glob
 from importlib.util import find_spec
 from pathlib import Path
 
-from ipubuild.core.errors import BuildError, suggestion
+from ipubuild.core import globs
+from ipubuild.core.errors import BuildError, prefixed, suggestion
 from ipubuild.ipu.models.rule import GraphModel, OnnxModel, Rule
 
 MAX_FILES = 10_000
@@ -54,9 +54,10 @@ def _find(rule: Rule, task: str, patterns: list[str] | None, photos: tuple[str, 
 
 def _matches(rule: Rule, pattern: str, where: str) -> dict[str, Path]:
     """In order of name."""
-    literal = (rule.root / pattern).is_file()
-    names = [pattern] if literal else glob.glob(pattern, root_dir=rule.root, recursive=True)  # noqa: PTH207
-    if matches := {name: rule.root / name for name in sorted(names) if (rule.root / name).is_file()}:
+    with prefixed(f"{where}: cannot look for {pattern!r}", OSError):
+        found = globs.matches(rule.root, pattern, (), whole=False)
+    start = "./" if pattern.startswith("./") else ""
+    if matches := {start + each.name: each.path for each in sorted(found) if each.path.is_file()}:
         return matches
     raise BuildError(f"{where}: no file matches {pattern!r}")
 
