@@ -60,6 +60,46 @@ def test_a_table_s_name_can_be_escaped_and_a_number_can_be_a_variable(project):
     assert project.read("build/t/o") == "{object}\n"
 
 
+@pytest.mark.parametrize("inputs", [[], ["{file}"], ["{stem}.h"], ["{stem}.[h]"]])
+def test_a_file_s_name_is_never_a_glob(folder, inputs):
+    stems = ["*", "?", "a", "[a]", "[[]a]"]
+    run = ["sh", "-c", 'found=$(ls); echo "$found" >"$0"', "{stem}.o"]
+    folder.write({f"{stem}.{suffix}": "" for stem in stems for suffix in "ch"})
+    rule = shell("s", "", run=run, foreach="*.c", inputs=inputs, outputs=["{stem}.o"])
+    folder.write({"rules/t.toml": rule})
+    folder.build()
+    for stem in stems:
+        header = [f"{stem}.h"] if "stem" in str(inputs) else []
+        assert folder.read(f"build/t/{stem}.o").split() == [f"{stem}.c", *header]
+
+
+def test_a_program_s_name_is_never_a_glob(folder):
+    rule = shell("s", "", run=["./{file}"], foreach="*.sh", outputs=["{file}.o"])
+    folder.write({"rules/t.toml": rule})
+    for name in "*.sh", "a.sh":
+        folder.write({name: '#!/bin/sh\necho *.sh >"$0.o"'})
+        (folder.root / name).chmod(0o755)
+    folder.build()
+    assert folder.read("build/t/*.sh.o") == "*.sh\n"
+
+
+@pytest.mark.parametrize(
+    "stem, start", [("-a", "./"), ("@a", "./"), ("+a", "./"), ("-d/a", "./"), ("a-", "")]
+)
+def test_a_file_s_name_is_never_an_option(folder, stem, start):
+    script = 'printf "%s\\n" "$@" {file} "{stem}" >{stem}.o'
+    run = ["sh", "-c", script, "sh", "{file}", "{nothing}{stem}.o", "lib{stem}", "{flag}"]
+    rule = '[variables]\nnothing = ""\nflag = "-g"\n'
+    rule += shell("each", "", run=run, foreach="**/*.c", outputs=["{stem}.o"])
+    run = ["sh", "-c", '(cat "$0"; echo "$0") >o', "{each}"]
+    folder.write({"rules/t.toml": rule + shell("all", "", run=run, needs=["each"], outputs=["o"])})
+    folder.write({f"{stem}.c": ""})
+    folder.build()
+    path = start + stem
+    words = [f"{path}.c", f"{path}.o", f"lib{stem}", "-g", f"{path}.c", path, f"{path}.o"]
+    assert folder.read("build/t/o").split() == words
+
+
 def test_a_rule_with_neither_keeps_its_braces(folder):
     folder.write({"rules/t.toml": shell("s", "echo '{file} {{stem}} {s}' >o", outputs=["o"])})
     folder.build()

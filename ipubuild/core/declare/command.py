@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ipubuild.core import globs
 from ipubuild.core.declare.inputs import Files, Merged, Tool
 from ipubuild.core.declare.stage import Command, Stage
 from ipubuild.core.errors import BuildError
@@ -47,7 +48,7 @@ def command(
     if "." in map(os.path.normpath, outputs):
         raise BuildError(f"{name}: an output is a file or folder inside the working folder, not all of it.")
     args = {
-        "inputs": Files(".", inputs, optional=[run[0]] if _is_local(run[0]) else []),
+        "inputs": Files(".", inputs, optional=[globs.quoted(run[0])] if _is_local(run[0]) else []),
         "needs": Merged(needs),
         "tools": [Tool(tool) for tool in tools or ()],
         "program": None if _is_local(run[0]) else Tool(run[0]),

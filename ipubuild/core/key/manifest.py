@@ -11,6 +11,7 @@ from ipubuild.core.declare.results import Memo
 from ipubuild.core.declare.stage import Command, Stage
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.files import environment_of, is_inside
+from ipubuild.core.globs import unquoted
 from ipubuild.core.key.content import Given, LocalFolder, Resolved, blob_of, files_of
 from ipubuild.core.key.labels import shown
 from ipubuild.core.key.outside import processor
@@ -107,7 +108,7 @@ def _trace(job: Job, stage: Stage, workspace: Workspace) -> None:
 def _command_inputs(stage: Stage, resolver: Resolver) -> dict[str, Resolved]:
     """A traced command's files stay out of the manifest, since it may never look at them."""
     workspace, job, files = resolver.workspace, resolver.job, stage.args["inputs"]
-    for name in (*files.optional, *(tool.name for tool in stage.args["tools"])):
+    for name in (*map(unquoted, files.optional), *(tool.name for tool in stage.args["tools"])):
         if is_inside(name) and (found := environment_of(workspace.root / name, workspace.root)):
             job.environments.append(str(found.relative_to(workspace.root)))
     if job.environments:
@@ -115,11 +116,11 @@ def _command_inputs(stage: Stage, resolver: Resolver) -> dict[str, Resolved]:
         job.manifest["linked"] = shown(job.environments)
         inside = tuple(f"{name}/" for name in job.environments)
         patterns, optional = (
-            [each for each in part if not f"{os.path.normpath(each)}/".startswith(inside)]
+            [each for each in part if not f"{os.path.normpath(unquoted(each))}/".startswith(inside)]
             for part in (files.patterns, files.optional)
         )
         if optional != list(files.optional):  # The program is not copied, so it is keyed as a tool.
-            resolver.resolve(Tool(workspace.root / files.optional[0]), "run")
+            resolver.resolve(Tool(workspace.root / unquoted(files.optional[0])), "run")
         files = replace(files, patterns=patterns, optional=optional)
     tools = {name: resolver.resolve(stage.args[name], name) for name in ("program", "tools")}
     if not stage.trace:

@@ -11,6 +11,7 @@ from ipubuild.core.declare.inputs import Built, Merged
 from ipubuild.core.declare.stage import Stage
 from ipubuild.core.declare.target import Action, Target
 from ipubuild.core.errors import BuildError, prefixed, suggestion
+from ipubuild.core.globs import quoted
 from ipubuild.core.rules import foreach, placeholders
 from ipubuild.core.tables import Table
 
@@ -69,7 +70,7 @@ class _Rule:
         self.stages[short], self._outputs[short] = [], {}
         for file in files:
             settings = self._settings(short, table, {"file": file, "stem": os.path.splitext(file)[0]})  # noqa: PTH122
-            settings["inputs"] = [file, *settings.get("inputs", ())]
+            settings["inputs"] = [quoted(file), *settings["inputs"]]
             settings["needs"] += checks
             self.stages[short].append(command(f"{self._name}/{short}/{foreach.label(file)}", **settings))
             for output in settings.get("outputs", ()):
@@ -80,6 +81,8 @@ class _Rule:
         values, needs = self._variables | of_file, table.get("needs", ())
         settings: dict[str, Any] = placeholders.filled(table, values) if values else dict(table)
         settings["run"] = [each for word in table["run"] for each in self._words(short, word, values)]
+        in_globs = self._variables | {name: quoted(text) for name, text in of_file.items()}
+        settings["inputs"] = placeholders.filled(table.get("inputs", []), in_globs)
         for number in "cores", "retries":  # A variable may have given it.
             if settings.get(number) != table.get(number) and str(settings[number]).isdecimal():
                 settings[number] = int(settings[number])
@@ -99,8 +102,8 @@ class _Rule:
                     f"stage.{short}: {{{name}}} stands for several files, so it must be a word of its own. "
                     'A shell script can take them as "$@".'
                 )
-            return list(self._outputs[name])
-        return [placeholders.filled(word, self._escapable | values)]
+            return list(map(placeholders.as_path, self._outputs[name]))
+        return [placeholders.argument(word, self._escapable | values)]
 
 
 def _in_order(tables: dict[str, Any]) -> list[str]:

@@ -11,6 +11,9 @@ from ipubuild.core.tasks import catalog
 OF_A_FILE = ("file", "stem")
 # `${name}` is the shell's.
 _PLACEHOLDER = re.compile(r"\{\{(?P<escaped>[\w-]+)\}\}|(?<!\$)\{(?P<name>[\w-]+)\}")
+# A word may also begin inside an argument, which is then a shell's script.
+_BEFORE_A_WORD = re.compile(r"""(^|[\s<>])["']?\Z""")
+_OPTION_MARKS = ("-", "@", "+")
 
 
 def defaults(table: Table, stages: Mapping[str, Any]) -> dict[str, str]:
@@ -36,6 +39,23 @@ def filled(setting: Any, values: Mapping[str, str]) -> Any:
     if isinstance(setting, dict):
         return {name: filled(item, values) for name, item in setting.items()}
     return _PLACEHOLDER.sub(replacement, setting) if values and isinstance(setting, str) else setting
+
+
+def argument(text: str, values: Mapping[str, str]) -> str:
+    """Fills one item of `run`. A file's name that begins a word is written so that it is no option."""
+
+    def guarded(found: re.Match[str]) -> str:
+        is_risky = found["name"] in OF_A_FILE and values.get(found["name"], "").startswith(_OPTION_MARKS)
+        if is_risky and _BEFORE_A_WORD.search(filled(text[: found.start()], values)):
+            return f"./{found[0]}"
+        return found[0]
+
+    return str(filled(_PLACEHOLDER.sub(guarded, text), values))
+
+
+def as_path(name: str) -> str:
+    """Returns a file's name in a form that no program takes for an option."""
+    return f"./{name}" if name.startswith(_OPTION_MARKS) else name
 
 
 def mentioned(text: str) -> list[str]:
