@@ -140,7 +140,8 @@ class Engine:
 
         def write() -> None:
             self._require_withdrawn()
-            written.update(dict.fromkeys(self._delivery(target).update(self._cache, self._locks)))
+            names = self._delivery(target).update(self._cache, self._locks, self._listener.warn)
+            written.update(dict.fromkeys(names))
 
         with prefixed(f"Cannot write build/{target.name}", (OSError, UnicodeError)):
             loop.use(self._steps, target.outputs, write)
