@@ -41,7 +41,7 @@ def program(name: str, planning: Mapping[str, Any], pool: str = "program") -> di
     step = partial(stage, name, pool=pool)
     plan = step("plan", "stages.plan:plan", planning, split=True)
     expand = step("expand", "stages.expand:expand", {"mid": plan["mid"], "memo": GEOMETRY}, split=True)
-    kernels = Family(f"{name}/kernel", expand["kernels"], partial(_kernel, name, expand))
+    kernels = Family(f"{name}/kernel", expand["kernels"], partial(_kernel, name, expand), may_wait=False)
     link = step("link", "kernels.toolchain:link", {"objects": kernels}, split=True, **_WITH_ZIG)
     low, code_elements = expand["low"], link["code_elements"]
     place = step("place", "stages.place:place", {"low": low, "code_elements": code_elements})
@@ -60,7 +60,9 @@ def package(name: str, planning: Mapping[str, Any], model: Model, **checks: Any)
         leaner = {**planning, "recipe": fitted(name, planning, unfit)}
         return _package(f"{name}/leaner", program(f"{name}/leaner", leaner), model)
 
-    return _package(name, stages, model, leaner=Family(f"{name}/leaner", unfit, retried), **checks)
+    return _package(
+        name, stages, model, leaner=Family(f"{name}/leaner", unfit, retried, may_wait=False), **checks
+    )
 
 
 def fitted(name: str, planning: Mapping[str, Any], unfit: Output, attempt: int = 1) -> Stage:
@@ -70,14 +72,19 @@ def fitted(name: str, planning: Mapping[str, Any], unfit: Output, attempt: int =
     recipe = stage(own, "recipe", "stages.fit:recipe", args)
     schedule = program(own, {**planning, "recipe": recipe}, "candidate")["schedule"]
     further = Family(
-        f"{own}/further", schedule["unfit"], lambda *_: fitted(name, planning, unfit, attempt + 1)
+        f"{own}/further",
+        schedule["unfit"],
+        lambda *_: fitted(name, planning, unfit, attempt + 1),
+        may_wait=False,
     )
     return stage(own, "chosen", "stages.fit:chosen", {"recipe": recipe, "further": further})
 
 
 def _package(name: str, stages: Mapping[str, Stage], model: Model, **more: Any) -> Stage:
     plan, link, schedule = stages["plan"], stages["link"], stages["schedule"]
-    weights = Family(f"{name}/weights", plan["contents"], partial(_weights, name, plan, model))
+    weights = Family(
+        f"{name}/weights", plan["contents"], partial(_weights, name, plan, model), may_wait=False
+    )
     parts = {"program": schedule["program"], "room": schedule["room"], "weights": weights}
     parts |= {"code": link["code"], "kernels": link["digests"], "inputs": plan["inputs"]}
     head = {"preparation": model.preparation, "rule": model.rule}

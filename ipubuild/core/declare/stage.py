@@ -123,6 +123,7 @@ class Family:
     name: str
     over: Stage | Output
     member: Callable[[str, Any], Stage]
+    may_wait: bool = True  # Internal. False promises that no member waits for a task that `over` does not.
 
     def __post_init__(self) -> None:
         check_name(self.name)

@@ -43,6 +43,15 @@ def walk(
     return map(visits.pop, in_order(mentioned(value, outputs_of), edges, lambda node: node.name, skip))
 
 
+def distinct(visits: Iterable[Visit]) -> list[Visit]:
+    """Refuses namesakes. doit does so for the stages that it runs, but a gate makes stages without it."""
+    named: dict[str, Visit] = {}
+    for visit in visits:
+        if named.setdefault(visit.node.name, visit) is not visit:
+            raise BuildError(f"Two stages or tasks are named {visit.node.name}.")
+    return list(named.values())
+
+
 def in_order(
     roots: Iterable[T], edges: Callable[[T], Iterable[T]], name: Callable[[T], str], skip: Container[T] = ()
 ) -> Iterator[T]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from ipubuild.core.declare.project import Project
 from ipubuild.core.declare.stage import Family, Node, Stage, verdicts_among
 from ipubuild.core.declare.target import Target
-from ipubuild.core.declare.walk import Members, Visit, walk
+from ipubuild.core.declare.walk import Members, Visit, distinct, walk
 from ipubuild.core.engine import loop
 from ipubuild.core.engine.deliver import Delivery
 from ipubuild.core.engine.lookup import Lookup
@@ -55,7 +55,7 @@ class Engine:
 
     def graph(self, value: Any, *, across_targets: bool = True) -> list[Visit]:
         """Returns all that an input needs, with the members of families as far as they are known."""
-        return list(walk(value, self._steps.outputs_of if across_targets else None, self._states.members))
+        return distinct(walk(value, self._steps.outputs_of if across_targets else None, self._states.members))
 
     def ensure(self, stage: Stage) -> Done:
         return self._states.result(stage) or loop.use(self._steps, stage, partial(self._states.done, stage))

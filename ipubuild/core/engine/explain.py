@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from ipubuild.core.declare.stage import Family, Node, Stage
 from ipubuild.core.declare.target import Target
-from ipubuild.core.declare.walk import Visit
+from ipubuild.core.declare.walk import Visit, distinct
 from ipubuild.core.engine import loop, unshared
 from ipubuild.core.engine.deliver import STALE, Delivery
 from ipubuild.core.engine.lookup import LOST, Lookup, Miss
@@ -72,7 +72,7 @@ class Forecast:
     def of_target(self, target: Target) -> list[Step]:
         """A step for each stage that the target needs, and for each file that a build would write."""
         self._visit(target.outputs)
-        visits = list(self._states.graph(target.outputs))
+        visits = distinct(self._states.graph(target.outputs))
         stale = {}
         if all(self._is_known(visit.node) for visit in visits):
             stale = Delivery(target, self._workspace, self._states.outputs).stale()

@@ -28,6 +28,7 @@ from ipubuild.core.store.blob import digest_of
 class Closure:
     sources: dict[str, SourceFile] = field(default_factory=dict)
     libraries: dict[str, str] = field(default_factory=dict)
+    names: set[str] = field(default_factory=set)  # Of all the modules that it looked for, even in vain.
 
 
 class Module(NamedTuple):
@@ -38,7 +39,7 @@ class Module(NamedTuple):
 
 
 class Code:
-    """It looks at each module once, so all the stages of one build see the same code."""
+    """It looks at each module once, so stages see the same code until a task may have changed it."""
 
     def __init__(self, root: Path, hasher: Hasher, history: History) -> None:
         self.libraries = Libraries(history, hasher)
@@ -74,11 +75,11 @@ class Code:
         top = self._module(start.partition(".")[0])
         if top is None or (top.folders and self._module(start) is None):
             raise BuildError(f"There is no module {start!r} in {self._root} or on Python's path.")
-        closure, seen, pending = Closure(), set(), [start]
+        closure, pending = Closure(), [start]
         while pending:
-            if (name := pending.pop()) in seen:
+            if (name := pending.pop()) in closure.names:
                 continue
-            seen.add(name)
+            closure.names.add(name)
             parent, _, last = name.rpartition(".")
             if parent:
                 pending.append(parent)

@@ -10,6 +10,7 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from ipubuild.core.key.closure import Code
 from ipubuild.core.key.resolver import Job, Workspace, is_for_any_python
 from ipubuild.core.key.working_folder import KINDS as OF_WORKING_FOLDER
 from ipubuild.core.store.records import OLD_STATE, key_of
@@ -81,7 +82,7 @@ def _state(fact: str, job: Job, workspace: Workspace) -> str:
     if kind == OLD_STATE:
         return FROM_AN_EARLIER_RUN[kind]
     if kind in OF_PYTHON:
-        return _of_python(kind, name, workspace, is_for_any_python(job.manifest))
+        return _of_python(kind, name, job.code, is_for_any_python(job.manifest))
     if kind == "place":
         # A command's facts name the project's files by their absolute paths, and a function's do not.
         return workspace.where(tuple(job.places.get(name, ())), from_root=not job.folder)
@@ -91,12 +92,8 @@ def _state(fact: str, job: Job, workspace: Workspace) -> str:
     return workspace.facts.setdefault(fact, workspace.outside.state(fact))
 
 
-def _of_python(kind: str, name: str, workspace: Workspace, any_python: bool) -> str:
-    libraries = workspace.code.libraries
+def _of_python(kind: str, name: str, code: Code, any_python: bool) -> str:
+    libraries = code.libraries
     if kind == "library":
         return libraries.identity(name, any_python) + libraries.edits(name)
-    return (
-        libraries.answer(name, any_python)
-        if kind == "distribution"
-        else workspace.code.found(name, any_python)
-    )
+    return libraries.answer(name, any_python) if kind == "distribution" else code.found(name, any_python)

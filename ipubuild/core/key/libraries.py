@@ -36,7 +36,7 @@ def normalised(name: str) -> str:
 
 
 class Libraries:
-    """It looks at each once, so all the stages of one build see the same libraries."""
+    """It looks at each once, so stages see the same libraries until a task may have changed them."""
 
     def __init__(self, history: History, hasher: Hasher) -> None:
         self._history, self._hasher = history, hasher

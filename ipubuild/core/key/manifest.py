@@ -94,7 +94,7 @@ def _trace(job: Job, stage: Stage, workspace: Workspace) -> None:
         ]
         job.places = {"inputs": [*job.folders, *(local.path for local in job.files), *job.tools, *code]}
         for name in [name for name in job.manifest if name.startswith("library ")]:
-            job.manifest[name] += workspace.code.libraries.edits(name.removeprefix("library "))
+            job.manifest[name] += job.code.libraries.edits(name.removeprefix("library "))
         return
     assert isinstance(job.inputs, Mapping)
     given, tools = [("program", job.inputs["program"])], job.inputs["tools"]

@@ -1,5 +1,6 @@
 """Works out what an input holds, and the ingredients of a key that stand for it."""
 
+import importlib
 import json
 import os
 import pickle
@@ -71,6 +72,7 @@ Results = Callable[[Node], Tree]
 class Job:
     """In a manifest, a value that starts with "#" is a digest, and any other is fit to show."""
 
+    code: Code  # As it was when the stage was keyed.
     inputs: Resolved = field(default_factory=dict)
     key: Key = Key("")  # noqa: RUF009
     manifest: dict[str, str] = field(default_factory=dict)
@@ -93,7 +95,7 @@ class Job:
 
 
 class Workspace:
-    """What one build sees outside the store. Modules, tools and lazy inputs stay as they were first found."""
+    """What one build sees outside the store. It looks at each thing once, until a task may have changed it."""
 
     def __init__(self, project: Project, history: History, store: Path, policy: Policy) -> None:
         self.project, self.root, self.history, self.salt = project, project.root, history, policy.salt
@@ -102,7 +104,12 @@ class Workspace:
         self.environ = {name: text for name, text in os.environ.items() if name not in SECRETS}
         self.hasher = Hasher(history, self.root, (self.root / "build", store))
         self.outside = Outside(self.hasher, self.environ, self.root)
-        self.code = Code(self.root, self.hasher, history)
+        self.look_afresh()
+
+    def look_afresh(self) -> None:
+        """An ordinary task, a delivery or an action may have changed any file."""
+        importlib.invalidate_caches()
+        self.code = Code(self.root, self.hasher, self.history)
         self.tools: dict[str, tuple[Path, Digest, list[LocalFile]]] = {}
         self.lazy: dict[Lazy, Any] = {}
         self.look_again()
@@ -136,7 +143,7 @@ class Resolver:
     def __init__(self, workspace: Workspace, results: Results) -> None:
         self.workspace = workspace
         self.results = results
-        self.job = Job()
+        self.job = Job(workspace.code)
         self._literals = Literals(self.job.manifest, self._resolve)
 
     def resolve(self, value: Any, name: str) -> Resolved:
@@ -162,9 +169,9 @@ class Resolver:
             case Merged(folders):
                 return self._resolve(self._merge(folders), where)
             case Lazy(make):
-                if value not in workspace.lazy:
-                    workspace.lazy[value] = make()
-                return self._resolve(workspace.lazy[value], where)
+                if value not in (known := workspace.lazy):
+                    known[value] = {} if value.is_recheck and not workspace.project.has_run_tasks else make()
+                return self._resolve(known[value], where)
             case Blob():
                 return self._stored(value, where)
             case File(path):
@@ -196,21 +203,21 @@ class Resolver:
 
     def add_function(self, function: str) -> None:
         self.add_code(function)
-        self._add_sources({name: self.workspace.code.source(name) for name in CODEC_MODULES})
+        self._add_sources({name: self.job.code.source(name) for name in CODEC_MODULES})
         self.add_libraries(CODEC_LIBRARIES)
 
     def add_libraries(self, names: Sequence[str]) -> None:
-        libraries = self.workspace.code.libraries.with_requirements(names)
+        libraries = self.job.code.libraries.with_requirements(names)
         self.job.manifest |= {f"library {name}": identity for name, identity in libraries.items()}
 
     def add_code(self, function: str) -> None:
-        closure = self.workspace.code.closure(function.partition(":")[0])
+        closure = self.job.code.closure(function.partition(":")[0])
         self._add_sources(closure.sources)
         self.job.manifest |= {f"library {name}": version for name, version in closure.libraries.items()}
         self.job.manifest["Python"] = PYTHON
 
     def allow_any_python(self) -> None:
-        manifest, libraries = self.job.manifest, self.workspace.code.libraries
+        manifest, libraries = self.job.manifest, self.job.code.libraries
         for kind, _, name in [ingredient.partition(" ") for ingredient in manifest]:
             if kind == "library":
                 manifest[f"library {name}"] = libraries.identity(name, any_python=True)
@@ -246,16 +253,16 @@ class Resolver:
         return Given({name: files[name].digests for name in sorted(files)})
 
     def _tool(self, name: str, where: str) -> Given:
-        workspace = self.workspace
-        if name not in workspace.tools:
+        workspace, known = self.workspace, self.workspace.tools
+        if name not in known:
             found = None if "/" in name else shutil.which(name, path=workspace.environ.get("PATH"))
             path = workspace.root / expand_home(found or name, f"The tool {name!r}")
             with prefixed(f"Cannot look for the tool {name!r}", OSError):
                 exists = path.exists()
             if not exists:
                 raise BuildError(f"The tool {name!r} is neither on PATH nor a file or folder.")
-            workspace.tools[name] = (path, *workspace.hasher.tool(path))
-        path, digest, files = workspace.tools[name]
+            known[name] = (path, *workspace.hasher.tool(path))
+        path, digest, files = known[name]
         self.job.tools[path] = files
         self.job.manifest[f"tool {quoted(path.name)} (as {where})"] = f"#{digest}"
         return Given(path)

@@ -133,10 +133,10 @@ def _seconds(node: Any) -> float:
 
 
 @contextmanager
-def after_each_task(call: Callable[[str, str | None], None]) -> Iterator[None]:
+def after_each_task(call: Callable[[str, bool, str | None], None]) -> Iterator[None]:
     """For each task whose actions run, before any that depends on it is looked at.
 
-    `call` is given its name, and its message if it failed.
+    `call` is given its name, whether it may have changed users' files, and its message if it failed.
     """
     usual = doit.task.Task.execute
 
@@ -145,7 +145,12 @@ def after_each_task(call: Callable[[str, str | None], None]) -> Iterator[None]:
         try:
             return (failure := usual(task, stream))
         finally:
-            call(task.name, None if failure is None else str(failure.message))
+            is_stage = isinstance(task, OwnTask) and task.seconds is not None
+            call(
+                task.name,
+                bool(task.actions) and not is_stage,
+                None if failure is None else str(failure.message),
+            )
 
     doit.task.Task.execute = execute
     try:

@@ -2,10 +2,11 @@
 
 import atexit
 import gc
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,11 @@ def add_tasks(targets: Sequence[Target], compilers: Sequence[Compiler]) -> None:
         _spare_the_collector(invocation)
         try:
             project = load_project(Path.cwd(), invocation.variables, targets, compilers)
+            project.made = {
+                os.path.normpath(project.root / file): task.name
+                for task in invocation.tasks().values()
+                for file in task.targets
+            }
             session = Session(project, invocation)
             with _interruptible(session.console), closing(session):
                 selected = select(tasks := Tasks(session))
@@ -80,11 +86,16 @@ def add_tasks(targets: Sequence[Target], compilers: Sequence[Compiler]) -> None:
 def _spare_the_collector(invocation: Invocation) -> None:
     """Imports and results last until exit. Searching them for garbage would take a third of a large no-op."""
     gc.freeze()
-    if invocation.tasks():  # Ordinary ones may count on it to close their files, as they go and at exit.
-        atexit.register(gc.unfreeze)
-    else:
+    if not invocation.tasks():  # Ordinary ones may count on it to close their files as they go.
         gc.set_threshold(1_000_000)
-        atexit.register(gc.freeze)
+    atexit.register(lambda: gc.unfreeze() if invocation.tasks() or _has_open_files() else gc.freeze())
+
+
+def _has_open_files() -> bool:
+    """Only the collector flushes a file that dodo.py leaves open. Listing the descriptors takes a fourth."""
+    with suppress(OSError):
+        return len(os.listdir("/dev/fd")) > 4  # noqa: PTH208
+    return True
 
 
 class _Stop(KeyboardInterrupt):

@@ -17,6 +17,7 @@ def select(tasks: Tasks) -> list[OwnTask]:
         task.task_dep += [name for name in _builders(task.file_dep, tasks) if name not in task.task_dep]
     words = [*ordinary, "build"] if invocation.selection is None else invocation.selection
     _add_targets(words, tasks)
+    tasks.put_in_order()
     tasks.add_groups()
     if clashes := sorted(ordinary.keys() & tasks.own.keys()):
         raise BuildError(f"dodo.py has a task named {clashes[0]!r}, and so has ipubuild. Rename yours.")
@@ -30,10 +31,11 @@ def select(tasks: Tasks) -> list[OwnTask]:
     selected = _check_selection(words, tasks)
     if not ordinary.keys() & selected:  # Ordinary tasks may read any variable.
         _check_variables(selected, tasks)
-    tasks.refuse_cycles(selected)
-    needed = _with_dependencies(selected, tasks)
+    tasks.order.refuse_cycles(selected)
+    needed = tasks.order.with_dependencies(selected)
     tasks.reports.expect(needed)
     tasks.session.only_reports = all(name in tasks.reports.targets or name == "report" for name in selected)
+    tasks.session.only_asks = tasks.asking.issuperset(selected)
     tasks.session.consults_team = not tasks.consulting.isdisjoint(needed)
     if any("scheduler" in tasks.variables.get(name, ()) for name in selected):
         tasks.session.scheduler = invocation.variables.get("scheduler")
@@ -48,7 +50,7 @@ def _check_variables(selected: list[str], tasks: Tasks) -> None:
     known = {variable for name in selected for variable in tasks.variables.get(name, ())}
     if not (unknown := given.keys() - known - {catalog.NO_VERDICTS}):
         return
-    owners = [tasks.targets.get(name) for name in _with_dependencies(selected, tasks)]
+    owners = [tasks.targets.get(name) for name in tasks.order.with_dependencies(selected)]
     is_for_all = not catalog.FOR_THE_PROJECT.keys().isdisjoint(selected)
     for target in project.targets() if is_for_all else set(filter(None, owners)):
         for each in project.reached(target):
@@ -75,7 +77,7 @@ def _add_targets(words: list[str], tasks: Tasks) -> None:
     is_open = any(is_delayed(task) or task.calc_dep for task in ordinary.values())
     is_open |= not named <= set(targets) or any(name in tasks.builders for name in names)
     for name in targets:
-        if name in named or is_open or not invocation.runs:
+        if (name in named or is_open or not invocation.runs) and f"build:{name}" not in tasks.own:
             try:
                 tasks.add_target(name)
             except BuildError as error:
@@ -101,16 +103,6 @@ def _check_selection(asked: list[str], tasks: Tasks) -> list[str]:
             break
     tasks.session.invocation.add(tasks.own.values(), words)
     return selected
-
-
-def _with_dependencies(selected: list[str], tasks: Tasks) -> set[str]:
-    found, pending = set(), list(selected)
-    while pending:
-        if (name := pending.pop()) not in found:
-            found.add(name)
-            if task := tasks.own.get(name) or tasks.ordinary.get(name):
-                pending += dependencies(task)
-    return found
 
 
 def _keep_order(selected: list[str], tasks: Tasks) -> None:

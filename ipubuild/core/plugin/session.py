@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -41,11 +41,13 @@ class Session:
         self.failed_families: dict[str, str] = {}  # The reason for each, by its name.
         self.failed_tasks: dict[str, str] = {}  # Likewise.
         self.only_reports = False  # Whether `report:T` is all that the command asks for.
+        self.only_asks = False  # Likewise for `explain:T` and `log:T`.
         is_ours = invocation.reporter is Reporter
         self.console = Console(
             lambda: invocation.stream() if is_ours else sys.stdout, not is_ours, invocation.verbosity == 2
         )
         self._context: Context | None = None
+        self._is_ready = False
         self._watcher = os.environ.pop(WATCH_REPORT, None)
         self._opening = threading.Lock()
         self._closing = ExitStack()
@@ -69,11 +71,19 @@ class Session:
             self._open(), variables=invocation.variables, target_name=target, doit=invocation.again()
         )
 
-    def task_ended(self, name: str, failure: str | None) -> None:
+    def task_ended(self, name: str, has_changed_files: bool, failure: str | None) -> None:
         if failure is not None:
             self.failed_tasks[name] = failure
-        if self._context:
-            self._context.engine.workspace.look_again()
+        self.project.has_run_tasks |= has_changed_files
+        with self._opening:
+            if self._context and has_changed_files:
+                self._context.engine.workspace.look_afresh()
+
+    def imports(self, module: str) -> set[str]:
+        """Returns the names of the modules that a stage's module may import, and its own."""
+        with suppress(BuildError, OSError):  # It may not have been generated yet.
+            return self._open(is_early=True).engine.workspace.code.closure(module).names
+        return {module, module.partition(".")[0]}
 
     def close(self) -> None:
         self.console.close()
@@ -86,12 +96,17 @@ class Session:
                 files = [file for task in self.invocation.tasks().values() for file in task.file_dep]
                 watch.report(self._open(), Path(self._watcher), files)
 
-    def _open(self) -> Context:
-        """On first use, so that `doit list` and ordinary tasks leave the store alone."""
+    def _open(self, is_early: bool = False) -> Context:
+        """On first use, so that `doit list` and ordinary tasks leave the store alone.
+
+        It `is_early` while the tasks are being selected, which decides on the cluster and the team.
+        """
         with self._opening:
             if not self._context:
                 opening = opened(self.project, self.console, self.invocation.jobs, self.invocation.always)
                 self._context = replace(self._closing.enter_context(opening), say=self.console.say)
+            if not is_early and not self._is_ready:
+                self._is_ready = True
                 if self.scheduler is not None:
                     from ipubuild.core.tasks.cluster.commands import Cluster
 
@@ -102,7 +117,7 @@ class Session:
 
     def _report(self, report: dict[str, Any], context: Context) -> None:
         report["stages"] += [failed_row(name, why) for name, why in self.failed_families.items()]
-        if not self.invocation.runs or not (self.concerns_targets or any(report.values())):
+        if not self.invocation.runs or self.only_asks or not (self.concerns_targets or any(report.values())):
             return
         # A report stands for the last build only if it had something to build.
         file, rows = self.project.root / _REPORT, report["stages"]

@@ -8,10 +8,12 @@ from typing import Any, TextIO
 
 from ipubuild.core.declare.stage import Command, Family, Node, Stage
 from ipubuild.core.declare.target import Action, Target
-from ipubuild.core.declare.walk import Members, in_order, mentioned, walk
+from ipubuild.core.declare.walk import Members, mentioned, walk
 from ipubuild.core.engine.deliver import STALE, clean
 from ipubuild.core.errors import BuildError, listed, prefixed, suggestion
+from ipubuild.core.events import StageFailed
 from ipubuild.core.plugin.doit_internals import OwnTask
+from ipubuild.core.plugin.order import Order
 from ipubuild.core.plugin.reports import Reports
 from ipubuild.core.plugin.session import Session
 from ipubuild.core.tasks import catalog
@@ -29,11 +31,15 @@ class Tasks:
         self.consulting: set[str] = set()  # Tasks that need the team's word on every result.
         self.turns: dict[str, int] = {}  # The place on the command line of the first task that needs each.
         self.builders: list[str] = []  # Tasks that may make any target's stages.
+        self.asking: set[str] = set()  # Tasks that only say what builds did or would do.
+        self.order = Order(session, self.ordinary, self.own)
         self.reports = Reports(session, self.targets)
         self._conclusions: list[OwnTask] = []  # Deliveries and checks, which speak for the stages' bytes.
         self._outputs_of = session.project.outputs
         self._nodes: set[Node] = set()
-        self._has_after = False
+        self._may_wait = False  # Whether any stage may wait for a task that is no stage.
+        self._wanted: set[str] = set()  # Such tasks. Their targets may have none yet.
+        self._unordered: list[tuple[str, Any, Target]] = []  # Tasks that make stages, each with those stages.
         for name, action in catalog.FOR_THE_PROJECT.items():
             self._add_action(name, action, None)
             self.builders += [name] if action.builds else []
@@ -56,10 +62,27 @@ class Tasks:
             self._add_action(f"{verb}:{name}", action, target)
         self.reports.targets[f"report:{name}"] = name
         self.targets |= dict.fromkeys(list(self.own)[earlier:], target)
-        visits = walk(target.outputs, self._outputs_of) if self._has_after else ()
-        after = [task for visit in visits for task in visit.after]
+        judged = actions["validate"].needs if "validate" in actions else ()
         for builder in *self.builders, *(f"{verb}:{name}" for verb in actions if actions[verb].builds):
-            self.own[builder].task_dep += after
+            made = [target.outputs, judged if builder.partition(":")[0] in ("gate", "debug") else ()]
+            self._unordered.append((builder, made, target))
+
+    def put_in_order(self) -> None:
+        """Has the new stages wait for the tasks that they must, and so too the tasks that make them."""
+        while self._wanted:
+            name = self._wanted.pop().partition(":")[2]
+            if f"build:{name}" not in self.own and name in self.session.project.names():
+                try:
+                    self.add_target(name)
+                except BuildError as error:
+                    self.add_broken_target(name, error)
+        unordered, self._unordered = self._unordered, []
+        if self._may_wait:
+            for builder, value, _ in unordered:
+                self.order.built_by[builder] += self._names(value)
+            self.order.apply()
+            for builder, value, target in unordered:
+                self.own[builder].task_dep += self._awaited(value, target)
 
     def add_broken_target(self, name: str, error: BuildError) -> None:
         """Its tasks fail if they are run, and other targets are not held up."""
@@ -83,17 +106,8 @@ class Tasks:
                 doc += f" ({verb}:T, for T in {targets})"
                 task = OwnTask(verb, needs=names, doc=doc, has_subtask=True)
                 self._add(task, variables=[each for name in names for each in self.variables[name]])
-                self.in_turn.update([verb] if self.in_turn.intersection(names) else [])
-
-    def refuse_cycles(self, names: list[str]) -> None:
-        """An `after` can close a cycle by way of any task, and on some of those doit would hang."""
-
-        def edges(name: str) -> list[str]:
-            task = self.own.get(name) or self.ordinary.get(name)
-            return list(task.task_dep) if task else []
-
-        if self._has_after:
-            list(in_order(names, edges, str))
+                for kind in self.in_turn, self.asking:
+                    kind.update([verb] if kind.intersection(names) else [])
 
     def conclude(self) -> list[str]:
         """If a result was withdrawn, or came back with other bytes, all that spoke for it is done again.
@@ -128,12 +142,10 @@ class Tasks:
     def _names(self, value: Any) -> list[str]:
         return list(dict.fromkeys(node.name for node in mentioned(value, self._outputs_of)))
 
-    def _add_nodes(self, value: Any, target: Target) -> list[OwnTask]:
-        added = []
-        for node, needs, after, _ in walk(value, self._outputs_of, skip=self._nodes):
+    def _add_nodes(self, value: Any, target: Target) -> None:
+        for node, needs, _, _ in walk(value, self._outputs_of, skip=self._nodes):
             settings: dict[str, Any] = {"subtask_of": "stages"}  # Only `doit list --all` shows it.
-            before = [*(need.name for need in needs), *after]
-            self._has_after |= bool(after)
+            before = [need.name for need in needs]
             if isinstance(node, Stage):
                 work, why = partial(self._ensure, node), partial(self._why_ensure, node)
                 settings |= {"doc": node.description(), "meta": {"pool": node.pool}}
@@ -141,30 +153,56 @@ class Tasks:
             else:
                 settings |= {"doc": "A family of stages", "members": partial(self._members, node, target)}
                 task = OwnTask(node.name, None, partial(self._why_forecast, node), before, **settings)
-            added.append(self._add(task, node, [*target.variables, "scheduler"]))
+            self._add(task, node, [*target.variables, "scheduler"])
             self._nodes.add(node)
-        return added
+            if isinstance(node, Stage):
+                self._wanted.update(awaited := self.order.note(node))
+            self._may_wait |= bool(awaited) if isinstance(node, Stage) else node.may_wait
 
-    def _members(self, family: Family, target: Target) -> Iterator[OwnTask]:
-        """doit calls it once the stages that the family reads have ended, even in failure."""
+    def _awaited(self, value: Any, target: Target) -> list[str]:
+        """Returns the tasks that must run before the engine is asked for an input."""
+        names: list[str] = []
+        for node, *_ in walk(value, self._outputs_of):
+            names += self.order.awaited.get(node, ())
+            if isinstance(node, Family) and node.may_wait and self.session.invocation.runs:
+                names.append(name := f"the members of {node.name}")
+                if name not in self.own:
+                    listing = partial(self._members, node, target, name)
+                    self._add(OwnTask(name, needs=self._awaited(node.over, target), members=listing))
+        return list(dict.fromkeys(names))
+
+    def _members(self, family: Family, target: Target, listing: str = "") -> Iterator[OwnTask]:
+        """doit calls it once the stages that the family reads have ended, even in failure.
+
+        A gate makes the members itself, and so needs a `listing` task, which only waits for what they do.
+        """
+        name, earlier = listing or family.name, len(self.own)
         try:
             members = self.session.engine.members(family)
             self._check_after(family, members)
-            turn = self.turns.get(family.name, len(self.turns))
-            added = self._add_nodes(members, target)
+            self._add_nodes(members, target)
+            self.put_in_order()
+            needs = self._awaited(members, target) if listing else self._names(members)
+            turn, added = self.turns.get(name, len(self.turns)), list(self.own.values())[earlier:]
             for task in added:
                 # A stage held for a later turn may be waiting for this family. The engine will make it.
-                task.task_dep = [name for name in task.task_dep if self.turns.get(name, 0) <= turn]
-            self.own[family.name] = OwnTask(family.name, needs=self._names(members))
-            self.refuse_cycles([family.name])
-            yield from (*added, self.own[family.name])
+                task.task_dep = [
+                    each for each in task.task_dep if self.turns.get(each, 0) <= turn or each in self.ordinary
+                ]
+            self.own[name] = OwnTask(name, needs=needs)
+            self.order.refuse_cycles([name])
+            yield from (*added, self.own[name])
         except BuildError as error:
-            yield OwnTask(family.name, partial(_fail, error))
+            is_for_the_gate = listing and isinstance(
+                error, StageFailed
+            )  # It will meet the error, and report it.
+            yield OwnTask(name, None if is_for_the_gate else partial(_fail, error))
 
     def _check_after(self, family: Family, members: Members) -> None:
         """doit checks the dependencies only of the tasks that it starts with."""
         visits = list(walk(members, self._outputs_of, skip=self._nodes))
         known = {*self.session.invocation.names_so_far(), *(visit.node.name for visit in visits)}
+        known |= {f"build:{name}" for name in self.session.project.names()}
         for visit in visits:
             for name in visit.after:
                 if name not in known and "*" not in name:
@@ -192,6 +230,7 @@ class Tasks:
         self._add(task, action.needs, variables + (["scheduler"] if action.needs else []))
         self.in_turn.update([name] if action.in_turn else [])
         self.consulting.update([name] if action.consults_team else [])
+        self.asking.update([name] if action.only_asks else [])
         self._conclusions += [task] if action.builds else []
 
     def _why_ensure(self, stage: Stage) -> str:

@@ -44,7 +44,7 @@ def target(
     makers = [short for short, stages in rule.stages.items() if not stages[0].is_verdict]
     used = {need for short in makers for need in tables[short].get("needs", ())}
     outputs = Merged([stage for short in rule.stages if short not in used for stage in rule.stages[short]])
-    validate = Action("Run the target's checks", needs=verdicts, consults_team=True)
+    validate = Action("Run the target's checks", needs=verdicts, consults_team=True, delivers=True)
     actions = {"validate": validate} if verdicts else {}
     return Target(name, outputs, actions=actions, variables=[*defaults], defaults=defaults)
 
@@ -66,12 +66,12 @@ class _Rule:
         globs += (patterns := [patterns] if isinstance(patterns, str) else patterns)
         with prefixed(f"stage.{short}.foreach"):
             files = foreach.files(self._root, patterns)
-        checks = [foreach.still(self._root, patterns, files)] if table.get("after") else []
+        check = foreach.still(self._root, patterns, files)
         self.stages[short], self._outputs[short] = [], {}
         for file in files:
             settings = self._settings(short, table, {"file": file, "stem": os.path.splitext(file)[0]})  # noqa: PTH122
             settings["inputs"] = [quoted(file), *settings["inputs"]]
-            settings["needs"] += checks
+            settings["needs"].append(check)
             self.stages[short].append(command(f"{self._name}/{short}/{foreach.label(file)}", **settings))
             for output in settings.get("outputs", ()):
                 if (other := self._outputs[short].setdefault(output, file)) != file:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ipubuild.core import globs
-from ipubuild.core.declare.inputs import Lazy
+from ipubuild.core.declare.inputs import Files, Lazy
 from ipubuild.core.errors import BuildError, listed, prefixed
 from ipubuild.core.files import is_inside
 from ipubuild.core.store.policy import load_policy
@@ -37,7 +37,7 @@ def still(root: Path, patterns: Sequence[str], names: list[str]) -> Lazy:
             )
         return {}
 
-    return Lazy(check)
+    return Lazy(check, [Files(".", patterns)], is_recheck=True)
 
 
 def label(file: str) -> str:

@@ -53,7 +53,7 @@ class _FirstKey:
     def __init__(self, job: Job, found: Accesses, workspace: Workspace) -> None:
         self.libraries: set[str] = set()  # Those that have covered a path. The key may lack them so far.
         self._found, self._began = found, workspace.history.began * 1e9
-        self._covering = workspace.code.libraries.covering
+        self._covering = job.code.libraries.covering
         sectioned = [file.path for _, files in job.sections for file in files.values()]
         self._files = _forms([*(local.path for local in job.files), *sectioned])
         self._folders = tuple(f"{path}/" for path in _forms([*job.tools, *job.readable]))

@@ -92,7 +92,9 @@ class Functions:
         module = str(stage.function).partition(":")[0]
         # Nothing shows whether an untraced import reads an input. Those of ipubuild's own modules do not.
         inputs = job.files if not stage.trace and not module.startswith("ipubuild.") else ()
-        return module, _kind_of_server(stage, job), *sorted(job.sources), *inputs
+        sources = sorted((name, source.digest) for name, source in job.sources.items())
+        libraries = sorted(item for item in job.manifest.items() if item[0].startswith("library "))
+        return module, _kind_of_server(stage, job), *sources, *libraries, *inputs
 
     def _template(self, stage: Stage, job: Job, is_ahead: bool) -> socket.socket:
         identity, kind = (self._code(stage, job), is_ahead), _kind_of_server(stage, job)
@@ -109,7 +111,7 @@ class Functions:
                 settings = (
                     str(self._workspace.root),
                     files,
-                    self._workspace.code.libraries.owners,
+                    job.code.libraries.owners,
                     stage.trace,
                 )
                 with Connection(os.dup(template.fileno())) as connection:
@@ -120,7 +122,9 @@ class Functions:
 
 def _kind_of_server(stage: Stage, job: Job) -> Hashable:
     """Python and numpy read variables as they start, so each set of declared ones has a server."""
-    return (_has_numpy(stage, job), tuple(stage.env), tuple(stage.secrets)) if stage.trace else None
+    return (
+        (job.manifest.get("library numpy"), tuple(stage.env), tuple(stage.secrets)) if stage.trace else None
+    )
 
 
 def _has_numpy(stage: Stage, job: Job) -> bool:

@@ -346,7 +346,7 @@ class Runner:
             now = hasher.sections(sections)
             paths += [file.path for name, file in before.items() if now.get(name) != file]
         paths += [path for path, files in job.tools.items() if hasher.tool(path)[1] != files]
-        changed = [*map(hasher.shown, paths), *self._workspace.code.libraries.changed(job.manifest)]
+        changed = [*map(hasher.shown, paths), *job.code.libraries.changed(job.manifest)]
         if changed:
             raise BuildError(f"{changed[0]} changed while it ran, so nothing was kept. Build again.")
 

@@ -45,7 +45,9 @@ class Secrecy:
 
     def mask(self, asked: Iterable[str] = ()) -> Mask:
         """`asked` are the variables that a function asked for."""
-        private = {name: _FLAG.sub("", text) for name, text in self._arguments.items() if not self._is_harmless(text)}
+        private = {
+            name: _FLAG.sub("", text) for name, text in self._arguments.items() if not self._is_harmless(text)
+        }
         for name, text in self._arguments.items():
             words = enumerate(_WORD.findall(text) if " " in text else ())
             private |= {f"{name}#{at}": word for at, word in words if self._may_be_token(word)}

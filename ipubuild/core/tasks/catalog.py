@@ -39,9 +39,12 @@ FOR_EVERY_TARGET = {
     "check": _check("checks.lock:run_check", "Compare the delivered bytes with rules/T.lock"),
     "repro": _check("checks.repro:run", "Build again with no cache, and compare every stage", "python"),
     "explain": _task(
-        "explain:run", "Say what a build would run, and why; against=team explains misses", "against"
+        "explain:run",
+        "Say what a build would run, and why; against=team explains misses",
+        "against",
+        only_asks=True,
     ),
-    "log": _task("log:run", "Print what the stages printed, or stage=S", "stage"),
+    "log": _task("log:run", "Print what the stages printed, or stage=S", "stage", only_asks=True),
     "debug": _task(
         "debug:run",
         "Open a shell or pdb in stage=S, or write its profile=FILE",
@@ -66,7 +69,7 @@ FOR_THE_PROJECT = {
     "cache:verify": _task("cache.local:verify", "Read the whole store, and drop what is damaged"),
     "cache:evict": _task("cache.local:evict", "Drop entry=STAGE or entry=KEY from the store", "entry"),
     "cache:show": _task(
-        "cache.entries:show", "Say who made entry=STAGE, KEY or FILE, and from what", "entry"
+        "cache.entries:show", "Say who made entry=STAGE, KEY or FILE, and from what", "entry", only_asks=True
     ),
     "cache:revoke": _task(
         "cache.entries:revoke", "Withdraw entry=STAGE, KEY or FILE for the whole team", "entry"

@@ -26,7 +26,7 @@ def target(name: str, entries: dict[str, Any], root: Path, variables: Mapping[st
     if rule.precision == "fp8":
         model = replace(model, centred=_centred(rule, model))
         checks["checkpoint"] = model.tensors.stage["digest"]
-        checks["calibrated_on"] = Lazy(lambda: saved.calibrated_on(rule))
+        checks["calibrated_on"] = Lazy(lambda: saved.calibrated_on(rule), _beside(rule, "scales.json"))
     package = pipeline.package(name, _planning(rule, model, variables), model, **checks)
     actions = _actions(rule, model, package, variables)
     return Target(name, {f"{name}.ipupkg": package}, actions=actions, variables=VARIANTS)
@@ -83,7 +83,7 @@ def _centred(rule: Rule, model: Model) -> Stage:
         name, digest = rule.beside("means.json"), saved.centred_on(rule)
         return None if digest is None else {"file": File(name), "name": Unkeyed(name), "digest": digest}
 
-    args = {"graph": model.graph, "saved": Lazy(means)}
+    args = {"graph": model.graph, "saved": Lazy(means, _beside(rule, "scales.json", "means.json"))}
     return stage(rule.name, "centre", "stages.centre:centre", args, split=True)
 
 
@@ -92,17 +92,22 @@ def _files(folder: Path, names: Sequence[str]) -> Lazy:
         layout.require_tensors(folder)
         return Files(folder, names, optional=names)
 
-    return Lazy(files)
+    return Lazy(files, [Files(folder, names)])
+
+
+def _beside(rule: Rule, *suffixes: str) -> list[File]:
+    return [File(rule.beside(suffix)) for suffix in suffixes]
 
 
 def _given(rule: Rule, model: Model, variables: Mapping[str, str]) -> dict[str, Any]:
     """A Lazy is read once. So that a build sees what a search has just saved, each has its own."""
+    recipe_file = variables.get("recipe", rule.beside("recipe.json"))
     return {
         "graph": model.centred["graph"] if model.centred else model.graph,
         "machine": {"precision": rule.precision, "tiles": rule.tiles},
-        "scales": Lazy(lambda: saved.scales(rule)),
-        "recipe": Lazy(lambda: saved.recipe(rule, variables.get("recipe")).entries),
-        "recipe_file": Unkeyed(variables.get("recipe", rule.beside("recipe.json"))),
+        "scales": Lazy(lambda: saved.scales(rule), _beside(rule, "scales.json")),
+        "recipe": Lazy(lambda: saved.recipe(rule, variables.get("recipe")).entries, [File(recipe_file)]),
+        "recipe_file": Unkeyed(recipe_file),
         "batch": Unkeyed(rule.batch),
     }
 
@@ -127,13 +132,22 @@ def _action(function: str, doc: str, **settings: Any) -> Action:
 def _actions(rule: Rule, model: Model, package: Stage, variables: Mapping[str, str]) -> dict[str, Action]:
     name, planning = rule.name, _planning(rule, model, variables)
 
-    def files(find: Callable[[Rule], dict[str, Path]]) -> Lazy:
-        return Lazy(lambda: {label: File(path) for label, path in find(rule).items()})
+    def files(find: Callable[[Rule], dict[str, Path]], named: list[str] | None) -> Lazy:
+        return Lazy(
+            lambda: {label: File(path) for label, path in find(rule).items()}, [Files(".", named or ())]
+        )
 
-    sampled = model.inputs() | {"files": files(patterns.for_calibration)}
+    sampled = model.inputs() | {"files": files(patterns.for_calibration, rule.calibration_inputs)}
     calibrate = stage(name, "calibrate", "stages.calibrate:calibrate", sampled, shared=False)
-    judged = model.inputs() | {"package": package, "files": files(patterns.for_validation)}
-    standard = {"expected": files(patterns.expected), "limits": rule.limits, "reference": model.reference}
+    judged = model.inputs() | {
+        "package": package,
+        "files": files(patterns.for_validation, rule.validation_inputs),
+    }
+    standard = {
+        "expected": files(patterns.expected, rule.expected_outputs),
+        "limits": rule.limits,
+        "reference": model.reference,
+    }
     validate = stage(name, "validate", "stages.validate:validate", judged | standard, pool="verdict")
     halting = planning | {"diagnostic": True}
     diagnostic = pipeline.package(f"{name}/diagnostic", halting, model)

@@ -28,7 +28,7 @@ def model(rule: Rule, given: OnnxModel) -> Model:
         location = Lazy(lambda: Unkeyed({"commit": commit(), **named, **folders}))
     else:
         path = given.home / given.file
-        args = {"model": Lazy(lambda: _with_onnx(File(path))), "name": Unkeyed(given.file)}
+        args = {"model": Lazy(lambda: _with_onnx(File(path)), [File(path)]), "name": Unkeyed(given.file)}
 
         def imported(_: str, names: list[str]) -> Stage:
             beside = {name: File(_inside(path, name)) for name in names}
