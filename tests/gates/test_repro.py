@@ -153,3 +153,14 @@ def test_faketime_leaves_no_shared_memory_and_may_fail_to_start(folder, tmp_path
     folder.doit("repro:t", PATH=f"{tmp_path}:{os.environ['PATH']}")
     _, memory = (tmp_path / "names").read_text().split()
     assert not os.path.lexists(f"/dev/shm{memory}")
+
+
+DEADLOCK = "import os, threading\nif 'FAKETIME' in os.environ:\n    {}\nopen('o', 'w')"
+
+
+@pytest.mark.skipif(not shutil.which("faketime"), reason="faketime is not installed")
+@pytest.mark.parametrize("fault", ["threading.Event().wait()", "exit('the licence has expired')"])
+def test_a_command_that_cannot_stand_faketime_runs_without_it(folder, fault):
+    rule = shell("s", "", run=[sys.executable, "-c", DEADLOCK.format(fault)], outputs=["o"])
+    folder.write({"rules/t.toml": rule + shell("other", "sleep 1.2; touch p", outputs=["p"])})
+    assert "ran with the real clock: t/s." in folder.doit("repro:t")

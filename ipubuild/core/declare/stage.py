@@ -79,6 +79,10 @@ class Stage:
         return self.is_verdict if self.network is None else self.network
 
     @property
+    def is_built_in(self) -> bool:
+        return isinstance(self.function, str) and self.function.startswith("ipubuild.")
+
+    @property
     def is_verdict(self) -> bool:
         """Whether it judges: its result is a pass or a failure, and either one is kept."""
         return self.pool == "verdict"

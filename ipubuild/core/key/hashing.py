@@ -13,6 +13,7 @@ from ipubuild.core.errors import BuildError
 from ipubuild.core.host import cores
 from ipubuild.core.key.content import LocalFile, LocalFolder
 from ipubuild.core.key.history import CHECKSUMS, FILES, SECTIONS, History
+from ipubuild.core.key.work_tree import WorkTree
 from ipubuild.core.store.blob import Blob, Digest, digest_of
 from ipubuild.core.store.records import canonical
 from ipubuild.core.store.streams import file_digest, section_digests
@@ -42,7 +43,10 @@ def is_settled(status: os.stat_result) -> bool:
 
 
 class Hasher:
-    def __init__(self, history: History, root: Path, generated: tuple[Path, ...]) -> None:
+    def __init__(
+        self, history: History, root: Path, generated: tuple[Path, ...], work_tree: WorkTree | None
+    ) -> None:
+        self.work_tree = work_tree
         self._history = history
         self._root = root
         self._generated = {Path(os.path.realpath(folder)) for folder in generated}
@@ -120,7 +124,9 @@ class Hasher:
             status = path.stat()
             if not stat.S_ISREG(status.st_mode):
                 raise BuildError(f"{self.shown(path)} is not a file.")
-            return status, self._remembered(section, str(path), status, work_out)
+            found = self._remembered(section, str(path), status, work_out)
+            self._require_alike(path, lambda twin: twin.is_file() and work_out(twin) == found)
+            return status, found
         except OSError as error:
             raise BuildError(f"Cannot read {self.shown(path)}: {error.strerror}.") from None
 
@@ -142,10 +148,25 @@ class Hasher:
             found = globs.matches(top, pattern, self._generated)
             if not found and not is_optional:
                 raise BuildError(f"No file matches {self.shown(top / globs.unquoted(pattern))}.")
+            self._require_alike(
+                top, lambda twin: _names(globs.matches(twin, pattern, self._generated)) == _names(found)
+            )
             self.matches[top, pattern] = found
             return found
         except OSError as error:
             raise BuildError(f"Cannot read {self.shown(Path(error.filename))}: {error.strerror}.") from None
+
+    def _require_alike(self, path: Path, is_alike: Callable[[Path], bool]) -> None:
+        if (
+            (tree := self.work_tree)
+            and (twin := tree.twin(real := os.path.realpath(path))) != real
+            and not is_alike(Path(twin))
+        ):
+            raise tree.refusal(real)
+
+
+def _names(found: list[globs.Found]) -> set[str]:
+    return {each.name for each in found}
 
 
 def _checksum(path: Path) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 from ipubuild.core.key.hashing import Hasher, stamp_of
 from ipubuild.core.key.labels import shown
 from ipubuild.core.key.working_folder import ABSENT
-from ipubuild.core.trace.accesses import PROCESSOR, is_kernels, listing_of
+from ipubuild.core.trace.accesses import BYTECODE, PROCESSOR, Accesses, is_kernels, listing_of
 
 LOADER_CACHE = "/etc/ld.so.cache"
 # The subject of a fact may start at one of these.
@@ -38,11 +38,26 @@ class Outside:
         if kind == PROCESSOR:
             return processor()
         path = subject if subject[:1] == "/" else self._located(subject)
+        tree = self._hasher.work_tree
+        return self._state(kind, subject, tree.twin(path) if tree else path)
+
+    def refuse_work_tree(self, found: Accesses) -> None:
+        """Fails if a base's stage looked at something in the work tree that the revision has otherwise."""
+        if not (tree := self._hasher.work_tree):
+            return
+        for path in sorted(found.examined.union(found.written, found.listed)):
+            kinds = ["outside", "listing"] if path in found.listed else ["outside"]
+            if (twin := tree.twin(path)) == path or BYTECODE in path:
+                continue
+            if any(self._state(kind, "", path) != self._state(kind, "", twin) for kind in kinds):
+                raise tree.refusal(path)
+
+    def _state(self, kind: str, subject: str, path: str) -> str:
         try:
             if kind == "loader":
                 return _in_loader_cache(subject, self._path(LOADER_CACHE, has_mode=False))
             if kind in ("outside", "project", "listing") and not is_kernels(path):
-                return self._listing(path) if kind == "listing" else self._path(path, path == subject)
+                return self._listing(path) if kind == "listing" else self._path(path, subject[:1] == "/")
         except (FileNotFoundError, NotADirectoryError):
             self._hasher.stamps[path] = ""
         except (OSError, ValueError):

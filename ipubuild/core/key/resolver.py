@@ -26,6 +26,7 @@ from ipubuild.core.key.history import History
 from ipubuild.core.key.labels import blob_shown, child, quoted, shown
 from ipubuild.core.key.literals import Literals, unkeyable
 from ipubuild.core.key.outside import Outside
+from ipubuild.core.key.work_tree import WorkTree
 from ipubuild.core.key.working_folder import WorkingFolder
 from ipubuild.core.places import USUAL_BASE
 from ipubuild.core.store.blob import Blob, Digest, Key, Tree, digest_of
@@ -95,14 +96,14 @@ class Job:
 
 
 class Workspace:
-    """What one build sees outside the store. It looks at each thing once, until a task may have changed it."""
+    """What one build sees outside the store. It looks at each thing once, until a task may change it."""
 
     def __init__(self, project: Project, history: History, store: Path, policy: Policy) -> None:
         self.project, self.root, self.history, self.salt = project, project.root, history, policy.salt
         self.places = policy.places
         self.work_setting = "" if policy.places == USUAL_BASE else policy.work_setting
         self.environ = {name: text for name, text in os.environ.items() if name not in SECRETS}
-        self.hasher = Hasher(history, self.root, (self.root / "build", store))
+        self.hasher = Hasher(history, self.root, (self.root / "build", store), WorkTree.of(self.environ))
         self.outside = Outside(self.hasher, self.environ, self.root)
         self.look_afresh()
 

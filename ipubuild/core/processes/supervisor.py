@@ -15,7 +15,8 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import NamedTuple
 
-from ipubuild.core.processes import descendants, mounts
+from ipubuild.core.processes import descendants
+from ipubuild.core.processes.mounts import Mount, mount
 from ipubuild.core.processes.server import fork
 from ipubuild.core.trace import seccomp
 from ipubuild.core.trace.accesses import Accesses
@@ -31,6 +32,7 @@ class Setup(NamedTuple):
     is_traced: bool = False
     ignored: Sequence[str] = ()  # Folders that the tracer need not look into.
     outputs: Sequence[str] = ()  # Real paths, which what the child leaves behind may still be writing.
+    mounts: Sequence[Mount] = ()  # Any others, in order.
 
 
 class Ending(NamedTuple):
@@ -47,8 +49,9 @@ def supervise(work: Callable[[], object], channel: int, setup: Setup) -> Ending 
     The build hangs up `channel` to stop the child, and the result is then None.
     """
     descendants.adopt_orphans()
-    if is_mounted := setup.storage != setup.place:
-        mounts.mount(setup.storage, setup.place)
+    is_mounted = setup.storage != setup.place
+    if wanted := [*setup.mounts, *[Mount(setup.storage, setup.place)] * is_mounted]:
+        mount(wanted)
     ours, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
     with theirs:
         child = fork(lambda: _begin(work, theirs, setup.is_traced))

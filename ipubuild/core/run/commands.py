@@ -93,7 +93,7 @@ class Commands:
         variables = {
             **environment.fixed(program, inside.temporary),
             "PWD": str(inside.work),
-            **environment.variation(self._environ)["commands"],
+            **room.clock,
             **environment.declared(stage, self._environ),
             **function.environment,
         }

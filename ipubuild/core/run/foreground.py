@@ -36,7 +36,7 @@ def main(file: str) -> None:
     """Whatever the user starts in there ends with it, as a stage's processes do."""
     work, room = pickle.loads(Path(file).read_bytes())
     if room.top != room.place:
-        mounts.mount(room.top, room.place)
+        mounts.mount([mounts.Mount(room.top, room.place)])
     os.chdir(room.inside().work)
     descendants.adopt_orphans()
     child = fork(lambda: _call(work) if isinstance(work, Function) else _open(work))

@@ -91,7 +91,7 @@ class Functions:
         """Stands for all that an import depends on, as far as that differs between a build's stages."""
         module = str(stage.function).partition(":")[0]
         # Nothing shows whether an untraced import reads an input. Those of ipubuild's own modules do not.
-        inputs = job.files if not stage.trace and not module.startswith("ipubuild.") else ()
+        inputs = job.files if not stage.trace and not stage.is_built_in else ()
         sources = sorted((name, source.digest) for name, source in job.sources.items())
         libraries = sorted(item for item in job.manifest.items() if item[0].startswith("library "))
         return module, _kind_of_server(stage, job), *sources, *libraries, *inputs

@@ -16,8 +16,15 @@ _LONGEST_POLL = 3600
 
 
 class Monitor:
-    def __init__(self, stage: Stage, room: Room, show: Callable[[list[str]], None] | None) -> None:
-        self._stage, self._room, self._show = stage, room, show
+    def __init__(
+        self,
+        stage: Stage,
+        room: Room,
+        show: Callable[[list[str]], None] | None,
+        check: Callable[[], None] | None = None,
+    ) -> None:
+        """`check` is called now and then, and raises to stop the stage."""
+        self._stage, self._room, self._show, self._check = stage, room, show, check
         self._deadline: float | None = None
         self._shown = 0  # Bytes of the log.
 
@@ -29,8 +36,11 @@ class Monitor:
             if left <= 0:
                 raise Killed(f"It timed out after {self._stage.timeout}.")
             self.pass_on()
-            if (left == math.inf and not self._show) or connection.poll(
-                min(left, LOOK_EVERY if self._show else _LONGEST_POLL)
+            if self._check:
+                self._check()
+            looks = self._show or self._check
+            if (left == math.inf and not looks) or connection.poll(
+                min(left, LOOK_EVERY if looks else _LONGEST_POLL)
             ):
                 return
 

@@ -45,6 +45,7 @@ class Room:
             top / "log",
         )
         self.has_old_state = False  # Whether the stage may find what its earlier runs left.
+        self.clock: Mapping[str, str] = {}  # The variables that shift a command's clock.
 
     @property
     def time(self) -> int:

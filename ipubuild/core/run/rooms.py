@@ -1,7 +1,6 @@
 """Gives each run its place: the folder itself if that is free, else a private mount on it, else a wait."""
 
 import os
-import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -13,7 +12,6 @@ from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.key.resolver import Job, Workspace
 from ipubuild.core.places import place_in, place_of
 from ipubuild.core.processes import mounts
-from ipubuild.core.processes.server import python_command
 from ipubuild.core.run.locks import Locks
 from ipubuild.core.store.blob import digest_of
 from ipubuild.core.store.claims import Claim
@@ -73,5 +71,4 @@ class Rooms:
 
     @cached_property
     def _can_mount(self) -> bool:
-        trial = python_command(mounts.__name__, ["-I", "-S"], str(self._workspace.places))
-        return not subprocess.run(trial, capture_output=True).returncode
+        return mounts.are_allowed(self._workspace.places)

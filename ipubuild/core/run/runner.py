@@ -29,13 +29,14 @@ from ipubuild.core.run import (
     outside_facts,
     scratch,
 )
+from ipubuild.core.run.clock import UNSHIFTED, Watchdog
 from ipubuild.core.run.commands import Commands
 from ipubuild.core.run.environment import UMASK, declared, variation
 from ipubuild.core.run.functions import Functions
 from ipubuild.core.run.locks import Locks
 from ipubuild.core.run.masking import Mask
 from ipubuild.core.run.monitor import Monitor
-from ipubuild.core.run.protocol import Inconclusive, Killed, Reads, Request, Result, Room
+from ipubuild.core.run.protocol import Displaced, Inconclusive, Killed, Reads, Request, Result, Room
 from ipubuild.core.run.rooms import Reservation, Rooms
 from ipubuild.core.run.secrecy import Secrecy, arguments_of, leaked, secrets_among
 from ipubuild.core.store import origin, verdicts
@@ -56,7 +57,8 @@ class Runner:
         self._running: dict[Stage, Room] = {}
         self._debugged: list[Popen[bytes]] = []
         self._warned: dict[str, Stage] = {}  # By topic.
-        self._environ = environ = workspace.environ | variation(workspace.environ)["environment"]
+        self._variation = variation(workspace.environ)
+        self._environ = environ = workspace.environ | self._variation["environment"]
         self._variables = {**environ, **workspace.project.variables}
         self._functions = Functions(workspace, environ, store.outside_folder())
         self._commands = Commands(workspace, environ, store.lease)
@@ -83,12 +85,26 @@ class Runner:
 
     def run(self, stage: Stage, job: Job, reason: str, reservation: Reservation) -> Done:
         """Runs a stage that is `reserved`, and stores its record."""
+        if not (clock := self._variation["commands"]) or not isinstance(stage.function, Command):
+            return self._run(stage, job, reason, reservation, {})
+        try:
+            if (done := self._run(stage, job, reason, reservation, clock)).record.passed is not False:
+                return done
+        except Displaced:
+            raise
+        except BuildError:
+            pass
+        return replace(self._run(stage, job, reason, reservation, {}), note=UNSHIFTED)
+
+    def _run(
+        self, stage: Stage, job: Job, reason: str, reservation: Reservation, clock: Mapping[str, str]
+    ) -> Done:
         if self._is_closed:
             raise Killed("The build was interrupted.")
         held = self._store.lease.size()
         try:
             with self._room(stage, job, reservation) as room, self._keeping_a_failure(stage, room):
-                started = time.monotonic()
+                started, room.clock = time.monotonic(), clock
                 secrecy = Secrecy(stage, job, self._workspace.root, self._variables)
                 result = self._attempt(stage, job, room, reservation.locks, secrecy)
                 seconds = time.monotonic() - started
@@ -98,7 +114,7 @@ class Runner:
                     record = self._record(stage, job, room, result, reads, seconds, secrecy)
                     return Done(stage, "ran", reason, record, room.output(), result.note)
             self._store.has_strays = True
-            return self.run(stage, job, reason, reservation)
+            return self._run(stage, job, reason, reservation, clock)
         except (BuildError, OSError):
             self._store.has_strays |= self._store.lease.size() != held
             raise
@@ -205,9 +221,14 @@ class Runner:
 
     def _attempt(self, stage: Stage, job: Job, room: Room, locks: list[int], secrecy: Secrecy) -> Result:
         listener = self._listener
-        monitor = Monitor(stage, room, partial(listener.printed, stage) if listener.is_live else None)
+        watchdog = Watchdog(room, self._variation["patience"]) if room.clock else None
+        monitor = Monitor(
+            stage, room, partial(listener.printed, stage) if listener.is_live else None, watchdog
+        )
         self._running[stage] = room
-        setup, lease = Setup(room.place, room.top, is_traced(stage)), self._store.lease
+        # A promise that it reads only its inputs does not say whether it reads a base's or today's.
+        is_guarded = bool(self._workspace.hasher.work_tree) and not stage.is_built_in and not tracer.absence()
+        setup, lease = Setup(room.place, room.top, is_traced(stage) or is_guarded), self._store.lease
         try:
             if isinstance(stage.function, Command):
                 return self._commands.run(stage, job, room, setup, locks, monitor)
@@ -250,9 +271,13 @@ class Runner:
 
     def _reads(self, stage: Stage, job: Job, room: Room, result: Result, secrecy: Secrecy) -> Reads:
         assert result.ended
+        if found := result.ended.accesses:
+            self._workspace.outside.refuse_work_tree(found)
+        elif self._workspace.hasher.work_tree and not stage.is_built_in:
+            return outside_facts.in_doubt(stage, "no tracer shows whether it read the base or the work tree")
         if not stage.trace:
             return Reads({})
-        if not (found := result.ended.accesses):
+        if not found:
             return outside_facts.untraced(stage, tracer.absence())
         if isinstance(stage.function, Command):
             reads = command_facts.reads(stage, job, room, found, self._workspace, secrecy.mask())

@@ -66,8 +66,7 @@ class Secrecy:
     @property
     def _inherits(self) -> bool:
         """Says whether it is a user's function that gets the whole environment."""
-        function = self._stage.function
-        return not (self._stage.trace or isinstance(function, Command) or function.startswith("ipubuild."))
+        return not (self._stage.trace or self._stage.is_built_in or isinstance(self._stage.function, Command))
 
     def _given(self, asked: Iterable[str]) -> dict[str, str]:
         names = (*asked, *self._stage.env, *self._stage.secrets)

@@ -60,6 +60,10 @@ class Cache:
     def has_remote(self) -> bool:
         return self._settings is not None
 
+    @property
+    def remote_folder(self) -> Path | None:
+        return Path(self._settings.url).resolve() if self._settings and not self._settings.scheme else None
+
     def shares(self, pool: str) -> bool:
         return self._settings is not None and pool in self._settings.pools
 

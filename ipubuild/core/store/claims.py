@@ -66,12 +66,11 @@ def sweep(base: Path) -> None:
 
 def _hold(place: Path) -> int:
     while True:
-        try:
-            place.mkdir(_MODE, parents=True)
-            place.chmod(_MODE)
-        except FileExistsError:
-            pass
-        with suppress(FileNotFoundError):
+        place.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError):  # The last of another build's stages to leave may remove it.
+            with suppress(FileExistsError):
+                place.mkdir(_MODE)
+                place.chmod(_MODE)
             fcntl.flock(descriptor := _open(place), fcntl.LOCK_SH)
             if _is_at(descriptor, place):
                 return descriptor

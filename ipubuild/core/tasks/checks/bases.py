@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ipubuild.core.declare.target import Target
-from ipubuild.core.errors import BuildError
+from ipubuild.core.errors import BuildError, listed
 from ipubuild.core.key.reasons import differences
 from ipubuild.core.store.store import Store
+from ipubuild.core.tasks.checks import lock
 from ipubuild.core.tasks.checks.products import Products, verdict_files
 from ipubuild.core.tasks.checks.rebuild.revision import Revision, exported
 from ipubuild.core.tasks.context import Context
@@ -45,10 +46,31 @@ def build_of(context: Context, base: Path | Revision, products: Products) -> Bui
     if isinstance(base, Path):
         return Build(_saved(base, products))
     target = products.target
-    declared = context.project.rule_variables(target)
-    words = [f"{name}={value}" for name, value in context.variables.items() if name in declared]
+    project = context.project
+    taken = {
+        name for each in project.reached(target) for name in each.variables if name not in project.variants
+    }
+    taken |= project.rule_variables(target)
+    words = [f"{name}={value}" for name, value in context.variables.items() if name in taken]
     rows = base.build(target.name, words)
     return Build(_listing(base.root / "build" / target.name, target), rows)
+
+
+def doubts(context: Context, products: Products, base: Path | Revision, digests: dict[str, str]) -> list[str]:
+    """Says why a revision, whose files have these digests, may not be what was reviewed then."""
+    if not isinstance(base, Revision):
+        return []
+    found, where = [], lock.file_of(context, products.target)
+    if (locked := lock.found_at(base.root / where)) and not locked.holds(digests):
+        found.append(
+            f"Built here, the base does not match its own {where}. Either that lock was out of date, or "
+            "ipubuild or a tool has changed since. To see such a change, give saved files as the base."
+        )
+    if names := base.borrowed(products.project_files()):
+        found.append(
+            f"Git ignores {listed(names, 5)}, so the base was given today's, and no change there can show."
+        )
+    return found
 
 
 def changed_stages(products: Products, rows: Mapping[str, Any], store: Store) -> dict[str, str]:

@@ -68,7 +68,13 @@ def _of_target(context: Context, name: str, base: Path | Revision) -> Outcome:
             stage, why = next(iter(changed.items()))
             outcome.details.insert(0, f"first changed stage: {stage} ({why})")
             outcome.facts["first_changed_stage"] = stage
+    doubts = bases.doubts(context, products, base, base_digests(outcome))
+    outcome.details.extend(f"warning: {doubt}" for doubt in doubts)
     return outcome
+
+
+def base_digests(outcome: Outcome) -> dict[str, str]:
+    return {file: sides["base"] for file, sides in outcome.facts["files"].items() if sides["base"]}
 
 
 def of_files(products: Products, base: dict[str, Path]) -> Outcome:

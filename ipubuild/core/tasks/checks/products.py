@@ -1,6 +1,7 @@
 """A target's stages and delivered files, by digest. Verdicts and their logs are no part of either."""
 
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from ipubuild.core.declare.inputs import Merged
 from ipubuild.core.declare.stage import Command, Output, Stage, verdicts_among
 from ipubuild.core.declare.target import Target
 from ipubuild.core.declare.walk import mentioned
+from ipubuild.core.files import environment_of
 from ipubuild.core.key.content import FileContent, blob_of, files_of
 from ipubuild.core.store.records import Record
 from ipubuild.core.store.store import Store
@@ -37,6 +39,13 @@ class Products:
             if theirs is None or theirs.outputs != ours.outputs:
                 found[ours.stage] = theirs
         return found
+
+    def project_files(self) -> list[Path]:
+        """Returns those that the build has read so far, less the environments that it has in the project."""
+        root, stamps = self.engine.workspace.root, self.engine.workspace.hasher.stamps
+        paths = [Path(name) for name, stamp in dict(stamps).items() if stamp and name.startswith(f"{root}/")]
+        is_installed = cache(lambda folder: environment_of(folder, root))
+        return [path for path in paths if not is_installed(path.parent)]
 
     def path(self, file: FileContent) -> Path:
         """A copy to read, which lasts until the cache closes."""

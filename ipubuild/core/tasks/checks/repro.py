@@ -6,6 +6,7 @@ import shutil
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,17 @@ from ipubuild.core.errors import BuildError, listed
 from ipubuild.core.git import git_path
 from ipubuild.core.key.content import write_file
 from ipubuild.core.key.reasons import differences
+from ipubuild.core.run.clock import UNSHIFTED
 from ipubuild.core.store.blob import Blob
 from ipubuild.core.store.disk import unique_name
 from ipubuild.core.store.store import Store
+from ipubuild.core.tasks.catalog import NO_VERDICTS
 from ipubuild.core.tasks.checks import difference, lock_names
 from ipubuild.core.tasks.checks.outcome import Outcome, conclude
 from ipubuild.core.tasks.checks.products import Products, without_verdicts
-from ipubuild.core.tasks.checks.rebuild import project_copy, variation
+from ipubuild.core.tasks.checks.rebuild import project_copy, repository, second_build, variation
+from ipubuild.core.tasks.checks.rebuild.project_copy import Copy
+from ipubuild.core.tasks.checks.rebuild.second_build import SecondBuild
 from ipubuild.core.tasks.context import Context
 
 MOST = 8
@@ -35,31 +40,46 @@ def repro(context: Context, target: Target) -> Outcome:
     python, products = _python(context), Products(context, target)
     if not (count := len(products.results)):
         return Outcome("skipped", "no stage makes what it delivers, verdicts aside")
+    copy = SecondBuild(context, context.root, partial(_fill, context), is_base=False)
     with (
         context.cache.store.temporary_folder() as folder,
-        project_copy.beside(context.root, context) as root,
+        second_build.made(copy),
         variation.faketime() as preload,
     ):
-        (folder / "home").mkdir()
-        changed = variation.changed(folder / "home", context.jobs, preload)
+        for name in "home", "store":
+            (folder / name).mkdir()
+        slowest = max(done.record.seconds for done in products.results)
+        changed = variation.changed(folder / "home", context.jobs, preload, slowest)
         described = {"folder": "a copy", **changed.described} | ({"Python": python} if python else {})
         how = "; ".join(f"{name}: {value}" for name, value in described.items())
         context.say(f"repro:{target.name} builds {count} stages again, with no cache ({how})")
-        _copy(context, root)
-        environment = project_copy.environment(context, context.root, root) | changed.environment
-        environment |= {"IPUBUILD_REMOTE": "off", "IPUBUILD_CACHE_DIR": str(folder / "store")}
         # By stage, as `build:T` would also ask for the target's verdicts, and so for the device.
         words = [node.name for node in mentioned(without_verdicts(target.outputs), context.project.outputs)]
         words += [f"{name}={value}" for name, value in lock_names.chosen(context, target).items()]
-        command = [python or sys.executable, "-m", "doit", "-n", str(changed.jobs), *words]
+        words = ["-n", str(changed.jobs), *words, f"{NO_VERDICTS}=1"]
         # Even a clock that could not be moved must read another second.
         newest = max(done.record.created for done in products.results)
         time.sleep(min(1, max(0, newest + 1 - time.time())))
+        variables = changed.environment | {"IPUBUILD_REMOTE": "off"}
         with variation.a_core_short():
-            rows = project_copy.doit(command, root, environment, "The second build", changed.umask)
+            rows = copy.doit(
+                words,
+                "The second build",
+                folder / "store",
+                variables,
+                python or sys.executable,
+                changed.umask,
+            )
         with Store(folder / "store", context.cache.store.pools) as store:
-            facts = {"stages": count, "changed": described, "files": products.digests}
-            return _compare(products, store, rows, facts)
+            outcome = _compare(
+                products, store, rows, {"stages": count, "changed": described, "files": products.digests}
+            )
+    if unshifted := [name for name, row in rows.items() if row.get("note") == UNSHIFTED]:
+        outcome.facts["real_clock"] = unshifted
+        outcome.details.append(
+            f"These hung or failed under faketime, and ran with the real clock: {listed(unshifted, MOST)}."
+        )
+    return outcome
 
 
 def _python(context: Context) -> str | None:
@@ -70,19 +90,30 @@ def _python(context: Context) -> str | None:
     return str(Path(found).absolute())
 
 
-def _copy(context: Context, root: Path) -> None:
+def _fill(context: Context, copy: Copy, may_lend: bool) -> Path:
     """Its policy names no remote, and evicts nothing."""
-    top = _work_tree(context.root)
-    repository = [top / ".git"] if top else []
-    project_copy.copy(context.root, root, project_copy.generated(context) + repository)
-    project_copy.redirect_links(context.root, root)
+    top, root = _work_tree(context.root), copy.folder
+    ignored = {*project_copy.ignored(context.root), *filter(project_copy.is_cache, context.root.iterdir())}
+    leaving = {*second_build.generated(context), context.root / ".git"}
+    leaving |= (
+        set()
+        if may_lend
+        else {path for path in ignored if project_copy.is_cache(path) and not _is_read(context, path)}
+    )
+    copy.take(context.root, root, leaving, ignored if may_lend else ())
     if top:
-        project_copy.copy_repository(top, [root, *root.parents][len(context.root.relative_to(top).parts)])
+        repository.copy_repository(copy, repository.gitdirs_of(top), copy.at(top))
+        project_copy.ignore(copy.at(top), [path.relative_to(top) for path in copy.lent if path in ignored])
     unlimited = '{ size = "unlimited", age = "unlimited" }'
     pools = (f"{json.dumps(name)} = {unlimited}" for name in context.cache.store.pools)
     salt = json.dumps(context.cache.policy.salt, ensure_ascii=False)
     work = json.dumps(context.cache.policy.work_setting, ensure_ascii=False)
     project_copy.set_policy(root, "\n".join([f"salt = {salt}", f"work = {work}", "[pool]", *pools]))
+    return root
+
+
+def _is_read(context: Context, folder: Path) -> bool:
+    return any(name.startswith(f"{folder}/") for name in list(context.engine.workspace.hasher.stamps))
 
 
 def _work_tree(folder: Path) -> Path | None:

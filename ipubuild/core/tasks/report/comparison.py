@@ -18,14 +18,14 @@ def describe(
     with bases.opened(context, name) as base:
         built = bases.build_of(context, base, products)
         outcome = compare.of_files(products, built.files)
-        digests = {file: sides["base"] for file, sides in outcome.facts["files"].items() if sides["base"]}
+        digests = compare.base_digests(outcome)
         found: dict[str, Any] = {
             "commit": base.commit if isinstance(base, Revision) else None,
             "digests": digests,
             "is_identical": not outcome.is_bad,
             "differences": "\n".join(outcome.details),
             "stages": _stages(context, products, built, digests) if outcome.is_bad or built.rows else {},
-            "doubt": _doubt(context, products, base, digests),
+            "doubt": " ".join(bases.doubts(context, products, base, digests)),
             "charts": None,
         }
         if charted and (file := built.files.get(charted[0])):
@@ -50,15 +50,3 @@ def _stages(
     gone = [name for name, row in built.rows.items() if name not in ours and "passed" not in row]
     changed |= dict.fromkeys(gone, "only the base has it")
     return {name.removeprefix(f"{products.target.name}/"): why for name, why in changed.items()}
-
-
-def _doubt(context: Context, products: Products, base: Path | Revision, digests: dict[str, str]) -> str:
-    """A revision is built with today's tools, so after an upgrade it is not what was reviewed then."""
-    where = lock.file_of(context, products.target)
-    locked = lock.found_at(base.root / where) if isinstance(base, Revision) else None
-    if not locked or locked.holds(digests):
-        return ""
-    return (
-        f"Built here, the base does not match its own {where}. Either that lock was out of date, or "
-        "ipubuild or a tool has changed since. To see such a change, give saved files as the base."
-    )

@@ -27,8 +27,11 @@ class Variation(NamedTuple):
     described: dict[str, str]
 
 
-def changed(home: Path, jobs: int, preload: dict[str, str]) -> Variation:
-    """`home` is an empty folder, `jobs` is this build's `-n`, and `preload` is from `faketime`."""
+def changed(home: Path, jobs: int, preload: dict[str, str], slowest: float) -> Variation:
+    """`home` is an empty folder, `jobs` is this build's `-n`, and `preload` is from `faketime`.
+
+    `slowest` is the time in seconds that the longest stage took.
+    """
     seed, zone, locale = str(random.randrange(1, 2**32)), _zone(), _locale()
     ahead = DAYS_AHEAD * 86400 + random.randrange(3600, 7200)
     left = _cores_left()
@@ -44,6 +47,7 @@ def changed(home: Path, jobs: int, preload: dict[str, str]) -> Variation:
         | folders
         | {"HOME": str(home)},
         "commands": clock,
+        "patience": 30 + 5 * slowest,
         "seconds_ahead": ahead,
         "cpu_count": left if left != os.cpu_count() else left + 1,
     }
