@@ -10,6 +10,8 @@ from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import pytest
+
 SETTINGS = ("IPUBUILD_REMOTE", "IPUBUILD_SIGNING_KEY", "AWS_", "AZURE_", "GOOGLE_", "SERVICE_ACCOUNT")
 FAULTS = ("down", "hang", "stall", "drop", "403", "500", "truncate", "wrong")
 
@@ -25,6 +27,19 @@ def real_server(name, role="write", prefix=None):
     settings = dict(shlex.split(line)[1].split("=", 1) for line in lines)
     settings["IPUBUILD_REMOTE"] += f"/{prefix or os.urandom(4).hex()}"
     return settings
+
+
+def use_real_server(name, monkeypatch):
+    if "IPUBUILD_TEST_SERVERS" not in os.environ:
+        pytest.skip("needs nginx and SeaweedFS: run the tests through ci/servers.sh")
+    for variable, value in real_server(name).items():
+        monkeypatch.setenv(variable, value)
+
+
+def as_bucket(server, monkeypatch):
+    settings = {"IPUBUILD_REMOTE": "s3://bucket", "AWS_ENDPOINT_URL": server.url, "AWS_REGION": "r"}
+    for name, value in (settings | {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy"}).items():
+        monkeypatch.setenv(name, value)
 
 
 class Mock(ThreadingHTTPServer):

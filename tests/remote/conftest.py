@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 from projects import Folder, shell
-from remotes import Mock, foreign_settings, real_server
+from remotes import Mock, foreign_settings, use_real_server
 
 from ipubuild.core.declare.target import Target
 from ipubuild.core.key.history import History
@@ -44,11 +44,8 @@ def mock(monkeypatch):
 def any_remote(request, monkeypatch):
     if request.param == "shared":
         request.getfixturevalue("shared")
-    elif "IPUBUILD_TEST_SERVERS" not in os.environ:
-        pytest.skip("needs nginx and SeaweedFS: run the tests through ci/servers.sh")
     else:
-        for name, value in real_server(request.param).items():
-            monkeypatch.setenv(name, value)
+        use_real_server(request.param, monkeypatch)
     return request.param
 
 

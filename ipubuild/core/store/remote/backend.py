@@ -13,6 +13,8 @@ LAYOUT = "v1"
 PIECE = 1 << 18  # Bytes moved between two signs of life.
 ABANDON = 120  # Seconds after which a request that nobody waits for any more lets go of its thread.
 THREADS = 8
+# Every request says this. Even a chunk changes: it can be absent, pruned, or damaged and then replaced.
+REVALIDATE = {"Cache-Control": "no-cache"}
 TOO_LARGE = (
     "it answered 413, so it limits the size of an upload. "
     "Raise that limit to 64 MB; nginx calls it client_max_body_size"

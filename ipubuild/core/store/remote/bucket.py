@@ -15,6 +15,7 @@ from ipubuild.core.store.remote import aws, threads
 from ipubuild.core.store.remote.backend import (
     ABANDON,
     LAYOUT,
+    REVALIDATE,
     TOO_LARGE,
     Alive,
     Fault,
@@ -40,6 +41,8 @@ class BucketBackend:
             raise Fault("a bucket's credentials go in the environment, and not in its URL")
         # An endpoint is https unless someone writes http:// in it. The link does the retrying.
         client: Any = {"allow_http": True, "timeout": timedelta(seconds=ABANDON)}
+        # A bucket also keeps an upload's Cache-Control, and tells it to a CDN that ignores a client's.
+        client["default_headers"] = REVALIDATE
         if settings.ca_file:
             client["root_certificate"] = certificates(settings.ca_file)
         if settings.scheme == "s3":

@@ -21,6 +21,7 @@ from urllib3.exceptions import HTTPError, LocationParseError, ResponseError, SSL
 from ipubuild.core.store.remote.backend import (
     ABANDON,
     LAYOUT,
+    REVALIDATE,
     THREADS,
     TOO_LARGE,
     Alive,
@@ -64,7 +65,7 @@ class WebBackend:
             raise Fault("its URL is ambiguous; write an '@' in a path as %40, and percent-encode a password")
         self._base = parsed._replace(auth=None, query=None, fragment=None).url.rstrip("/")
         self._query = f"?{parsed.query}" if parsed.query else ""
-        self._headers = _credentials(parsed.auth)
+        self._headers = REVALIDATE | _credentials(parsed.auth)
         options: dict[str, Any] = {"maxsize": 4 * THREADS, "timeout": ABANDON}
         options["socket_options"] = [*HTTPConnection.default_socket_options, _LITTLE_UNSENT]
         if settings.ca_file:
