@@ -5,9 +5,12 @@ import json
 import subprocess
 import time
 from contextlib import closing
+from datetime import timedelta
 
 import pytest
-from remotes import Mock
+from obstore import sign
+from obstore.store import from_url
+from remotes import Mock, as_bucket
 
 from ipubuild.core.errors import BuildError
 from ipubuild.core.store.remote import aws, link
@@ -23,12 +26,6 @@ def _only_loopback(monkeypatch, tmp_path):
     monkeypatch.setattr(link, "BACKOFF", ())
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-
-
-def as_bucket(server, monkeypatch):
-    settings = {"IPUBUILD_REMOTE": "s3://bucket", "AWS_ENDPOINT_URL": server.url, "AWS_REGION": "r"}
-    for name, value in (settings | {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy"}).items():
-        monkeypatch.setenv(name, value)
 
 
 def body_of(handler):
@@ -183,7 +180,7 @@ def signers(mock):
 
 def test_a_profile_gives_credentials_region_and_endpoint(mock, clone, profile):
     profile("aws_access_key_id = dummy", "aws_secret_access_key = dummy")
-    assert aws.completed({})["endpoint"] == mock.url  # Before any request, which could else leave loopback.
+    assert aws.completed({}, "bucket")["endpoint"] == mock.url  # Else a request could leave loopback.
     clone().build()
     assert clone().build() == set()
     assert {tuple(signer.split("/")[::2]) for signer in signers(mock)} == {("dummy", "eu-west-2")}
@@ -224,3 +221,65 @@ def test_a_profile_that_cannot_be_used_gets_its_cause(mock, clone, profile, monk
     clone().build()
     assert "pip install boto3" in capsys.readouterr().err
     assert not mock.requests
+
+
+VPC = "https://bucket.vpce-1a-2b.s3.us-east-2.vpce.amazonaws.com"
+USUAL, FIPS = "https://s3.us-east-2.amazonaws.com/team", "https://team.s3-fips.us-east-2.amazonaws.com"
+
+
+@pytest.mark.parametrize(
+    "lines, variables, options, expected",
+    [
+        ("", {}, {}, USUAL),
+        ("", {}, {"region": "eu-west-2"}, "https://s3.eu-west-2.amazonaws.com/team"),
+        ("", {}, {"region": "us-east-1"}, "https://s3.us-east-1.amazonaws.com/team"),
+        ("", {}, {"region": "cn-north-1"}, "https://s3.cn-north-1.amazonaws.com.cn/team"),
+        ("", {}, {"virtual_hosted_style_request": True}, "https://team.s3.us-east-2.amazonaws.com"),
+        (f"endpoint_url = {VPC}", {}, {}, f"{VPC}/team"),
+        (f"endpoint_url = {VPC}/", {}, {}, f"{VPC}/team"),
+        (f"services = own\n[services own]\ns3 =\n  endpoint_url = {VPC}", {}, {}, f"{VPC}/team"),
+        (f"endpoint_url = {VPC}", {"AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": "true"}, {}, USUAL),
+        (
+            f"endpoint_url = {VPC}",
+            {"AWS_VIRTUAL_HOSTED_STYLE_REQUEST": "true"},
+            {},
+            VPC.replace("//", "//team."),
+        ),
+        ("use_fips_endpoint = true", {"AWS_ENDPOINT_URL_S3": VPC}, {}, f"{VPC}/team"),
+        ("use_fips_endpoint = true", {}, {"endpoint": VPC}, f"{VPC}/team"),
+        ("use_fips_endpoint = true", {}, {}, FIPS),
+        ("endpoint_url = https://s3-fips.us-east-2.amazonaws.com", {}, {}, FIPS),
+        ("", {"AWS_USE_FIPS_ENDPOINT": "true"}, {}, FIPS),
+        ("", {"AWS_USE_FIPS_ENDPOINT": "false"}, {}, USUAL),
+        ("use_fips_endpoint = true", {"AWS_REGION": "us-west-2"}, {}, FIPS.replace("east", "west")),
+        ("use_fips_endpoint = true", {}, {"aws_region": "us-west-2"}, FIPS.replace("east", "west")),
+        ("use_dualstack_endpoint = true", {}, {}, USUAL.replace("s3.", "s3.dualstack.")),
+        (
+            "use_fips_endpoint = true",
+            {"AWS_USE_DUALSTACK_ENDPOINT": "true"},
+            {},
+            FIPS.replace("fips", "fips.dualstack"),
+        ),
+    ],
+)
+@pytest.mark.parametrize("keys", ["in the profile", "in the environment"])
+def test_an_endpoint_at_aws_is_used(tmp_path, monkeypatch, keys, lines, variables, options, expected):
+    """Signing a URL shows where a request would go, and sends none."""
+    dummies = "aws_access_key_id = dummy\naws_secret_access_key = dummy"
+    (tmp_path / ".aws").mkdir()
+    (tmp_path / ".aws/config").write_text(f"[default]\nregion = us-east-2\n{dummies}\n{lines}")
+    if keys == "in the environment":
+        variables = variables | {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy"}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    store = from_url("s3://team/p", **aws.completed(options, "team"))
+    assert sign(store, "GET", "x", timedelta(1)).partition("?")[0] == f"{expected}/p/x"
+
+
+def test_fips_is_not_dropped_for_want_of_boto3(monkeypatch):
+    options = {"access_key_id": "dummy", "secret_access_key": "dummy", "region": "us-east-2"}
+    monkeypatch.setenv("AWS_USE_FIPS_ENDPOINT", "true")
+    assert aws.completed(options, "team")["endpoint"] == FIPS
+    monkeypatch.setattr(aws, "find_spec", lambda _: None)
+    with pytest.raises(Fault, match=r"AWS_USE_FIPS_ENDPOINT.*pip install boto3"):
+        aws.completed(options, "team")

@@ -46,7 +46,7 @@ class BucketBackend:
         if settings.ca_file:
             client["root_certificate"] = certificates(settings.ca_file)
         if settings.scheme == "s3":
-            options = aws.completed(options)
+            options = aws.completed(options, bucket=url.split("/")[2])
         with self._faults():
             self._store = from_url(url, client_options=client, retry_config={"max_retries": 0}, **options)
 
