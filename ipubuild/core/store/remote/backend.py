@@ -30,6 +30,14 @@ class Fault(BuildError):
         self.may_pass = may_pass
 
 
+class Busy(Fault):
+    """The remote is up, and asks its clients to slow down. It may have said for how many seconds."""
+
+    def __init__(self, reason: str, retry_after: float = 0) -> None:
+        super().__init__(reason)
+        self.retry_after = retry_after
+
+
 class Unsupported(Fault):
     """The server does not list folders, or does not delete. It may still serve builds."""
 

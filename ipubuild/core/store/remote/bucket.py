@@ -18,6 +18,7 @@ from ipubuild.core.store.remote.backend import (
     REVALIDATE,
     TOO_LARGE,
     Alive,
+    Busy,
     Fault,
     Listed,
     NoRemote,
@@ -88,7 +89,8 @@ class BucketBackend:
         def probe() -> None:
             with suppress(Fault):
                 while not ended.wait(_PROBE_EVERY):
-                    self.has(name)
+                    with suppress(Busy):
+                        self.has(name)
                     alive()
 
         threads.start(probe)
@@ -114,6 +116,8 @@ class BucketBackend:
                 raise Fault("TLS failed, as its issuer is unknown; ca_file can name a private CA") from None
             if status := re.search(r"status code: (\d+)", text):
                 text = f"it answered {status[1]}"
+                if status[1] in ("429", "503"):  # obstore does not pass on Retry-After.
+                    raise Busy(text) from None
             for secret in sorted(self._secrets, key=len, reverse=True):
                 text = text.replace(secret.strip(), "***") if len(secret.strip()) > 3 else text
             raise Fault(text, may_pass=isinstance(error, GenericError)) from None

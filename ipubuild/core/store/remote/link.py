@@ -1,18 +1,22 @@
 """Every request to a remote goes through here: it retries, counts bytes, and gives up on silence."""
 
+import random
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 from ipubuild.core.store.remote import threads
-from ipubuild.core.store.remote.backend import Backend, Fault, Listed, NoRemote, Unsupported
+from ipubuild.core.store.remote.backend import THREADS, Backend, Busy, Fault, Listed, NoRemote, Unsupported
 from ipubuild.core.store.remote.settings import BUCKETS, Settings
 
 T = TypeVar("T")
 BACKOFF = (0.05, 0.15, 0.45)  # Seconds before each retry.
+BUSY_BACKOFF = (0.25, 0.5, 1, 2, 4, 8, 8, 8)  # If the remote is busy. Jitter adds up to half as much again.
+LONGEST_WAIT = 60  # Seconds that one request may pause in all, whatever the remote asks for.
 REMARK_EVERY = 5.0
 SLOWEST = 100_000  # Bytes a second at which an upload may drain, unseen, from the buffers on its way.
 _TICK = 0.05
@@ -31,6 +35,7 @@ class Link:
         self._lock = threading.Lock()
         self._backend: Backend | None = None
         self._buffered: dict[object, int] = {}  # By upload that has been sent, and not yet answered.
+        self._has_been_busy = False
         self._heard = self._remarked = time.monotonic()
 
     def get(self, name: str, limit: int) -> bytes | None:
@@ -76,16 +81,60 @@ class Link:
         if reason := self.fault or (writing and self.write_fault):
             raise Fault(reason)
 
+    def abandon(self) -> None:
+        """Ends every wait at once, on whatever thread."""
+        self.fault = "the build was interrupted"
+
+    @contextmanager
+    def pool(self) -> Iterator[ThreadPoolExecutor]:
+        """Threads for many requests, which Ctrl-C does not wait for."""
+        with ThreadPoolExecutor(THREADS) as pool:
+            try:
+                yield pool
+            except KeyboardInterrupt:
+                self.abandon()
+                raise
+
     def _call(self, request: Callable[[Backend], T], *, writing: bool = False) -> T:
+        backoff, busy_backoff, waited = list(BACKOFF), list(BUSY_BACKOFF), 0.0
+        while True:
+            self.check(writing=writing)
+            outcome = self._attempt(request)
+            error = outcome.exception()
+            if isinstance(error, Busy) and busy_backoff:
+                self._note_busy()
+                pause = max(error.retry_after, step := busy_backoff.pop(0)) + random.uniform(0, step / 2)
+            elif isinstance(error, Fault) and error.may_pass and backoff:
+                pause = backoff.pop(0)
+            else:
+                break
+            if (waited := waited + pause) > LONGEST_WAIT:
+                break
+            self._pause(pause, writing=writing)
+        try:
+            result = outcome.result()
+        except Unsupported:
+            raise
+        except (Fault, OSError) as error:
+            reason = getattr(error, "strerror", None) or str(error)
+            reason += ", and is too busy to wait for" if isinstance(error, Busy) else ""
+            if writing:
+                self.write_fault = reason
+            else:
+                self.fault = self.fault or reason
+            raise Fault(reason) from None
+        self._alive()
+        return result
+
+    def _attempt(self, request: Callable[[Backend], T]) -> Future[T]:
         """The request gets a thread that can be left behind, as a name server or a mount can hang."""
-        self.check(writing=writing)
         backend = self._connected()
         outcome: Future[T] = Future()
         started = time.monotonic()
 
         def work() -> None:
             try:
-                outcome.set_result(self._retrying(lambda: request(backend)))
+                outcome.set_result(request(backend))
             except BaseException as error:
                 outcome.set_exception(error)
 
@@ -96,29 +145,20 @@ class Link:
             if time.monotonic() - max(started, self._heard) > patience:
                 self.fault = self.fault or f"it was silent for {patience:g} s"
             self.check()
-        try:
-            result = outcome.result()
-        except Unsupported:
-            raise
-        except (Fault, OSError) as error:
-            reason = getattr(error, "strerror", None) or str(error)
-            if writing:
-                self.write_fault = reason
-            else:
-                self.fault = self.fault or reason
-            raise Fault(reason) from None
-        self._alive()
-        return result
+        return outcome
 
-    def _retrying(self, request: Callable[[], T]) -> T:
-        for pause in BACKOFF:
-            try:
-                return request()
-            except Fault as fault:
-                if not fault.may_pass or self.fault:
-                    raise
-            time.sleep(pause)
-        return request()
+    def _pause(self, seconds: float, *, writing: bool) -> None:
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            time.sleep(min(left, _TICK))
+            self.check(writing=writing)
+
+    def _note_busy(self) -> None:
+        self._alive()
+        with self._lock:
+            is_news, self._has_been_busy = not self._has_been_busy, True
+        if is_news:
+            self._remark("      remote: it is busy, so requests wait their turn")
 
     def _alive(self, down: int = 0, up: int = 0) -> None:
         with self._lock:

@@ -4,7 +4,6 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from blake3 import blake3
@@ -14,7 +13,7 @@ from ipubuild.core.store.blob import Blob, Digest, Key, digest_of, leaves
 from ipubuild.core.store.policy import Budget
 from ipubuild.core.store.records import Record
 from ipubuild.core.store.remote import latest, objects, revocations
-from ipubuild.core.store.remote.backend import THREADS, Listed
+from ipubuild.core.store.remote.backend import Listed
 from ipubuild.core.store.remote.envelope import RESULTS, unseal
 from ipubuild.core.store.remote.folder import UNFINISHED
 from ipubuild.core.store.remote.link import Link
@@ -48,7 +47,7 @@ class Survey:
             for entry in (earlier.entries if earlier else ())
             if earlier and earlier.files[entry.name] == self.files.get(entry.name)
         }
-        with ThreadPoolExecutor(THREADS) as threads:
+        with link.pool() as threads:
             names = [name for name in self.files if name.startswith(RESULTS)]
             self.entries: list[RemoteResult] = [entry for entry in threads.map(self._entry, names) if entry]
 
@@ -139,7 +138,7 @@ def verify(link: Link, *, repair: bool) -> tuple[int, dict[str, str]]:
         for name, blob in survey.layout(whole) or ()
         if name.startswith(LISTS)
     }
-    with ThreadPoolExecutor(THREADS) as threads:
+    with link.pool() as threads:
         verdicts = threads.map(lambda name: _chunk_is_sound(link, name), chunks)
         faults = {name: "damaged" for name, is_sound in zip(chunks, verdicts, strict=True) if not is_sound}
         wrong = threads.map(lambda blob: _adds_up_wrongly(link, survey, blob), lists)
@@ -184,13 +183,13 @@ def _drop_incomplete(link: Link, earlier: Survey) -> None:
 
 
 def _drop_dangling(link: Link, pointers: list[str], kept: set[Key]) -> None:
-    with ThreadPoolExecutor(THREADS) as threads:
+    with link.pool() as threads:
         keys = threads.map(lambda name: latest.read(link, name)[0], pointers)
         _delete(link, [name for name, key in zip(pointers, keys, strict=True) if key not in kept])
 
 
 def _delete(link: Link, names: Iterable[str]) -> None:
-    with ThreadPoolExecutor(THREADS) as threads:
+    with link.pool() as threads:
         list(threads.map(link.delete, names))
 
 

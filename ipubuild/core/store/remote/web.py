@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import ssl
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from ipubuild.core.store.remote.backend import (
     THREADS,
     TOO_LARGE,
     Alive,
+    Busy,
     Fault,
     Listed,
     Unsupported,
@@ -66,6 +68,7 @@ class WebBackend:
         self._base = parsed._replace(auth=None, query=None, fragment=None).url.rstrip("/")
         self._query = f"?{parsed.query}" if parsed.query else ""
         self._headers = REVALIDATE | _credentials(parsed.auth)
+        self._has_served = False
         options: dict[str, Any] = {"maxsize": 4 * THREADS, "timeout": ABANDON}
         options["socket_options"] = [*HTTPConnection.default_socket_options, _LITTLE_UNSENT]
         if settings.ca_file:
@@ -145,11 +148,9 @@ class WebBackend:
                 decode_content=False,
             )
             try:
-                if response.status == 413:
-                    raise Fault(TOO_LARGE)
                 if response.status >= 300 and response.status not in expected:
-                    may_pass = response.status >= 500 or response.status in (408, 429)
-                    raise Fault(f"it answered {response.status} to {method}", may_pass=may_pass)
+                    raise self._refusal(method, response)
+                self._has_served = True
                 yield response
             finally:
                 left = response.length_remaining
@@ -160,6 +161,27 @@ class WebBackend:
                 response.release_conn()
         except (HTTPError, HTTPException) as error:
             raise Fault(_cause(getattr(error, "reason", None) or error), may_pass=True) from None
+
+    def _refusal(self, method: str, response: urllib3.BaseHTTPResponse) -> Fault:
+        status, reason = response.status, f"it answered {response.status} to {method}"
+        if status == 413:
+            return Fault(TOO_LARGE)
+        # A bare 503 comes from a rate limiter, but also from a load balancer whose servers are all down.
+        is_throttled = status == 503 and (self._has_served or b"SlowDown" in response.read1(1024))
+        told = response.headers.get("Retry-After")
+        if status == 429 or is_throttled or (told and status not in (500, 502)):
+            return Busy(reason, _seconds(told or "0"))
+        return Fault(reason, may_pass=status >= 500 or status == 408)
+
+
+def _seconds(retry_after: str) -> float:
+    """The header holds a number or a date."""
+    try:
+        if retry_after.strip().isdecimal():
+            return float(retry_after)
+        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return 0
 
 
 def _credentials(in_url: str | None) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from rich.filesize import decimal
@@ -15,7 +14,7 @@ from ipubuild.core.store.blob import Blob, Key, leaves
 from ipubuild.core.store.cache import Cache
 from ipubuild.core.store.policy import Budget
 from ipubuild.core.store.remote import upkeep
-from ipubuild.core.store.remote.backend import THREADS, Fault
+from ipubuild.core.store.remote.backend import Fault
 from ipubuild.core.store.remote.choice import Checkout, is_offered
 from ipubuild.core.store.remote.remote import Remote
 from ipubuild.core.tasks.context import Context
@@ -24,7 +23,7 @@ from ipubuild.core.units import AGES, SIZES, quantity
 
 def push(context: Context) -> None:
     cache, store = context.cache, context.cache.store
-    with required_remote(context) as remote, ThreadPoolExecutor(THREADS) as threads:
+    with required_remote(context) as remote, remote.link.pool() as threads:
         remote.results.revocations()
         remote.link.check(writing=True)
         forecast = context.engine.forecast("nothing")
