@@ -52,8 +52,12 @@ def seal(body: bytes, signature: str) -> bytes:
 
 
 def unseal(data: bytes, key: Key) -> Envelope | None:
-    """None unless it holds a well-formed record of this very key."""
     line, _, body = (decompress(data, TEXT_LIMIT) or b"").partition(b"\n")
+    return parse(line, body, key)
+
+
+def parse(line: bytes, body: bytes, key: Key) -> Envelope | None:
+    """None unless the body is a well-formed record of this very key."""
     try:
         record = Record.decode(body, key)
         return Envelope(record, line.decode("latin-1"), body) if record and _is_well_formed(record) else None

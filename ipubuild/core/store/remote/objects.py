@@ -5,13 +5,18 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import zstandard
 
+from ipubuild.core.errors import BuildError
 from ipubuild.core.store.blob import Blob, checked_digest, digest_of
 from ipubuild.core.store.records import canonical
 
 CHUNKS, LISTS = "chunks", "lists"
 CHUNK_SIZE = 4 << 20  # Part of the format: a reader looks for a chunk only if the blob is no larger.
-TEXT_LIMIT = 64 << 20  # For a list or a record, compressed or not.
+TEXT_LIMIT = 64 << 20  # For a list, a slot or the index of revocations, compressed or not.
 DEPTH = 16  # Of lists within lists.
+
+
+class TooLarge(BuildError):
+    """Readers would refuse it, so it was not written."""
 
 
 def cut(pieces: Iterable[bytes]) -> Iterator[bytes]:
@@ -55,11 +60,17 @@ def encode_list(parts: Sequence[Blob]) -> bytes:
     return canonical([[part.digest, part.size] for part in parts])
 
 
-def decode_list(data: bytes, whole: Blob) -> list[Blob] | None:
-    """The sizes must add up. Whether the bytes do is known only when the whole is read."""
+def decode_parts(data: bytes) -> list[Blob]:
+    """Nothing, unless it is a list of blobs of which none is empty."""
     try:
         parts = [Blob(checked_digest(digest), int(size)) for digest, size in json.loads(data)]
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
-        return None
-    is_sound = all(0 < part.size < whole.size and part.digest != whole.digest for part in parts)
+        return []
+    return parts if all(part.size > 0 for part in parts) else []
+
+
+def decode_list(data: bytes, whole: Blob) -> list[Blob] | None:
+    """The sizes must add up. Whether the bytes do is known only when the whole is read."""
+    parts = decode_parts(data)
+    is_sound = all(part.size < whole.size and part.digest != whole.digest for part in parts)
     return parts if is_sound and sum(part.size for part in parts) == whole.size else None

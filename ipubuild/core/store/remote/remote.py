@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Literal
 
 from ipubuild.core.errors import BuildError
 from ipubuild.core.store import leads, verdicts
@@ -14,12 +15,13 @@ from ipubuild.core.store.records import Record
 from ipubuild.core.store.remote.backend import THREADS
 from ipubuild.core.store.remote.choice import Outcome, choose
 from ipubuild.core.store.remote.download import Downloader
-from ipubuild.core.store.remote.envelope import seal
 from ipubuild.core.store.remote.latest import Latest
 from ipubuild.core.store.remote.link import Link
+from ipubuild.core.store.remote.objects import TooLarge
 from ipubuild.core.store.remote.results import Results, standing
 from ipubuild.core.store.remote.settings import Settings
 from ipubuild.core.store.remote.signing import signer_of
+from ipubuild.core.store.remote.slots import Packed, Slots, pack
 from ipubuild.core.store.remote.upload import Uploader
 from ipubuild.core.store.store import Store
 
@@ -30,7 +32,6 @@ class Remote:
     ) -> None:
         self.settings = settings
         self.link = Link(settings, remark)
-        self.results = Results(self.link, settings, store.records, self._note_damage)
         self.latest = Latest(self.link)
         self._store = store
         self._warn = warn
@@ -38,6 +39,8 @@ class Remote:
         self._lock = threading.Lock()
         self._downloader = Downloader(self.link, store.blobs, self._note_damage)
         self._uploader = Uploader(self.link, store.blobs, self._downloader.damaged)
+        slots = Slots(self.link, self._downloader.damaged)
+        self.results = Results(self.link, slots, settings, store.records, self._note_damage)
         self._lookups, self._uploads = ThreadPoolExecutor(2 * THREADS), ThreadPoolExecutor(THREADS)
         self._expected: dict[Key, Future[Record | None]] = {}
         self._publishing: list[Future[None]] = []
@@ -111,9 +114,9 @@ class Remote:
         finally:
             if abandon:
                 self._warned.add("fault")
-                self.link.fault = "the build was interrupted"
+                self.link.abandon()
 
-    def push(self, record: Record, stage: str = "") -> Outcome:
+    def push(self, record: Record, stage: str = "") -> Outcome | Literal["too large"]:
         """Sends the blobs, and then the record. Unlike the others, it raises on a fault."""
         self.link.check(writing=True)
         present, trusted = self.results.present(record.key), self.settings.trusted
@@ -131,16 +134,13 @@ class Remote:
         outcome, slots = choose(record, present, signer_of(signature), trusted)
         if not slots and all(each.outputs != record.outputs for each in present.believed):
             return outcome
-
-        def write_record() -> None:
-            for name in slots:
-                self.link.put(name, seal(body, signature))
-
-        lacks_log = record.log and not self._store.blobs.is_sound(record.log)
         try:
-            self._uploader.send((replace(record, log=None) if lacks_log else record).stored(), write_record)
+            self._upload(record, slots, pack(body, signature) if slots else Packed(b"", []))
         except MissingBlob:
             return "evicted" if slots else outcome
+        except TooLarge as error:
+            self._warn_once(f"large {record.key}", f"{stage or record.name} is not shared, as {error}.")
+            return "too large"
         if not trusted or signer_of(signature) in trusted:
             if not is_lead:
                 self.latest.offer(stage or record.name, record)
@@ -151,6 +151,15 @@ class Remote:
                 "`ipubuild keygen` added to trusted_keys, or set IPUBUILD_REMOTE_MODE=read-only.",
             )
         return outcome
+
+    def _upload(self, record: Record, slots: Sequence[str], packed: Packed) -> None:
+        def write_record() -> None:
+            for name in slots:
+                self.link.put(name, packed.slot)
+
+        lacks_log = record.log and not self._store.blobs.is_sound(record.log)
+        blobs = (replace(record, log=None) if lacks_log else record).stored()
+        self._uploader.send(blobs, write_record, packed.chunks)
 
     def _warn_if_different(self, ours: Record, theirs: Record) -> None:
         """A verdict's figures may differ from one processor to another."""

@@ -15,12 +15,12 @@ from ipubuild.core.store.records import Record, Records
 from ipubuild.core.store.remote import revocations
 from ipubuild.core.store.remote.backend import THREADS, Fault
 from ipubuild.core.store.remote.choice import Present
-from ipubuild.core.store.remote.envelope import Envelope, body_of, slot, unseal, verdict_slot
+from ipubuild.core.store.remote.envelope import Envelope, body_of, slot, verdict_slot
 from ipubuild.core.store.remote.link import Link
-from ipubuild.core.store.remote.objects import TEXT_LIMIT
 from ipubuild.core.store.remote.revocations import Revocation
 from ipubuild.core.store.remote.settings import Settings
 from ipubuild.core.store.remote.signing import Signer, is_signed, own_signer
+from ipubuild.core.store.remote.slots import Slots
 
 _UNREADABLE = (
     "its index of revocations cannot be read. Either a login page answers in its place, "
@@ -30,12 +30,12 @@ _UNREADABLE = (
 
 class Results:
     def __init__(
-        self, link: Link, settings: Settings, local: Records, on_damage: Callable[[str], None]
+        self, link: Link, slots: Slots, settings: Settings, local: Records, on_damage: Callable[[str], None]
     ) -> None:
         self.fault = ""  # Why the revocations are not known. No record is believed without them.
         self.absence = ""  # Why there were none to be had, if the remote itself was missing.
         self._claimed: dict[Key, Revocation] = {}  # Whoever signed them.
-        self._link, self._settings, self._local = link, settings, local
+        self._link, self._slots, self._settings, self._local = link, slots, settings, local
         self._on_damage = on_damage
         self._revocations: dict[Key, Revocation] | None = None
         self._lock = threading.Lock()
@@ -62,9 +62,9 @@ class Results:
 
     def present(self, key: Key) -> Present:
         self.revocations()
-        if (data := self._link.get(slot(key), TEXT_LIMIT)) is None:
+        if (content := self._slots.read(slot(key), key)) is None:
             return Present()
-        if (first := unseal(data, key)) is None:
+        if (first := content.envelope) is None:
             self._on_damage(slot(key))
         envelopes = [first] if first and not self._local.is_revoked(first.record) else []
         common = (
@@ -115,7 +115,7 @@ class Results:
         return own + [verdict_slot(key, passed) for passed in (True, False) if is_verdict]
 
     def _read(self, name: str, key: Key) -> Envelope | None:
-        return unseal(self._link.get(name, TEXT_LIMIT) or b"", key)
+        return content.envelope if (content := self._slots.read(name, key)) else None
 
     def _believed(self, envelopes: list[Envelope]) -> list[Record]:
         records = (envelope.accepted(self._settings.trusted) for envelope in envelopes)

@@ -51,7 +51,9 @@ def complete_index(link: Link, lines: Iterable[bytes] = ()) -> None:
         if index == wanted:
             return
         body = b"\n".join(sorted(wanted))
-        link.put(INDEX, compress(f"{digest_of(body)}\n".encode() + body))
+        if len(text := f"{digest_of(body)}\n".encode() + body) > TEXT_LIMIT:
+            raise Fault(f"its index of revocations is full, at {TEXT_LIMIT >> 20} MiB")
+        link.put(INDEX, compress(text))
     raise Fault("it does not keep the index of revocations that it is sent")
 
 

@@ -3,8 +3,8 @@
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from blake3 import blake3
 
@@ -14,10 +14,11 @@ from ipubuild.core.store.policy import Budget
 from ipubuild.core.store.records import Record
 from ipubuild.core.store.remote import latest, objects, revocations
 from ipubuild.core.store.remote.backend import Listed
-from ipubuild.core.store.remote.envelope import RESULTS, unseal
+from ipubuild.core.store.remote.envelope import RESULTS
 from ipubuild.core.store.remote.folder import UNFINISHED
 from ipubuild.core.store.remote.link import Link
 from ipubuild.core.store.remote.objects import CHUNK_SIZE, CHUNKS, DEPTH, LISTS, TEXT_LIMIT
+from ipubuild.core.store.remote.slots import Slots
 
 GRACE = 3600  # Seconds for which an object that no record names may belong to an upload in progress.
 _OURS = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]{32})?|[0-9a-f]{16}")
@@ -26,15 +27,16 @@ _OURS = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]{32})?|[0-9a-f]{16}")
 @dataclass(frozen=True)
 class RemoteResult:
     name: str
-    record: Record | None  # None if it is damaged.
+    record: Record | None  # None if it is damaged. Its outputs are cut down to those that have objects.
     needs: frozenset[str] | None  # None if an object is missing, or the record is damaged.
+    chunks: Sequence[Blob] = ()  # Of the record itself.
 
 
 class Survey:
     """Records are listed first: as blobs are written before their record, all of theirs will be seen."""
 
     def __init__(self, link: Link, earlier: "Survey | None" = None) -> None:
-        self._link = link
+        self._link, self._slots = link, Slots(link, set())
         self._lists: dict[Blob, list[Blob] | None] = {}
         self.files: dict[str, Listed] = {
             f"{folder}/{row.name}": row
@@ -42,8 +44,8 @@ class Survey:
             for row in link.listing(folder)
             if _OURS.fullmatch(row.name)
         }
-        self._known: dict[str, Record | None] = {
-            entry.name: entry.record
+        self._known: dict[str, RemoteResult] = {
+            entry.name: entry
             for entry in (earlier.entries if earlier else ())
             if earlier and earlier.files[entry.name] == self.files.get(entry.name)
         }
@@ -70,16 +72,18 @@ class Survey:
         return sum(self.files[name].size for name in names)
 
     def _entry(self, name: str) -> RemoteResult | None:
-        if (record := self._known.get(name)) is None:
-            if (data := self._link.get(name, TEXT_LIMIT)) is None:
-                return None
-            if (envelope := unseal(data, _key(name))) is None:
-                return RemoteResult(name, None, None)
-            record = envelope.record
-        layouts = [self.layout(blob) for blob in _stored(record)]
+        if (known := self._known.get(name)) and known.record:
+            record, chunks = known.record, known.chunks
+        elif (content := self._slots.read(name, _key(name))) is None:
+            return None
+        elif content.envelope is None:
+            return RemoteResult(name, None, None)
+        else:
+            record, chunks = _without_inline(content.envelope.record), content.chunks
+        layouts = [self.layout(blob) for blob in (*_stored(record), *chunks)]
         log = self.layout(record.log) if record.log and record.log.inline is None else None
         needs = frozenset(inner for layout in (*layouts, log) for inner, _ in layout or ())
-        return RemoteResult(name, record, None if None in layouts else needs)
+        return RemoteResult(name, record, None if None in layouts else needs, chunks)
 
 
 def prune(link: Link, budget: Budget) -> tuple[int, int, int]:
@@ -195,6 +199,13 @@ def _delete(link: Link, names: Iterable[str]) -> None:
 
 def _stored(record: Record) -> list[Blob]:
     return [blob for _, blob in leaves(record.outputs) if blob.inline is None]
+
+
+def _without_inline(record: Record) -> Record:
+    """A survey holds every record of the remote, and could not hold every small file too."""
+    return replace(
+        record, outputs={name: blob for name, blob in leaves(record.outputs) if blob.inline is None}
+    )
 
 
 def _digest(name: str) -> Digest:

@@ -2,15 +2,16 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain
 
 from ipubuild.core.store.blob import Blob, Digest, digest_of
 from ipubuild.core.store.blobs import Blobs, MissingBlob
 from ipubuild.core.store.remote import objects
 from ipubuild.core.store.remote.backend import THREADS, Fault
 from ipubuild.core.store.remote.link import Link
-from ipubuild.core.store.remote.objects import CHUNKS, LISTS, TEXT_LIMIT
+from ipubuild.core.store.remote.objects import CHUNK_SIZE, CHUNKS, LISTS, TEXT_LIMIT, TooLarge
 
 
 class Uploader:
@@ -19,26 +20,30 @@ class Uploader:
         self._blobs = blobs
         self._damaged = damaged
         self._threads = ThreadPoolExecutor(THREADS)
+        self._readers = ThreadPoolExecutor(THREADS)  # They wait for the threads above.
         self._room = threading.Semaphore(THREADS)  # For chunks in memory.
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._sent: dict[Digest, set[str]] = {}  # The objects that each blob consists of.
 
-    def send(self, blobs: Sequence[Blob], then: Callable[[], None]) -> None:
-        """Calls `then`, which writes the record, once every blob is there."""
-        names = self._send_all(blobs)
+    def send(self, blobs: Sequence[Blob], then: Callable[[], None], chunks: Sequence[bytes] = ()) -> None:
+        """Calls `then`, which writes the record, once every blob is there, and the record's own `chunks`."""
+        names = self._send_all(blobs, chunks)
         then()
         # A prune may have taken an object that was found there. If it does so after this check, it will also
         # find the record, and remove it.
         if not self._are_there(names):
             self._sent.clear()
-            if not self._are_there(self._send_all(blobs)):
+            if not self._are_there(self._send_all(blobs, chunks)):
                 raise Fault("it does not keep what it is sent")
 
     def _are_there(self, names: set[str]) -> bool:
         return all(self._threads.map(self._link.has, names))
 
-    def _send_all(self, blobs: Sequence[Blob]) -> set[str]:
-        return {name for blob in blobs for name in self._send(blob)}
+    def _send_all(self, blobs: Sequence[Blob], chunks: Sequence[bytes]) -> set[str]:
+        # A large blob fills the line alone, and cutting several at once would only take more memory.
+        small = self._readers.map(self._send, [blob for blob in blobs if blob.size <= CHUNK_SIZE])
+        large = (self._send(blob) for blob in blobs if blob.size > CHUNK_SIZE)
+        return {name for names in chain(small, large) for name in names} | _names(self._send_chunks(chunks))
 
     def _send(self, blob: Blob) -> set[str]:
         with self._locks[blob.digest]:
@@ -48,24 +53,26 @@ class Uploader:
 
     def _send_afresh(self, blob: Blob) -> set[str]:
         if self._blobs.is_whole_file(blob.digest):
-            parts = self._send_chunks(blob)
-            names = {f"{CHUNKS}/{part.digest}" for part in parts}
+            parts = self._send_chunks(objects.cut(self._blobs.chunks(blob)))
+            names = _names(parts)
         elif self._blobs.has(blob) and self._blobs.is_sound(blob):
             parts = self._blobs.parts(blob.digest)
-            names = self._send_all(parts)
+            names = {name for part in parts for name in self._send(part)}
         else:
             raise MissingBlob(blob.digest)
         if len(parts) == 1:
             return names
         name, data = f"{LISTS}/{blob.digest}", objects.encode_list(parts)
+        if len(data) > TEXT_LIMIT:
+            raise TooLarge(f"the list of one file's {len(parts):,} parts is above {TEXT_LIMIT >> 20} MiB")
         if self._link.get(name, TEXT_LIMIT) != data:
             self._link.put(name, data)
         return names | {name}
 
-    def _send_chunks(self, blob: Blob) -> list[Blob]:
+    def _send_chunks(self, chunks: Iterable[bytes]) -> list[Blob]:
         """Each is named by its own digest, so a damaged local blob can plant nothing wrong."""
         sending: list[Future[Blob]] = []
-        for data in objects.cut(self._blobs.chunks(blob)):
+        for data in chunks:
             self._link.check(writing=True)
             self._room.acquire()
             sending.append(self._threads.submit(self._send_chunk, data))
@@ -82,3 +89,7 @@ class Uploader:
             return chunk
         finally:
             self._room.release()
+
+
+def _names(chunks: Iterable[Blob]) -> set[str]:
+    return {f"{CHUNKS}/{chunk.digest}" for chunk in chunks}
