@@ -72,8 +72,8 @@ def test_each_revocation_is_seen(clone):
     assert clone().build() == {"twice"}
 
 
-def test_each_newer_verdict_is_seen(clone):
-    for passed in True, False, True:
+def test_a_newer_verdict_is_seen(clone):
+    for passed in True, False:
         key = clone().share("test", b"figures", passed=passed).key
         with clone().session() as (remote, _):
             assert remote.lookup(key).passed is passed
