@@ -1,5 +1,6 @@
 """A result of very many small files has a record that is too large for its slot."""
 
+import ctypes
 import json
 import os
 import threading
@@ -80,13 +81,14 @@ def test_a_signature_covers_the_chunks(shared, team, sign_as):
     parts = json.loads(own.read_text())
     text = b"".join(objects.decompress((shared / "chunks" / name).read_bytes(), size) for name, size in parts)
     signature, _, body = text.split(b"\n")
-    body = body.replace(b'"xaa"', b'"bad"')
+    body = body.replace(b'xaa":', b'bad":')
     forged = slots.pack(f"{digest_of(body)}\n".encode() + body, signature.decode())
     for chunk in forged.chunks:
         (shared / "chunks" / digest_of(chunk)).write_bytes(objects.compress(chunk))
     for path in shared.glob("results/*"):
         path.write_bytes(forged.slot)
-    assert team('mode = "read-only"').build() == set()
+    (credulous := team('mode = "read-only"')).build()
+    assert (credulous.root / "build/t/o/bad").exists()
     assert team(trust).build() == {"make"}
 
 
@@ -150,3 +152,14 @@ def test_the_files_of_one_result_are_sent_at_once(mock, clone, noise):
     mock.intercept = lambda handler: handler.command == "HEAD" and together.wait() < 0
     with clone().session() as (remote, store):
         assert remote.push(record_of({name: store.blobs.put(noise(5000)) for name in "abcd"})) == "sent"
+
+
+def test_the_time_that_parsing_keeps_other_threads_waiting_is_no_silence(mock, clone):
+    def hold_the_interpreter(_):
+        time.sleep(0.1)
+        ctypes.PyDLL(None).usleep(1_500_000)
+        time.sleep(0.1)
+
+    mock.intercept = hold_the_interpreter
+    with clone().remote('timeout = "1 second"').session() as (remote, _):
+        assert not remote.link.has("chunks/x")

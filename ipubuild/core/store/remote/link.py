@@ -130,7 +130,7 @@ class Link:
         """The request gets a thread that can be left behind, as a name server or a mount can hang."""
         backend = self._connected()
         outcome: Future[T] = Future()
-        started = time.monotonic()
+        looked, silence = time.monotonic(), 0.0
 
         def work() -> None:
             try:
@@ -142,7 +142,10 @@ class Link:
         while not wait([outcome], _TICK).done:
             # Requests share the line, so one that is starved is no outage while another moves.
             patience = self._settings.timeout + sum(self._buffered.copy().values()) // SLOWEST
-            if time.monotonic() - max(started, self._heard) > patience:
+            # A long tick is this process's doing: parsing a large record stops all its threads.
+            before, looked = looked, time.monotonic()
+            silence = 0 if self._heard > before else silence + min(looked - before, 4 * _TICK)
+            if silence > patience:
                 self.fault = self.fault or f"it was silent for {patience:g} s"
             self.check()
         return outcome
