@@ -111,7 +111,7 @@ def test_a_device_is_fitted_to_the_memory_of_its_cgroup(cgroups):
 @pytest.mark.parametrize("limit, before, during", [("max", 16, 15), (4, 4, 3), (1, 1, 1)])
 def test_a_rebuild_has_one_core_fewer_and_says_so(cgroups, tmp_path, limit, before, during):
     cgroups({"v2/cpu.max": f"{limit} 1"})
-    assert variation.changed(tmp_path, 2, {}).described["cores"] == str(during)
+    assert variation.changed(tmp_path, 2, {}, 1).described["cores"] == str(during)
     with variation.a_core_short():
         assert host.cores() == during
     assert host.cores() == before

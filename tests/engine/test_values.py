@@ -7,6 +7,7 @@ import random
 import sys
 from collections import Counter, OrderedDict, deque
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import attrs
@@ -106,7 +107,7 @@ def exactly(value):
 
 
 def keyed(**arguments):
-    resolver = Resolver(None, None)
+    resolver = Resolver(SimpleNamespace(code=None), None)
     inputs = {name: resolver.resolve(value, name) for name, value in arguments.items()}
     return inputs, repr(sorted(resolver.job.manifest.items()))
 

@@ -252,3 +252,39 @@ def test_a_salt_starts_everyone_afresh(shared, spread, outside):
         assert delivered(project) == "good"
     assert (warm.reason("s"), fresh.ran()) == ('salt added: "2"', set())
     assert "byte-identical" in warm.doit("repro:t")
+
+
+def test_a_result_that_only_a_store_with_a_fast_clock_has_does_not_escape(any_remote, outside):
+    file, make = outside
+    (author := make(SOURCE)).build()
+    with time_machine.travel(time.time() + 86400):
+        (offline := make(SOURCE)).build(remote=False)
+    file.write_text("good")
+    author.task(entries.revoke, entry="t/s")
+    offline.task(sharing.push)
+    assert delivered(make(SOURCE)) == delivered(offline) == "good"
+
+
+def test_a_check_does_not_pass_on_a_revoked_result(shared, outside):
+    file, make = outside
+    author, teammate = make(SOURCE), make(SOURCE)
+    author.build()
+    teammate.doit("lock:t")
+    file.write_text("good")
+    author.task(entries.revoke, entry="t/s")
+    assert "differ from rules/t.lock" in teammate.doit("check:t", status=1)
+
+
+def test_a_task_that_read_a_revoked_result_fails_the_command(shared, outside):
+    file, make = outside
+    author, teammate = make(SOURCE), make(SOURCE)
+    author.build()
+    teammate.build()
+    file.write_text("good")
+    author.task(entries.revoke, entry="t/s")
+    use = "def task_use():\n    return {'actions': ['cp build/t/o copy'], 'file_dep': ['build/t/o']}\n"
+    later = shell("s", "touch o", outputs=["o"], after=["use"])
+    teammate.write({"dodo.py": teammate.read("dodo.py") + use, "rules/later.toml": later})
+    assert "use came after build:t, whose files have changed since" in teammate.doit("build:later", status=1)
+    teammate.doit("build:later")
+    assert teammate.read("copy") == "good"

@@ -71,6 +71,7 @@ SHARED = {
     "option": script('echo "${0#*=}"', f"--with={VALUE}"),
     "setting": script("echo $A", env={"A": VALUE}),
     "script": script(f"set -x; true 'Authorization: Bearer {VALUE}'"),
+    "encoded": script('printf "me:%s" "$0" | base64', VALUE),
     "tried as a path": script('test ! -e "$0"', URL),
     "url from a file": script("cat url", inputs=["url"]),
     "verdict": script('echo "$0"', VALUE, pool="verdict"),

@@ -90,7 +90,7 @@ class Lookup:
     def add(self, stage: Stage, job: Job, record: Record) -> None:
         """Makes a new result, which is in the store, one that later builds and the team can find."""
         self._publish(stage, record)
-        if stage.trace and DOUBT not in record.manifest and not record.secret:  # A push would send the lead.
+        if stage.trace and DOUBT not in record.manifest:
             lead = self._add_read_set(stage, job, record)
             if record.may_be_shared:
                 self._publish(stage, lead)

@@ -87,6 +87,7 @@ class Job:
     memos: dict[str, dict[str, str]] = field(default_factory=dict)  # By argument: what each is kept under.
     environments: list[str] = field(default_factory=list)  # The project's, to link into a command's folder.
     # For a run:
+    revoked: Mapping[Key, float] = field(default_factory=dict)  # The revocations that it knows of.
     earlier: Record | None = None  # The verdict that it knows of.
     private: list[Done] = field(default_factory=list)  # The results that it reads, and the team does not get.
     # For a traced stage, whose `key` is only its first:

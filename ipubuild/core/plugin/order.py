@@ -3,7 +3,7 @@
 import fnmatch
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from ipubuild.core.declare.stage import Node, Stage
@@ -55,7 +55,7 @@ class Order:
     def refuse_cycles(self, names: list[str]) -> None:
         """A wait can close a cycle by way of any task, and on some of those doit would hang."""
         if self.awaited:
-            list(in_order(names, self._edges, str))
+            list(in_order(names, partial(self._edges, is_sure=True), str))
 
     @cached_property
     def _makers(self) -> Makers:
@@ -66,7 +66,11 @@ class Order:
             self.awaited[stage].append(name)
             self._own[stage.name].task_dep.append(name)
 
-    def _edges(self, name: str) -> list[str]:
+    def _edges(self, name: str, is_sure: bool = False) -> list[str]:
+        """A task that is up to date does not wait for its setup."""
         if not (task := self._own.get(name) or self._ordinary.get(name)):
             return []
-        return [*dependencies(task), *filter(None, map(self._by_target.get, task.file_dep))]
+        return [
+            *(task.task_dep if is_sure else dependencies(task)),
+            *filter(None, map(self._by_target.get, task.file_dep)),
+        ]

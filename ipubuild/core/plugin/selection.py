@@ -32,7 +32,7 @@ def select(tasks: Tasks) -> list[OwnTask]:
     if not ordinary.keys() & selected:  # Ordinary tasks may read any variable.
         _check_variables(selected, tasks)
     tasks.order.refuse_cycles(selected)
-    needed = tasks.order.with_dependencies(selected)
+    needed = tasks.needed = tasks.order.with_dependencies(selected)
     tasks.reports.expect(needed)
     tasks.session.only_reports = all(name in tasks.reports.targets or name == "report" for name in selected)
     tasks.session.only_asks = tasks.asking.issuperset(selected)

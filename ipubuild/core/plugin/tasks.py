@@ -30,11 +30,13 @@ class Tasks:
         self.in_turn: set[str] = set()
         self.consulting: set[str] = set()  # Tasks that need the team's word on every result.
         self.turns: dict[str, int] = {}  # The place on the command line of the first task that needs each.
+        self.needed: set[str] = set()  # The tasks that the command asks for, with all that they depend on.
         self.builders: list[str] = []  # Tasks that may make any target's stages.
         self.asking: set[str] = set()  # Tasks that only say what builds did or would do.
         self.order = Order(session, self.ordinary, self.own)
         self.reports = Reports(session, self.targets)
         self._conclusions: list[OwnTask] = []  # Deliveries and checks, which speak for the stages' bytes.
+        self._written: set[str] = set()  # The deliveries that wrote a file.
         self._outputs_of = session.project.outputs
         self._nodes: set[Node] = set()
         self._may_wait = False  # Whether any stage may wait for a task that is no stage.
@@ -112,10 +114,11 @@ class Tasks:
     def conclude(self) -> list[str]:
         """If a result was withdrawn, or came back with other bytes, all that spoke for it is done again.
 
-        It returns the errors.
+        It returns the errors. A task that read a delivery cannot be done again, so that is one.
         """
         errors: dict[str, None] = {}
         withdrawals = 0
+        self._written.clear()
         while withdrawals != self.session.withdrawals and not errors:
             withdrawals = self.session.withdrawals
             self.session.console.remark(
@@ -126,6 +129,16 @@ class Tasks:
                     work()
                 except BuildError as error:
                     errors[str(error)] = None
+        for name in sorted(self.needed) if self._written else ():
+            task = self.ordinary.get(name) or self.own.get(name)
+            if (
+                task
+                and (name in self.ordinary or task.seconds)
+                and (stale := self._written.intersection(task.task_dep))
+            ):
+                errors[f"{name} came after {min(stale)}, whose files have changed since. Run doit again."] = (
+                    None
+                )
         return list(errors)
 
     def forget(self, name: str) -> None:
@@ -270,6 +283,7 @@ class Tasks:
 
     def _deliver(self, target: Target) -> None:
         names, where = listed(self.session.engine.deliver(target), 1), f"build/{target.name}/"
+        self._written.update([f"build:{target.name}"] if names else [])
         self.session.console.remark(f"Wrote {where}{names}" if names else f"{where} is up to date.")
 
     def _clean(self, target: str, stream: TextIO, dry_run: bool) -> None:

@@ -1,5 +1,6 @@
 """Keeps values out of what a stage prints."""
 
+import binascii
 import json
 import os
 import re
@@ -16,6 +17,7 @@ IN_URL = re.compile(
     r"(?!\$\{)(?P<secret>(?(query)[^\s&#\"']+|[^\s/]+(?=@)))"
 )
 _LONGEST_SPELLING = 16  # Of one character: four bytes, each as an escape.
+_SHORTEST_ENCODED = 8  # Bytes.
 _PLAIN_RUN = re.compile("[A-Za-z0-9]+")
 
 
@@ -47,7 +49,15 @@ class Mask:
 
 def _texts(value: str) -> list[str]:
     lines = [line for line in map(str.strip, value.splitlines()) if len(line) >= SHORT]
-    return [value.strip(), *lines] if value.strip() else []
+    return [value.strip(), *lines, *in_base64(value.strip())] if value.strip() else []
+
+
+def in_base64(value: str) -> list[str]:
+    """Returns the part that does not depend on the bytes around it, for each of its three alignments."""
+    if len(data := os.fsencode(value)) < _SHORTEST_ENCODED:
+        return []
+    parts = (data[start : len(data) - (len(data) - start) % 3] for start in range(3))
+    return [binascii.b2a_base64(part, newline=False).decode() for part in parts]
 
 
 def _pattern(text: str) -> str:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from subprocess import Popen
 
@@ -21,7 +21,6 @@ from ipubuild.core.key.resolver import Job, Workspace
 from ipubuild.core.processes.supervisor import Setup
 from ipubuild.core.run import (
     command_facts,
-    disks,
     foreground,
     function_facts,
     logs,
@@ -31,19 +30,16 @@ from ipubuild.core.run import (
 )
 from ipubuild.core.run.clock import UNSHIFTED, Watchdog
 from ipubuild.core.run.commands import Commands
-from ipubuild.core.run.environment import UMASK, declared, variation
+from ipubuild.core.run.environment import UMASK, variation
 from ipubuild.core.run.functions import Functions
 from ipubuild.core.run.locks import Locks
-from ipubuild.core.run.masking import Mask
 from ipubuild.core.run.monitor import Monitor
-from ipubuild.core.run.protocol import Displaced, Inconclusive, Killed, Reads, Request, Result, Room
+from ipubuild.core.run.protocol import Displaced, Killed, Reads, Request, Result, Room
+from ipubuild.core.run.recorder import Recorder
 from ipubuild.core.run.rooms import Reservation, Rooms
-from ipubuild.core.run.secrecy import Secrecy, arguments_of, leaked, secrets_among
-from ipubuild.core.store import origin, verdicts
-from ipubuild.core.store.blob import digest_of, leaves
-from ipubuild.core.store.blobs import CANNOT_WRITE
+from ipubuild.core.run.secrecy import Secrecy, Secrets
+from ipubuild.core.store.blob import digest_of
 from ipubuild.core.store.cache import Cache
-from ipubuild.core.store.records import Record
 from ipubuild.core.trace import tracer
 
 
@@ -52,14 +48,14 @@ class Runner:
         """With `from_nothing`, stages find their memos and scratch folders empty."""
         store = cache.store
         self._store, self._workspace, self._from_nothing = store, workspace, from_nothing
-        self._origin = origin.current(workspace.root, cache.folder, cache.policy.anonymous)
+        self._recorder = Recorder(cache, workspace)
         self._listener, self._is_closed = listener, False
         self._running: dict[Stage, Room] = {}
         self._debugged: list[Popen[bytes]] = []
         self._warned: dict[str, Stage] = {}  # By topic.
         self._variation = variation(workspace.environ)
         self._environ = environ = workspace.environ | self._variation["environment"]
-        self._variables = {**environ, **workspace.project.variables}
+        self._secrets = Secrets(workspace.project, environ)
         self._functions = Functions(workspace, environ, store.outside_folder())
         self._commands = Commands(workspace, environ, store.lease)
         self._rooms = Rooms(workspace)
@@ -85,16 +81,15 @@ class Runner:
 
     def run(self, stage: Stage, job: Job, reason: str, reservation: Reservation) -> Done:
         """Runs a stage that is `reserved`, and stores its record."""
-        if not (clock := self._variation["commands"]) or not isinstance(stage.function, Command):
+        clock = self._variation["commands"]
+        if not clock or stage.is_verdict or not isinstance(stage.function, Command):
             return self._run(stage, job, reason, reservation, {})
         try:
-            if (done := self._run(stage, job, reason, reservation, clock)).record.passed is not False:
-                return done
+            return self._run(stage, job, reason, reservation, clock)
         except Displaced:
             raise
         except BuildError:
-            pass
-        return replace(self._run(stage, job, reason, reservation, {}), note=UNSHIFTED)
+            return replace(self._run(stage, job, reason, reservation, {}), note=UNSHIFTED)
 
     def _run(
         self, stage: Stage, job: Job, reason: str, reservation: Reservation, clock: Mapping[str, str]
@@ -105,13 +100,15 @@ class Runner:
         try:
             with self._room(stage, job, reservation) as room, self._keeping_a_failure(stage, room):
                 started, room.clock = time.monotonic(), clock
-                secrecy = Secrecy(stage, job, self._workspace.root, self._variables)
+                secrecy = Secrecy(stage, job, self._secrets)
                 result = self._attempt(stage, job, room, reservation.locks, secrecy)
                 seconds = time.monotonic() - started
-                self._refuse_inconclusive(stage, room, result)
                 reads = self._reads(stage, job, room, result, secrecy)
                 if not self._was_misled(stage, job, room, result, reads):
-                    record = self._record(stage, job, room, result, reads, seconds, secrecy)
+                    job = facts.with_facts(job, reads.facts) if reads.facts else job
+                    record = self._recorder.record(stage, job, room, result, seconds, secrecy)
+                    if reads.warning and self._warned.setdefault(reads.topic, stage) is stage:
+                        self._listener.warn(reads.warning)
                     return Done(stage, "ran", reason, record, room.output(), result.note)
             self._store.has_strays = True
             return self._run(stage, job, reason, reservation, clock)
@@ -159,7 +156,7 @@ class Runner:
     ) -> Iterator[Room]:
         with ExitStack() as stack:
             stack.callback(reservation.storage.clear)
-            room = Room(reservation.storage.place, reservation.place, self._mask(stage))
+            room = Room(reservation.storage.place, reservation.place, self._secrets.mask(stage))
             room.has_old_state = self._workspace.history.get(STATEFUL, stage.name) == _recipe(stage)
             room.has_old_state |= stage.trace != is_traced(stage)  # Nothing would show that it has.
             with prefixed("Cannot make its working folder", OSError):
@@ -176,37 +173,6 @@ class Runner:
                     (room.work / stage.scratch).symlink_to(Path("..", room.scratch.name))
                     room.has_old_state |= any(room.scratch.iterdir())
             yield room
-
-    def _mask(self, stage: Stage) -> Mask:
-        """A function can ask for any variable, and so could print any stage's secret."""
-        others = {} if isinstance(stage.function, Command) else self._secret_variables
-        return Mask(others | declared(stage, self._environ))
-
-    @cached_property
-    def _stages(self) -> list[Stage]:
-        targets = self._workspace.project.targets()
-        return [node for target in targets for node in target.nodes() if isinstance(node, Stage)]
-
-    @cached_property
-    def _secret_variables(self) -> dict[str, str]:
-        named = {
-            name: self._environ[name]
-            for stage in self._stages
-            for name in stage.secrets
-            if name in self._environ
-        }
-        return secrets_among(self._environ) | named
-
-    @cached_property
-    def _all_secrets(self) -> dict[str, str]:
-        named = {name for stage in self._stages for name in stage.secrets}
-        found = secrets_among(self._variables, named)
-        for stage in self._stages:
-            theirs = secrets_among(arguments_of(stage, stage.args))
-            found |= {f"{stage.name}'s {name}": text for name, text in theirs.items()}
-        return {
-            name: text for name, text in found.items() if not os.path.lexists(self._workspace.root / text)
-        }
 
     @contextmanager
     def _keeping_a_failure(self, stage: Stage, room: Room) -> Iterator[None]:
@@ -253,22 +219,6 @@ class Runner:
         }
         return Request(function, job.inputs, split, self._store.lease, room.inside(), kept, private)
 
-    def _refuse_inconclusive(self, stage: Stage, room: Room, result: Result) -> None:
-        """Refuses a result that may say more about this machine than about the stage's inputs."""
-        has_failed, found = result.passed is False, result.ended and result.ended.accesses
-        written = [room.log, *(found.written & found.statuses.keys() if found else ())]
-        if folder := disks.full_among(written, disks.NEARLY_FULL if has_failed else disks.FULL):
-            raise Inconclusive(f"The disk of {folder} is full, so nothing was kept.")
-        if not has_failed:
-            return
-        if words := disks.complaint(result.summary + os.fsdecode(room.kept_log())):
-            raise Inconclusive(f"It failed with '{words}', which is no verdict.")
-        if unset := [name for name in stage.secrets if not self._environ.get(name)]:
-            told = "" if isinstance(stage.function, Command) else f"\n{result.summary}"
-            raise Inconclusive(
-                f"It failed while its secret {unset[0]} is not set, which is no verdict.{told}"
-            )
-
     def _reads(self, stage: Stage, job: Job, room: Room, result: Result, secrecy: Secrecy) -> Reads:
         assert result.ended
         if found := result.ended.accesses:
@@ -297,83 +247,6 @@ class Runner:
         if is_misled or (reads.keeps_state and (job.folder or job.stored)):
             history.set(STATEFUL, stage.name, _recipe(stage))
         return is_misled and not room.has_old_state
-
-    def _record(
-        self,
-        stage: Stage,
-        job: Job,
-        room: Room,
-        result: Result,
-        reads: Reads,
-        seconds: float,
-        secrecy: Secrecy,
-    ) -> Record:
-        job = facts.with_facts(job, reads.facts) if reads.facts else job
-        self._check(stage, job, result)
-        if reads.warning and self._warned.setdefault(reads.topic, stage) is stage:
-            self._listener.warn(reads.warning)
-        asked = [name.removeprefix("variable ") for name in reads.facts if name.startswith("variable ")]
-        log, summary = b"", result.summary
-        if summary or room.log.stat().st_size:
-            mask = Mask({**secrecy.mask(asked).values, **room.mask.values})
-            log, summary = room.kept_log(mask), mask(summary)
-        # What it reads may hold any stage's secret.
-        secrets = secrecy.secrets(asked) | (
-            self._all_secrets if any(done.record.secret for done in job.private) else {}
-        )
-        record = Record(
-            job.key,
-            job.manifest,
-            result.outputs,
-            stage.name,
-            created=time.time(),
-            seconds=round(seconds, 3),
-            peak_rss=result.ended.peak_rss if result.ended else 0,
-            passed=result.passed,
-            summary=summary,
-            secret=leaked(secrets, result.outputs, job.manifest, self._store.blobs),
-            origin=self._origin,
-            checkout=self._workspace.history.checkout,
-        )
-        record = replace(record, shared=stage.shared and record.may_be_shared)
-        with prefixed(CANNOT_WRITE, OSError):
-            record = replace(
-                self._in_order(record, job.earlier), log=self._store.blobs.put(log) if log else None
-            )
-            for name, blob in result.memos.items():
-                memos.keep(self._store, job.memos[name], blob)
-            self._store.add(record, stage.pool)
-        return record
-
-    def _in_order(self, record: Record, earlier: Record | None) -> Record:
-        """It is dated after the revocation and the verdict that it follows, even if this clock is behind."""
-        records = self._store.records
-        known = [earlier] if earlier and record.passed is not None else []
-        follows = [records.revoked.get(record.key, 0) + record.seconds, *(each.created for each in known)]
-        record = replace(record, created=max(record.created, max(follows) + 0.001))
-        if record.passed is None:
-            return record
-        record = replace(record, failures=tuple(sorted(verdicts.failures_of(known))))
-        meanwhile = records.find(record.key, "verdict")
-        return verdicts.standing([record, *known, *filter(None, [meanwhile])])
-
-    def _check(self, stage: Stage, job: Job, result: Result) -> None:
-        if (result.passed is not None) != stage.is_verdict:
-            raise BuildError('A stage has pool="verdict" if, and only if, it returns a Verdict.')
-        for name, blob in leaves(result.outputs):
-            if not self._store.blobs.has(blob):
-                raise BuildError(f"Its output {name} names a blob that is not in the store.")
-        # A command was given checked copies of its files. All else was read where it lies.
-        hasher = self._workspace.hasher
-        files = [] if isinstance(stage.function, Command) else job.files
-        paths = [local.path for local in files if hasher.file(local.path) != local]
-        for sections, before in job.sections:
-            now = hasher.sections(sections)
-            paths += [file.path for name, file in before.items() if now.get(name) != file]
-        paths += [path for path, files in job.tools.items() if hasher.tool(path)[1] != files]
-        changed = [*map(hasher.shown, paths), *job.code.libraries.changed(job.manifest)]
-        if changed:
-            raise BuildError(f"{changed[0]} changed while it ran, so nothing was kept. Build again.")
 
     def _scratch(self, stage: Stage) -> str:
         return digest_of(

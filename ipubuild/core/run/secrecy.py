@@ -6,20 +6,22 @@ A value is *private* unless it is known to be harmless, and is then masked in wh
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
+from functools import cached_property
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 from ipubuild.core.declare.inputs import Sections, Unkeyed
+from ipubuild.core.declare.project import Project
 from ipubuild.core.declare.stage import Command, Stage
 from ipubuild.core.key.content import Given, LocalFile, LocalFolder
 from ipubuild.core.key.labels import child
 from ipubuild.core.key.resolver import Job
 from ipubuild.core.key.typed import Typed
 from ipubuild.core.key.working_folder import ABSENT
-from ipubuild.core.run.masking import IN_URL, SECRET_NAME, Mask
+from ipubuild.core.run.environment import declared
+from ipubuild.core.run.masking import IN_URL, SECRET_NAME, Mask, in_base64
 from ipubuild.core.store.blob import Blob, Tree, leaves
 from ipubuild.core.store.blobs import Blobs
 
@@ -33,18 +35,54 @@ _PLAIN = re.compile(r"[A-Za-z]{1,15}|--?[A-Za-z-]+|[\w./+-]+\.[a-z]\w{0,6}")
 _FLAG = re.compile(r"^--?[\w-]+=|^-[A-Z]")
 
 
+class Secrets:
+    """Those of a whole build."""
+
+    def __init__(self, project: Project, environ: Mapping[str, str]) -> None:
+        self.root, self.variables = project.root, {**project.variables, **environ}
+        self._project, self._environ = project, environ
+
+    def mask(self, stage: Stage) -> Mask:
+        """For what the terminal shows. A function can ask for any variable, and so for any stage's secret."""
+        others = {} if isinstance(stage.function, Command) else self._in_environment
+        return Mask(others | declared(stage, self._environ))
+
+    @cached_property
+    def everywhere(self) -> dict[str, str]:
+        found = _secrets_among(self.variables, self._in_environment)
+        for stage in self._stages:
+            theirs = _secrets_among(_arguments_of(stage, stage.args))
+            found |= {f"{stage.name}'s {name}": text for name, text in theirs.items()}
+        return found
+
+    @cached_property
+    def _in_environment(self) -> dict[str, str]:
+        names = {name for stage in self._stages for name in stage.secrets}
+        return _secrets_among(self._environ) | {
+            name: text for name, text in self._environ.items() if name in names
+        }
+
+    @cached_property
+    def _stages(self) -> list[Stage]:
+        return [
+            node for target in self._project.targets() for node in target.nodes() if isinstance(node, Stage)
+        ]
+
+
 class Secrecy:
-    def __init__(self, stage: Stage, job: Job, root: Path, environ: Mapping[str, str]) -> None:
-        """`environ` also has the command line's variables."""
-        self._stage, self._job, self._root, self._environ = stage, job, root, environ
-        self._arguments = arguments_of(stage, job.inputs)
+    """For one run."""
+
+    def __init__(self, stage: Stage, job: Job, secrets: Secrets) -> None:
+        self._stage, self._job, self._of_build = stage, job, secrets
+        self._root, self._environ = secrets.root, (environ := secrets.variables)
+        self._arguments = _arguments_of(stage, job.inputs)
         words = "\0".join(self._arguments.values())
         self._variables = {
             name: text for name, text in environ.items() if len(text) >= SHORTEST and text in words
         }
 
     def mask(self, asked: Iterable[str] = ()) -> Mask:
-        """`asked` are the variables that a function asked for."""
+        """For what is stored. `asked` are the variables that a function asked for."""
         private = {
             name: _FLAG.sub("", text) for name, text in self._arguments.items() if not self._is_harmless(text)
         }
@@ -56,11 +94,29 @@ class Secrecy:
         for name, text in self._given(asked).items():
             if len(text) >= _SHORTEST_VARIABLE and not self._is_path(text):
                 private[name] = text
-        return Mask(private | self.secrets(asked))
+        return Mask({**private, **self._secrets(asked), **self._of_build.mask(self._stage).values})
 
-    def secrets(self, asked: Iterable[str]) -> dict[str, str]:
+    def leaked(self, asked: Iterable[str], outputs: Tree, names: Iterable[str], blobs: Blobs) -> str:
+        """Returns the name of a secret that is in a result's bytes or among these names, if any is."""
+        if not (secrets := self._secrets(asked)):
+            return ""
+        needles = {
+            os.fsencode(form): name for name, text in secrets.items() for form in (text, *in_base64(text))
+        }
+        files, overlap = dict(leaves(outputs)), max(map(len, needles))
+        for chunks in [os.fsencode("\0".join([*names, *files]))], *map(blobs.chunks, set(files.values())):
+            window = b""
+            for chunk in chunks:
+                window = window[-overlap:] + chunk
+                if found := next((name for needle, name in needles.items() if needle in window), ""):
+                    return found.partition("#")[0]
+        return ""
+
+    def _secrets(self, asked: Iterable[str]) -> dict[str, str]:
         given = self._arguments | (dict(self._environ) if self._inherits else self._given(asked))
-        found = secrets_among(given, self._stage.secrets)
+        found = _secrets_among(given, self._stage.secrets)
+        if any(done.record.secret for done in self._job.private):  # It may pass on another stage's.
+            found |= self._of_build.everywhere
         return {name: text for name, text in found.items() if not self._is_path(text)}
 
     @property
@@ -90,7 +146,7 @@ class Secrecy:
         return any(each and os.path.lexists(self._root / each) for each in (text, text.partition(":")[0]))
 
 
-def arguments_of(stage: Stage, inputs: Any) -> dict[str, str]:
+def _arguments_of(stage: Stage, inputs: Any) -> dict[str, str]:
     """Returns the texts among a stage's arguments and settings, by name."""
     if isinstance(command := stage.function, Command):
         words = {}
@@ -102,9 +158,9 @@ def arguments_of(stage: Stage, inputs: Any) -> dict[str, str]:
     return {where: text for name in names for where, text in _texts(inputs[name], name)}
 
 
-def secrets_among(values: Mapping[str, str], declared: Iterable[str] = ()) -> dict[str, str]:
+def _secrets_among(values: Mapping[str, str], names: Container[str] = ()) -> dict[str, str]:
     """Returns those that are declared or named as secrets, and the secrets inside the others."""
-    found = {name: text for name, text in values.items() if name in declared or SECRET_NAME.search(name)}
+    found = {name: text for name, text in values.items() if name in names or SECRET_NAME.search(name)}
     for name, text in values.items():
         inner = [match["secret"] for match in IN_URL.finditer(text)]
         inner += [
@@ -115,21 +171,6 @@ def secrets_among(values: Mapping[str, str], declared: Iterable[str] = ()) -> di
         for at, each in enumerate(dict.fromkeys([*inner, *map(unquote, inner)])):
             found[f"{name}#secret{at or ''}"] = each
     return {name: text.strip() for name, text in found.items() if len(text.strip()) >= SHORTEST}
-
-
-def leaked(secrets: Mapping[str, str], outputs: Tree, names: Iterable[str], blobs: Blobs) -> str:
-    """Returns the name of a secret that is in a result's bytes or among these names, if any is."""
-    if not secrets:
-        return ""
-    needles = {os.fsencode(text): name.partition("#")[0] for name, text in secrets.items()}
-    files, overlap = dict(leaves(outputs)), max(map(len, needles))
-    for chunks in [os.fsencode("\0".join([*names, *files]))], *map(blobs.chunks, set(files.values())):
-        window = b""
-        for chunk in chunks:
-            window = window[-overlap:] + chunk
-            if found := next((name for needle, name in needles.items() if needle in window), ""):
-                return found
-    return ""
 
 
 def _texts(value: Any, where: str) -> Iterator[tuple[str, str]]:

@@ -166,7 +166,7 @@ def call(request: Request) -> Result:
 def _for_the_team(summary: str, request: Request) -> str:
     """A verdict's summary is part of its output, so it cannot be masked afterwards."""
     asked = {name: text for name, text in variables.asked().items() if len(text) >= SHORT and text[0] != "/"}
-    return Mask({**request.private, **asked, **request.room.mask.values})(summary)
+    return Mask({**asked, **request.private})(summary)
 
 
 def _recalled(blob: Blob | None, blobs: Blobs) -> bytes:

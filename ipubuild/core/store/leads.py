@@ -30,7 +30,7 @@ def name_for(result: Record) -> str:
 def to(result: Record, first: Key, names: ReadSet) -> Record:
     manifest, name = {_INGREDIENT: f"#{first}"}, name_for(result)
     lead = Record(key_of(manifest), manifest, _blob([names]), name, time.time(), 0, 0, shared=result.shared)
-    return replace(lead, checkout=result.checkout)
+    return replace(lead, checkout=result.checkout, secret=result.secret)  # The name of a fact may hold it.
 
 
 def read_sets(lead: Record | None) -> list[ReadSet]:
@@ -46,7 +46,7 @@ def merged(newer: Record, older: Record | None) -> Record:
     if older is None:
         return newer
     sets = dict.fromkeys(map(tuple, [*read_sets(newer), *read_sets(older)]))
-    return replace(newer, outputs=_blob(list(map(list, sets))[:MOST]))
+    return replace(newer, outputs=_blob(list(map(list, sets))[:MOST]), secret=newer.secret or older.secret)
 
 
 def _blob(sets: list[ReadSet]) -> Blob:

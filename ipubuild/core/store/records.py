@@ -24,7 +24,7 @@ from ipubuild.core.store.redaction import redacted
 
 VERSION = 1
 # These are written only if they are set, so that a record without them encodes as it was signed.
-_OPTIONAL = ("log", "origin", "contradicted", "signature", "checkout", "failures", "secret")
+_OPTIONAL = ("log", "origin", "contradicted", "signature", "checkout", "failures", "secret", "heard")
 # In a manifest: why the result cannot be used again, and that it was made on what an earlier run had left.
 DOUBT, OLD_STATE = "doubt", "state"
 _ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
@@ -57,11 +57,17 @@ class Record:
     signature: str = ""  # If it came from a remote: the public key and the signature that it came with.
     checkout: str = ""  # If it was made with this store: which checkout made it.
     failures: tuple[float, ...] = ()  # For a verdict: the other failures that it knows of. See verdicts.py.
+    heard: float | None = None  # The time of the revocation that its run knew of, or 0. Release 0.2 has none.
     secret: str = ""  # The name of a secret that its outputs or its facts hold.
 
     @property
     def began(self) -> float:
         return self.created - self.seconds
+
+    def falls_to(self, revoked_until: float) -> bool:
+        """Says whether a revocation covers it. A date alone saves only a failure, as a clock may be ahead."""
+        is_unaware = self.heard is not None and self.heard < revoked_until
+        return self.began <= revoked_until or (is_unaware and self.passed is not False)
 
     @property
     def may_be_shared(self) -> bool:
@@ -78,7 +84,9 @@ class Record:
         """A line with the checksum of the rest, then JSON."""
         fields = vars(self) | {"version": VERSION, "outputs": tree_to_json(self.outputs)}
         fields["log"] = self.log and tree_to_json(self.log)
-        body = canonical({name: value for name, value in fields.items() if value or name not in _OPTIONAL})
+        body = canonical(
+            {name: value for name, value in fields.items() if value or value == 0 or name not in _OPTIONAL}
+        )
         return f"{digest_of(body)}\n".encode() + body
 
     @staticmethod
@@ -147,7 +155,7 @@ class Records:
                     self.dropped.add(record.key)
 
     def is_revoked(self, record: Record) -> bool:
-        return record.key in self.revoked and record.began <= self.revoked[record.key]
+        return record.key in self.revoked and record.falls_to(self.revoked[record.key])
 
     def files(self) -> Iterator[Path]:
         return self.root.glob("*/*")

@@ -16,7 +16,7 @@ def _task(function: str, doc: str, *variables: str, in_turn: bool = True, **sett
 
 
 def _gate(function: str, doc: str, *variables: str, **settings: Any) -> Action:
-    return _task(function, doc, *variables, "scheduler", builds=True, **settings)
+    return _task(function, doc, *variables, "scheduler", builds=True, consults_team=True, **settings)
 
 
 _check = partial(_gate, in_turn=False)
@@ -28,7 +28,6 @@ _FOR_ALL_OR_ONE = {
         "gate.task:run",
         "Run check, repro and validate, and write reports (or gate:T)",
         "python",
-        consults_team=True,
     ),
 }
 

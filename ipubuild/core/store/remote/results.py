@@ -58,7 +58,7 @@ class Results:
 
     def is_disputed(self, record: Record) -> bool:
         """Whether a record that stands would fall to a revocation that is not believed."""
-        return (found := self._claimed.get(record.key)) is not None and record.began <= found.until
+        return (found := self._claimed.get(record.key)) is not None and record.falls_to(found.until)
 
     def present(self, key: Key) -> Present:
         self.revocations()

@@ -30,7 +30,9 @@ def show(context: Context) -> None:
             context.say("\n".join(_lines(record)))
         if revoked := revocations.get(key):
             by = origin.described(revoked.origin)
-            stands = " This one is later, and stands." if record and record.began > revoked.until else ""
+            stands = (
+                " This one is later, and stands." if record and not record.falls_to(revoked.until) else ""
+            )
             context.say(
                 f"Results for {key[:12]} made up to {moment(revoked.until)} were revoked{by}.{stands}"
             )
