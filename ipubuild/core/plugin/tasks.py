@@ -84,7 +84,8 @@ class Tasks:
                 self.order.built_by[builder] += self._names(value)
             self.order.apply()
             for builder, value, target in unordered:
-                self.own[builder].task_dep += self._awaited(value, target)
+                # To list a family is to build what it is over, and that may be the stage to debug.
+                self.own[builder].task_dep += self._awaited(value, target, not builder.startswith("debug:"))
 
     def add_broken_target(self, name: str, error: BuildError) -> None:
         """Its tasks fail if they are run, and other targets are not held up."""
@@ -172,12 +173,12 @@ class Tasks:
                 self._wanted.update(awaited := self.order.note(node))
             self._may_wait |= bool(awaited) if isinstance(node, Stage) else node.may_wait
 
-    def _awaited(self, value: Any, target: Target) -> list[str]:
+    def _awaited(self, value: Any, target: Target, may_list: bool = True) -> list[str]:
         """Returns the tasks that must run before the engine is asked for an input."""
         names: list[str] = []
         for node, *_ in walk(value, self._outputs_of):
             names += self.order.awaited.get(node, ())
-            if isinstance(node, Family) and node.may_wait and self.session.invocation.runs:
+            if isinstance(node, Family) and node.may_wait and may_list and self.session.invocation.runs:
                 names.append(name := f"the members of {node.name}")
                 if name not in self.own:
                     listing = partial(self._members, node, target, name)
