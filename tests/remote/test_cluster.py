@@ -175,31 +175,40 @@ def test_a_cluster_that_cannot_serve_says_why(team, clone, tmp_path):
     assert "no TOKEN of its own" in project.doit("build:t", scheduler, status=1, TOKEN="hunter2", **remote)
 
 
-def test_what_reads_an_unshared_result_runs_here(team, clone):
-    scheduler, remote = team
+@pytest.fixture
+def one_worker(any_remote, sign_as, tmp_path):
+    """It signs, and has the card. This gives doit's word, and the policy's line that trusts the worker."""
+    trust = sign_as("worker")
+    with cluster(tmp_path, CARD) as (address, _):
+        yield f"scheduler={address}", trust
+
+
+def test_what_reads_an_unshared_result_runs_here(one_worker, clone):
     rule = shell("own", "seq 123456 126456 >own", outputs=["own"], shared=False)
     rule += shell("count", "wc -c <own >count", needs=["own"], outputs=["count"])
     (project := clone()).write({"rules/t.toml": rule})
-    project.doit("build:t", scheduler, **remote)
+    project.doit("build:t", one_worker[0])
     assert (project.ran(), on_workers(project)) == ({"own", "count"}, set())
+    with project.session() as (remote, _):
+        assert not remote.link.listing("chunks")
     project.write({"rules/t.toml": rule.replace("wc -c", "wc -l") + 'exclusive = "card"'})
-    assert "it reads the result of t/own" in project.doit("build:t", scheduler, status=1, **remote)
+    assert "it reads the result of t/own" in project.doit("build:t", one_worker[0], status=1)
 
 
-def test_a_worker_does_not_answer_with_a_revoked_result(team, clone, tmp_path):
-    scheduler, remote = team
-    rule = shell("s", f"cat {tmp_path}/source >o", outputs=["o"], trace=False, exclusive="card")
-    (project := clone()).write({"rules/t.toml": rule})
+def test_a_worker_does_not_answer_with_a_revoked_result(one_worker, clone, tmp_path):
+    (project := clone()).write(
+        {"rules/t.toml": shell("s", f"cat {tmp_path}/source >o", outputs=["o"], trace=False)}
+    )
     for text in "bad", "good":
         (tmp_path / "source").write_text(text)
-        project.doit("build:t", scheduler, **remote)
+        project.doit("build:t", one_worker[0])
         assert (project.read("build/t/o"), on_workers(project)) == (text, {"s"})
-        project.doit("cache:revoke", "entry=t/s", **remote)
+        project.doit("cache:revoke", "entry=t/s")
 
 
-def test_an_untrusted_record_does_not_block_a_worker(any_remote, clone, sign_as, tmp_path):
+def test_an_untrusted_record_does_not_block_a_worker(one_worker, clone, sign_as):
+    scheduler, trust = one_worker
+    sign_as(None)
     clone().build()
-    project = clone().remote(sign_as("worker"))
-    with cluster(tmp_path, {}) as (address, _):
-        project.doit("build:t", f"scheduler={address}")
+    (project := clone().remote(trust)).doit("build:t", scheduler)
     assert on_workers(project) == {"upper", "twice"}

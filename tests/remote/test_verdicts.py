@@ -148,8 +148,8 @@ def test_a_failure_without_its_secret_is_no_verdict(any_remote, outside, monkeyp
 @pytest.mark.parametrize(
     "script, pool, said",
     [
-        ("head -c 5000000 /dev/zero >x || { rm x; exit 1; } 2>&-", "verdict", "is full"),
-        ("head -c 5000000 /dev/zero >o 2>&-; true", "program", "is full"),
+        ("head -c 50000000 /dev/zero >x 2>&- || { rm x; exit 1; }", "verdict", "was full"),
+        ("head -c 50000000 /dev/zero >o 2>&-; true", "program", "was full"),
         ("head -c 1 /dev/zero >/dev/full", "verdict", "'No space left on device', which is no verdict"),
     ],
 )
@@ -158,8 +158,7 @@ def test_nothing_is_kept_from_a_full_disk(shared, outside, tmp_path, script, poo
         pytest.skip("needs a mount namespace")
     project = outside[1](shell("test", script, pool=pool, outputs=["o"] * (pool == "program")))
     project.write({"cache/policy.toml": f"work = '{tmp_path}/small'"})
-    size = "100m" if "/dev/full" in script else "1m"
-    line = f"mkdir ../small; mount -t tmpfs -o size={size} t ../small && {sys.executable} -m doit build:t"
+    line = f"mkdir ../small; mount -t tmpfs -o size=30m t ../small && {sys.executable} -m doit build:t"
     done = subprocess.run(
         ["unshare", "-rm", "sh", "-c", line], cwd=project.root, capture_output=True, text=True
     )

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ipubuild.core.declare.stage import Command, Stage
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.key.resolver import Job, Workspace
-from ipubuild.core.run import disks, memos
+from ipubuild.core.run import memos
 from ipubuild.core.run.protocol import Inconclusive, Result, Room
 from ipubuild.core.run.secrecy import Secrecy
 from ipubuild.core.store import origin, verdicts
@@ -15,6 +15,7 @@ from ipubuild.core.store.blob import leaves
 from ipubuild.core.store.blobs import CANNOT_WRITE
 from ipubuild.core.store.cache import Cache
 from ipubuild.core.store.records import Record
+from ipubuild.core.trace import disks
 
 
 class Recorder:
@@ -62,8 +63,9 @@ class Recorder:
         """Refuses a result that may say more about this machine than about the stage's inputs."""
         has_failed, found = result.passed is False, result.ended and result.ended.accesses
         written = [room.log, *(found.written & found.statuses.keys() if found else ())]
-        if folder := disks.full_among(written, disks.NEARLY_FULL if has_failed else disks.FULL):
-            raise Inconclusive(f"The disk of {folder} is full, so nothing was kept.")
+        folder = disks.full_among(written, disks.NEARLY_FULL if has_failed else disks.FULL)
+        if folder := folder or (found and has_failed and found.filled):
+            raise Inconclusive(f"The disk of {folder} was full, so nothing was kept.")
         if not has_failed:
             return
         if words := disks.complaint(result.summary + os.fsdecode(room.kept_log())):

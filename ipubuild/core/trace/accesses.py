@@ -35,6 +35,7 @@ class Accesses:
     libraries: set[str] = field(default_factory=set)  # The names under which shared libraries were opened.
     facts: set[str] = field(default_factory=set)  # Those that are about no path, by name.
     servers: set[str] = field(default_factory=set)  # Those that it tried to reach, and did not start.
+    filled: str = ""  # A folder whose disk was nearly full when it removed something there.
     doubt: str = ""  # Why this may not be all.
     on_import: "Accesses | None" = None  # For a function: what the import of its module accounts for.
 

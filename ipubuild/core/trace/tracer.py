@@ -12,7 +12,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from ipubuild.core.places import PLACE, PLACE_PREFIX
-from ipubuild.core.trace import calls, messages, seccomp, signals
+from ipubuild.core.trace import calls, disks, messages, seccomp, signals
 from ipubuild.core.trace.accesses import MISSING, PROCESSOR, Accesses, Status
 from ipubuild.core.trace.calls import Operand
 from ipubuild.core.trace.interpreters import interpreter_of
@@ -102,7 +102,7 @@ class Tracer:
             (calls.CREATING, paths.create),
             (calls.MAKING_A_LINK, paths.make_link),
             (calls.MAKING_A_FOLDER, paths.make_folder),
-            (calls.REMOVING, paths.remove),
+            (calls.REMOVING, self._remove),
         ]
         return {
             **{
@@ -154,6 +154,11 @@ class Tracer:
     ) -> None:
         if path := self._path(thread, given, operand):
             note(*self._paths.resolve(thread, path, _follows(operand, given)))
+
+    def _remove(self, real: str, status: Status) -> None:
+        """A tool that fills the disk tidies up, and only now is that sure to show."""
+        self._found.filled = self._found.filled or disks.full_among([real], disks.NEARLY_FULL)
+        self._paths.remove(real, status)
 
     def _ask_time(self, operand: Operand, thread: int, given: Arguments) -> None:
         if path := self._path(thread, given, operand):
