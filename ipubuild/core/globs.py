@@ -4,7 +4,7 @@ import fnmatch
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,6 +44,29 @@ def matches(top: Path, pattern: str, generated: Collection[Path], *, whole: bool
 def files(top: Path, pattern: str, generated: Collection[Path]) -> list[str]:
     """The names of the files that match, and of those in the folders that do."""
     return [each.name for each in matches(top, pattern, generated) if not each.real]
+
+
+def would_match(parts: Sequence[str], names: Sequence[str]) -> tuple[bool, list[str]]:
+    """Says whether a pattern would take in a path, were it there. Both are split at their slashes.
+
+    It also returns the parts of the pattern that could go on to match inside it, if it were a folder.
+    """
+    steps = [*map(_step, parts), _step("**") if any(map(_is_wild, parts)) else _Step(bool, repeats=True)]
+
+    def onwards(reached: set[int]) -> set[int]:
+        for at, step in enumerate(steps[:-1]):
+            reached |= {at + 1} if step.repeats and at in reached else set()
+        return reached
+
+    reached = onwards({0})
+    for name in names:
+        reached = onwards({at + (not steps[at].repeats) for at in reached if steps[at].accepts(name)})
+    return len(parts) in reached, [parts[at] for at in sorted(reached) if at < len(parts)]
+
+
+def is_like_a_file(name: str) -> bool:
+    """Says whether it ends as `a.c` does, and `zlib-1.3` does not."""
+    return bool(re.search(r"\.[A-Za-z]\w{0,10}$", name))
 
 
 def _search(top: Path, pattern: str, generated: Collection[Path], whole: bool) -> dict[str, Found]:

@@ -10,7 +10,7 @@ import sys
 from functools import partial
 
 import pytest
-from projects import DODO, KNOWN, Folder, git, refuse, shape, shell
+from projects import DODO, KNOWN, Folder, git, needs, refuse, shape, shell
 
 from ipubuild.core.store.streams import file_digest
 
@@ -144,6 +144,45 @@ def test_an_ignored_folder_is_copied_only_for_a_task_that_writes_there(folder, d
     assert status == 0, said
     assert ("Git ignores ignored, so the base was given today's" in said) == (words[0] == "compare")
     assert not writes or folder.read("ignored/notes") == "\n"
+
+
+MAKEFILE = "ignored/o: ignored/a.o\n\tcp $< $@\nignored/a.o: a.c\n\tmkdir -p ignored; cp $< $@\n"
+
+
+@needs("make")
+@pytest.mark.parametrize("targets", [[], ["ignored/o"]])
+@pytest.mark.parametrize("checkpoint", [None, "a.bin", "ignored/a.bin"])
+def test_what_today_s_tasks_made_is_not_taken_for_the_base_s(folder, doit, targets, checkpoint):
+    rule = shell(
+        "s", "cp ignored/o o", inputs=["ignored/o", checkpoint or "a.c"], outputs=["o"], after=["make"]
+    )
+    folder.write({"dodo.py": task("make", targets=targets), "rules/t.toml": rule, "a.c": "old"})
+    (folder.root / "Makefile").write_text(MAKEFILE)
+    commit(folder.root)
+    folder.write({"a.c": "newer", checkpoint or "notes": "", ".git/info/exclude": "*.bin"})
+    status, said = doit(folder, "compare", "base=HEAD")
+    assert status == 1 and "-old" in said, said
+
+
+def test_a_base_runs_its_own_program_from_a_folder_of_the_project_on_path(folder, doit):
+    rule = shell("s", "cp ignored/o o", inputs=["ignored/o"], outputs=["o"])
+    dodo = task("mkdir -p ignored; uname >ignored/o", targets=["ignored/o"])
+    folder.write({"dodo.py": dodo, "rules/t.toml": rule, "bin/uname": "#!/bin/sh\necho vendored"})
+    (folder.root / "bin/uname").chmod(0o755)
+    commit(folder.root)
+    (folder.root / "bin/uname").unlink()
+    assert (
+        "-vendored" in doit(folder, "compare", "base=HEAD", PATH=f"{folder.root}/bin:{os.environ['PATH']}")[1]
+    )
+
+
+def test_a_checkpoint_that_a_submodule_ignores_reaches_the_base(folder, tmp_path):
+    folder.write({"rules/t.toml": shell("s", "cp dep/ignored/w o", inputs=["dep/ignored/w"], outputs=["o"])})
+    commit(folder.root)
+    git(folder.root, *LOCAL, "submodule", "add", "-q", library(tmp_path / "library", ""), "dep")
+    commit(folder.root)
+    folder.write({"dep/ignored/w": ""})
+    assert "Git ignores dep/ignored" in folder.doit("compare", "base=HEAD")
 
 
 def test_a_compiler_that_was_built_by_hand_is_not_the_base_s(folder):

@@ -1,6 +1,7 @@
 """A stage waits for the tasks that write its inputs, and sees what they wrote."""
 
 import json
+import shutil
 
 import pytest
 from projects import DODO, shell
@@ -75,9 +76,18 @@ def test_a_task_that_needs_the_stage_may_write_among_its_inputs(folder):
 def test_foreach_does_not_skip_a_file_that_a_task_makes(folder):
     rule = '[stage.e]\nforeach = "src/*.c"\nrun = ["cp", "{file}", "{stem}.o"]\noutputs = ["{stem}.o"]'
     folder.write({"dodo.py": DODO + generator("src/b.c"), "rules/t.toml": rule, "src/a.c": "", "seed": ""})
-    assert "foreach matches other files since the build began (src/b.c)" in folder.doit("build:t", status=1)
     folder.doit("build:t")
     assert (folder.root / "build/t/src/b.o").exists()
+    folder.write({"dodo.py": DODO + generator("src/c.c", targets=["src"]), "seed": "other"})
+    assert "foreach matches other files since the build began (src/c.c)" in folder.doit("build:t", status=1)
+
+
+def test_a_glob_waits_for_a_folder_that_does_not_exist_yet(folder):
+    rule = shell("s", "cat lib/*/a.h >o", inputs=["lib/*/*.h"], outputs=["o"])
+    dodo = DODO + generator("lib/zlib-1.3/a.h", targets=["lib/zlib-1.3"])
+    folder.write({"dodo.py": dodo, "rules/t.toml": rule, "lib/own/a.h": "own ", "seed": "zlib"})
+    folder.doit("build:t")
+    assert folder.read("build/t/o") == "own zlib"
 
 
 WORK = "def other() -> int:\n    return 1\ndef run() -> str:\n    import gen\n    return gen.V\n"
@@ -90,6 +100,19 @@ def test_a_function_waits_for_a_module_that_it_imports(folder):
         folder.write({"seed": f"V = {text!r}"})
         folder.doit("build:t")
         assert folder.read("build/t/o") == text
+
+
+def test_a_function_waits_for_a_folder_on_its_path_and_for_what_a_generated_module_imports(folder):
+    first = {"actions": ["echo 'from second import V' >gen.py"], "targets": ["gen.py"]}
+    for code in (
+        generator("made/gen.py", targets=["made"]),
+        generator("second.py") + f"def task_first(): return {first}",
+    ):
+        shutil.rmtree(folder.root / "made", ignore_errors=True)
+        dodo = declaring(code, 'Target("t", {"o": Stage("t/s", "work:run")})')
+        folder.write({"dodo.py": dodo, "work.py": WORK, "seed": f"V = {code[-9:]!r}"})
+        folder.doit("build:t", PYTHONPATH=str(folder.root / "made"))
+        assert folder.read("build/t/o") == code[-9:]
 
 
 @pytest.mark.parametrize(

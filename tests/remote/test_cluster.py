@@ -212,3 +212,10 @@ def test_an_untrusted_record_does_not_block_a_worker(one_worker, clone, sign_as)
     clone().build()
     (project := clone().remote(trust)).doit("build:t", scheduler)
     assert on_workers(project) == {"upper", "twice"}
+
+
+def test_a_worker_knows_a_secret_by_the_build_s_name_for_it(team, clone):
+    scheduler, remote = team
+    rule = "[variables]\ntoken = ''\n" + shell("s", "echo {token} >o", outputs=["o"])
+    (project := clone()).write({"rules/t.toml": rule})
+    assert "holds a secret" in project.doit("build:t", scheduler, "token=swordfish", status=1, **remote)

@@ -1,6 +1,7 @@
 """No password or token that a stage was given reaches the remote, however the stage treats it."""
 
 import base64
+from types import SimpleNamespace
 
 import pytest
 from projects import needs, shell
@@ -61,6 +62,7 @@ SHARED = {
     "argument": function("quiet", VALUE),
     "printed argument": function("loud", {"nested": [VALUE]}),
     "unkeyed": function("loud", Unkeyed(VALUE)),
+    "unkeyed instance": function("loud", Unkeyed(SimpleNamespace(inner=SimpleNamespace(value=VALUE)))),
     "url": function("loud", URL),
     "variable": function("loud", 1),
     "variable, untraced": function("loud", 1, trace=False),
@@ -105,6 +107,12 @@ def test_a_failed_verdict_does_not_quote_its_command(shared, clone):
         script("echo $LICENCE >o", secrets=["LICENCE"]),
         script('echo "$1" >o', "--api-key", VALUE),
         script('echo "$0" >o', URL),
+        script('echo "$0" >o', f"https://me:a/{VALUE}@host"),
+        script('echo "$0" >o', f"--password={VALUE}!#%"),
+        script('echo "$0" >o', f'{{"token": "{VALUE}"}}'),
+        script('echo "$0" >o', f"Authorization: token {VALUE}"),
+        script('echo "$0" >o', f"ghp_{VALUE}0123"),
+        script("echo $MYSQL_PWD >o", env={"MYSQL_PWD": VALUE}),
         script("test ! -e /$LICENCE", secrets=["LICENCE"]),
         command(
             "w/s", ["cp", "x", "o"], outputs=["o"], needs=[{"x": Stage("w/p", "work:echo", {"token": VALUE})}]
@@ -120,6 +128,14 @@ def test_a_result_that_holds_a_secret_stays_here(shared, clone, monkeypatch, sta
     assert project.build(target) == set()
     assert "as it holds the value of" in project.task(sharing.push, about=target)
     assert not is_on_the_remote(project)
+
+
+@pytest.mark.parametrize(
+    "word", ["-DTOKEN_TYPE=uint32_t", "eos_token=<|endoftext|>", "PASS=loop-unroll", "CACHE_KEY=linux-x86_64"]
+)
+def test_a_compiler_s_tokens_passes_and_keys_are_no_secrets(shared, clone, word):
+    target = Target("w", script('echo "$0" >o', word))
+    assert [clone().build(target) for _ in "ab"] == [{"s"}, set()]
 
 
 def test_a_miss_is_explained_by_name_and_numbers_are_shown(shared, clone):

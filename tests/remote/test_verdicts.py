@@ -158,9 +158,39 @@ def test_nothing_is_kept_from_a_full_disk(shared, outside, tmp_path, script, poo
         pytest.skip("needs a mount namespace")
     project = outside[1](shell("test", script, pool=pool, outputs=["o"] * (pool == "program")))
     project.write({"cache/policy.toml": f"work = '{tmp_path}/small'"})
-    line = f"mkdir ../small; mount -t tmpfs -o size=30m t ../small && {sys.executable} -m doit build:t"
+    size = "1g" if "/dev/full" in script else "30m"
+    line = f"mkdir ../small; mount -t tmpfs -o size={size} t ../small && {sys.executable} -m doit build:t"
     done = subprocess.run(
         ["unshare", "-rm", "sh", "-c", line], cwd=project.root, capture_output=True, text=True
     )
     assert done.returncode and said in done.stderr
     assert not list(shared.glob("results/*")) and not list(project.store.glob("records/*/*"))
+
+
+@pytest.mark.parametrize("who", ["revoker", "card"])
+def test_a_revocation_covers_only_the_failures_that_it_knew_of(shared, card, who):
+    first = card(1)
+    with time_machine.travel(time.time() + 86400 * (who == "revoker")):
+        first.task(entries.revoke, entry="t/test")
+    card(0)
+    with time_machine.travel(time.time() - 86400 * (who == "card")):
+        offline = card(1, remote=False)
+    offline.task(sharing.push)
+    assert verdict(card(75)) == ("remote", False, True)
+
+
+def test_revoking_a_stage_clears_a_pass_and_a_failure_that_read_other_files(shared, clone):
+    rule = shell("test", "[ $LICENCE = good ] || ! cat /etc/os-release", pool="verdict", secrets=["LICENCE"])
+    (project := clone()).write({"rules/t.toml": rule})
+    project.doit("build:t", status=1, LICENCE="bad")
+    project.doit("-a", "build:t", LICENCE="good")
+    assert project.doit("cache:revoke", "entry=t/test").count("Revoked every result") == 2
+    project.doit("build:t", LICENCE="good")
+    assert verdict(project) == ("ran", True, False)
+
+
+def test_a_suite_that_provokes_a_full_disk_can_still_fail(shared, outside):
+    (project := outside[1](shell("test", "/bin/echo >/dev/full; seq 9; false", pool="verdict"))).doit(
+        "build:t", status=1
+    )
+    assert verdict(project) == ("ran", False, False)

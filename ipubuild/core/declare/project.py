@@ -29,6 +29,7 @@ class Project:
         self.variables = variables or {}  # The command line's.
         self.globs: list[str] = []  # The patterns that the makers have looked for, even in vain.
         self.made: dict[str, str] = {}  # For each target of an ordinary task, by absolute path: that task.
+        self.waits_for_tasks = False  # Whether a stage of the targets in use waits for an ordinary task.
         self.has_run_tasks = False  # Whether one that is no stage has run since the rules were read.
         self._makers = makers
         self._targets: dict[str, Target] = {}

@@ -20,6 +20,7 @@ from ipubuild.core.key.reasons import differences
 from ipubuild.core.store import leads, origin
 from ipubuild.core.store.blob import Blob, Digest, Key, leaves
 from ipubuild.core.store.blobs import MissingBlob
+from ipubuild.core.store.records import Record
 
 MOST_NAMES = 20
 Fate = Literal["kept", "would fetch", "would run", "may run", "would fail", "would write"]
@@ -51,6 +52,10 @@ class Forecast:
         """All that an input needs, with the members of families as far as they are known."""
         self._visit(value)
         return [visit.node for visit in self._states.graph(value) if isinstance(visit.node, Stage)]
+
+    def holding(self, stage: Stage) -> list[Record]:
+        """Returns all the results, here or on the remote, that a stage's present inputs lead to."""
+        return self._lookup.holding(stage, self._steps.unsaved[stage]) if stage in self.hits else []
 
     def against_team(self, stage: Stage) -> str:
         """For a miss, how its key differs from that of the team's latest result for the stage."""

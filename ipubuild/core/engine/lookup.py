@@ -1,6 +1,6 @@
 """The one choice between a local hit, a remote hit and a run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -82,6 +82,11 @@ class Lookup:
         reason = REVOKED if keyed.key in self._store.records.revoked else reason
         return Done(stage, "remote", reason, record) if record else Miss(reason)
 
+    def holding(self, stage: Stage, job: Job) -> list[Record]:
+        team = self.remote_for(stage)
+        ours = self._found(stage, job, lambda key: self._store.records.find(key, stage.pool))
+        return [*ours, *(self._found(stage, job, team.lookup) if team else ())]
+
     def doubts(self, stage: Stage, record: Record) -> bool:
         """Whether the remote must be asked for a newer verdict. A build that would fail is no no-op."""
         is_in_doubt = record.passed is False or (record.passed is True and self.doubts_passes)
@@ -122,14 +127,16 @@ class Lookup:
         return None
 
     def _search(self, stage: Stage, job: Job, get: Get) -> Record | None:
+        # A verdict's failure may have read other things.
+        records = list(islice(self._found(stage, job, get), None if stage.is_verdict else 1))
+        return verdicts.standing(records) if records[1:] else next(iter(records), None)
+
+    def _found(self, stage: Stage, job: Job, get: Get) -> Iterator[Record]:
         """By the job's key or, for a traced stage, by those that its lead gives."""
         if not stage.trace:
-            return get(job.key)
+            return filter(None, [get(job.key)])
         sets = leads.read_sets(get(leads.key_for(job.key)))
-        found = filter(None, (get(facts.extended(job, names, self.workspace).key) for names in sets))
-        # A verdict's failure may have read other things.
-        records = list(found if stage.is_verdict else islice(found, 1))
-        return verdicts.standing(records) if records[1:] else next(iter(records), None)
+        return filter(None, (get(facts.extended(job, names, self.workspace).key) for names in sets))
 
     def _likely(self, stage: Stage, job: Job) -> Job:
         """Returns the job with the facts that explain a miss: those of its last result."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from ipubuild.core.declare.inputs import Files
-from ipubuild.core.declare.stage import Stage
+from ipubuild.core.declare.stage import Command, Stage
 from ipubuild.core.engine import unshared
 from ipubuild.core.errors import BuildError, listed
 from ipubuild.core.events import Done
@@ -16,6 +16,7 @@ from ipubuild.core.key.manifest import job_of, working_folder
 from ipubuild.core.key.reasons import differences
 from ipubuild.core.key.resolver import Job, Workspace
 from ipubuild.core.run import logs
+from ipubuild.core.run.secrecy import variables_in
 from ipubuild.core.store.blob import Blob, Key, is_portable
 from ipubuild.core.store.cache import Cache
 from ipubuild.core.store.records import DOUBT, Record, key_of
@@ -41,6 +42,8 @@ class Order:
     files: dict[str, dict[str, Blob]]
     environment: dict[str, str | None]  # What `env` passes on.
     secrets: list[str]  # Those that are set. Their values stay here, and the worker uses its own.
+    variables: dict[str, str]  # Those whose values are in its words. Their names tell which are secrets.
+    known: list[Record]  # The verdicts that the build knows of.
     is_forced: bool
     is_lost: bool
     # These are the policy's, which a worker does not have.
@@ -92,8 +95,8 @@ class Dispatcher:
         return reason
 
     def run(self, stage: Stage, job: Job, reason: str, lost: bool) -> Done:
-        workspace, remote = self._workspace, self._cache.remote
-        assert remote
+        workspace, remote, command = self._workspace, self._cache.remote, stage.function
+        assert remote and isinstance(command, Command)
         files = {
             part: {name: self._stored(file) for name, file in each.items()}
             for part, each in _files(job).items()
@@ -115,6 +118,11 @@ class Dispatcher:
             files,
             environment,
             secrets,
+            variables_in(
+                [*command.run, *command.environment.values()],
+                {**workspace.project.variables, **workspace.environ},
+            ),
+            job.known,
             is_forced,
             lost,
             workspace.places,
@@ -167,7 +175,7 @@ class Dispatcher:
 
 def accepted(order: Order, workspace: Workspace) -> Job:
     """Makes an order's job on a worker, or refuses it if the worker lacks a secret or has other tools."""
-    workspace.places = order.places
+    workspace.places, workspace.project.variables = order.places, order.variables
     for name, value in order.environment.items():
         workspace.environ.pop(name, None)
         workspace.environ.update({} if value is None else {name: value})
@@ -184,7 +192,7 @@ def accepted(order: Order, workspace: Workspace) -> Job:
     job.stored = [blob for files in order.files.values() for blob in files.values()]
     if order.stage.trace:
         job.folder = working_folder(job, order.stage)
-    return replace(job, manifest=order.manifest, key=key_of(order.manifest))
+    return replace(job, manifest=order.manifest, key=key_of(order.manifest), known=order.known)
 
 
 def _files(job: Job) -> dict[str, dict[str, FileContent]]:

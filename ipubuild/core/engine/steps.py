@@ -81,9 +81,8 @@ class Steps:
             again = self._lookup.find(stage, job, remote=False, lost=lost)
             if isinstance(again, Done):
                 return replace(again, reason="just made by another build or stage")
-            job = replace(
-                job, revoked=self._store.records.revoked, earlier=again.earlier, private=self._private(stage)
-            )
+            known = [each for each in (*job.known, again.earlier) if each and each.passed is not None]
+            job = replace(job, revoked=self._store.records.revoked, known=known, private=self._private(stage))
             done = self._launcher().run(stage, job, found.reason, lost)
             self._store.count(stage.pool, runs=1)
             with prefixed(CANNOT_WRITE, OSError):

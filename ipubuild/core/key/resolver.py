@@ -31,7 +31,7 @@ from ipubuild.core.key.working_folder import WorkingFolder
 from ipubuild.core.places import USUAL_BASE
 from ipubuild.core.store.blob import Blob, Digest, Key, Tree, digest_of
 from ipubuild.core.store.policy import Policy
-from ipubuild.core.store.records import Record, canonical
+from ipubuild.core.store.records import Record, Revoked, canonical
 from ipubuild.core.store.remote.settings import SECRETS
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -87,8 +87,8 @@ class Job:
     memos: dict[str, dict[str, str]] = field(default_factory=dict)  # By argument: what each is kept under.
     environments: list[str] = field(default_factory=list)  # The project's, to link into a command's folder.
     # For a run:
-    revoked: Mapping[Key, float] = field(default_factory=dict)  # The revocations that it knows of.
-    earlier: Record | None = None  # The verdict that it knows of.
+    revoked: Mapping[Key, Revoked] = field(default_factory=dict)  # The revocations that it knows of.
+    known: list[Record] = field(default_factory=list)  # The verdicts that it knows of.
     private: list[Done] = field(default_factory=list)  # The results that it reads, and the team does not get.
     # For a traced stage, whose `key` is only its first:
     folder: WorkingFolder | None = None  # A command's.

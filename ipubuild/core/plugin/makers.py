@@ -2,13 +2,14 @@
 
 import os
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ipubuild.core import globs
 from ipubuild.core.declare.inputs import File, Files, Function, Lazy, Merged, Sections, Tool
 from ipubuild.core.declare.project import Project
 from ipubuild.core.declare.stage import Stage
@@ -31,6 +32,9 @@ class Makers:
             self._made[self._real(path)] = task
             if _MODULE.search(path) or not (Path(path).suffix or os.path.isfile(path)):  # noqa: PTH113
                 self._modules[_MODULE.sub("", path)] = task
+        self._of_python = [task for path, task in project.made.items() if _MODULE.search(path)]
+        on_path = {self._real(os.path.join(self._root, each)) for each in sys.path}  # noqa: PTH118
+        self._of_python_path = [self._made[path] for path in sorted(on_path & self._made.keys())]
         self._below = defaultdict(list)
         for path in self._made:
             for folder in Path(path).parents:
@@ -54,24 +58,21 @@ class Makers:
             yield from (self._of_pattern(os.path.join(each, value.name), "") for each in ("", *folders))  # noqa: PTH118
         elif isinstance(value, Function):
             yield self._of_code(value.name.partition(":")[0])
-        elif isinstance(value, Sections | Lazy | Merged):
-            inner = (
-                value.files
-                if isinstance(value, Sections)
-                else value.reads
-                if isinstance(value, Lazy)
-                else value.folders
-            )
-            yield from self._of_input(inner)
+        elif isinstance(value, Sections):
+            yield from self._of_input(value.files)
+        elif isinstance(value, Lazy | Merged):
+            yield from self._of_input(value.reads if isinstance(value, Lazy) else value.folders)
         elif isinstance(value, list | tuple | Mapping):
             for item in value.values() if isinstance(value, Mapping) else value:
                 yield from () if isinstance(item, str | int | float | Stage) else self._of_input(item)
 
     def _of_code(self, module: str) -> Found:
-        if not self._modules or module.startswith("ipubuild."):
+        if not (self._modules or self._of_python_path) or module.startswith("ipubuild."):
             return {}
         endings = tuple(f"/{name.replace('.', '/')}" for name in self._imports(module))
-        return {task: False for path, task in self._modules.items() if path.endswith(endings)}
+        tasks = [task for path, task in self._modules.items() if path.endswith(endings)]
+        # What a generated module imports is not known until it has been made.
+        return dict.fromkeys([*tasks, *(self._of_python if tasks else ()), *self._of_python_path], False)
 
     def _matching(self, top: str, pattern: str) -> Found:
         parts = [part for part in pattern.split("/") if part not in ("", ".")]
@@ -96,18 +97,8 @@ class Makers:
 
 
 def _takes_in(wildcards: Sequence[str], path: str, names: Sequence[str]) -> bool:
-    """Says whether they could match a path that may not exist yet, a folder above it, or what it holds."""
-
-    def onwards(positions: set[int]) -> set[int]:
-        for at, part in enumerate(wildcards):
-            positions |= {at + 1} if part == "**" and at in positions else set()
-        return positions
-
-    positions = onwards({0})
-    for name in names:
-        if len(wildcards) in positions:
-            return True
-        matching = (at for at in positions if fnmatchcase(name, wildcards[at]))
-        positions = onwards({at + (wildcards[at] != "**") for at in matching})
-    may_be_folder = os.path.isdir(path) or not (os.path.lexists(path) or Path(path).suffix)  # noqa: PTH112
-    return len(wildcards) in positions or (bool(positions) and may_be_folder)
+    """Says whether they could match a target, or what it holds. Until it exists, it may be a folder."""
+    is_match, further = globs.would_match(wildcards, names)
+    if is_match or os.path.lexists(path):
+        return is_match or (bool(further) and os.path.isdir(path))  # noqa: PTH112
+    return bool(further) and not ("**" in further and globs.is_like_a_file(path))

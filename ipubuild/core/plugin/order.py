@@ -63,6 +63,7 @@ class Order:
 
     def _wait(self, stages: list[Stage], name: str) -> None:
         for stage in stages:
+            self._session.project.waits_for_tasks |= name in self._ordinary
             self.awaited[stage].append(name)
             self._own[stage.name].task_dep.append(name)
 

@@ -2,12 +2,11 @@
 
 import graphlib
 import os
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from ipubuild.core.declare.command import command
 from ipubuild.core.declare.inputs import Built, Merged
+from ipubuild.core.declare.project import Project
 from ipubuild.core.declare.stage import Stage
 from ipubuild.core.declare.target import Action, Target
 from ipubuild.core.errors import BuildError, prefixed, suggestion
@@ -26,19 +25,18 @@ _CHECKED_BY_THE_STAGE = ("trace", "network", "cpu", "shared", "timeout", "retrie
 _SETTINGS = (*_STRINGS, *_CHECKED_BY_THE_STAGE)
 
 
-def target(
-    name: str, entries: dict[str, Any], root: Path, given: Mapping[str, str], globs: list[str]
-) -> Target:
-    """Declares a rule's target. `given` are the command line's variables. `globs` gains each `foreach`."""
+def target(name: str, entries: dict[str, Any], project: Project) -> Target:
+    """Declares a rule's target. The project's `globs` gain each `foreach`."""
+    given = project.variables
     top = Table(entries, file="").only("stage", "variables", "gate")
     tables = entries["stage"]
     if not isinstance(tables, dict) or not tables:
         raise BuildError("Write each stage as a table, [stage.NAME].")
     _check_stages(top.table("stage"))
     defaults = placeholders.defaults(top.table("variables"), tables)
-    rule = _Rule(name, root, tables, {each: given.get(each, value) for each, value in defaults.items()})
+    rule = _Rule(name, project, tables, {each: given.get(each, value) for each, value in defaults.items()})
     for short in _in_order(tables):
-        rule.add(short, globs)
+        rule.add(short)
     # What a verdict judges is still delivered.
     verdicts = [stage for stages in rule.stages.values() for stage in stages if stage.is_verdict]
     makers = [short for short, stages in rule.stages.items() if not stages[0].is_verdict]
@@ -50,23 +48,25 @@ def target(
 
 
 class _Rule:
-    def __init__(self, name: str, root: Path, tables: dict[str, Any], variables: dict[str, str]) -> None:
+    def __init__(
+        self, name: str, project: Project, tables: dict[str, Any], variables: dict[str, str]
+    ) -> None:
         self.stages: dict[str, list[Stage]] = {}  # For each table.
-        self._name, self._root, self._tables, self._variables = name, root, tables, variables
+        self._name, self._project, self._tables, self._variables = name, project, tables, variables
         self._outputs: dict[str, dict[str, str]] = {}  # For each foreach table: the file behind each.
         self._escapable = {name: f"{{{name}}}" for name, table in tables.items() if "foreach" in table}
 
-    def add(self, short: str, globs: list[str]) -> None:
+    def add(self, short: str) -> None:
         """Declares one table's stages. The tables that it needs must have been added."""
         table = dict(self._tables[short])
         patterns = placeholders.filled(table.pop("foreach", None), self._variables)
         if patterns is None:
             self.stages[short] = [command(f"{self._name}/{short}", **self._settings(short, table, {}))]
             return
-        globs += (patterns := [patterns] if isinstance(patterns, str) else patterns)
+        self._project.globs += (patterns := [patterns] if isinstance(patterns, str) else patterns)
         with prefixed(f"stage.{short}.foreach"):
-            files = foreach.files(self._root, patterns)
-        check = foreach.still(self._root, patterns, files)
+            files = foreach.files(self._project.root, patterns, self._project.made)
+        check = foreach.still(self._project.root, patterns, files)
         self.stages[short], self._outputs[short] = [], {}
         for file in files:
             settings = self._settings(short, table, {"file": file, "stem": os.path.splitext(file)[0]})  # noqa: PTH122

@@ -1,6 +1,7 @@
 """The files for each of which a `foreach` table makes a stage."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ipubuild.core import globs
@@ -10,8 +11,10 @@ from ipubuild.core.files import is_inside
 from ipubuild.core.store.policy import load_policy
 
 
-def files(root: Path, patterns: Sequence[str]) -> list[str]:
-    """In the order of the patterns, and then of their names."""
+def files(root: Path, patterns: Sequence[str], targets: Iterable[str] = ()) -> list[str]:
+    """In the order of the patterns, and then of their names. Those among ordinary tasks' `targets` count."""
+    coming = [path for path in targets if globs.is_like_a_file(path) and not os.path.lexists(path)]
+    coming = [os.path.relpath(path, root) for path in coming if path.startswith(f"{root}/")]
     generated = {(root / "build").resolve(), load_policy(root).store.resolve()}
     names: list[str] = []
     if not patterns:
@@ -21,6 +24,13 @@ def files(root: Path, patterns: Sequence[str]) -> list[str]:
             raise BuildError(f"{pattern!r} must be relative, with no '..'.")
         with prefixed(f"cannot look for {pattern}", OSError):
             found = globs.files(root, pattern, generated)
+        parts = Path(pattern).parts
+        found += [
+            name
+            for name in coming
+            if (parts[:1] == ("build",) or not name.startswith("build/"))
+            and globs.would_match(parts, name.split("/"))[0]
+        ]
         if not found:
             raise BuildError(f"no file matches {pattern}.")
         names += sorted(found)

@@ -7,14 +7,11 @@ import re
 from collections.abc import Mapping
 
 SHORT = 4  # A shorter value, such as 1, is masked only where it is no part of a longer word or number.
-SECRET_NAME = re.compile(
-    r"KEY|TOKEN|PASS$|(?i:secret|passw|passphrase|credential"
-    r"|(token|auth|authorization|(api|access|private|signing|licen[cs]e)[_-]?key)[\W\d]*$)"
-)
-# A password, a token in place of the user, or a credential in the query.
+# A password, a token in place of the user, or a credential in the query. Digits and a slash are a port.
 IN_URL = re.compile(
-    r"(?P<before>://[^\s/:@]*:|://(?=[\w%.~-]{16,}@)|[?&][\w-]{,40}(?i:token|key|secret|password|sig|signature)=(?P<query>))"
-    r"(?!\$\{)(?P<secret>(?(query)[^\s&#\"']+|[^\s/]+(?=@)))"
+    r"(?P<before>://[^\s/:@]*:(?!\d+/)|://(?=[\w%.~-]{16,}@)"
+    r"|[?&][\w-]{,40}(?i:token|key|secret|password|sig|signature)=(?P<query>))"
+    r"(?!\$\{)(?P<secret>(?(query)[^\s&#\"']+|(?:[^\s/]{1,500}|[^\s@]{1,500})(?=@)))"
 )
 _LONGEST_SPELLING = 16  # Of one character: four bytes, each as an escape.
 _SHORTEST_ENCODED = 8  # Bytes.

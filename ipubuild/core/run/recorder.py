@@ -14,7 +14,7 @@ from ipubuild.core.store import origin, verdicts
 from ipubuild.core.store.blob import leaves
 from ipubuild.core.store.blobs import CANNOT_WRITE
 from ipubuild.core.store.cache import Cache
-from ipubuild.core.store.records import Record
+from ipubuild.core.store.records import Record, Revoked
 from ipubuild.core.trace import disks
 
 
@@ -45,14 +45,14 @@ class Recorder:
             passed=result.passed,
             summary=summary,
             secret=secrecy.leaked(asked, result.outputs, job.manifest, self._store.blobs),
-            heard=job.revoked.get(job.key, 0),
+            heard=job.revoked.get(job.key, Revoked()).until,
             origin=self._origin,
             checkout=self._workspace.history.checkout,
         )
         record = replace(record, shared=stage.shared and record.may_be_shared)
         with prefixed(CANNOT_WRITE, OSError):
             record = self._in_order(
-                replace(record, log=self._store.blobs.put(log) if log else None), job.earlier
+                replace(record, log=self._store.blobs.put(log) if log else None), job.known
             )
             for name, blob in result.memos.items():
                 memos.keep(self._store, job.memos[name], blob)
@@ -62,13 +62,15 @@ class Recorder:
     def _refuse_inconclusive(self, stage: Stage, room: Room, result: Result) -> None:
         """Refuses a result that may say more about this machine than about the stage's inputs."""
         has_failed, found = result.passed is False, result.ended and result.ended.accesses
-        written = [room.log, *(found.written & found.statuses.keys() if found else ())]
-        folder = disks.full_among(written, disks.NEARLY_FULL if has_failed else disks.FULL)
-        if folder := folder or (found and has_failed and found.filled):
-            raise Inconclusive(f"The disk of {folder} was full, so nothing was kept.")
+        elsewhere = found.written & found.statuses.keys() if found else set()
+        folder = disks.full_among([room.log, *elsewhere], disks.NEARLY_FULL if has_failed else disks.FULL)
+        if has_failed:
+            folder = folder or (found.filled if found else "") or disks.full_among([room.log], disks.CRAMPED)
+        if folder:
+            raise Inconclusive(f"The disk of {folder} was full, or nearly so. Nothing was kept.")
         if not has_failed:
             return
-        if words := disks.complaint(result.summary + os.fsdecode(room.kept_log())):
+        if words := disks.complaint(result.summary) or disks.complaint(os.fsdecode(room.kept_log())):
             raise Inconclusive(f"It failed with '{words}', which is no verdict.")
         if unset := [name for name in stage.secrets if not self._workspace.environ.get(name)]:
             told = "" if isinstance(stage.function, Command) else f"\n{result.summary}"
@@ -76,11 +78,13 @@ class Recorder:
                 f"It failed while its secret {unset[0]} is not set, which is no verdict.{told}"
             )
 
-    def _in_order(self, record: Record, earlier: Record | None) -> Record:
+    def _in_order(self, record: Record, known: list[Record]) -> Record:
         """It is dated after the revocation and the verdict that it follows, even if this clock is behind."""
         records = self._store.records
-        known = [earlier] if earlier and record.passed is not None else []
-        follows = [records.revoked.get(record.key, 0) + record.seconds, *(each.created for each in known)]
+        follows = [
+            records.revoked.get(record.key, Revoked()).until + record.seconds,
+            *(each.created for each in known),
+        ]
         record = replace(record, created=max(record.created, max(follows) + 0.001))
         if record.passed is None:
             return record

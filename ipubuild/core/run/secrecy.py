@@ -6,12 +6,12 @@ A value is *private* unless it is known to be harmless, and is then masked in wh
 
 import os
 import re
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
-from urllib.parse import unquote
 
+from ipubuild.core import typeinfo
 from ipubuild.core.declare.inputs import Sections, Unkeyed
 from ipubuild.core.declare.project import Project
 from ipubuild.core.declare.stage import Command, Stage
@@ -21,17 +21,16 @@ from ipubuild.core.key.resolver import Job
 from ipubuild.core.key.typed import Typed
 from ipubuild.core.key.working_folder import ABSENT
 from ipubuild.core.run.environment import declared
-from ipubuild.core.run.masking import IN_URL, SECRET_NAME, Mask, in_base64
+from ipubuild.core.run.masking import SHORT, Mask, in_base64
+from ipubuild.core.run.secret_names import SECRET, SUSPECT, secrets_among
 from ipubuild.core.store.blob import Blob, Tree, leaves
 from ipubuild.core.store.blobs import Blobs
 
 SHORTEST = 8  # Characters. A shorter text is everywhere by chance.
-_SHORTEST_VARIABLE = 4
-_LONGEST = 1 << 14
-_NAMED = re.compile(r"(?<![\w.-])([\w.-]+[=:] ?|--?[\w-]+ |Bearer |Basic )[\"']?(?=([\w+/.~=-]{8,}))")
-_WORD = re.compile(r"[\w+/.~-]{12,}")
+_LONGEST, _DEEPEST = 1 << 14, 16
+_WORD = re.compile(r"[\w+/.~!#%@^-]{12,}")
 # A word, a flag with no value, or the name of a file.
-_PLAIN = re.compile(r"[A-Za-z]{1,15}|--?[A-Za-z-]+|[\w./+-]+\.[a-z]\w{0,6}")
+_PLAIN = re.compile(r"[A-Za-z]{1,15}(_[a-z]{1,15})?|--?[A-Za-z-]+|-[Wf][a-z][\w=+-]+|[\w./+-]+\.[a-z]\w{0,6}")
 _FLAG = re.compile(r"^--?[\w-]+=|^-[A-Z]")
 
 
@@ -40,6 +39,7 @@ class Secrets:
 
     def __init__(self, project: Project, environ: Mapping[str, str]) -> None:
         self.root, self.variables = project.root, {**project.variables, **environ}
+        self.asked_for = project.variables.keys()  # On the command line.
         self._project, self._environ = project, environ
 
     def mask(self, stage: Stage) -> Mask:
@@ -49,18 +49,20 @@ class Secrets:
 
     @cached_property
     def everywhere(self) -> dict[str, str]:
-        found = _secrets_among(self.variables, self._in_environment)
+        found = secrets_among(self.variables, {name for stage in self._stages for name in stage.secrets})
         for stage in self._stages:
-            theirs = _secrets_among(_arguments_of(stage, stage.args))
+            theirs = secrets_among(_arguments_of(stage, stage.args))
             found |= {f"{stage.name}'s {name}": text for name, text in theirs.items()}
         return found
 
     @cached_property
     def _in_environment(self) -> dict[str, str]:
         names = {name for stage in self._stages for name in stage.secrets}
-        return _secrets_among(self._environ) | {
-            name: text for name, text in self._environ.items() if name in names
+        suspects = {
+            name: text for name, text in self._environ.items() if name in names or SUSPECT.search(name)
         }
+        found = suspects | secrets_among(self._environ)
+        return {name: text for name, text in found.items() if name in names or len(text) >= SHORTEST}
 
     @cached_property
     def _stages(self) -> list[Stage]:
@@ -74,11 +76,13 @@ class Secrecy:
 
     def __init__(self, stage: Stage, job: Job, secrets: Secrets) -> None:
         self._stage, self._job, self._of_build = stage, job, secrets
-        self._root, self._environ = secrets.root, (environ := secrets.variables)
+        self._root, self._environ = secrets.root, secrets.variables
         self._arguments = _arguments_of(stage, job.inputs)
-        words = "\0".join(self._arguments.values())
+        # An argument may hold the value of a harmless variable by chance.
         self._variables = {
-            name: text for name, text in environ.items() if len(text) >= SHORTEST and text in words
+            name: text
+            for name, text in variables_in(self._arguments.values(), self._environ).items()
+            if name in secrets.asked_for or SUSPECT.search(name) or not self._is_harmless(text)
         }
 
     def mask(self, asked: Iterable[str] = ()) -> Mask:
@@ -92,13 +96,15 @@ class Secrecy:
         if self._inherits:
             private |= {name: text for name, text in self._environ.items() if not self._is_harmless(text)}
         for name, text in self._given(asked).items():
-            if len(text) >= _SHORTEST_VARIABLE and not self._is_path(text):
+            if len(text) >= SHORT and not self._is_setting(text):
                 private[name] = text
         return Mask({**private, **self._secrets(asked), **self._of_build.mask(self._stage).values})
 
     def leaked(self, asked: Iterable[str], outputs: Tree, names: Iterable[str], blobs: Blobs) -> str:
         """Returns the name of a secret that is in a result's bytes or among these names, if any is."""
-        if not (secrets := self._secrets(asked)):
+        if not (
+            secrets := {name: text for name, text in self._secrets(asked).items() if len(text) >= SHORTEST}
+        ):
             return ""
         needles = {
             os.fsencode(form): name for name, text in secrets.items() for form in (text, *in_base64(text))
@@ -114,10 +120,10 @@ class Secrecy:
 
     def _secrets(self, asked: Iterable[str]) -> dict[str, str]:
         given = self._arguments | (dict(self._environ) if self._inherits else self._given(asked))
-        found = _secrets_among(given, self._stage.secrets)
+        found = secrets_among(given, self._stage.secrets)
         if any(done.record.secret for done in self._job.private):  # It may pass on another stage's.
             found |= self._of_build.everywhere
-        return {name: text for name, text in found.items() if not self._is_path(text)}
+        return {name: text for name, text in found.items() if not self._is_setting(text)}
 
     @property
     def _inherits(self) -> bool:
@@ -137,6 +143,10 @@ class Secrecy:
     def _may_be_token(self, word: str) -> bool:
         return any(map(str.isdigit, word)) and any(map(str.isalpha, word)) and not self._is_harmless(word)
 
+    def _is_setting(self, text: str) -> bool:
+        """Says whether it is no secret, whatever its name."""
+        return text.lower() in ("true", "false", "none") or self._is_path(text)
+
     def _is_path(self, text: str) -> bool:
         name, function, folder = os.path.normpath(text), self._stage.function, self._job.folder
         if isinstance(function, Command) and (
@@ -146,44 +156,42 @@ class Secrecy:
         return any(each and os.path.lexists(self._root / each) for each in (text, text.partition(":")[0]))
 
 
+def variables_in(words: Iterable[str], variables: Mapping[str, str]) -> dict[str, str]:
+    text = "\0".join(words)
+    return {name: value for name, value in variables.items() if len(value) >= SHORTEST and value in text}
+
+
 def _arguments_of(stage: Stage, inputs: Any) -> dict[str, str]:
     """Returns the texts among a stage's arguments and settings, by name."""
     if isinstance(command := stage.function, Command):
         words = {}
         for at, (before, word) in enumerate(pairwise(["", *command.run])):
-            is_named = before[:1] == "-" and "=" not in before and SECRET_NAME.search(before)
+            is_named = before[:1] == "-" and "=" not in before and SECRET.search(before)
             words[f"{before}#{at}" if is_named else f"run[{at}]"] = word
         return words | dict(command.environment)
     names = [name for name in inputs if not isinstance(stage.args.get(name), Sections)]
     return {where: text for name in names for where, text in _texts(inputs[name], name)}
 
 
-def _secrets_among(values: Mapping[str, str], names: Container[str] = ()) -> dict[str, str]:
-    """Returns those that are declared or named as secrets, and the secrets inside the others."""
-    found = {name: text for name, text in values.items() if name in names or SECRET_NAME.search(name)}
-    for name, text in values.items():
-        inner = [match["secret"] for match in IN_URL.finditer(text)]
-        inner += [
-            value
-            for label, value in _NAMED.findall(text)
-            if SECRET_NAME.search(label) or label in ("Bearer ", "Basic ")
-        ]
-        for at, each in enumerate(dict.fromkeys([*inner, *map(unquote, inner)])):
-            found[f"{name}#secret{at or ''}"] = each
-    return {name: text.strip() for name, text in found.items() if len(text.strip()) >= SHORTEST}
-
-
-def _texts(value: Any, where: str) -> Iterator[tuple[str, str]]:
+def _texts(value: Any, where: str, depth: int = _DEEPEST) -> Iterator[tuple[str, str]]:
+    """An unkeyed value may be any object, even a circular one."""
     if isinstance(value, str | bytes):
-        if SHORTEST <= len(value) <= _LONGEST:
+        if SHORT <= len(value) <= _LONGEST:
             yield where, os.fsdecode(value)
+    elif not depth or isinstance(value, Blob | LocalFile | LocalFolder | Stage | type):
+        return
     elif isinstance(value, Given | Unkeyed | Typed):
-        yield from _texts(value.content if isinstance(value, Typed) else value.value, where)
+        yield from _texts(value.content if isinstance(value, Typed) else value.value, where, depth - 1)
     elif isinstance(value, Mapping):
         for name, item in value.items():
-            yield from _texts(item, child(where, str(name)))
+            yield from _texts(item, child(where, str(name)), depth - 1)
     elif isinstance(value, list | tuple | set | frozenset):
         for at, item in enumerate(value):
-            yield from _texts(item, f"{where}[{at}]")
-    elif not isinstance(value, Blob | LocalFile | LocalFolder | Stage | type) and hasattr(value, "__dict__"):
-        yield from ((child(where, name), text) for name, text in vars(value).items() if isinstance(text, str))
+            yield from _texts(item, f"{where}[{at}]", depth - 1)
+    elif typeinfo.has_fields(type(value)):
+        fields = {
+            field.name: getattr(value, field.name, None) for field in typeinfo.fields_of(value.__class__)
+        }
+        yield from _texts(fields, where, depth - 1)
+    elif hasattr(value, "__dict__"):
+        yield from _texts(vars(value), where, min(depth - 1, 3))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ipubuild.core.store.blob import (
     Blob,
@@ -38,6 +38,11 @@ def key_of(manifest: dict[str, str]) -> Key:
     return Key(digest_of(canonical(redacted(manifest))))
 
 
+class Revoked(NamedTuple):
+    until: float = 0  # A run that began by this time may have met the fault.
+    failures: tuple[float, ...] | None = None  # Those that the revoker knew of. Release 0.2 lists none.
+
+
 @dataclass(frozen=True)
 class Record:
     key: Key
@@ -64,10 +69,13 @@ class Record:
     def began(self) -> float:
         return self.created - self.seconds
 
-    def falls_to(self, revoked_until: float) -> bool:
-        """Says whether a revocation covers it. A date alone saves only a failure, as a clock may be ahead."""
-        is_unaware = self.heard is not None and self.heard < revoked_until
-        return self.began <= revoked_until or (is_unaware and self.passed is not False)
+    def falls_to(self, revoked: Revoked) -> bool:
+        """Says whether a revocation covers it. Dates decide only for what release 0.2 wrote."""
+        if self.heard is None or revoked.failures is None:
+            return self.began <= revoked.until
+        if self.passed is False:
+            return {self.created, *self.failures} <= set(revoked.failures)
+        return self.heard < revoked.until
 
     @property
     def may_be_shared(self) -> bool:
@@ -112,7 +120,7 @@ class Records:
         self.lease = lease
         self.root = lease.disk.root / "records"
         self.pools = pools
-        self.revoked: dict[Key, float] = {}  # A run that began by this time may have met the fault.
+        self.revoked: dict[Key, Revoked] = {}
         self.dropped: set[Key] = set()
         self._trusted = trusted
 
@@ -144,8 +152,8 @@ class Records:
         for name in {pool, *self._pools_with(record.key)}:
             self.lease.disk.write(self.path(record.key, name), data, self.lease.folder, durable=durable)
 
-    def revoke(self, times: Mapping[Key, float]) -> None:
-        """Drops these keys' results whose runs had begun by those times."""
+    def revoke(self, times: Mapping[Key, Revoked]) -> None:
+        """Drops the results that these revocations cover."""
         self.revoked = {**self.revoked, **times}  # A new object, by which readers know that there is news.
         paths = [self.path(key, pool) for key in times for pool in self._pools_with(key)]
         with gate(self.lease.disk, shared=True):

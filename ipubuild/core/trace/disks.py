@@ -8,9 +8,9 @@ from pathlib import Path
 
 # Bytes. A file system refuses a write before it is quite full, and a tool that fails may tidy up a little.
 FULL, NEARLY_FULL = 64 << 10, 16 << 20
-_COMPLAINT = re.compile(
-    "No space left on device|Disk quota exceeded|ENOSPC|EDQUOT|disk is full", re.IGNORECASE
-)
+CRAMPED = 256 << 20  # With less than this, a failure may have come of a file that left no sign.
+_COMPLAINT = re.compile("No space left on device|Disk quota exceeded|disk is full")
+_LAST_LINES = 3
 
 
 def full_among(paths: Iterable[Path | str], margin: int) -> str:
@@ -28,4 +28,6 @@ def full_among(paths: Iterable[Path | str], margin: int) -> str:
 
 
 def complaint(text: str) -> str:
-    return found[0] if (found := _COMPLAINT.search(text)) else ""
+    """Only a log's end counts, since a test suite may provoke the error on purpose."""
+    found = _COMPLAINT.search("\n".join(text.rstrip().splitlines()[-_LAST_LINES:]))
+    return found[0] if found else ""

@@ -11,7 +11,7 @@ from typing import Any
 from ipubuild.core.errors import BuildError
 from ipubuild.core.store import origin, verdicts
 from ipubuild.core.store.blob import Key
-from ipubuild.core.store.records import Record, Records
+from ipubuild.core.store.records import Record, Records, Revoked
 from ipubuild.core.store.remote import revocations
 from ipubuild.core.store.remote.backend import THREADS, Fault
 from ipubuild.core.store.remote.choice import Present
@@ -50,7 +50,7 @@ class Results:
                 else:
                     found = revocations.believed(lines, self._settings.trusted)
                     self.absence, self._claimed = self._link.absence, revocations.believed(lines, ())
-                    self._local.revoke({key: revocation.until for key, revocation in found.items()})
+                    self._local.revoke({key: revocation.scope for key, revocation in found.items()})
                     self._revocations = found
             if self._revocations is None:
                 raise Fault(self.fault)
@@ -58,7 +58,7 @@ class Results:
 
     def is_disputed(self, record: Record) -> bool:
         """Whether a record that stands would fall to a revocation that is not believed."""
-        return (found := self._claimed.get(record.key)) is not None and record.falls_to(found.until)
+        return (found := self._claimed.get(record.key)) is not None and record.falls_to(found.scope)
 
     def present(self, key: Key) -> Present:
         self.revocations()
@@ -94,11 +94,14 @@ class Results:
             raise Fault(self.absence)
         if trusted and not (self._signer and self._signer.public in trusted):
             raise BuildError("Nobody would believe the revocation: this machine has no key in trusted_keys.")
-        known = filter(None, [*self.present(key).believed, self._local.find(key, "")])
-        until = max(time.time(), self._local.revoked.get(key, 0), *(record.created for record in known))
-        revocations.publish(self._link, revocation := Revocation(key, until, by), self._signer)
+        known = list(filter(None, [*self.present(key).believed, self._local.find(key, "")]))
+        before = self._local.revoked.get(key, Revoked())
+        until = max(time.time(), before.until + 0.001, *(record.created for record in known))
+        failures = verdicts.failures_of([each for each in known if each.passed is not None])
+        revocation = Revocation(key, until, by, tuple(sorted(failures.union(before.failures or ()))))
+        revocations.publish(self._link, revocation, self._signer)
         self.revocations()[key] = revocation
-        self._local.revoke({key: until})
+        self._local.revoke({key: revocation.scope})
         return revocation
 
     def delete(self, key: Key) -> None:

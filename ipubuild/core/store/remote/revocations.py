@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ipubuild.core.store.blob import Key, checked_digest, digest_of
-from ipubuild.core.store.records import canonical
+from ipubuild.core.store.records import Revoked, canonical
 from ipubuild.core.store.remote.backend import Fault, Unsupported
 from ipubuild.core.store.remote.envelope import LATEST_TIME
 from ipubuild.core.store.remote.link import Link
@@ -28,6 +28,11 @@ class Revocation(NamedTuple):
     key: Key
     until: float
     origin: Mapping[str, Any]
+    failures: tuple[float, ...] | None = None
+
+    @property
+    def scope(self) -> Revoked:
+        return Revoked(self.until, self.failures)
 
 
 def believed(lines: Iterable[bytes], trusted: tuple[str, ...]) -> dict[Key, Revocation]:
@@ -84,6 +89,8 @@ def _decode(line: bytes, trusted: tuple[str, ...]) -> Revocation | None:
     with suppress(ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
         fields = json.loads(body)
         found = Revocation(Key(checked_digest(fields["key"])), float(fields["until"]), dict(fields["origin"]))
+        if "failures" in fields:
+            found = found._replace(failures=tuple(map(float, fields["failures"])))
         if fields["version"] == VERSION and 0 <= found.until < LATEST_TIME:
             return found if is_believed(_PURPOSE + body, signature.decode(), trusted) else None
     return None

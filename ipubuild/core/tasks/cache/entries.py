@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from ipubuild.core.declare.stage import Family, Node
+from ipubuild.core.declare.stage import Family, Node, verdicts_among
 from ipubuild.core.declare.walk import mentioned
 from ipubuild.core.errors import BuildError, listed, prefixed, suggestion
 from ipubuild.core.events import moment
@@ -31,7 +31,7 @@ def show(context: Context) -> None:
         if revoked := revocations.get(key):
             by = origin.described(revoked.origin)
             stands = (
-                " This one is later, and stands." if record and not record.falls_to(revoked.until) else ""
+                " This one is later, and stands." if record and not record.falls_to(revoked.scope) else ""
             )
             context.say(
                 f"Results for {key[:12]} made up to {moment(revoked.until)} were revoked{by}.{stands}"
@@ -45,19 +45,35 @@ def revoke(context: Context) -> None:
     with required_remote(context) as remote:
         remote.link.check(writing=True)
         remote.results.revocations()
-        (key, record), *others = (found := _find(context, entry)).items()
-        if others:
+        found, judged = _find(context, entry), _verdicts(context, entry)
+        if len(found) > 1 and not found.keys() <= judged.keys():
             choices = [f"  {key[:12]}  {_made(each) if each else ''}" for key, each in found.items()]
             raise BuildError("\n".join([f"{entry} could mean any of these. Name one by its key:", *choices]))
-        revocation = remote.results.revoke(
-            key, origin.current(context.root, cache.folder, cache.policy.anonymous)
-        )
-        what = _made(record) if record else "neither this store nor the remote had one"
-        context.say(f"Revoked every result for {key[:12]} made up to {moment(revocation.until)}: {what}.")
-        try:
-            remote.results.delete(key)
-        except Fault as fault:
-            context.say(f"The remote keeps its copy, which no build will use: {fault}.")
+        by = origin.current(context.root, cache.folder, cache.policy.anonymous)
+        for key, record in (found | judged).items():
+            until = moment(remote.results.revoke(key, by).until)
+            what = _made(record) if record else "neither this store nor the remote had one"
+            context.say(f"Revoked every result for {key[:12]} made up to {until}: {what}.")
+            try:
+                remote.results.delete(key)
+            except Fault as fault:
+                context.say(f"The remote keeps its copy, which no build will use: {fault}.")
+
+
+def _verdicts(context: Context, name: str) -> Found:
+    """A stage's pass and its failure have a key each if their runs read other files."""
+    forecast = context.engine.forecast("blobs")
+    stages = [stage for stage in forecast.stages(_above(name, _nodes(context))) if stage.name == name]
+    return {record.key: record for stage in verdicts_among(stages) for record in forecast.holding(stage)}
+
+
+def _nodes(context: Context) -> list[Node]:
+    return [node for target in context.project.targets() for node in target.nodes()]
+
+
+def _above(name: str, nodes: list[Node]) -> list[Node]:
+    """Returns the stage of that name, or the family that may have it."""
+    return [node for node in nodes if f"{name}/".startswith(f"{node.name}/")]
 
 
 def _entry(context: Context, verb: str) -> str:
@@ -67,7 +83,7 @@ def _entry(context: Context, verb: str) -> str:
 
 
 def _find(context: Context, entry: str) -> Found:
-    nodes = [node for target in context.project.targets() for node in target.nodes()]
+    nodes = _nodes(context)
     if found := _by_stage(context, entry, nodes) or _by_key(context, entry) or _by_file(context, entry):
         return found
     names = [node.name for node in nodes]
@@ -88,7 +104,7 @@ def _by_stage(context: Context, name: str, nodes: list[Node]) -> Found:
     """The result that this checkout last used, and the one that its inputs come to now."""
     last, forecast = context.engine.history.arrival(name), context.engine.forecast("blobs")
     used: Found = {last.key: _record(context, last.key)} if last else {}
-    stages = forecast.stages([node for node in nodes if f"{name}/".startswith(f"{node.name}/")])
+    stages = forecast.stages(_above(name, nodes))
     found: Found = {key: record for key, record in used.items() if record}
     for stage in stages:
         if stage.name == name and (hit := forecast.hits.get(stage)):

@@ -52,7 +52,7 @@ def build_of(context: Context, base: Path | Revision, products: Products) -> Bui
     }
     taken |= project.rule_variables(target)
     words = [f"{name}={value}" for name, value in context.variables.items() if name in taken]
-    rows = base.build(target.name, words)
+    rows = base.build(target.name, words, products.project_files())
     return Build(_listing(base.root / "build" / target.name, target), rows)
 
 

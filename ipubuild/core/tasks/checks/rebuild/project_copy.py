@@ -17,7 +17,9 @@ _LITTER = ("__pycache__", ".doit.db", ".mypy_cache", ".ruff_cache", ".pytest_cac
 class Copy:
     """It lies among links to the original's neighbours, so that `../x` leads where it does from there."""
 
-    def __init__(self, original: Path, scratch: Path) -> None:
+    def __init__(self, original: Path, scratch: Path, keeps_times: bool) -> None:
+        """In a base, today's objects must be older than the revision's sources, or make would link them."""
+        self._copy_file = shutil.copy2 if keeps_times else shutil.copy
         self.original, self.scratch, self.mirror = original, scratch, scratch / "mirror"
         self.lent: list[Path] = []  # The original's folders that it only has a link to.
         self.alternates: list[Path] = []  # The files by which its repositories find the real ones' objects.
@@ -54,7 +56,7 @@ class Copy:
                     continue
                 elif not is_folder:
                     if source.is_file():
-                        shutil.copy(source, destination)
+                        self._copy_file(source, destination)
                 elif _is_gits(source) and (source / "pack").is_dir():
                     self._borrow_objects(source, destination)
                 elif not destination.exists() and (
@@ -81,7 +83,9 @@ class Copy:
                     continue
                 if not (real := Path(os.path.realpath(path))).is_relative_to(self.folder):
                     path.unlink()
-                    if real.is_dir():
+                    if path == target and not is_cache(real):
+                        self.take(real, path, ())
+                    elif real.is_dir():
                         path.mkdir()
                         for child in real.iterdir() if path != target else ():
                             (path / child.name).symlink_to(child)

@@ -5,7 +5,6 @@ import shlex
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
 from ipubuild.core.errors import BuildError
@@ -60,6 +59,7 @@ class Checkout:
 
     def __init__(self, copy: Copy) -> None:
         self._copy, self._gitdirs = copy, gitdirs_of(copy.original)
+        self._today = submodules_today(copy.original)
 
     def write(self, commit: str) -> None:
         self._write(self._gitdirs, commit, self._copy.folder)
@@ -104,18 +104,18 @@ class Checkout:
             f"which this clone lacks. Fetch it: git {shlex.join(remedy)}"
         )
 
-    @cached_property
-    def _today(self) -> tuple[dict[Path, Path], dict[Path, str]]:
-        """Today's submodules: the repository of each that is checked out, and the commits of the rest."""
-        present, absent, folders = {}, {}, [self._copy.original]
-        for folder in folders:
-            for path, commit in _submodules(folder):
-                if (folder / path / ".git").exists():
-                    present[folder / path] = git_path(folder / path, "--git-common-dir")
-                    folders.append(folder / path)
-                else:
-                    absent[folder / path] = commit
-        return present, absent
+
+def submodules_today(top: Path) -> tuple[dict[Path, Path], dict[Path, str]]:
+    """Returns the repository of each submodule that is checked out, and the commits of the rest."""
+    present, absent, folders = {}, {}, [top]
+    for folder in folders:
+        for path, commit in _submodules(folder):
+            if (folder / path / ".git").exists():
+                present[folder / path] = git_path(folder / path, "--git-common-dir")
+                folders.append(folder / path)
+            else:
+                absent[folder / path] = commit
+    return present, absent
 
 
 def _configure(folder: Path, *words: str) -> None:

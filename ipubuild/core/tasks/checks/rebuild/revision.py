@@ -1,13 +1,14 @@
 """A git revision of the project, checked out in a temporary folder and built there."""
 
 import json
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ipubuild.core.errors import BuildError, listed
-from ipubuild.core.files import read_file
+from ipubuild.core.files import is_environment, read_file
 from ipubuild.core.git import git_path
 from ipubuild.core.store.disk import remove
 from ipubuild.core.tables import read_toml
@@ -32,14 +33,19 @@ class Revision:
             raise BuildError(
                 f"base={name} is neither a file, a folder nor a git revision here. {error}"
             ) from None
-        # What git ignores, such as a checkpoint, would outlast a checkout. A tool's cache is today's work.
-        ignored = [
-            path for path in project_copy.ignored(self._top) if path not in second_build.generated(context)
-        ]
-        self._caches = [path for path in ignored if project_copy.is_cache(path)]
-        self._ignored = [
-            path for path in ignored if path not in self._caches and str(path) not in context.project.made
-        ]
+        folders = [self._top, *repository.submodules_today(self._top)[0]]
+        ignored = {path for folder in folders for path in project_copy.ignored(folder)}
+        ignored -= set(second_build.generated(context))
+        self._caches = set(filter(project_copy.is_cache, ignored))
+        self._ignored = ignored - self._caches
+        self._made = self._ignored & _with_parents(map(Path, context.project.made))
+        # A fresh clone has no ignored file, and any of them may be what today's tasks made.
+        self._given = (
+            set(filter(_is_installed, self._ignored))
+            if context.project.waits_for_tasks
+            else set(self._ignored)
+        )
+        self._borrowed: set[Path] = set()  # Those of them that the revision lacks.
         self.second_build = SecondBuild(context, self._top, self._fill, is_base=True)
 
     @property
@@ -49,47 +55,63 @@ class Revision:
     def rules(self) -> list[str]:
         return sorted(path.stem for path in self.root.glob("rules/[!.]*.toml"))
 
-    def build(self, target: str, variables: list[str]) -> Rows:
+    def build(self, target: str, variables: list[str], read: list[Path]) -> Rows:
+        """`read` are the files that today's stages read. It gets the ignored ones that it does not make."""
+        wanted = self._ignored & _with_parents(read)
+        while True:
+            try:
+                rows = self._build(target, variables)
+                if not (more := self._lacking(wanted - self._made)):
+                    return rows
+            except BuildError as error:
+                named = {
+                    path for path in self._ignored if os.path.relpath(path, self._context.root) in str(error)
+                }
+                if not (more := self._lacking(wanted | named) or self._ignored - self._given):
+                    names = [name for name in self._shown(self._caches) if f"{name}/" in str(error)]
+                    raise BuildError(
+                        f"{error}{_CACHE_HINT.format(listed(names, 3)) if names else ''}"
+                    ) from None
+            self._given |= more
+            self.second_build.make()
+
+    def borrowed(self, read: list[Path]) -> list[str]:
+        """Returns the ignored files and folders that these lie in, and that it shares with today."""
+        return self._shown(self._borrowed & _with_parents(read))
+
+    def _build(self, target: str, variables: list[str]) -> Rows:
         what, store = f"Building {target} at {self.commit[:12]}", self._context.cache.folder
         words = ["-n", str(self._context.jobs), f"build:{target}", *variables]
         try:
             return self.second_build.doit([*words, f"{NO_VERDICTS}=1"], what, store)
         except BuildError as error:
             if f"takes no variable {NO_VERDICTS!r}" not in str(error):
-                names = [name for name in self._shown(self._caches) if f"{name}/" in str(error)]
-                hint = _CACHE_HINT.format(listed(names, 3)) if names else ""
-                raise BuildError(f"{error}{hint}") from None
+                raise
         # The revision has its own copy of ipubuild, which can only build the whole target.
         return self.second_build.doit(words, what, store)
 
-    def borrowed(self, paths: list[Path]) -> list[str]:
-        """Returns the ignored files and folders that these lie in, which it shares with today."""
-        reached = {each for path in paths for each in (path, *path.parents)}
-        return self._shown([path for path in self._ignored if path in reached])
+    def _lacking(self, paths: set[Path]) -> set[Path]:
+        return {path for path in paths - self._given if not os.path.lexists(self.second_build.copy.at(path))}
 
-    def _shown(self, paths: list[Path]) -> list[str]:
-        return [
-            str(path.relative_to(self._context.root))
-            for path in paths
-            if path.is_relative_to(self._context.root)
-        ]
+    def _shown(self, paths: set[Path]) -> list[str]:
+        return sorted(os.path.relpath(path, self._context.root) for path in paths)
 
     def _fill(self, copy: Copy, may_lend: bool) -> Path:
         context, root = self._context, copy.at(self._context.root)
         repository.Checkout(copy).write(self.commit)
         if not (dodo := root / "dodo.py").exists():
             raise BuildError(f"{self._name} has no {dodo.relative_to(copy.folder)}, so it cannot be built.")
-        leaving = {*second_build.generated(context), *map(Path, context.project.made)}
+        leaving = set(second_build.generated(context))
         if _has_other_pins(root, context.root):
             self.second_build.launcher = ["doitw"]
             leaving.add(context.root / ".venv")
-        for path in self._ignored:
-            if (
-                copy.at(path).parent.resolve().is_relative_to(copy.folder)
-            ):  # The revision may have a link there.
-                copy.take(path, copy.at(path), leaving, [path] if may_lend else ())
+        # The revision may have a link on the way.
+        given = [path for path in self._given if copy.at(path).parent.resolve().is_relative_to(copy.folder)]
+        self._borrowed = {path for path in given if not copy.at(path).is_file()}
+        for path in given:
+            copy.take(path, copy.at(path), leaving, [path] if may_lend else ())
         project_copy.ignore(
-            copy.folder, [path.relative_to(self._top) for path in copy.lent if path in self._ignored]
+            copy.folder, [path.relative_to(self._top) for path in copy.lent if path in self._given]
         )
         remove(root / "build")  # Git may track it, as a link to the real one.
         project_copy.set_policy(root, _policy(root, context.root))
@@ -101,6 +123,15 @@ def exported(context: Context, name: str) -> Iterator[Revision]:
     revision = Revision(context, name)
     with second_build.made(revision.second_build):
         yield revision
+
+
+def _with_parents(paths: Iterable[Path]) -> set[Path]:
+    return {each for path in paths for each in (path, *path.parents)}
+
+
+def _is_installed(path: Path) -> bool:
+    """Says whether it is an environment, or a folder that a variable such as HF_HOME or PATH leads to."""
+    return is_environment(path) or (path.is_dir() and any(str(path) in text for text in os.environ.values()))
 
 
 def _policy(old: Path, new: Path) -> str:

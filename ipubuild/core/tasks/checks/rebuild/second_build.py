@@ -61,7 +61,7 @@ class SecondBuild:
 
     def make(self) -> None:
         self.close()
-        self.copy = Copy(self._original, self._scratch)
+        self.copy = Copy(self._original, self._scratch, keeps_times=self._is_base)
         self.root = self._fill(self.copy, self._may_lend)
         self.copy.redirect_links()
         self.copy.make_room(self._targets)
@@ -185,10 +185,17 @@ class SecondBuild:
         if remote := self._context.cache.remote_folder:
             found["IPUBUILD_REMOTE"] = str(self._real(remote))
         if self._is_guarded:
+            found["PATH"] = os.pathsep.join(map(self._on_path, os.get_exec_path()))
             found[work_tree.VARIABLE] = json.dumps(
                 [str(self._original), str(self.copy.folder), self._visible()]
             )
         return found
+
+    def _on_path(self, folder: str) -> str:
+        """A shell that may not run a program in the work tree would quietly take the next of its name."""
+        real = Path(folder).resolve()
+        is_ours = folder[:1] == "/" and not any(map(real.is_relative_to, self._installed()))
+        return str(self.copy.at(real)) if is_ours and real.is_relative_to(self._original) else folder
 
     def _confined(self, store: Path) -> list[str]:
         """Returns Python's arguments."""
