@@ -131,11 +131,29 @@ def test_a_result_that_holds_a_secret_stays_here(shared, clone, monkeypatch, sta
 
 
 @pytest.mark.parametrize(
-    "word", ["-DTOKEN_TYPE=uint32_t", "eos_token=<|endoftext|>", "PASS=loop-unroll", "CACHE_KEY=linux-x86_64"]
+    "word",
+    [
+        "-DTOKEN_TYPE=uint32_t",
+        "eos_token=<|endoftext|>",
+        "PASS=loop-unroll",
+        "CACHE_KEY=linux-x86_64",
+        "SmolLM2ForCausalLM",
+        "7fd15f0689c79d79e38b1c2e",
+    ],
 )
 def test_a_compiler_s_tokens_passes_and_keys_are_no_secrets(shared, clone, word):
     target = Target("w", script('echo "$0" >o', word))
     assert [clone().build(target) for _ in "ab"] == [{"s"}, set()]
+
+
+RANDOM = "Kq7w3Ze81xT5mB0vYc"
+
+
+@pytest.mark.parametrize("stage", [function("quiet", {RANDOM: 1}), script('echo "$0" >o', RANDOM)])
+def test_what_looks_random_is_a_secret_under_any_name(shared, clone, stage):
+    (project := clone()).write({"work.py": WORK})
+    project.build(Target("w", {"o": stage}))
+    assert not list(shared.glob("results/*"))
 
 
 def test_a_miss_is_explained_by_name_and_numbers_are_shown(shared, clone):

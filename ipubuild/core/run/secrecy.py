@@ -22,7 +22,7 @@ from ipubuild.core.key.typed import Typed
 from ipubuild.core.key.working_folder import ABSENT
 from ipubuild.core.run.environment import declared
 from ipubuild.core.run.masking import SHORT, Mask, in_base64
-from ipubuild.core.run.secret_names import SECRET, SUSPECT, secrets_among
+from ipubuild.core.run.secret_names import SECRET, SUSPECT, TOKEN, secrets_among
 from ipubuild.core.store.blob import Blob, Tree, leaves
 from ipubuild.core.store.blobs import Blobs
 
@@ -183,8 +183,10 @@ def _texts(value: Any, where: str, depth: int = _DEEPEST) -> Iterator[tuple[str,
     elif isinstance(value, Given | Unkeyed | Typed):
         yield from _texts(value.content if isinstance(value, Typed) else value.value, where, depth - 1)
     elif isinstance(value, Mapping):
-        for name, item in value.items():
-            yield from _texts(item, child(where, str(name)), depth - 1)
+        for at, (name, item) in enumerate(value.items()):
+            if is_token := TOKEN.fullmatch(str(name)):
+                yield f"{where}#{at}", str(name)
+            yield from _texts(item, f"{where}[{at}]" if is_token else child(where, str(name)), depth - 1)
     elif isinstance(value, list | tuple | set | frozenset):
         for at, item in enumerate(value):
             yield from _texts(item, f"{where}[{at}]", depth - 1)

@@ -16,9 +16,11 @@ SECRET = re.compile(
     r"|(?<!cache)(?<!sort)(?<!public)(?<!primary)(?<!partition)(?<!-)[_-]key\b",
     re.IGNORECASE,
 )
-# Those of GitHub, GitLab, Hugging Face, Slack and AWS, and a JSON web token.
-_TOKEN = re.compile(
+TOKEN = re.compile(
+    # Those of GitHub, GitLab, Hugging Face, Slack and AWS, and a JSON web token.
     r"\b(?:gh[pousr]_|github_pat_|glpat-|hf_|xox[abp]-|AKIA|eyJ)(?=[\w.-]*[A-Z\d])[\w.-]{16,}"
+    # Any other that looks random. A commit's hash has no capitals, and a class's name few digits.
+    r"|\b(?=\w*[a-z])(?=\w*[A-Z])(?=(?:[A-Za-z]*+\d++[A-Za-z]){3})[A-Za-z\d]{16,}\b"
 )
 # Such as `--password X`, `password=X`, `"token": "X"` and `Bearer X`.
 _LABELLED = re.compile(
@@ -31,7 +33,7 @@ def secrets_among(values: Mapping[str, str], names: Container[str] = ()) -> dict
     """Returns those with these names or with a secret's name, and the secrets inside the others."""
     found = {name: text.strip() for name, text in values.items() if name in names or SECRET.search(name)}
     for name, text in values.items():
-        inner = _TOKEN.findall(text)
+        inner = TOKEN.findall(text)
         for match in IN_URL.finditer(text):
             inner += [match["secret"], unquote(match["secret"]), f":{match['secret']}@"]
         for label, *forms in _LABELLED.findall(text):
