@@ -92,9 +92,15 @@ def _spare_the_collector(invocation: Invocation) -> None:
 
 
 def _has_open_files() -> bool:
-    """Only the collector flushes a file that dodo.py leaves open. Listing the descriptors takes a fourth."""
+    """Only the collector flushes a file that dodo.py leaves open. Python opens none as inheritable."""
+
+    def is_ours(name: str) -> bool:
+        with suppress(OSError):  # The listing's own descriptor has gone.
+            return not os.get_inheritable(int(name))
+        return False
+
     with suppress(OSError):
-        return len(os.listdir("/dev/fd")) > 4  # noqa: PTH208
+        return any(map(is_ours, os.listdir("/dev/fd")))  # noqa: PTH208
     return True
 
 

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,11 @@ from typing import Any
 from ipubuild.core import globs
 from ipubuild.core.declare.inputs import File, Files, Function, Lazy, Merged, Sections, Tool
 from ipubuild.core.declare.project import Project
-from ipubuild.core.declare.stage import Stage
+from ipubuild.core.declare.stage import Output, Stage
 
 _WILD = re.compile(r"[*?[]")
 _MODULE = re.compile(r"(/__init__)?(\.py|(\.[\w-]+)?\.so)$")
+_OPAQUE = (str, int, float, type(None), Stage, Output)
 # By task: whether the input names its file. If not, the input is a folder or a glob that takes the file in.
 Found = dict[str, bool]
 
@@ -24,7 +25,8 @@ class Makers:
     def __init__(self, project: Project, imports: Callable[[str], Collection[str]]) -> None:
         """`imports` gives the names of the modules that a module may import, directly or not."""
         self._root, self._imports = str(project.root), imports
-        self._real_folder, self._of_pattern = cache(os.path.realpath), cache(self._matching)
+        self._real_folder = cache(os.path.realpath)
+        self._of_pattern, self._of_tool = cache(self._matching), cache(self._finding)
         self._build = self._real(f"{self._root}/build")
         self._made = {f"{self._build}/{name}": f"build:{name}" for name in project.names()}
         self._modules: dict[str, str] = {}  # The task for each path that may be a module's, less its suffix.
@@ -42,31 +44,39 @@ class Makers:
 
     def of(self, stage: Stage) -> Found:
         found: Found = {}
-        code = [Function(stage.function)] if isinstance(stage.function, str) else []
-        for each in self._of_input([stage.args, code]):
-            found |= {task: is_named or found.get(task, False) for task, is_named in each.items()}
+        self._add(stage.args, found)
+        if isinstance(stage.function, str):
+            _merge(self._of_code(stage.function), found)
         return found
 
-    def _of_input(self, value: Any) -> Iterator[Found]:
+    def _add(self, value: Any, found: Found) -> None:
+        if isinstance(value, _OPAQUE):
+            return
         if isinstance(value, Files):
             for pattern in (*value.patterns, *value.optional):
-                yield self._of_pattern(str(value.folder), pattern)
+                _merge(self._of_pattern(str(value.folder), pattern), found)
         elif isinstance(value, File):
-            yield self._of_pattern(str(value.path), "")
+            _merge(self._of_pattern(str(value.path), ""), found)
         elif isinstance(value, Tool):
-            folders = [] if "/" in str(value.name) else os.get_exec_path()
-            yield from (self._of_pattern(os.path.join(each, value.name), "") for each in ("", *folders))  # noqa: PTH118
+            _merge(self._of_tool(str(value.name)), found)
         elif isinstance(value, Function):
-            yield self._of_code(value.name.partition(":")[0])
+            _merge(self._of_code(value.name), found)
         elif isinstance(value, Sections):
-            yield from self._of_input(value.files)
+            self._add(value.files, found)
         elif isinstance(value, Lazy | Merged):
-            yield from self._of_input(value.reads if isinstance(value, Lazy) else value.folders)
-        elif isinstance(value, list | tuple | Mapping):
+            self._add(value.reads if isinstance(value, Lazy) else value.folders, found)
+        elif isinstance(value, (list, tuple, Mapping)):
             for item in value.values() if isinstance(value, Mapping) else value:
-                yield from () if isinstance(item, str | int | float | Stage) else self._of_input(item)
+                self._add(item, found)
 
-    def _of_code(self, module: str) -> Found:
+    def _finding(self, tool: str) -> Found:
+        found: Found = {}
+        for folder in "", *([] if "/" in tool else os.get_exec_path()):
+            _merge(self._matching(os.path.join(folder, tool), ""), found)  # noqa: PTH118
+        return found
+
+    def _of_code(self, function: str) -> Found:
+        module = function.partition(":")[0]
         if not (self._modules or self._of_python_path) or module.startswith("ipubuild."):
             return {}
         endings = tuple(f"/{name.replace('.', '/')}" for name in self._imports(module))
@@ -94,6 +104,11 @@ class Makers:
         if name in ("", ".", "..") or os.path.islink(path):  # noqa: PTH114
             return os.path.realpath(path)
         return f"{self._real_folder(folder).rstrip('/')}/{name}"
+
+
+def _merge(more: Found, found: Found) -> None:
+    for task, is_named in more.items():
+        found[task] = is_named or found.get(task, False)
 
 
 def _takes_in(wildcards: Sequence[str], path: str, names: Sequence[str]) -> bool:

@@ -66,12 +66,13 @@ class _Rule:
         self._project.globs += (patterns := [patterns] if isinstance(patterns, str) else patterns)
         with prefixed(f"stage.{short}.foreach"):
             files = foreach.files(self._project.root, patterns, self._project.made)
-        check = foreach.still(self._project.root, patterns, files)
+        may_change = table.get("after") or self._project.made or any("build/" in each for each in patterns)
+        checks = [foreach.still(self._project.root, patterns, files)] if may_change else []
         self.stages[short], self._outputs[short] = [], {}
         for file in files:
             settings = self._settings(short, table, {"file": file, "stem": os.path.splitext(file)[0]})  # noqa: PTH122
             settings["inputs"] = [quoted(file), *settings["inputs"]]
-            settings["needs"].append(check)
+            settings["needs"] += checks
             self.stages[short].append(command(f"{self._name}/{short}/{foreach.label(file)}", **settings))
             for output in settings.get("outputs", ()):
                 if (other := self._outputs[short].setdefault(output, file)) != file:

@@ -5,6 +5,7 @@ A key is the digest of this form, so a teammate can check a record without its v
 
 import re
 from collections.abc import Mapping
+from functools import cache
 
 from ipubuild.core.store.blob import digest_of
 
@@ -23,6 +24,7 @@ def redacted(manifest: Mapping[str, str]) -> dict[str, str]:
     return {name: text if text[:1] == "#" else _value(name, text) for name, text in manifest.items()}
 
 
+@cache
 def _value(name: str, text: str) -> str:
     if name.partition(" ")[0] in _HARMLESS_KINDS or _GUESSABLE.fullmatch(text):
         return text
