@@ -20,7 +20,7 @@ class Found(NamedTuple):
 
 def quoted(name: str) -> str:
     """Returns the pattern that matches only this name."""
-    return _WILD.sub(r"[\g<0>]", name)
+    return _WILD.sub(r"[\g<0>]", name) if _WILD.search(name) else name
 
 
 def unquoted(pattern: str) -> str:

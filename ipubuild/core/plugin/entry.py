@@ -86,9 +86,10 @@ def add_tasks(targets: Sequence[Target], compilers: Sequence[Compiler]) -> None:
 def _spare_the_collector(invocation: Invocation) -> None:
     """Imports and results last until exit. Searching them for garbage would take a third of a large no-op."""
     gc.freeze()
-    if not invocation.tasks():  # Ordinary ones may count on it to close their files as they go.
+    has_tasks = bool(invocation.tasks())  # Ordinary ones may count on it to close their files.
+    if not has_tasks:
         gc.set_threshold(1_000_000)
-    atexit.register(lambda: gc.unfreeze() if invocation.tasks() or _has_open_files() else gc.freeze())
+    atexit.register(lambda: gc.unfreeze() if has_tasks or _has_open_files() else gc.freeze())
 
 
 def _has_open_files() -> bool:

@@ -71,7 +71,7 @@ class _Rule:
         self.stages[short], self._outputs[short] = [], {}
         for file in files:
             settings = self._settings(short, table, {"file": file, "stem": os.path.splitext(file)[0]})  # noqa: PTH122
-            settings["inputs"] = [quoted(file), *settings["inputs"]]
+            settings["inputs"] = [quoted(file), *settings.get("inputs", ())]
             settings["needs"] += checks
             self.stages[short].append(command(f"{self._name}/{short}/{foreach.label(file)}", **settings))
             for output in settings.get("outputs", ()):
@@ -82,8 +82,9 @@ class _Rule:
         values, needs = self._variables | of_file, table.get("needs", ())
         settings: dict[str, Any] = placeholders.filled(table, values) if values else dict(table)
         settings["run"] = [each for word in table["run"] for each in self._words(short, word, values)]
-        in_globs = self._variables | {name: quoted(text) for name, text in of_file.items()}
-        settings["inputs"] = placeholders.filled(table.get("inputs", []), in_globs)
+        if "inputs" in table:
+            in_globs = self._variables | {name: quoted(text) for name, text in of_file.items()}
+            settings["inputs"] = placeholders.filled(table["inputs"], in_globs)
         for number in "cores", "retries":  # A variable may have given it.
             if settings.get(number) != table.get(number) and str(settings[number]).isdecimal():
                 settings[number] = int(settings[number])
