@@ -308,3 +308,12 @@ def test_compare_agrees_with_two_fresh_clones(folder, tmp_path, seed):
         today.doit("compare", f"base=HEAD~{back}", status=int(not is_same))
         (found,) = json.loads(today.read("build/compare.json"))["targets"]
         assert found["files"]["o"]["base"] == file_digest(base.root / "build/t/o")
+
+
+def test_a_revision_that_its_own_launcher_builds_gets_copies_of_ignored_folders(chain):
+    launcher = "import runpy; open('ignored/x', 'w'); runpy.run_module('doit', run_name='__main__')"
+    chain.write({"doitw": launcher, "constraints.txt": "ziglang==1", "ignored/x": "mine"})
+    commit(chain.root)
+    chain.write({"constraints.txt": "ziglang==2"})
+    chain.doit("compare", "base=HEAD")
+    assert chain.read("ignored/x") == "mine"

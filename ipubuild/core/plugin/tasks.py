@@ -130,22 +130,19 @@ class Tasks:
                     work()
                 except BuildError as error:
                     errors[str(error)] = None
-        for name in sorted(self.needed) if self._written else ():
-            task = self.ordinary.get(name) or self.own.get(name)
-            if (
-                task
-                and (name in self.ordinary or task.seconds)
-                and (stale := self._written.intersection(task.task_dep))
-            ):
-                errors[f"{name} came after {min(stale)}, whose files have changed since. Run doit again."] = (
-                    None
-                )
-        return list(errors)
+        return [*errors, *(self._overtaken() if self._written else ())]
 
     def forget(self, name: str) -> None:
         if inputs := self.inputs.get(name):
             nodes = [visit.node for visit in walk(inputs)] if name.startswith("build:") else mentioned(inputs)
             self.session.engine.history.forget(nodes)
+
+    def _overtaken(self) -> Iterator[str]:
+        """Gives an error for each ordinary task or stage that came after a delivery which was repeated."""
+        stages = {name: task for name, task in self.own.items() if task.seconds}
+        for name, task in (self.ordinary | stages).items():
+            if name in self.needed and (stale := self._written.intersection(task.task_dep)):
+                yield f"{name} came after {min(stale)}, whose files have changed since. Run doit again."
 
     def _add(self, task: OwnTask, inputs: Any = (), variables: Sequence[str] = ()) -> OwnTask:
         if self.own.setdefault(task.name, task) is not task:
@@ -207,9 +204,8 @@ class Tasks:
             self.order.refuse_cycles([name])
             yield from (*added, self.own[name])
         except BuildError as error:
-            is_for_the_gate = listing and isinstance(
-                error, StageFailed
-            )  # It will meet the error, and report it.
+            # A gate meets a stage's failure itself, and reports it.
+            is_for_the_gate = listing and isinstance(error, StageFailed)
             yield OwnTask(name, None if is_for_the_gate else partial(_fail, error))
 
     def _check_after(self, family: Family, members: Members) -> None:

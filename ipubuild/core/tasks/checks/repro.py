@@ -95,11 +95,8 @@ def _fill(context: Context, copy: Copy, may_lend: bool) -> Path:
     top, root = _work_tree(context.root), copy.folder
     ignored = {*project_copy.ignored(context.root), *filter(project_copy.is_cache, context.root.iterdir())}
     leaving = {*second_build.generated(context), context.root / ".git"}
-    leaving |= (
-        set()
-        if may_lend
-        else {path for path in ignored if project_copy.is_cache(path) and not _is_read(context, path)}
-    )
+    if not may_lend:
+        leaving |= {path for path in ignored if project_copy.is_cache(path) and not _is_read(context, path)}
     copy.take(context.root, root, leaving, ignored if may_lend else ())
     if top:
         repository.copy_repository(copy, repository.gitdirs_of(top), copy.at(top))

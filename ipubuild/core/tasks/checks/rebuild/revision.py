@@ -105,6 +105,7 @@ class Revision:
         if _has_other_pins(root, context.root):
             self.second_build.launcher = ["doitw"]
             leaving.add(context.root / ".venv")
+            may_lend = False  # Nothing confines what it starts.
         # The revision may have a link on the way.
         given = [path for path in self._given if copy.at(path).parent.resolve().is_relative_to(copy.folder)]
         self._borrowed = {path for path in given if not copy.at(path).is_file()}

@@ -117,7 +117,8 @@ class SecondBuild:
         lines = [line for line in text.splitlines() if not line.startswith(("run   ", "done  "))][-LOG_LINES:]
         ending = "failed" if code else "exited with status 0, and built nothing"
         if _DENIAL.search(text) and confined.is_possible():
-            raise Denied("\n".join([f"{what} {ending}.", *lines, _CONFINED + _HIDDEN * self._is_guarded]))
+            why = _CONFINED + (_HIDDEN if self._is_guarded else "")
+            raise Denied("\n".join([f"{what} {ending}.", *lines, why]))
         raise BuildError("\n".join([f"{what} {ending}.", *lines]))
 
     @property
@@ -139,10 +140,8 @@ class SecondBuild:
             mounts.Mount(self._context.cache.folder, self._scratch / "store"),
         ]
         for folder in self._installed():
-            if (
-                folder.is_relative_to(original)
-                and (place := copy.at(folder)).parent.resolve() == place.parent
-            ):
+            place = copy.at(folder)
+            if folder.is_relative_to(original) and place.parent.resolve() == place.parent:
                 if place.is_symlink():
                     place.unlink()
                 if not place.exists():
