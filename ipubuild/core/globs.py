@@ -51,16 +51,11 @@ def would_match(parts: Sequence[str], names: Sequence[str]) -> tuple[bool, list[
 
     It also returns the parts of the pattern that could go on to match inside it, if it were a folder.
     """
-    steps = [*map(_step, parts), _step("**") if any(map(_is_wild, parts)) else _Step(bool, repeats=True)]
-
-    def onwards(reached: set[int]) -> set[int]:
-        for at, step in enumerate(steps[:-1]):
-            reached |= {at + 1} if step.repeats and at in reached else set()
-        return reached
-
-    reached = onwards({0})
+    given = [_step(part) for part in parts]
+    steps = [*given, _step("**") if any(map(_is_wild, parts)) else _Step(bool, repeats=True)]
+    reached = _due(given, {0})
     for name in names:
-        reached = onwards({at + (not steps[at].repeats) for at in reached if steps[at].accepts(name)})
+        reached = _due(given, {at + (not steps[at].repeats) for at in reached if steps[at].accepts(name)})
     return len(parts) in reached, [parts[at] for at in sorted(reached) if at < len(parts)]
 
 
@@ -109,13 +104,12 @@ class _Search:
     ) -> None:
         assert start.real
         self._steps, self._end = [_step(part) for part in parts], len(parts)
-        self._final = (
-            {self._end - 1, self._end} if takes_files else {self._end}
-        )  # The steps that take a file.
+        # The steps that take a file.
+        self._final = {self._end - 1, self._end} if takes_files else {self._end}
         if whole:
             self._steps.append(_step("**") if parts else _Step(_is_lasting, repeats=True))
         self._start, self._generated = start, generated
-        self._first = _Place(start.real, self._due({0}))
+        self._first = self._place(start.real, {0})
         # What may match in each place: a file, as None, or a further place.
         self._contents: dict[_Place, dict[str, _Place | None]] = {}
         self._errors: dict[_Place, OSError] = {}
@@ -177,14 +171,18 @@ class _Search:
             real = Path(entry).resolve() if is_indirect else place.real / name
             is_loop = is_indirect and _leads_back(real, (place.real, self._first.real))
             if name == ".." or not (is_loop or real in self._generated):
-                yield name, _Place(real, self._due({at if steps[at].repeats else at + 1 for at in passed}))
+                yield name, self._place(real, {at if steps[at].repeats else at + 1 for at in passed})
 
-    def _due(self, reached: set[int]) -> frozenset[int]:
-        """Adds the steps that follow if a `**` stands for no name."""
-        for at in range(self._end):
-            if at in reached and self._steps[at].repeats:
-                reached.add(at + 1)
-        return frozenset(reached)
+    def _place(self, real: Path, reached: set[int]) -> _Place:
+        return _Place(real, _due(self._steps[: self._end], reached))
+
+
+def _due(steps: Sequence[_Step], reached: set[int]) -> frozenset[int]:
+    """Adds the steps that follow if a `**` stands for no name."""
+    for at, step in enumerate(steps):
+        if at in reached and step.repeats:
+            reached.add(at + 1)
+    return frozenset(reached)
 
 
 def _step(part: str) -> _Step:

@@ -77,7 +77,6 @@ class Lazy:
     """An input that is worked out only when its stage is keyed. It cannot mention a stage."""
 
     make: Callable[[], Any]
-    reads: Sequence[
-        File | Files
-    ] = ()  # What it may read or give, so that it waits for the tasks that write it.
+    # What it may read or give, so that it waits for the tasks that write it.
+    reads: Sequence[File | Files] = ()
     is_recheck: bool = False  # It gives `{}`, and need only be asked once a task may have changed files.

@@ -77,7 +77,7 @@ def _add_targets(words: list[str], tasks: Tasks) -> None:
     is_open = any(is_delayed(task) or task.calc_dep for task in ordinary.values())
     is_open |= not named <= set(targets) or any(name in tasks.builders for name in names)
     for name in targets:
-        if (name in named or is_open or not invocation.runs) and f"build:{name}" not in tasks.own:
+        if name in named or is_open or not invocation.runs:
             try:
                 tasks.add_target(name)
             except BuildError as error:

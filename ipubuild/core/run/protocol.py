@@ -90,9 +90,7 @@ class Request(NamedTuple):
     lease: Lease
     room: Room
     memos: dict[str, tuple[str, Blob | None]]  # By argument: the name, and what was kept.
-    private: Mapping[
-        str, str
-    ]  # The values to mask in a verdict's summary, besides the variables it asks for.
+    private: Mapping[str, str]  # What to mask in a verdict's summary, besides the variables it asks for.
 
 
 def ending(code: int) -> str:

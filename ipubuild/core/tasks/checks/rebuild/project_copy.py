@@ -20,7 +20,7 @@ class Copy:
     def __init__(self, original: Path, scratch: Path, keeps_times: bool) -> None:
         """In a base, today's objects must be older than the revision's sources, or make would link them."""
         self._copy_file = shutil.copy2 if keeps_times else shutil.copy
-        self.original, self.scratch, self.mirror = original, scratch, scratch / "mirror"
+        self.original, self.mirror = original, scratch / "mirror"
         self.lent: list[Path] = []  # The original's folders that it only has a link to.
         self.alternates: list[Path] = []  # The files by which its repositories find the real ones' objects.
         for above in reversed(original.parents):
