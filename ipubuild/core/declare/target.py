@@ -22,6 +22,7 @@ class Action:
     in_turn: bool = False  # It follows the tasks before it on the command line, and precedes those after.
     builds: bool = False  # Its function makes stages itself, so it follows the tasks that they are `after`.
     consults_team: bool = False  # A command that has it asks the remote for revocations and newer verdicts.
+    from_empty: bool = False  # A command that has it uses no result made on an earlier build's state.
     only_asks: bool = False  # It says what builds did or would do, and so leaves build/last-run.json alone.
     delivers: bool = False  # It also does `build:<target>`.
 

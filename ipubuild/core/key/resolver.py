@@ -102,6 +102,7 @@ class Workspace:
     def __init__(self, project: Project, history: History, store: Path, policy: Policy) -> None:
         self.project, self.root, self.history, self.salt = project, project.root, history, policy.salt
         self.places = policy.places
+        self.from_empty = False  # Whether a result may not rest on what an earlier build left in scratch.
         self.work_setting = "" if policy.places == USUAL_BASE else policy.work_setting
         self.environ = {name: text for name, text in os.environ.items() if name not in SECRETS}
         self.hasher = Hasher(history, self.root, (self.root / "build", store), WorkTree.of(self.environ))

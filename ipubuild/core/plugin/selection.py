@@ -37,6 +37,7 @@ def select(tasks: Tasks) -> list[OwnTask]:
     tasks.session.only_reports = all(name in tasks.reports.targets or name == "report" for name in selected)
     tasks.session.only_asks = tasks.asking.issuperset(selected)
     tasks.session.consults_team = not tasks.consulting.isdisjoint(needed)
+    tasks.session.from_empty = not tasks.from_empty.isdisjoint(needed)
     if any("scheduler" in tasks.variables.get(name, ()) for name in selected):
         tasks.session.scheduler = invocation.variables.get("scheduler")
     _keep_order(selected, tasks)

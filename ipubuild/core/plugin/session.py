@@ -37,6 +37,7 @@ class Session:
         self.invocation = invocation
         self.concerns_targets = False
         self.consults_team = False  # From its first stage on, as a task's stages are settled before it runs.
+        self.from_empty = False  # Likewise.
         self.scheduler: str | None = None  # Of the cluster on which shared commands run.
         self.failed_families: dict[str, str] = {}  # The reason for each, by its name.
         self.failed_tasks: dict[str, str] = {}  # Likewise.
@@ -107,6 +108,7 @@ class Session:
                 self._context = replace(self._closing.enter_context(opening), say=self.console.say)
             if not is_early and not self._is_ready:
                 self._is_ready = True
+                self._context.engine.workspace.from_empty = self.from_empty
                 if self.scheduler is not None:
                     from ipubuild.core.tasks.cluster.commands import Cluster
 

@@ -29,6 +29,7 @@ class Tasks:
         self.inputs: dict[str, Any] = {}  # The stages that each task stands for.
         self.in_turn: set[str] = set()
         self.consulting: set[str] = set()  # Tasks that need the team's word on every result.
+        self.from_empty: set[str] = set()  # Tasks that take nothing made on an earlier build's state.
         self.turns: dict[str, int] = {}  # The place on the command line of the first task that needs each.
         self.needed: set[str] = set()  # The tasks that the command asks for, with all that they depend on.
         self.builders: list[str] = []  # Tasks that may make any target's stages.
@@ -240,6 +241,7 @@ class Tasks:
         self._add(task, action.needs, variables + (["scheduler"] if action.needs else []))
         self.in_turn.update([name] if action.in_turn else [])
         self.consulting.update([name] if action.consults_team else [])
+        self.from_empty.update([name] if action.from_empty else [])
         self.asking.update([name] if action.only_asks else [])
         self._conclusions += [task] if action.builds else []
 

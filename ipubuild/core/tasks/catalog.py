@@ -19,7 +19,7 @@ def _gate(function: str, doc: str, *variables: str, **settings: Any) -> Action:
     return _task(function, doc, *variables, "scheduler", builds=True, consults_team=True, **settings)
 
 
-_check = partial(_gate, in_turn=False)
+_check = partial(_gate, in_turn=False, from_empty=True)
 _FOR_ALL_OR_ONE = {
     "compare": _gate(
         "checks.compare:run", "Compare with base=REVISION, FILE or FOLDER (or compare:T)", "base"
@@ -28,13 +28,14 @@ _FOR_ALL_OR_ONE = {
         "gate.task:run",
         "Run check, repro and validate, and write reports (or gate:T)",
         "python",
+        from_empty=True,
     ),
 }
 
 # Each is the task `<name>:T`.
 FOR_EVERY_TARGET = {
     **_FOR_ALL_OR_ONE,
-    "lock": _gate("checks.lock:run_lock", "Write the digests to rules/T.lock"),
+    "lock": _gate("checks.lock:run_lock", "Write the digests to rules/T.lock", from_empty=True),
     "check": _check("checks.lock:run_check", "Compare the delivered bytes with rules/T.lock"),
     "repro": _check("checks.repro:run", "Build again with no cache, and compare every stage", "python"),
     "explain": _task(
