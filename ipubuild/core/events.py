@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from ipubuild.core.declare.stage import Stage
-from ipubuild.core.errors import BuildError
+from ipubuild.core.errors import BuildError, listed
 from ipubuild.core.store.blob import Key, Tree
 from ipubuild.core.store.records import Record
 
@@ -42,6 +42,11 @@ class Done:
         if self.outcome != "ran":
             when = moment(record.created)
             text += f" (the verdict of {record.name} at {when} stands, as nothing that it judged has changed)"
+        if self.outcome != "ran" and record.passed is False and record.harness:
+            text += (
+                f"\nIts harness ({listed(sorted(record.harness), 3)}) is not in its key. "
+                f"If that has been mended, run `doit forget {self.stage.name}`."
+            )
         if record.contradicted:
             other = "failed" if record.passed else "passed"
             text += f"\nIt is flaky: the same inputs {other} at {moment(record.contradicted)}."

@@ -4,7 +4,7 @@ import fnmatch
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ def unquoted(pattern: str) -> str:
     return _QUOTED.sub(r"\1", pattern)
 
 
-def matches(top: Path, pattern: str, generated: Collection[Path], *, whole: bool = True) -> list[Found]:
+def matches(top: Path, pattern: str, generated: Container[Path], *, whole: bool = True) -> list[Found]:
     """Returns each match once. If `whole`, a folder that matches is followed by what it holds.
 
     Wildcards pass over hidden names, and over what builds write unless the pattern starts there.
@@ -41,7 +41,7 @@ def matches(top: Path, pattern: str, generated: Collection[Path], *, whole: bool
     return list(found.values())
 
 
-def files(top: Path, pattern: str, generated: Collection[Path]) -> list[str]:
+def files(top: Path, pattern: str, generated: Container[Path]) -> list[str]:
     """The names of the files that match, and of those in the folders that do."""
     return [each.name for each in matches(top, pattern, generated) if not each.real]
 
@@ -59,12 +59,36 @@ def would_match(parts: Sequence[str], names: Sequence[str]) -> tuple[bool, list[
     return len(parts) in reached, [parts[at] for at in sorted(reached) if at < len(parts)]
 
 
+def taking_in(patterns: Sequence[str]) -> Callable[[str], bool]:
+    """Returns a test of whether one of these matches a path, or a folder above it."""
+    each_steps = [[_step(part) for part in Path(pattern).parts] for pattern in patterns]
+
+    def is_taken(steps: list[_Step], path: str) -> bool:
+        reached = _due(steps, {0})
+        for name in path.split("/"):
+            if not reached or len(steps) in reached:
+                break
+            reached = _due(steps, {at + (not steps[at].repeats) for at in reached if steps[at].accepts(name)})
+        return len(steps) in reached
+
+    return lambda path: any(is_taken(steps, path) for steps in each_steps)
+
+
+def matches_but(top: Path, pattern: str, generated: Container[Path], exclude: Sequence[str]) -> list[Found]:
+    """As `matches`, less what `exclude` takes in. It reads no excluded folder."""
+    if not exclude:
+        return matches(top, pattern, generated)
+    is_excluded = taking_in(exclude)
+    skipped = _Skipped(generated, top.resolve(), is_excluded)
+    return [each for each in matches(top, pattern, skipped) if not is_excluded(each.name)]
+
+
 def is_like_a_file(name: str) -> bool:
     """Says whether it ends as `a.c` does, and `zlib-1.3` does not."""
     return bool(re.search(r"\.[A-Za-z]\w{0,10}$", name))
 
 
-def _search(top: Path, pattern: str, generated: Collection[Path], whole: bool) -> dict[str, Found]:
+def _search(top: Path, pattern: str, generated: Container[Path], whole: bool) -> dict[str, Found]:
     parts = Path(pattern).parts
     plain = next((at for at, part in enumerate(parts) if _is_wild(part)), len(parts))
     start = unquoted(os.path.join("", *parts[:plain]))  # noqa: PTH118
@@ -74,6 +98,15 @@ def _search(top: Path, pattern: str, generated: Collection[Path], whole: bool) -
         return {each.name: each for each in search.found()}
     is_match = plain == len(parts) and takes_files and _exists(path)
     return {name: Found(name, path, None)} if is_match else {}
+
+
+class _Skipped:
+    def __init__(self, generated: Container[Path], top: Path, is_excluded: Callable[[str], bool]) -> None:
+        self._generated, self._top, self._is_excluded = generated, f"{top}/", is_excluded
+
+    def __contains__(self, real: object) -> bool:
+        name = str(real).removeprefix(self._top)
+        return real in self._generated or (name[0] != "/" and self._is_excluded(name))
 
 
 class _Step(NamedTuple):
@@ -98,7 +131,7 @@ class _Search:
         self,
         start: Found,
         parts: tuple[str, ...],
-        generated: Collection[Path],
+        generated: Container[Path],
         whole: bool,
         takes_files: bool,
     ) -> None:

@@ -17,12 +17,13 @@ class File:
 class Files:
     """The files under `folder` that match, by relative name. A folder that matches brings all it holds.
 
-    Each pattern must match something, unless it is among `optional`.
+    Each pattern must match something, unless it is among `optional`. What `exclude` matches is left out.
     """
 
     folder: Path | str
     patterns: Sequence[str] = ("*",)
     optional: Sequence[str] = ()
+    exclude: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ipubuild.core.declare.compiler import Compiler
-from ipubuild.core.declare.stage import Stage
+from ipubuild.core.declare.stage import Node, Stage
 from ipubuild.core.declare.target import Target
 from ipubuild.core.declare.walk import walk
 from ipubuild.core.errors import BuildError, suggestion
@@ -33,6 +33,7 @@ class Project:
         self.has_run_tasks = False  # Whether one that is no stage has run since the rules were read.
         self._makers = makers
         self._targets: dict[str, Target] = {}
+        self._nodes: dict[str, dict[str, Node]] = {}  # For each target, by name.
         self._lock = threading.RLock()
 
     def names(self) -> list[str]:
@@ -56,6 +57,16 @@ class Project:
             except BuildError as error:
                 on_error(f"Skipped {name}: {error}")
         return found
+
+    def stage_named(self, name: str) -> Stage | None:
+        """Returns None for a family's member. Most stages have their target's name in front."""
+        for target in sorted(self._makers, key=lambda target: not name.startswith(f"{target}/")):
+            with self._lock, suppress(BuildError):
+                if target not in self._nodes:
+                    self._nodes[target] = {node.name: node for node in self.target(target).nodes()}
+                if isinstance(node := self._nodes[target].get(name), Stage):
+                    return node
+        return None
 
     def reached(self, target: Target) -> list[Target]:
         """A target, and those that it is built on, directly or not."""

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from ipubuild.core.errors import BuildError
+from ipubuild.core.declare.scratch import Scratch
+from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.units import AGES, SIZES, quantity
 
 
@@ -17,6 +18,7 @@ class Command:
     run: tuple[str, ...]
     outputs: tuple[str, ...]
     environment: Mapping[str, str]
+    subject: tuple[str, ...] = ()  # Patterns for all of its working folder that a verdict is keyed on.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,7 +33,7 @@ class Stage:
     split: bool = False
     libraries: Sequence[str] = ()
     env: Sequence[str] = ()
-    scratch: str | None = None
+    scratch: str | Mapping[str, Any] | None = None
     exclusive: str | None = None
     shared: bool = True
     after: Sequence[str] = ()
@@ -44,13 +46,15 @@ class Stage:
     retries: int = 0
     cores: int = 1
     memory: str | None = None
+    scratch_folder: Scratch | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         check_name(self.name)
         if not isinstance(self.function, Command) and not re.fullmatch(r"[\w.]+:\w+", str(self.function)):
             raise BuildError(f'{self.name}: name the function as "module:function", not {self.function!r}.')
-        if self.scratch is not None and not re.fullmatch(r"\.?\w[\w.-]*", self.scratch):
-            raise BuildError(f"{self.name}: scratch must be a folder's plain name, not {self.scratch!r}.")
+        if self.scratch is not None:
+            with prefixed(self.name):
+                object.__setattr__(self, "scratch_folder", Scratch.of(self.scratch))
         if not isinstance(self.secrets, list | tuple) or not all(
             isinstance(name, str) for name in self.secrets
         ):

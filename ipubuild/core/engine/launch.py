@@ -27,7 +27,7 @@ class Launcher:
     ) -> None:
         cache, workspace = lookup.cache, lookup.workspace
         self._project, self._listener, self._locks = workspace.project, listener, locks
-        self._runner = Runner(cache, workspace, listener, workspace.history.always)
+        self._runner = Runner(cache, workspace, listener)
         self._dispatcher = Dispatcher(cluster, cache, workspace) if cluster else None
         self._capacity = Capacity(jobs)
         self._closed = threading.Event()

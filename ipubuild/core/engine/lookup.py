@@ -12,7 +12,7 @@ from ipubuild.core.key.resolver import Job, Workspace
 from ipubuild.core.store import leads, verdicts
 from ipubuild.core.store.blob import Key, leaves
 from ipubuild.core.store.cache import Cache
-from ipubuild.core.store.records import DOUBT, Record
+from ipubuild.core.store.records import DOUBT, OLD_STATE, Record
 
 if TYPE_CHECKING:
     from ipubuild.core.store.remote.remote import Remote
@@ -45,7 +45,8 @@ class Lookup:
         """
 
         def local(key: Key) -> Record | None:
-            return self._store.records.find(key, stage.pool) if dry_run else self._use(stage, key)
+            record = self._store.records.find(key, stage.pool) if dry_run else self._use(stage, key)
+            return None if record and self._is_too_old(stage, record) else record
 
         def ask() -> "Remote | None":
             return self.remote_for(stage) if remote else None
@@ -78,13 +79,15 @@ class Lookup:
             return Done(stage, "local", reason, record, unconfirmed=unconfirmed)
         keyed = self._likely(stage, job)
         reason = self._history.why_missed(stage, keyed.key, keyed.manifest)
+        if self.workspace.from_empty and stage.scratch_folder and self._search(stage, job, self._any(stage)):
+            reason = "its result was made on what an earlier build left in scratch"
         record = self._search(stage, job, fetched)
         reason = REVOKED if keyed.key in self._store.records.revoked else reason
         return Done(stage, "remote", reason, record) if record else Miss(reason)
 
     def holding(self, stage: Stage, job: Job) -> list[Record]:
         team = self.remote_for(stage)
-        ours = self._found(stage, job, lambda key: self._store.records.find(key, stage.pool))
+        ours = self._found(stage, job, self._any(stage))
         return [*ours, *(self._found(stage, job, team.lookup) if team else ())]
 
     def doubts(self, stage: Stage, record: Record) -> bool:
@@ -118,6 +121,12 @@ class Lookup:
     def remote_for(self, stage: Stage) -> "Remote | None":
         return self.cache.remote_for(stage.pool, stage.shared)
 
+    def _any(self, stage: Stage) -> Get:
+        return lambda key: self._store.records.find(key, stage.pool)
+
+    def _is_too_old(self, stage: Stage, record: Record) -> bool:
+        return self.workspace.from_empty and bool(stage.scratch_folder) and OLD_STATE in record.manifest
+
     def _unchanged(self, stage: Stage, job: Job, get: Get) -> Record | None:
         """A traced stage's last result, if it still holds. That spares a no-op the lead and the hashing."""
         last = self._history.arrival(stage.name) if stage.trace and not stage.is_verdict else None
@@ -134,8 +143,9 @@ class Lookup:
     def _found(self, stage: Stage, job: Job, get: Get) -> Iterator[Record]:
         """By the job's key or, for a traced stage, by those that its lead gives."""
         if not stage.trace:
-            return filter(None, [get(job.key)])
-        sets = leads.read_sets(get(leads.key_for(job.key)))
+            jobs = [job, facts.with_facts(job, facts.FROM_AN_EARLIER_RUN)] if stage.scratch_folder else [job]
+            return filter(None, (get(each.key) for each in jobs))
+        sets = sorted(leads.read_sets(get(leads.key_for(job.key))), key=lambda names: OLD_STATE in names)
         return filter(None, (get(facts.extended(job, names, self.workspace).key) for names in sets))
 
     def _likely(self, stage: Stage, job: Job) -> Job:

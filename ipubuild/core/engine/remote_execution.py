@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from ipubuild.core.declare.inputs import Files
 from ipubuild.core.declare.stage import Command, Stage
 from ipubuild.core.engine import unshared
 from ipubuild.core.errors import BuildError, listed
 from ipubuild.core.events import Done
 from ipubuild.core.key import facts
 from ipubuild.core.key.content import FileContent, LocalFile, blob_of, chunks_of, files_of
-from ipubuild.core.key.manifest import job_of, working_folder
+from ipubuild.core.key.manifest import job_of, without_files, working_folder
 from ipubuild.core.key.reasons import differences
 from ipubuild.core.key.resolver import Job, Workspace
 from ipubuild.core.run import logs
@@ -107,12 +106,12 @@ class Dispatcher:
             raise BuildError(
                 f"Cannot send its inputs to the remote {remote.settings.shown}: {fault}."
             ) from None
-        bare = replace(stage, args={**stage.args, "inputs": Files(".", []), "needs": {}}, after=())
+        bare = without_files(stage)
         environment = {name: workspace.environ.get(name) for name in stage.env}
         secrets = [name for name in stage.secrets if name in workspace.environ]
         tools, is_forced = _tools(_job_of(bare, workspace)), bool(workspace.history.forced(stage))
         order = Order(
-            bare,
+            replace(bare, function=command),
             tools,
             job.manifest,
             files,
@@ -160,7 +159,7 @@ class Dispatcher:
         if not receipt.is_shared:
             raise BuildError(
                 "Its result cannot come back through the team cache: an output holds a secret or is an "
-                "absolute link, or it was made on the state of an earlier run. "
+                "absolute link, or the tool keeps state outside scratch. "
                 "With shared = false it runs here."
             )
 
@@ -176,13 +175,14 @@ class Dispatcher:
 def accepted(order: Order, workspace: Workspace) -> Job:
     """Makes an order's job on a worker, or refuses it if the worker lacks a secret or has other tools."""
     workspace.places, workspace.project.variables = order.places, order.variables
+    workspace.from_empty = True  # Or the result could not go back through the team cache.
     for name, value in order.environment.items():
         workspace.environ.pop(name, None)
         workspace.environ.update({} if value is None else {name: value})
     if lacking := [name for name in order.secrets if name not in workspace.environ]:
         raise Refusal(f"it has no {listed(lacking, MOST_NAMES)} of its own, and secrets are not sent")
     try:
-        job = _job_of(order.stage, workspace)
+        job = _job_of(without_files(order.stage), workspace)
     except BuildError as error:
         raise Refusal(str(error).rstrip(".")) from None
     if _tools(job) != order.tools:

@@ -97,7 +97,9 @@ class Steps:
         """Puts a result in the checkout's history, and repeats its warning and any log that is new here."""
         if done.record.passed is None and done.record.summary:
             self._listener.warn(f"{done.stage.name}: {done.record.summary}")
-        if names := facts.overlooked(done.record.manifest, self._workspace.root, self._overlooked):
+        if names := facts.overlooked(
+            done.record.manifest, done.stage, self._workspace.root, self._overlooked
+        ):
             self._overlooked.update(names)
             self._listener.warn(
                 f"{done.stage.name} looked for {listed(names, 5)}, which the project has and its inputs lack."

@@ -12,16 +12,16 @@ from ipubuild.core.key.resolver import Workspace
 Snapshot = dict[str, str | None]
 
 
-def pattern_name(top: Path, pattern: str) -> str:
-    return json.dumps([str(top), pattern])
+def pattern_name(top: Path, pattern: str, exclude: Iterable[str] = ()) -> str:
+    return json.dumps([str(top), pattern, *exclude])
 
 
 def snapshot(workspace: Workspace) -> Snapshot:
     hasher, delivered = workspace.hasher, f"{workspace.root}/build/"
     stamps = dict(hasher.stamps).items()
     seen = {path: stamp for path, stamp in stamps if path.startswith("/") and not path.startswith(delivered)}
-    for (top, pattern), found in dict(hasher.matches).items():
-        seen[pattern_name(top, pattern)] = _names(each.name for each in found if not each.real)
+    for search, found in dict(hasher.matches).items():
+        seen[pattern_name(*search)] = _names(found)
     return seen
 
 
@@ -29,17 +29,17 @@ def state(name: str, generated: Collection[Path]) -> str:
     try:
         if name.startswith("/"):
             return stamp_of(Path(name).stat())
-        top, pattern = json.loads(name)
-        return _names(globs.files(Path(top), pattern, generated))
+        top, pattern, *exclude = json.loads(name)
+        return _names(globs.matches_but(Path(top), pattern, generated, exclude))
     except (OSError, ValueError):
         return ""
 
 
 def folder_of(name: str) -> Path:
     """The nearest that exists, of those in which it could change."""
-    path = Path(name).parent if name.startswith("/") else Path(*json.loads(name))
+    path = Path(name).parent if name.startswith("/") else Path(*json.loads(name)[:2])
     return next(folder for folder in (path, *path.parents) if folder.is_dir())
 
 
-def _names(files: Iterable[str]) -> str:
-    return "\0".join(sorted(files))
+def _names(found: Iterable[globs.Found]) -> str:
+    return "\0".join(sorted(each.name for each in found if not each.real))

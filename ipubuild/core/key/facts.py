@@ -7,15 +7,24 @@ they are now.
 
 import os
 from collections.abc import Container, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from ipubuild.core.declare.stage import Command, Stage
+from ipubuild.core.errors import BuildError
+from ipubuild.core.globs import taking_in
 from ipubuild.core.key.closure import Code
+from ipubuild.core.key.manifest import job_of, without_files
 from ipubuild.core.key.resolver import Job, Workspace, is_for_any_python
+from ipubuild.core.key.tools import CARGO_HOME, RUSTUP_HOME
+from ipubuild.core.key.working_folder import ABSENT
 from ipubuild.core.key.working_folder import KINDS as OF_WORKING_FOLDER
 from ipubuild.core.store.records import OLD_STATE, key_of
 
 FROM_AN_EARLIER_RUN = {OLD_STATE: "from an earlier run"}  # This fact always holds.
+SHARER = "sharer"  # Another stage, on whose work in a shared scratch folder a result was made.
+WHOLE_TOOL = "toolchain"
 OF_PYTHON = ("distribution", "import", "library")
 KINDS = (
     "outside",
@@ -29,6 +38,8 @@ KINDS = (
     "processor",
     "variable",
     OLD_STATE,
+    SHARER,
+    WHOLE_TOOL,
 )
 
 
@@ -63,8 +74,8 @@ def holds(manifest: Mapping[str, str], job: Job, workspace: Workspace) -> bool:
     return job.manifest | now(job, manifest, workspace) == manifest
 
 
-def overlooked(facts: Iterable[str], root: Path, but: Container[str] = ()) -> list[str]:
-    """Returns what a command looked for in vain in its folder, although the project has it."""
+def overlooked(facts: Iterable[str], stage: Stage, root: Path, but: Container[str] = ()) -> list[str]:
+    """Returns what a command looked for in vain, although the project has it and it is not excluded."""
     sought = [fact[len("missing ") :] for fact in facts if fact.startswith("missing ")]
     return sorted(
         name
@@ -72,6 +83,7 @@ def overlooked(facts: Iterable[str], root: Path, but: Container[str] = ()) -> li
         if name not in but
         and name.partition("/")[0] not in (".git", "build")
         and os.access(f"{root}/{name}", os.F_OK)
+        and not taking_in(stage.args["inputs"].exclude)(name)
     )
 
 
@@ -86,10 +98,26 @@ def _state(fact: str, job: Job, workspace: Workspace) -> str:
     if kind == "place":
         # A command's facts name the project's files by their absolute paths, and a function's do not.
         return workspace.where(tuple(job.places.get(name, ())), from_root=not job.folder)
-    tool, _, inner = name.partition("/")
+    if kind == SHARER:
+        return workspace.facts.setdefault(fact, _of_sharer(name, workspace))
+    tool, slash, inner = name.partition("/")
+    if anchor := job.toolbox.anchors.get(tool):
+        if kind == WHOLE_TOOL:
+            return f"#{workspace.tool(anchor)[0]}"
+        return workspace.in_tool(kind, f"{anchor}{slash}{inner}")
+    if kind == WHOLE_TOOL or tool.startswith(("{tools.", CARGO_HOME, RUSTUP_HOME)):  # It is another stage's.
+        return ABSENT
     if kind == "link" and tool in job.places:
         return workspace.outside.state(f"outside {job.places[tool][-1]}/{inner}")
     return workspace.facts.setdefault(fact, workspace.outside.state(fact))
+
+
+def _of_sharer(name: str, workspace: Workspace) -> str:
+    """Stands for its command, variables and tools."""
+    with suppress(BuildError):
+        if (stage := workspace.project.stage_named(name)) and isinstance(stage.function, Command):
+            return f"#{job_of(without_files(stage), workspace, lambda _: {}).key}"
+    return ABSENT
 
 
 def _of_python(kind: str, name: str, code: Code, any_python: bool) -> str:

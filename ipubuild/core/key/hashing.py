@@ -20,6 +20,7 @@ from ipubuild.core.store.streams import file_digest, section_digests
 
 T = TypeVar("T")
 SECOND = 10**9
+Search = tuple[Path, str, tuple[str, ...]]  # A folder, a pattern, and the patterns to leave out.
 
 
 class SectionedFile(NamedTuple):
@@ -52,7 +53,7 @@ class Hasher:
         self._generated = {Path(os.path.realpath(folder)) for folder in generated}
         # All that it was asked for, as it last found them: what `watch:T` looks out for.
         self.stamps: dict[str, str | None] = {}
-        self.matches: dict[tuple[Path, str], list[globs.Found]] = {}
+        self.matches: dict[Search, list[globs.Found]] = {}
 
     def file(self, path: Path) -> LocalFile:
         status, digest = self._read(FILES, path, file_digest)
@@ -71,17 +72,15 @@ class Hasher:
     def remember(self, path: Path, status: os.stat_result, digest: Digest) -> None:
         self._history.set(FILES, str(path), [stamp_of(status), digest])
 
-    def folder(
-        self, files: Files, known: dict[tuple[Path, str], dict[str, LocalFile]] | None = None
-    ) -> LocalFolder:
+    def folder(self, files: Files, known: dict[Search, dict[str, LocalFile]] | None = None) -> LocalFolder:
         """`known` has the files of each pattern that need not be looked for again, and gets the others'."""
         top, known = self._root / files.folder, {} if known is None else known
         found: dict[str, LocalFile] = {}
         for pattern in (*files.patterns, *files.optional):
-            if not known.get((top, pattern)):
-                matching = self._matching(top, pattern, is_optional=pattern in files.optional)
-                known[top, pattern] = {each.name: self.file(each.path) for each in matching if not each.real}
-            found |= known[top, pattern]
+            if not known.get(search := (top, pattern, tuple(files.exclude))):
+                matching = self._matching(*search, is_optional=pattern in files.optional)
+                known[search] = {each.name: self.file(each.path) for each in matching if not each.real}
+            found |= known[search]
         return LocalFolder(top, dict(sorted(found.items())))
 
     def sections(self, sections: Sections) -> dict[str, SectionedFile]:
@@ -90,7 +89,7 @@ class Hasher:
 
         files, found = sections.files, {}
         for pattern in dict.fromkeys([*files.patterns, *files.optional]):
-            for each in self._matching(self._root / files.folder, pattern, pattern in files.optional):
+            for each in self._matching(self._root / files.folder, pattern, (), pattern in files.optional):
                 if not each.real:
                     status, digests = self._read(SECTIONS, each.path, digests_of)
                     found[each.name] = SectionedFile(each.path, stamp_of(status), digests)
@@ -142,16 +141,19 @@ class Hasher:
                 self._history.set(section, name, [stamp, digest])
         return cast(T, digest)
 
-    def _matching(self, top: Path, pattern: str, is_optional: bool = False) -> list[globs.Found]:
-        self.matches[top, pattern] = []
+    def _matching(
+        self, top: Path, pattern: str, exclude: tuple[str, ...] = (), is_optional: bool = False
+    ) -> list[globs.Found]:
+        def search(folder: Path) -> list[globs.Found]:
+            return globs.matches_but(folder, pattern, self._generated, exclude)
+
+        self.matches[top, pattern, exclude] = []
         try:
-            found = globs.matches(top, pattern, self._generated)
-            if not found and not is_optional:
-                raise BuildError(f"No file matches {self.shown(top / globs.unquoted(pattern))}.")
-            self._require_alike(
-                top, lambda twin: _names(globs.matches(twin, pattern, self._generated)) == _names(found)
-            )
-            self.matches[top, pattern] = found
+            if not (found := search(top)) and not is_optional:
+                but = ", apart from what is excluded" if exclude else ""
+                raise BuildError(f"No file matches {self.shown(top / globs.unquoted(pattern))}{but}.")
+            self._require_alike(top, lambda twin: _names(search(twin)) == _names(found))
+            self.matches[top, pattern, exclude] = found
             return found
         except OSError as error:
             raise BuildError(f"Cannot read {self.shown(Path(error.filename))}: {error.strerror}.") from None

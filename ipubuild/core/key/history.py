@@ -29,6 +29,7 @@ BY_PATH = {FILES, CHECKSUMS, SECTIONS, CODE, SITES, LIBRARIES}
 ARRIVALS = "arrivals"
 FORGOTTEN = "forgotten"
 FAILURES = "failures"
+SCRATCH = "stages with a scratch folder"
 STATEFUL = "stages with state outside"
 
 

@@ -6,17 +6,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ipubuild.core.declare.inputs import Tool
+from ipubuild.core.declare.inputs import Files, Tool
 from ipubuild.core.declare.results import Memo
 from ipubuild.core.declare.stage import Command, Stage
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.files import environment_of, is_inside
-from ipubuild.core.globs import unquoted
-from ipubuild.core.key.content import Given, LocalFolder, Resolved, blob_of, files_of
+from ipubuild.core.globs import taking_in, unquoted
+from ipubuild.core.key import tools
+from ipubuild.core.key.content import LocalFolder, Resolved, blob_of, files_of
 from ipubuild.core.key.labels import shown
 from ipubuild.core.key.outside import processor
 from ipubuild.core.key.resolver import Job, Resolver, Results, Workspace, resolve
-from ipubuild.core.key.working_folder import WorkingFolder
+from ipubuild.core.key.working_folder import TOP, WorkingFolder
 from ipubuild.core.store.blob import Blob, inline_blob
 from ipubuild.core.store.records import key_of
 from ipubuild.core.trace.accesses import PROCESSOR
@@ -64,10 +65,20 @@ def job_of(stage: Stage, workspace: Workspace, results: Results) -> Job:
         manifest[f"environment {name}"] = shown(workspace.environ.get(name), limit=0)
     if stage.is_verdict:
         manifest["verdict"] = "true"
-    if stage.scratch:
-        manifest["scratch"] = stage.scratch
+    if scratch := stage.scratch_folder:
+        manifest["scratch"] = scratch.folder + (" (kept)" if scratch.keep else "")
+        manifest |= {"scratch name": shown(scratch.name)} if scratch.name else {}
+    if isinstance(stage.function, Command) and stage.function.subject:
+        manifest |= _subject(stage.function, job.folder or working_folder(job, stage))
     job.key = key_of(manifest)
     return job
+
+
+def without_files(stage: Stage) -> Stage:
+    """Returns a command that has the same program, variables and tools, and needs nothing."""
+    assert isinstance(stage.function, Command)
+    args = {**stage.args, "inputs": Files(".", []), "needs": {}}
+    return replace(stage, function=replace(stage.function, subject=()), args=args, after=())
 
 
 def working_folder(job: Job, stage: Stage) -> WorkingFolder:
@@ -80,8 +91,27 @@ def working_folder(job: Job, stage: Stage) -> WorkingFolder:
     for name, file in files_of(job.inputs["needs"]).items():
         if files.setdefault(name, blob_of(file)) != blob_of(file):
             raise BuildError(f"Its inputs and a needed stage's outputs overlap at {name}. Rename one.")
-    links = dict.fromkeys([*job.environments, *filter(None, [stage.scratch])], _LINK)
-    return WorkingFolder(files | links, stage.function.outputs)
+    links = dict.fromkeys(job.environments, _LINK)
+    return WorkingFolder(files | links, stage.function.outputs, stage.scratch_folder)
+
+
+def _subject(command: Command, folder: WorkingFolder) -> dict[str, str]:
+    """Returns ingredients for the files that a verdict judges, its program, and where their links lead."""
+    pending = [os.path.normpath(command.run[0])] if "/" in command.run[0] else []
+    for pattern in command.subject:
+        if not (names := list(filter(taking_in([pattern]), folder.files))):
+            raise BuildError(f"Its subject {unquoted(pattern)} matches none of its inputs or needs' outputs.")
+        pending += names
+    found: dict[str, str] = {}
+    while pending:
+        name = folder.first_non_folder(pending.pop())
+        if name not in folder.files:
+            pending += [each for each in folder.files if each.startswith(f"{name}/") or name == TOP]
+        elif (label := f"subject {name}") not in found:
+            found[label], blob = folder.entry(name), folder.files[name]
+            if blob.kind == "link":
+                pending.append(os.path.normpath(Path(name).parent / os.fsdecode(blob.inline or b"")))
+    return found
 
 
 def _trace(job: Job, stage: Stage, workspace: Workspace) -> None:
@@ -96,10 +126,7 @@ def _trace(job: Job, stage: Stage, workspace: Workspace) -> None:
         for name in [name for name in job.manifest if name.startswith("library ")]:
             job.manifest[name] += job.code.libraries.edits(name.removeprefix("library "))
         return
-    assert isinstance(job.inputs, Mapping)
-    given, tools = [("program", job.inputs["program"])], job.inputs["tools"]
-    given += [(f"tools[{at}]", tool) for at, tool in enumerate(tools if isinstance(tools, list) else ())]
-    paths = {name: each.value for name, each in given if isinstance(each, Given) and each.value}
+    paths = job.toolbox.paths | ({"program": job.toolbox.program} if job.toolbox.program else {})
     paths |= {name: workspace.root / name for name in job.environments}
     job.places = {name: [path.parent, path] for name, path in paths.items()}
     job.folder = working_folder(job, stage)
@@ -108,7 +135,9 @@ def _trace(job: Job, stage: Stage, workspace: Workspace) -> None:
 def _command_inputs(stage: Stage, resolver: Resolver) -> dict[str, Resolved]:
     """A traced command's files stay out of the manifest, since it may never look at them."""
     workspace, job, files = resolver.workspace, resolver.job, stage.args["inputs"]
-    for name in (*map(unquoted, files.optional), *(tool.name for tool in stage.args["tools"])):
+    assert isinstance(stage.function, Command)
+    script = [] if stage.args["program"] else [stage.function.run[0]]
+    for name in (*script, *(str(tool.name) for tool in tools.declared(stage).values())):
         if is_inside(name) and (found := environment_of(workspace.root / name, workspace.root)):
             job.environments.append(str(found.relative_to(workspace.root)))
     if job.environments:
@@ -119,17 +148,17 @@ def _command_inputs(stage: Stage, resolver: Resolver) -> dict[str, Resolved]:
             [each for each in part if not f"{os.path.normpath(unquoted(each))}/".startswith(inside)]
             for part in (files.patterns, files.optional)
         )
-        if optional != list(files.optional):  # The program is not copied, so it is keyed as a tool.
-            resolver.resolve(Tool(workspace.root / unquoted(files.optional[0])), "run")
+        if script and os.path.normpath(script[0]).startswith(inside):  # It is not copied, so it is a tool.
+            resolver.resolve(Tool(workspace.root / script[0]), "run")
         files = replace(files, patterns=patterns, optional=optional)
-    tools = {name: resolver.resolve(stage.args[name], name) for name in ("program", "tools")}
-    if not stage.trace:
+    tools.add(stage, resolver)
+    if not stage.trace and not stage.function.subject:
         needed = resolver.resolve(stage.args["needs"], "needs")
-        return {"inputs": resolver.resolve(files, "inputs"), "needs": needed, **tools}
+        return {"inputs": resolver.resolve(files, "inputs"), "needs": needed}
     needs = resolve(stage.args["needs"], workspace, resolver.results)
     folder = workspace.hasher.folder(files, workspace.inputs)
     job.files, job.stored = [*folder.files.values(), *needs.files], needs.stored
-    return {"inputs": folder, "needs": needs.inputs, **tools}
+    return {"inputs": folder, "needs": needs.inputs}
 
 
 def _outside_links(blobs: list[Blob]) -> set[Path]:

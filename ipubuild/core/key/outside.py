@@ -38,8 +38,14 @@ class Outside:
         if kind == PROCESSOR:
             return processor()
         path = subject if subject[:1] == "/" else self._located(subject)
-        tree = self._hasher.work_tree
-        return self._state(kind, subject, tree.twin(path) if tree else path)
+        return self._state(kind, subject, self._twin(path))
+
+    def in_tool(self, kind: str, path: str) -> str:
+        """Returns the state of a fact whose subject starts at a tool's anchor."""
+        return self._state(kind, "", self._twin(path))
+
+    def _twin(self, path: str) -> str:
+        return tree.twin(path) if (tree := self._hasher.work_tree) else path
 
     def refuse_work_tree(self, found: Accesses) -> None:
         """Fails if a base's stage looked at something in the work tree that the revision has otherwise."""

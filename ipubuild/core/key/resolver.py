@@ -21,7 +21,7 @@ from ipubuild.core.events import Done
 from ipubuild.core.files import expand_home
 from ipubuild.core.key.closure import Code
 from ipubuild.core.key.content import Given, LocalFile, Resolved, SourceFile, by_name, files_of, select
-from ipubuild.core.key.hashing import Hasher, SectionedFile
+from ipubuild.core.key.hashing import Hasher, Search, SectionedFile
 from ipubuild.core.key.history import History
 from ipubuild.core.key.labels import blob_shown, child, quoted, shown
 from ipubuild.core.key.literals import Literals, unkeyable
@@ -29,7 +29,7 @@ from ipubuild.core.key.outside import Outside
 from ipubuild.core.key.work_tree import WorkTree
 from ipubuild.core.key.working_folder import WorkingFolder
 from ipubuild.core.places import USUAL_BASE
-from ipubuild.core.store.blob import Blob, Digest, Key, Tree, digest_of
+from ipubuild.core.store.blob import Blob, Key, Tree, digest_of
 from ipubuild.core.store.policy import Policy
 from ipubuild.core.store.records import Record, Revoked, canonical
 from ipubuild.core.store.remote.settings import SECRETS
@@ -70,6 +70,18 @@ Results = Callable[[Node], Tree]
 
 
 @dataclass
+class Toolbox:
+    """Where a command's tools are. See tools.py."""
+
+    paths: dict[str, Path] = field(
+        default_factory=dict
+    )  # Of those that it declares, by their names in facts.
+    named: dict[str, str] = field(default_factory=dict)  # What each placeholder stands for.
+    anchors: dict[str, Path] = field(default_factory=dict)
+    program: Path | None = None  # Unless that is in its working folder.
+
+
+@dataclass
 class Job:
     """In a manifest, a value that starts with "#" is a digest, and any other is fit to show."""
 
@@ -86,6 +98,7 @@ class Job:
     folders: list[Path] = field(default_factory=list)  # Where only the declared files may be read.
     memos: dict[str, dict[str, str]] = field(default_factory=dict)  # By argument: what each is kept under.
     environments: list[str] = field(default_factory=list)  # The project's, to link into a command's folder.
+    toolbox: Toolbox = field(default_factory=Toolbox)
     # For a run:
     revoked: Mapping[Key, Revoked] = field(default_factory=dict)  # The revocations that it knows of.
     known: list[Record] = field(default_factory=list)  # The verdicts that it knows of.
@@ -103,6 +116,7 @@ class Workspace:
         self.project, self.root, self.history, self.salt = project, project.root, history, policy.salt
         self.places = policy.places
         self.from_empty = False  # Whether a result may not rest on what an earlier build left in scratch.
+        self.is_throwaway = False  # Whether this copy of the project will never be built again.
         self.work_setting = "" if policy.places == USUAL_BASE else policy.work_setting
         self.environ = {name: text for name, text in os.environ.items() if name not in SECRETS}
         self.hasher = Hasher(history, self.root, (self.root / "build", store), WorkTree.of(self.environ))
@@ -113,15 +127,24 @@ class Workspace:
         """An ordinary task, a delivery or an action may have changed any file."""
         importlib.invalidate_caches()
         self.code = Code(self.root, self.hasher, self.history)
-        self.tools: dict[str, tuple[Path, Digest, list[LocalFile]]] = {}
+        self.tool = cache(self.hasher.tool)
+        self.locate, self.real = cache(self._locate), cache(Path.resolve)
         self.lazy: dict[Lazy, Any] = {}
         self.look_again()
 
     def look_again(self) -> None:
         """Traced stages have most files in common. Each is looked at once, until something runs."""
         self.facts: dict[str, str] = {}
-        self.where = cache(self._where)
-        self.inputs: dict[tuple[Path, str], dict[str, LocalFile]] = {}
+        self.where, self.in_tool = cache(self._where), cache(self.outside.in_tool)
+        self.inputs: dict[Search, dict[str, LocalFile]] = {}
+
+    def _locate(self, tool: str) -> Path:
+        found = None if "/" in tool else shutil.which(tool, path=self.environ.get("PATH"))
+        path = self.root / expand_home(found or tool, f"The tool {tool!r}")
+        with prefixed(f"Cannot look for the tool {tool!r}", OSError):
+            if not path.exists():
+                raise BuildError(f"The tool {tool!r} is neither on PATH nor a file or folder.")
+        return path
 
     def _where(self, paths: tuple[Path, ...], from_root: bool) -> str:
         """Returns a digest of where these really are."""
@@ -192,7 +215,7 @@ class Resolver:
             case Sections():
                 return self._sections(value, where)
             case Tool(name):
-                return self._tool(str(name), where)
+                return Given(self.add_tool(str(name), where))
             case Function(name):
                 self.add_function(name)
                 job.manifest[f"function {where}"] = name
@@ -208,6 +231,12 @@ class Resolver:
         self.add_code(function)
         self._add_sources({name: self.job.code.source(name) for name in CODEC_MODULES})
         self.add_libraries(CODEC_LIBRARIES)
+
+    def add_tool(self, name: str, where: str) -> Path:
+        path = self.workspace.locate(name)
+        digest, self.job.tools[path] = self.workspace.tool(path)
+        self.job.manifest[f"tool {quoted(path.name)} (as {where})"] = f"#{digest}"
+        return path
 
     def add_libraries(self, names: Sequence[str]) -> None:
         libraries = self.job.code.libraries.with_requirements(names)
@@ -254,21 +283,6 @@ class Resolver:
         for name, file in files.items():
             job.manifest[f"file {quoted(name)} (in {where})"] = f"#{digest_of(canonical(file.digests))}"
         return Given({name: files[name].digests for name in sorted(files)})
-
-    def _tool(self, name: str, where: str) -> Given:
-        workspace, known = self.workspace, self.workspace.tools
-        if name not in known:
-            found = None if "/" in name else shutil.which(name, path=workspace.environ.get("PATH"))
-            path = workspace.root / expand_home(found or name, f"The tool {name!r}")
-            with prefixed(f"Cannot look for the tool {name!r}", OSError):
-                exists = path.exists()
-            if not exists:
-                raise BuildError(f"The tool {name!r} is neither on PATH nor a file or folder.")
-            known[name] = (path, *workspace.hasher.tool(path))
-        path, digest, files = known[name]
-        self.job.tools[path] = files
-        self.job.manifest[f"tool {quoted(path.name)} (as {where})"] = f"#{digest}"
-        return Given(path)
 
     def _merge(self, folders: Any) -> dict[str, Any]:
         resolved = (resolve(folder, self.workspace, self.results).inputs for folder in folders)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
+from ipubuild.core.declare.scratch import Scratch
 from ipubuild.core.key.content import parents_of
 from ipubuild.core.key.labels import shown
 from ipubuild.core.store.blob import Blob
@@ -14,9 +15,18 @@ ABSENT, FOLDER = "absent", "folder"
 
 
 class WorkingFolder:
-    def __init__(self, files: Mapping[str, Blob], outputs: Iterable[str]) -> None:
-        """The folders that will hold the outputs are there from the start."""
-        self.files, self.outputs = files, outputs
+    def __init__(self, files: Mapping[str, Blob], outputs: Iterable[str], scratch: Scratch | None) -> None:
+        """The scratch folder is there from the start, and so are those that will hold the outputs."""
+        self.files, self.outputs, self.scratch = files, outputs, scratch
+
+    def contents(self) -> dict[str, str]:
+        """Returns a text for each file and folder, which changes when its time would."""
+        folders = {name: self.state("names", name) for name in self._listings}
+        return {name: self.entry(name) for name in self.files} | folders
+
+    def is_state(self, name: str) -> bool:
+        """Says whether a path is one that earlier runs may have left."""
+        return bool(self.scratch and self.scratch.holds(name)) and name not in self.files
 
     def state(self, kind: str, name: str) -> str:
         if kind == "names":
@@ -44,6 +54,7 @@ class WorkingFolder:
     def _listings(self) -> dict[str, dict[str, str]]:
         listings = defaultdict[str, dict[str, str]](dict, {TOP: {}})
         kinds = {name: FOLDER for output in self.outputs for name in parents_of(output)}
+        kinds |= {self.scratch.folder: FOLDER} if self.scratch else {}
         kinds |= {
             name: blob.kind if blob.kind in (FOLDER, "link") else "file" for name, blob in self.files.items()
         }

@@ -21,7 +21,7 @@ from ipubuild.core.files import write_atomically
 from ipubuild.core.plugin.console import Console
 from ipubuild.core.plugin.doit_internals import Invocation
 from ipubuild.core.plugin.reporter import Reporter
-from ipubuild.core.tasks.catalog import WATCH_REPORT
+from ipubuild.core.tasks.catalog import NO_VERDICTS, WATCH_REPORT
 from ipubuild.core.tasks.context import Context, opened
 
 if TYPE_CHECKING:
@@ -109,6 +109,7 @@ class Session:
             if not is_early and not self._is_ready:
                 self._is_ready = True
                 self._context.engine.workspace.from_empty = self.from_empty
+                self._context.engine.workspace.is_throwaway = NO_VERDICTS in self.invocation.variables
                 if self.scheduler is not None:
                     from ipubuild.core.tasks.cluster.commands import Cluster
 

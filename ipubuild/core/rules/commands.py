@@ -2,27 +2,41 @@
 
 import graphlib
 import os
+from collections.abc import Iterator
 from typing import Any
 
+from ipubuild.core.declare import placeholders
 from ipubuild.core.declare.command import command
 from ipubuild.core.declare.inputs import Built, Merged
 from ipubuild.core.declare.project import Project
 from ipubuild.core.declare.stage import Stage
 from ipubuild.core.declare.target import Action, Target
 from ipubuild.core.errors import BuildError, prefixed, suggestion
-from ipubuild.core.globs import quoted
-from ipubuild.core.rules import foreach, placeholders
+from ipubuild.core.globs import quoted, taking_in
+from ipubuild.core.rules import foreach, variables
 from ipubuild.core.tables import Table
 
-_LISTS = ("run", "inputs", "outputs", "needs", "targets", "tools", "after", "secrets")
+_LISTS = (
+    "run",
+    "inputs",
+    "outputs",
+    "needs",
+    "targets",
+    "after",
+    "secrets",
+    "optional",
+    "exclude",
+    "subject",
+)
+_GLOBS = ("inputs", "optional", "exclude", "subject")
 _STRINGS: dict[str, tuple[tuple[type, ...], str]] = {
     **dict.fromkeys(_LISTS, ((list,), "a list of strings")),
-    **dict.fromkeys(("pool", "scratch", "exclusive"), ((str,), "a string")),
-    "env": ((list, dict), "a list of names or a table of strings"),
+    **dict.fromkeys(("pool", "exclusive"), ((str,), "a string")),
+    "tools": ((list, dict), "a list or a table of strings"),
     "foreach": ((str, list), "a glob or a list of them"),
 }
 _CHECKED_BY_THE_STAGE = ("trace", "network", "cpu", "shared", "timeout", "retries", "cores", "memory")
-_SETTINGS = (*_STRINGS, *_CHECKED_BY_THE_STAGE)
+_SETTINGS = (*_STRINGS, *_CHECKED_BY_THE_STAGE, "env", "scratch", "deliver")
 
 
 def target(name: str, entries: dict[str, Any], project: Project) -> Target:
@@ -33,7 +47,7 @@ def target(name: str, entries: dict[str, Any], project: Project) -> Target:
     if not isinstance(tables, dict) or not tables:
         raise BuildError("Write each stage as a table, [stage.NAME].")
     _check_stages(top.table("stage"))
-    defaults = placeholders.defaults(top.table("variables"), tables)
+    defaults = variables.defaults(top.table("variables"), tables)
     rule = _Rule(name, project, tables, {each: given.get(each, value) for each, value in defaults.items()})
     for short in _in_order(tables):
         rule.add(short)
@@ -41,29 +55,34 @@ def target(name: str, entries: dict[str, Any], project: Project) -> Target:
     verdicts = [stage for stages in rule.stages.values() for stage in stages if stage.is_verdict]
     makers = [short for short, stages in rule.stages.items() if not stages[0].is_verdict]
     used = {need for short in makers for need in tables[short].get("needs", ())}
-    outputs = Merged([stage for short in rule.stages if short not in used for stage in rule.stages[short]])
+    outputs = Merged([each for short in rule.stages for each in rule.delivered(short, short not in used)])
     validate = Action("Run the target's checks", needs=verdicts, consults_team=True, delivers=True)
     actions = {"validate": validate} if verdicts else {}
     return Target(name, outputs, actions=actions, variables=[*defaults], defaults=defaults)
 
 
 class _Rule:
-    def __init__(
-        self, name: str, project: Project, tables: dict[str, Any], variables: dict[str, str]
-    ) -> None:
+    def __init__(self, name: str, project: Project, tables: dict[str, Any], values: dict[str, str]) -> None:
         self.stages: dict[str, list[Stage]] = {}  # For each table.
-        self._name, self._project, self._tables, self._variables = name, project, tables, variables
+        self._name, self._project, self._tables, self._variables = name, project, tables, values
+        self._patterns: dict[str, set[str]] = {}  # For each foreach table.
+        self._by_file: dict[str, dict[str, Stage]] = {}  # Likewise.
+        self._delivering: dict[Stage, list[str] | bool] = {}
         self._outputs: dict[str, dict[str, str]] = {}  # For each foreach table: the file behind each.
         self._escapable = {name: f"{{{name}}}" for name, table in tables.items() if "foreach" in table}
 
     def add(self, short: str) -> None:
         """Declares one table's stages. The tables that it needs must have been added."""
         table = dict(self._tables[short])
+        known = [*self._variables, *self._escapable, *_tool_names(table)]
+        known += variables.OF_A_FILE if "foreach" in table else ()
+        placeholders.refuse_misspelt(table, known, f"stage.{short}")
         patterns = placeholders.filled(table.pop("foreach", None), self._variables)
         if patterns is None:
-            self.stages[short] = [command(f"{self._name}/{short}", **self._settings(short, table, {}))]
+            self.stages[short] = [self._stage(short, self._settings(short, table, {}))]
             return
         self._project.globs += (patterns := [patterns] if isinstance(patterns, str) else patterns)
+        self._patterns[short] = set(patterns)
         with prefixed(f"stage.{short}.foreach"):
             files = foreach.files(self._project.root, patterns, self._project.made)
         may_change = table.get("after") or self._project.made or any("build/" in each for each in patterns)
@@ -73,23 +92,54 @@ class _Rule:
             settings = self._settings(short, table, {"file": file, "stem": os.path.splitext(file)[0]})  # noqa: PTH122
             settings["inputs"] = [quoted(file), *settings.get("inputs", ())]
             settings["needs"] += checks
-            self.stages[short].append(command(f"{self._name}/{short}/{foreach.label(file)}", **settings))
+            self.stages[short].append(stage := self._stage(f"{short}/{foreach.label(file)}", settings))
+            self._by_file.setdefault(short, {})[file] = stage
             for output in settings.get("outputs", ()):
                 if (other := self._outputs[short].setdefault(output, file)) != file:
                     raise BuildError(f"stage.{short} would write {output} for both {other} and {file}.")
 
+    def delivered(self, short: str, is_final: bool) -> Iterator[Any]:
+        """Gives the stages, or those of their outputs, that go to build/T/."""
+        for stage in self.stages[short]:
+            if isinstance(chosen := self._delivering.get(stage, is_final), list):
+                yield {name: stage[name] for name in chosen}
+            elif chosen:
+                yield stage
+
+    def _stage(self, name: str, settings: dict[str, Any]) -> Stage:
+        chosen = settings.pop("deliver", None)
+        stage = command(f"{self._name}/{name}", **settings)
+        if isinstance(chosen, list):
+            chosen = list(map(os.path.normpath, chosen))
+            is_output = taking_in([quoted(output) for output in settings.get("outputs", ())])
+            if strays := [each for each in chosen if not is_output(each)]:
+                raise BuildError(f"{stage.name} cannot deliver {strays[0]}, which is none of its outputs.")
+        if chosen is not None:
+            self._delivering[stage] = chosen
+        return stage
+
     def _settings(self, short: str, table: dict[str, Any], of_file: dict[str, str]) -> dict[str, Any]:
-        values, needs = self._variables | of_file, table.get("needs", ())
+        values = self._variables | of_file
         settings: dict[str, Any] = placeholders.filled(table, values) if values else dict(table)
+        if tools := _tool_names(table):  # Their placeholders are filled when the command runs.
+            values = {name: placeholders.escaped(values[name], tools) for name in values.keys() - tools}
+            settings["env"] = placeholders.filled(table.get("env", ()), values)
         settings["run"] = [each for word in table["run"] for each in self._words(short, word, values)]
-        if "inputs" in table:
+        for setting in filter(table.__contains__, _GLOBS):
             in_globs = self._variables | {name: quoted(text) for name, text in of_file.items()}
-            settings["inputs"] = placeholders.filled(table["inputs"], in_globs)
+            settings[setting] = placeholders.filled(table[setting], in_globs)
         for number in "cores", "retries":  # A variable may have given it.
             if settings.get(number) != table.get(number) and str(settings[number]).isdecimal():
                 settings[number] = int(settings[number])
-        built = [Built(target) for target in settings.pop("targets", ())]
-        return settings | {"needs": [*(stage for need in needs for stage in self.stages[need]), *built]}
+        needs = [stage for need in table.get("needs", ()) for stage in self._needed(short, need, of_file)]
+        return settings | {"needs": [*needs, *map(Built, settings.pop("targets", ()))]}
+
+    def _needed(self, short: str, need: str, of_file: dict[str, str]) -> list[Stage]:
+        """Two tables with the same globs are paired, file by file, unless the command asks for all."""
+        is_paired = of_file and self._patterns.get(need) == self._patterns[short]
+        if is_paired and f"{{{need}}}" not in self._tables[short]["run"]:
+            return [self._by_file[need][of_file["file"]]]
+        return self.stages[need]
 
     def _words(self, short: str, word: str, values: dict[str, str]) -> list[str]:
         if "{" not in word:
@@ -104,8 +154,12 @@ class _Rule:
                     f"stage.{short}: {{{name}}} stands for several files, so it must be a word of its own. "
                     'A shell script can take them as "$@".'
                 )
-            return list(map(placeholders.as_path, self._outputs[name]))
-        return [placeholders.argument(word, self._escapable | values)]
+            return list(map(variables.as_path, self._outputs[name]))
+        return [variables.argument(word, self._escapable | values)]
+
+
+def _tool_names(table: dict[str, Any]) -> list[str]:
+    return list(tools) if isinstance(tools := table.get("tools"), dict) else []
 
 
 def _in_order(tables: dict[str, Any]) -> list[str]:
@@ -123,6 +177,8 @@ def _check_stages(stages: Table) -> None:
             raise stages.fault(short, 'needs a command, such as run = ["cc", "a.c"].')
         for setting in filter(_STRINGS.__contains__, stage.entries):
             stage.check_strings(setting, *_STRINGS[setting])
+        if not isinstance(stage.entries.get("deliver", True), bool):
+            stage.check_strings("deliver", (list,), "true, false or a list of outputs")
         for need in stage.entries.get("needs", ()):
             if need not in stages.entries:
                 hint = suggestion(need, stages.entries)

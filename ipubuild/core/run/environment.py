@@ -9,7 +9,7 @@ import os
 import site
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +19,14 @@ VARIABLE = "IPUBUILD_VARIATION"
 WITH_NUMPY = "IPUBUILD_WITH_NUMPY"  # It tells a fork server to import numpy.
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 FIXED = ("PATH", "PWD", "TMPDIR", "TZ")  # A function that asks for one of these does not get the build's.
+# Or make would take what a failed recipe has left in a scratch folder for its finished target.
+WITH_SCRATCH = {"GNUMAKEFLAGS": "--eval=.DELETE_ON_ERROR:"}
 UMASK = 0o022
 _TO_START_PYTHON = ("LD_LIBRARY_PATH", "PYTHONDONTWRITEBYTECODE", "PYTHONHOME")
 
 
-def fixed(program: Path | None, temporary: Path) -> dict[str, str]:
-    path = f"{program.parent}:{SYSTEM_PATH}" if program else SYSTEM_PATH
+def fixed(program: Path | None, temporary: Path, tools: Sequence[Path] = ()) -> dict[str, str]:
+    path = ":".join([*map(str, dict.fromkeys([*tools, *([program.parent] if program else [])])), SYSTEM_PATH])
     return {"PATH": path, "HOME": str(temporary), "TMPDIR": str(temporary), "TZ": "UTC"}
 
 

@@ -1,6 +1,5 @@
 """Runs Python stages: this is the build's end of the fork server."""
 
-import dataclasses
 import os
 import pickle
 import socket
@@ -17,7 +16,7 @@ from ipubuild.core.processes.server import Server, open_channel, supervised
 from ipubuild.core.processes.supervisor import Setup
 from ipubuild.core.run import environment
 from ipubuild.core.run.monitor import Monitor
-from ipubuild.core.run.protocol import Displaced, Killed, Progress, Request, Result, ending
+from ipubuild.core.run.protocol import Displaced, Killed, Progress, Request, Result, Room, ending
 from ipubuild.core.trace.accesses import BYTECODE, Accesses
 
 Variables = tuple[Mapping[str, str], Sequence[str]]  # The arguments of `variables.lend`.
@@ -37,6 +36,7 @@ class Functions:
         self,
         stage: Stage,
         job: Job,
+        room: Room,
         request: Request,
         setup: Setup,
         locks: Sequence[int],
@@ -62,15 +62,16 @@ class Functions:
             raise Killed("Its process died, or the build was interrupted.")
         if ended.is_displaced:
             raise Displaced
+        room.ended = ended
+        if (found := ended.accesses) and on_import:
+            found.include(on_import)
         if isinstance(result := replies.get("reply"), Exception):
             raise result
         if ended.code or not isinstance(result, Result):
             raise Killed(f"Its process {ending(ended.code)}.")
-        if (found := ended.accesses) and on_import:
-            found.include(on_import)
-        elif found and found.on_import:
+        if found and found.on_import and not on_import:
             self._imports.setdefault(code, found.on_import)
-        return dataclasses.replace(result, ended=ended)
+        return result
 
     def environment(self, stage: Stage) -> dict[str, str]:
         return environment.of_function(stage, self._environ, self._folder)

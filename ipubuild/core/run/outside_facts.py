@@ -70,7 +70,9 @@ class OutsideFacts:
         starts = [self._workspace.root.resolve(), Path(os.path.realpath(os.path.expanduser("~")))]  # noqa: PTH111
 
         def has_neighbours(place: Path) -> bool:
-            folder = next(filter(place.is_relative_to, [*starts, Path(*place.parts[:2])]))
+            # Tools search upward from the stage's place, so what lies in /tmp itself is no neighbour.
+            depth = len(base.parts) + 1 if place.is_relative_to(base := self._workspace.places) else 2
+            folder = next(filter(place.is_relative_to, [*starts, Path(*place.parts[:depth])]))
             return f"\0{folder}/".replace("//", "/") in near
 
         for name, places in self._job.places.items():

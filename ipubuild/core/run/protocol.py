@@ -29,6 +29,10 @@ class Killed(Inconclusive):
     """The stage's process did not end of its own accord."""
 
 
+class Unwritten(BuildError):
+    """A command succeeded, and one of its outputs is missing."""
+
+
 class Displaced(Killed):
     """The stage was about to ask a server, which cannot see the folder that is mounted at its place."""
 
@@ -38,23 +42,22 @@ class Room:
 
     def __init__(self, top: Path, place: Path, mask: Mask) -> None:
         self.top, self.place, self.mask = top, place, mask
-        self.work, self.temporary, self.scratch, self.log = (
-            top / "work",
-            top / "tmp",
-            top / "scratch",
-            top / "log",
-        )
-        self.has_old_state = False  # Whether the stage may find what its earlier runs left.
+        self.work, self.temporary, self.log = top / "work", top / "tmp", top / "log"
+        self.launchers = top / "bin"
+        self.has_old_state = False  # Whether the stage may find what its earlier runs left outside.
+        self.dates_now = False  # Whether nothing tells which inputs have changed since such a run.
+        self.dates: Mapping[str, int] = {}  # The times of a command's inputs, if it has a scratch folder.
+        self.ended: Ending | None = None
         self.clock: Mapping[str, str] = {}  # The variables that shift a command's clock.
 
     @property
     def time(self) -> int:
         """The inputs' time, in nanoseconds. A tool with earlier work must find them newer than that."""
-        return time.time_ns() if self.has_old_state else INPUT_TIME
+        return time.time_ns() if self.dates_now else INPUT_TIME
 
     def inside(self) -> "Room":
         room = Room(self.place, self.place, self.mask)
-        room.has_old_state = self.has_old_state
+        room.dates_now = self.dates_now
         return room
 
     def kept_log(self, mask: Mask | None = None) -> bytes:
@@ -80,7 +83,6 @@ class Result:
     summary: str = ""
     note: str = ""
     memos: dict[str, Blob] = field(default_factory=dict)  # Those that changed, by argument.
-    ended: "Ending | None" = None
 
 
 class Request(NamedTuple):

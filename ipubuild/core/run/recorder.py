@@ -24,10 +24,16 @@ class Recorder:
         self._origin = origin.current(workspace.root, cache.folder, cache.policy.anonymous)
 
     def record(
-        self, stage: Stage, job: Job, room: Room, result: Result, seconds: float, secrecy: Secrecy
+        self,
+        stage: Stage,
+        job: Job,
+        room: Room,
+        result: Result,
+        seconds: float,
+        secrecy: Secrecy,
+        harness: dict[str, str],
     ) -> Record:
         """Stores it. The job has the run's facts."""
-        self._refuse_inconclusive(stage, room, result)
         self._check(stage, job, result)
         asked = [name.removeprefix("variable ") for name in job.manifest if name.startswith("variable ")]
         log, summary = b"", result.summary
@@ -41,12 +47,13 @@ class Recorder:
             stage.name,
             created=time.time(),
             seconds=round(seconds, 3),
-            peak_rss=result.ended.peak_rss if result.ended else 0,
+            peak_rss=room.ended.peak_rss if room.ended else 0,
             passed=result.passed,
             summary=summary,
             secret=secrecy.leaked(asked, result.outputs, job.manifest, self._store.blobs),
             heard=job.revoked.get(job.key, Revoked()).until,
             origin=self._origin,
+            harness=harness,
             checkout=self._workspace.history.checkout,
         )
         record = replace(record, shared=stage.shared and record.may_be_shared)
@@ -59,9 +66,9 @@ class Recorder:
             self._store.add(record, stage.pool)
         return record
 
-    def _refuse_inconclusive(self, stage: Stage, room: Room, result: Result) -> None:
+    def refuse_inconclusive(self, stage: Stage, room: Room, result: Result) -> None:
         """Refuses a result that may say more about this machine than about the stage's inputs."""
-        has_failed, found = result.passed is False, result.ended and result.ended.accesses
+        has_failed, found = result.passed is False, room.ended and room.ended.accesses
         elsewhere = found.written & found.statuses.keys() if found else set()
         folder = disks.full_among([room.log, *elsewhere], disks.NEARLY_FULL if has_failed else disks.FULL)
         if has_failed:

@@ -51,10 +51,12 @@ class Rooms:
     def _place(self, stage: Stage, job: Job) -> Path:
         """It follows from what the key holds, and from little of that, so that most edits do not move it."""
         known: object
-        if isinstance(command := stage.function, Command):
+        if stage.scratch_folder and stage.scratch_folder.name:  # The state may have its own path in it.
+            known = stage.scratch_folder.name
+        elif isinstance(command := stage.function, Command):
             known = sorted(command.outputs) or [command.run, dict(command.environment)]
-        elif stage.scratch:
-            known = [stage.function, stage.scratch]
+        elif stage.scratch_folder:
+            known = [stage.function, stage.scratch_folder.folder]
         else:
             known = {name: text for name, text in job.manifest.items() if name.startswith(_ARGUMENTS)}
         digest = digest_of(canonical(known))

@@ -6,7 +6,7 @@ import shutil
 import signal
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -26,7 +26,6 @@ from ipubuild.core.run import (
     logs,
     memos,
     outside_facts,
-    scratch,
 )
 from ipubuild.core.run.clock import UNSHIFTED, Watchdog
 from ipubuild.core.run.commands import Commands
@@ -34,9 +33,19 @@ from ipubuild.core.run.environment import UMASK, variation
 from ipubuild.core.run.functions import Functions
 from ipubuild.core.run.locks import Locks
 from ipubuild.core.run.monitor import Monitor
-from ipubuild.core.run.protocol import Displaced, Killed, Reads, Request, Result, Room
+from ipubuild.core.run.protocol import (
+    Displaced,
+    Inconclusive,
+    Killed,
+    Reads,
+    Request,
+    Result,
+    Room,
+    Unwritten,
+)
 from ipubuild.core.run.recorder import Recorder
 from ipubuild.core.run.rooms import Reservation, Rooms
+from ipubuild.core.run.scratch import Lender
 from ipubuild.core.run.secrecy import Secrecy, Secrets
 from ipubuild.core.store.blob import digest_of
 from ipubuild.core.store.cache import Cache
@@ -44,10 +53,10 @@ from ipubuild.core.trace import tracer
 
 
 class Runner:
-    def __init__(self, cache: Cache, workspace: Workspace, listener: Listener, from_nothing: bool) -> None:
-        """With `from_nothing`, stages find their memos and scratch folders empty."""
+    def __init__(self, cache: Cache, workspace: Workspace, listener: Listener) -> None:
         store = cache.store
-        self._store, self._workspace, self._from_nothing = store, workspace, from_nothing
+        self._store, self._workspace = store, workspace
+        self._lender = Lender(store, workspace, listener)
         self._recorder = Recorder(cache, workspace)
         self._listener, self._is_closed = listener, False
         self._running: dict[Stage, Room] = {}
@@ -73,9 +82,9 @@ class Runner:
             if stage.exclusive:
                 what = f"the resource {stage.exclusive}, which another stage holds"
                 shared.append(stack.enter_context(locks.held(_resource(stage.exclusive), stage.name, what)))
-            if stage.scratch:
-                what = "its scratch folder, which another build is using"
-                stack.enter_context(locks.in_store(f"scratch {self._scratch(stage)}", stage.name, what))
+            if stage.scratch_folder:
+                what = "its scratch folder, which another stage is using"
+                stack.enter_context(locks.in_store(f"scratch {self._lender.name(stage)}", stage.name, what))
             reservation = stack.enter_context(self._rooms.reserved(stage, job, locks, may_mount))
             yield reservation._replace(locks=[*shared, *reservation.locks])
 
@@ -94,32 +103,58 @@ class Runner:
     def _run(
         self, stage: Stage, job: Job, reason: str, reservation: Reservation, clock: Mapping[str, str]
     ) -> Done:
-        if self._is_closed:
-            raise Killed("The build was interrupted.")
         held = self._store.lease.size()
         try:
-            with self._room(stage, job, reservation) as room, self._keeping_a_failure(stage, room):
-                started, room.clock = time.monotonic(), clock
-                secrecy = Secrecy(stage, job, self._secrets)
-                result = self._attempt(stage, job, room, reservation.locks, secrecy)
-                seconds = time.monotonic() - started
-                reads = self._reads(stage, job, room, result, secrecy)
-                if not self._was_misled(stage, job, room, result, reads):
-                    job = facts.with_facts(job, reads.facts) if reads.facts else job
-                    record = self._recorder.record(stage, job, room, result, seconds, secrecy)
-                    if reads.warning and self._warned.setdefault(reads.topic, stage) is stage:
-                        self._listener.warn(reads.warning)
-                    return Done(stage, "ran", reason, record, room.output(), result.note)
-            self._store.has_strays = True
-            return self._run(stage, job, reason, reservation, clock)
+            while not (done := self._once(stage, job, reason, reservation, clock)):
+                self._store.has_strays = True
+            return done
         except (BuildError, OSError):
             self._store.has_strays |= self._store.lease.size() != held
             raise
 
+    def _once(
+        self, stage: Stage, job: Job, reason: str, reservation: Reservation, clock: Mapping[str, str]
+    ) -> Done | None:
+        """Returns None if what an earlier run left may have misled this one. The next will not find that."""
+        if self._is_closed:
+            raise Killed("The build was interrupted.")
+        with (
+            self._room(stage, reservation) as room,
+            self._lender.lent(stage, job, room) if stage.scratch_folder else nullcontext() as loan,
+            self._keeping_a_failure(stage, room),
+        ):
+            started, room.clock = time.monotonic(), clock
+            secrecy = Secrecy(stage, job, self._secrets)
+            try:
+                result = self._attempt(stage, job, room, reservation.locks, secrecy)
+            except BuildError as error:
+                if loan and isinstance(error, Unwritten) and loan.is_warm:
+                    loan.give_up("it did not write all its outputs again")
+                    return None
+                if loan and room.ended and not isinstance(error, Inconclusive):
+                    with suppress(BuildError):
+                        self._recorder.refuse_inconclusive(stage, room, Result({}, passed=False))
+                        loan.note_failure(self._reads(stage, job, room, secrecy).facts)
+                raise
+            seconds = time.monotonic() - started
+            reads = self._reads(stage, job, room, secrecy)
+            self._recorder.refuse_inconclusive(stage, room, result)
+            if self._was_misled(stage, job, room, reads) or (loan and not loan.note(reads.facts, result)):
+                return None
+            found = reads.facts | (loan.inherited(reads.facts) if loan else {})
+            found, harness = command_facts.split_harness(stage, job, found)
+            job = facts.with_facts(job, found) if found else job
+            record = self._recorder.record(stage, job, room, result, seconds, secrecy, harness)
+            if reads.warning and self._warned.setdefault(reads.topic, stage) is stage:
+                self._listener.warn(reads.warning)
+            return Done(stage, "ran", reason, record, room.output(), result.note)
+
     def debug(self, stage: Stage, job: Job, profile: Path | None, reservation: Reservation) -> None:
         """Hands the terminal to a command's shell, or to a function. The scratch folder is a copy."""
         self._store.has_strays = True
-        with self._room(stage, job, reservation, is_borrowing=False) as room:
+        with self._room(stage, reservation) as room:
+            if stage.scratch_folder:
+                self._lender.copy(stage, job, room)
             terminal = {name: self._environ[name] for name in ["TERM"] if name in self._environ}
             environ = self._environ
             work: foreground.Shell | foreground.Function
@@ -151,27 +186,18 @@ class Runner:
         self._functions.close()
 
     @contextmanager
-    def _room(
-        self, stage: Stage, job: Job, reservation: Reservation, is_borrowing: bool = True
-    ) -> Iterator[Room]:
+    def _room(self, stage: Stage, reservation: Reservation) -> Iterator[Room]:
         with ExitStack() as stack:
             stack.callback(reservation.storage.clear)
             room = Room(reservation.storage.place, reservation.place, self._secrets.mask(stage))
             room.has_old_state = self._workspace.history.get(STATEFUL, stage.name) == _recipe(stage)
             room.has_old_state |= stage.trace != is_traced(stage)  # Nothing would show that it has.
+            room.dates_now = room.has_old_state
             with prefixed("Cannot make its working folder", OSError):
                 for folder in room.work, room.temporary:
                     folder.mkdir()
                     folder.chmod(0o777 & ~UMASK)
                 room.log.touch()
-                if stage.scratch:
-                    loan = self._store, self._scratch(stage), room.scratch, self._from_nothing
-                    if is_borrowing:
-                        stack.enter_context(scratch.lent(*loan))
-                    else:
-                        scratch.copy(*loan)
-                    (room.work / stage.scratch).symlink_to(Path("..", room.scratch.name))
-                    room.has_old_state |= any(room.scratch.iterdir())
             yield room
 
     @contextmanager
@@ -202,7 +228,7 @@ class Runner:
             private = secrecy.mask().values if stage.is_verdict else {}
             request = self._request(stage.function, stage.split, job, room, private)
             return self._functions.run(
-                stage, job, request, setup, locks, partial(listener.progress, stage), monitor
+                stage, job, room, request, setup, locks, partial(listener.progress, stage), monitor
             )
         finally:
             self._workspace.look_again()
@@ -214,14 +240,17 @@ class Runner:
     ) -> Request:
         assert isinstance(job.inputs, Mapping)
         kept = {
-            name: (manifest["memo"], None if self._from_nothing else memos.recall(self._store, manifest))
+            name: (
+                manifest["memo"],
+                None if self._workspace.history.always else memos.recall(self._store, manifest),
+            )
             for name, manifest in job.memos.items()
         }
         return Request(function, job.inputs, split, self._store.lease, room.inside(), kept, private)
 
-    def _reads(self, stage: Stage, job: Job, room: Room, result: Result, secrecy: Secrecy) -> Reads:
-        assert result.ended
-        if found := result.ended.accesses:
+    def _reads(self, stage: Stage, job: Job, room: Room, secrecy: Secrecy) -> Reads:
+        assert room.ended
+        if found := room.ended.accesses:
             self._workspace.outside.refuse_work_tree(found)
         elif self._workspace.hasher.work_tree and not stage.is_built_in:
             return outside_facts.in_doubt(stage, "no tracer shows whether it read the base or the work tree")
@@ -235,23 +264,18 @@ class Runner:
             reads = function_facts.reads(stage, job, room, found, self._workspace)
         return reads._replace(facts=reads.facts | facts.FROM_AN_EARLIER_RUN) if room.has_old_state else reads
 
-    def _was_misled(self, stage: Stage, job: Job, room: Room, result: Result, reads: Reads) -> bool:
+    def _was_misled(self, stage: Stage, job: Job, room: Room, reads: Reads) -> bool:
         """Says whether a tool that keeps its work outside may have taken old inputs for unchanged ones.
 
         Either way, the inputs of such a stage are new from now on.
         """
-        history, found = self._workspace.history, result.ended and result.ended.accesses
+        history, found = self._workspace.history, room.ended and room.ended.accesses
         is_misled = bool(
             found and job.folder and command_facts.compared_with_outside(found, job, room.inside().work)
         )
         if is_misled or (reads.keeps_state and (job.folder or job.stored)):
             history.set(STATEFUL, stage.name, _recipe(stage))
         return is_misled and not room.has_old_state
-
-    def _scratch(self, stage: Stage) -> str:
-        return digest_of(
-            os.fsencode(f"{self._workspace.history.checkout} {stage.name}{self._workspace.salt}")
-        )
 
 
 def is_traced(stage: Stage) -> bool:

@@ -5,10 +5,10 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from ipubuild.core.store import lease
+from ipubuild.core.store import lease, scratch
 from ipubuild.core.store.blob import Digest
 from ipubuild.core.store.blobs import Blobs
-from ipubuild.core.store.disk import remove, size_of, size_of_folder
+from ipubuild.core.store.disk import remove, size_of
 from ipubuild.core.store.notes import read_note, write_note
 from ipubuild.core.store.policy import Budget
 from ipubuild.core.store.records import Records
@@ -42,7 +42,7 @@ class Inventory:
             entry = Entry(path, path.stat().st_mtime, size_of(path), digests)
             self.pools[path.parent.name].append(entry)
         for path in blobs.disk.root.glob("scratch/*"):
-            size = size_of_folder(path)
+            size = scratch.size_of_entry(path)
             self.pools["scratch"].append(Entry(path, path.stat().st_mtime, size, frozenset()))
 
     def with_parts(self, digests: set[Digest]) -> frozenset[Digest]:
@@ -79,6 +79,7 @@ def collect_within_gate(blobs: Blobs, records: Records, pools: dict[str, Budget]
         paths = {entry.path for entry in kept}
         for entry in entries:
             if entry.path not in paths:
+                scratch.remove_annex(entry.path)
                 remove(entry.path)
                 removed += 1
                 freed += entry.size

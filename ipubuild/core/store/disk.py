@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 LAYOUT = "v1"
 
@@ -47,16 +47,21 @@ def size_of(path: Path) -> int:
         return 0
 
 
-def size_of_folder(path: Path) -> int:
+class Survey(NamedTuple):
+    size: int
+    newest: int  # The latest time of anything in it, in nanoseconds.
+
+
+def survey(folder: Path) -> Survey:
     """It leaves out what cannot be read, or lies too deep to have a path."""
-    size, pending = 0, [path]
+    size, newest, pending = 0, 0, [str(folder)]
     while pending:
-        with suppress(OSError):
-            for child in pending.pop().iterdir():
-                status = child.lstat()
-                size += status.st_size
-                pending += [child] if stat.S_ISDIR(status.st_mode) else []
-    return size
+        with suppress(OSError), os.scandir(pending.pop()) as children:
+            for child in children:
+                status = child.stat(follow_symlinks=False)
+                size, newest = size + status.st_size, max(newest, status.st_mtime_ns)
+                pending += [child.path] if stat.S_ISDIR(status.st_mode) else []
+    return Survey(size, newest)
 
 
 class Disk:

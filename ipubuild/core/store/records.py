@@ -24,7 +24,17 @@ from ipubuild.core.store.redaction import redacted
 
 VERSION = 1
 # These are written only if they are set, so that a record without them encodes as it was signed.
-_OPTIONAL = ("log", "origin", "contradicted", "signature", "checkout", "failures", "secret", "heard")
+_OPTIONAL = (
+    "log",
+    "origin",
+    "contradicted",
+    "signature",
+    "checkout",
+    "failures",
+    "secret",
+    "heard",
+    "harness",
+)
 # In a manifest: why the result cannot be used again, and that it was made on what an earlier run had left.
 DOUBT, OLD_STATE = "doubt", "state"
 _ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
@@ -64,6 +74,7 @@ class Record:
     failures: tuple[float, ...] = ()  # For a verdict: the other failures that it knows of. See verdicts.py.
     heard: float | None = None  # The time of the revocation that its run knew of, or 0. Release 0.2 has none.
     secret: str = ""  # The name of a secret that its outputs or its facts hold.
+    harness: Mapping[str, str] = field(default_factory=dict)  # For a verdict with a subject: its other files.
 
     @property
     def began(self) -> float:

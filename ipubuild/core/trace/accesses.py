@@ -18,6 +18,7 @@ Listing = dict[str, str]  # The kind of each name.
 class Accesses:
     examined: set[str] = field(default_factory=set)  # By any call that tells of the path, even if absent.
     read: set[str] = field(default_factory=set)  # Those of them that were opened or run.
+    started: set[str] = field(default_factory=set)  # Those that were run.
     written: set[str] = field(default_factory=set)
     listed: set[str] = field(default_factory=set)
     moved: set[str] = field(default_factory=set)  # All below these may have been read under another name.

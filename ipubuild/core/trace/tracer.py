@@ -223,6 +223,7 @@ class Tracer:
             self._paths.read(real, status)
             if status[0] != "file" or not os.access(real, os.X_OK):
                 return
+            self._found.started.add(real)
             if (interpreter := interpreter_of(real)) is None:
                 raise Unknown(f"it ran {real}, which is for another architecture")
             if not interpreter:

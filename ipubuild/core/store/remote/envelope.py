@@ -67,7 +67,7 @@ def parse(line: bytes, body: bytes, key: Key) -> Envelope | None:
 
 def _is_well_formed(record: Record) -> bool:
     outputs = dict(leaves(record.outputs))
-    texts = [record.name, record.summary, *record.manifest.values()]
+    texts = [record.name, record.summary, *record.manifest.values(), *record.harness.values()]
     return (
         Key(digest_of(canonical(record.manifest))) == record.key
         and all(isinstance(text, str) for text in texts)

@@ -190,6 +190,8 @@ def _lines(record: Record) -> list[str]:
     outputs = [
         f"  {name or '.'}: {blob.size:,} bytes #{blob.digest}" for name, blob in leaves(record.outputs)
     ]
+    if record.harness:
+        inputs += ["harness", *(f"  {name}: {value}" for name, value in sorted(record.harness.items()))]
     return [*(f"{name:9}{text}" for name, text in facts.items()), "inputs", *inputs, "outputs", *outputs]
 
 

@@ -1,16 +1,15 @@
-"""A rule's `[variables]`, and the `{name}` that stands for a value in its settings."""
+"""A rule's `[variables]`, and how the name of a file goes into a command."""
 
 import re
 from collections.abc import Mapping
 from typing import Any
 
+from ipubuild.core.declare.placeholders import PLACEHOLDER, filled
 from ipubuild.core.errors import BuildError
 from ipubuild.core.tables import Table
 from ipubuild.core.tasks import catalog
 
 OF_A_FILE = ("file", "stem")
-# `${name}` is the shell's.
-_PLACEHOLDER = re.compile(r"\{\{(?P<escaped>[\w-]+)\}\}|(?<!\$)\{(?P<name>[\w-]+)\}")
 # A word may also begin inside an argument, which is then a shell's script.
 _BEFORE_A_WORD = re.compile(r"""(^|[\s<>])["']?\Z""")
 _OPTION_MARKS = ("-", "@", "+")
@@ -28,19 +27,6 @@ def defaults(table: Table, stages: Mapping[str, Any]) -> dict[str, str]:
     return {name: table.text(name) for name in table.entries}
 
 
-def filled(setting: Any, values: Mapping[str, str]) -> Any:
-    """Replaces each `{name}` with its value, and `{{name}}` with `{name}`. Other braces stay as they are."""
-
-    def replacement(found: re.Match[str]) -> str:
-        return found[0][1:-1] if found["escaped"] in values else values.get(found["name"], found[0])
-
-    if isinstance(setting, list):
-        return [filled(item, values) for item in setting]
-    if isinstance(setting, dict):
-        return {name: filled(item, values) for name, item in setting.items()}
-    return _PLACEHOLDER.sub(replacement, setting) if values and isinstance(setting, str) else setting
-
-
 def argument(text: str, values: Mapping[str, str]) -> str:
     """Fills one item of `run`. A file's name that begins a word is written so that it is no option."""
 
@@ -50,13 +36,9 @@ def argument(text: str, values: Mapping[str, str]) -> str:
             return f"./{found[0]}"
         return found[0]
 
-    return str(filled(_PLACEHOLDER.sub(guarded, text), values))
+    return str(filled(PLACEHOLDER.sub(guarded, text), values))
 
 
 def as_path(name: str) -> str:
     """Returns a file's name in a form that no program takes for an option."""
     return f"./{name}" if name.startswith(_OPTION_MARKS) else name
-
-
-def mentioned(text: str) -> list[str]:
-    return [found["name"] for found in _PLACEHOLDER.finditer(text) if found["name"]]
