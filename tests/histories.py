@@ -62,6 +62,19 @@ DOIT_CONFIG = doit_config()
 def task_ipubuild():
     return tasks(python, far)
 """
+# As in many Makefiles, no rule names a header, and an archive keeps the members that it had.
+MAKEFILE = """
+MODE = {default}
+out/program: out/archive
+\tcat $</* >$@
+out/archive: $(patsubst %.c,out/%.o,$(wildcard *.c))
+\tmkdir -p $@; cp $^ $@; touch $@
+out/%.o: %.c
+\techo $(MODE) >$@
+\tif grep -q halt $<; then echo >{top}/halted; sleep 99; fi
+\tcat $< {top}/outside.h >>$@
+\t$(if $(filter b,$*),cat own.h >>$@)
+"""
 # What each target's result depends on.
 SETTINGS = {
     "chain": {"a": "xXyz", "b": "xXyz", "numbers": (1400, 1600)},
@@ -85,10 +98,19 @@ SETTINGS = {
         "docstring": "xy",
         "shadow": ("absent", "file", "link"),
     },
+    "made": {
+        "a.c": "xyz",
+        "b.c": "xyz",
+        "c.c": (None, "x", "y"),
+        "own.h": "xy",
+        "outside.h": "xy",
+        "option": ("", "MODE=fast", "MODE=small"),
+        "default": ("plain", "safe"),
+    },
     "lucky": {"luck": ("good 1", "good 2", "good 3", "bad")},
 }
-EVENTS = {"chain": 12, "shapes": 18, "python": 12, "lucky": 10, "traced": 30, "far": 24}
-EVENTS |= {"evict": 8, "collect": 8, "damage": 10, "delete": 10, "lose": 8, "interrupt": 4}
+EVENTS = {"chain": 12, "shapes": 18, "python": 12, "lucky": 10, "traced": 30, "far": 24, "made": 40}
+EVENTS |= {"evict": 8, "collect": 8, "damage": 10, "delete": 10, "lose": 8, "interrupt": 4, "kill": 4}
 
 
 class Checkout(Folder):
@@ -135,6 +157,16 @@ class Checkout(Folder):
             case "forked" | "child" | "docstring" | "labels":
                 file = {"docstring": "told.py", "labels": "../labels"}.get(name, name)
                 self.write({file: repr(value)})
+            case "a.c" | "b.c" | "c.c" | "own.h" | "outside.h":
+                remove(path := (self.top if name == "outside.h" else self.root) / name)
+                if value:
+                    path.write_text(value)
+                    os.utime(path, (1, 1))
+            case "option":
+                files = {"inputs": ["Makefile", "*.c", "own.h"], "outputs": ["out/program"]}
+                self.write({"rules/made.toml": shell("make", f"make -s {value}", scratch="out", **files)})
+            case "default":
+                (self.root / "Makefile").write_text(MAKEFILE.format(default=value, top=self.top))
             case "luck":  # The file stands for chance, which no trace sees.
                 (self.top / "luck").write_text(f"{value}\n")
                 rule = shell(
@@ -217,9 +249,22 @@ class Checkout(Folder):
                 remove(self.root / "build" / chance.choice(["lucky", *SETTINGS]))
             case "interrupt":
                 self.interrupt(chance)
+            case "kill":
+                self.kill_make(chance)
             case target:
                 name, values = chance.choice(list(SETTINGS[target].items()))
                 self.set(name, chance.choice(values))
+
+    def kill_make(self, chance):
+        """When half of an object has been written."""
+        remove(halted := self.top / "halted")
+        before = self.state["a.c"]
+        self.set("a.c", "halt")
+        build = self.start("build:made")
+        wait_until(halted.exists)
+        build.send_signal(chance.choice([signal.SIGINT, signal.SIGKILL]))
+        build.communicate(timeout=60)
+        self.set("a.c", before)
 
     def interrupt(self, chance):
         """At any moment of a build in which one stage never ends."""

@@ -13,7 +13,7 @@ CODE_OF_VERSION = {
     "1": "80fff87bda3096f5",
     "2": "8dd24693c8f5b6aa",
     "3": "8a2559724e0aef5b",
-    "4": "edea989cd5b6eeaa",
+    "4": "411470bdf7311b26",
 }
 
 CORE = Path(ipubuild.__file__).parent / "core"
@@ -49,7 +49,7 @@ def test_the_version_moves_with_the_code():
     [
         (":/usr/bin:", ":/opt/bin:", True),
         ("0o777", "0o755", True),
-        ("symlink_to(Path", "hardlink_to(Path", True),
+        (".symlink_to(self._root", ".hardlink_to(self._root", True),
         ("Runs an outside program", "Starts an outside program", False),
         ("# What a shell exits with", "# A shell's status", False),
     ],

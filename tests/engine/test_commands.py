@@ -268,7 +268,7 @@ def test_differing_results_for_one_key_are_reported(folder, capsys):
         (shell("a", "", outputs="o"), r"stage\.a\.outputs must be a list of strings"),
         (shell("a", "", outputs=["o"], network="yes"), "network must be true or false, not 'yes'"),
         (shell("a", "", outputs=["../o"]), "must be relative"),
-        (shell("a", "", outputs=["o"], scratch="../o"), "plain name"),
+        (shell("a", "", outputs=["o"], scratch="../o"), "a folder inside the working folder"),
         (shell("a", "", outputs=["o"], inputs=["*.c"]), r"No file matches \*\.c"),
         (shell("a", "", outputs=["o"], pool="kernels"), "Did you mean 'kernel'"),
         (shell("a", "", outputs=["o"], run=["no-such-program"]), "neither on PATH"),

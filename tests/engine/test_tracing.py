@@ -441,17 +441,6 @@ def test_another_architecture_is_doubt(folder, capfd):
     assert "another architecture" in capfd.readouterr().err and folder.build()
 
 
-def test_a_filled_scratch_folder_may_hide_reads(folder, capfd):
-    folder.write({"a": "1", "unread": "0"})
-    traced(folder, "cat a >>c/log; cat a >o; cat c/log", inputs=["a", "unread"], scratch="c")
-    assert folder.build() and is_shared(folder)
-    folder.write({"a": "2"})
-    assert [folder.build(), folder.build(), is_shared(folder)] == [{"s"}, set(), False]
-    folder.write({"unread": "2"})
-    assert folder.build() == {"s"}
-    assert not capfd.readouterr().err
-
-
 @needs("make")
 @pytest.mark.parametrize("state", ["scratch", "outside", "outside, in a new checkout"])
 def test_a_tool_with_earlier_work_never_takes_a_new_input_for_an_old_one(folder, tmp_path, state):

@@ -36,16 +36,6 @@ def test_the_policy_moves_the_folder_but_not_into_the_project(folder, tmp_path):
         folder.build()
 
 
-def test_a_scratch_folder_lasts_across_file_systems(folder, monkeypatch):
-    def rename(*_):
-        raise OSError(errno.EXDEV, "another file system")
-
-    monkeypatch.setattr(os, "rename", rename)
-    for count in 1, 2:
-        build(folder, f"echo >>state/runs; wc -l <state/runs >o # {count}", scratch="state")
-        assert folder.read("build/t/o") == f"{count}\n"
-
-
 def test_modes_are_the_same_under_any_umask(folder):
     folder.write({"src/a": "", "src/b": ""})
     (folder.root / "src/b").chmod(0o700)

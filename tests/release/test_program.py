@@ -124,9 +124,12 @@ def test_watch_builds_again_after_a_change(project):
             watching.communicate(timeout=60)
 
 
-def test_a_stage_that_runs_again_finds_its_memo_and_scratch_folder(project):
+def test_a_stage_that_runs_again_finds_its_memo_and_unless_a_variable_changed_its_scratch_folder(project):
     project.doit("words/count")
     assert project.rows["count"]["note"] == "memo empty, scratch empty"
+    project.doit("words/count", FLAVOUR="spiced")
+    assert project.rows["count"]["note"] == "memo kept, scratch empty"
+    project.doit("forget", "words/count")
     project.doit("words/count", FLAVOUR="spiced")
     assert project.rows["count"]["note"] == "memo kept, scratch kept"
 

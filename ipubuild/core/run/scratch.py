@@ -146,15 +146,17 @@ class Lender:
         (entry / "ledger").unlink(missing_ok=True)  # So a run that is cut short leaves no state.
         if not (ledger and _moved(shelf.waiting(entry), loan.path)):
             ledger = None
-            shelf.clear(entry)
+            shelf.remove_entry(entry)
             _make(loan.path)
         loan.begin(ledger)
         try:
             yield loan
         finally:
             size = self._put_back(loan.ledger, loan.path, entry) if loan.is_noted else 0
-            if loan.is_noted:
+            if size:
                 self._workspace.history.set(SCRATCH, stage.name, True)
+            else:
+                shelf.remove_entry(entry)
             store.count("scratch", size=size - before)
             self._check_size(stage, size)
 
@@ -169,7 +171,7 @@ class Lender:
         store = self._store
         store.lease.hold([name := self.name(stage)])
         top = store.lease.folder if self._workspace.is_throwaway else store.disk.root
-        return store.disk.folder(top / "scratch" / name)
+        return top / "scratch" / name
 
     def _opened(self, stage: Stage, job: Job, room: Room, entry: Path) -> tuple[Loan, Ledger | None, int]:
         """Returns a loan, the ledger of the state that it can build on, and the size of what is there."""
@@ -189,7 +191,7 @@ class Lender:
             return 0
         ledger.size, ledger.newest = survey(folder)
         try:
-            shelf.put_back(folder, entry, self._workspace.places)
+            shelf.put_back(folder, self._store.disk.folder(entry), self._workspace.places)
         except OSError as error:
             self._listener.warn(f"Cannot keep a scratch folder: {error}")
             return 0

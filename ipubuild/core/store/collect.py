@@ -79,8 +79,7 @@ def collect_within_gate(blobs: Blobs, records: Records, pools: dict[str, Budget]
         paths = {entry.path for entry in kept}
         for entry in entries:
             if entry.path not in paths:
-                scratch.remove_annex(entry.path)
-                remove(entry.path)
+                (scratch.remove_entry if pool == "scratch" else remove)(entry.path)
                 removed += 1
                 freed += entry.size
         needed.update(*(entry.blobs for entry in kept))

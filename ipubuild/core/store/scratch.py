@@ -26,7 +26,7 @@ def put_back(folder: Path, entry: Path, places: Path) -> None:
         if error.errno != errno.EXDEV:
             raise
         _sweep(places)
-        clear(entry)
+        _remove_annex(entry)
         (annex := places / f"{_PREFIX}{unique_name()}").mkdir(0o700)
         (entry / _ANNEX).symlink_to(annex)
         (annex / _OWNER).symlink_to(entry)
@@ -37,10 +37,9 @@ def size_of_entry(entry: Path) -> int:
     return sum(survey(folder).size for folder in (entry, _annex(entry)) if folder)
 
 
-def clear(entry: Path) -> None:
-    remove_annex(entry)
-    for child in list(entry.iterdir()):
-        remove(child)
+def remove_entry(entry: Path) -> None:
+    _remove_annex(entry)
+    remove(entry)
 
 
 def _annex(entry: Path) -> Path | None:
@@ -52,10 +51,11 @@ def _annex(entry: Path) -> Path | None:
     return None
 
 
-def remove_annex(entry: Path) -> None:
+def _remove_annex(entry: Path) -> None:
     if annex := _annex(entry):
         remove(annex)
-        (entry / _ANNEX).unlink()
+    if entry.is_dir():
+        remove(entry / _ANNEX)
 
 
 def _sweep(places: Path) -> None:
