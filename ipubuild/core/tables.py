@@ -29,6 +29,8 @@ KINDS: dict[type, str] = {
 }
 # tomllib's time and memory grow with the square of a dotted key's length, so it is given no long one.
 _LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){1000}""")
+# Not `=======`, which may underline a heading in a string.
+_CONFLICT_MARKER = re.compile(r"^(?:<{7,}|\|{7,}|>{7,})(?!\S)", re.MULTILINE)
 
 
 class Table:
@@ -112,7 +114,13 @@ def read_toml(path: Path) -> dict[str, Any]:
         text = read_file(path).decode("utf-8-sig")
         if _LONG_KEY.search(text):
             raise BuildError(f"{path} {TOO_DEEP}")
-        entries = tomllib.loads(text)
+        try:
+            entries = tomllib.loads(text)
+        except tomllib.TOMLDecodeError:
+            if marker := _CONFLICT_MARKER.search(text):
+                line = text.count("\n", 0, marker.start()) + 1
+                raise BuildError(f"{path} has a merge conflict marker on line {line}.") from None
+            raise
     check_depth(entries, str(path))
     return entries
 

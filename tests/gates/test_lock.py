@@ -2,7 +2,7 @@ import tomllib
 
 import pytest
 from blake3 import blake3
-from projects import chain_output, shell
+from projects import CHAIN, chain_output, shell
 
 
 def test_only_the_delivered_bytes_decide(folder):
@@ -49,3 +49,32 @@ def test_a_lock_that_says_nothing_fails_and_can_be_written_again(chain, text):
 def test_a_damaged_lock_names_the_key(chain, text, complaint):
     chain.write({"rules/t.lock": f"version = 1\n{text}"})
     assert complaint in chain.doit("check:t", status=1)
+
+
+CONFLICT = '<<<<<<< HEAD\nout = "1"\n=======\nout = "2"\n>>>>>>> topic\n'
+DIFF3 = CONFLICT.replace("=======", '||||||| base\nout = "0"\n=======')
+
+
+@pytest.mark.parametrize(
+    "text, line", [(f"version = 1\n[files]\n{CONFLICT}", 3), ("\ufeff" + DIFF3.replace("\n", "\r\n"), 1)]
+)
+def test_a_conflicted_lock_says_so_wherever_it_is_read(chain, text, line):
+    chain.write({"rules/t.toml": f"{CHAIN}[variables]\nlevel = 1\n[gate]\nrepro = false"})
+    (chain.root / "rules/t@level=0.lock").write_bytes(text.encode())
+    said = [chain.doit(task, "level=0", status=1) for task in ("check:t", "gate")]
+    chain.doit("report:t", "level=0")
+    for each in *said, chain.read("build/gate.md"), chain.read("build/t@level=0.report.html"):
+        assert f"t@level=0.lock has a merge conflict marker on line {line}." in each
+        assert "run `doit lock:t level=0`" in each
+    chain.doit("lock:t", "check:t", "level=0")
+
+
+@pytest.mark.parametrize("file, status", [("rules/t.toml", 3), ("cache/policy.toml", 1)])
+def test_other_conflicted_files_say_so_too(chain, file, status):
+    chain.write({file: CONFLICT})
+    assert f"{file} has a merge conflict marker on line 1." in chain.doit("build:t", status=status)
+
+
+def test_a_string_may_hold_conflict_markers(chain):
+    chain.write({"rules/t.toml": f"{CHAIN}[variables]\nsample = '''\n{CONFLICT}'''"})
+    chain.doit("build:t")
