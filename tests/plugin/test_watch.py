@@ -5,6 +5,7 @@ import shutil
 import signal
 from contextlib import contextmanager
 
+import pytest
 from clusters import read_until
 from projects import is_alive, shell, wait_until
 
@@ -24,7 +25,7 @@ def work(text: str, built: dict[str, str]):
 
 
 @contextmanager
-def watching(folder, *arguments):
+def watching(folder, *arguments, error=""):
     """It gives a function that makes a change, and returns the line that says why it built again."""
     with folder.start(*arguments) as watch:
 
@@ -41,6 +42,7 @@ def watching(folder, *arguments):
             return line.removeprefix("Changed: ").strip()
 
         try:
+            assert not error or any(error in line for line in watch.stdout)
             read_until(watch, "Watching for changes")
             yield after
         finally:
@@ -74,6 +76,42 @@ def test_it_builds_again_after_each_kind_of_change(folder):
         assert folder.read("build/py/o") == "t cX v2"
         after(lambda: folder.write({"rules/t.toml": rule.replace("src/", "other/")}), "FAILED")
         after(lambda: folder.write({"other/d.c": "d"}))
+
+
+RULE = '[variables]\nfrom = "src"\n' + shell("s", "cp {file} o", foreach="{from}/*.c", outputs=["o"])
+
+
+@pytest.mark.parametrize(
+    "broken, error, mended",
+    [
+        ({"rules/t.toml": "[stage"}, "t.toml: Expected", {"rules/t.toml": RULE}),
+        ({"rules/t.toml": RULE + "input = []"}, "unknown key", {"rules/t.toml": RULE}),
+        ({"rules/t.toml": RULE + 'after = ["nothing"]'}, "nothing", {"rules/t.toml": RULE}),
+        ({"rules/t.toml": RULE.replace("}/*", "}/new/*")}, "no file matches lib/new", {"lib/new/b.c": "a"}),
+        (
+            {"rules/t.toml": RULE + 'targets = ["u"]', "rules/u.toml": "["},
+            "u.toml: ",
+            {"rules/u.toml": shell("s", "touch u", outputs=["u"])},
+        ),
+    ],
+)
+def test_it_starts_on_a_broken_rule(folder, broken, error, mended):
+    folder.write({"lib/a.c": "a", **broken})
+    with watching(folder, "watch:t", "from=lib", error=error) as after:
+        after(lambda: folder.write(mended))
+        assert folder.read("build/t/o") == "a"
+
+
+def test_it_starts_on_a_broken_rule_that_an_ordinary_task_needs(folder):
+    ship = 'def task_ship():\n    return {"actions": ["true"], "file_dep": ["build/t/o"]}\n'
+    folder.write({"dodo.py": folder.read("dodo.py") + ship, "rules/t.toml": "[stage", "lib/a.c": "a"})
+    with watching(folder, "watch:t", "from=lib", error="t.toml: Expected") as after:
+        after(lambda: folder.write({"rules/t.toml": RULE}))
+
+
+def test_a_sound_rule_still_refuses_a_misspelt_variable(folder):
+    folder.write({"rules/t.toml": RULE, "src/a.c": "a"})
+    assert "Did you mean 'from'?" in folder.doit("watch:t", "form=lib", status=3)
 
 
 def test_it_watches_what_a_trace_shows(folder, tmp_path):

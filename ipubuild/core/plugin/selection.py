@@ -72,6 +72,8 @@ def _add_targets(words: list[str], tasks: Tasks) -> None:
     """Reads only the rules that are named, unless something might stand for any of them."""
     project, invocation, ordinary = tasks.session.project, tasks.session.invocation, tasks.ordinary
     targets = project.names()
+    watched = {f"watch:{name}": name for name in targets if f"watch:{name}" in words}
+    words = [word for word in words if word not in watched]
     names = [*words, *(name for task in ordinary.values() for name in dependencies(task))]
     named = {name.partition(":")[2] for name in names if name not in ordinary and name not in tasks.own}
     asked = {name.partition(":")[2] for name in words}
@@ -87,6 +89,8 @@ def _add_targets(words: list[str], tasks: Tasks) -> None:
                         tasks.reports.write(name)
                     raise
                 tasks.add_broken_target(name, error)
+    for name in watched.values():
+        tasks.add_watch(name)
 
 
 def _check_selection(asked: list[str], tasks: Tasks) -> list[str]:

@@ -1,7 +1,7 @@
 """Makes a doit task of each stage, family, delivery and action. doit orders them; the engine decides."""
 
 import pkgutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TextIO
@@ -40,11 +40,12 @@ class Tasks:
         self._written: set[str] = set()  # The deliveries that wrote a file.
         self._outputs_of = session.project.outputs
         self._nodes: set[Node] = set()
+        self._watched: set[str] = set()  # The tasks `watch:T` that were added apart from their targets.
         self._may_wait = False  # Whether any stage may wait for a task that is no stage.
         self._wanted: set[str] = set()  # Such tasks. Their targets may have none yet.
         self._unordered: list[tuple[str, Any, Target]] = []  # Tasks that make stages, each with those stages.
         for name, action in catalog.FOR_THE_PROJECT.items():
-            self._add_action(name, action, None)
+            self._add_action(name, action)
             self.builders += [name] if action.builds else []
 
     def add_target(self, name: str) -> None:
@@ -62,7 +63,8 @@ class Tasks:
         task = OwnTask(f"build:{name}", work, why, needs, tidy, doc=doc, subtask_of="build")
         self._conclusions.append(self._add(task, target.outputs, [*target.variables, "scheduler"]))
         for verb, action in actions.items():
-            self._add_action(f"{verb}:{name}", action, target)
+            if f"{verb}:{name}" not in self._watched:
+                self._add_action(f"{verb}:{name}", action, name, target.variables)
         self.reports.targets[f"report:{name}"] = name
         self.targets |= dict.fromkeys(list(self.own)[earlier:], target)
         judged = actions["validate"].needs if "validate" in actions else ()
@@ -90,11 +92,24 @@ class Tasks:
 
     def add_broken_target(self, name: str, error: BuildError) -> None:
         """Its tasks fail if they are run, and other targets are not held up."""
-        for verb in ("build", *catalog.FOR_EVERY_TARGET):
+        self.add_watch(name)
+        for verb in ("build", *(verb for verb in catalog.FOR_EVERY_TARGET if verb != "watch")):
             tidy = partial(self._clean, name) if verb == "build" else None
             doc = f"Broken: {error}"
             self._add(OwnTask(f"{verb}:{name}", partial(_fail, error), tidy=tidy, doc=doc, subtask_of=verb))
         self.reports.targets[f"report:{name}"] = name
+
+    def add_watch(self, name: str) -> None:
+        """Adds `watch:T` without T's stages. It builds in another doit, so it can start on a broken rule."""
+        if (task := f"watch:{name}") in self.own:
+            return
+        try:
+            self.targets[task] = self.session.project.reached(self.session.project.target(name))[0]
+            variables = list(self.targets[task].variables)
+        except BuildError:  # Each build checks the variables, once the rule can say which are its own.
+            variables = list(self.session.invocation.variables)
+        self._add_action(task, catalog.FOR_EVERY_TARGET["watch"], name, variables)
+        self._watched.add(task)
 
     def add_groups(self) -> None:
         """`build` is every `build:T`, and so on."""
@@ -222,22 +237,24 @@ class Tasks:
                     self.session.failed_families[family.name] = message  # The engine knows nothing of it.
                     raise BuildError(message)
 
-    def _add_action(self, name: str, action: Action, target: Target | None) -> None:
+    def _add_action(
+        self, name: str, action: Action, target: str | None = None, inherited: Iterable[str] = ()
+    ) -> None:
         def work() -> None:
             self.session.concerns_targets |= target is not None
             self.reports.owed.pop(name, None)
-            context = self.session.context(target.name if target else None)
+            context = self.session.context(target)
             if action.function:
                 with prefixed(f"{name}: Cannot find {action.function}", (ImportError, AttributeError)):
                     function = pkgutil.resolve_name(action.function)
                 function(context, **action.args)
 
         group = name.partition(":")[0] if target else None
-        delivery = [f"build:{target.name}"] if target and action.delivers else []
+        delivery = [f"build:{target}"] if target and action.delivers else []
         task = OwnTask(
             name, work, None, [*delivery, *self._names(action.needs)], doc=action.doc, subtask_of=group
         )
-        variables = [*action.variables, *(target.variables if target else ())]
+        variables = [*action.variables, *inherited]
         self._add(task, action.needs, variables + (["scheduler"] if action.needs else []))
         self.in_turn.update([name] if action.in_turn else [])
         self.consulting.update([name] if action.consults_team else [])
