@@ -243,7 +243,8 @@ class Tasks:
         def work() -> None:
             self.session.concerns_targets |= target is not None
             self.reports.owed.pop(name, None)
-            context = self.session.context(target)
+            is_in_group = group in self.needed and name not in (self.session.invocation.selection or ())
+            context = replace(self.session.context(target), is_in_group=is_in_group)
             if action.function:
                 with prefixed(f"{name}: Cannot find {action.function}", (ImportError, AttributeError)):
                     function = pkgutil.resolve_name(action.function)

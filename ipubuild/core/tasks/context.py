@@ -24,6 +24,7 @@ class Context:
     variables: Mapping[str, str] = field(default_factory=dict)
     say: Callable[[str], None] = print
     target_name: str | None = None  # None for a task about the whole project.
+    is_in_group: bool = False  # Whether it was asked for only with every other target's, as by `doit lock`.
     doit: Sequence[str] = ()  # The command that runs another doit as this one was run.
 
     @property

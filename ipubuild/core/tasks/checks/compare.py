@@ -11,7 +11,8 @@ from ipubuild.core.errors import BuildError, and_more
 from ipubuild.core.files import write_atomically
 from ipubuild.core.key.content import blob_of
 from ipubuild.core.store.blob import Blob, digest_of
-from ipubuild.core.tasks.checks import bases, difference
+from ipubuild.core.tables import read_toml
+from ipubuild.core.tasks.checks import bases, difference, opt_outs
 from ipubuild.core.tasks.checks.outcome import Outcome, outcome_of, report_file
 from ipubuild.core.tasks.checks.products import ONLY_VERDICTS, Products, has_products
 from ipubuild.core.tasks.checks.rebuild.revision import Revision
@@ -40,18 +41,22 @@ def run(context: Context) -> None:
         if isinstance(opened, Revision):
             about["commit"] = opened.commit
             for name in [] if context.target_name else sorted(set(opened.rules()) - set(names)):
-                each(name, lambda: Outcome("failed", "only the base has it"))
+                each(name, partial(_of_lost_target, name, opened))
     bad = [outcome.target for outcome in outcomes if outcome.is_bad]
     identical = not bad and any(outcome.status == "passed" for outcome in outcomes)
     found = {"identical": identical, "targets": [outcome.as_json() for outcome in outcomes]}
     write_atomically(report, json.dumps({"version": VERSION, **about, **found}, indent=2))
     if not identical:
-        fault = f"Not byte-identical to {base}: {', '.join(bad)}" if bad else "There was nothing to compare"
+        why = "every target was skipped" if outcomes else "the project has no target"
+        nothing = f"There was nothing to compare: {why}"
+        fault = f"Not byte-identical to {base}: {', '.join(bad)}" if bad else nothing
         raise BuildError(f"{fault}. See build/{report.name}.")
 
 
 def _of_target(context: Context, name: str, base: Path | Revision) -> Outcome:
     target = context.project.target(name)
+    if (skipped := opt_outs.skipped("compare", name, target.settings)) and not context.target_name:
+        return skipped
     if not has_products(target):
         return Outcome("skipped", ONLY_VERDICTS)
     products = Products(context, target)
@@ -65,12 +70,17 @@ def _of_target(context: Context, name: str, base: Path | Revision) -> Outcome:
             name for name, row in theirs.rows.items() if row["outcome"] == "ran"
         ]
         if outcome.is_bad and (changed := bases.changed_stages(products, theirs.rows, context.cache.store)):
-            stage, why = next(iter(changed.items()))
-            outcome.details.insert(0, f"first changed stage: {stage} ({why})")
+            stage = opt_outs.first_changed(context, target, "compare", list(changed))
+            outcome.details.insert(0, f"first changed stage: {stage} ({changed[stage]})")
             outcome.facts["first_changed_stage"] = stage
     doubts = bases.doubts(context, products, base, base_digests(outcome))
     outcome.details.extend(f"warning: {doubt}" for doubt in doubts)
     return outcome
+
+
+def _of_lost_target(name: str, base: Revision) -> Outcome:
+    rule = read_toml(base.root / f"rules/{name}.toml")
+    return opt_outs.skipped("compare", name, rule) or Outcome("failed", "only the base has it")
 
 
 def base_digests(outcome: Outcome) -> dict[str, str]:

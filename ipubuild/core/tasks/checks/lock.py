@@ -16,7 +16,7 @@ from ipubuild.core.output import printable
 from ipubuild.core.store.blob import Blob, Tree, digest_of, leaves
 from ipubuild.core.store.records import canonical
 from ipubuild.core.tables import Table, read_toml
-from ipubuild.core.tasks.checks import lock_names
+from ipubuild.core.tasks.checks import lock_names, opt_outs
 from ipubuild.core.tasks.checks.outcome import Outcome, conclude
 from ipubuild.core.tasks.checks.products import ONLY_VERDICTS, Products, has_products
 from ipubuild.core.tasks.context import Context
@@ -43,9 +43,12 @@ def run_lock(context: Context) -> None:
     if not has_products(target):
         context.say(f"{target.name} needs no lock: {ONLY_VERDICTS}.")
         return
+    path, changes = context.root / lock_names.path_of(target.name, lock_names.chosen(context, target)), []
+    if skipped := _left_out(context, target, path):
+        context.say(f"lock:{target.name} skipped: {skipped.summary}")
+        return
     products = Products(context, target)
     lock = Lock(VERSION, _files(products.digests), _figures(products), _stages(products))
-    path, changes = context.root / lock_names.path_of(target.name, lock_names.chosen(context, target)), []
     if old := found_at(path):
         changes = _changes(old, lock) if old.files != lock.files else ["The delivered bytes are unchanged."]
     write_atomically(path, _text(lock))
@@ -60,7 +63,9 @@ def check(context: Context, target: Target) -> Outcome:
     variables = _locked_variables(context, target)
     where, words = lock_names.path_of(target.name, variables), lock_names.words(variables)
     remedy = f"run `doit lock:{target.name}{words}` and commit the file"
-    if not os.path.lexists(path := context.root / where):
+    if skipped := _left_out(context, target, path := context.root / where):
+        return skipped
+    if not os.path.lexists(path):
         if has_products(target):
             return Outcome("failed", f"{where} is missing. To make it, {remedy}.")
         return Outcome("skipped", ONLY_VERDICTS)
@@ -71,7 +76,9 @@ def check(context: Context, target: Target) -> Outcome:
     products = Products(context, target)
     stages = _stages(products)
     changed = _changed(old.stages, stages)
-    stage = _full_name(products, changed[0]) if changed else None
+    own = _by_name(products)
+    names = [own[short].stage.name if short in own else f"{target.name}/{short}" for short in changed]
+    stage = opt_outs.first_changed(context, target, "check", names) if names else None
     facts: dict[str, Any] = {"files": products.digests, "first_changed_stage": stage}
     if old.holds(products.digests):
         note = [f"Stages changed on the way to the same bytes: {listed(changed, MOST)}."] if changed else []
@@ -101,6 +108,13 @@ def found_at(path: Path) -> Lock | None:
 
 def changed_stages(lock: Lock, products: Products) -> list[str]:
     return _changed(lock.stages, _stages(products))
+
+
+def _left_out(context: Context, target: Target, lock: Path) -> Outcome | None:
+    """`doit lock` and `doit check` pass over a target that opts out of `check`, unless it has a lock."""
+    if context.is_in_group and not os.path.lexists(lock):
+        return opt_outs.skipped("check", target.name, target.settings)
+    return None
 
 
 def _locked_variables(context: Context, target: Target) -> dict[str, str]:
@@ -160,10 +174,6 @@ def _by_name(products: Products) -> dict[str, Done]:
     """A lock leaves the target's name off its own stages."""
     prefix = f"{products.target.name}/"
     return {printable(done.stage.name.removeprefix(prefix)): done for done in products.results}
-
-
-def _full_name(products: Products, short: str) -> str:
-    return done.stage.name if (done := _by_name(products).get(short)) else f"{products.target.name}/{short}"
 
 
 def _figures(products: Products) -> dict[str, dict[str, int]]:

@@ -10,8 +10,7 @@ from ipubuild.core.declare.stage import verdicts_among
 from ipubuild.core.declare.target import Target
 from ipubuild.core.errors import BuildError
 from ipubuild.core.files import write_atomically
-from ipubuild.core.tables import Table
-from ipubuild.core.tasks.checks import lock, lock_names, repro
+from ipubuild.core.tasks.checks import lock, lock_names, opt_outs, repro
 from ipubuild.core.tasks.checks.outcome import Outcome, outcome_of, report_file
 from ipubuild.core.tasks.context import Context
 from ipubuild.core.tasks.gate import formats
@@ -72,11 +71,7 @@ def run(context: Context) -> None:
 
 def _unless_opted_out(context: Context, name: str, check: str) -> Outcome:
     target = context.project.target(name)
-    table = Table(dict(target.settings), f"rules/{name}.toml").table("gate").only(*CHECKS)
-    if not table.get(check, bool, True):
-        why = f"the rule opts out, with {check} = false in [gate]"
-        return Outcome("skipped", why, facts={"opted_out": True})
-    return CHECKS[check](context, target)
+    return opt_outs.skipped(check, name, target.settings) or CHECKS[check](context, target)
 
 
 def _orphans(context: Context) -> list[Outcome]:
