@@ -31,6 +31,8 @@ def select(tasks: Tasks) -> list[OwnTask]:
     selected = _check_selection(words, tasks)
     if not ordinary.keys() & selected:  # Ordinary tasks may read any variable.
         _check_variables(selected, tasks)
+    if "cache:gc" in selected:
+        _refuse_shared_variables("cache:gc", selected, tasks)
     tasks.order.refuse_cycles(selected)
     needed = tasks.needed = tasks.order.with_dependencies(selected)
     tasks.reports.expect(needed)
@@ -47,20 +49,24 @@ def select(tasks: Tasks) -> list[OwnTask]:
 
 
 def _check_variables(selected: list[str], tasks: Tasks) -> None:
-    project, given = tasks.session.project, tasks.session.invocation.variables
+    given = tasks.session.invocation.variables
     known = {variable for name in selected for variable in tasks.variables.get(name, ())}
     if not (unknown := given.keys() - known - {catalog.NO_VERDICTS}):
         return
-    owners = [tasks.targets.get(name) for name in tasks.order.with_dependencies(selected)]
     is_for_all = not catalog.FOR_THE_PROJECT.keys().isdisjoint(selected)
-    for target in project.targets() if is_for_all else set(filter(None, owners)):
-        for each in project.reached(target):
-            known.update(
-                name for name in each.variables if name in each.defaults or name not in project.variants
-            )
+    known.update(name for name, _ in tasks.inherited(selected, is_for_all))
     for variable in unknown - known:
         hint = suggestion(variable, known)
         raise BuildError(f"{' '.join(selected)} takes no variable {variable!r}. {hint}")
+
+
+def _refuse_shared_variables(name: str, selected: list[str], tasks: Tasks) -> None:
+    """A task that removes things must not act on a value that was meant for another, such as a rule's."""
+    for variable in tasks.session.invocation.variables.keys() & tasks.variables[name]:
+        for other in (each for each in selected if each != name):
+            inherited = dict(tasks.inherited([other], other in tasks.builders))
+            if variable in inherited or variable in tasks.variables.get(other, ()):
+                raise BuildError(f"{variable}= is a variable of both {name} and {other}. Run them apart.")
 
 
 def _builders(files: Any, tasks: Tasks) -> list[str]:

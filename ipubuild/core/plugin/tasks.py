@@ -128,6 +128,16 @@ class Tasks:
                 for kind in self.in_turn, self.asking:
                     kind.update([verb] if kind.intersection(names) else [])
 
+    def inherited(self, names: list[str], is_for_all: bool) -> Iterator[tuple[str, Target]]:
+        """Gives each variable but the variants, with its target, of all that these tasks build, or of all."""
+        project = self.session.project
+        owners = dict.fromkeys(map(self._owner, sorted(self.order.with_dependencies(names))))
+        reached = (each for owner in owners if owner for each in project.reached(owner))
+        for target in project.targets() if is_for_all else reached:
+            for name in target.variables:
+                if name in target.defaults or name not in project.variants:
+                    yield name, target
+
     def conclude(self) -> list[str]:
         """If a result was withdrawn, or came back with other bytes, all that spoke for it is done again.
 
@@ -152,6 +162,10 @@ class Tasks:
         if inputs := self.inputs.get(name):
             nodes = [visit.node for visit in walk(inputs)] if name.startswith("build:") else mentioned(inputs)
             self.session.engine.history.forget(nodes)
+
+    def _owner(self, task: str) -> Target | None:
+        """A stage's task was added by the first target to reach it, which may be one built on its own."""
+        return self.targets.get(f"build:{task.partition('/')[0]}") or self.targets.get(task)
 
     def _overtaken(self) -> Iterator[str]:
         """Gives an error for each ordinary task or stage that came after a delivery which was repeated."""

@@ -40,6 +40,7 @@ class Store(AbstractContextManager["Store"]):
         self._counting, self._making = threading.Lock(), threading.Lock()
         self._has_outside = False
         self.has_strays = False  # Whether this session may have left blobs that no record names.
+        self.may_collect = True  # Whether it collects as it closes, if that is due.
         self._is_new = not (self.records.root.exists() or self.blobs.root.exists())
 
     def __exit__(self, *_: object) -> None:
@@ -89,7 +90,7 @@ class Store(AbstractContextManager["Store"]):
             with lease.gate(self.disk):
                 if dead := lease.survey(self.disk)[1]:
                     claims.sweep(self._places)
-                if self._account() or self.has_strays or dead:
+                if (self._account() or self.has_strays or dead) and self.may_collect:
                     collect_within_gate(self.blobs, self.records, self.pools)
                 alive.close()
                 lease.sweep(self.disk)

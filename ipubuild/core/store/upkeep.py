@@ -1,14 +1,17 @@
 """Looks after a store by hand: statistics, a collection, a full check, and eviction of chosen entries."""
 
+import math
 import sys
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from ipubuild.core.store import lease
 from ipubuild.core.store.blob import Blob, Digest, Key
 from ipubuild.core.store.collect import Inventory, collect_within_gate
 from ipubuild.core.store.disk import remove, size_of
-from ipubuild.core.store.notes import read_note
+from ipubuild.core.store.notes import read_note, write_note
+from ipubuild.core.store.policy import Budget
 from ipubuild.core.store.records import Record
 from ipubuild.core.store.store import Store
 
@@ -41,9 +44,40 @@ def statistics(store: Store) -> tuple[list[PoolStatistics], int]:
     return pools, own + inventory.size_of(set(inventory.files))
 
 
-def collect(store: Store) -> tuple[int, int]:
+def collect(store: Store, only: Collection[str] = (), size: float = math.inf) -> tuple[int, int]:
+    """Trims every pool, or `only` some, to its budget, and further until they take `size` between them.
+
+    A pool of unlimited size, such as the verdicts', is held to `size` only if it is named.
+    """
+    pools = {name: store.pools[name] for name in only or store.pools}
     with lease.gate(store.disk):
-        return collect_within_gate(store.blobs, store.records, store.pools)
+        if size < math.inf:
+            sharing = [name for name, budget in pools.items() if only or budget.size < math.inf]
+            age = _age_that_fits(Inventory(store.blobs, store.records), sharing, size)
+            pools |= {
+                name: Budget(min(size, pools[name].size), min(age, pools[name].age)) for name in sharing
+            }
+        last = read_note(store.lease, "usage").get("collected", 0)
+        result = collect_within_gate(store.blobs, store.records, pools)
+        if only:  # The other pools' daily collection is as near as it was.
+            write_note(store.lease, "usage", read_note(store.lease, "usage") | {"collected": last})
+        return result
+
+
+def _age_that_fits(inventory: Inventory, pools: Iterable[str], size: float) -> float:
+    """Returns the age of the most recently used entry for which `size` has no room."""
+    counted: set[Digest] = set()
+    total = 0
+    entries = (entry for pool in pools for entry in inventory.pools[pool])
+    for entry in sorted(entries, key=lambda entry: -entry.used):
+        # The collection drops what could never fit, so that must not push out all that is older.
+        if entry.size <= size:
+            blobs = entry.blobs if inventory.size_of_entries([entry]) <= size else frozenset()
+            total += entry.size + inventory.size_of(blobs - counted)
+            counted |= blobs
+        if total > size:
+            return time.time() - entry.used
+    return math.inf
 
 
 def verify(store: Store) -> tuple[int, list[str]]:

@@ -65,7 +65,9 @@ FOR_EVERY_TARGET = {
 FOR_THE_PROJECT = {
     **_FOR_ALL_OR_ONE,
     "cache:stats": _task("cache.local:stats", "Show each pool's size, hits and time saved"),
-    "cache:gc": _task("cache.local:collect", "Trim each pool to its budget"),
+    "cache:gc": _task(
+        "cache.local:collect", "Trim each pool to its budget, or pool=P to size=S", "pool", "size"
+    ),
     "cache:verify": _task("cache.local:verify", "Read the whole store, and drop what is damaged"),
     "cache:evict": _task("cache.local:evict", "Drop entry=STAGE or entry=KEY from the store", "entry"),
     "cache:show": _task(

@@ -7,6 +7,7 @@ from rich.filesize import decimal
 from ipubuild.core.errors import BuildError, suggestion
 from ipubuild.core.store import upkeep
 from ipubuild.core.tasks.context import Context
+from ipubuild.core.units import SIZES, quantity
 
 _ROW = "{:<12}{:>9}{:>11}{:>11}{:>9}{:>9}{:>12}"
 _SHORTEST_KEY = 8
@@ -26,7 +27,14 @@ def stats(context: Context) -> None:
 
 
 def collect(context: Context) -> None:
-    removed, freed = upkeep.collect(context.cache.store)
+    store, given = context.cache.store, context.variables
+    store.may_collect = not given.keys() & {"pool", "size"}  # It would trim every pool as it closed.
+    pools = [name.strip() for name in given["pool"].split(",")] if "pool" in given else []
+    for name in pools:
+        if name not in store.pools:
+            raise BuildError(f"There is no pool {name!r}. {suggestion(name, store.pools)}")
+    size = given.get("size", "unlimited")
+    removed, freed = upkeep.collect(store, pools, 0 if size == "0" else quantity(size, SIZES, "size", "2GB"))
     context.say(f"Entries removed: {removed}. Freed {decimal(freed)}.")
 
 
