@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from ipubuild.core.declare.stage import Node, check_name
 from ipubuild.core.declare.walk import walk
 from ipubuild.core.errors import BuildError, suggestion
+
+# Their names, or for each name an example of a value and a description, which `doit help` shows.
+Variables = Sequence[str] | Mapping[str, tuple[str, str]]
 
 
 @dataclass(frozen=True)
@@ -18,13 +21,17 @@ class Action:
     _: KW_ONLY
     needs: Sequence[Any] = ()
     args: Mapping[str, Any] = field(default_factory=dict)
-    variables: Sequence[str] = ()
+    variables: Variables = ()
+    inherits: Literal["all", "no variants", "none"] = "all"  # Which of the targets' variables it uses.
     in_turn: bool = False  # It follows the tasks before it on the command line, and precedes those after.
     builds: bool = False  # Its function makes stages itself, so it follows the tasks that they are `after`.
     consults_team: bool = False  # A command that has it asks the remote for revocations and newer verdicts.
     from_empty: bool = False  # A command that has it uses no result made on an earlier build's state.
     only_asks: bool = False  # It says what builds did or would do, and so leaves build/last-run.json alone.
     delivers: bool = False  # It also does `build:<target>`.
+
+    def __post_init__(self) -> None:
+        _check_descriptions(self.variables)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,12 +42,13 @@ class Target:
     outputs: Any
     _: KW_ONLY
     actions: Mapping[str, Action] = field(default_factory=dict)
-    variables: Sequence[str] = ()
+    variables: Variables = ()
     settings: Mapping[str, Any] = field(default_factory=dict)  # For workflows, such as the rule's `[gate]`.
     defaults: Mapping[str, str] = field(default_factory=dict)  # Internal: its rule's `[variables]`.
 
     def __post_init__(self) -> None:
         check_name(self.name)
+        _check_descriptions(self.variables)
         if "/" in self.name or self.name.startswith(".") or self.name == "last-run.json":
             raise BuildError(f"{self.name!r} cannot name a target, whose name is that of a folder in build/.")
         for verb, action in self.actions.items():
@@ -57,3 +65,9 @@ class Target:
         if name not in nodes:
             raise BuildError(f"{self.name} has no stage {name!r}. {suggestion(name, nodes)}")
         return nodes[name]
+
+
+def _check_descriptions(variables: Variables) -> None:
+    for name, pair in variables.items() if isinstance(variables, Mapping) else ():
+        if not isinstance(pair, tuple | list) or [isinstance(each, str) for each in pair] != [True, True]:
+            raise BuildError(f"The variable {name} needs two strings, (example, description), not {pair!r}.")

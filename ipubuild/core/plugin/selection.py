@@ -24,9 +24,13 @@ def select(tasks: Tasks) -> list[OwnTask]:
     if not invocation.runs:
         invocation.add(tasks.own.values(), words)
         doit_internals.on_forgetting(tasks.forget, tasks.inputs)
-        if not invocation.is_help:
-            for name in invocation.arguments:
+        for name in invocation.arguments:
+            if not invocation.is_help:
                 _matches(name, tasks)
+            elif name in tasks.own:
+                from ipubuild.core.plugin import usage
+
+                tasks.own[name].doc += usage.describe(name, tasks)
         return []
     selected = _check_selection(words, tasks)
     if not ordinary.keys() & selected:  # Ordinary tasks may read any variable.

@@ -25,6 +25,7 @@ class Tasks:
         self.ordinary = session.invocation.tasks()
         self.own: dict[str, OwnTask] = {}
         self.variables: dict[str, Sequence[str]] = {}  # What each task takes, by its name.
+        self.actions: dict[str, Action] = {}  # For each task that is one.
         self.targets: dict[str, Target] = {}  # For each task that belongs to one.
         self.inputs: dict[str, Any] = {}  # The stages that each task stands for.
         self.in_turn: set[str] = set()
@@ -128,10 +129,14 @@ class Tasks:
                 for kind in self.in_turn, self.asking:
                     kind.update([verb] if kind.intersection(names) else [])
 
+    def owner(self, task: str) -> Target | None:
+        """Returns a task's target. A stage goes by its name, as a target built on it may have added it."""
+        return self.targets.get(f"build:{task.partition('/')[0]}") or self.targets.get(task)
+
     def inherited(self, names: list[str], is_for_all: bool) -> Iterator[tuple[str, Target]]:
         """Gives each variable but the variants, with its target, of all that these tasks build, or of all."""
         project = self.session.project
-        owners = dict.fromkeys(map(self._owner, sorted(self.order.with_dependencies(names))))
+        owners = dict.fromkeys(map(self.owner, sorted(self.order.with_dependencies(names))))
         reached = (each for owner in owners if owner for each in project.reached(owner))
         for target in project.targets() if is_for_all else reached:
             for name in target.variables:
@@ -162,10 +167,6 @@ class Tasks:
         if inputs := self.inputs.get(name):
             nodes = [visit.node for visit in walk(inputs)] if name.startswith("build:") else mentioned(inputs)
             self.session.engine.history.forget(nodes)
-
-    def _owner(self, task: str) -> Target | None:
-        """A stage's task was added by the first target to reach it, which may be one built on its own."""
-        return self.targets.get(f"build:{task.partition('/')[0]}") or self.targets.get(task)
 
     def _overtaken(self) -> Iterator[str]:
         """Gives an error for each ordinary task or stage that came after a delivery which was repeated."""
@@ -271,6 +272,7 @@ class Tasks:
         )
         variables = [*action.variables, *inherited]
         self._add(task, action.needs, variables + (["scheduler"] if action.needs else []))
+        self.actions[name] = action
         self.in_turn.update([name] if action.in_turn else [])
         self.consulting.update([name] if action.consults_team else [])
         self.from_empty.update([name] if action.from_empty else [])

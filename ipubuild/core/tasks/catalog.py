@@ -1,33 +1,42 @@
 """The tasks that need no word in a rule. Like the pipeline, it names functions and imports none."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from ipubuild.core.declare.target import Action
+from ipubuild.core.declare.target import Action, Variables
 
 # On the command line of a base's build, which must leave the device alone. No rule's variable has a dot.
 NO_VERDICTS = "ipubuild.no-verdicts"
 WATCH_REPORT = "IPUBUILD_WATCH_REPORT"  # It names the file in which a build tells `watch:T` what it read.
 
+SCHEDULER = {"scheduler": ("tcp://127.0.0.1:8786", "Run command stages on this Dask cluster")}
+_BASE = {"base": ("HEAD", "The git revision, saved file or folder to compare with")}
+_PYTHON = {"python": ("/usr/bin/python3.12", "Make the second build with this Python")}
+_ENTRY = {"entry": ("mlp/plan", "A stage's name, the start of a key, or a file")}
 
-def _task(function: str, doc: str, *variables: str, in_turn: bool = True, **settings: Any) -> Action:
+
+def _task(
+    function: str, doc: str, variables: Variables = (), in_turn: bool = True, **settings: Any
+) -> Action:
     """`function` is in this package."""
     return Action(doc, f"ipubuild.core.tasks.{function}", variables=variables, in_turn=in_turn, **settings)
 
 
-def _gate(function: str, doc: str, *variables: str, **settings: Any) -> Action:
-    return _task(function, doc, *variables, "scheduler", builds=True, consults_team=True, **settings)
+def _gate(function: str, doc: str, variables: Mapping[str, tuple[str, str]] = {}, **settings: Any) -> Action:
+    return _task(function, doc, {**variables, **SCHEDULER}, builds=True, consults_team=True, **settings)
 
 
 _check = partial(_gate, in_turn=False, from_empty=True)
+_upkeep = partial(_task, inherits="none")
 _FOR_ALL_OR_ONE = {
     "compare": _gate(
-        "checks.compare:run", "Compare with base=REVISION, FILE or FOLDER (or compare:T)", "base"
+        "checks.compare:run", "Compare with base=REVISION, FILE or FOLDER (or compare:T)", _BASE
     ),
     "gate": _gate(
         "gate.task:run",
         "Run check, repro and validate, and write reports (or gate:T)",
-        "python",
+        _PYTHON,
         from_empty=True,
     ),
 }
@@ -35,28 +44,37 @@ _FOR_ALL_OR_ONE = {
 # Each is the task `<name>:T`.
 FOR_EVERY_TARGET = {
     **_FOR_ALL_OR_ONE,
-    "lock": _gate("checks.lock:run_lock", "Write the digests to rules/T.lock", from_empty=True),
+    "lock": _gate(
+        "checks.lock:run_lock", "Write the digests to rules/T.lock", from_empty=True, inherits="no variants"
+    ),
     "check": _check("checks.lock:run_check", "Compare the delivered bytes with rules/T.lock"),
-    "repro": _check("checks.repro:run", "Build again with no cache, and compare every stage", "python"),
+    "repro": _check("checks.repro:run", "Build again with no cache, and compare every stage", _PYTHON),
     "explain": _task(
         "explain:run",
         "Say what a build would run, and why; against=team explains misses",
-        "against",
+        {"against": ("team", "Also say why the team cache lacks each result")},
         only_asks=True,
     ),
-    "log": _task("log:run", "Print what the stages printed, or stage=S", "stage", only_asks=True),
+    "log": _task(
+        "log:run",
+        "Print what the stages printed, or stage=S",
+        {"stage": ("plan", "Print only this stage's output")},
+        only_asks=True,
+    ),
     "debug": _task(
         "debug:run",
         "Open a shell or pdb in stage=S, or write its profile=FILE",
-        "stage",
-        "profile",
+        {
+            "stage": ("plan", "The stage to run by hand"),
+            "profile": ("plan.prof", "Write a Python stage's profile to this file"),
+        },
         builds=True,
     ),
-    "watch": _task("watch:run", "Build, and again after each change", "scheduler", in_turn=False),
+    "watch": _task("watch:run", "Build, and again after each change", SCHEDULER, in_turn=False),
     "report": _task(
         "report.page:run",
         "Write build/T.report.html; base=B compares with a base",
-        "base",
+        _BASE,
         builds=True,
         consults_team=True,
     ),
@@ -64,28 +82,43 @@ FOR_EVERY_TARGET = {
 
 FOR_THE_PROJECT = {
     **_FOR_ALL_OR_ONE,
-    "cache:stats": _task("cache.local:stats", "Show each pool's size, hits and time saved"),
-    "cache:gc": _task(
-        "cache.local:collect", "Trim each pool to its budget, or pool=P to size=S", "pool", "size"
+    "cache:stats": _upkeep("cache.local:stats", "Show each pool's size, hits and time saved"),
+    "cache:gc": _upkeep(
+        "cache.local:collect",
+        "Trim each pool to its budget, or pool=P to size=S",
+        {
+            "pool": ("weights,scratch", "Trim only these pools"),
+            "size": ("2GB", "Keep at most this much in all, or 0. An unlimited pool counts only if named"),
+        },
     ),
-    "cache:verify": _task("cache.local:verify", "Read the whole store, and drop what is damaged"),
-    "cache:evict": _task("cache.local:evict", "Drop entry=STAGE or entry=KEY from the store", "entry"),
+    "cache:verify": _upkeep("cache.local:verify", "Read the whole store, and drop what is damaged"),
+    "cache:evict": _upkeep(
+        "cache.local:evict",
+        "Drop entry=STAGE or entry=KEY from the store",
+        {"entry": ("mlp/plan", "A stage's name, or the start of a key")},
+    ),
     "cache:show": _task(
-        "cache.entries:show", "Say who made entry=STAGE, KEY or FILE, and from what", "entry", only_asks=True
+        "cache.entries:show", "Say who made entry=STAGE, KEY or FILE, and from what", _ENTRY, only_asks=True
     ),
     "cache:revoke": _task(
-        "cache.entries:revoke", "Withdraw entry=STAGE, KEY or FILE for the whole team", "entry"
+        "cache.entries:revoke", "Withdraw entry=STAGE, KEY or FILE for the whole team", _ENTRY
     ),
     "cache:push": _task(
         "cache.sharing:push", "Send the remote all that it lacks of this project's shared results"
     ),
     "cache:pull": _task(
-        "cache.sharing:pull", "Fetch all that the remote has for every target, or target=T", "target"
+        "cache.sharing:pull",
+        "Fetch all that the remote has for every target, or target=T",
+        {"target": ("mlp", "Fetch only this target's results")},
     ),
-    "cache:prune": _task(
-        "cache.sharing:prune", "Trim the remote to size=50GB, age=30days or both", "size", "age"
+    "cache:prune": _upkeep(
+        "cache.sharing:prune",
+        "Trim the remote to size=50GB, age=30days or both",
+        {"size": ("50GB", "Keep at most this much"), "age": ("30days", "Keep nothing older than this")},
     ),
-    "cache:verify-remote": _task("cache.sharing:verify", "Read the whole remote, and remove what is damaged"),
+    "cache:verify-remote": _upkeep(
+        "cache.sharing:verify", "Read the whole remote, and remove what is damaged"
+    ),
 }
 
 # A rule cannot have a variable of one of these names, as no one could tell which was meant.

@@ -10,13 +10,28 @@ from ipubuild.core.declare.inputs import File, Files, Function, Lazy, Sections, 
 from ipubuild.core.declare.stage import Stage
 from ipubuild.core.declare.target import Action, Target
 from ipubuild.core.files import expand_home
-from ipubuild.ipu import VARIANTS, pipeline
+from ipubuild.ipu import pipeline
 from ipubuild.ipu.models import saved
 from ipubuild.ipu.models.checkpoints import hub, layout, sections
 from ipubuild.ipu.models.inputs import patterns
 from ipubuild.ipu.models.rule import BUILT_IN_GRAPHS, GraphModel, HubModel, OnnxModel, Rule, parse
 from ipubuild.ipu.pipeline import Model, stage
 from ipubuild.ipu.rules import onnx
+
+_VARIANTS = {
+    "recipe": ("fast.json", "Use this recipe in place of the one in rules/"),
+    "state": ("search.json", "Use the best recipe in this checkpoint of a search"),
+    "mapping": ("tiles.json", "Move each tile's work to the tile that this JSON list gives"),
+}
+_OF_A_SEARCH = {
+    "steps": ("32", "The number of attempts, with those already made"),
+    "attention": ("fp8", "Whether to propose FP8 for attention: fp8 or fp16"),
+    "min_cosine": ("0.999", "Choose precisions too, and accept only recipes that validate at this cosine"),
+    "scheduler": ("tcp://127.0.0.1:8786", "Compile candidates on this Dask cluster"),
+    "recipe": ("fast.json", "Start from this recipe"),
+    "state": ("search.json", "Keep the search's checkpoint in this file"),
+    "mapping": ("tiles.json", "Start from this tile mapping, and propose no other"),
+}
 
 
 def target(name: str, entries: dict[str, Any], root: Path, variables: Mapping[str, str]) -> Target:
@@ -29,7 +44,7 @@ def target(name: str, entries: dict[str, Any], root: Path, variables: Mapping[st
         checks["calibrated_on"] = Lazy(lambda: saved.calibrated_on(rule), _beside(rule, "scales.json"))
     package = pipeline.package(name, _planning(rule, model, variables), model, **checks)
     actions = _actions(rule, model, package, variables)
-    return Target(name, {f"{name}.ipupkg": package}, actions=actions, variables=VARIANTS)
+    return Target(name, {f"{name}.ipupkg": package}, actions=actions, variables=_VARIANTS)
 
 
 def _model(rule: Rule) -> Model:
@@ -166,6 +181,7 @@ def _actions(rule: Rule, model: Model, package: Stage, variables: Mapping[str, s
             "Pick FP8 scales and means, and save them beside the rule",
             needs=[calibrate],
             args=saving,
+            inherits="no variants",
             in_turn=True,
         ),
         "validate": Action(
@@ -180,11 +196,15 @@ def _actions(rule: Rule, model: Model, package: Stage, variables: Mapping[str, s
             args={"planning": planning},
         ),
         "diagnose": _action("diagnose:run", "Find the first operator that computes wrongly", args=diagnosing),
-        "dump": _action("dump:run", "Print the output of stage=S", variables=("stage",)),
+        "dump": _action(
+            "dump:run",
+            "Print the output of stage=S",
+            variables={"stage": ("plan", "The stage whose output to print")},
+        ),
         "search": _action(
             "search.task:run",
             "Improve the recipe until steps=N attempts in all, and save it beside the rule",
-            variables=("steps", "attention", "min_cosine", "scheduler"),
+            variables=_OF_A_SEARCH,
             needs=[model.graph],
             args={"planning": searched, "verdict": verdict, "limits": rule.limits},
             in_turn=True,
