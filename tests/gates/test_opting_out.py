@@ -78,3 +78,9 @@ def test_it_gets_a_lock_only_by_name_and_then_keeps_it_current(project):
     project.write({"cc.sh": "echo 'a'"})
     project.doit("check", status=1)
     project.doit("lock", "check:compiler")
+
+
+def test_a_slip_in_the_tools_rule_hides_no_difference(project):
+    project.doit("lock:models")
+    project.write({"cc.sh": "echo b", "rules/compiler.toml": COMPILER + "[gate]\nchek = false"})
+    assert "the delivered bytes differ" in project.doit("check:models", status=1)
