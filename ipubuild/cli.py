@@ -46,7 +46,8 @@ def _parser() -> argparse.ArgumentParser:
 
     init = commands.add_parser("init", help="write a working project")
     init.add_argument("folder", metavar="DIR", type=Path, nargs="?", default=Path())
-    init.add_argument("--commands", action="store_true", help="to wrap your own tools, with no model rules")
+    own = "to wrap your own tools, with no model rules; it notices a cargo, CMake or make project"
+    init.add_argument("--commands", action="store_true", help=own)
     init.set_defaults(command=_init)
 
     run = commands.add_parser("run", help="run a package on the simulator")

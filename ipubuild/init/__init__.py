@@ -5,8 +5,9 @@ from pathlib import Path
 
 from ipubuild.core.files import read_file
 from ipubuild.core.store.policy import DEFAULT_TEXT
+from ipubuild.init import cargo, cmake, make, survey
 
-_RULES = Path(__file__).with_name("starter")  # A link to the repository's rules/, which a wheel copies.
+_RULES = Path(__file__).parents[1] / "starter"  # A link to the repository's rules/, which a wheel copies.
 # As in pyproject.toml's package-data.
 _PATTERNS = "*.toml", "*.scales.json", "*.means.json", "*.recipe.json"
 _DODO = """import ipubuild
@@ -18,6 +19,8 @@ def task_ipubuild():
     return ipubuild.tasks()
 """
 _IGNORED = "build/\ncache/store/\n.doit.db*\n__pycache__/\n"
+# The first that fits is taken, because a Makefile beside the others wraps them or was written by them.
+_TOOLS = {"cargo": cargo, "cmake": cmake, "make": make}
 # It needs no compiler, so it builds anywhere.
 _COMMANDS = {
     "hello/hello.txt": "Hello,\n",
@@ -50,7 +53,14 @@ timeout = "1 minute"
 def init(folder: Path, commands: bool = False) -> Iterator[str]:
     """Says what it does. It replaces no file, and adds no calibration or recipe to an existing rule."""
     files = {"dodo.py": _DODO, ".gitignore": _IGNORED, "cache/policy.toml": DEFAULT_TEXT}
-    if commands and not (folder / "rules/hello.toml").exists():
+    fitting = (name for name, tool in _TOOLS.items() if any((folder / each).is_file() for each in tool.FILES))
+    target, gap = next(fitting, "hello"), ""
+    rule = f"rules/{target}.toml"
+    if commands and (folder / rule).exists():
+        yield f"kept {folder / rule}"
+    elif commands and target in _TOOLS:
+        files[rule], gap = _rule(folder.resolve(), target)
+    elif commands:
         files |= _COMMANDS
     for file in [] if commands else sorted(file for pattern in _PATTERNS for file in _RULES.glob(pattern)):
         if file.suffix == ".toml" or not (folder / "rules" / f"{file.name.partition('.')[0]}.toml").exists():
@@ -64,11 +74,25 @@ def init(folder: Path, commands: bool = False) -> Iterator[str]:
         elif name == "dodo.py" and b"ipubuild" not in read_file(path):
             yield f"kept {path}; add this to it, merging any DOIT_CONFIG of yours with `|`:\n\n{_DODO}"
         elif name == ".gitignore" and b"cache/store" not in read_file(path):
-            yield f"kept {path}; add build/ and cache/store/ to it"
+            yield f"kept {path}; add build/, cache/store/ and .doit.db* to it"
         else:
             yield f"kept {path}"
     where = f", in {folder}" if folder != Path() else ""
-    if commands:
-        yield f"Next{where}: `doit build:hello`. Then put your own commands in rules/."
+    if gap:
+        yield f"The outputs are not known, because {gap}."
+        yield f"Next{where}: fill in `outputs` in {rule}, and run `doit build:{target}`."
+    elif commands:
+        yield f"Next{where}: `doit build:{target}`. Then put your own commands in rules/."
     else:
         yield f"Next{where}: `doit build:vit` (small), or `doit build:siglip` (downloads 3.5 GB)."
+
+
+def _rule(root: Path, target: str) -> tuple[str, str]:
+    """Returns the rule for a build tool's project and, if it has no outputs, the reason."""
+    tool = _TOOLS[target]
+    rule = tool.draft(root, survey.generated(root))
+    try:
+        tool.complete(root, rule)
+    except survey.Unknown as reason:
+        return rule.text(target), str(reason).rstrip(".")
+    return rule.text(target), "" if rule.outputs else f"{target} names no file that it builds by default"
