@@ -33,6 +33,7 @@ def main():
     parser.add_argument("sections", nargs="*", help=", ".join(known))
     parser.add_argument("--runs", type=int, default=5, help="how many runs each median is of")
     parser.add_argument("--rule", type=Path, default=ROOT / "rules/siglip.toml", help="a SigLIP target")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the code that incremental builds")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(known):
         parser.error(f"there is no section {min(unknown)!r}. Choose from {', '.join(known)}.")

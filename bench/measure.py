@@ -17,7 +17,11 @@ DOIT = [sys.executable, "-m", "doit"]
 
 
 def timed(command, folder, environment=(), **options):
-    """Seconds from start to exit. The command sees neither the developer's store nor the team's."""
+    return timed_output(command, folder, environment, **options)[0]
+
+
+def timed_output(command, folder, environment=(), **options):
+    """Seconds from start to exit, and all that it printed. It sees no store of the developer's or team's."""
     inherited = {name: text for name, text in os.environ.items() if not name.startswith("IPUBUILD_")}
     inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed tool has its bytecode.
     started = time.monotonic()
@@ -27,7 +31,7 @@ def timed(command, folder, environment=(), **options):
     seconds = time.monotonic() - started
     if done.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
-    return seconds
+    return seconds, done.stdout + done.stderr
 
 
 @cache
