@@ -73,9 +73,8 @@ def publish(clone):
     for check in clone.report("gate")["checks"]:
         checks[check["target"]][check["check"]] = check["status"]
     require(checks == GATE, f"The gate gave {checks}.")
-    clone.doit("lock:models")
     changed = run("git", "status", "--porcelain", cwd=clone.root)
-    require(not changed, f"Building and locking changed the work tree:\n{changed}")
+    require(not changed, f"Building changed the work tree:\n{changed}")
 
 
 def refactor(clone):

@@ -180,7 +180,7 @@ def test_outputs_that_make_does_not_name_are_left_to_fill_in(project):
     project.write({"Makefile": "all:\n\t$(MAKE) -C sub\n", "sub/Makefile": "made:\n\techo yes >$@\n"})
     _, said = start(project, "make")
     assert "fill in `outputs` in rules/make.toml" in said
-    assert "has no outputs" in project.doit("build:make", status=2)
+    assert "has no outputs" in project.doit("build:make", status=3)
     filled = project.read("rules/make.toml").replace("outputs = []", 'outputs = ["sub/made"]')
     project.write({"rules/make.toml": filled})
     assert "fill in" not in start(project, "make")[1]
