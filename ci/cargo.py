@@ -1,8 +1,9 @@
-"""Builds and gates examples/cargo, fetches it into a second clone, and edits the compiler there.
+"""Builds and gates examples/cargo, edits its compiler, and fetches it into a second clone.
 
 python ci/cargo.py
 """
 
+import re
 import shutil
 import subprocess
 import sys
@@ -81,8 +82,13 @@ def refactor(clone):
     """Both programs change, and no package does."""
     edit(clone, "compiler/src/main.rs", "usage:", "Usage:")
     edit(clone, "runner/src/main.rs", "usage:", "Usage:")
-    stages = clone.build()
-    require_ran(stages, CARGO | PACKAGES, "A refactor")
+    require_ran(clone.build(), CARGO | PACKAGES, "A refactor")
+    logs = run(
+        sys.executable, "-m", "doit", "log:models", cwd=clone.root, HOME=str(clone.home), **clone.variables
+    )
+    require(logs.count("generated 0 of") == len(MODELS), f"The kernel cache was lost:\n{logs}")
+    compiled = set(re.findall(r"Compiling (\w+)", logs))
+    require(compiled == {"compiler", "runner"}, f"A refactor recompiled {sorted(compiled)}.")
     clone.doit("compare", "base=HEAD")
     compared = clone.report("compare")
     require(compared["identical"] and "models" in str(compared["targets"]), f"compare gave {compared}.")
@@ -110,15 +116,15 @@ def main():
         (team / "remote").mkdir()
         first, second = developer(team, "first"), developer(team, "else/where/second")
         publish(first)
+        refactor(first)
+        miscompile(first)
         run("git", "clone", first.root, second.root, cwd=team)
         shutil.rmtree(first.home)
         require_ran(second.build(), set(), "The second clone")
         packages = second.delivered()
         require(set(packages) >= {f"models/{model}.pkg" for model in MODELS}, f"It delivered {packages}.")
         require(packages == first.delivered(), "The clones delivered different files.")
-        refactor(second)
-        miscompile(second)
-    print(f"cargo: built, gated, fetched and edited in {time.monotonic() - started:.0f} s")
+    print(f"cargo: built, gated, edited and fetched in {time.monotonic() - started:.0f} s")
 
 
 if __name__ == "__main__":

@@ -242,7 +242,8 @@ def report(tool, results):
             goal = f"{most:.2f}, {'met' if ours <= most else 'missed'}"
         steps = [[ran for _, ran in sides[kind]] for kind in (Bare, Ours)]
         counts = [max(map(len, each)) for each in steps]
-        row(case, bare, ours, goal, *counts, "yes" if steps[0] == steps[1] else "no")
+        same = "yes" if steps[0] == steps[1] else "no"
+        row(case, bare, ours, goal, *counts, same if all(counts) else "")
 
 
 def run(folder, options):

@@ -42,7 +42,9 @@ def complete(root: Path, rule: Rule) -> None:
     kept = [Path(name) for name in files if name not in made and not name.endswith(_BY_PRODUCTS)]
     folders = {Path(name).parts[0] for name in inner or made if "/" in name}
     folders -= {file.parts[0] for file in kept}
-    rule.scratch = max(sorted(folders), key=lambda top: sum(f"{top}/" in name for name in made), default="")
+    rule.scratch = max(
+        sorted(folders), key=lambda top: sum(name.startswith(f"{top}/") for name in made), default=""
+    )
     # A pattern also covers the objects of sources that are added later.
     taken = {"", *(file.suffix for file in kept)}
     loose = [Path(name) for name in inner if Path(name).parts[0] != rule.scratch]

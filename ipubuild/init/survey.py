@@ -13,6 +13,7 @@ from pathlib import Path
 from ipubuild.core import globs
 
 _OURS = "dodo.py", "rules/*.toml", "rules/*.lock", "cache/policy.toml"
+_UNSEEN = "build", "cache/store"  # Wildcards skip them.
 _MARKS = "CMakeCache.txt", "CACHEDIR.TAG", "pyvenv.cfg"  # Each shows that a tool wrote its folder.
 _PATIENCE = 300  # Seconds.
 _WIDTH = 110
@@ -97,18 +98,18 @@ def generated(root: Path) -> list[str]:
         found = {Path(name) for name in folders if sum(each.startswith(name) for each in names) == 1}
     for pattern in (f"{above}/{mark}" for mark in _MARKS for above in ("*", "*/*")):
         found |= {file.parent.relative_to(root) for file in root.glob(pattern)}
-    skipped = {Path("build"), Path("cache/store"), *found}
+    unseen = set(map(Path, _UNSEEN))
     return sorted(
         globs.quoted(str(folder))
-        for folder in found - {Path("build"), Path("cache/store")}
-        if skipped.isdisjoint(folder.parents)
+        for folder in found - unseen
+        if (found | unseen).isdisjoint(folder.parents)
         and not any(part.startswith(".") or part == "__pycache__" for part in folder.parts)
     )
 
 
 def sources(root: Path, left_out: list[str]) -> list[str]:
     """Returns the files that `*` matches, outside these folders."""
-    folders = ["build", "cache/store", *map(globs.unquoted, left_out)]
+    folders = [*_UNSEEN, *map(globs.unquoted, left_out)]
     return globs.files(root, "*", {(root / folder).resolve() for folder in folders})
 
 
