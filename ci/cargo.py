@@ -74,6 +74,7 @@ def publish(clone):
     for check in clone.report("gate")["checks"]:
         checks[check["target"]][check["check"]] = check["status"]
     require(checks == GATE, f"The gate gave {checks}.")
+    clone.doit("lock")
     changed = run("git", "status", "--porcelain", cwd=clone.root)
     require(not changed, f"Building changed the work tree:\n{changed}")
 

@@ -33,7 +33,7 @@ class Step(NamedTuple):
     def command(self, *launcher):
         if self.compiles:
             return shlex.join([*launcher, *self.run, "-MD", "-MF", f"{self.outputs[0]}.d"])
-        return f"rm -rf {shlex.join(self.outputs)} && {shlex.join(self.run)}"
+        return f"mkdir -p lib && rm -f {shlex.join(self.outputs)} && {shlex.join(self.run)}"
 
 
 def steps(root):
@@ -69,12 +69,8 @@ class Tool:
         pass
 
     def made(self):
-        paths = [path for name in ("lib", "include") for path in (self.root / self.output / name).rglob("*")]
-        return {
-            path.name: path.readlink() if path.is_symlink() else path.read_bytes()
-            for path in paths
-            if not path.is_dir()
-        }
+        paths = (self.root / self.output / "lib").iterdir()
+        return {path.name: path.readlink() if path.is_symlink() else path.read_bytes() for path in paths}
 
 
 class Ours(Tool):

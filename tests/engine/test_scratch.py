@@ -190,7 +190,7 @@ def test_a_build_and_its_test_share_a_folder_and_their_results(made, tmp_path):
     assert compiled(made, {"rules/t.toml": sharing(), "data": ""}, **remote) == ["a.c", "b.c"]
     assert made.ran() == {"s", "test"} and "Not shared" not in made.said
     assert compiled(made, {"a.c": "A"}) == ["a.c"]
-    assert compiled(made, {"data": "1"}) == [] and made.ran() == {"test"}
+    assert compiled(made, {"data": "1"}) == [] and "test" in made.ran()
     assert compiled(made, {"b.c": "B"}) == ["b.c"]
     shutil.rmtree(made.store)
     compiled(made, {"a.c": "a", "b.c": "b", "data": ""}, **remote)

@@ -89,12 +89,12 @@ class Console(Listener):
                 self._display.remove_task(self._bars.pop(stage))
             if done:
                 note = f" ({done.note})" if done.note else ""
-                is_new = done.log not in done.record.summary and stage not in self._has_printed
+                is_new = done.log.strip() not in done.record.summary and stage not in self._has_printed
                 log = f"\n{done.log}" if is_new else ""
                 self.remark(f"done  {stage.name} in {done.record.seconds:.2f} s{note}{log}")
 
     def arrived(self, done: Done) -> None:
-        if done.log not in done.record.summary:
+        if done.log.strip() not in done.record.summary:
             self.remark(f"hit   {done.stage.name}: from the {done.outcome} cache\n{done.log}")
 
     def close(self) -> None:

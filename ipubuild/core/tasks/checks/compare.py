@@ -70,7 +70,8 @@ def _of_target(context: Context, name: str, base: Path | Revision) -> Outcome:
             name for name, row in theirs.rows.items() if row["outcome"] == "ran"
         ]
         if outcome.is_bad and (changed := bases.changed_stages(products, theirs.rows, context.cache.store)):
-            stage = opt_outs.first_changed(context, target, "compare", list(changed))
+            free = opt_outs.free_to_change(products, "compare")
+            stage = min(changed, key=free.__contains__)
             outcome.details.insert(0, f"first changed stage: {stage} ({changed[stage]})")
             outcome.facts["first_changed_stage"] = stage
     doubts = bases.doubts(context, products, base, base_digests(outcome))

@@ -76,9 +76,7 @@ def check(context: Context, target: Target) -> Outcome:
     products = Products(context, target)
     stages = _stages(products)
     changed = _changed(old.stages, stages)
-    own = _by_name(products)
-    names = [own[short].stage.name if short in own else f"{target.name}/{short}" for short in changed]
-    stage = opt_outs.first_changed(context, target, "check", names) if names else None
+    stage = _full_name(products, changed[0]) if changed else None
     facts: dict[str, Any] = {"files": products.digests, "first_changed_stage": stage}
     if old.holds(products.digests):
         note = [f"Stages changed on the way to the same bytes: {listed(changed, MOST)}."] if changed else []
@@ -171,9 +169,14 @@ def _digest(outputs: Tree) -> str:
 
 
 def _by_name(products: Products) -> dict[str, Done]:
-    """A lock leaves the target's name off its own stages."""
-    prefix = f"{products.target.name}/"
-    return {printable(done.stage.name.removeprefix(prefix)): done for done in products.results}
+    """A lock leaves the target's name off its own stages. It omits those whose bytes are free to change."""
+    prefix, free = f"{products.target.name}/", opt_outs.free_to_change(products, "check")
+    locked = [done for done in products.results if done.stage.name not in free]
+    return {printable(done.stage.name.removeprefix(prefix)): done for done in locked}
+
+
+def _full_name(products: Products, short: str) -> str:
+    return done.stage.name if (done := _by_name(products).get(short)) else f"{products.target.name}/{short}"
 
 
 def _figures(products: Products) -> dict[str, dict[str, int]]:

@@ -1,14 +1,13 @@
 """A rule's `[gate]`, which names the checks that a task for the whole project leaves out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from ipubuild.core.declare.target import Target
 from ipubuild.core.errors import BuildError
 from ipubuild.core.tables import Table
 from ipubuild.core.tasks.checks.outcome import Outcome
-from ipubuild.core.tasks.context import Context
+from ipubuild.core.tasks.checks.products import Products
 
 CHECKS = ("check", "repro", "validate", "compare")
 
@@ -21,11 +20,10 @@ def skipped(check: str, name: str, settings: Mapping[str, Any]) -> Outcome | Non
     return Outcome("skipped", why, facts={"opted_out": True})
 
 
-def first_changed(context: Context, target: Target, check: str, changed: Sequence[str]) -> str:
-    """Picks the stage to name. One of a target that opts out is expected to change, and so says little."""
+def free_to_change(products: Products, check: str) -> set[str]:
+    """Returns the names of the stages that they are built on, and whose own targets opt out of a check."""
     outputs = []
-    for other in context.project.reached(target)[1:]:
+    for other in products.project.reached(products.target)[1:]:
         with suppress(BuildError):  # A slip in its `[gate]` is for its own checks to report.
             outputs += [other.outputs] if skipped(check, other.name, other.settings) else []
-    expected = {visit.node.name for visit in context.engine.graph(outputs, across_targets=False)}
-    return next((name for name in changed if name not in expected), changed[0])
+    return {visit.node.name for visit in products.engine.graph(outputs, across_targets=False)}

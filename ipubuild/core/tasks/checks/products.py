@@ -22,7 +22,7 @@ class Products:
     def __init__(self, context: Context, target: Target) -> None:
         """Settles the stages, from the cache where it can. It fetches no bytes, and delivers nothing."""
         self.engine = engine = context.engine
-        self.target, self.compilers = target, context.project.compilers
+        self.project, self.target, self.compilers = context.project, target, context.project.compilers
         wanted = without_verdicts(target.outputs)
         engine.settle(wanted)
         stages = [visit.node for visit in engine.graph(wanted) if isinstance(visit.node, Stage)]
