@@ -33,7 +33,7 @@ PLAIN_RULE = '[stage.copy]\nrun = ["cp", "dodo.py", "out"]\ninputs = ["dodo.py"]
 
 class Cargo:
     name, programs, program = "cargo", ("cargo", "rustc", "cc"), f"target/release/{TOP}"
-    functions, step = 20, r"Compiling (\w+)"
+    functions, step = 24, r"Compiling (\w+)"
     edited = f"crates/{TOP}/src/main.rs", f"crates/{LEAF}/src/lib.rs"
     first = later = ("cargo", "build", "--offline", "--release")
     rule = f"""
