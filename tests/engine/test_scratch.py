@@ -95,9 +95,10 @@ def test_new_instructions_empty_the_folder(made, tmp_path, change):
     assert made.read("build/t/o").count("new") == 2 and "old" not in made.read("build/t/o")
 
 
-def test_a_needed_program_counts_as_instructions(folder):
+@pytest.mark.parametrize("script", ["./cc", "sh -e cc", "true; . ./cc"])
+def test_a_needed_program_counts_as_instructions(folder, script):
     compiler = shell("cc", "cp source cc; chmod +x cc", inputs=["source"], outputs=["cc"])
-    folder.write({"rules/t.toml": compiler + rule("./cc", inputs=[], needs=["cc"])})
+    folder.write({"rules/t.toml": compiler + rule(script, inputs=[], needs=["cc"])})
     for text in "old", "new":
         compiled(folder, {"source": f"#!/bin/sh\n[ -f out/k ] || echo {text} >out/k; cp out/k o"})
         assert output(folder) == [text]

@@ -13,7 +13,7 @@ from ipubuild.core.run.protocol import INPUT_TIME
 # Like a program that is run, these say how to build. Tools keep what they made under an earlier version.
 _INSTRUCTIONS = re.compile(
     r"(^|/)((GNUm|M|m)akefile[^/]*|CMakeLists\.txt|CMake(User)?Presets\.json)$"
-    r"|\.(mk|mak|cmake|sh|bash|py|pl|so[.\d]*)$"
+    r"|\.(mk|mak|cmake|sh|bash|py|pl|rb|jar|so[.\d]*)$"
 )
 _OF_ONE_STAGE = ("place", "link", *OF_PYTHON)  # Kinds of fact that another stage would read otherwise.
 States = Callable[[Iterable[str]], dict[str, str]]  # How these facts stand now.
@@ -45,7 +45,7 @@ class Ledger:
     A *use* is a fact about the working folder, or `read NAME` or `program NAME` for an input that was opened.
     """
 
-    build: str  # The one that found the folder empty.
+    build: str  # The one that found the folder empty, until a run builds on other work than that.
     size: int = 0
     newest: int = 0  # The latest time of anything in the folder, in nanoseconds.
     dates: dict[str, tuple[str, int]] = field(default_factory=dict)  # Each input's content and time.
@@ -88,6 +88,7 @@ class Ledger:
     ) -> str:
         """Notes a run, and says why a run on an empty folder may give another result, if it may."""
         is_known, user = stage in self.users, self.users.setdefault(stage, _new_user(recipe))
+        user["recipe"] = recipe
         uses = {use: _state(use, folder) for use in self._uses_of(run, folder)}
         faults = [
             *(f"{name} changed" for name, state in run.facts.items() if self.facts.get(name, state) != state),

@@ -1,6 +1,7 @@
 """Lends scratch folders to stages, so that a tool stays incremental and its old state cannot mislead it."""
 
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -27,6 +28,9 @@ from ipubuild.core.store.redaction import redacted
 from ipubuild.core.store.store import Store
 
 _INPUTS = ("file ", "folder ", "input ", "subject ")  # In a manifest.
+_SCRIPT = re.compile(
+    r"(?<![\w.-])(?:\w*sh|python[\d.]*|perl|node|source|\.|(?:awk|make)\b.*? -f)(?: -\w+)* ([\w./][\w./-]*)"
+)
 
 
 class Loan:
@@ -70,6 +74,8 @@ class Loan:
         if ledger:
             self.ledger, self.is_warm = ledger, True
             self.is_old = not self._scratch.keep and not self._is_pristine(ledger)
+            if self.is_old or ledger.build != self._build:
+                ledger.build = ""
         self._changed = self.ledger.date(self._stage.name, self._folder, time.time_ns())
         self._room.dates = {name: date for name, (_, date) in self.ledger.dates.items()}
         self._room.dates_now |= self.is_warm and not self._is_command
@@ -114,7 +120,7 @@ class Loan:
             started = [name for name, blob in folder.files.items() if blob.kind == "executable"]
         found = {name: found[name] for name in facts.read_set(found, self._job) if name != OLD_STATE}
         found |= self._now([f"{facts.SHARER} {stage.name}"] if self._scratch.name else [])
-        run = Run(found, read, set(started), outputs, has_ended)
+        run = Run(found, read, {*started, *_scripts(stage)}, outputs, has_ended)
         why = self.ledger.add(stage.name, self._recipe, folder, run, self._changed)
         self.is_noted = not (why and may_mislead)
         return why if may_mislead else ""
@@ -208,6 +214,11 @@ class Lender:
                 f"their pool only {budget / 1e6:,.1f} MB. What does not fit will be dropped. To keep it, "
                 "raise the size of scratch under [pool] in cache/policy.toml."
             )
+
+
+def _scripts(stage: Stage) -> Iterator[str]:
+    """Gives the files that a command hands to an interpreter, whatever they are called."""
+    return map(os.path.normpath, _SCRIPT.findall(stage.description()))
 
 
 def _make(folder: Path) -> None:
