@@ -60,8 +60,8 @@ def would_match(parts: Sequence[str], names: Sequence[str]) -> tuple[bool, list[
 
 
 def taking_in(patterns: Sequence[str]) -> Callable[[str], bool]:
-    """Returns a test of whether one of these matches a path, or a folder above it."""
-    each_steps = [[_step(part) for part in Path(pattern).parts] for pattern in patterns]
+    """Returns a test of whether one of these matches a path, or a folder above it, hidden or not."""
+    each_steps = [[_step(part, takes_hidden=True) for part in Path(each).parts] for each in patterns]
 
     def is_taken(steps: list[_Step], path: str) -> bool:
         reached = _due(steps, {0})
@@ -218,12 +218,12 @@ def _due(steps: Sequence[_Step], reached: set[int]) -> frozenset[int]:
     return frozenset(reached)
 
 
-def _step(part: str) -> _Step:
+def _step(part: str, takes_hidden: bool = False) -> _Step:
     if not _is_wild(part):
         return _Step(unquoted(part).__eq__, unquoted(part))
     fits = re.compile(fnmatch.translate(part)).match
     return _Step(
-        lambda name: (name[0] != "." or part[0] == ".") and _is_lasting(name) and fits(name),
+        lambda name: (name[0] != "." or part[0] == "." or takes_hidden) and _is_lasting(name) and fits(name),
         repeats=part == "**",
     )
 

@@ -151,17 +151,18 @@ def test_an_error_keeps_the_finished_work_and_not_the_broken(made):
 
 
 @pytest.mark.parametrize("trace", [True, False])
-@pytest.mark.parametrize("task", ["lock:t", "check:t", "repro:t", "gate"])
+@pytest.mark.parametrize("task", ["lock:t", "check:t", "repro:t", "gate", "compare base=first"])
 def test_a_result_on_old_state_stays_here_and_checks_make_it_again(made, tmp_path, task, trace):
     remote = {"IPUBUILD_REMOTE": str(tmp_path / "remote")}
     compiled(made, {"rules/t.toml": rule(COUNTING, trace=trace)}, "lock:t", **remote)
+    made.write({"first/o": "1\n"})
     assert runs(made, {"a.c": "A"}, **remote) == 2
     assert runs(made, **remote) == 2 and not made.ran()
     mate = Folder(
         tmp_path / "mate", {name: made.read(name) for name in ("rules/t.toml", "Makefile", "a.c", "b.c")}
     )
     assert runs(mate, **remote) == 1 and mate.ran()
-    made.doit(task)
+    made.doit(*task.split())
     assert made.ran() == {"s"}
     assert runs(made) == 1 and not made.ran()
 
@@ -208,9 +209,81 @@ def test_a_flag_that_another_stage_dropped_does_not_live_on(made):
 
 def test_a_result_on_another_stages_inputs_is_not_shared(made, tmp_path):
     named = '{ folder = "out", name = "both" }'
-    second = rule("cat out/* >o", "second", named, inputs=[], needs=["s"])
+    second = rule("cat out/* >p", "second", named, inputs=[], outputs=["p"], after=["t/s"])
     compiled(made, {"rules/t.toml": rule(scratch=named) + second}, IPUBUILD_REMOTE=str(tmp_path / "remote"))
     assert "Not shared with the team: t/second" in made.said
+
+
+def following(folder, **settings):
+    """As ctest does, the test passes if it finds nothing, and judges more than the build's outputs."""
+    named = '{ folder = "out", name = "both" }'
+    building = rule("make -s; cp out/a.o out/p", scratch=named, outputs=["out/p"], **settings)
+    judged = {"needs": ["s"], "pool": "verdict", "outputs": [], "inputs": ["data"]} | settings
+    script = "cat data out/p; ! grep -s wrong out/b.o"
+    folder.write({"rules/t.toml": building + rule(script, "test", named, **judged), "data": ""})
+
+
+@pytest.mark.parametrize("trace", [True, False])
+def test_a_stage_always_finds_the_work_of_one_that_it_needs(made, tmp_path, trace):
+    remote = {"IPUBUILD_REMOTE": str(tmp_path / "remote")}
+    following(made, trace=trace)
+    assert compiled(made, **remote) == ["a.c", "b.c"] and "Not shared" not in made.said
+    assert compiled(made, {"b.c": "wrong"}, status=1) == ["b.c"] and "t/test: FAILED" in made.said
+    compiled(made, {"b.c": "b", "data": "1"})
+    assert "t/test needs its work" in made.said and made.ran() == {"test"}
+    compiled(made, {"b.c": "wrong", "data": "2"}, status=1)
+    shutil.rmtree(made.store / "scratch")
+    compiled(made, {"data": "3"}, status=1)
+    assert "t/test: FAILED" in made.said
+    compiled(made, {"b.c": "b"}, "lock:t")
+    assert "t/test: passed" in made.doit("gate")
+    shutil.rmtree(made.store)
+    compiled(made, {"data": ""}, **remote)
+    assert not made.ran()
+
+
+def test_it_finds_that_work_without_a_tracer_too(made):
+    following(made)
+    made.write({"b.c": "wrong"})
+    build = made.restricted("seccomp", "build:t", wait=False)
+    assert "t/test: FAILED" in build.communicate(timeout=120)[0]
+
+
+def test_a_test_may_run_the_program_that_was_built_in_the_folder(made):
+    named = '{ folder = "out", name = "both" }'
+    building = rule(
+        "make -s; (echo '#!/bin/sh'; cat o) >out/p; chmod +x out/p", scratch=named, outputs=["out/p"]
+    )
+    text = building + rule("out/p", "test", named, needs=["s"], pool="verdict", outputs=[])
+    compiled(made, {"rules/t.toml": text, "a.c": "true", "b.c": "true"})
+    assert compiled(made, {"b.c": ":"}) == ["b.c"] and "empty" not in made.said
+
+
+def test_state_that_names_a_removed_input_does_not_fail_the_build(made):
+    makefile = (
+        "o: out/a\n\tcp $< o\nout/a: a.c\n\tcat `cat a.c` >$@; echo $@: `cat a.c` >out/d\n-include out/d"
+    )
+    compiled(made, {"Makefile": makefile, "a.c": "b.c"})
+    (made.root / "b.c").rename(made.root / "c.c")
+    compiled(made, {"a.c": "c.c"})
+    assert output(made) == ["b"]
+
+
+@needs("cargo")
+def test_cargo_stays_incremental_when_sources_go(folder):
+    package = '[package]\nname = "{}"\nedition = "2021"\n'
+    settings = {"run": ["cargo", "build", "--offline"], "inputs": ["Cargo.toml", "src", "leaf"]}
+    files = {
+        "rules/t.toml": rule(scratch='"target"', outputs=["target/debug/top"], **settings),
+        "Cargo.toml": package.format("top") + '[dependencies]\nleaf = { path = "leaf" }',
+        "leaf/Cargo.toml": package.format("leaf"),
+        **dict.fromkeys(["leaf/src/lib.rs", "src/old/mod.rs"], ""),
+        "src/main.rs": "mod old; fn main() {}",
+    }
+    compiled(folder, files)
+    shutil.rmtree(folder.root / "src/old")
+    compiled(folder, {"src/main.rs": "fn main() {}"})
+    assert "Compiling top" in folder.said and "Compiling leaf" not in folder.said
 
 
 def test_it_is_a_real_folder_that_may_be_nested_or_made_anew(made):
@@ -223,7 +296,7 @@ def test_it_is_a_real_folder_that_may_be_nested_or_made_anew(made):
 def test_a_folder_too_large_for_its_pool_is_reported(made):
     text = rule("cat a.c >o; head -c 300000 /dev/zero >out/big")
     compiled(made, {"rules/t.toml": text, "cache/policy.toml": "pool.scratch.size = '0.1 MB'"})
-    assert "hold 0.3 MB, and their pool only 0.1 MB" in made.said
+    assert "kB, and their pool only 100.0 kB" in made.said
     compiled(made, {"a.c": "A"})
     assert "the last one was evicted" in made.said
 

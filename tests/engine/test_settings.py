@@ -19,6 +19,7 @@ def test_an_optional_input_may_come_and_go(folder):
 
 def test_excluded_files_are_neither_given_nor_read_nor_missed(folder, capfd):
     names = ["src/a.c", "src/a.md", "src/deep/b.md", "src/deep/b.c", "src/x/out/.c", "src/out.c"]
+    names += ["src/.md", "src/.own/c.md"]
     exclude = ["**/*.md", "src/*/out"]
     rule = shell(
         "s", "cat src/a.md; find src -type f | sort >o", inputs=["src"], exclude=exclude, outputs=["o"]
@@ -48,6 +49,9 @@ def test_passed_and_fixed_variables_go_together(folder, monkeypatch):
         ("", 'env = { A = "{sdks}" }\ntools = { sdk = "/usr" }', r"Did you mean \{sdk\}"),
         ("", 'env = ["A", { A = "1" }]', "env has A twice"),
         ("", "env = [{ A = 1 }]", "env must be"),
+        ("echo {lveel}", "", r"Did you mean \{level\}"),
+        ("", 'env = ["A=1"]', "cannot name a variable"),
+        ("cat dodo.py", 'optional = ["*.py"]\nexclude = ["dodo.py"]', "but exclude leaves it out"),
         ("", 'env = "A"', "env must be"),
         ("", 'tools = { "a b" = "/usr" }', "a name of letters"),
         ("", 'subject = ["a"]', 'pool = "verdict"'),
@@ -132,6 +136,22 @@ def test_a_verdict_names_its_harness_to_the_team(judged, tmp_path):
     assert "Its harness (runner) is not in its key" in said
     said = judged.doit("cache:show", "entry=t/card", IPUBUILD_CACHE_DIR=str(tmp_path / "store"), **remote)
     assert f"harness\n  runner: {shown}" in said
+
+
+@pytest.mark.parametrize("run", [["sh", "judge"], ["timeout", "60", "./judge"]])
+def test_a_script_behind_a_launcher_is_its_program_too(judged, run):
+    text = judged.read("rules/t.toml").replace('["./judge"]', f'{run}\ninputs = ["judge"]')
+    judged.write({"rules/t.toml": text})
+    judged.build()
+    judged.write({"judge": "#!/bin/sh\nexit 1"})
+    judged.doit("build:t", status=1)
+
+
+def test_verdicts_on_one_subject_with_other_inputs_stand_apart(folder):
+    rule = shell("s", "! grep bad *.in", foreach="*.in", inputs=["p"], subject=["p"], pool="verdict")
+    folder.write({"rules/t.toml": rule, "p": "", "a.in": "good", "b.in": "bad"})
+    folder.doit("t/s/a.in")
+    folder.doit("t/s/b.in", status=1)
 
 
 def test_a_subject_must_match_something(judged):

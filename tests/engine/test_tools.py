@@ -136,7 +136,9 @@ def test_cargo_through_rustup_finds_the_registry_in_each_home(tmp_path, registry
     def build(home):
         folder = Folder(home / "project", files | {"../.cargo/config.toml": registry})
         shutil.copytree(Path(shutil.which("rustup")).parent, home / ".cargo/bin", symlinks=True)
-        (home / ".rustup").symlink_to(rustup)
+        settings = Path(rustup, "settings.toml").read_text().partition("[overrides]")[0]
+        folder.write({"../.rustup/settings.toml": f'{settings}[overrides]\n"{home}/other" = "nightly"\n'})
+        (home / ".rustup/toolchains").symlink_to(f"{rustup}/toolchains")
         own = {
             "HOME": str(home),
             "PATH": f"{home}/.cargo/bin:/usr/bin:/bin",
@@ -144,14 +146,18 @@ def test_cargo_through_rustup_finds_the_registry_in_each_home(tmp_path, registry
             "RUSTUP_HOME": "",
         }
         subprocess.run(["cargo", "fetch"], cwd=folder.root, env=own | {"no_proxy": "*"}, check=True)
-        folder.doit("build:t", IPUBUILD_REMOTE=str(tmp_path / "remote"), **own)
+        if home.name == "b":  # As CI restores it.
+            shutil.rmtree(home / ".cargo/registry/src")
+            folder.write({"src/main.rs": files["src/main.rs"] + " "})
+        said = folder.doit("build:t", IPUBUILD_REMOTE=str(tmp_path / "remote"), **own)
+        assert "warning" not in said.replace("warning: no edition", "")
         assert subprocess.check_output([folder.root / "build/t/target/debug/p"]) == b"42"
         return folder, own
 
     first, own = build(tmp_path / "a")
     with (tmp_path / "registry/an/sw/answer").open("a") as index:
         index.write(json.dumps({"name": "answer", "vers": "2.0.0", "deps": [], "cksum": "0", "features": {}}))
-    assert first.ran() and not build(tmp_path / "b")[0].ran()
+    assert first.ran() and build(tmp_path / "b")[0].ran() and not build(tmp_path / "c")[0].ran()
     first.write({"src/main.rs": "fn main() {}"})
     said = first.doit("build:t", **own)
     assert "Compiling p " in said and "Compiling answer" not in said

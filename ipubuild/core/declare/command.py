@@ -101,6 +101,8 @@ def _variables(stage: str, env: object) -> tuple[tuple[str, ...], dict[str, str]
     if isinstance(env, str) or len(passed) + len(tables) < len(items) or not is_text:
         raise BuildError(f"{stage}: env must be a table of strings, or a list of names and such tables.")
     names = [*dict.fromkeys(passed), *(name for name, _ in fixed)]
+    if odd := [name for name in names if not name or "=" in name]:
+        raise BuildError(f'{stage}: {odd[0]!r} cannot name a variable. Give a value as {{ NAME = "value" }}.')
     if twice := [name for name, _ in fixed if names.count(name) > 1]:
         raise BuildError(f"{stage}: env has {twice[0]} twice.")
     return passed, dict(fixed)

@@ -57,4 +57,6 @@ def _nearest(word: str, names: Collection[str]) -> str | None:
     import difflib
 
     plain = {name.lower(): name for name in names}
-    return next((plain[each] for each in difflib.get_close_matches(word.lower(), plain, 1, _LIKENESS)), None)
+    close = [each for each in plain if sorted(each) == sorted(word.lower())]
+    close += difflib.get_close_matches(word.lower(), plain, 1, _LIKENESS)
+    return plain[close[0]] if close else None

@@ -1,6 +1,7 @@
 """Stages, their outputs, and families of them."""
 
 import math
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -9,6 +10,9 @@ from typing import Any
 from ipubuild.core.declare.scratch import Scratch
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.units import AGES, SIZES, quantity
+
+_INTERPRETER = r"\w*sh|python[\d.]*|perl|node|source|\.|(?:awk|make)\b.*? -f"
+_SCRIPT = rf"(?<![\w.-])(?:{_INTERPRETER})(?=(?: -\w+)* ([\w./][\w./-]*))"
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,10 @@ class Command:
     outputs: tuple[str, ...]
     environment: Mapping[str, str]
     subject: tuple[str, ...] = ()  # Patterns for all of its working folder that a verdict is keyed on.
+
+    def scripts(self) -> set[str]:
+        """Returns the files that it hands to an interpreter, whatever they are called."""
+        return set(map(os.path.normpath, re.findall(_SCRIPT, " ".join(self.run))))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -90,6 +98,10 @@ class Stage:
     def is_verdict(self) -> bool:
         """Whether it judges: its result is a pass or a failure, and either one is kept."""
         return self.pool == "verdict"
+
+    @property
+    def subject(self) -> tuple[str, ...]:
+        return self.function.subject if isinstance(self.function, Command) else ()
 
     def seconds_allowed(self) -> float:
         if self.timeout is None:

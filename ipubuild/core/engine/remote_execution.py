@@ -83,6 +83,8 @@ class Dispatcher:
         blobs = {name: blob_of(file) for part in _files(job).values() for name, file in part.items()}
         if job.private:
             reason = f"it reads the result of {job.private[0].stage.name}, which is not shared"
+        elif job.forerunners:
+            reason = f"it shares a scratch folder with {job.forerunners[-1].stage.name}, which it needs"
         elif job.environments:
             reason = "it uses an environment in the project"
         elif not is_portable(blobs):

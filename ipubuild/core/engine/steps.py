@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ipubuild.core.declare.stage import Family, Node, Stage
-from ipubuild.core.declare.walk import Members, needs, walk
+from ipubuild.core.declare.walk import Members, in_order, needs, walk
 from ipubuild.core.engine import families
 from ipubuild.core.engine.lookup import Lookup, Miss
 from ipubuild.core.engine.policy import Policy
@@ -16,7 +16,7 @@ from ipubuild.core.errors import BuildError, listed, prefixed, suggestion
 from ipubuild.core.events import Done, Listener, StageFailed
 from ipubuild.core.key import facts
 from ipubuild.core.key.manifest import job_of
-from ipubuild.core.key.resolver import Job, resolve
+from ipubuild.core.key.resolver import Forerunner, Job, resolve
 from ipubuild.core.key.working_folder import TOP
 from ipubuild.core.run import logs
 from ipubuild.core.run.locks import Locks
@@ -65,14 +65,23 @@ class Steps:
     def job(self, stage: Stage) -> Job:
         if stage.pool not in self._store.pools:
             raise BuildError(f"There is no pool {stage.pool!r}. {suggestion(stage.pool, self._store.pools)}")
-        return job_of(stage, self._workspace, self.states.outputs)
+        job = job_of(stage, self._workspace, self.states.outputs)
+        if (before := self._sharing(stage)) and not stage.subject:
+            # It may use any of their work, and not only their outputs.
+            job = facts.with_facts(
+                job, {f"after {each.name}": f"#{self.states.done(each).key}" for each in before}
+            )
+        return job
 
     def find_or_run(self, stage: Stage, job: Job, lost: bool) -> Done:
         with prefixed("Cannot use the store", OSError):
             found = self._lookup.find(stage, job, lost=lost)
             if isinstance(found, Done):
                 return found
-            self._cache.require(job.stored)
+            job.forerunners = self._forerunners(stage)
+            self._cache.require(
+                [*job.stored, *(blob for each in job.forerunners for blob in each.job.stored)]
+            )
         self.states.withdrawals()  # Either request may have been the first to hear of a revocation.
         if self.states[stage].state is State.STALE:
             raise Unsettled
@@ -123,6 +132,20 @@ class Steps:
             if record := self._workspace.history.last_record(node):
                 return record.seconds
         return GUESSED_SECONDS
+
+    def _sharing(self, stage: Stage) -> list[Stage]:
+        """Returns those of its needs that share its scratch folder, unless the tool checks that itself."""
+        if not (scratch := stage.scratch_folder) or not scratch.name or scratch.keep:
+            return []
+        stages = (need for need in needs(stage, self.outputs_of) if isinstance(need, Stage))
+        return [need for need in stages if need.scratch_folder and need.scratch_folder.name == scratch.name]
+
+    def _forerunners(self, stage: Stage) -> list[Forerunner]:
+        found: list[Forerunner] = []
+        for each in in_order(self._sharing(stage), self._sharing, lambda node: node.name):
+            job = replace(self.job(each), forerunners=tuple(found))
+            found.append(Forerunner(each, job, self.states.done(each).key))
+        return found
 
     def _private(self, stage: Stage) -> list[Done]:
         """Returns the results that a stage reads, and that are not for the team."""

@@ -74,6 +74,12 @@ def holds(manifest: Mapping[str, str], job: Job, workspace: Workspace) -> bool:
     return job.manifest | now(job, manifest, workspace) == manifest
 
 
+def is_foreign(fact: str, job: Job) -> bool:
+    """Says whether it is about a tool that only some other stage has."""
+    start = fact.partition(" ")[2].partition("/")[0]
+    return start.startswith(("{tools.", CARGO_HOME, RUSTUP_HOME)) and start not in job.toolbox.anchors
+
+
 def overlooked(facts: Iterable[str], stage: Stage, root: Path, but: Container[str] = ()) -> list[str]:
     """Returns what a command looked for in vain, although the project has it and it is not excluded."""
     sought = [fact[len("missing ") :] for fact in facts if fact.startswith("missing ")]
@@ -82,6 +88,7 @@ def overlooked(facts: Iterable[str], stage: Stage, root: Path, but: Container[st
         for name in sought
         if name not in but
         and name.partition("/")[0] not in (".git", "build")
+        and not name.rpartition("/")[2].startswith("README")  # Cargo looks for one, and does not read it.
         and os.access(f"{root}/{name}", os.F_OK)
         and not taking_in(stage.args["inputs"].exclude)(name)
     )
@@ -105,7 +112,7 @@ def _state(fact: str, job: Job, workspace: Workspace) -> str:
         if kind == WHOLE_TOOL:
             return f"#{workspace.tool(anchor)[0]}"
         return workspace.in_tool(kind, f"{anchor}{slash}{inner}")
-    if kind == WHOLE_TOOL or tool.startswith(("{tools.", CARGO_HOME, RUSTUP_HOME)):  # It is another stage's.
+    if is_foreign(fact, job):
         return ABSENT
     if kind == "link" and tool in job.places:
         return workspace.outside.state(f"outside {job.places[tool][-1]}/{inner}")

@@ -68,8 +68,8 @@ def job_of(stage: Stage, workspace: Workspace, results: Results) -> Job:
     if scratch := stage.scratch_folder:
         manifest["scratch"] = scratch.folder + (" (kept)" if scratch.keep else "")
         manifest |= {"scratch name": shown(scratch.name)} if scratch.name else {}
-    if isinstance(stage.function, Command) and stage.function.subject:
-        manifest |= _subject(stage.function, job.folder or working_folder(job, stage))
+    if stage.subject:
+        manifest |= _subject(stage, job)
     job.key = key_of(manifest)
     return job
 
@@ -95,14 +95,28 @@ def working_folder(job: Job, stage: Stage) -> WorkingFolder:
     return WorkingFolder(files | links, stage.function.outputs, stage.scratch_folder)
 
 
-def _subject(command: Command, folder: WorkingFolder) -> dict[str, str]:
-    """Returns ingredients for the files that a verdict judges, its program, and where their links lead."""
+def _subject(stage: Stage, job: Job) -> dict[str, str]:
+    """Returns ingredients for the files that a verdict judges, its program, and where their links lead.
+
+    A script of the project's that is a word of `run` is its program too. The names of its inputs count, as
+    they may be all that tells one test from another.
+    """
+    command, inputs, folder = stage.function, stage.args["inputs"], job.folder or working_folder(job, stage)
+    assert isinstance(command, Command) and isinstance(job.inputs, Mapping)
+    own, scripts, words = (
+        files_of(job.inputs["inputs"]),
+        command.scripts(),
+        map(os.path.normpath, command.run),
+    )
     pending = [os.path.normpath(command.run[0])] if "/" in command.run[0] else []
+    pending += [
+        word for word in words if word in own and (word in scripts or blob_of(own[word]).kind == "executable")
+    ]
     for pattern in command.subject:
         if not (names := list(filter(taking_in([pattern]), folder.files))):
             raise BuildError(f"Its subject {unquoted(pattern)} matches none of its inputs or needs' outputs.")
         pending += names
-    found: dict[str, str] = {}
+    found = {"inputs": shown([inputs.patterns, inputs.optional, inputs.exclude])}
     while pending:
         name = folder.first_non_folder(pending.pop())
         if name not in folder.files:
@@ -152,7 +166,7 @@ def _command_inputs(stage: Stage, resolver: Resolver) -> dict[str, Resolved]:
             resolver.resolve(Tool(workspace.root / script[0]), "run")
         files = replace(files, patterns=patterns, optional=optional)
     tools.add(stage, resolver)
-    if not stage.trace and not stage.function.subject:
+    if not stage.trace and not stage.subject:
         needed = resolver.resolve(stage.args["needs"], "needs")
         return {"inputs": resolver.resolve(files, "inputs"), "needs": needed}
     needs = resolve(stage.args["needs"], workspace, resolver.results)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ipubuild.core.declare.inputs import Built, File, Files, Function, Lazy, Merged, Sections, Tool, Unkeyed
 from ipubuild.core.declare.project import Project
@@ -103,10 +103,19 @@ class Job:
     revoked: Mapping[Key, Revoked] = field(default_factory=dict)  # The revocations that it knows of.
     known: list[Record] = field(default_factory=list)  # The verdicts that it knows of.
     private: list[Done] = field(default_factory=list)  # The results that it reads, and the team does not get.
+    forerunners: Sequence["Forerunner"] = ()  # Each follows its own.
     # For a traced stage, whose `key` is only its first:
     folder: WorkingFolder | None = None  # A command's.
     facts: dict[str, str] = field(default_factory=dict)  # Those about that folder that were asked for.
     places: dict[str, list[Path]] = field(default_factory=dict)  # Of its tools and inputs, by argument.
+
+
+class Forerunner(NamedTuple):
+    """A stage that another needs, and whose work that one finds in the scratch folder that they share."""
+
+    stage: Stage
+    job: Job
+    key: Key  # Of its result.
 
 
 class Workspace:

@@ -14,9 +14,12 @@ from pathlib import Path
 from ipubuild.core.declare import placeholders
 from ipubuild.core.declare.inputs import Tool
 from ipubuild.core.declare.stage import Stage
+from ipubuild.core.key.labels import shown
 from ipubuild.core.key.resolver import Resolver
+from ipubuild.core.tables import Table, read_toml
 
 CARGO_HOME, RUSTUP_HOME = "{CARGO_HOME}", "{RUSTUP_HOME}"  # Anchors that no rule need declare.
+RUSTUP_SETTINGS = "settings.toml"
 
 
 def declared(stage: Stage) -> dict[str, Tool]:
@@ -67,6 +70,18 @@ def _add_homes_of_rust(resolver: Resolver) -> None:
         if any(program in _behind(tool) for tool in tools):
             home = workspace.environ.get(anchor.strip("{}")) or os.path.expanduser(f"~/.{program}")  # noqa: PTH111
             toolbox.anchors[anchor] = workspace.real(workspace.root / home)
+    if rustup := toolbox.anchors.get(RUSTUP_HOME):
+        resolver.job.manifest["rustup"] = shown(_rustup_choice(rustup / RUSTUP_SETTINGS, workspace.places))
+
+
+def _rustup_choice(file: Path, places: Path) -> list[object]:
+    """Returns the settings that choose a stage's toolchain. The rest is about the user's other projects."""
+    settings = Table(read_toml(file) if file.exists() else {}, str(file))
+    overrides = settings.table("overrides").each(str)
+    return [
+        *(settings.get(name, str, "") for name in ("default_toolchain", "default_host_triple")),
+        *(toolchain for folder, toolchain in overrides.items() if places.is_relative_to(folder)),
+    ]
 
 
 @cache

@@ -108,8 +108,9 @@ class Session:
                 self._context = replace(self._closing.enter_context(opening), say=self.console.say)
             if not is_early and not self._is_ready:
                 self._is_ready = True
-                self._context.engine.workspace.from_empty = self.from_empty
-                self._context.engine.workspace.is_throwaway = NO_VERDICTS in self.invocation.variables
+                workspace = self._context.engine.workspace
+                workspace.is_throwaway = NO_VERDICTS in self.invocation.variables
+                workspace.from_empty = self.from_empty or workspace.is_throwaway
                 if self.scheduler is not None:
                     from ipubuild.core.tasks.cluster.commands import Cluster
 

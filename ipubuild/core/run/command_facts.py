@@ -1,16 +1,16 @@
 """Turns what a command was seen to look at into the facts of its key."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ipubuild.core.declare.stage import Command, Stage
+from ipubuild.core.declare.stage import Stage
 from ipubuild.core.errors import BuildError, listed
 from ipubuild.core.files import environment_of
 from ipubuild.core.key.facts import WHOLE_TOOL
 from ipubuild.core.key.manifest import working_folder
 from ipubuild.core.key.resolver import Job, Workspace
-from ipubuild.core.key.tools import CARGO_HOME
+from ipubuild.core.key.tools import CARGO_HOME, RUSTUP_HOME, RUSTUP_SETTINGS
 from ipubuild.core.key.working_folder import ABSENT, FOLDER, KINDS, TOP, WorkingFolder
 from ipubuild.core.run.masking import Mask
 from ipubuild.core.run.outside_facts import OutsideFacts
@@ -27,7 +27,7 @@ def reads(stage: Stage, job: Job, room: Room, found: Accesses, workspace: Worksp
     tools = {
         name: f"{os.path.realpath(path)}/" for name, path in given.items() if f"{{{name}}}" not in anchors
     }
-    covered = (*tools.values(), *_settled_by_cargo_lock(found, anchors, room))
+    covered = (*tools.values(), *_keyed_otherwise(found, anchors, room))
     paths = gathered.paths(
         lambda path: f"{path}/".startswith(covered),
         [room.place, *given.values(), *covered, *anchors.values()],
@@ -52,12 +52,19 @@ def reads(stage: Stage, job: Job, room: Room, found: Accesses, workspace: Worksp
     return gathered.reads()
 
 
-def _settled_by_cargo_lock(found: Accesses, anchors: dict[str, str], room: Room) -> list[str]:
-    """Everyone has another copy of the registry's index. It decides nothing if cargo left its lock alone."""
-    work = f"{room.inside().work}/"
+def _keyed_otherwise(found: Accesses, anchors: dict[str, str], room: Room) -> Iterator[str]:
+    """Gives the parts of cargo's and rustup's homes that differ between users, and need no fact."""
+    if RUSTUP_HOME in anchors:  # The first key has the part that matters.
+        yield f"{anchors[RUSTUP_HOME]}{RUSTUP_SETTINGS}/"
+    if CARGO_HOME not in anchors:
+        return
+    registry, work = f"{anchors[CARGO_HOME]}registry/", f"{room.inside().work}/"
     locks = {path for path in found.read if path.endswith("/Cargo.lock") and path.startswith(work)}
-    is_locked = CARGO_HOME in anchors and locks and found.written.isdisjoint(locks)
-    return [f"{anchors[CARGO_HOME]}registry/index/"] if is_locked else []
+    if locks and found.written.isdisjoint(locks):  # The lock has all that the index would say.
+        yield f"{registry}index/"
+    for path in found.written:  # What cargo has just unpacked comes from an archive that it read.
+        if path.startswith((f"{registry}src", f"{registry}CACHEDIR.TAG")):
+            yield f"{path}/"
 
 
 def of_working_folder(found: Accesses, job: Job, room: Room) -> set[str]:
@@ -80,7 +87,7 @@ def of_working_folder(found: Accesses, job: Job, room: Room) -> set[str]:
 
 def split_harness(stage: Stage, job: Job, found: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
     """Returns the facts for the key and, for a verdict with a subject, the other files that it used."""
-    if not (isinstance(stage.function, Command) and stage.function.subject):
+    if not stage.subject:
         return found, {}
     folder, is_all = job.folder or working_folder(job, stage), not stage.trace or f"tree {TOP}" in found
     used = [name for name in folder.files if is_all or f"file {name}" in found]

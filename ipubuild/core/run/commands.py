@@ -11,6 +11,7 @@ from ipubuild.core.declare.scratch import Scratch
 from ipubuild.core.declare.stage import Command, Stage
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.files import environment_of, is_inside
+from ipubuild.core.globs import taking_in
 from ipubuild.core.key import facts
 from ipubuild.core.key.content import (
     FileContent,
@@ -164,6 +165,8 @@ class Commands:
             filter(None, (environment_of(self._root / name, self._root) for name in names)), None
         ):
             return f" The project has {found.relative_to(self._root)}, but tools does not list it."
+        if excluded := list(filter(taking_in(stage.args["inputs"].exclude), names)):
+            return f" The project has {', '.join(excluded[:5])}, but exclude leaves it out."
         return f" The project has {', '.join(names[:5])}, but inputs does not list it." if names else ""
 
 

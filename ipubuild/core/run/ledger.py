@@ -7,6 +7,7 @@ from typing import NamedTuple, TypedDict
 
 from ipubuild.core.key.facts import OF_PYTHON, SHARER
 from ipubuild.core.key.reasons import differences
+from ipubuild.core.key.resolver import Forerunner
 from ipubuild.core.key.working_folder import ABSENT, KINDS, WorkingFolder
 from ipubuild.core.run.protocol import INPUT_TIME
 
@@ -27,6 +28,7 @@ class Run(NamedTuple):
     started: Collection[str]  # Those that it ran.
     outputs: Collection[str] | None  # A command's, if it succeeded.
     has_ended: bool  # Whether it gave a result. After an error, the next run may do the rest.
+    has_cargo: bool
 
 
 class User(TypedDict):
@@ -36,6 +38,7 @@ class User(TypedDict):
     facts: dict[str, str]
     uses: list[str]
     outputs: list[str]
+    key: str  # Of the result that its last run stands for, if there is one.
 
 
 @dataclass
@@ -46,6 +49,7 @@ class Ledger:
     """
 
     build: str  # The one that found the folder empty, until a run builds on other work than that.
+    doubt: str = ""  # Why this may not be all.
     size: int = 0
     newest: int = 0  # The latest time of anything in the folder, in nanoseconds.
     dates: dict[str, tuple[str, int]] = field(default_factory=dict)  # Each input's content and time.
@@ -56,22 +60,24 @@ class Ledger:
     def outdated(self, stage: str, recipe: dict[str, str], folder: WorkingFolder, now: States) -> str:
         """Says what has changed, of all that a tool cannot be relied on to notice."""
         user = self.users.get(stage) or _new_user(recipe)
-        known = self.facts | user["facts"]
         own = set(user["uses"])
         for use, state in self.uses.items():
             kind, _, name = use.partition(" ")
             if kind == "program" and (use in own or name in folder.files) and state != folder.entry(name):
                 return f"file changed: {name}"
-        return differences(user["recipe"], recipe) or differences(known, now(known))
+        known = self.facts | user["facts"]
+        return differences(user["recipe"], recipe) or differences(known, known | now(known))
 
-    def is_pristine(self, stage: str, build: str, folder: WorkingFolder) -> bool:
-        """Says whether all of it came from other stages of this build, and from inputs that this one has."""
-        return (
-            self.build == build
-            and stage not in self.users
-            and all(self.facts.get(f"{SHARER} {name}", ABSENT) != ABSENT for name in self.users)
-            and all(state == _state(use, folder) for use, state in self.uses.items())
-        )
+    def stands_for(self, forerunner: Forerunner) -> bool:
+        """Says whether the folder has the work behind that result."""
+        return (user := self.users.get(forerunner.stage.name)) is not None and user["key"] == forerunner.key
+
+    def is_within(self, folder: WorkingFolder) -> bool:
+        """Says whether a working folder has all the inputs that the runs have used."""
+        return all(state == _state(use, folder) for use, state in self.uses.items())
+
+    def has_commands_of(self, stages: Iterable[str]) -> bool:
+        return all(self.facts.get(f"{SHARER} {name}", ABSENT) != ABSENT for name in stages)
 
     def date(self, stage: str, folder: WorkingFolder, now: int) -> set[str]:
         """Makes each input that has changed newer than all the state, and returns their names."""
@@ -88,16 +94,21 @@ class Ledger:
     ) -> str:
         """Notes a run, and says why a run on an empty folder may give another result, if it may."""
         is_known, user = stage in self.users, self.users.setdefault(stage, _new_user(recipe))
-        user["recipe"] = recipe
+        user["recipe"], user["key"] = recipe, ""
         uses = {use: _state(use, folder) for use in self._uses_of(run, folder)}
         faults = [
             *(f"{name} changed" for name, state in run.facts.items() if self.facts.get(name, state) != state),
             *(f"file changed: {name}" for name in changed if is_known and f"program {name}" in uses),
         ]
+        stale = {use: now for use in user["uses"] if (now := _state(use, folder)) != self.uses[use]}
+        uses |= {use: now for use, now in stale.items() if run.has_cargo and _is_left_to_cargo(use, folder)}
+        for use in stale:
+            name = use.partition(" ")[2]
+            if run.has_ended and use not in uses:
+                faults.append(f"it may have missed a change to {name}")
+            elif not run.has_ended and not run.has_cargo and use == f"read {name}" and stale[use] == ABSENT:
+                faults.append(f"it may have failed only because it once read {name}")
         self.uses |= uses
-        if run.has_ended:
-            missed = [use for use in user["uses"] if self.uses[use] != _state(use, folder)]
-            faults += [f"it may have missed a change to {use.partition(' ')[2]}" for use in missed]
         if run.outputs is not None:
             faults += [f"it did not write {name} again" for name in {*user["outputs"]} - {*run.outputs}]
             user["outputs"] = sorted(run.outputs)
@@ -107,13 +118,12 @@ class Ledger:
                 (user["facts"] if kind in _OF_ONE_STAGE else self.facts)[name] = state
         return min(faults, default="")
 
-    def read_set(self, stage: str, is_whole: bool) -> set[str]:
-        """Returns the facts that the stage's result may rest on. `is_whole` adds other stages' inputs."""
-        uses = self.uses if is_whole else self.users[stage]["uses"]
-        sharers = {f"{SHARER} {name}" for name in ([stage] if is_whole else self.users)}
+    def read_set(self, stage: str, with_others: bool) -> set[str]:
+        """Returns the facts that the stage's result may rest on, perhaps with those of the others' inputs."""
+        uses = self.uses if with_others else self.users[stage]["uses"]
         return {
             *(use for use in uses if use.partition(" ")[0] in KINDS),
-            *(self.facts.keys() - sharers),
+            *(self.facts.keys() - {f"{SHARER} {stage}"}),
             *self.users[stage]["facts"],
         }
 
@@ -126,11 +136,18 @@ class Ledger:
                 uses.add(f"file {name}" if kind == "missing" else fact)
             if kind == "missing" and f"read {name}" in self.uses:  # It has seen that the file is gone.
                 uses.add(f"read {name}")
-        return uses
+        # A needed output in the folder itself is the tool's own work.
+        return {use for use in uses if not (folder.scratch and folder.scratch.holds(use.partition(" ")[2]))}
 
 
 def _new_user(recipe: dict[str, str]) -> User:
-    return {"recipe": recipe, "facts": {}, "uses": [], "outputs": []}
+    return {"recipe": recipe, "facts": {}, "uses": [], "outputs": [], "key": ""}
+
+
+def _is_left_to_cargo(use: str, folder: WorkingFolder) -> bool:
+    """Cargo knows every source and manifest that a crate has now, and uses nothing made from others."""
+    kind, _, name = use.partition(" ")
+    return name.endswith((".rs", "Cargo.toml")) or (kind in KINDS and folder.entry(name) == ABSENT)
 
 
 def _state(use: str, folder: WorkingFolder) -> str:

@@ -11,13 +11,14 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from subprocess import Popen
+from typing import NamedTuple
 
 from ipubuild.core.declare.stage import Command, Stage
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.events import Done, Listener
 from ipubuild.core.key import facts
 from ipubuild.core.key.history import STATEFUL
-from ipubuild.core.key.resolver import Job, Workspace
+from ipubuild.core.key.resolver import Forerunner, Job, Workspace
 from ipubuild.core.processes.supervisor import Setup
 from ipubuild.core.run import (
     command_facts,
@@ -41,15 +42,25 @@ from ipubuild.core.run.protocol import (
     Request,
     Result,
     Room,
-    Unwritten,
 )
 from ipubuild.core.run.recorder import Recorder
 from ipubuild.core.run.rooms import Reservation, Rooms
-from ipubuild.core.run.scratch import Lender
+from ipubuild.core.run.scratch import Lender, Loan
 from ipubuild.core.run.secrecy import Secrecy, Secrets
 from ipubuild.core.store.blob import digest_of
 from ipubuild.core.store.cache import Cache
 from ipubuild.core.trace import tracer
+
+MOST_STARTS = 5  # A start that fails for its state leaves none, so as a rule two are enough.
+
+
+class _Run(NamedTuple):
+    room: Room
+    loan: Loan | None
+    result: Result
+    reads: Reads
+    seconds: float
+    secrecy: Secrecy
 
 
 class Runner:
@@ -105,17 +116,52 @@ class Runner:
     ) -> Done:
         held = self._store.lease.size()
         try:
-            while not (done := self._once(stage, job, reason, reservation, clock)):
+            for _ in range(MOST_STARTS):
+                for each in job.forerunners:
+                    if not self._lender.has_work_of(each):
+                        self._catch_up(each, stage, reservation)
+                if done := self._once(stage, job, reason, reservation, clock):
+                    return done
                 self._store.has_strays = True
-            return done
+            raise BuildError("It cannot use the work that the stages before it leave in its scratch folder.")
         except (BuildError, OSError):
             self._store.has_strays |= self._store.lease.size() != held
             raise
 
+    def _catch_up(self, forerunner: Forerunner, follower: Stage, reservation: Reservation) -> None:
+        """Runs a stage that has a result already, only for what it leaves in the scratch folder."""
+        stage, job, key = forerunner
+        self._store.has_strays = True
+        self._listener.started(stage, f"{follower.name} needs its work in the scratch folder")
+        try:
+            with prefixed(stage.name), self._finished(stage, job, reservation, {}) as run:
+                if run and run.loan:
+                    run.loan.stands_for(key)
+        finally:
+            self._listener.finished(stage, None)
+
     def _once(
         self, stage: Stage, job: Job, reason: str, reservation: Reservation, clock: Mapping[str, str]
     ) -> Done | None:
-        """Returns None if what an earlier run left may have misled this one. The next will not find that."""
+        with self._finished(stage, job, reservation, clock) as run:
+            if not run:
+                return None
+            room, loan, result, reads, seconds, secrecy = run
+            found = reads.facts | (loan.inherited(reads.facts) if loan else {})
+            found, harness = command_facts.split_harness(stage, job, found)
+            job = facts.with_facts(job, found) if found else job
+            record = self._recorder.record(stage, job, room, result, seconds, secrecy, harness)
+            if loan:
+                loan.stands_for(record.key)
+            if reads.warning and self._warned.setdefault(reads.topic, stage) is stage:
+                self._listener.warn(reads.warning)
+            return Done(stage, "ran", reason, record, room.output(), result.note)
+
+    @contextmanager
+    def _finished(
+        self, stage: Stage, job: Job, reservation: Reservation, clock: Mapping[str, str]
+    ) -> Iterator[_Run | None]:
+        """Runs it, and keeps its room meanwhile. With None it must start again, on other state."""
         if self._is_closed:
             raise Killed("The build was interrupted.")
         with (
@@ -123,31 +169,31 @@ class Runner:
             self._lender.lent(stage, job, room) if stage.scratch_folder else nullcontext() as loan,
             self._keeping_a_failure(stage, room),
         ):
-            started, room.clock = time.monotonic(), clock
-            secrecy = Secrecy(stage, job, self._secrets)
-            try:
-                result = self._attempt(stage, job, room, reservation.locks, secrecy)
-            except BuildError as error:
-                if loan and isinstance(error, Unwritten) and loan.is_warm:
-                    loan.give_up("it did not write all its outputs again")
-                    return None
-                if loan and room.ended and not isinstance(error, Inconclusive):
-                    with suppress(BuildError):
-                        self._recorder.refuse_inconclusive(stage, room, Result({}, passed=False))
-                        loan.note_failure(self._reads(stage, job, room, secrecy).facts)
-                raise
-            seconds = time.monotonic() - started
-            reads = self._reads(stage, job, room, secrecy)
-            self._recorder.refuse_inconclusive(stage, room, result)
-            if self._was_misled(stage, job, room, reads) or (loan and not loan.note(reads.facts, result)):
-                return None
-            found = reads.facts | (loan.inherited(reads.facts) if loan else {})
-            found, harness = command_facts.split_harness(stage, job, found)
-            job = facts.with_facts(job, found) if found else job
-            record = self._recorder.record(stage, job, room, result, seconds, secrecy, harness)
-            if reads.warning and self._warned.setdefault(reads.topic, stage) is stage:
-                self._listener.warn(reads.warning)
-            return Done(stage, "ran", reason, record, room.output(), result.note)
+            room.clock = clock
+            yield (
+                None if loan and loan.lacks_work else self._trusted(stage, job, room, loan, reservation.locks)
+            )
+
+    def _trusted(
+        self, stage: Stage, job: Job, room: Room, loan: Loan | None, locks: list[int]
+    ) -> _Run | None:
+        """Runs it, and returns None if what an earlier run left may have misled it."""
+        started, secrecy = time.monotonic(), Secrecy(stage, job, self._secrets)
+        try:
+            result = self._attempt(stage, job, room, locks, secrecy)
+        except BuildError as error:
+            if loan and room.ended and not isinstance(error, Inconclusive):
+                with suppress(BuildError):
+                    self._recorder.refuse_inconclusive(stage, room, Result({}, passed=False))
+                    if not loan.note_failure(self._reads(stage, job, room, secrecy).facts, error):
+                        return None
+            raise
+        seconds = time.monotonic() - started
+        reads = self._reads(stage, job, room, secrecy)
+        self._recorder.refuse_inconclusive(stage, room, result)
+        if self._was_misled(stage, job, room, reads) or (loan and not loan.note(reads.facts, result)):
+            return None
+        return _Run(room, loan, result, reads, seconds, secrecy)
 
     def debug(self, stage: Stage, job: Job, profile: Path | None, reservation: Reservation) -> None:
         """Hands the terminal to a command's shell, or to a function. The scratch folder is a copy."""

@@ -1,7 +1,6 @@
 """Lends scratch folders to stages, so that a tool stays incremental and its old state cannot mislead it."""
 
 import os
-import re
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,28 +8,26 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ipubuild.core.declare.stage import Command, Stage
+from ipubuild.core.errors import BuildError
 from ipubuild.core.events import Listener
 from ipubuild.core.key import facts
 from ipubuild.core.key.history import SCRATCH
 from ipubuild.core.key.labels import shown
 from ipubuild.core.key.manifest import working_folder
-from ipubuild.core.key.resolver import Job, Workspace
+from ipubuild.core.key.resolver import Forerunner, Job, Workspace
 from ipubuild.core.key.working_folder import WorkingFolder
 from ipubuild.core.run.command_facts import within
 from ipubuild.core.run.ledger import Ledger, Run
-from ipubuild.core.run.protocol import Result, Room
+from ipubuild.core.run.protocol import Result, Room, Unwritten
 from ipubuild.core.store import scratch as shelf
-from ipubuild.core.store.blob import digest_of, leaves
+from ipubuild.core.store.blob import Key, digest_of, leaves
 from ipubuild.core.store.disk import size_of, survey
 from ipubuild.core.store.notes import read_note, write_note
 from ipubuild.core.store.records import DOUBT, OLD_STATE
 from ipubuild.core.store.redaction import redacted
 from ipubuild.core.store.store import Store
 
-_INPUTS = ("file ", "folder ", "input ", "subject ")  # In a manifest.
-_SCRIPT = re.compile(
-    r"(?<![\w.-])(?:\w*sh|python[\d.]*|perl|node|source|\.|(?:awk|make)\b.*? -f)(?: -\w+)* ([\w./][\w./-]*)"
-)
+_INPUTS = ("after ", "file ", "folder ", "input", "subject ")  # In a manifest.
 
 
 class Loan:
@@ -41,11 +38,10 @@ class Loan:
     ) -> None:
         assert stage.scratch_folder
         self._stage, self._job, self._room, self._workspace = stage, job, room, workspace
-        self._scratch, self._build = stage.scratch_folder, build
-        self._listener = listener
-        self._is_command = isinstance(stage.function, Command)
+        self._listener, self._build, self._scratch = listener, build, stage.scratch_folder
+        self._command = stage.function if isinstance(stage.function, Command) else None
         self._folder = job.folder or (
-            working_folder(job, stage) if self._is_command else WorkingFolder({}, (), self._scratch)
+            working_folder(job, stage) if self._command else WorkingFolder({}, (), self._scratch)
         )
         self._recipe = {
             name: text for name, text in redacted(job.manifest).items() if not name.startswith(_INPUTS)
@@ -54,42 +50,55 @@ class Loan:
         paths = [room.place, job.toolbox.program, *job.toolbox.paths.values(), *job.toolbox.anchors.values()]
         self._recipe["paths"] = shown(list(map(str, paths)), limit=0)
         self._changed: set[str] = set()
+        self._is_warm = False
+        self._is_old = False  # Whether the state may mislead it, so that its result stays on this machine.
         self.path, self.ledger = room.work / self._scratch.folder, Ledger(build)
-        self.is_warm = self.is_noted = False
-        self.is_old = False  # Whether the result must stay on this machine.
+        self.is_noted = self.lacks_work = False
 
     def objection(self, ledger: Ledger) -> str:
         """Says why the run cannot start on this state."""
-        if self._workspace.history.always and ledger.build != self._build:
+        is_forced = self._workspace.history.always
+        if is_forced and ledger.build != self._build:
             return "asked for with -a"
         if self._scratch.keep:
             return ""
+        if ledger.doubt and not (self._job.forerunners and ledger.build == self._build):
+            return f"its last run was not cached, as {ledger.doubt}"
         if why := ledger.outdated(self._stage.name, self._recipe, self._folder, self._now):
             return why
-        if (self._workspace.from_empty or self._workspace.history.always) and not self._is_pristine(ledger):
+        if (self._workspace.from_empty or is_forced) and not self._is_pristine(ledger):
             return "this command takes no result that rests on an earlier run"
         return ""
 
     def begin(self, ledger: Ledger | None) -> None:
         if ledger:
-            self.ledger, self.is_warm = ledger, True
-            self.is_old = not self._scratch.keep and not self._is_pristine(ledger)
-            if self.is_old or ledger.build != self._build:
+            self.ledger, self._is_warm = ledger, True
+            self._is_old = not self._scratch.keep and not self._is_pristine(ledger)
+            if self._is_old or ledger.build != self._build:
                 ledger.build = ""
+        self.lacks_work = not all(self.ledger.stands_for(each) for each in self._job.forerunners)
+        if self.lacks_work:  # It will not run.
+            self.is_noted = self._is_warm
+            return
         self._changed = self.ledger.date(self._stage.name, self._folder, time.time_ns())
         self._room.dates = {name: date for name, (_, date) in self.ledger.dates.items()}
-        self._room.dates_now |= self.is_warm and not self._is_command
+        self._room.dates_now |= self._is_warm and not self._command
 
     def note(self, found: Mapping[str, str], result: Result) -> bool:
         """Notes a run that had these facts. It returns False if that must be repeated on an empty folder."""
-        has_outputs = self._is_command and result.passed is not False and not self._scratch.keep
+        has_outputs = self._command and result.passed is not False and not self._scratch.keep
         outputs = [name for name, _ in leaves(result.outputs)] if has_outputs else None
-        if why := self._add(found, outputs, has_ended=True):
-            self.give_up(why)
-        return not why
+        return self._accepts(self._add(found, outputs, has_ended=True))
 
-    def note_failure(self, found: Mapping[str, str]) -> None:
-        self._add(found, None, has_ended=False)
+    def note_failure(self, found: Mapping[str, str], error: BuildError) -> bool:
+        """As `note`, for a run that gave no result."""
+        why = self._add(found, None, has_ended=False)
+        return self._accepts(
+            "it did not write all its outputs again" if isinstance(error, Unwritten) else why
+        )
+
+    def stands_for(self, key: Key) -> None:
+        self.ledger.users[self._stage.name]["key"] = key
 
     def give_up(self, why: str) -> None:
         self._listener.remark(f"{self._stage.name} starts on an empty scratch folder: {why}.")
@@ -97,39 +106,53 @@ class Loan:
 
     def inherited(self, own: Mapping[str, str]) -> dict[str, str]:
         """Returns the facts that the state adds to those of a run, once that is noted."""
-        found = dict(facts.FROM_AN_EARLIER_RUN if self.is_old else {})
-        if self.is_warm and self.is_noted and self._stage.trace:
-            names = self.ledger.read_set(self._stage.name, is_whole=not self._scratch.keep)
+        found, keep = dict(facts.FROM_AN_EARLIER_RUN if self._is_old else {}), self._scratch.keep
+        if self._is_warm and self._stage.trace:
+            names = self.ledger.read_set(self._stage.name, with_others=not keep and not self._job.forerunners)
             names -= {f"file {name.partition(' ')[2]}" for name in own if name.startswith("missing ")}
-            names = set(facts.read_set(dict.fromkeys(names - own.keys(), ""), self._job))
+            names -= {name for name in names if keep and name.startswith(facts.SHARER)}
+            states = self._now(facts.read_set(dict.fromkeys(names - own.keys(), ""), self._job))
             # As the state was made from them, although they may have changed during the run.
-            then = {} if self._scratch.keep else self.ledger.facts
-            found |= self._now(names - then.keys()) | {name: then[name] for name in names & then.keys()}
+            found |= states if keep else {name: self.ledger.facts.get(name, states[name]) for name in states}
         return found
+
+    def _accepts(self, fault: str) -> bool:
+        self.is_noted = not (fault and self._is_old)
+        if not self.is_noted:
+            self.give_up(fault)
+        return self.is_noted
 
     def _add(self, found: Mapping[str, str], outputs: list[str] | None, has_ended: bool) -> str:
         stage, ended, folder = self._stage, self._room.ended, self._folder
-        may_mislead = self.is_warm and not self._scratch.keep
-        if DOUBT in found and not self._scratch.keep:
-            return "what it read is not known for sure" if may_mislead else ""
         if self._job.folder and ended and (accesses := ended.accesses):
-            work = self._room.inside().work
-            read, started = within(accesses.read, work, folder), within(accesses.started, work, folder)
+            work, programs = self._room.inside().work, list(accesses.started)
+            read, started = within(accesses.read, work, folder), within(programs, work, folder)
         else:
-            read = list(folder.files)
+            read, programs = list(folder.files), []
             started = [name for name, blob in folder.files.items() if blob.kind == "executable"]
-        found = {name: found[name] for name in facts.read_set(found, self._job) if name != OLD_STATE}
-        found |= self._now([f"{facts.SHARER} {stage.name}"] if self._scratch.name else [])
-        run = Run(found, read, {*started, *_scripts(stage)}, outputs, has_ended)
-        why = self.ledger.add(stage.name, self._recipe, folder, run, self._changed)
-        self.is_noted = not (why and may_mislead)
-        return why if may_mislead else ""
+        started += self._command.scripts() if self._command else ()
+        own = {name: found[name] for name in facts.read_set(found, self._job) if name != OLD_STATE}
+        own |= self._now([f"{facts.SHARER} {stage.name}"] if self._scratch.name else [])
+        has_cargo = any(path.endswith("/cargo") for path in programs)
+        run = Run(own, read, set(started), outputs, has_ended, has_cargo)
+        fault = self.ledger.add(stage.name, self._recipe, folder, run, self._changed)
+        self.ledger.doubt = found.get(DOUBT, self.ledger.doubt)
+        return self.ledger.doubt or fault
 
     def _is_pristine(self, ledger: Ledger) -> bool:
-        return bool(self._job.folder) and ledger.is_pristine(self._stage.name, self._build, self._folder)
+        """Says whether all the state is the work of other stages in this build, and the key can cover it."""
+        others = ledger.users.keys() - {each.stage.name for each in self._job.forerunners}
+        if ledger.build != self._build or not others:
+            return ledger.build == self._build
+        if not self._job.folder or self._stage.name in others or not ledger.has_commands_of(others):
+            return False
+        has_their_tools = not any(facts.is_foreign(name, self._job) for name in ledger.facts)
+        return bool(self._job.forerunners) or (has_their_tools and ledger.is_within(self._folder))
 
     def _now(self, names: Iterable[str]) -> dict[str, str]:
-        states = facts.now(self._job, names := list(names), self._workspace)
+        """Returns how facts stand, less those that only another stage can tell."""
+        names = [name for name in names if not facts.is_foreign(name, self._job)]
+        states = facts.now(self._job, names, self._workspace)
         return {name: states.get(name) or self._job.manifest[name] for name in names}
 
 
@@ -160,11 +183,15 @@ class Lender:
         finally:
             size = self._put_back(loan.ledger, loan.path, entry) if loan.is_noted else 0
             if size:
-                self._workspace.history.set(SCRATCH, stage.name, True)
+                self._workspace.history.set(SCRATCH, stage.name, entry.name)
             else:
                 shelf.remove_entry(entry)
             store.count("scratch", size=size - before)
             self._check_size(stage, size)
+
+    def has_work_of(self, forerunner: Forerunner) -> bool:
+        note = read_note(self._store.lease, str(self._entry(forerunner.stage) / "ledger"))
+        return bool(note) and Ledger(**note).stands_for(forerunner)
 
     def copy(self, stage: Stage, job: Job, room: Room) -> None:
         loan, ledger, _ = self._opened(stage, job, room, entry := self._entry(stage))
@@ -184,7 +211,7 @@ class Lender:
         loan = Loan(stage, job, room, self._workspace, self._listener, self._store.lease.folder.name)
         note = read_note(self._store.lease, str(entry / "ledger"))
         if not (note and shelf.waiting(entry).is_dir()):
-            if self._workspace.history.get(SCRATCH, stage.name):
+            if self._workspace.history.get(SCRATCH, stage.name) == entry.name:
                 loan.give_up("the last one was evicted, or a run on it did not end cleanly")
             return loan, None, note.get("size", 0)
         if why := loan.objection(ledger := Ledger(**note)):
@@ -208,17 +235,14 @@ class Lender:
         self._sizes[self.name(stage)] = size
         total, budget = sum(self._sizes.values()), self._store.pools["scratch"].size
         if total > budget and not self._is_over and not self._workspace.is_throwaway:
+            from rich.filesize import decimal
+
             self._is_over = True
             self._listener.warn(
-                f"With that of {stage.name}, this build's scratch folders hold {total / 1e6:,.1f} MB, and "
-                f"their pool only {budget / 1e6:,.1f} MB. What does not fit will be dropped. To keep it, "
+                f"With that of {stage.name}, this build's scratch folders hold {decimal(total)}, and "
+                f"their pool only {decimal(int(budget))}. What does not fit will be dropped. To keep it, "
                 "raise the size of scratch under [pool] in cache/policy.toml."
             )
-
-
-def _scripts(stage: Stage) -> Iterator[str]:
-    """Gives the files that a command hands to an interpreter, whatever they are called."""
-    return map(os.path.normpath, _SCRIPT.findall(stage.description()))
 
 
 def _make(folder: Path) -> None:

@@ -31,7 +31,10 @@ _check = partial(_gate, in_turn=False, from_empty=True)
 _upkeep = partial(_task, inherits="none")
 _FOR_ALL_OR_ONE = {
     "compare": _gate(
-        "checks.compare:run", "Compare with base=REVISION, FILE or FOLDER (or compare:T)", _BASE
+        "checks.compare:run",
+        "Compare with base=REVISION, FILE or FOLDER (or compare:T)",
+        _BASE,
+        from_empty=True,
     ),
     "gate": _gate(
         "gate.task:run",
