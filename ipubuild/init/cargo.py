@@ -16,7 +16,7 @@ _PARTS = {"lib": "lib{}.rlib", "rlib": "lib{}.rlib", "proc-macro": "lib{}.so"}
 
 def draft(root: Path, left_out: list[str]) -> Rule:
     run = ["cargo", "build", "--offline", "--release", "--target-dir=target"]
-    return Rule(run, left_out, optional=_CONFIGS, scratch="target")
+    return Rule(run, left_out, optional=[*_CONFIGS], scratch="target")
 
 
 def complete(root: Path, rule: Rule) -> None:
@@ -53,4 +53,9 @@ def _default_features(features: dict[str, list[str]]) -> set[str]:
 def _triples(root: Path) -> list[str]:
     configs = [read_toml(root / name) for name in _CONFIGS if (root / name).is_file()]
     triples = configs[0].get("build", {}).get("target", "") if configs else ""
-    return [triples] if isinstance(triples, str) else list(triples)
+    names = [triples] if isinstance(triples, str) else triples
+    return list(dict.fromkeys(_host(root) if name == "host-tuple" else name for name in names))
+
+
+def _host(root: Path) -> str:
+    return ask(root, "rustc", "--print", "host-tuple").strip()

@@ -34,7 +34,7 @@ def _configure(rule: Rule) -> list[str]:
 
 def complete(root: Path, rule: Rule) -> None:
     """The outputs are the programs and libraries of the default target, with their version links."""
-    with copied(root, sources(root, rule.exclude)) as copy:
+    with copied(root, [*sources(root, rule.exclude), *rule.optional]) as copy:
         build = copy / rule.scratch
         (build / _API / "query").mkdir(parents=True)
         (build / _API / "query/codemodel-v2").touch()

@@ -11,8 +11,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ipubuild.core import globs
+from ipubuild.core.errors import BuildError
+from ipubuild.core.tables import read_toml
 
-_OURS = "dodo.py", "rules/*.toml", "rules/*.lock", "cache/policy.toml"
+# What ipubuild writes in build/, beside the deliveries.
+REPORTS = ".*.delivered", "*.report.html", "compare.json", "gate.*", "last-run.json"
+_RULE_KEYS = {"stage", "model", "graph", "onnx"}  # Every rule has one.
 _UNSEEN = "build", "cache/store"  # Wildcards skip them.
 _MARKS = "CMakeCache.txt", "CACHEDIR.TAG", "pyvenv.cfg"  # Each shows that a tool wrote its folder.
 _PATIENCE = 300  # Seconds.
@@ -32,9 +36,9 @@ class Rule:
     scratch: str = ""
     outputs: list[str] = field(default_factory=list)
 
-    def text(self, target: str) -> str:
+    def text(self, target: str, ours: list[str]) -> str:
         loose = [globs.quoted(each) for each in self.outputs if Path(each).parts[0] != self.scratch]
-        exclude = [*_OURS, *filter(None, [globs.quoted(self.scratch)]), *self.exclude, *loose]
+        exclude = [*ours, *filter(None, [globs.quoted(self.scratch)]), *self.exclude, *loose]
         lines = [
             f"# `doit build:{target}` runs this in a copy of the inputs, and writes build/{target}/.",
             "[stage.build]",
@@ -42,11 +46,20 @@ class Rule:
             'inputs = ["*"]  # All but hidden files and build/. Only the files that it reads are in the key.',
             _setting("exclude", list(dict.fromkeys(exclude))),
         ]
-        lines += [_setting(name, each) for name in ("optional", "tools") if (each := getattr(self, name))]
+        # A folder in build/ is named whole, so that it brings the files that are added later.
+        optional = [
+            Path(*Path(name).parts[: 2 if name.startswith("build/") else None]) for name in self.optional
+        ]
+        lists = {
+            "optional": [globs.quoted(str(each)) for each in dict.fromkeys(optional)],
+            "tools": self.tools,
+        }
+        lines += [_setting(name, each) for name, each in lists.items() if each]
         if self.scratch:
             lines.append(f"scratch = {_string(self.scratch)}  # It is kept between runs.")
         else:
-            lines.append('# scratch = "obj"  # If the objects go in one folder, this keeps it between runs.')
+            drop = " Drop --always-make." if "--always-make" in self.run else ""
+            lines.append(f'# scratch = "obj"  # If the objects go in one folder, this keeps it.{drop}')
         if not self.outputs:
             lines += [
                 '# FILL IN the files that the command writes and you want, such as ["bin/app"].',
@@ -107,10 +120,54 @@ def generated(root: Path) -> list[str]:
     )
 
 
+def dangling(root: Path, left_out: list[str]) -> list[str]:
+    """Returns patterns for the links that lead nowhere, which no stage can have as inputs."""
+    return [globs.quoted(name) for name in sources(root, left_out) if not (root / name).exists()]
+
+
+def delivered(root: Path) -> list[str]:
+    """Returns the targets that have been delivered to build/."""
+    return [mark.stem[1:] for mark in root.glob("build/.*.delivered")]
+
+
+def in_build(root: Path) -> list[str]:
+    """Returns the sources in build/: what git tracks or, if no tool has built there, does not ignore."""
+    written = [*REPORTS, *map(globs.quoted, delivered(root))]
+    files = globs.matches_but(root, "build/*", (), [f"build/{each}" for each in written])
+    names = [each.name for each in files if each.path.is_file()]
+    is_built = any(name.endswith((".o", *_MARKS)) for name in names)
+    with suppress(Unknown):
+        if tracked := ask(root, "git", "ls-files", "-z", "build/").split("\0")[:-1]:
+            return tracked
+        seen = set(ask(root, "git", "ls-files", "-zo", "--exclude-standard", "build/").split("\0"))
+        names = [name for name in names if name in seen]
+    return [] if is_built else names
+
+
+def strangers(root: Path) -> list[str]:
+    """Returns the files in rules/ that are named as rules or locks are, but are the project's own."""
+    rules = set()
+    for file in root.glob("rules/*.toml"):
+        with suppress(BuildError):
+            rules |= {file.stem} if _RULE_KEYS & read_toml(file).keys() else set()
+    files = (file for file in root.glob("rules/[!.]*") if file.suffix in (".toml", ".lock"))
+    return sorted(f"rules/{file.name}" for file in files if file.stem.partition("@")[0] not in rules)
+
+
+def ours(root: Path, target: str) -> list[str]:
+    """Returns patterns for ipubuild's own files."""
+    stems = ["*"]
+    if own := strangers(root):
+        rules = [file for file in root.glob("rules/[!.]*.toml") if f"rules/{file.name}" not in own]
+        stems = sorted({target, *(globs.quoted(file.stem) for file in rules)})
+    files = [f"rules/{stem}.{suffix}" for stem in stems for suffix in ("toml", "lock")]
+    return ["dodo.py", *files, "cache/policy.toml"]
+
+
 def sources(root: Path, left_out: list[str]) -> list[str]:
-    """Returns the files that `*` matches, outside these folders."""
-    folders = [*_UNSEEN, *map(globs.unquoted, left_out)]
-    return globs.files(root, "*", {(root / folder).resolve() for folder in folders})
+    """Returns the files that `*` matches, but for those that these patterns do."""
+    found = globs.matches_but(root, "*", {(root / folder).resolve() for folder in _UNSEEN}, left_out)
+    return [each.name for each in found if not each.real]
 
 
 @contextmanager
@@ -120,6 +177,6 @@ def copied(root: Path, files: list[str]) -> Iterator[Path]:
         copy = Path(folder).resolve()
         for name in files:
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            with suppress(FileNotFoundError):  # The build reports a dangling link.
+            with suppress(FileNotFoundError):  # Git may list a file that was removed.
                 shutil.copy2(root / name, copy / name)
         yield copy

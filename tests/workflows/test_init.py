@@ -192,3 +192,118 @@ def test_a_tool_that_is_not_installed(project, monkeypatch):
     project.write({"CMakeLists.txt": ""})
     monkeypatch.setenv("PATH", str(project.root))
     assert "cmake cannot be run" in start(project, "cmake")[1]
+
+
+LIBRARY = (
+    "libanswer.a: answer.o\n\tar rc $@ $^\nanswer.o: number.h\n"
+    'number.h: number\n\techo "#define NUMBER $$(cat $<)" >$@\n'
+)
+
+
+@needs("make", "cc", "ar")
+@pytest.mark.parametrize("is_built_first", [True, False])
+@pytest.mark.parametrize("call", ["$(MAKE) -C lib", "cd lib && make"])
+@pytest.mark.parametrize("main", ["main.o", "obj/main.o"])
+def test_a_sub_make_uses_nothing_that_was_built_by_hand(project, main, call, is_built_first):
+    rules = (
+        f"app: {main} lib/number\n\t{call}\n\tcc -o $@ $< lib/libanswer.a\n"
+        f"{main}: main.c\n\tmkdir -p $(@D) && cc -c $< -o $@\n"
+    )
+    library = {"lib/Makefile": LIBRARY, "lib/answer.c": '#include "number.h"\n' + answer("NUMBER")}
+    project.write({"Makefile": rules, "main.c": MAIN, "lib/number": "1", **library})
+    by_hand(project, "make" if is_built_first else "true")
+    start(project, "make")
+    by_hand(project, "make")
+    project.write({"lib/number": "2"})
+    project.doit("build:make")
+    assert by_hand(project, "build/make/app") == "2"
+
+
+@needs("make")
+def test_a_product_that_is_newer_than_the_rule_is_made_again(project):
+    project.write({"Makefile": "app: text\n\tcp $< $@\n", "text": "1"})
+    start(project, "make")
+    project.write({"Makefile": "app: step\n\tcp $< $@\nstep: text\n\tcp $< $@\n", "step": "1", "text": "2"})
+    project.doit("build:make")
+    assert project.read("build/make/app") == "2"
+
+
+@needs("make")
+def test_make_keeps_what_is_shipped_or_configured(project):
+    rules = (
+        "include made.mk\napp: Makefile config.status shipped.a\n\techo $(N) | cat shipped.a - >$@\n"
+        "Makefile: config.status\n\tfalse\nconfig.status: configure\n\tfalse\n"
+        "made.mk: number\n\techo N=$$(cat $<) >$@\n"
+    )
+    project.write({"configure": "", "config.status": "", "Makefile": rules, "shipped.a": "a", "number": "1"})
+    by_hand(project, "make")
+    start(project, "make")
+    project.write({"number": "2"})
+    project.doit("build:make")
+    assert project.read("build/make/app") == "a2\n"
+
+
+@needs("make")
+def test_a_generated_header_does_not_exclude_the_others(project):
+    project.write({"Makefile": "app: a.h\n\tcat *.h >$@\na.h:\n\tprintf a >$@\n"})
+    start(project, "make")
+    project.write({"b.h": "b"})
+    project.doit("build:make")
+    assert project.read("build/make/app") == "ab"
+
+
+@needs("make")
+def test_make_gets_the_hidden_files_that_it_reads(project):
+    rules = (
+        "-include .config .later\nB := $(shell cat .b)\napp: .stamp\n\techo $(A)$(B)$(D) | cat .c - >$@\n"
+        ".stamp:\n\ttouch $@\ndeploy:\n\tcat .env\n"
+    )
+    hidden = {".config": "include .mk/a", ".mk/a": "A = a", ".b": "b", ".c": "c", ".env": "", ".stamp": ""}
+    project.write({"Makefile": rules, **hidden})
+    assert start(project, "make")[0]["optional"] == [".b", ".c", ".config", ".later", ".mk/a"]
+    project.write({".later": "D = d"})
+    project.doit("build:make")
+    assert project.read("build/make/app") == "cabd\n"
+
+
+@needs("cargo", "cc", "git")
+def test_sources_in_build_are_inputs_that_git_sees(project):
+    sources = {"build/main.rs": "mod a; fn main() {}", "build/a/mod.rs": "", "src/build/mod.rs": ""}
+    manifest = crate("a", 'build = "build/main.rs"')
+    project.write({"Cargo.toml": manifest, "src/main.rs": "mod build; fn main() {}", **sources})
+    assert "build/ holds sources" in start(project, "cargo")[1]
+    project.doit("build:cargo")
+    git(project.root, "init", "-q")
+    assert set(by_hand(project, "git ls-files -o --exclude-standard build src/build").split()) == {*sources}
+
+
+@needs("make", "git")
+@pytest.mark.parametrize("is_tracked", [True, False])
+def test_no_delivery_replaces_sources_in_build(project, is_tracked):
+    rules = "app: build/a.o\n\tcp $< $@\nbuild/a.o: build/make/a\n\tcp $< $@\n"
+    project.write({"Makefile": "include build/make/rules", "build/make/rules": rules, "build/make/a": "1"})
+    by_hand(project, "git init -q && git add . && make" if is_tracked else "make")
+    start(project, "make-build")
+    project.write({"build/make/a": "2"})
+    project.doit("build:make-build")
+    assert project.read("build/make-build/app") == project.read("build/make/a") == "2"
+
+
+@needs("make")
+def test_the_projects_own_files_in_rules(project):
+    own = {"rules/fold.toml": "[[rewrite]]\n", "rules/other.toml": '[stage.a]\nrun = ["true"]\n'}
+    project.write({"Makefile": "app:\n\tcat rules/* >$@\n", **own})
+    _, said = start(project, "make")
+    assert "move rules/fold.toml to" in said
+    project.doit("build:make")
+    assert project.read("build/make/app") == "[[rewrite]]\n"
+
+
+@needs("cargo")
+def test_the_host_tuple_and_a_dangling_link(project):
+    config = '[build]\ntarget = "host-tuple"\n'
+    project.write({"Cargo.toml": crate("a"), "src/lib.rs": "", ".cargo/config.toml": config})
+    (project.root / "compile_commands.json").symlink_to("nowhere")
+    stage, _ = start(project, "cargo")
+    assert "compile_commands.json" in stage["exclude"]
+    project.doit("build:cargo")
