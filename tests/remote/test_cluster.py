@@ -57,6 +57,17 @@ def test_shared_commands_run_there_and_the_rest_here(team, clone):
     assert not project.ran()
 
 
+def test_a_worker_starts_on_an_empty_scratch_folder_and_a_follower_stays_here(team, clone):
+    scheduler, remote = team
+    project, scratch = clone(), 'scratch = { folder = "c", name = "both" }\n'
+    rule = shell("s", "cat a >>c/all; cp c/all o", inputs=["a"], outputs=["o"]) + scratch
+    rule += shell("test", "test -s c/all", needs=["s"], pool="verdict") + scratch
+    for text in "123":
+        project.write({"rules/t.toml": rule, "a": text})
+        project.doit("build:t", scheduler, **remote)
+        assert (project.read("build/t/o"), on_workers(project)) == (text, {"s"})
+
+
 def test_the_one_card_runs_each_test_once_and_one_at_a_time(team, clone, tmp_path):
     scheduler, remote = team
     script = f"echo 1 $WHO >>{tmp_path}/log; sleep 0.3; echo -1 $WHO >>{tmp_path}/log; grep good {{file}}"
