@@ -32,6 +32,7 @@ from ipubuild.core.run.clock import UNSHIFTED, Watchdog
 from ipubuild.core.run.commands import Commands
 from ipubuild.core.run.environment import UMASK, variation
 from ipubuild.core.run.functions import Functions
+from ipubuild.core.run.loan import Loan
 from ipubuild.core.run.locks import Locks
 from ipubuild.core.run.monitor import Monitor
 from ipubuild.core.run.protocol import (
@@ -45,7 +46,7 @@ from ipubuild.core.run.protocol import (
 )
 from ipubuild.core.run.recorder import Recorder
 from ipubuild.core.run.rooms import Reservation, Rooms
-from ipubuild.core.run.scratch import Lender, Loan
+from ipubuild.core.run.scratch import Lender
 from ipubuild.core.run.secrecy import Secrecy, Secrets
 from ipubuild.core.store.blob import digest_of
 from ipubuild.core.store.cache import Cache
