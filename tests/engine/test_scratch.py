@@ -331,3 +331,13 @@ def test_a_bad_setting_gets_its_cause(made, scratch, words):
     made.write({"rules/t.toml": rule(scratch=scratch)})
     with pytest.raises(BuildError, match=words):
         made.build()
+
+
+@pytest.mark.parametrize("damage", ["cut", "altered", "removed"])
+def test_state_that_changed_between_runs_is_not_used(made, damage):
+    compiled(made, {"Makefile": MAKEFILE.replace("$^", "out/*") + "\ttouch out/extra\n"})
+    (file,) = made.store.glob("scratch/*/files/b.o")
+    file.with_name("extra").unlink() if damage == "removed" else file.write_text(
+        {"cut": "", "altered": "\nx"}[damage]
+    )
+    assert compiled(made, {"a.c": "A"}) == ["a.c", "b.c"] and output(made) == ["A", "b"]

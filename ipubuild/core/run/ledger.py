@@ -52,6 +52,7 @@ class Ledger:
     doubt: str = ""  # Why this may not be all.
     size: int = 0
     newest: int = 0  # The latest time of anything in the folder, in nanoseconds.
+    stamp: int = 0  # Of the folder, as the last run left it.
     dates: dict[str, tuple[str, int]] = field(default_factory=dict)  # Each input's content and time.
     facts: dict[str, str] = field(default_factory=dict)  # Those about things outside.
     uses: dict[str, str] = field(default_factory=dict)  # What each found, the last time that it was made.

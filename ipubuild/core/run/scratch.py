@@ -78,7 +78,10 @@ class Lender:
             if self._workspace.history.get(SCRATCH, stage.name) == entry.name:
                 loan.give_up("the last one was evicted, or a run on it did not end cleanly")
             return loan, None, note.get("size", 0)
-        if why := loan.objection(ledger := Ledger(**note)):
+        why = loan.objection(ledger := Ledger(**note))
+        if not why and survey(shelf.waiting(entry)).stamp != ledger.stamp:
+            why = "the last one was altered between runs"
+        if why:
             loan.give_up(why)
         return loan, None if why else ledger, ledger.size
 
@@ -86,7 +89,7 @@ class Lender:
         """Returns its size. The tool may have removed it, or put a link in its place."""
         if folder.resolve() != folder or not folder.is_dir():
             return 0
-        ledger.size, ledger.newest = survey(folder)
+        ledger.size, ledger.newest, ledger.stamp = survey(folder)
         try:
             shelf.put_back(folder, self._store.disk.folder(entry), self._workspace.places)
         except OSError as error:

@@ -50,18 +50,20 @@ def size_of(path: Path) -> int:
 class Survey(NamedTuple):
     size: int
     newest: int  # The latest time of anything in it, in nanoseconds.
+    stamp: int  # It changes if a file comes, goes or is written.
 
 
 def survey(folder: Path) -> Survey:
     """It leaves out what cannot be read, or lies too deep to have a path."""
-    size, newest, pending = 0, 0, [str(folder)]
+    size, newest, stamp, pending = 0, 0, 0, [str(folder)]
     while pending:
         with suppress(OSError), os.scandir(pending.pop()) as children:
             for child in children:
                 status = child.stat(follow_symlinks=False)
                 size, newest = size + status.st_size, max(newest, status.st_mtime_ns)
+                stamp += status.st_size + status.st_mtime_ns
                 pending += [child.path] if stat.S_ISDIR(status.st_mode) else []
-    return Survey(size, newest)
+    return Survey(size, newest, stamp)
 
 
 class Disk:
