@@ -61,12 +61,8 @@ def require_failure(clone, *arguments, saying):
 
 def publish(clone):
     """Builds and gates the example as it is committed, with its lock."""
-    for name in run("git", "ls-files", "-zco", "--exclude-standard", cwd=SOURCE).split("\0")[:-1]:
-        (clone.root / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(SOURCE / name, clone.root / name)
-    identity = ["-c", "user.name=ci", "-c", "user.email=ci@localhost", "-c", "commit.gpgsign=false"]
-    for command in ["init"], ["add", "."], [*identity, "commit", "-m", "Example"]:
-        run("git", *command, cwd=clone.root)
+    clone.start_from(SOURCE)
+    clone.commit()
     require_ran(clone.build(), CARGO | PACKAGES | CARDS, "With empty caches, the build")
     require_ran(clone.build(), set(), "A second build")
     clone.doit("gate")
@@ -84,9 +80,7 @@ def refactor(clone):
     edit(clone, "compiler/src/main.rs", "usage:", "Usage:")
     edit(clone, "runner/src/main.rs", "usage:", "Usage:")
     require_ran(clone.build(), CARGO | PACKAGES, "A refactor")
-    logs = run(
-        sys.executable, "-m", "doit", "log:models", cwd=clone.root, HOME=str(clone.home), **clone.variables
-    )
+    logs = clone.doit("log:models")
     require(logs.count("generated 0 of") == len(MODELS), f"The kernel cache was lost:\n{logs}")
     compiled = set(re.findall(r"Compiling (\w+)", logs))
     require(compiled == {"compiler", "runner"}, f"A refactor recompiled {sorted(compiled)}.")

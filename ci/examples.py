@@ -44,7 +44,21 @@ class Clone:
         run(sys.executable, "fetch.py", cwd=self.root)
 
     def doit(self, *arguments):
-        run(sys.executable, "-m", "doit", *arguments, cwd=self.root, HOME=str(self.home), **self.variables)
+        return run(
+            sys.executable, "-m", "doit", *arguments, cwd=self.root, HOME=str(self.home), **self.variables
+        )
+
+    def start_from(self, source):
+        """Makes it a new repository, with the example's files as git has them."""
+        for name in run("git", "ls-files", "-zco", "--exclude-standard", cwd=source).split("\0")[:-1]:
+            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(source / name, self.root / name)
+        run("git", "init", cwd=self.root)
+
+    def commit(self):
+        identity = ["-c", "user.name=ci", "-c", "user.email=ci@localhost", "-c", "commit.gpgsign=false"]
+        run("git", "add", ".", cwd=self.root)
+        run("git", *identity, "commit", "-m", "Example", cwd=self.root)
 
     def build(self, *arguments):
         """Each stage's row in the build's report, by name."""
@@ -74,11 +88,8 @@ def shared(example, target, team):
     """Builds, locks and gates in one clone. Returns a second, which has fetched it all, and its stages."""
     first, second = Clone(team, "first", target), Clone(team, "else/where/second", target)
     source = ROOT / "examples" / example
-    for name in run("git", "ls-files", "-zco", "--exclude-standard", cwd=source).split("\0")[:-1]:
-        (first.root / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(source / name, first.root / name)
+    first.start_from(source)
     (team / "remote").mkdir()
-    run("git", "init", cwd=first.root)
     first.fetch()
     made = first.build()
     require(ran(made) == set(made), f"With empty caches, only these ran: {sorted(ran(made))}")
@@ -91,9 +102,8 @@ def shared(example, target, team):
     first.doit("gate")
     checks = {check["check"]: check["status"] for check in first.report("gate")["checks"]}
     require(checks == dict.fromkeys(("check", "repro", "validate"), "passed"), f"The gate gave {checks}.")
-    identity = ["-c", "user.name=ci", "-c", "user.email=ci@localhost", "-c", "commit.gpgsign=false"]
-    for command in (["add", "."], [*identity, "commit", "-m", "Example"], ["clone", ".", second.root]):
-        run("git", *command, cwd=first.root)
+    first.commit()
+    run("git", "clone", ".", second.root, cwd=first.root)
     committed = set(run("git", "ls-files", cwd=second.root).split())
     strays = {name for name in committed if not (source / name).exists()} - {f"rules/{target}.lock"}
     require(not strays, f"The example's .gitignore lets through {sorted(strays)[:5]}.")

@@ -55,7 +55,7 @@ def would_match(parts: Sequence[str], names: Sequence[str]) -> tuple[bool, list[
     steps = [*given, _step("**") if any(map(_is_wild, parts)) else _Step(bool, repeats=True)]
     reached = _due(given, {0})
     for name in names:
-        reached = _due(given, {at + (not steps[at].repeats) for at in reached if steps[at].accepts(name)})
+        reached = _due(given, _past(steps, reached, name))
     return len(parts) in reached, [parts[at] for at in sorted(reached) if at < len(parts)]
 
 
@@ -68,7 +68,7 @@ def taking_in(patterns: Sequence[str]) -> Callable[[str], bool]:
         for name in path.split("/"):
             if not reached or len(steps) in reached:
                 break
-            reached = _due(steps, {at + (not steps[at].repeats) for at in reached if steps[at].accepts(name)})
+            reached = _due(steps, _past(steps, reached, name))
         return len(steps) in reached
 
     return lambda path: any(is_taken(steps, path) for steps in each_steps)
@@ -208,6 +208,11 @@ class _Search:
 
     def _place(self, real: Path, reached: set[int]) -> _Place:
         return _Place(real, _due(self._steps[: self._end], reached))
+
+
+def _past(steps: Sequence[_Step], reached: frozenset[int], name: str) -> set[int]:
+    """Returns the steps that are next, after those that accept a name."""
+    return {at + (not steps[at].repeats) for at in reached if steps[at].accepts(name)}
 
 
 def _due(steps: Sequence[_Step], reached: set[int]) -> frozenset[int]:

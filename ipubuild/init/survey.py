@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ipubuild.core import globs
 from ipubuild.core.errors import BuildError
+from ipubuild.core.git import git
 from ipubuild.core.tables import read_toml
 
 # What ipubuild writes in build/, beside the deliveries.
@@ -104,8 +105,8 @@ def ask(folder: Path, *command: str, may_fail: bool = False) -> str:
 def generated(root: Path) -> list[str]:
     """Returns patterns for the folders that hold no source: those that git ignores, or a tool has marked."""
     found = set()
-    with suppress(Unknown):
-        names = ask(root, "git", "ls-files", "-zoi", "--exclude-standard", "--directory").split("\0")
+    with suppress(BuildError):
+        names = git(root, "ls-files", "-zoi", "--exclude-standard", "--directory").split("\0")
         # git also lists a folder that merely holds nothing but ignored files, and then lists those too.
         folders = [name for name in names if name.endswith("/") and name != "./"]
         found = {Path(name) for name in folders if sum(each.startswith(name) for each in names) == 1}
@@ -136,10 +137,10 @@ def in_build(root: Path) -> list[str]:
     files = globs.matches_but(root, "build/*", (), [f"build/{each}" for each in written])
     names = [each.name for each in files if each.path.is_file()]
     is_built = any(name.endswith((".o", *_MARKS)) for name in names)
-    with suppress(Unknown):
-        if tracked := ask(root, "git", "ls-files", "-z", "build/").split("\0")[:-1]:
+    with suppress(BuildError):
+        if tracked := git(root, "ls-files", "-z", "build/").split("\0")[:-1]:
             return tracked
-        seen = set(ask(root, "git", "ls-files", "-zo", "--exclude-standard", "build/").split("\0"))
+        seen = set(git(root, "ls-files", "-zo", "--exclude-standard", "build/").split("\0"))
         names = [name for name in names if name in seen]
     return [] if is_built else names
 

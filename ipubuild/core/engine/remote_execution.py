@@ -11,7 +11,7 @@ from ipubuild.core.errors import BuildError, listed
 from ipubuild.core.events import Done
 from ipubuild.core.key import facts
 from ipubuild.core.key.content import FileContent, LocalFile, blob_of, chunks_of, files_of
-from ipubuild.core.key.manifest import job_of, without_files, working_folder
+from ipubuild.core.key.manifest import bare_job, without_files, working_folder
 from ipubuild.core.key.reasons import differences
 from ipubuild.core.key.resolver import Job, Workspace
 from ipubuild.core.run import logs
@@ -108,12 +108,11 @@ class Dispatcher:
             raise BuildError(
                 f"Cannot send its inputs to the remote {remote.settings.shown}: {fault}."
             ) from None
-        bare = without_files(stage)
         environment = {name: workspace.environ.get(name) for name in stage.env}
         secrets = [name for name in stage.secrets if name in workspace.environ]
-        tools, is_forced = _tools(_job_of(bare, workspace)), bool(workspace.history.forced(stage))
+        tools, is_forced = _tools(bare_job(stage, workspace)), bool(workspace.history.forced(stage))
         order = Order(
-            replace(bare, function=command),
+            without_files(stage),
             tools,
             job.manifest,
             files,
@@ -184,7 +183,7 @@ def accepted(order: Order, workspace: Workspace) -> Job:
     if lacking := [name for name in order.secrets if name not in workspace.environ]:
         raise Refusal(f"it has no {listed(lacking, MOST_NAMES)} of its own, and secrets are not sent")
     try:
-        job = _job_of(without_files(order.stage), workspace)
+        job = bare_job(order.stage, workspace)
     except BuildError as error:
         raise Refusal(str(error).rstrip(".")) from None
     if _tools(job) != order.tools:
@@ -200,10 +199,6 @@ def accepted(order: Order, workspace: Workspace) -> Job:
 def _files(job: Job) -> dict[str, dict[str, FileContent]]:
     assert isinstance(job.inputs, Mapping)
     return {part: files_of(job.inputs[part]) for part in FILES}
-
-
-def _job_of(bare: Stage, workspace: Workspace) -> Job:
-    return job_of(bare, workspace, lambda _: {})
 
 
 def _tools(job: Job) -> dict[str, str]:

@@ -15,7 +15,7 @@ from ipubuild.core.declare.stage import Command, Stage
 from ipubuild.core.errors import BuildError
 from ipubuild.core.globs import taking_in
 from ipubuild.core.key.closure import Code
-from ipubuild.core.key.manifest import job_of, without_files
+from ipubuild.core.key.manifest import bare_job
 from ipubuild.core.key.resolver import Job, Workspace, is_for_any_python
 from ipubuild.core.key.tools import CARGO_HOME, RUSTUP_HOME
 from ipubuild.core.key.working_folder import ABSENT
@@ -123,7 +123,7 @@ def _of_sharer(name: str, workspace: Workspace) -> str:
     """Stands for its command, variables and tools."""
     with suppress(BuildError):
         if (stage := workspace.project.stage_named(name)) and isinstance(stage.function, Command):
-            return f"#{job_of(without_files(stage), workspace, lambda _: {}).key}"
+            return f"#{bare_job(stage, workspace).key}"
     return ABSENT
 
 

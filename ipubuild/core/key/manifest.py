@@ -76,9 +76,14 @@ def job_of(stage: Stage, workspace: Workspace, results: Results) -> Job:
 
 def without_files(stage: Stage) -> Stage:
     """Returns a command that has the same program, variables and tools, and needs nothing."""
+    return replace(stage, args={**stage.args, "inputs": Files(".", []), "needs": {}}, after=())
+
+
+def bare_job(stage: Stage, workspace: Workspace) -> Job:
+    """Returns the job of a command `without_files`, which therefore has no subject."""
     assert isinstance(stage.function, Command)
-    args = {**stage.args, "inputs": Files(".", []), "needs": {}}
-    return replace(stage, function=replace(stage.function, subject=()), args=args, after=())
+    bare = replace(without_files(stage), function=replace(stage.function, subject=()))
+    return job_of(bare, workspace, lambda _: {})
 
 
 def working_folder(job: Job, stage: Stage) -> WorkingFolder:
@@ -103,12 +108,9 @@ def _subject(stage: Stage, job: Job) -> dict[str, str]:
     """
     command, inputs, folder = stage.function, stage.args["inputs"], job.folder or working_folder(job, stage)
     assert isinstance(command, Command) and isinstance(job.inputs, Mapping)
-    own, scripts, words = (
-        files_of(job.inputs["inputs"]),
-        command.scripts(),
-        map(os.path.normpath, command.run),
-    )
-    pending = [os.path.normpath(command.run[0])] if "/" in command.run[0] else []
+    own, scripts = files_of(job.inputs["inputs"]), command.scripts()
+    words = [os.path.normpath(word) for word in command.run]
+    pending = words[:1] if "/" in command.run[0] else []
     pending += [
         word for word in words if word in own and (word in scripts or blob_of(own[word]).kind == "executable")
     ]

@@ -73,12 +73,14 @@ Results = Callable[[Node], Tree]
 class Toolbox:
     """Where a command's tools are. See tools.py."""
 
-    paths: dict[str, Path] = field(
-        default_factory=dict
-    )  # Of those that it declares, by their names in facts.
-    named: dict[str, str] = field(default_factory=dict)  # What each placeholder stands for.
+    paths: dict[str, Path] = field(default_factory=dict)  # Of the declared ones, by their names in facts.
     anchors: dict[str, Path] = field(default_factory=dict)
     program: Path | None = None  # Unless that is in its working folder.
+
+    @property
+    def named(self) -> dict[str, str]:
+        """What each placeholder stands for."""
+        return {label.partition(".")[2]: str(path) for label, path in self.paths.items() if "." in label}
 
 
 @dataclass

@@ -41,7 +41,6 @@ def add(stage: Stage, resolver: Resolver) -> None:
         else:
             resolver.add_tool(str(tool.name), label)
         toolbox.paths[label] = path
-        toolbox.named |= {name: str(path)} if name else {}
     if program := stage.args["program"]:
         name = placeholders.filled(program.name, toolbox.named)
         toolbox.program = resolver.add_tool(_among(name, list(toolbox.paths.values())) or name, "program")

@@ -16,19 +16,8 @@ from ipubuild.core.globs import quoted, taking_in
 from ipubuild.core.rules import foreach, variables
 from ipubuild.core.tables import Table
 
-_LISTS = (
-    "run",
-    "inputs",
-    "outputs",
-    "needs",
-    "targets",
-    "after",
-    "secrets",
-    "optional",
-    "exclude",
-    "subject",
-)
 _GLOBS = ("inputs", "optional", "exclude", "subject")
+_LISTS = (*_GLOBS, "run", "outputs", "needs", "targets", "after", "secrets")
 _STRINGS: dict[str, tuple[tuple[type, ...], str]] = {
     **dict.fromkeys(_LISTS, ((list,), "a list of strings")),
     **dict.fromkeys(("pool", "exclusive"), ((str,), "a string")),

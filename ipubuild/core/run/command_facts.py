@@ -46,8 +46,9 @@ def reads(stage: Stage, job: Job, room: Room, found: Accesses, workspace: Worksp
     gathered.names |= {_discreet(fact, job, mask) for fact in of_working_folder(found, job, room)}
     gathered.names |= _of_outputs(job, room)
     # A server may read any input for it. And a tool that finds its earlier work need not read them again.
-    gathered.names.update([f"tree {TOP}"] if gathered.servers() or room.has_old_state else [])
-    if gathered.servers():
+    servers = gathered.servers()
+    gathered.names.update([f"tree {TOP}"] if servers or room.has_old_state else [])
+    if servers:
         gathered.names |= {f"{WHOLE_TOOL} {{{name}}}" for name in given.keys() - tools.keys()}
     return gathered.reads()
 

@@ -69,7 +69,7 @@ class Ledger:
         known = self.facts | user["facts"]
         return differences(user["recipe"], recipe) or differences(known, known | now(known))
 
-    def stands_for(self, forerunner: Forerunner) -> bool:
+    def has_work_of(self, forerunner: Forerunner) -> bool:
         """Says whether the folder has the work behind that result."""
         return (user := self.users.get(forerunner.stage.name)) is not None and user["key"] == forerunner.key
 

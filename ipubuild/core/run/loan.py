@@ -68,7 +68,7 @@ class Loan:
             self._is_old = not self._scratch.keep and not self._is_pristine(ledger)
             if self._is_old or ledger.build != self._build:
                 ledger.build = ""
-        self.lacks_work = not all(self.ledger.stands_for(each) for each in self._job.forerunners)
+        self.lacks_work = not all(self.ledger.has_work_of(each) for each in self._job.forerunners)
         if self.lacks_work:  # It will not run.
             self.is_noted = self._is_warm
             return

@@ -55,7 +55,7 @@ class Lender:
 
     def has_work_of(self, forerunner: Forerunner) -> bool:
         note = read_note(self._store.lease, str(self._entry(forerunner.stage) / "ledger"))
-        return bool(note) and Ledger(**note).stands_for(forerunner)
+        return bool(note) and Ledger(**note).has_work_of(forerunner)
 
     def copy(self, stage: Stage, job: Job, room: Room) -> None:
         loan, ledger, _ = self._opened(stage, job, room, entry := self._entry(stage))

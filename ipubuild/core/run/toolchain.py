@@ -30,7 +30,7 @@ def search_path(toolbox: Toolbox, room: Room) -> list[Path]:
             launcher.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.quote(str(tool))} "$@"\n'))
             launcher.chmod(0o755)
             folders.append(room.inside().launchers)
-    return list(dict.fromkeys(folders))
+    return folders
 
 
 def homes_of_rust(toolbox: Toolbox, room: Room) -> dict[str, str]:
