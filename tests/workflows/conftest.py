@@ -23,3 +23,31 @@ def built(tmp_path_factory):
 def project(built, tmp_path):
     """A copy of it, whose store saves compiling the kernels again."""
     return Folder(shutil.copytree(built.root, tmp_path / "mön projet"))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api", reason="needs the extra `browser`")
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("there is no chromium on PATH")
+    with playwright.sync_playwright() as driver:
+        offline = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-quic"]
+        yield driver.chromium.launch(executable_path=chromium, args=offline)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a report. The test fails if its script throws, or its policy blocks anything."""
+    pages, faults = [], []
+
+    def opened(project, stem, width=1280, **options):
+        pages.append(page := browser.new_page(viewport={"width": width, "height": 800}, **options))
+        page.on("pageerror", faults.append)
+        page.on("console", faults.append)
+        page.goto((project.root / f"build/{stem}.report.html").as_uri())
+        return page
+
+    yield opened
+    for page in pages:
+        page.close()
+    assert not faults

@@ -15,10 +15,6 @@ from ipubuild.ipu.package import costs
 from ipubuild.ipu.package.read import read
 from ipubuild.ipu.package.summary import summary
 
-playwright = pytest.importorskip("playwright.sync_api", reason="needs the extra `browser`")
-CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH")
-
 HOSTILE = "</script><img src=x onerror=alert(1)>&amp;\"'é"
 NET = """
     from ipubuild.graph import GraphBuilder
@@ -28,31 +24,6 @@ NET = """
         x = b.gemm(name, b.input("x", (rows, 512)), b.parameter("weight", (64, 512)))
         return b.finish(b.gelu("activation", x) if gelu else x)
 """
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with playwright.sync_playwright() as driver:
-        offline = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-quic"]
-        yield driver.chromium.launch(executable_path=CHROMIUM, args=offline)
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a report. The test fails if its script throws, or its policy blocks anything."""
-    pages, faults = [], []
-
-    def opened(project, stem, width=1280, **options):
-        pages.append(page := browser.new_page(viewport={"width": width, "height": 800}, **options))
-        page.on("pageerror", faults.append)
-        page.on("console", faults.append)
-        page.goto((project.root / f"build/{stem}.report.html").as_uri())
-        return page
-
-    yield opened
-    for page in pages:
-        page.close()
-    assert not faults
 
 
 def net(project, tiles, target="t", **config):
