@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ipubuild.core.declare.inputs import Unkeyed as Unkeyed
     from ipubuild.core.declare.results import Memo as Memo
     from ipubuild.core.declare.results import Verdict as Verdict
+    from ipubuild.core.declare.results import figure as figure
     from ipubuild.core.declare.results import note as note
     from ipubuild.core.declare.results import progress as progress
     from ipubuild.core.declare.stage import Family as Family
@@ -33,7 +34,7 @@ else:
         "core.declare.command": ("command",),
         "core.declare.compiler": ("Chart", "Compiler"),
         "core.declare.inputs": ("Built", "File", "Files", "Tool", "Unkeyed"),
-        "core.declare.results": ("Memo", "Verdict", "note", "progress"),
+        "core.declare.results": ("Memo", "Verdict", "figure", "note", "progress"),
         "core.declare.stage": ("Family", "Stage"),
         "core.declare.target": ("Action", "Target"),
         "core.errors": ("BuildError",),

@@ -1,10 +1,16 @@
 """Says how figures and bytes have changed, in the same words for every kind of file."""
 
+import math
 import mmap
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from pathlib import Path
 
+from ipubuild.core.errors import and_more
+
+MOST_FIGURES = 24
 _BLOCK = 1 << 16
+BySource = dict[str, dict[str, float]]  # Figures: for each stage or delivered file, by name.
 
 
 def contents(path: Path) -> memoryview:
@@ -12,12 +18,45 @@ def contents(path: Path) -> memoryview:
         return memoryview(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if path.stat().st_size else b"")
 
 
-def of_figures(a: Mapping[str, int], b: Mapping[str, int]) -> Iterator[str]:
-    for name in filter(b.__contains__, a):
-        change = b[name] - a[name]
-        share = f", {change / a[name]:+.2%}" if a[name] else ""
-        ending = f" -> {b[name]:,} ({change:+,}{share})" if change else ", unchanged"
-        yield f"{name.replace('_', ' ')}: {a[name]:,}{ending}"
+def exact(value: float) -> Decimal:
+    """Returns the number as it is written, so that 0.999 less 0.001 is 0.998."""
+    return Decimal(str(value))
+
+
+def share(a: float, b: float) -> str:
+    """Such as `+1.50%`. A change that would round to nothing gets more digits."""
+    percent = 100 * (exact(b) - exact(a)) / abs(exact(a))
+    return f"{percent:+,.{max(2, -percent.adjusted()) if percent else 2}f}%"
+
+
+def moved(a: float, b: float) -> str:
+    if a == b:
+        return f"{a:,}, unchanged"
+    return f"{a:,} -> {b:,} ({exact(b) - exact(a):+,f}{f', {share(a, b)}' if a else ''})"
+
+
+def of_figure(name: str, source: str, a: float, b: float) -> str:
+    return f"{name} of {source}: {moved(a, b)}"
+
+
+def of_figures(a: Mapping[str, float], b: Mapping[str, float]) -> Iterator[str]:
+    """For one file's."""
+    return (f"{name.replace('_', ' ')}: {moved(a[name], b[name])}" for name in a if name in b)
+
+
+def of_sources(a: BySource, b: BySource) -> list[str]:
+    """Returns a line for each figure that moved, the largest share first, or that came or went."""
+    old, new = (
+        {(name, source): each[source][name] for source in each for name in each[source]} for each in (a, b)
+    )
+    pairs = [(*key, old[key], new[key]) for key in new if old.get(key, new[key]) != new[key]]
+    pairs.sort(key=lambda each: -abs(each[3] / each[2] - 1) if each[2] else -math.inf)
+    lines = [of_figure(*each) for each in pairs]
+    for ours, theirs, word in (new, old, "new"), (old, new, "gone"):
+        lines += [
+            f"{key[0]} of {key[1]}: {value:,}, {word}" for key, value in ours.items() if key not in theirs
+        ]
+    return [*lines[:MOST_FIGURES], *and_more(lines, MOST_FIGURES, "figures")]
 
 
 def of_bytes(a: memoryview, b: memoryview) -> str:

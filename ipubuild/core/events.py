@@ -57,8 +57,11 @@ class Done:
     def row(self) -> dict[str, Any]:
         ran = self.outcome == "ran"
         seconds, peak = (self.record.seconds, self.record.peak_rss) if ran else (0, 0)
-        row = {"name": self.stage.name, "outcome": self.outcome, "seconds": seconds, "peak_rss": peak}
+        row: dict[str, Any] = {"name": self.stage.name, "outcome": self.outcome}
+        row |= {"seconds": seconds, "peak_rss": peak}
         row |= {"reason": self.reason, "key": self.key} | ({"note": self.note} if self.note else {})
+        row |= {"cpu_seconds": self.record.cpu_seconds if ran else 0}
+        row |= {"figures": self.record.figures} if self.record.figures else {}
         row |= {"flaky": True} if self.record.contradicted else {}
         return row if self.record.passed is None else row | {"passed": self.record.passed}
 

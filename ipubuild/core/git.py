@@ -1,7 +1,9 @@
 """Runs git on the repository that a folder lies in, whoever started this build."""
 
+import io
 import os
 import subprocess
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ipubuild.core.errors import BuildError
@@ -16,15 +18,20 @@ _GITS_OWN = (
 
 
 def git(folder: Path, *arguments: str, **environment: str) -> str:
-    try:
-        done = subprocess.run(
-            ["git", *arguments], cwd=folder, env=without_git() | environment, capture_output=True
-        )
-    except FileNotFoundError:
-        raise BuildError("git is not installed.") from None
-    if done.returncode:
-        raise BuildError(f"git says: {done.stderr.decode(errors='replace').strip()}")
-    return os.fsdecode(done.stdout)
+    return os.fsdecode(_run(folder, arguments, environment))
+
+
+def contents(folder: Path, names: Sequence[str]) -> Iterator[bytes | None]:
+    """Gives the bytes of each `COMMIT:PATH`, or None if that is no file. One process reads them all."""
+    output = io.BytesIO(_run(folder, ["cat-file", "--batch"], {}, os.fsencode("\n".join(names))))
+    for _ in names:
+        *_, kind, size = output.readline().split()
+        data = output.read(int(size) + 1)[:-1] if size.isdigit() else None
+        yield data if kind == b"blob" else None
+
+
+def is_shallow(folder: Path) -> bool:
+    return git(folder, "rev-parse", "--is-shallow-repository").strip() == "true"
 
 
 def git_path(folder: Path, option: str) -> Path:
@@ -34,3 +41,15 @@ def git_path(folder: Path, option: str) -> Path:
 
 def without_git() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in _GITS_OWN}
+
+
+def _run(folder: Path, arguments: Sequence[str], environment: dict[str, str], given: bytes = b"") -> bytes:
+    try:
+        done = subprocess.run(
+            ["git", *arguments], input=given, cwd=folder, env=without_git() | environment, capture_output=True
+        )
+    except FileNotFoundError:
+        raise BuildError("git is not installed.") from None
+    if done.returncode:
+        raise BuildError(f"git says: {done.stderr.decode(errors='replace').strip()}")
+    return done.stdout

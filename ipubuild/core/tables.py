@@ -4,13 +4,14 @@ Every no-op build runs this, so it imports only the standard library.
 """
 
 import json
+import math
 import re
 import tomllib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from ipubuild.core.errors import BuildError, suggestion
 from ipubuild.core.files import TOO_DEEP, check_depth, read_file
@@ -68,6 +69,12 @@ class Table:
             return list(default)
         return [self._checked(key, item, kind) for item in (value if isinstance(value, list) else [value])]
 
+    def number(self, key: str) -> float:
+        """Returns a finite number. A whole one stays whole."""
+        if not math.isfinite(self.require(key, float)):
+            raise self._wrong(key, "must be a finite number", self.entries[key])
+        return cast(float, self.entries[key])
+
     def text(self, key: str) -> str:
         """Returns a string, for which a whole number may stand. It is empty by default."""
         return str(value) if type(value := self.entries.get(key)) is int else self.get(key, str, "")
@@ -111,17 +118,22 @@ class Table:
 
 def read_toml(path: Path) -> dict[str, Any]:
     with _reading(str(path)):
-        text = read_file(path).decode("utf-8-sig")
+        return parse_toml(read_file(path), str(path))
+
+
+def parse_toml(content: bytes, shown: str) -> dict[str, Any]:
+    with _reading(shown):
+        text = content.decode("utf-8-sig")
         if _LONG_KEY.search(text):
-            raise BuildError(f"{path} {TOO_DEEP}")
+            raise BuildError(f"{shown} {TOO_DEEP}")
         try:
             entries = tomllib.loads(text)
         except tomllib.TOMLDecodeError:
             if marker := _CONFLICT_MARKER.search(text):
                 line = text.count("\n", 0, marker.start()) + 1
-                raise BuildError(f"{path} has a merge conflict marker on line {line}.") from None
+                raise BuildError(f"{shown} has a merge conflict marker on line {line}.") from None
             raise
-    check_depth(entries, str(path))
+    check_depth(entries, shown)
     return entries
 
 

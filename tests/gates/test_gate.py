@@ -95,7 +95,7 @@ def test_an_exit_with_status_0_is_an_error():
 def test_a_tools_words_stay_text_in_the_reports():
     words = "<b>a|b</b> \x1b[31m\0 ]]>"
     outcomes = [Outcome("failed", words, ["```", "# one\r# two"], check="validate", target="t")]
-    failure = ElementTree.fromstring(formats.as_junit(outcomes)).find(".//failure")
+    failure = ElementTree.fromstring(formats.as_junit(formats.Report(outcomes))).find(".//failure")
     assert failure.get("message") == "<b>a|b</b> \ufffd[31m\ufffd ]]>"
-    markdown = formats.as_markdown(outcomes, {})
+    markdown = formats.as_markdown(formats.Report(outcomes))
     assert r"\<b\>a\|b" in markdown and markdown.endswith("    ```\n    # one\n    # two\n")

@@ -43,7 +43,7 @@ def test_a_lock_that_says_nothing_fails_and_can_be_written_again(chain, text):
         ("", "files is missing"),
         ("file = {}", "Did you mean 'files'"),
         ("files.a = 1", "files.a must be a string, not 1"),
-        ("files = {}\nfigures.a.cycles = true", "figures.a.cycles must be a whole number"),
+        ("files = {}\nfigures.a.cycles = true", "figures.a.cycles must be a number"),
     ],
 )
 def test_a_damaged_lock_names_the_key(chain, text, complaint):

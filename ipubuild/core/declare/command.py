@@ -38,6 +38,7 @@ def command(
     retries: int = 0,
     cores: int = 1,
     memory: str | None = None,
+    figures: Sequence[str] | Mapping[str, str] = (),
 ) -> Stage:
     """A stage that runs a program. The arguments are the settings of a `[stage.NAME]` table in a rule."""
     named = dict(tools) if isinstance(tools, Mapping) else {}
@@ -88,6 +89,7 @@ def command(
         retries=retries,
         cores=cores,
         memory=memory,
+        figures=figures,
     )
 
 

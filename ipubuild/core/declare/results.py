@@ -1,14 +1,19 @@
 """What a stage's function can use and return, beyond plain values."""
 
+import math
+import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ipubuild.core.declare.figures import check_name
+from ipubuild.core.errors import BuildError
 from ipubuild.core.store.blob import Blob
 
 listeners: list[Callable[[float, float, str], None]] = []  # A worker adds one. Elsewhere, reports go nowhere.
 notes: list[str] = []
 warnings: list[str] = []
+figures: dict[str, float] = {}
 
 
 @dataclass(eq=False)
@@ -44,6 +49,15 @@ def note(text: str) -> None:
     """Adds a few words to the running stage's line, and to its entry in build/last-run.json."""
     if listeners:
         notes.append(text)
+
+
+def figure(name: str, value: float) -> None:
+    """Keeps a number that the running stage has measured with its result. The last one of a name stands."""
+    check_name(name)
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise BuildError(f"The figure {name} must be a finite number, not {value!r:.60}.")
+    if listeners:
+        figures[name] = int(value) if isinstance(value, numbers.Integral) else float(value)
 
 
 def warn(text: str) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+from ipubuild.core.declare.figures import check_declared
 from ipubuild.core.declare.scratch import Scratch
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.units import AGES, SIZES, quantity
@@ -54,6 +55,7 @@ class Stage:
     retries: int = 0
     cores: int = 1
     memory: str | None = None
+    figures: Sequence[str] | Mapping[str, str] = ()  # Their names, or a regular expression for each.
     scratch_folder: Scratch | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
@@ -63,6 +65,9 @@ class Stage:
         if self.scratch is not None:
             with prefixed(self.name):
                 object.__setattr__(self, "scratch_folder", Scratch.of(self.scratch))
+        if self.figures != ():
+            with prefixed(self.name):
+                check_declared(self.figures)
         if not isinstance(self.secrets, list | tuple) or not all(
             isinstance(name, str) for name in self.secrets
         ):

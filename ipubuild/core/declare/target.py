@@ -55,6 +55,11 @@ class Target:
             if not isinstance(action, Action) or not isinstance(action.function, str | None):
                 raise BuildError(f'{verb}:{self.name} must be an Action, its function as "module:function".')
 
+    @property
+    def judged(self) -> list[Any]:
+        """What it delivers, and all its verdicts."""
+        return [self.outputs, self.actions["validate"].needs if "validate" in self.actions else ()]
+
     def nodes(self) -> list[Node]:
         """Its own stages and families, each after those that it reads."""
         needs = [action.needs for action in self.actions.values()]

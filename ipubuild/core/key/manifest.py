@@ -63,6 +63,9 @@ def job_of(stage: Stage, workspace: Workspace, results: Results) -> Job:
         manifest[PROCESSOR] = processor()
     for name in stage.env:  # By digest alone, as it may be a secret.
         manifest[f"environment {name}"] = shown(workspace.environ.get(name), limit=0)
+    for name in stage.figures:
+        pattern = stage.figures[name] if isinstance(stage.figures, Mapping) else None
+        manifest[f"figure {name}"] = shown(pattern or True)
     if stage.is_verdict:
         manifest["verdict"] = "true"
     if scratch := stage.scratch_folder:

@@ -21,7 +21,7 @@ from ipubuild.core.files import write_atomically
 from ipubuild.core.plugin.console import Console
 from ipubuild.core.plugin.doit_internals import Invocation
 from ipubuild.core.plugin.reporter import Reporter
-from ipubuild.core.tasks.catalog import NO_VERDICTS, WATCH_REPORT
+from ipubuild.core.tasks.catalog import THROWAWAY, WATCH_REPORT
 from ipubuild.core.tasks.context import Context, opened
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ class Session:
         self._context: Context | None = None
         self._is_ready = False
         self._watcher = os.environ.pop(WATCH_REPORT, None)
+        self._is_throwaway = bool(os.environ.pop(THROWAWAY, None))
         self._opening = threading.Lock()
         self._closing = ExitStack()
         self._started = time.monotonic()
@@ -109,7 +110,7 @@ class Session:
             if not is_early and not self._is_ready:
                 self._is_ready = True
                 workspace = self._context.engine.workspace
-                workspace.is_throwaway = NO_VERDICTS in self.invocation.variables
+                workspace.is_throwaway = self._is_throwaway
                 workspace.from_empty = self.from_empty or workspace.is_throwaway
                 if self.scheduler is not None:
                     from ipubuild.core.tasks.cluster.commands import Cluster

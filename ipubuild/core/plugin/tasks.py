@@ -10,6 +10,7 @@ from ipubuild.core.declare.stage import Command, Family, Node, Stage
 from ipubuild.core.declare.target import Action, Target
 from ipubuild.core.declare.walk import Members, mentioned, walk
 from ipubuild.core.engine.deliver import STALE, clean
+from ipubuild.core.engine.policy import PULL
 from ipubuild.core.errors import BuildError, listed, prefixed, suggestion
 from ipubuild.core.events import StageFailed
 from ipubuild.core.plugin.doit_internals import OwnTask
@@ -51,7 +52,8 @@ class Tasks:
 
     def add_target(self, name: str) -> None:
         target, earlier = self.session.project.target(name), len(self.own)
-        if catalog.NO_VERDICTS in self.session.invocation.variables:
+        judged, is_base = target.judged, catalog.NO_VERDICTS in self.session.invocation.variables
+        if is_base:
             from ipubuild.core.tasks.checks.products import without_verdicts
 
             target = replace(target, outputs=without_verdicts(target.outputs))
@@ -61,6 +63,12 @@ class Tasks:
         self._add_nodes([target.outputs, [action.needs for action in actions.values()]], target)
         work, why = partial(self._deliver, target), partial(self._why_deliver, target)
         needs, tidy, doc = self._names(target.outputs), partial(self._clean, name), f"Write build/{name}/"
+        if is_base:  # Its verdicts are only looked up, for their keys and their figures.
+            needs = [
+                self._add(
+                    OwnTask(f"the verdicts of {name}", partial(self._look_up, judged), None, needs)
+                ).name
+            ]
         task = OwnTask(f"build:{name}", work, why, needs, tidy, doc=doc, subtask_of="build")
         self._conclusions.append(self._add(task, target.outputs, [*target.variables, "scheduler"]))
         for verb, action in actions.items():
@@ -68,9 +76,8 @@ class Tasks:
                 self._add_action(f"{verb}:{name}", action, name, target.variables)
         self.reports.targets[f"report:{name}"] = name
         self.targets |= dict.fromkeys(list(self.own)[earlier:], target)
-        judged = actions["validate"].needs if "validate" in actions else ()
         for builder in *self.builders, *(f"{verb}:{name}" for verb in actions if actions[verb].builds):
-            made = [target.outputs, judged if builder.partition(":")[0] in ("gate", "debug") else ()]
+            made = target.judged if builder.partition(":")[0] in ("gate", "lock", "debug") else target.outputs
             self._unordered.append((builder, made, target))
 
     def put_in_order(self) -> None:
@@ -297,6 +304,9 @@ class Tasks:
             is_old_log = isinstance(stage.function, Command) and done.reason == "unchanged"
             self.session.console.say(done.verdict(with_summary=not is_old_log))
         return done.log
+
+    def _look_up(self, value: Any) -> None:
+        self.session.engine.settle(value, PULL)
 
     def _seconds(self, stage: Stage) -> float:
         return self.session.engine.seconds(stage)

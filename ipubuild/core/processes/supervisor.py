@@ -6,16 +6,15 @@ import select
 import signal
 import socket
 import struct
-import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
-from ipubuild.core.processes import descendants
+from ipubuild.core.processes import descendants, usage
 from ipubuild.core.processes.mounts import Mount, mount
 from ipubuild.core.processes.server import fork
 from ipubuild.core.trace import seccomp
@@ -23,6 +22,7 @@ from ipubuild.core.trace.accesses import Accesses
 from ipubuild.core.trace.tracer import Tracer, filter_and_call
 
 LINGER = 0.1  # Seconds in which what a finished child left behind, such as a `tee`, may end by itself.
+SAMPLE_EVERY = 0.25  # Seconds between looks at the memory of processes that run side by side.
 _MESSAGE = 1 << 16
 
 
@@ -37,7 +37,8 @@ class Setup(NamedTuple):
 
 class Ending(NamedTuple):
     code: int  # As `subprocess` gives it.
-    peak_rss: int
+    cpu_seconds: float = 0
+    peak_rss: int = 0
     accesses: Accesses | None = None
     unfinished: str = ""  # What was still at work on the outputs, and had to be stopped.
     is_displaced: bool = False  # Whether it was killed because it needs its place itself, and no mount.
@@ -95,7 +96,7 @@ def _watch(child: int, channel: int, setup: Setup) -> Ending | None:
         signal.signal(number, lambda *_: events.put(None))
     threading.Thread(target=lambda: events.put(_wait(child)), daemon=True).start()
     threading.Thread(target=lambda: events.put(_hung_up(channel)), daemon=True).start()
-    ending = events.get()
+    ending, peak = _first_event(events)
     if not descendants.have_ended(LINGER if ending else 0):
         if ending and not ending.code and setup.outputs:
             ending = ending._replace(unfinished=_wait_for_writers(setup.outputs, events.empty))
@@ -104,7 +105,18 @@ def _watch(child: int, channel: int, setup: Setup) -> Ending | None:
             _signal_group(child, signal.SIGTERM)
         descendants.kill_after(descendants.GRACE)
     _signal_group(child, signal.SIGKILL)
-    return ending
+    seconds, largest = usage.of_ended()
+    return ending and ending._replace(cpu_seconds=seconds, peak_rss=max(peak, largest))
+
+
+def _first_event(events: SimpleQueue[Ending | None]) -> tuple[Ending | None, int]:
+    """Waits for it, and also returns the most memory that the descendants were seen to hold together."""
+    peak = 0
+    while True:
+        try:
+            return events.get(timeout=SAMPLE_EVERY), peak
+        except Empty:
+            peak = max(peak, usage.held_together())
 
 
 def _wait_for_writers(outputs: Sequence[str], may_wait: Callable[[], bool]) -> str:
@@ -120,10 +132,9 @@ def _wait_for_writers(outputs: Sequence[str], may_wait: Callable[[], bool]) -> s
 def _wait(child: int) -> Ending | None:
     with suppress(ChildProcessError):
         while True:
-            pid, status, usage = os.wait4(-1, 0)
+            pid, status = os.wait()
             if pid == child:
-                unit = 1 if sys.platform == "darwin" else 1024
-                return Ending(os.waitstatus_to_exitcode(status), usage.ru_maxrss * unit)
+                return Ending(os.waitstatus_to_exitcode(status))
     return None
 
 

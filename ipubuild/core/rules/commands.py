@@ -25,13 +25,13 @@ _STRINGS: dict[str, tuple[tuple[type, ...], str]] = {
     "foreach": ((str, list), "a glob or a list of them"),
 }
 _CHECKED_BY_THE_STAGE = ("trace", "network", "cpu", "shared", "timeout", "retries", "cores", "memory")
-_SETTINGS = (*_STRINGS, *_CHECKED_BY_THE_STAGE, "env", "scratch", "deliver")
+_SETTINGS = (*_STRINGS, *_CHECKED_BY_THE_STAGE, "env", "scratch", "deliver", "figures")
 
 
 def target(name: str, entries: dict[str, Any], project: Project) -> Target:
     """Declares a rule's target. The project's `globs` gain each `foreach`."""
     given = project.variables
-    top = Table(entries, file="").only("stage", "variables", "gate")
+    top = Table(entries, file="").only("stage", "variables", "gate", "figures")
     tables = entries["stage"]
     if not isinstance(tables, dict) or not tables:
         raise BuildError("Write each stage as a table, [stage.NAME].")

@@ -37,7 +37,7 @@ def _checked(compilers: Sequence[Compiler]) -> Sequence[Compiler]:
 
 def _target(path: Path, project: Project) -> Target:
     entries = read_toml(path)
-    settings = {"gate": entries.pop("gate", {})}
+    settings = {name: entries.pop(name, {}) for name in ("gate", "figures")}
     if "stage" in entries:
         with prefixed(f"rules/{path.name}"):
             return replace(commands.target(path.stem, entries, project), settings=settings)

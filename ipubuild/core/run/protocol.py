@@ -83,6 +83,7 @@ class Result:
     summary: str = ""
     note: str = ""
     memos: dict[str, Blob] = field(default_factory=dict)  # Those that changed, by argument.
+    figures: Mapping[str, float] = field(default_factory=dict)
 
 
 class Request(NamedTuple):

@@ -48,6 +48,8 @@ class Recorder:
             created=time.time(),
             seconds=round(seconds, 3),
             peak_rss=room.ended.peak_rss if room.ended else 0,
+            cpu_seconds=round(room.ended.cpu_seconds, 3) if room.ended else None,
+            figures=result.figures,
             passed=result.passed,
             summary=summary,
             secret=secrecy.leaked(asked, result.outputs, job.manifest, self._store.blobs),

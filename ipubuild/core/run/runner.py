@@ -31,6 +31,7 @@ from ipubuild.core.run import (
 from ipubuild.core.run.clock import UNSHIFTED, Watchdog
 from ipubuild.core.run.commands import Commands
 from ipubuild.core.run.environment import UMASK, variation
+from ipubuild.core.run.figures import with_figures
 from ipubuild.core.run.functions import Functions
 from ipubuild.core.run.loan import Loan
 from ipubuild.core.run.locks import Locks
@@ -181,7 +182,7 @@ class Runner:
         """Runs it, and returns None if what an earlier run left may have misled it."""
         started, secrecy = time.monotonic(), Secrecy(stage, job, self._secrets)
         try:
-            result = self._attempt(stage, job, room, locks, secrecy)
+            result = with_figures(stage, self._attempt(stage, job, room, locks, secrecy), room)
         except BuildError as error:
             if loan and room.ended and not isinstance(error, Inconclusive):
                 with suppress(BuildError):

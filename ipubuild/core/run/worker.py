@@ -160,7 +160,7 @@ def call(request: Request) -> Result:
         changed = {name: blobs.put(memo.data) for name, memo in memos.items() if memo.data != kept[name]}
     warning = room.mask("\n".join(results.warnings))
     passed, text = (bool(result.passed), result.summary) if isinstance(result, Verdict) else (None, warning)
-    return Result(outputs, passed, text, room.mask("; ".join(results.notes)), changed)
+    return Result(outputs, passed, text, room.mask("; ".join(results.notes)), changed, results.figures)
 
 
 def _for_the_team(summary: str, request: Request) -> str:

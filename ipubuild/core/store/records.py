@@ -34,6 +34,8 @@ _OPTIONAL = (
     "secret",
     "heard",
     "harness",
+    "figures",
+    "cpu_seconds",
 )
 # In a manifest: why the result cannot be used again, and that it was made on what an earlier run had left.
 DOUBT, OLD_STATE = "doubt", "state"
@@ -75,6 +77,8 @@ class Record:
     heard: float | None = None  # The time of the revocation that its run knew of, or 0. Release 0.2 has none.
     secret: str = ""  # The name of a secret that its outputs or its facts hold.
     harness: Mapping[str, str] = field(default_factory=dict)  # For a verdict with a subject: its other files.
+    figures: Mapping[str, float] = field(default_factory=dict)  # What the run measured.
+    cpu_seconds: float | None = None  # Like `peak_rss`, with its children's. Release 0.2 has none.
 
     @property
     def began(self) -> float:

@@ -8,6 +8,7 @@ from ipubuild.core.declare.target import Action, Variables
 
 # On the command line of a base's build, which must leave the device alone. No rule's variable has a dot.
 NO_VERDICTS = "ipubuild.no-verdicts"
+THROWAWAY = "IPUBUILD_THROWAWAY"  # It is set for a second build, whose copy of the project will not last.
 WATCH_REPORT = "IPUBUILD_WATCH_REPORT"  # It names the file in which a build tells `watch:T` what it read.
 
 SCHEDULER = {"scheduler": ("tcp://127.0.0.1:8786", "Run command stages on this Dask cluster")}
@@ -38,8 +39,8 @@ _FOR_ALL_OR_ONE = {
     ),
     "gate": _gate(
         "gate.task:run",
-        "Run check, repro and validate, and write reports (or gate:T)",
-        _PYTHON,
+        "Run check, repro and validate, hold the figures, and write reports (or gate:T)",
+        _PYTHON | {"base": ("origin/main", "Say what has changed since this git revision")},
         from_empty=True,
     ),
 }
@@ -48,10 +49,31 @@ _FOR_ALL_OR_ONE = {
 FOR_EVERY_TARGET = {
     **_FOR_ALL_OR_ONE,
     "lock": _gate(
-        "checks.lock:run_lock", "Write the digests to rules/T.lock", from_empty=True, inherits="no variants"
+        "checks.lock:run_lock",
+        "Write the digests and the figures to rules/T.lock",
+        {"accept": ("cycles,cosine", "Lock these figures although they are worse")},
+        from_empty=True,
+        inherits="no variants",
     ),
     "check": _check("checks.lock:run_check", "Compare the delivered bytes with rules/T.lock"),
     "repro": _check("checks.repro:run", "Build again with no cache, and compare every stage", _PYTHON),
+    "history": _task(
+        "history.table:run",
+        "List the commits that changed rules/T.lock, with their figures",
+        {"since": ("v1.0", "List only the commits after this git revision")},
+        only_asks=True,
+        inherits="no variants",
+    ),
+    "bisect": _task(
+        "history.bisect:run",
+        "Find the commit since good=REVISION that changed the bytes, or made figure=NAME worse",
+        {
+            "good": ("v1.0", "The git revision to start from"),
+            "figure": ("cycles", "Look for the commit that made this figure worse"),
+        },
+        only_asks=True,
+        inherits="no variants",
+    ),
     "explain": _task(
         "explain:run",
         "Say what a build would run, and why; against=team explains misses",

@@ -163,7 +163,9 @@ def _actions(rule: Rule, model: Model, package: Stage, variables: Mapping[str, s
         "limits": rule.limits,
         "reference": model.reference,
     }
-    validate = stage(name, "validate", "stages.validate:validate", judged | standard, pool="verdict")
+    validate = stage(
+        name, "validate", "stages.validate:validate", judged | standard, pool="verdict", figures=["cosine"]
+    )
     halting = planning | {"diagnostic": True}
     diagnostic = pipeline.package(f"{name}/diagnostic", halting, model)
     means: Any = model.centred["means"] if model.centred else {}

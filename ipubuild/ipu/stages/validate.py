@@ -7,7 +7,7 @@ from typing import Any
 
 from attrs import frozen
 
-from ipubuild.core.declare.results import Verdict, progress
+from ipubuild.core.declare.results import Verdict, figure, progress
 from ipubuild.ipu.compiler.graph.ir import Graph
 from ipubuild.ipu.models.checkpoints.weights import Identity, Location, Reader
 from ipubuild.ipu.models.inputs import expected as saved_outputs
@@ -70,6 +70,7 @@ def validate(
             found += agreement.compare(batch.labels, outputs, wanted)
             progress(len(batches) + done + 1, 2 * len(batches), "comparing")
     passed, summary, details = agreement.judge(found, limits)
+    figure("cosine", round(details["lowest_cosine"], 6))  # Further digits depend on BLAS.
     on_noise = bool(location and batches[0].inputs and samples.are_seeded(files, preparation))
     summary += ", against validate.expected" * bool(expected) + f"\n{_NOISE}" * on_noise
     return Verdict(passed, summary, details | {"on_noise": on_noise})

@@ -76,7 +76,8 @@ def _is_well_formed(record: Record) -> bool:
         )
         and (record.log is None or (isinstance(record.log, Blob) and 0 <= record.log.size <= CHUNK_SIZE))
         and isinstance(record.origin, dict)
-        and 0 <= record.peak_rss < math.inf
+        and all(0 <= each < math.inf for each in (record.peak_rss, record.cpu_seconds or 0))
+        and all(type(each) in (int, float) and math.isfinite(each) for each in record.figures.values())
         and (isinstance(record.passed, bool) if "verdict" in record.manifest else record.passed is None)
         and all(blob.kind in typing.get_args(Kind) and blob.size >= 0 for blob in outputs.values())
         and all(_is_plain(name, outputs) for name in outputs)

@@ -176,16 +176,19 @@ def _record(context: Context, key: Key) -> Record | None:
 
 def _lines(record: Record) -> list[str]:
     source = {None: "made with this store", "": "fetched, with no signature checked"}
+    cpu = "" if record.cpu_seconds is None else f", {record.cpu_seconds:,.2f} s of CPU"
     facts = {
         "stage": record.name,
         "key": record.key,
         "made": f"{moment(record.created)}{origin.described(record.origin)}",
-        "took": f"{record.seconds:,.2f} s",
+        "took": f"{record.seconds:,.2f} s{cpu}, and {record.peak_rss / 1e6:,.0f} MB of memory",
         "source": source.get(record.signer, f"signed by {record.signer}"),
     }
     if record.passed is not None:
         flaky = f", and flaky: the opposite at {moment(record.contradicted)}" if record.contradicted else ""
         facts["verdict"] = ("passed" if record.passed else "failed") + flaky
+    if record.figures:
+        facts["figures"] = ", ".join(f"{name}={value:,}" for name, value in record.figures.items())
     inputs = [f"  {name}: {value}" for name, value in sorted(record.manifest.items())]
     outputs = [
         f"  {name or '.'}: {blob.size:,} bytes #{blob.digest}" for name, blob in leaves(record.outputs)

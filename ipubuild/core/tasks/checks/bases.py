@@ -6,11 +6,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ipubuild.core.changes import BySource
+from ipubuild.core.declare.inputs import File
 from ipubuild.core.declare.target import Target
+from ipubuild.core.engine.build import Engine
 from ipubuild.core.errors import BuildError, listed
 from ipubuild.core.key.reasons import differences
+from ipubuild.core.store.blob import Blob, digest_of
 from ipubuild.core.store.store import Store
-from ipubuild.core.tasks.checks import lock
+from ipubuild.core.tasks.checks import figures, lock, lock_file
 from ipubuild.core.tasks.checks.products import Products, verdict_files
 from ipubuild.core.tasks.checks.rebuild.revision import Revision, exported
 from ipubuild.core.tasks.context import Context
@@ -45,15 +49,51 @@ def opened(context: Context, name: str) -> Iterator[Path | Revision]:
 def build_of(context: Context, base: Path | Revision, products: Products) -> Build:
     if isinstance(base, Path):
         return Build(_saved(base, products))
-    target = products.target
+    return build_at(context, base, products.target, products.project_files())
+
+
+def build_at(context: Context, revision: Revision, target: Target, read: list[Path]) -> Build:
+    """`read` are the files that today's stages read."""
+    rows = revision.build(target.name, variables_of(context, target), read)
+    return Build(_listing(revision.root / "build" / target.name, target), rows)
+
+
+def variables_of(context: Context, target: Target) -> list[str]:
+    """Returns those on the command line that a base's build gets too."""
     project = context.project
     taken = {
         name for each in project.reached(target) for name in each.variables if name not in project.variants
     }
     taken |= project.rule_variables(target)
-    words = [f"{name}={value}" for name, value in context.variables.items() if name in taken]
-    rows = base.build(target.name, words, products.project_files())
-    return Build(_listing(base.root / "build" / target.name, target), rows)
+    return [f"{name}={value}" for name, value in context.variables.items() if name in taken]
+
+
+def digest_at(engine: Engine, path: Path, follow: bool = False) -> str:
+    """Returns a delivered file's digest. A link is followed only on request, and only to a file."""
+    if path.is_symlink() and not (follow and path.is_file()):
+        return digest_of(os.fsencode(path.readlink()))
+    return digest_of(b"") if path.is_dir() else engine.load(File(path), Blob).digest
+
+
+def measured(context: Context, target: Target, built: Build) -> BySource:
+    """Returns the figures of a base's files, and of those of the target's stages that have results there."""
+    files = {name: path for name, path in built.files.items() if path.is_file()}
+    found = figures.of_files(context.project.compilers, files, files.__getitem__)
+    own = {visit.node.name for visit in context.engine.graph(target.judged, across_targets=False)}
+    others = tuple(f"{name}/" for name in context.project.names() if name != target.name)
+    for name, row in (built.rows or {}).items():
+        if row.get("figures") and (name in own or not name.startswith(others)):
+            found.setdefault(figures.source_of(name, target.name), {}).update(row["figures"])
+    return found
+
+
+def figures_of(
+    context: Context, base: Path | Revision, target: Target, built: Build, digests: dict[str, str]
+) -> BySource:
+    """No verdict is run for a base. The lock of its very bytes may have what the cache lacks."""
+    root = base.root if isinstance(base, Revision) else context.root
+    locked = lock_file.found_at(root / lock.file_of(context, target))
+    return (locked.figures if locked and locked.holds(digests) else {}) | measured(context, target, built)
 
 
 def doubts(context: Context, products: Products, base: Path | Revision, digests: dict[str, str]) -> list[str]:
@@ -61,7 +101,7 @@ def doubts(context: Context, products: Products, base: Path | Revision, digests:
     if not isinstance(base, Revision):
         return []
     found, where = [], lock.file_of(context, products.target)
-    if (locked := lock.found_at(base.root / where)) and not locked.holds(digests):
+    if (locked := lock_file.found_at(base.root / where)) and not locked.holds(digests):
         found.append(
             f"Built here, the base does not match its own {where}. Either that lock was out of date, or "
             "ipubuild or a tool has changed since. To see such a change, give saved files as the base."

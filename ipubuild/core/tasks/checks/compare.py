@@ -1,18 +1,16 @@
 """`compare[:T] base=B`: the delivered bytes, against saved packages or a git revision."""
 
 import json
-import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from ipubuild.core.declare.inputs import File
-from ipubuild.core.errors import BuildError, and_more
+from ipubuild.core.changes import BySource, of_sources
+from ipubuild.core.errors import BuildError, and_more, listed
 from ipubuild.core.files import write_atomically
 from ipubuild.core.key.content import blob_of
-from ipubuild.core.store.blob import Blob, digest_of
 from ipubuild.core.tables import read_toml
-from ipubuild.core.tasks.checks import bases, difference, opt_outs
+from ipubuild.core.tasks.checks import bases, difference, figures, opt_outs
 from ipubuild.core.tasks.checks.outcome import Outcome, outcome_of, report_file
 from ipubuild.core.tasks.checks.products import ONLY_VERDICTS, Products, has_products
 from ipubuild.core.tasks.checks.rebuild.revision import Revision
@@ -74,7 +72,12 @@ def _of_target(context: Context, name: str, base: Path | Revision) -> Outcome:
             stage = min(changed, key=free.__contains__)
             outcome.details.insert(0, f"first changed stage: {stage} ({changed[stage]})")
             outcome.facts["first_changed_stage"] = stage
-    doubts = bases.doubts(context, products, base, base_digests(outcome))
+    digests, ours = base_digests(outcome), figures.look_up(context, products)
+    before = bases.figures_of(context, base, target, theirs, digests)
+    if before or ours.figures:
+        outcome.facts.update(figures=ours.figures, base_figures=before)
+    outcome.details.extend(of_figures(before, ours))
+    doubts = bases.doubts(context, products, base, digests)
     outcome.details.extend(f"warning: {doubt}" for doubt in doubts)
     return outcome
 
@@ -82,6 +85,18 @@ def _of_target(context: Context, name: str, base: Path | Revision) -> Outcome:
 def _of_lost_target(name: str, base: Revision) -> Outcome:
     rule = read_toml(base.root / f"rules/{name}.toml")
     return opt_outs.skipped("compare", name, rule) or Outcome("failed", "only the base has it")
+
+
+def of_figures(base: BySource, ours: figures.Measured) -> list[str]:
+    """Says how they moved. What only one side has may just not have been measured on the other."""
+    both = [source for source in ours.figures if source in base]
+    lines = of_sources(*({source: side[source] for source in both} for side in (base, ours.figures)))
+    if unknown := [source for source in ours.figures if source not in base]:
+        lines.append(f"The base has no figures for {listed(unknown, MOST)}.")
+    if ours.missing:
+        names = listed([stage.name for stage in ours.missing], MOST)
+        lines.append(f"No figures are known for {names}. `doit validate` measures them.")
+    return lines
 
 
 def base_digests(outcome: Outcome) -> dict[str, str]:
@@ -92,10 +107,7 @@ def of_files(products: Products, base: dict[str, Path]) -> Outcome:
     ours = {name: blob_of(file) for name, file in products.files.items()}
 
     def digest(name: str) -> str:
-        path = base[name]
-        if path.is_symlink() and (not path.is_file() or (name in ours and ours[name].kind == "link")):
-            return digest_of(os.fsencode(path.readlink()))
-        return digest_of(b"") if path.is_dir() else products.engine.load(File(path), Blob).digest
+        return bases.digest_at(products.engine, base[name], name not in ours or ours[name].kind != "link")
 
     files = {
         name: {"base": digest(name) if name in base else None, "current": products.digests.get(name)}

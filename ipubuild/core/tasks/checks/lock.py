@@ -1,58 +1,51 @@
-"""`lock:T` and `check:T`: the digests in `rules/T.lock`."""
+"""`lock:T` and `check:T`: the digests and the figures in `rules/T.lock`."""
 
-import json
 import os
-from contextlib import suppress
+import shlex
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from ipubuild.core.changes import of_figures
-from ipubuild.core.declare.compiler import returned
+from ipubuild.core.changes import BySource, of_figures, of_sources
 from ipubuild.core.declare.target import Target
-from ipubuild.core.errors import BuildError, and_more, listed
+from ipubuild.core.errors import BuildError, and_more, listed, suggestion
 from ipubuild.core.events import Done
 from ipubuild.core.files import write_atomically
-from ipubuild.core.output import printable
 from ipubuild.core.store.blob import Blob, Tree, digest_of, leaves
 from ipubuild.core.store.records import canonical
-from ipubuild.core.tables import Table, read_toml
-from ipubuild.core.tasks.checks import lock_names, opt_outs
+from ipubuild.core.tasks.checks import bounds, figures, lock_file, lock_history, lock_names, opt_outs
+from ipubuild.core.tasks.checks.bounds import Bound
+from ipubuild.core.tasks.checks.lock_file import Lock, changed
 from ipubuild.core.tasks.checks.outcome import Outcome, conclude
 from ipubuild.core.tasks.checks.products import ONLY_VERDICTS, Products, has_products
 from ipubuild.core.tasks.context import Context
 
-VERSION = 1
 STAGE_DIGITS = 16  # A stage's digest decides nothing, so it is cut to suit a reader.
 MOST = 8
-
-
-class Lock(NamedTuple):
-    version: int
-    files: dict[str, str]
-    figures: dict[str, dict[str, int]]
-    stages: dict[str, str]
-
-    def holds(self, digests: dict[str, str]) -> bool:
-        return self.files == _files(digests)
 
 
 def run_lock(context: Context) -> None:
     target = context.target
     if variants := lock_names.variants(context, target):
         raise BuildError(f"A lock is for what rules/ gives, so lock:{target.name} takes no {variants[0]}=.")
-    if not has_products(target):
+    held, accepted = bounds.of(target), _accepted(context, target)
+    if not (has_products(target) or held or figures.givers(context, target, undeclared=False)):
         context.say(f"{target.name} needs no lock: {ONLY_VERDICTS}.")
         return
-    path, changes = context.root / lock_names.path_of(target.name, lock_names.chosen(context, target)), []
-    if skipped := _left_out(context, target, path):
+    where = lock_names.path_of(target.name, lock_names.chosen(context, target))
+    if skipped := _left_out(context, target, path := context.root / where):
         context.say(f"lock:{target.name} skipped: {skipped.summary}")
         return
     products = Products(context, target)
-    lock = Lock(VERSION, _files(products.digests), _figures(products), _stages(products))
-    if old := found_at(path):
-        changes = _changes(old, lock) if old.files != lock.files else ["The delivered bytes are unchanged."]
-    write_atomically(path, _text(lock))
-    context.say("\n  ".join([f"Wrote rules/{path.name}. Commit it with the change.", *changes]))
+    old = lock_file.found_at(path)
+    if old is None and path.exists():  # A merge conflict must not let a worse figure in.
+        old = lock_history.committed(context.root, where)
+    found = _held_figures(context, products, held, old, accepted) if held else _any_figures(context, products)
+    lock = _lock_of(products, found)
+    write_atomically(path, lock.text())
+    context.say(
+        "\n  ".join([f"Wrote {where}. Commit it with the change.", *(_changes(old, lock) if old else ())])
+    )
 
 
 def run_check(context: Context) -> None:
@@ -60,36 +53,31 @@ def run_check(context: Context) -> None:
 
 
 def check(context: Context, target: Target) -> Outcome:
-    variables = _locked_variables(context, target)
-    where, words = lock_names.path_of(target.name, variables), lock_names.words(variables)
-    remedy = f"run `doit lock:{target.name}{words}` and commit the file"
-    if skipped := _left_out(context, target, path := context.root / where):
+    where = file_of(context, target)
+    if skipped := _left_out(context, target, context.root / where):
         return skipped
-    if not os.path.lexists(path):
+    if not (old := current(context, target)):
         if has_products(target):
-            return Outcome("failed", f"{where} is missing. To make it, {remedy}.")
+            return Outcome("failed", f"{where} is missing. To make it, {remedy(context, target)}.")
         return Outcome("skipped", ONLY_VERDICTS)
-    try:
-        old = _read(path)
-    except BuildError as error:
-        raise BuildError(f"{error}\nTo write it afresh, {remedy}.") from None
     products = Products(context, target)
-    stages = _stages(products)
-    changed = _changed(old.stages, stages)
-    stage = _full_name(products, changed[0]) if changed else None
+    stages = changed_stages(old, products)
+    stage = _full_name(products, stages[0]) if stages else None
     facts: dict[str, Any] = {"files": products.digests, "first_changed_stage": stage}
     if old.holds(products.digests):
-        note = [f"Stages changed on the way to the same bytes: {listed(changed, MOST)}."] if changed else []
+        note = [f"Stages changed on the way to the same bytes: {listed(stages, MOST)}."] if stages else []
         return Outcome("passed", f"the delivered bytes are those of {where}", note, facts)
-    new = Lock(VERSION, _files(products.digests), _figures(products), stages)
-    first = f"; the first changed stage is {stage}" if changed else ""
+    found = figures.look_up(context, products).figures
+    # A verdict's figures are still to be measured, and the gate's `figures` speaks for them.
+    new = _lock_of(products, old.figures | found)
+    first = f"; the first changed stage is {stage}" if stages else ""
+    words = lock_names.words(_locked_variables(context, target))
     details = [
         *_changes(old, new),
         f"To see what differs, run `doit compare:{target.name} base=REVISION{words}`, "
-        f"or report:{target.name} with the same base. "
-        f"To accept it, {remedy}.",
+        f"or report:{target.name} with the same base. To accept it, {remedy(context, target)}.",
     ]
-    facts |= {"figures": new.figures, "locked_figures": old.figures}
+    facts |= {"figures": found, "locked_figures": old.figures}
     return Outcome("failed", f"the delivered bytes differ from {where}{first}", details, facts)
 
 
@@ -98,14 +86,78 @@ def file_of(context: Context, target: Target) -> str:
     return lock_names.path_of(target.name, _locked_variables(context, target))
 
 
-def found_at(path: Path) -> Lock | None:
-    with suppress(BuildError, OSError):
-        return _read(path)
-    return None
+def current(context: Context, target: Target) -> Lock | None:
+    """Reads that lock, if it exists."""
+    path = context.root / file_of(context, target)
+    try:
+        return lock_file.read(path) if os.path.lexists(path) else None
+    except BuildError as error:
+        raise BuildError(f"{error}\nTo write it afresh, {remedy(context, target)}.") from None
+
+
+def remedy(context: Context, target: Target, accepting: Collection[str] = ()) -> str:
+    words = lock_names.words(_locked_variables(context, target))
+    words += f" {shlex.quote('accept=' + ','.join(sorted(accepting)))}" if accepting else ""
+    return f"run `doit lock:{target.name}{words}` and commit the file"
 
 
 def changed_stages(lock: Lock, products: Products) -> list[str]:
-    return _changed(lock.stages, _stages(products))
+    return changed(lock.stages, _stages(products))
+
+
+def _accepted(context: Context, target: Target) -> set[str]:
+    """One command may lock several targets, so a name need only be some target's."""
+    if "accept" not in context.variables or "accept" in context.project.rule_variables(target):
+        return set()
+    names = {name.strip() for name in context.variables["accept"].split(",")}
+    if strangers := names - bounds.of(target).keys():
+        known = {name for each in context.project.targets() for name in bounds.of(each)}
+        for name in sorted(strangers - known):
+            raise BuildError(
+                f"accept= names {name!r}, which no [figures] table has. {suggestion(name, known)}"
+            )
+    return names
+
+
+def _held_figures(
+    context: Context, products: Products, held: Mapping[str, Bound], old: Lock | None, accepted: set[str]
+) -> BySource:
+    """Measures them, and refuses any that the rule's `[figures]` does not allow."""
+    target = products.target
+    found, failed, _ = figures.measure(context, products, undeclared=True)
+    breaches = bounds.breaches(held, found, old.figures if old else {})
+    breaches = [each for each in breaches if each.is_past_limit or each.name not in accepted]
+    if not breaches and not failed:
+        bounds.require_given(held, found, target.name)
+        return found
+    lines = [*(each.text for each in breaches[:MOST]), *and_more(breaches, MOST, "figures")]
+    lines += [line for done in failed[:MOST] for line in done.verdict().splitlines()]
+    if failed:
+        lines.append("The figures of a failed verdict cannot be locked.")
+    elif any(each.is_past_limit for each in breaches):
+        lines.append("accept= does not lift a limit. Only the rule's [figures] can.")
+    else:
+        lines.append(f"To accept it, {remedy(context, target, accepted | {each.name for each in breaches})}.")
+    raise BuildError("\n  ".join([f"lock:{target.name} wrote nothing:", *lines]))
+
+
+def _any_figures(context: Context, products: Products) -> BySource:
+    """With no `[figures]`, nothing rests on them. A verdict that does not pass only leaves its own out."""
+    target = products.target
+    try:
+        if not opt_outs.skipped("validate", target.name, target.settings):
+            figures.measure(context, products, undeclared=False)
+    except BuildError as error:
+        context.listener.warn(str(error))
+    found, failed, missing = figures.look_up(context, products, undeclared=False)
+    lacking = [
+        figures.source_of(stage.name, target.name) for stage in (*(done.stage for done in failed), *missing)
+    ]
+    if lacking:
+        context.say(
+            f"The lock of {target.name} gets no figures from {listed(lacking, MOST)}, for want of a pass."
+        )
+    return {source: each for source, each in found.items() if source not in lacking}
 
 
 def _left_out(context: Context, target: Target, lock: Path) -> Outcome | None:
@@ -125,37 +177,8 @@ def _locked_variables(context: Context, target: Target) -> dict[str, str]:
     return chosen if is_from_a_rule or not (context.root / f"rules/{target.name}.lock").exists() else {}
 
 
-def _read(path: Path) -> Lock:
-    table = Table(read_toml(path), f"rules/{path.name}")
-    table.check_version(table.require("version", int), VERSION)
-    table.only(*Lock._fields).require("files", dict)
-    by_file = table.table("figures")
-    figures = {name: by_file.table(name).each(int) for name in by_file.entries}
-    return Lock(VERSION, table.table("files").each(str), figures, table.table("stages").each(str))
-
-
-def _text(lock: Lock) -> str:
-    def quoted(name: str) -> str:
-        return json.dumps(name, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-    def bare(key: str) -> str:
-        return key if key.isascii() and key.isidentifier() else quoted(key)
-
-    lines = ["# Written by `doit lock:T`. `doit check:T` fails if [files] differ.", f"version = {VERSION}"]
-    lines += ["", "[files]", *(f'{quoted(name)} = "{digest}"' for name, digest in lock.files.items())]
-    for name, figures in lock.figures.items():
-        lines += [
-            "",
-            f"[figures.{quoted(name)}]",
-            *(f"{bare(key)} = {value:_}" for key, value in figures.items()),
-        ]
-    lines += ["", "[stages]", *(f'{quoted(name)} = "{digest}"' for name, digest in lock.stages.items())]
-    return "\n".join(lines) + "\n"
-
-
-def _files(digests: dict[str, str]) -> dict[str, str]:
-    """TOML cannot hold a name that is not UTF-8, so all of a lock's names are `printable`."""
-    return {printable(name): digest for name, digest in digests.items()}
+def _lock_of(products: Products, found: BySource) -> Lock:
+    return Lock(lock_file.by_printable_name(products.digests), found, _stages(products))
 
 
 def _stages(products: Products) -> dict[str, str]:
@@ -169,35 +192,26 @@ def _digest(outputs: Tree) -> str:
 
 
 def _by_name(products: Products) -> dict[str, Done]:
-    """A lock leaves the target's name off its own stages. It omits those whose bytes are free to change."""
-    prefix, free = f"{products.target.name}/", opt_outs.free_to_change(products, "check")
+    """A lock omits the stages whose bytes are free to change."""
+    free = opt_outs.free_to_change(products, "check")
     locked = [done for done in products.results if done.stage.name not in free]
-    return {printable(done.stage.name.removeprefix(prefix)): done for done in locked}
+    return {figures.source_of(done.stage.name, products.target.name): done for done in locked}
 
 
 def _full_name(products: Products, short: str) -> str:
     return done.stage.name if (done := _by_name(products).get(short)) else f"{products.target.name}/{short}"
 
 
-def _figures(products: Products) -> dict[str, dict[str, int]]:
-    figures = {}
-    for compiler in products.compilers:
-        for name, file in products.files.items():
-            if name.endswith(compiler.suffix) and (found := compiler.figures(products.path(file))):
-                figures[printable(name)] = returned(found, dict[str, int], compiler, "figures")
-    return figures
-
-
-def _changed(old: dict[str, str], new: dict[str, str]) -> list[str]:
-    return [name for name in {**new, **old} if old.get(name) != new.get(name)]
-
-
 def _changes(old: Lock, new: Lock) -> list[str]:
-    lines = []
-    files = _changed(old.files, new.files)
+    files, lines = changed(old.files, new.files), []
     for name in files[:MOST]:
         lines.append(f"{name}: {old.files.get(name, 'absent')[:12]} -> {new.files.get(name, 'absent')[:12]}")
         lines += of_figures(old.figures.get(name, {}), new.figures.get(name, {}))
-    lines += and_more(files, MOST, "files")
-    stages = _changed(old.stages, new.stages)
-    return [*lines, f"changed stages: {listed(stages, MOST) or 'none'}"]
+    lines += and_more(files, MOST, "files") if files else ["The delivered bytes are unchanged."]
+    rest = [
+        {name: each for name, each in lock.figures.items() if name not in files[:MOST]} for lock in (old, new)
+    ]
+    lines += of_sources(*rest)
+    if files:
+        lines.append(f"changed stages: {listed(changed(old.stages, new.stages), MOST) or 'none'}")
+    return lines

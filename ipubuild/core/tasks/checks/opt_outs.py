@@ -9,7 +9,7 @@ from ipubuild.core.tables import Table
 from ipubuild.core.tasks.checks.outcome import Outcome
 from ipubuild.core.tasks.checks.products import Products
 
-CHECKS = ("check", "repro", "validate", "compare")
+CHECKS = ("check", "repro", "validate", "figures", "compare")
 
 
 def skipped(check: str, name: str, settings: Mapping[str, Any]) -> Outcome | None:

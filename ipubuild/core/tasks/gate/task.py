@@ -1,26 +1,29 @@
-"""`gate`: check, repro and validate for every target.
+"""`gate`: check, repro, validate and figures for every target.
 
 It calls the checks itself. As doit tasks they could be ignored, or cut short by another's failure.
 """
 
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from ipubuild.core.declare.stage import verdicts_among
 from ipubuild.core.declare.target import Target
 from ipubuild.core.errors import BuildError
 from ipubuild.core.files import write_atomically
-from ipubuild.core.tasks.checks import lock, lock_names, opt_outs, repro
+from ipubuild.core.tasks.checks import bases, holding, lock, lock_names, opt_outs, repro
 from ipubuild.core.tasks.checks.outcome import Outcome, outcome_of, report_file
+from ipubuild.core.tasks.checks.rebuild.revision import NoRevision, Revision
 from ipubuild.core.tasks.context import Context
-from ipubuild.core.tasks.gate import formats
+from ipubuild.core.tasks.gate import formats, since
+from ipubuild.core.tasks.gate.since import Changes
 from ipubuild.core.tasks.report import page
 
 
 def validate(context: Context, target: Target) -> Outcome:
-    action = target.actions.get("validate")
-    context.engine.settle(wanted := [target.outputs, action.needs if action else []])
-    visits = context.engine.graph(wanted, across_targets=False)
+    context.engine.settle(target.judged)
+    visits = context.engine.graph(target.judged, across_targets=False)
     verdicts = list(map(context.engine.ensure, verdicts_among(visit.node for visit in visits)))
     if not verdicts:
         return Outcome("skipped", "it has no verdict stage")
@@ -34,24 +37,28 @@ def validate(context: Context, target: Target) -> Outcome:
     return Outcome("passed", how + doubts, details, facts)
 
 
-CHECKS = {"check": lock.check, "repro": repro.repro, "validate": validate}
+CHECKS = {"check": lock.check, "repro": repro.repro, "validate": validate, "figures": holding.check}
 
 
 def run(context: Context) -> None:
     files = {suffix: report_file(context, "gate", suffix) for suffix in ("json", "xml", "md")}
     unasked = context.engine.consult_team()
     names = [context.target_name] if context.target_name else context.project.names()
-    outcomes, pages = [], {}
-    for name in names:
-        for check in CHECKS:
-            outcomes.append(outcome_of(check, name, partial(_unless_opted_out, context, name, check)))
-            context.say(outcomes[-1].text())
+    report, faults = formats.Report(), []
+    with ExitStack() as stack:
+        base = None
         try:
-            pages[name] = page.for_gate(replace(context, target_name=name), outcomes[-len(CHECKS) :])
-        except (BuildError, OSError) as error:
-            context.listener.warn(f"{name} has no report page: {error}")
-    faults = [] if context.target_name else _orphans(context)
-    if all(outcome.status == "skipped" for outcome in outcomes):
+            if "base" in context.variables:
+                base = stack.enter_context(bases.opened(context, name := bases.named(context.variables)))
+                report.base = f"{name} ({base.commit[:10]})" if isinstance(base, Revision) else name
+        except BuildError as error:  # A base that has no project yet is no fault of this commit.
+            is_misspelt = isinstance(error, NoRevision) or not context.variables["base"]
+            summary, *details = str(error).splitlines()
+            faults.append(Outcome("error" if is_misspelt else "skipped", summary, details, check="base"))
+        for name in names:
+            _add_target(replace(context, target_name=name), name, base, report)
+    faults += [] if context.target_name else _orphans(context)
+    if all(outcome.status == "skipped" for outcome in report.outcomes):
         why = "every one was skipped" if names else "the project has no target"
         faults.append(Outcome("error", f"no check ran: {why}", check="gate"))
     if unasked:
@@ -59,14 +66,37 @@ def run(context: Context) -> None:
         faults.append(Outcome("skipped", why, check="remote"))
     for fault in faults:
         context.say(fault.text())
-    outcomes += faults
-    write_atomically(files["json"], formats.as_json(outcomes))
-    write_atomically(files["xml"], formats.as_junit(outcomes))
-    write_atomically(files["md"], formats.as_markdown(outcomes, pages))
-    ending = f"{formats.headline(outcomes)}. See build/{files['md'].name}."
-    if bad := [outcome.name for outcome in outcomes if outcome.is_bad]:
+    report.outcomes += faults
+    write_atomically(files["json"], formats.as_json(report))
+    write_atomically(files["xml"], formats.as_junit(report))
+    write_atomically(files["md"], formats.as_markdown(report))
+    ending = f"{report.headline()}. See build/{files['md'].name}."
+    if bad := [outcome.name for outcome in report.outcomes if outcome.is_bad]:
         raise BuildError(f"{ending} At fault: {', '.join(bad)}.")
     context.say(ending)
+
+
+def _add_target(context: Context, name: str, base: Path | Revision | None, report: formats.Report) -> None:
+    outcomes, target = [], None
+    with suppress(BuildError):  # Each check says what is wrong with the rule.
+        target = context.project.target(name)
+    for check in CHECKS:
+        if check != "figures" or (target and target.settings.get("figures")):
+            outcomes.append(outcome_of(check, name, partial(_unless_opted_out, context, name, check)))
+            context.say(outcomes[-1].text())
+    report.outcomes += outcomes
+    try:
+        if target and base:
+            report.changes[name] = since.changes(context, base, target, any(each.is_bad for each in outcomes))
+            if lines := report.account(name):
+                context.say("\n  ".join(lines))
+        if target:
+            report.figures[name] = holding.rows(
+                context, target, report.changes.get(name, Changes()).base_figures
+            )
+        report.pages[name] = page.for_gate(context, outcomes)
+    except (BuildError, OSError) as error:
+        context.listener.warn(f"{name} has no report page: {error}")
 
 
 def _unless_opted_out(context: Context, name: str, check: str) -> Outcome:

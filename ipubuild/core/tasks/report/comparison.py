@@ -5,7 +5,7 @@ from typing import Any
 
 from ipubuild.core.declare.compiler import Chart, returned
 from ipubuild.core.errors import BuildError
-from ipubuild.core.tasks.checks import bases, compare, lock
+from ipubuild.core.tasks.checks import bases, compare, lock, lock_file
 from ipubuild.core.tasks.checks.products import Products
 from ipubuild.core.tasks.checks.rebuild.revision import Revision
 from ipubuild.core.tasks.context import Context
@@ -42,7 +42,7 @@ def _stages(
     """Each stage whose output changed, and why. Saved files know no stages, but their lock does."""
     if built.rows is None:
         where = lock.file_of(context, products.target)
-        if not (locked := lock.found_at(context.root / where)) or not locked.holds(digests):
+        if not (locked := lock_file.found_at(context.root / where)) or not locked.holds(digests):
             return None
         return dict.fromkeys(lock.changed_stages(locked, products), f"its digest is not that in {where}")
     ours = {done.stage.name for done in products.results}

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ipubuild.core.errors import BuildError
-from ipubuild.core.git import git, git_path
+from ipubuild.core.git import git, git_path, is_shallow
 from ipubuild.core.store.disk import remove
 from ipubuild.core.tasks.checks.rebuild.project_copy import Copy
 
@@ -31,7 +31,7 @@ def commit_of(top: Path, name: str) -> str:
     try:
         return git(top, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}").strip()
     except BuildError as error:
-        if git(top, "rev-parse", "--is-shallow-repository").strip() != "true":
+        if not is_shallow(top):
             raise
         raise BuildError(
             f"{error}\nThis clone is shallow. Fetch its history with `git fetch --unshallow`, or one "

@@ -15,12 +15,16 @@ from ipubuild.core.tables import read_toml
 from ipubuild.core.tasks.catalog import NO_VERDICTS
 from ipubuild.core.tasks.checks.rebuild import project_copy, repository, second_build
 from ipubuild.core.tasks.checks.rebuild.project_copy import Copy
-from ipubuild.core.tasks.checks.rebuild.second_build import Rows, SecondBuild
+from ipubuild.core.tasks.checks.rebuild.second_build import Failed, Rows, SecondBuild
 from ipubuild.core.tasks.context import Context
 
 _PIN = re.compile(rb'\S+==\S+|"ipubuild[\w.]*:\w+"')  # A version, or an entry point.
 _WORK = re.compile(r"(?m)^[ \t]*[\"']?work[\"']?[ \t]*=[ \t]*[\"'].*")
 _CACHE_HINT = "\nA base is not given {}/, a tool's cache. Have a stage or a task make what it needs of that."
+
+
+class NoRevision(BuildError):
+    """The name stands for no commit."""
 
 
 class Revision:
@@ -30,7 +34,7 @@ class Revision:
             self._top = git_path(context.root, "--show-toplevel")
             self.commit = repository.commit_of(self._top, name)
         except BuildError as error:
-            raise BuildError(
+            raise NoRevision(
                 f"base={name} is neither a file, a folder nor a git revision here. {error}"
             ) from None
         folders = [self._top, *repository.submodules_today(self._top)[0]]
@@ -63,31 +67,40 @@ class Revision:
                 rows = self._build(target, variables)
                 if not (more := self._lacking(wanted - self._made)):
                     return rows
-            except BuildError as error:
+            except Failed as error:
                 named = {
                     path for path in self._ignored if os.path.relpath(path, self._context.root) in str(error)
                 }
                 if not (more := self._lacking(wanted | named) or self._ignored - self._given):
                     names = [name for name in self._shown(self._caches) if f"{name}/" in str(error)]
-                    raise BuildError(
-                        f"{error}{_CACHE_HINT.format(listed(names, 3)) if names else ''}"
-                    ) from None
+                    hint = _CACHE_HINT.format(listed(names, 3)) if names else ""
+                    raise Failed(f"{error}{hint}", error.rows) from None
             self._given |= more
             self.second_build.make()
+
+    def judge(self, target: str, variables: list[str]) -> Rows:
+        """Runs the verdicts of a target that is built. One that fails does not stop the others."""
+        words = ["--continue", *variables, f"build:{target}"]
+        return self._doit(target, words, f"validate:{target}", f"There is no task 'validate:{target}'")
 
     def borrowed(self, read: list[Path]) -> list[str]:
         """Returns the ignored files and folders that these lie in, and that it shares with today."""
         return self._shown(self._borrowed & _with_parents(read))
 
     def _build(self, target: str, variables: list[str]) -> Rows:
+        # A revision with its own copy of an earlier ipubuild can only build the whole target.
+        refusal = f"takes no variable {NO_VERDICTS!r}"
+        return self._doit(target, [f"build:{target}", *variables], f"{NO_VERDICTS}=1", refusal)
+
+    def _doit(self, target: str, words: list[str], optional: str, refusal: str) -> Rows:
+        """Adds the `optional` word, unless the revision answers that with the `refusal`."""
         what, store = f"Building {target} at {self.commit[:12]}", self._context.cache.folder
-        words = ["-n", str(self._context.jobs), f"build:{target}", *variables]
+        words = ["-n", str(self._context.jobs), *words]
         try:
-            return self.second_build.doit([*words, f"{NO_VERDICTS}=1"], what, store)
-        except BuildError as error:
-            if f"takes no variable {NO_VERDICTS!r}" not in str(error):
+            return self.second_build.doit([*words, optional], what, store)
+        except Failed as error:
+            if refusal not in str(error):
                 raise
-        # The revision has its own copy of ipubuild, which can only build the whole target.
         return self.second_build.doit(words, what, store)
 
     def _lacking(self, paths: set[Path]) -> set[Path]:

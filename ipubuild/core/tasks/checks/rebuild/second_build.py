@@ -23,6 +23,7 @@ from ipubuild.core.processes import mounts
 from ipubuild.core.processes.programs import Programs
 from ipubuild.core.processes.supervisor import Setup
 from ipubuild.core.store.disk import remove, unique_name
+from ipubuild.core.tasks.catalog import THROWAWAY
 from ipubuild.core.tasks.checks.rebuild import confined
 from ipubuild.core.tasks.checks.rebuild.project_copy import Copy, relink
 from ipubuild.core.tasks.context import Context
@@ -42,7 +43,13 @@ _UNCONFINED = (
 )
 
 
-class Denied(BuildError):
+class Failed(BuildError):
+    def __init__(self, message: str, rows: Rows) -> None:
+        super().__init__(message)
+        self.rows = rows  # As far as it got.
+
+
+class Denied(Failed):
     """The build failed, and it was refused a file."""
 
 
@@ -111,15 +118,17 @@ class SecondBuild:
             atexit.register(programs.close)  # Ctrl-C ends a task's thread without running its `finally`.
             ended = programs.run(command, root, environment, log, umask, setup=Setup(mounts=self._mounts))
         code = ended.code if ended else -1
+        stages = json.loads(report.read_bytes())["stages"] if report.exists() else []
+        rows = {row["name"]: row for row in stages}
         if not code and report.exists():
-            return {row["name"]: row for row in json.loads(report.read_bytes())["stages"]}
+            return rows
         text = log.read_bytes().decode(errors="replace")
         lines = [line for line in text.splitlines() if not line.startswith(("run   ", "done  "))][-LOG_LINES:]
         ending = "failed" if code else "exited with status 0, and built nothing"
         if _DENIAL.search(text) and confined.is_possible():
             why = _CONFINED + (_HIDDEN if self._is_guarded else "")
-            raise Denied("\n".join([f"{what} {ending}.", *lines, why]))
-        raise BuildError("\n".join([f"{what} {ending}.", *lines]))
+            raise Denied("\n".join([f"{what} {ending}.", *lines, why]), rows)
+        raise Failed("\n".join([f"{what} {ending}.", *lines]), rows)
 
     @property
     def _is_guarded(self) -> bool:
@@ -180,7 +189,7 @@ class SecondBuild:
     def _environment(self) -> dict[str, str]:
         (temporary := self._scratch / "tmp").mkdir(exist_ok=True)
         found = {name: value for name, value in without_git().items() if not name.startswith("DOIT_")}
-        found |= {"PYTHONPATH": self._python_path(), "TMPDIR": str(temporary)}
+        found |= {"PYTHONPATH": self._python_path(), "TMPDIR": str(temporary), THROWAWAY: "1"}
         if remote := self._context.cache.remote_folder:
             found["IPUBUILD_REMOTE"] = str(self._real(remote))
         if self._is_guarded:

@@ -1,0 +1,121 @@
+"""`gate base=B`: what changed since a base, from the inputs to the figures."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ipubuild.core.changes import BySource, of_sources
+from ipubuild.core.declare.stage import Stage
+from ipubuild.core.declare.target import Target
+from ipubuild.core.errors import BuildError, and_more, listed
+from ipubuild.core.events import Done
+from ipubuild.core.git import git
+from ipubuild.core.key import facts
+from ipubuild.core.key.reasons import differences
+from ipubuild.core.store.blob import leaves
+from ipubuild.core.tasks.checks import bases, compare, figures, lock, lock_file
+from ipubuild.core.tasks.checks.products import Products
+from ipubuild.core.tasks.checks.rebuild.revision import Revision
+from ipubuild.core.tasks.context import Context
+
+MOST = 12
+_OF_OTHER_STAGES = ("input", "after", facts.SHARER)
+
+
+@dataclass
+class Changes:
+    inputs: list[str] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)
+    figures: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    base_figures: BySource = field(default_factory=dict)
+
+    def lines(self) -> list[str]:
+        parts = {"Inputs": self.inputs, "Outputs": self.outputs, "Figures": self.figures}
+        titled = [[f"{title}:", *(f"  {line}" for line in part)] for title, part in parts.items() if part]
+        return [line for part in (*titled, self.notes) for line in part]
+
+
+def changes(context: Context, base: Path | Revision, target: Target, has_failed: bool) -> Changes:
+    """The base is built only for a target that has failed, or whose lock has changed."""
+    where = lock.file_of(context, target)
+    ours = lock_file.found_at(context.root / where)
+    theirs = lock_file.found_at(base.root / where) if isinstance(base, Revision) else ours
+    found = Changes(base_figures=theirs.figures if theirs and isinstance(base, Revision) else {})
+    if not has_failed and ours == theirs:
+        return found
+    is_explained = False
+    with suppress(BuildError):  # If today's build fails, the checks have said why.
+        products = Products(context, target)
+        try:
+            is_explained = _compare(context, base, products, found)
+        except BuildError as error:
+            found.notes += f"The base could not be compared. {error}".splitlines()
+            found.figures = of_sources(found.base_figures, figures.look_up(context, products).figures)
+    if isinstance(base, Revision) and not is_explained:
+        names = git(
+            context.root, "diff", "--name-only", "--no-renames", "--relative", "-z", base.commit, "--"
+        )
+        found.inputs.append(
+            f"git lists these changed files: {listed(names.split(chr(0))[:-1], MOST) or 'none'}"
+        )
+    return found
+
+
+def _compare(context: Context, base: Path | Revision, products: Products, found: Changes) -> bool:
+    """Fills in what it finds, and returns whether the stages' keys account for every failure."""
+    built = bases.build_of(context, base, products)
+    outcome = compare.of_files(products, built.files)
+    changed = [name for name, sides in outcome.facts["files"].items() if sides["base"] != sides["current"]]
+    found.outputs = [f"changed: {listed(changed, MOST)}", *outcome.details] if changed else ["byte-identical"]
+    digests = compare.base_digests(outcome)
+    found.base_figures = bases.figures_of(context, base, products.target, built, digests)
+    found.figures = compare.of_figures(found.base_figures, figures.look_up(context, products))
+    found.notes += bases.doubts(context, products, base, digests)
+    if built.rows is None:
+        return False
+    nodes, results = (
+        [visit.node for visit in context.engine.graph(products.target.judged)],
+        context.engine.results(),
+    )
+    ours = [results[node] for node in nodes if isinstance(node, Stage) and node in results]
+    found.inputs = _inputs(context, ours, built.rows)
+    has_no_peer = any(done.record.passed is False and done.stage.name not in built.rows for done in ours)
+    return bool(found.inputs) and not has_no_peer and context.engine.failures().keys().isdisjoint(nodes)
+
+
+def _inputs(context: Context, ours: list[Done], rows: Mapping[str, Any]) -> list[str]:
+    """Says what changed in the stages' keys, less what only followed from other stages."""
+    made = {name for done in ours for name, _ in leaves(done.outputs)}
+    stages = defaultdict[str, list[str]](list)
+    for done in ours:
+        row = rows.get(done.stage.name)
+        if not row:
+            stages["new stages"] += [] if done.stage.is_verdict else [done.stage.name]
+        elif row["key"] != done.key and (
+            theirs := context.cache.store.records.find(row["key"], done.stage.pool)
+        ):
+            before, after = theirs.manifest, done.record.manifest
+            why = differences(_causes(before, after, made), _causes(after, before, made), MOST)
+            stages[why] += [done.stage.name]
+    names = {done.stage.name for done in ours}
+    stages["stages that have gone"] = [
+        name for name, row in rows.items() if name not in names and "passed" not in row
+    ]
+    lines = [f"{why} (in {listed(each, 2)})" for why, each in stages.items() if why and each]
+    return [*lines[:MOST], *and_more(lines, MOST)]
+
+
+def _causes(manifest: Mapping[str, str], other: Mapping[str, str], made: set[str]) -> dict[str, str]:
+    """What only one run looked at outside its folder is an effect of some other change."""
+
+    def is_cause(ingredient: str) -> bool:
+        kind, _, name = ingredient.partition(" ")
+        if kind in ("file", "subject"):
+            return name not in made
+        return kind not in _OF_OTHER_STAGES and (ingredient in other or kind not in (*facts.KINDS, "missing"))
+
+    return {ingredient: text for ingredient, text in manifest.items() if is_cause(ingredient)}
