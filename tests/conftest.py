@@ -1,6 +1,7 @@
 import sys
 
 import pytest
+from cards import Carded
 from projects import CHAIN, Folder
 
 
@@ -28,3 +29,8 @@ def chain(folder):
     """A project whose target `t` is two commands in a row."""
     folder.write({"rules/t.toml": CHAIN, "in.txt": "a"})
     return folder
+
+
+@pytest.fixture
+def carded(tmp_path):
+    return Carded(tmp_path / "carded", tmp_path / "runs")

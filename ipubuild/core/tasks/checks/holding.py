@@ -54,7 +54,7 @@ def check(context: Context, target: Target) -> Outcome:
             "failed", f"the figures of a failed verdict do not count: {names_of_failed}", [], facts
         )
     bounds.require_given(held, found, target.name)
-    pairs = [(source, name) for source, values in found.items() for name in values if name in held]
+    pairs = [(source, name) for source, values in found.items() for name in held if name in values]
     # A target that keeps no lock can still have limits.
     is_lockless = not old and opt_outs.skipped("check", target.name, target.settings)
     if unlocked := [

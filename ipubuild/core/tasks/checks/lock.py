@@ -68,8 +68,10 @@ def check(context: Context, target: Target) -> Outcome:
         note = [f"Stages changed on the way to the same bytes: {listed(stages, MOST)}."] if stages else []
         return Outcome("passed", f"the delivered bytes are those of {where}", note, facts)
     found = figures.look_up(context, products).figures
-    # A verdict's figures are still to be measured, and the gate's `figures` speaks for them.
-    new = _lock_of(products, old.figures | found)
+    # A verdict may not have run yet. With `[figures]`, the gate's check of them speaks for every stage.
+    is_held = bool(target.settings.get("figures"))
+    shown = {source: each for source, each in found.items() if source in products.files or not is_held}
+    new = _lock_of(products, old.figures | shown)
     first = f"; the first changed stage is {stage}" if stages else ""
     words = lock_names.words(_locked_variables(context, target))
     details = [
