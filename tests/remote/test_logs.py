@@ -65,7 +65,7 @@ def test_a_long_log_is_shared_and_outlasts_upkeep_and_its_early_warnings_are_sho
     assert text.splitlines()[1:3] == ["Warning: early", "1"] and text.endswith("\n400000")
     assert "bytes were not kept" in text and logs.KEPT < len(text) < logs.KEPT + 300
     said = running(script).doit("build:t")
-    assert "Warning: early\n...\n" in said and len(said) < logs.SHOWN + 300
+    assert "Warning: early\n1\n2\n3\n4\n...\n" in said and len(said) < logs.SHOWN + 300
     assert author.blobs()
 
 
