@@ -7,6 +7,8 @@ from contextlib import contextmanager
 class BuildError(Exception):
     """A fault in what the user supplied or asked for. It is shown as its message, with no traceback."""
 
+    seconds = 0.0  # If it ended a stage's run, how long that had taken.
+
 
 class Infeasible(BuildError):
     """What was asked for is well formed and cannot be made, such as a program too large for the chip."""

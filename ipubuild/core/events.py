@@ -16,6 +16,10 @@ from ipubuild.core.store.records import Record
 class StageFailed(BuildError):
     """Its message already names the stage. Its `__cause__` is the error that the stage raised."""
 
+    def __init__(self, message: str, seconds: float = 0) -> None:
+        super().__init__(message)
+        self.seconds, self.at = seconds, time.time()
+
 
 @dataclass(frozen=True)
 class Done:
@@ -70,9 +74,9 @@ def moment(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds))
 
 
-def failed_row(name: str, reason: str) -> dict[str, Any]:
+def failed_row(name: str, reason: str, seconds: float = 0) -> dict[str, Any]:
     """In place of `Done.row`, for a stage or a family that failed."""
-    return {"name": name, "outcome": "failed", "seconds": 0, "peak_rss": 0, "reason": reason}
+    return {"name": name, "outcome": "failed", "seconds": seconds, "peak_rss": 0, "reason": reason}
 
 
 class Arrival(NamedTuple):

@@ -1,6 +1,7 @@
 """Has a stage run, here or on a cluster, once it may, and again as often as its `retries` allow."""
 
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -84,12 +85,13 @@ class Launcher:
             return self._shown(stage, reason, run, BuildError)
 
     def _shown(self, stage: Stage, reason: str, run: Callable[[], Done], own: type[BuildError]) -> Done:
-        """Tells the listener of a run. An error that is the stage's `own` gains advice on debugging it."""
-        done = None
+        """Tells the listener of a run. An error that is the stage's `own` gains its time, and advice."""
+        done, started = None, time.monotonic()
         self._listener.started(stage, reason)
         try:
             return (done := run())
         except own as error:
+            error.seconds = round(time.monotonic() - started, 3)
             if stage.pool != "candidate" and not self._closed.is_set():
                 error.args = (f"{error}\n{self._project.how_to_debug(stage)}".rstrip(),)
             raise

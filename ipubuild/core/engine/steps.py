@@ -168,7 +168,9 @@ class Steps:
         except (BuildError, OSError, UnicodeError) as error:
             if isinstance(error, StageFailed) or not policy.runs(node):
                 raise
-            failure = StageFailed(f"{node.name}: {error}")
+            failure = StageFailed(
+                f"{node.name}: {error}", error.seconds if isinstance(error, BuildError) else 0
+            )
             failure.__cause__ = error
             return Entry(State.FAILED, error=failure)
 

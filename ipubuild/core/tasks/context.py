@@ -40,7 +40,8 @@ class Context:
         """Ends the build, and gives what goes in build/last-run.json."""
         self.engine.close()
         rows = [done.row() for done in self.engine.results().values()]
-        rows += [failed_row(node.name, str(error)) for node, error in self.engine.failures().items()]
+        for node, error in self.engine.failures().items():
+            rows.append(failed_row(node.name, str(error), error.seconds))
         return {"stages": rows} | self.cache.finish()
 
 
