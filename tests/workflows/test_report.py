@@ -39,7 +39,7 @@ class Page(HTMLParser):
     def timeline(self):
         """Each stage's outcome and reason."""
         rows = self.root.iterfind(".//div[@class='timeline']")
-        return {row[0].text: (row[1][0].text, row[4].text) for row in rows}
+        return {row[0].text: (row[1][0].text, row[4][-1].text) for row in rows}
 
 
 def page_of(project, stem):
@@ -60,7 +60,7 @@ def test_it_shows_the_last_build_that_did_work_and_the_verdict(project):
 
     project.write({"rules/vit.toml": project.read("rules/vit.toml").replace("seed = 0", "seed = 1")})
     project.doit("build:vit")
-    expected = {name: (row["outcome"], row["reason"]) for name, row in project.rows.items()}
+    expected = {name.split("/", 1)[-1]: (row["outcome"], row["reason"]) for name, row in project.rows.items()}
     assert {outcome for outcome, _ in expected.values()} == {"ran", "local"}
     project.write({"rules/vit.toml": project.read("rules/vit.toml") + "[validate]\nmin_cosine = 0.9999\n"})
     project.doit("validate:vit", status=1)
@@ -68,7 +68,7 @@ def test_it_shows_the_last_build_that_did_work_and_the_verdict(project):
     assert page.timeline() == expected | {"validate": ("failed", "not built here before")}
     assert "failed vit/validate lowest cosine 0.99" in page.text("verdicts")
     assert page.text("status") == "failed"
-    assert not re.search(r"\b(src|href)=|url\(|@import", project.read("build/vit.report.html"))
+    assert not re.search(r"\b(src|href)=(?!.#)|url\(|@import", project.read("build/vit.report.html"))
 
 
 def test_a_command_target_has_its_stages_and_its_lock(chain):

@@ -66,9 +66,13 @@ def diagnostics(text: str) -> Iterator[tuple[str, int, str]]:
             yield kind, start, line
 
 
-def excerpt(text: str, first: int, most: Mapping[str, int], mask: Callable[[str], str] = str) -> list[str]:
-    """Returns the `first` lines, and the `most` diagnostics of each kind, with a GAP for all that is left."""
-    spans, counts = [(0, first)], dict.fromkeys(most, 0)
+def first(kind: str, text: str) -> str:
+    return next((line for each, _, line in diagnostics(text) if each == kind), "")
+
+
+def excerpt(text: str, head: int, most: Mapping[str, int], mask: Callable[[str], str] = str) -> list[str]:
+    """Returns the first `head` lines and the `most` diagnostics of each kind, with a GAP for the rest."""
+    spans, counts = [(0, head)], dict.fromkeys(most, 0)
     for kind, start, _ in diagnostics(text):
         if counts.get(kind, 0) < most.get(kind, 0):
             counts[kind] += 1

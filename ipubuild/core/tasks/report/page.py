@@ -11,7 +11,16 @@ from ipubuild.core.tasks.checks import bases, lock_names
 from ipubuild.core.tasks.checks.outcome import Outcome
 from ipubuild.core.tasks.checks.products import Products, has_products
 from ipubuild.core.tasks.context import Context
-from ipubuild.core.tasks.report import comparison, failures, names, provenance, stages, survey, verdicts
+from ipubuild.core.tasks.report import (
+    comparison,
+    failures,
+    names,
+    provenance,
+    stages,
+    survey,
+    verdicts,
+    warned,
+)
 from ipubuild.core.tasks.report.render import render
 
 
@@ -44,16 +53,17 @@ def for_gate(context: Context, outcomes: Sequence[Outcome]) -> str:
 
 def _gather(context: Context, tasks: Mapping[str, str], gated: Sequence[Outcome]) -> dict[str, Any]:
     parts: dict[str, Any] = dict.fromkeys(("survey", "build", "charted", "base", "comparison"))
-    parts |= {"target": context.target_name, "checks": [], "base_fault": ""}
+    parts |= {"target": context.target_name, "checks": [], "warnings": {}, "base_fault": ""}
     try:
         found = parts["survey"] = survey.take(context)
         parts["checks"] = verdicts.find(context, found, gated)
         parts["failures"] = failures.find(context, found, parts["checks"], tasks)
-        parts["build"] = stages.describe(context.engine, found)
+        parts["warnings"] = warned.find(context.cache, found)
+        parts["build"] = stages.describe(context.engine, found, parts["warnings"])
         parts["charted"] = found.products and _charted(context, found.products)
     except BuildError as error:  # Such as a broken rule. An earlier page must not stand for this one.
         parts["failures"] = [failures.Failure(str(context.target_name), str(error))]
-    return parts | {"provenance": provenance.describe(context, parts["survey"]), "status": _status(parts)}
+    return parts | {"provenance": provenance.describe(context, parts["survey"])}
 
 
 def _charted(context: Context, products: Products) -> tuple[str, Chart] | None:
@@ -73,9 +83,11 @@ def _status(parts: Mapping[str, Any]) -> str:
         return "failed"
     if has_products(parts["survey"].target) and not parts["survey"].products:
         return "not built"
-    if results == {"passed"}:
-        return "passed"
-    return "built" if parts["survey"].products else "not run"
+    if results != {"passed"} and not parts["survey"].products:
+        return "not run"
+    if parts["base"] is not None and not parts["comparison"]:
+        return "not compared"
+    return "passed" if results == {"passed"} else "built"
 
 
 def _compare(context: Context, parts: dict[str, Any]) -> str:
@@ -95,5 +107,6 @@ def _compare(context: Context, parts: dict[str, Any]) -> str:
 
 def _write(context: Context, parts: Mapping[str, Any]) -> str:
     file, variables = names.page_of(context.project, parts["target"], context.variables)
-    write_atomically(file, render("page.html", **parts, variant=lock_names.words(variables)))
+    page = render("page.html", **parts, status=_status(parts), variant=lock_names.words(variables))
+    write_atomically(file, page)
     return file.name

@@ -1,21 +1,13 @@
 """Fills in the page's templates. Whatever they are given reaches the page as text."""
 
-import re
 from typing import Any
 
 import jinja2
 
 from ipubuild.core.events import moment
+from ipubuild.core.run import logs
 
-_CONTROLS = re.compile(
-    r"""
-    \x1b\[ [0-?]* [ -/]* [@-~]                     # ECMA-48's control sequences, such as colours,
-    | \x1b[\]PX^_] [^\x07\x1b\n]* (\x07|\x1b\\)    # its control strings, such as links,
-    | \x1b [ -/]* [0-~]                            # other escapes,
-    | [\x00-\x08\x0b\x0c\x0e-\x1f\x7f]             # and control characters but for tabs and line ends.
-    """,
-    re.VERBOSE,
-)
+MOST = 3  # Of the diagnostics in folded output.
 
 
 def render(template: str, package: str = __package__, **parts: Any) -> str:
@@ -32,10 +24,16 @@ def render(template: str, package: str = __package__, **parts: Any) -> str:
     templates.filters["percent"] = lambda part, whole: f"{100 * part / (whole or 1):.2f}%"
     templates.filters["utc"] = moment
     templates.filters["lines"] = lines
+    templates.filters["folded"] = folded
+    templates.filters["kind"] = logs.kind_of
     return templates.get_template(template).render(parts)
 
 
 def lines(output: str) -> list[str]:
-    """Without escape codes. Of a line that a progress bar rewrote, the last state is left."""
-    plain = _CONTROLS.sub("", output).strip().split("\n")
-    return [line.rstrip("\r").rpartition("\r")[2] for line in plain]
+    return "\n".join(map(logs.plain, output.split("\n"))).strip().split("\n")
+
+
+def folded(every: list[str], head: int, tail: int, kind: str) -> list[str]:
+    """Returns the first and the last lines, and the first few diagnostics of a kind between them."""
+    cut = max(0, len(every) - tail)
+    return logs.excerpt("\n".join(every[:cut]), head, {kind: MOST}) + every[cut:]
