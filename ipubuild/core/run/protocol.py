@@ -49,6 +49,7 @@ class Room:
         self.dates: Mapping[str, int] = {}  # The times of a command's inputs, if it has a scratch folder.
         self.ended: Ending | None = None
         self.clock: Mapping[str, str] = {}  # The variables that shift a command's clock.
+        self._kept: dict[tuple[Mask, int], bytes] = {}  # By the log's size. A long one is slow to search.
 
     @property
     def time(self) -> int:
@@ -62,7 +63,9 @@ class Room:
 
     def kept_log(self, mask: Mask | None = None) -> bytes:
         mask = mask or self.mask
-        return logs.kept(self.log, mask, mask.longest)
+        if (key := (mask, self.log.stat().st_size)) not in self._kept:
+            self._kept[key] = logs.kept(self.log, mask, mask.longest)
+        return self._kept[key]
 
     def output(self) -> str:
         """What a build shows of what the stage printed."""
