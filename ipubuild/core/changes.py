@@ -35,6 +35,13 @@ def moved(a: float, b: float) -> str:
     return f"{a:,} -> {b:,} ({exact(b) - exact(a):+,f}{f', {share(a, b)}' if a else ''})"
 
 
+def against(before: float | None, value: float) -> str:
+    """For a table's cell, beside the value."""
+    if before is None or before == value:
+        return "" if before is None else "the same"
+    return f"{share(before, value)} from {before:,}" if before else "from 0"
+
+
 def of_figure(name: str, source: str, a: float, b: float) -> str:
     return f"{name} of {source}: {moved(a, b)}"
 

@@ -28,9 +28,9 @@ class Row(NamedTuple):
     def is_bad(self) -> bool:
         return self.status in ("worse", "past its limit")
 
-    @property
-    def has_moved(self) -> bool:
-        return any(each not in (None, self.value) for each in (self.locked, self.base))
+    def urgency(self) -> tuple[bool, bool]:
+        """A key that sorts those at fault first, and then those that moved."""
+        return not self.is_bad, all(each in (None, self.value) for each in (self.locked, self.base))
 
 
 def check(context: Context, target: Target) -> Outcome:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from ipubuild.core.changes import share
+from ipubuild.core.changes import against
 from ipubuild.core.errors import and_more
 from ipubuild.core.tasks.checks.holding import Row
 from ipubuild.core.tasks.checks.outcome import Outcome
@@ -118,26 +118,17 @@ def _rows(report: Report) -> list[tuple[str, Row]]:
 
 
 def _figures(report: Report) -> list[str]:
-    """Those at fault come first, and then those that moved."""
-    rows = _rows(report)
-    rows.sort(key=lambda each: (not each[1].is_bad, not each[1].has_moved))
-    if not rows:
+    if not (rows := sorted(_rows(report), key=lambda each: each[1].urgency())):
         return []
     base = "Against the base | " * bool(report.base)
     lines = ["", "### Figures", "", f"| Figure | Of | Now | Against the lock | {base}Bound |"]
     lines.append(f"|---|---|--:|--:|{'--:|' * bool(base)}---|")
     for target, row in rows[:MOST_ROWS]:
         cells = [_plain(row.name), _plain(f"{target}/{row.source}"), f"{row.value:,}"]
-        cells += [_against(each, row.value) for each in [row.locked, row.base][: 2 if base else 1]]
+        cells += [against(each, row.value) for each in [row.locked, row.base][: 2 if base else 1]]
         cells.append(f"**{row.status}**: {row.bound}" if row.is_bad else row.bound)
         lines.append(f"| {' | '.join(cells)} |")
     return lines + [f"\n... {more} in the JSON report." for more in and_more(rows, MOST_ROWS, "figures")]
-
-
-def _against(before: float | None, value: float) -> str:
-    if before is None or before == value:
-        return "" if before is None else "the same"
-    return f"{share(before, value)} from {before:,}" if before else "from 0"
 
 
 def _section(title: str, details: list[str]) -> list[str]:

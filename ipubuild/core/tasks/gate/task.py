@@ -94,7 +94,7 @@ def _add_target(context: Context, name: str, base: Path | Revision | None, repor
             report.figures[name] = holding.rows(
                 context, target, report.changes.get(name, Changes()).base_figures
             )
-        report.pages[name] = page.for_gate(context, outcomes)
+        report.pages[name] = page.for_gate(context, outcomes, report.figures.get(name, []))
     except (BuildError, OSError) as error:
         context.listener.warn(f"{name} has no report page: {error}")
 

@@ -7,13 +7,15 @@ from ipubuild.core.declare.compiler import Chart, returned
 from ipubuild.core.engine.policy import REPORT
 from ipubuild.core.errors import BuildError
 from ipubuild.core.files import write_atomically
-from ipubuild.core.tasks.checks import bases, lock_names
+from ipubuild.core.tasks.checks import bases, holding, lock_names
+from ipubuild.core.tasks.checks.holding import Row
 from ipubuild.core.tasks.checks.outcome import Outcome
 from ipubuild.core.tasks.checks.products import Products, has_products
 from ipubuild.core.tasks.context import Context
 from ipubuild.core.tasks.report import (
     comparison,
     failures,
+    figures,
     names,
     provenance,
     stages,
@@ -46,13 +48,13 @@ def after_failure(context: Context, tasks: Mapping[str, str]) -> None:
     context.say(f"Wrote build/{_write(context, parts)}")
 
 
-def for_gate(context: Context, outcomes: Sequence[Outcome]) -> str:
+def for_gate(context: Context, outcomes: Sequence[Outcome], rows: Sequence[Row]) -> str:
     """Builds nothing, and returns the page's name in build/."""
-    return _write(context, _gather(context, {}, outcomes))
+    return _write(context, _gather(context, {}, outcomes), rows)
 
 
 def _gather(context: Context, tasks: Mapping[str, str], gated: Sequence[Outcome]) -> dict[str, Any]:
-    parts: dict[str, Any] = dict.fromkeys(("survey", "build", "charted", "base", "comparison"))
+    parts: dict[str, Any] = dict.fromkeys(("survey", "build", "charted", "base", "comparison", "figures"))
     parts |= {"target": context.target_name, "checks": [], "warnings": {}, "base_fault": ""}
     try:
         found = parts["survey"] = survey.take(context)
@@ -105,7 +107,13 @@ def _compare(context: Context, parts: dict[str, Any]) -> str:
     return str(parts["base_fault"])
 
 
-def _write(context: Context, parts: Mapping[str, Any]) -> str:
+def _write(context: Context, parts: dict[str, Any], rows: Sequence[Row] | None = None) -> str:
+    """The gate gives its figures' `rows`, and has judged them already."""
+    if parts["survey"]:
+        if rows is None:
+            rows = holding.rows(context, context.target, (parts["comparison"] or {}).get("figures", {}))
+            parts["checks"] += verdicts.of_figures(context, rows)
+        parts["figures"] = figures.describe(context, rows)
     file, variables = names.page_of(context.project, parts["target"], context.variables)
     page = render("page.html", **parts, status=_status(parts), variant=lock_names.words(variables))
     write_atomically(file, page)

@@ -7,8 +7,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ipubuild.core.declare.stage import Stage
+from ipubuild.core.errors import listed
 from ipubuild.core.files import read_file
 from ipubuild.core.tasks.checks import lock, lock_names
+from ipubuild.core.tasks.checks.holding import Row
 from ipubuild.core.tasks.checks.outcome import Outcome, outcome_of
 from ipubuild.core.tasks.context import Context
 from ipubuild.core.tasks.report.survey import Survey
@@ -30,6 +32,12 @@ def find(context: Context, survey: Survey, gated: Sequence[Outcome]) -> list[Che
     if not survey.failures and all(check.result != "failed" for check in found):
         outcomes += [each for each in gated if each.check == "validate" and each.is_bad]
     return [*found, *map(_of_outcome, outcomes)]
+
+
+def of_figures(context: Context, rows: Sequence[Row]) -> list[Check]:
+    """Only the gate can pass them, since some may not have been measured."""
+    faults = [f"{row.name} of {row.source} is {row.status}" for row in rows if row.is_bad]
+    return [Check(f"figures:{context.target_name}", "failed", f"{listed(faults, 3)}.")] if faults else []
 
 
 def _locked(context: Context, survey: Survey) -> list[Check]:

@@ -1,0 +1,60 @@
+"""A target's figures beside its lock's, and a chart of each over the commits that changed the lock."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from ipubuild.core.changes import against, moved
+from ipubuild.core.errors import BuildError
+from ipubuild.core.tasks.checks import lock, lock_history
+from ipubuild.core.tasks.checks.holding import Row
+from ipubuild.core.tasks.checks.lock_history import Change
+from ipubuild.core.tasks.context import Context
+
+MOST_COMMITS, MOST_CHARTS, MOST_MOVES = 500, 24, 20
+
+
+class Point(NamedTuple):
+    change: Change | None  # None for the work tree.
+    value: float
+    x: float  # These are percentages, from the top left.
+    y: float
+    move: str  # Empty if the value is the one before.
+
+
+class Trend(NamedTuple):
+    source: str
+    name: str
+    points: list[Point]
+
+
+def describe(context: Context, rows: Sequence[Row]) -> dict[str, Any]:
+    changes = []
+    with suppress(BuildError):  # It need not be in a repository.
+        changes = lock_history.changes(context.root, lock.file_of(context, context.target), "HEAD", MOST_COMMITS)
+    series, now = lock_history.series(changes), {(row.source, row.name): row.value for row in rows}
+    # A stage that has gone has no chart, unless nothing is known of today.
+    series = {key: values for key, values in series.items() if key in now or not now}
+    for key in series.keys() & now.keys():
+        if now[key] != [*series[key].values()][-1]:
+            series[key][""] = now[key]
+    series = {key: values for key, values in series.items() if len(values) > 1}
+    charted = sorted(lock_history.most_moved(series, MOST_CHARTS), key=lambda key: key[::-1])
+    return {
+        "rows": sorted(rows, key=Row.urgency),
+        "against": against,
+        "trends": [Trend(*key, _points(series[key], changes)) for key in charted],
+        "uncharted": len(series) - len(charted),
+        "most_moves": MOST_MOVES,
+    }
+
+
+def _points(values: dict[str, float], changes: list[Change]) -> list[Point]:
+    by_commit = {change.commit: change for change in changes}
+    low, high = min(values.values()), max(values.values())
+    points: list[Point] = []
+    for index, (commit, value) in enumerate(values.items()):
+        y = 100 * (high - value) / (high - low) if high > low else 50
+        move = moved(points[-1].value, value) if points and points[-1].value != value else ""
+        points.append(Point(by_commit.get(commit), value, round(100 * index / (len(values) - 1), 2), round(y, 2), move))
+    return points
