@@ -1,4 +1,4 @@
-"""Builds and gates examples/cargo, edits its compiler, and fetches it into a second clone.
+"""Builds and gates examples/cargo, edits its compiler, fetches it into a second clone, and bisects it.
 
 python ci/cargo.py
 """
@@ -20,7 +20,7 @@ PACKAGES = {f"models/package/models/{model}.model" for model in MODELS}
 CARDS = {f"models/card/models/{model}.model" for model in MODELS}
 GATE = {
     "compiler": {"check": "skipped", "repro": "passed", "validate": "passed"},
-    "models": {"check": "passed", "repro": "passed", "validate": "passed"},
+    "models": {"check": "passed", "repro": "passed", "validate": "passed", "figures": "passed"},
 }
 
 
@@ -103,6 +103,17 @@ def miscompile(clone):
     require(clone.delivered() == before, "Going back delivered other packages.")
 
 
+def slow_down(clone):
+    """Less unrolling is right, and costs cycles. It returns the commit."""
+    edit(clone, "kernels/src/generate.rs", "UNROLLED: usize = 4", "UNROLLED: usize = 1")
+    require_failure(clone, "lock:models", saying="worse by more than its tolerance")
+    require_failure(clone, "gate:models", "base=HEAD", saying="file changed: crates/kernels/src/generate.rs")
+    clone.doit("lock:models", "accept=cycles")
+    clone.commit()
+    require("(+" in clone.doit("history:models"), "The history does not show the slowdown.")
+    return run("git", "rev-parse", "HEAD", cwd=clone.root)
+
+
 def main():
     started = time.monotonic()
     subprocess.run(["cargo", "fmt", "--check"], cwd=SOURCE, check=True)
@@ -119,7 +130,14 @@ def main():
         packages = second.delivered()
         require(set(packages) >= {f"models/{model}.pkg" for model in MODELS}, f"It delivered {packages}.")
         require(packages == first.delivered(), "The clones delivered different files.")
-    print(f"cargo: built, gated, edited and fetched in {time.monotonic() - started:.0f} s")
+        slow = slow_down(second)
+        third = developer(team, "third")
+        run("git", "clone", second.root, third.root, cwd=team)
+        said = third.doit("bisect:models", "good=HEAD^", "figure=cycles")
+        require(
+            said.endswith(slow) and "ran 0 stages" in said, f"With the team's cache, bisect said:\n{said}"
+        )
+    print(f"cargo: built, gated, edited, fetched and bisected in {time.monotonic() - started:.0f} s")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ CODE_OF_VERSION = {
     "1": "80fff87bda3096f5",
     "2": "8dd24693c8f5b6aa",
     "3": "8a2559724e0aef5b",
-    "4": "5dc0044bac078f1a",
+    "4": "6b2b8dfed1e8ca3a",
 }
 
 CORE = Path(ipubuild.__file__).parent / "core"

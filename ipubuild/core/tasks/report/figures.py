@@ -31,7 +31,9 @@ class Trend(NamedTuple):
 def describe(context: Context, rows: Sequence[Row]) -> dict[str, Any]:
     changes = []
     with suppress(BuildError):  # It need not be in a repository.
-        changes = lock_history.changes(context.root, lock.file_of(context, context.target), "HEAD", MOST_COMMITS)
+        changes = lock_history.changes(
+            context.root, lock.file_of(context, context.target), "HEAD", MOST_COMMITS
+        )
     series, now = lock_history.series(changes), {(row.source, row.name): row.value for row in rows}
     # A stage that has gone has no chart, unless nothing is known of today.
     series = {key: values for key, values in series.items() if key in now or not now}
@@ -56,5 +58,7 @@ def _points(values: dict[str, float], changes: list[Change]) -> list[Point]:
     for index, (commit, value) in enumerate(values.items()):
         y = 100 * (high - value) / (high - low) if high > low else 50
         move = moved(points[-1].value, value) if points and points[-1].value != value else ""
-        points.append(Point(by_commit.get(commit), value, round(100 * index / (len(values) - 1), 2), round(y, 2), move))
+        points.append(
+            Point(by_commit.get(commit), value, round(100 * index / (len(values) - 1), 2), round(y, 2), move)
+        )
     return points
