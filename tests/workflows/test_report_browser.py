@@ -118,6 +118,17 @@ def test_a_search_is_shown_only_with_the_package_that_it_led_to(project, visit):
     assert f"{start:,}" not in page.content()
 
 
+@pytest.mark.parametrize("first, jobs", [("build", "1"), ("validate", "2")])
+def test_a_report_after_a_search_is_of_the_searched_package(project, visit, first, jobs):
+    project.doit("-n", jobs, f"{first}:mlp", "search:mlp", "report:mlp", "steps=1")
+    page = visit(project, "mlp")
+    assert "No search led" not in text(page, "search")
+    (_, start, _), (_, best, _) = rows(page, "search")
+    assert start > best and f"{best:,}" in text(page, "figures")
+    assert "not run mlp/validate" in text(page, "verdicts")
+    assert "build/mlp/ holds other bytes" in text(page, "delivered")
+
+
 @needs_cc
 def test_it_runs_no_device_test(tmp_path, visit):
     example = Folder(shutil.copytree(Path(__file__).parents[2] / "examples/cc", tmp_path / "cc"))

@@ -24,6 +24,7 @@ class Action:
     variables: Variables = ()
     inherits: Literal["all", "no variants", "none"] = "all"  # Which of the targets' variables it uses.
     in_turn: bool = False  # It follows the tasks before it on the command line, and precedes those after.
+    edits: bool = False  # It is in turn, and writes files that stages read. The tasks after it see that.
     builds: bool = False  # Its function makes stages itself, so it follows the tasks that they are `after`.
     consults_team: bool = False  # A command that has it asks the remote for revocations and newer verdicts.
     from_empty: bool = False  # A command that has it uses no result made on an earlier build's state.

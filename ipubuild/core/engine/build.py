@@ -35,7 +35,7 @@ T = TypeVar("T")
 
 
 class Engine:
-    """Any thread may call it. It settles each Stage object once, so a new build needs a new engine."""
+    """Any thread may call it. It settles each Stage object once, unless it is told to look again."""
 
     def __init__(self, project: Project, cache: Cache, listener: Listener, jobs: int, always: bool) -> None:
         self.cluster: Cluster | None = None  # If it is set before any stage runs, shared commands run there.
@@ -170,6 +170,11 @@ class Engine:
     def settle_withdrawn(self) -> None:
         """Settles again all that a withdrawal has reached, and fails if a verdict among it now does."""
         loop.use(self._steps, (), self._require_withdrawn)
+
+    def reopen_outdated(self) -> None:
+        """Looks at every result's inputs afresh. One whose key has changed is settled again if asked for."""
+        self.workspace.look_afresh()
+        self._states.reopen({done.stage for done in self.results().values() if self._steps.is_outdated(done)})
 
     def seconds(self, stage: Stage) -> float:
         return self._steps.seconds(stage)

@@ -158,6 +158,13 @@ class States:
             if stages := [done.stage for done in standing if done and is_withdrawn(done)]:
                 self._reopen(set(stages))
 
+    def reopen(self, outdated: set[Node]) -> None:
+        """Makes these nodes OPEN, and their readers. It is no withdrawal: what was done with them stands."""
+        with self._change:
+            before = self._withdrawals, dict(self.withdrawn)
+            self._reopen(outdated)
+            self._withdrawals, self.withdrawn = before
+
     def _replace(self, node: Node, before: Entry, after: Entry) -> bool:
         with self._change:
             self._change.notify_all()

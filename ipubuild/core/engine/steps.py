@@ -102,6 +102,15 @@ class Steps:
             self._listener.warn(f"{stage.name} is not deterministic: the same inputs gave different bytes.")
         return done
 
+    def is_outdated(self, done: Done) -> bool:
+        """A traced stage's job has only its first key, and the store knows what follows from that."""
+        with suppress(BuildError, OSError, Unsettled):
+            if (job := self.job(done.stage)).key == done.key:
+                return False
+            found = self._lookup.find(done.stage, job, remote=False, dry_run=True)
+            return isinstance(found, Miss) or found.key != done.key
+        return True
+
     def announce(self, done: Done) -> None:
         """Puts a result in the checkout's history, and repeats its warning and any log that is new here."""
         if done.record.passed is None and done.record.summary:

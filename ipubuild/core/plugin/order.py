@@ -55,7 +55,11 @@ class Order:
     def refuse_cycles(self, names: list[str]) -> None:
         """A wait can close a cycle by way of any task, and on some of those doit would hang."""
         if self.awaited:
-            list(in_order(names, partial(self._edges, is_sure=True), str))
+            self.in_order(names)
+
+    def in_order(self, names: list[str]) -> list[str]:
+        """These tasks, each after those that it is sure to wait for."""
+        return list(in_order(names, partial(self._edges, is_sure=True), str))
 
     @cached_property
     def _makers(self) -> Makers:

@@ -32,7 +32,8 @@ def select(tasks: Tasks) -> list[OwnTask]:
 
                 tasks.own[name].doc += usage.describe(name, tasks)
         return []
-    selected = _check_selection(words, tasks)
+    named, rest = _check_selection(words, tasks)
+    selected = list(dict.fromkeys(named))
     if not ordinary.keys() & selected:  # Ordinary tasks may read any variable.
         _check_variables(selected, tasks)
     if "cache:gc" in selected:
@@ -46,7 +47,13 @@ def select(tasks: Tasks) -> list[OwnTask]:
     tasks.session.from_empty = not tasks.from_empty.isdisjoint(needed)
     if any("scheduler" in tasks.variables.get(name, ()) for name in selected):
         tasks.session.scheduler = invocation.variables.get("scheduler")
-    _keep_order(selected, tasks)
+    if not tasks.editing.isdisjoint(named[:-1]):
+        from ipubuild.core.plugin.repeats import with_repeats
+
+        named = list(with_repeats(named, tasks))
+    turns = list(dict.fromkeys(named))  # At a task that is named twice, doit would drop the rest.
+    invocation.add(tasks.own.values(), [*turns, *rest])
+    _keep_order(turns, tasks)
     own = [tasks.own[name] for name in selected if name in tasks.own]
     members = [tasks.own[name] for task in own if task.has_subtask for name in task.task_dep]
     return own + members
@@ -103,21 +110,15 @@ def _add_targets(words: list[str], tasks: Tasks) -> None:
         tasks.add_watch(name)
 
 
-def _check_selection(asked: list[str], tasks: Tasks) -> list[str]:
-    """Drops repeats, at which doit would drop the rest of the command line."""
-    words: list[str] = []
-    selected: list[str] = []
+def _check_selection(asked: list[str], tasks: Tasks) -> tuple[list[str], list[str]]:
+    """Returns the tasks that the words name, and the words that are left to doit."""
+    named: list[str] = []
     for index, word in enumerate(asked):
-        names = _builders([word], tasks) or _matches(word, tasks)
-        fresh = [name for name in names if name not in selected]
-        words += fresh
-        selected += fresh
+        named += _builders([word], tasks) or _matches(word, tasks)
         if word in tasks.ordinary and doit_internals.takes_arguments(tasks.ordinary[word]):
             # Only doit can tell this task's arguments from the tasks that follow it.
-            words += asked[index + 1 :]
-            break
-    tasks.session.invocation.add(tasks.own.values(), words)
-    return selected
+            return named, asked[index + 1 :]
+    return named, []
 
 
 def _keep_order(selected: list[str], tasks: Tasks) -> None:

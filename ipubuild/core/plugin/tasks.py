@@ -30,6 +30,7 @@ class Tasks:
         self.targets: dict[str, Target] = {}  # For each task that belongs to one.
         self.inputs: dict[str, Any] = {}  # The stages that each task stands for.
         self.in_turn: set[str] = set()
+        self.editing: set[str] = set()  # Tasks that write files which stages read.
         self.consulting: set[str] = set()  # Tasks that need the team's word on every result.
         self.from_empty: set[str] = set()  # Tasks that take nothing made on an earlier build's state.
         self.turns: dict[str, int] = {}  # The place on the command line of the first task that needs each.
@@ -133,7 +134,7 @@ class Tasks:
                 doc += f" ({verb}:T, for T in {targets})"
                 task = OwnTask(verb, needs=names, doc=doc, has_subtask=True)
                 self._add(task, variables=[each for name in names for each in self.variables[name]])
-                for kind in self.in_turn, self.asking:
+                for kind in self.in_turn, self.editing, self.asking:
                     kind.update([verb] if kind.intersection(names) else [])
 
     def owner(self, task: str) -> Target | None:
@@ -280,7 +281,8 @@ class Tasks:
         variables = [*action.variables, *inherited]
         self._add(task, action.needs, variables + (["scheduler"] if action.needs else []))
         self.actions[name] = action
-        self.in_turn.update([name] if action.in_turn else [])
+        self.in_turn.update([name] if action.in_turn or action.edits else [])
+        self.editing.update([name] if action.edits else [])
         self.consulting.update([name] if action.consults_team else [])
         self.from_empty.update([name] if action.from_empty else [])
         self.asking.update([name] if action.only_asks else [])

@@ -184,7 +184,7 @@ def _actions(rule: Rule, model: Model, package: Stage, variables: Mapping[str, s
             needs=[calibrate],
             args=saving,
             inherits="no variants",
-            in_turn=True,
+            edits=True,
         ),
         "validate": Action(
             "Write build/T/, run the package on the simulator and compare it with FP32",
@@ -209,7 +209,7 @@ def _actions(rule: Rule, model: Model, package: Stage, variables: Mapping[str, s
             variables=_OF_A_SEARCH,
             needs=[model.graph],
             args={"planning": searched, "verdict": verdict, "limits": rule.limits},
-            in_turn=True,
+            edits=True,
             consults_team="min_cosine" in variables,
         ),
     }
