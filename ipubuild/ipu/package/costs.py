@@ -77,11 +77,20 @@ def total_table_usage(program: Program) -> Ints:
     return sum((table_usage(step, program.tiles) for step in steps), np.zeros((3, program.tiles), np.int64))
 
 
+def reserved(program: Program) -> dict[str, range]:
+    """The addresses that every tile sets aside, however few of them it uses."""
+    return {
+        "runtime": range(chip.BASE, chip.APERTURE),
+        "runtime state": range(chip.APERTURE_END, chip.DATA_START),
+        "code": range(program.code_address, program.table_address),
+        "tables": range(program.table_address, program.table_end),
+    }
+
+
 def memory(program: Program) -> Ints:
-    """Bytes in use by step and tile: buffers, code and tables, and what the runtime keeps."""
+    """Bytes taken by step and tile: buffers, and all that is reserved."""
     changes = np.zeros((len(program.steps) + 1, program.tiles), np.int64)
-    runtime = chip.APERTURE - chip.BASE + chip.DATA_START - chip.APERTURE_END
-    changes[0] = runtime + program.table_end - program.code_address
+    changes[0] = sum(map(len, reserved(program).values()))
     for symbol in program.symbols:
         changes[symbol.first, symbol.tile] += symbol.size
         changes[symbol.last + 1, symbol.tile] -= symbol.size
