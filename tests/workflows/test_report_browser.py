@@ -10,12 +10,14 @@ from pathlib import Path
 import pytest
 from projects import CHAIN, Folder, git, needs_cc, shell
 
+from ipubuild import cli
 from ipubuild.core.store.blob import digest_of
 from ipubuild.ipu.package import costs
 from ipubuild.ipu.package.read import read
 from ipubuild.ipu.package.summary import summary
 
 HOSTILE = "</script><img src=x onerror=alert(1)>&amp;\"'é"
+RESERVED = {"runtime", "runtime state", "code", "tables"}
 NET = """
     from ipubuild.graph import GraphBuilder
 
@@ -185,6 +187,46 @@ def test_the_keyboard_or_a_finger_finds_what_fills_a_tile(project, visit):
     assert {row[0]: {"compute": row[1], "exchange": row[2]} for row in rows(page, "operations")} == operations
 
 
+def test_the_keyboard_or_a_finger_reads_every_buffer_of_a_tile(project, visit):
+    project.doit("report:vit")
+    symbols = package(project, "vit").program.symbols
+    page = visit(project, "vit", 390, has_touch=True)
+    for tile in 0, 63:
+        page.fill("#tile", str(tile))
+        listed = [[row[0], *row[2:4]] for table in ("live", "others") for row in rows(page, table)]
+        own = [[each.name, each.size, hex(each.address)] for each in symbols if tile in each.tile]
+        assert sorted(row for row in listed if row[0] not in RESERVED) == sorted(own)
+        assert page.locator("#memory tbody tr:visible").count() == len(listed)
+    page.locator("#buffers rect.reserved").last.tap()
+    assert text(page, "touched").startswith("tables: 16,384 B at 0x")
+
+
+def test_the_chart_of_a_nearly_empty_tile_is_not_blank(project, visit):
+    project.doit("report:vit")
+    page = visit(project, "vit")
+    covered = """boxes => new Set(boxes.map(box => box.getBoundingClientRect()).flatMap(
+        ({top, height}) => Array.from({length: height}, (_, row) => Math.round(top) + row))).size"""
+    height = page.locator("#buffers").bounding_box()["height"]
+    assert page.locator("#buffers rect").evaluate_all(covered) > 0.6 * height
+    assert re.search(r"\d{3},\d{3} B unused", page.locator("#buffers").text_content())
+
+
+def test_reserved_memory_is_marked_and_is_what_inspect_says(project, visit, capsys):
+    project.doit("report:vit")
+    page = visit(project, "vit")
+    assert cli.main(["inspect", str(project.root / "build/vit/vit.ipupkg")]) == 0
+    said = dict(re.findall(r"(?m)^(\w+) +(.*)", capsys.readouterr().out))
+    reserved = {row[0]: row[2] for row in rows(page, "live") if row[1] == "reserved"}
+    assert reserved.keys() == RESERVED
+    assert all(f"{name} {size:,} B" in said["reserved"] for name, size in reserved.items())
+    total = f"{sum(reserved.values()):,} B are reserved"
+    assert total in said["tiles"] and total in text(page, "peak")
+    for name in "code", "tables":
+        used = re.search(r"([\d,]+) B used", said[name])
+        assert 0 < int(used[1].replace(",", "")) < reserved[name]
+        assert re.search(f"{name} (at most )?{used[0]}", text(page, "live"))
+
+
 def test_a_tile_that_does_not_exist_gets_a_complaint(project, visit):
     net(project, 1472, rows=64)
     project.doit("report:t")
@@ -193,7 +235,9 @@ def test_a_tile_that_does_not_exist_gets_a_complaint(project, visit):
         page.fill("#tile", "")
         page.locator("#tile").press_sequentially(typed)
         assert complaint in text(page, "complaint") and "0 to 1471" in text(page, "complaint")
-        assert not any(page.is_visible(part) for part in ("#buffers", "#live", "#peak", "#map .chosen"))
+        assert not any(
+            page.is_visible(part) for part in ("#buffers", "#live", "#others", "#peak", "#map .chosen")
+        )
     page.locator("#tile").press_sequentially("1471")
     assert text(page, "peak").startswith("tile 1471:") and not page.is_visible("#complaint")
 

@@ -21,17 +21,21 @@ def describe(file: Path) -> dict[str, Any] | None:
         package = read(file)
     except BuildError:
         return None
-    program = package.program
-    everywhere = {"first": 0, "last": len(program.steps) - 1, "tiles": [[0, program.tiles]]}
-    reserved = [
-        ("runtime", "runtime", chip.BASE, chip.APERTURE),
-        ("runtime state", "runtime", chip.APERTURE_END, chip.DATA_START),
-        ("code", "code", program.code_address, program.table_address),
-        ("exchange and call tables", "code", program.table_address, program.table_end),
-    ]
+    program, facts = package.program, summary(package)
+    everywhere = {
+        "role": "reserved",
+        "first": 0,
+        "last": len(program.steps) - 1,
+        "tiles": [[0, program.tiles]],
+    }
+    used = {
+        "code": f"{facts['code_bytes']:,} B used",
+        "tables": f"at most {facts['peak_table_and_call_bytes']:,} B used on a tile",
+    }
     buffers = [
-        {"name": name, "role": role, "address": start, "size": stop - start} | everywhere
-        for name, role, start, stop in reserved
+        {"name": name, "address": addresses.start, "size": len(addresses), "note": used.get(name)}
+        | everywhere
+        for name, addresses in costs.reserved(program).items()
     ]
     for symbol in program.symbols:
         place = asdict(symbol, filter=filters.exclude("tile"))
@@ -46,11 +50,11 @@ def describe(file: Path) -> dict[str, Any] | None:
         ],
         "buffers": buffers,
     }
-    facts = summary(package)
     operations = [{"name": name} | shares for name, shares in facts["cycles_by_operation"].items()]
     operations.sort(key=lambda each: -each["compute"] - each["exchange"])
     milliseconds = 1000 * facts["modelled_cycles"] / chip.CLOCK_HZ
-    return facts | {"memory": memory, "operations": operations, "milliseconds": milliseconds}
+    totals = {"milliseconds": milliseconds, "reserved": sum(facts["reserved_bytes"].values())}
+    return facts | totals | {"memory": memory, "operations": operations}
 
 
 def _runs(tiles: Ints) -> list[list[int]]:
