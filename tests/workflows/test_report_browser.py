@@ -313,6 +313,35 @@ def test_a_comparison_has_cycles_memory_and_stages(project, visit):
     assert "gelu" in stages["graph"] and "package" in stages and "source" not in stages
 
 
+@pytest.mark.parametrize("base, now, word", [(64, 32, "removed"), (32, 64, "added")])
+def test_the_tiles_that_grew_come_first(project, visit, base, now, word):
+    rule, peaks = project.read("rules/vit.toml"), []
+    for tiles in base, now:
+        shutil.copytree(project.root / "build/vit", project.root / "saved", dirs_exist_ok=True)
+        project.write({"rules/vit.toml": rule.replace("tiles = 64", f"tiles = {tiles}")})
+        project.doit("build:vit")
+        peaks.append(costs.memory(package(project, "vit").program).max(axis=0)[:32])
+    changes = peaks[1] - peaks[0]
+    project.doit("report:vit", "base=saved")
+    for scheme in "light", "dark":
+        page = visit(project, "vit", color_scheme=scheme)
+        shown = rows(page, "tile-changes")
+        assert shown[0][3] == changes.max() > 0
+        order = [("absent" in row, row[3] < 0, -abs(row[3])) for row in shown]
+        assert order == sorted(order)
+        assert f"{sum(changes > 0)} grew, {sum(changes < 0)} shrank, 32 {word}" in text(
+            page, "changed-memory"
+        )
+
+        def colour(cell):
+            return cell.evaluate("cell => getComputedStyle(cell).backgroundColor")
+
+        most, cells, key = abs(changes).argmax(), page.locator("#change-map i"), page.locator("#change-key i")
+        assert colour(cells.nth(most)) == colour(key.last if changes[most] > 0 else key.first)
+        assert colour(cells.last) not in map(colour, key.all())
+        assert f"-{abs(changes).max():,} B" in text(page, "changed-memory")
+
+
 def test_a_base_that_is_not_its_own_lock_s_is_doubted(chain, visit):
     chain.doit("lock:t")
     chain.write({"in.txt": "b", ".gitignore": "build\ncache\n"})

@@ -1,5 +1,6 @@
 """What changed between two packages, for the report."""
 
+from collections import Counter
 from collections.abc import Mapping
 from itertools import groupby, zip_longest
 from typing import Any
@@ -7,19 +8,28 @@ from typing import Any
 _FIGURES = {
     "modelled_cycles": "modelled cycles",
     "peak_tile_bytes": "bytes on the fullest tile",
+    "reserved": "bytes reserved on every tile",
     "weight_bytes": "bytes of weights",
-    "code_bytes": "bytes of code",
+    "code_bytes": "bytes of code used",
 }
+_FATES = ("grew", "shrank", "added", "removed", "unchanged")  # In the order that the page lists them.
 _IDLE = {"compute": 0, "exchange": 0}
 
 
 def describe(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]:
     peaks = list(zip_longest(theirs["memory"]["peaks"], ours["memory"]["peaks"], fillvalue=0))
+    tiles = [
+        {"base": base, "now": now, "change": now - base, "fate": _fate(base, now)} for base, now in peaks
+    ]
+    counts = Counter(tile["fate"] for tile in tiles)
     return {
         "figures": [{"name": name, "base": theirs[key], "now": ours[key]} for key, name in _FIGURES.items()],
         "operations": _operations(theirs["cycles_by_operation"], ours["cycles_by_operation"]),
-        "peak_changes": [now - base for base, now in peaks],
-        "tiles": _tiles(peaks),
+        "tiles": tiles,
+        "runs": _runs(tiles),
+        "fates": {fate: counts[fate] for fate in _FATES if counts[fate]},
+        # A tile that only one side has changes by its whole peak, which would make the others look alike.
+        "most": max(abs(now - base) for base, now in peaks if base and now),
     }
 
 
@@ -36,11 +46,17 @@ def _operations(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> list[dict
     return sorted(rows, key=lambda row: (row["is_same"], -abs(row["change"]), -(row["now"] or 0)))
 
 
-def _tiles(peaks: list[tuple[int, int]]) -> list[dict[str, int]]:
-    """Runs of tiles whose peaks changed alike, the largest change first."""
+def _fate(base: int, now: int) -> str:
+    if not (base and now):
+        return "added" if now else "removed"
+    return "grew" if now > base else "shrank" if now < base else "unchanged"
+
+
+def _runs(tiles: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Runs of tiles whose peaks changed alike, by fate, and then the largest change first."""
     rows = []
-    for (base, now), run in groupby(range(len(peaks)), peaks.__getitem__):
-        tiles = list(run)
-        if base != now:
-            rows.append({"first": tiles[0], "last": tiles[-1], "base": base, "now": now})
-    return sorted(rows, key=lambda row: (-abs(row["now"] - row["base"]), -row["now"]))
+    for tile, run in groupby(range(len(tiles)), tiles.__getitem__):
+        numbers = list(run)
+        if tile["change"]:
+            rows.append(tile | {"first": numbers[0], "last": numbers[-1]})
+    return sorted(rows, key=lambda row: (_FATES.index(row["fate"]), -abs(row["change"]), -row["now"]))
