@@ -5,9 +5,11 @@ python ci/manual.py [PAGE ...]
 Each page gets a new project from `ipubuild init`, and its fenced blocks are taken in order:
 - Python, TOML and JSON must parse.
 - A block is saved in the project if its first line is `# PATH`, or if its fence has `file=PATH`.
-- If a block is saved under ipubuild/, or a transcript edits a file there, the project copies the source.
+- If a block is saved under ipubuild/, or a transcript edits a file there, the project copies the source
+  and the locks, and commits them.
 - A block whose fence is `sh run` must succeed in bash. All of a page's run in one shell.
 - A `console` block is a transcript. Each `$` line must print what follows it, but for times and `...`.
+  It must fail if that has an `error:` line.
 """
 
 import ast
@@ -62,6 +64,10 @@ def failed_examples(page, folder):
     script, examples, expected = ["ipubuild init >/dev/null", 'ln -s "$(command -v doit)" doitw'], 0, []
     if re.search(r"(?m)^(# |```.*file=|\$ .* )ipubuild/", page.read_text("utf-8")):
         script.append(shlex.join(["cp", "-RL", str(ROOT / "ipubuild"), str(ROOT / "tests"), "."]))
+        script.append(f"cp {shlex.quote(str(ROOT))}/rules/*.lock rules && git init -q && git add .")
+        script.append(
+            "git -c user.name=ci -c user.email=ci@localhost -c commit.gpgsign=false commit -qm Start"
+        )
         script.append('export PYTHONPATH="$PWD:$PWD/tests"')
     for block in (token for token in tokens(page) if token.type == "fence"):
         language, *words = block.info.split() or [""]
@@ -76,7 +82,10 @@ def failed_examples(page, folder):
         elif language == "console":
             for step in re.split(r"(?m)^\$ ", block.content)[1:]:
                 line, _, shown = step.partition("\n")
-                script.append(f"{line} >{shlex.quote(f'{folder}/.printed{len(expected)}')}")
+                printed = shlex.quote(f"{folder}/.printed{len(expected)}")
+                script.append(
+                    f"{line} >{printed} 2>&1 && exit 1" if "\nerror: " in shown else f"{line} >{printed}"
+                )
                 expected.append(shown)
             examples += 1
         elif named:

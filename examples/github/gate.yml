@@ -18,7 +18,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
-          fetch-depth: 2  # On a pull request, HEAD is a merge whose first parent is the base.
+          fetch-depth: 0  # For the base, and for the pages' charts of the figures.
           persist-credentials: false
 
       - uses: actions/setup-python@v6
@@ -48,19 +48,13 @@ jobs:
           restore-keys: ipubuild-
 
       - name: Gate
-        id: gate
+        env:  # On a pull request, HEAD is a merge whose first parent is the base.
+          BASE: ${{ github.event_name == 'push' && github.event.before || 'HEAD^1' }}
         run: |
           rm -f build/gate.json
-          doit gate
+          base=$(git rev-parse --quiet --verify "$BASE^{commit}" || true)  # A first or forced push has none.
+          doit gate ${base:+"base=$base"}
           jq -e .passed build/gate.json  # A dodo.py that exits early would leave no report.
-
-      - name: Summary
-        if: ${{ !cancelled() && hashFiles('build/gate.md') != '' }}
-        run: cat build/gate.md >> "$GITHUB_STEP_SUMMARY"
-
-      - name: Show what the pull request changed
-        if: ${{ failure() && steps.gate.outcome == 'failure' && github.event_name == 'pull_request' }}
-        run: doit compare base=HEAD^1
 
       - name: Save stages and verdicts
         if: ${{ !cancelled() && steps.store.outcome == 'success' }}
@@ -70,6 +64,7 @@ jobs:
           key: ${{ steps.store.outputs.cache-primary-key }}
 
       - name: Keep the reports
+        id: reports
         if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4
         with:
@@ -77,4 +72,10 @@ jobs:
           path: |
             build/gate.*
             build/*.report.html
-            build/compare.json
+
+      - name: Summary
+        if: ${{ !cancelled() && hashFiles('build/gate.md') != '' }}
+        env:
+          REPORTS: ${{ steps.reports.outputs.artifact-url }}
+        run: |  # The file's own links lead to the pages beside it, which only the artifact has.
+          sed "s|^Reports: .*|[Download each target's page]($REPORTS)|" build/gate.md >> "$GITHUB_STEP_SUMMARY"

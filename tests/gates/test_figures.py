@@ -152,13 +152,18 @@ def test_a_target_with_no_lock_can_have_limits(folder):
 
 
 def test_a_functions_verdict_runs_for_a_lock_only_if_it_may_matter(folder):
-    work = "import ipubuild\ndef card() -> ipubuild.Verdict:\n ipubuild.figure('n', 3)\n return ipubuild.Verdict(True, '')"
-    target = """[ipubuild.Target("t", {"in": ipubuild.File("work.py")}, settings=SETTINGS, actions={"validate":
-        ipubuild.Action("", needs=[ipubuild.Stage("t/card", "work:card", pool="verdict")])})]"""
+    work = """
+        import ipubuild
+
+        def card() -> ipubuild.Verdict:
+            ipubuild.figure("n", 3)
+            return ipubuild.Verdict(True, "")
+    """
+    action = 'ipubuild.Action("", needs=[ipubuild.Stage("t/card", "work:card", pool="verdict")])'
+    target = f'ipubuild.Target("t", {{"in": ipubuild.File("work.py")}}, actions={{"validate": {action}}}'
     for settings, figures in ({}, {}), ({"figures": {"n": {"better": "lower"}}}, {"card": {"n": 3}}):
-        dodo = DODO.replace("tasks()", f"tasks(*{target})").replace("SETTINGS", repr(settings))
-        (folder.root / "dodo.py").write_text(dodo)
-        folder.write({"work.py": work})
+        dodo = DODO.replace("tasks()", f"tasks({target}, settings={settings}))")
+        folder.write({"dodo.py": dodo, "work.py": work})
         folder.doit("lock:t")
         assert locked(folder) == figures and folder.ran() == set(figures)
 

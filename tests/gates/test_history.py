@@ -144,9 +144,8 @@ def test_a_verdict_that_fails_on_equal_bytes_is_found_and_doubt_is_told(carded):
     carded.write({"rules/t.toml": rule.replace("-q wrong", "-q 10000")})
     bad = carded.commit()
     said = carded.doit("bisect:t", f"good={good}")
-    assert said.endswith(
-        f"failed: t/card/models/b.model\nThe cause may be in the skipped commits just before it: {broken[:10]}.\n{bad}\n"
-    )
+    doubt = f"The cause may be in the skipped commits just before it: {broken[:10]}."
+    assert said.endswith(f"failed: t/card/models/b.model\n{doubt}\n{bad}\n")
 
 
 def test_a_figure_of_a_failed_verdict_counts(carded):

@@ -1,7 +1,7 @@
 """`gate base=B`: what changed since a base, from the inputs to the figures."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -70,7 +70,7 @@ def _compare(context: Context, base: Path | Revision, products: Products, found:
     built = bases.build_of(context, base, products)
     outcome = compare.of_files(products, built.files)
     changed = [name for name, sides in outcome.facts["files"].items() if sides["base"] != sides["current"]]
-    found.outputs = [f"changed: {listed(changed, MOST)}", *outcome.details] if changed else ["byte-identical"]
+    found.outputs = [f"changed: {listed(changed, MOST)}", *_briefly(outcome.details)] if changed else ["byte-identical"]
     digests = compare.base_digests(outcome)
     found.base_figures = bases.figures_of(context, base, products.target, built, digests)
     found.figures = compare.of_figures(found.base_figures, figures.look_up(context, products))
@@ -85,6 +85,15 @@ def _compare(context: Context, base: Path | Revision, products: Products, found:
     found.inputs = _inputs(context, ours, built.rows)
     has_no_peer = any(done.record.passed is False and done.stage.name not in built.rows for done in ours)
     return bool(found.inputs) and not has_no_peer and context.engine.failures().keys().isdisjoint(nodes)
+
+
+def _briefly(details: list[str]) -> Iterator[str]:
+    """Gives the first paragraph about each file. `compare` has the rest."""
+    is_first = True
+    for line in details:
+        is_first = bool(line.strip()) and (is_first or not line.startswith(" "))
+        if is_first:
+            yield line
 
 
 def _inputs(context: Context, ours: list[Done], rows: Mapping[str, Any]) -> list[str]:

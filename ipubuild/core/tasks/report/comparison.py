@@ -25,6 +25,7 @@ def describe(
             "is_identical": not outcome.is_bad,
             "differences": "\n".join(outcome.details),
             "stages": _stages(context, products, built, digests) if outcome.is_bad or built.rows else {},
+            "figures": bases.figures_of(context, base, products.target, built, digests),
             "doubt": " ".join(bases.doubts(context, products, base, digests)),
             "charts": None,
         }
