@@ -70,7 +70,9 @@ def _compare(context: Context, base: Path | Revision, products: Products, found:
     built = bases.build_of(context, base, products)
     outcome = compare.of_files(products, built.files)
     changed = [name for name, sides in outcome.facts["files"].items() if sides["base"] != sides["current"]]
-    found.outputs = [f"changed: {listed(changed, MOST)}", *_briefly(outcome.details)] if changed else ["byte-identical"]
+    found.outputs = (
+        [f"changed: {listed(changed, MOST)}", *_briefly(outcome.details)] if changed else ["byte-identical"]
+    )
     digests = compare.base_digests(outcome)
     found.base_figures = bases.figures_of(context, base, products.target, built, digests)
     found.figures = compare.of_figures(found.base_figures, figures.look_up(context, products))
