@@ -41,7 +41,7 @@ def describe(context: Context, rows: Sequence[Row]) -> dict[str, Any]:
         if now[key] != [*series[key].values()][-1]:
             series[key][""] = now[key]
     series = {key: values for key, values in series.items() if len(values) > 1}
-    charted = sorted(lock_history.most_moved(series, MOST_CHARTS), key=lambda key: key[::-1])
+    charted = lock_history.most_moved(series, MOST_CHARTS)
     return {
         "rows": sorted(rows, key=Row.urgency),
         "against": against,
