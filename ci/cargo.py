@@ -135,7 +135,7 @@ def main():
         run("git", "clone", second.root, third.root, cwd=team)
         said = third.doit("bisect:models", "good=HEAD^", "figure=cycles")
         require(
-            said.endswith(slow) and "ran 0 stages" in said, f"With the team's cache, bisect said:\n{said}"
+            said.endswith(slow) and "Stages run: 0." in said, f"With the team's cache, bisect said:\n{said}"
         )
     print(f"cargo: built, gated, edited, fetched and bisected in {time.monotonic() - started:.0f} s")
 

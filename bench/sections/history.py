@@ -57,7 +57,7 @@ def run(folder, options):
         seconds, said = timed_output(command, clone, environment)
         if not re.search(rf"(?m)^{commits[PLANTED]}( is the first bad commit)?$", said):
             sys.exit(f"It missed the planted commit:\n{said}")
-        counts = re.search(r"Built (\d+) commits, and ran (\d+)", said)
+        counts = re.search(r"Builds: (\d+)\. Stages run: (\d+)", said)
         return seconds, *(counts.groups() if counts else (said.count("running "), ""))
 
     heading(f"{COMMITS} commits", "seconds", "builds", "stages run")

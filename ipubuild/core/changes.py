@@ -23,6 +23,11 @@ def exact(value: float) -> Decimal:
     return Decimal(str(value))
 
 
+def relative(a: float, b: float) -> float:
+    """Returns the size of a change, by which to sort it."""
+    return abs(b / a - 1) if a else math.inf
+
+
 def share(a: float, b: float) -> str:
     """Such as `+1.50%`. A change that would round to nothing gets more digits."""
     percent = 100 * (exact(b) - exact(a)) / abs(exact(a))
@@ -57,7 +62,7 @@ def of_sources(a: BySource, b: BySource) -> list[str]:
         {(name, source): each[source][name] for source in each for name in each[source]} for each in (a, b)
     )
     pairs = [(*key, old[key], new[key]) for key in new if old.get(key, new[key]) != new[key]]
-    pairs.sort(key=lambda each: -abs(each[3] / each[2] - 1) if each[2] else -math.inf)
+    pairs.sort(key=lambda each: -relative(each[2], each[3]))
     lines = [of_figure(*each) for each in pairs]
     for ours, theirs, word in (new, old, "new"), (old, new, "gone"):
         lines += [

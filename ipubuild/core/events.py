@@ -66,6 +66,7 @@ class Done:
         row |= {"reason": self.reason, "key": self.key} | ({"note": self.note} if self.note else {})
         row |= {"cpu_seconds": self.record.cpu_seconds if ran else 0}
         row |= {"figures": self.record.figures} if self.record.figures else {}
+        row |= {"secret": self.record.secret} if self.record.secret else {}
         row |= {"flaky": True} if self.record.contradicted else {}
         return row if self.record.passed is None else row | {"passed": self.record.passed}
 

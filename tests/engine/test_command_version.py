@@ -13,7 +13,7 @@ CODE_OF_VERSION = {
     "1": "80fff87bda3096f5",
     "2": "8dd24693c8f5b6aa",
     "3": "8a2559724e0aef5b",
-    "4": "6b2b8dfed1e8ca3a",
+    "4": "bf577b6a80476d89",
 }
 
 CORE = Path(ipubuild.__file__).parent / "core"
@@ -27,7 +27,7 @@ def code():
     skipped = FOR_FUNCTIONS_ALONE | OUTSIDE_THE_RUN
     running = [path for path in sorted(CORE.glob("run/**/*.py")) if path.stem not in skipped]
     running += [*sorted(CORE.glob("processes/*.py")), *sorted(CORE.glob("trace/*.py"))]
-    running += [CORE / "key/content.py", CORE / "places.py"]
+    running += [CORE / "key/content.py", CORE / "places.py", CORE / "masking.py", CORE / "secret_names.py"]
     return "\n".join(path.read_text("utf-8") for path in running)
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from ipubuild.core.masking import Mask
 from ipubuild.core.run import logs
-from ipubuild.core.run.masking import Mask
 
 LINES = {
     "warning": """

@@ -20,7 +20,9 @@ def printing(folder, text, figures='["cycles"]', ending="", **settings):
     "text, value",
     [
         ("cycles=1\ncycles=2 cycles: 3\nno cycles: here", 3),
-        ("cycles=7 idle_cycles=1 --cycles=2 dma.cycles=3 cycles2=4 recycles=5", 7),
+        ("cycles=7 idle_cycles=1 --cycles=2 dma.cycles=3 cycles2=4 recycles=5 ops/cycles: 6", 7),
+        ("cycles=100 M=64 K=32", 100),
+        ("cycles=1234 567 tiles", 1234),
         ("cycles = 1,234,567, cosine=1", 1234567),
         ('{"cycles": 9007199254740993}', 9007199254740993),
         ("\x1b[1mcycles\x1b[0m=\x1b[32m1_000\x1b[0m\r\n", 1000),
@@ -38,7 +40,12 @@ def test_a_figure_is_found_in_the_part_of_a_log_that_is_not_kept(folder):
     assert printing(folder, f"cycles=1\n{padding}cycles=2\n{padding}") == {"cycles": 2}
 
 
-@pytest.mark.parametrize("text", ["nan", "-inf", "0x1F", "0,998", "1.2M", "1.2.3", "1e999", "1'000"])
+NEAR_MISSES = "1 000 000", "1\u202f000", "1m23.4s", "1:23.45", "1.0D+03", "1.2 M", "tensor(9.)", "N/A"
+
+
+@pytest.mark.parametrize(
+    "text", ["nan", "-inf", "0x1F", "0,998", "1.2M", "1.2.3", "1e999", "1'000", *NEAR_MISSES]
+)
 def test_what_is_no_plain_number_is_not_read_in_part(folder, text):
     with pytest.raises(BuildError, match="for its figure cycles, and that is no plain number"):
         printing(folder, f"cycles=1\ncycles={text}")
@@ -100,10 +107,10 @@ def test_a_function_gives_figures_or_prints_them(folder):
 
     folder.write({"work.py": WORK})
     assert figures("np.int64(7)") == {"cycles": 7}
-    assert figures("np.float32(0.5)", figures=["cycles", "watts"]) == {"cycles": 0.5, "watts": 2.5}
+    assert figures("np.array(0.5)", figures=["cycles", "watts"]) == {"cycles": 0.5, "watts": 2.5}
     with pytest.raises(BuildError, match="did not print its figure volts"):
         figures("1", figures=["volts"])
-    for wrong in "float('nan')", "'1'", "True":
+    for wrong in "float('nan')", "'1'", "True", "10**400", "np.ones(2)":
         with pytest.raises(BuildError, match="cycles must be a finite number"):
             figures(wrong)
 
@@ -139,3 +146,13 @@ def test_the_cost_has_the_children_that_ran_side_by_side(folder):
     assert 300e6 < folder.rows["s"]["peak_rss"] < 400e6
     assert folder.rows["s"]["cpu_seconds"] >= 0.6
     assert "figures" not in folder.read("rules/t.lock")
+
+
+def test_a_tool_that_prints_it_only_when_it_works_starts_afresh(folder):
+    script = "test -e obj/a || echo size=7; cp in obj/a; cp in out"
+    folder.write(
+        {"rules/t.toml": shell("s", script, inputs=["in"], outputs=["out"], scratch="obj", figures=["size"])}
+    )
+    for text in "ab":
+        folder.write({"in": text})
+        assert folder.build() == {"s"} and folder.rows["s"]["figures"] == {"size": 7}

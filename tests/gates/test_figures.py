@@ -3,11 +3,14 @@
 import json
 import re
 import tomllib
+from decimal import Decimal
 from xml.etree import ElementTree
 
 import pytest
 from cards import models
 from projects import DODO, git, shell
+
+from ipubuild.core.tasks.checks import bounds
 
 A, B = "card/models/a.model", "card/models/b.model"
 
@@ -137,7 +140,7 @@ def test_a_wrong_bound_fails_both(carded, bounds, complaint):
 def test_a_target_of_verdicts_alone_has_a_lock_for_its_figures(folder):
     rule = shell("card", "cat in", inputs=["in"], pool="verdict", figures=["n"])
     folder.write({"rules/t.toml": f'[figures]\nn.better = "higher"\n{rule}', "in": "n=2"})
-    assert "rules/t.lock has no n of card" in folder.doit("gate", status=1)
+    assert "rules/t.lock is missing, so nothing holds n of card" in folder.doit("gate", status=1)
     folder.doit("lock", "gate")
     folder.write({"in": "n=1"})
     assert "2 -> 1" in folder.doit("gate", status=1)
@@ -200,7 +203,7 @@ def test_the_gates_log_tells_what_changed_since_a_base(carded, is_accepted):
     carded.commit()
     said = carded.doit("gate", "base=HEAD^", status=0 if is_accepted else 1, IPUBUILD_CACHE_DIR="cache/ci")
     account = said.partition("What changed in t since HEAD^")[2]
-    assert "Inputs:\n    file changed: src/plan (in compiler/make)\n  Outputs:" in account
+    assert "Inputs:\n    file changed: src/plan (in compiler/make)\n    There are no two" in account
     assert "changed: models/a.pkg, models/b.pkg" in account
     assert f"cycles of {B}: 10,000 -> 20,000 (+10,000, +100.00%)" in account
     assert "file changed: src/plan" in carded.read("build/gate.md")
@@ -212,7 +215,9 @@ def test_git_names_the_inputs_of_a_build_that_fails(carded):
     carded.doit("lock:t")
     carded.commit()
     carded.write({"src/plan": "if"})
-    assert "git lists these changed files: src/plan" in carded.doit("gate:t", "base=HEAD", status=1)
+    assert "It does not build. Git lists these changed files: src/plan" in carded.doit(
+        "gate:t", "base=HEAD", status=1
+    )
 
 
 def test_only_a_misspelt_base_fails_the_gate(carded):
@@ -222,3 +227,52 @@ def test_only_a_misspelt_base_fails_the_gate(carded):
     assert "base skipped: HEAD^ has no dodo.py" in carded.doit("gate:t", "base=HEAD^")
     assert "base ERROR: base=nope is neither" in carded.doit("gate:t", "base=nope", status=1)
     assert checks(carded)["figures"]["status"] == "passed"
+
+
+def test_a_figure_cannot_slip_away_or_get_worse_under_another_name(carded):
+    carded.doit("lock:t")
+    rule = carded.read("rules/t.toml")
+    before, _, after = rule.rpartition("models/*.model")
+    carded.write({"rules/t.toml": f"{before}models/b*.model{after}"})
+    assert f"has cycles of {A}, cosine of {A}, which nothing gives now" in carded.doit("gate:t", status=1)
+
+    carded.write({"rules/t.toml": rule.replace("stage.card", "stage.device")})
+    carded.plan(cycles=2000)
+    assert f"device/models/a.model, in place of {A}: 1,000 -> 2,000" in carded.doit("lock:t", status=1)
+    carded.plan()
+    carded.doit("lock:t")
+    (carded.root / "models/a.model").unlink()
+    carded.doit("lock:t", "gate:t")
+
+
+def test_the_worst_breaches_come_first():
+    held = {"n": bounds.Bound("lower", Decimal(0), False, 100)}
+    now, before = {"a": 11, "b": 30, "c": 101}, {"a": 10, "b": 10, "c": 100}
+    sides = ({source: {"n": value} for source, value in each.items()} for each in (now, before))
+    assert [each.source for each in bounds.breaches(held, *sides)] == ["c", "b", "a"]
+
+
+def test_a_looser_bound_is_named(carded):
+    carded.doit("lock:t")
+    carded.commit()
+    carded.write({"rules/t.toml": carded.read("rules/t.toml").replace("1%", "90%")})
+    assert "within 1% -> lower is better, within 90%" in carded.doit("gate:t", "base=HEAD")
+
+
+@pytest.mark.parametrize("is_mended", [False, True])
+def test_no_report_quotes_a_secret(carded, is_mended):
+    def write(script, word):
+        run = ["sh", "-c", f"echo {script} {word[0]} >out", "--password", f"{word}-passw0rd"]
+        rule = shell("s", "", run=run, outputs=["out"], secrets=["LICENCE"])
+        carded.write({"rules/t.toml": f'{rule}env.URL = "https://bob:{word}-passw0rd@example.invalid"'})
+
+    licence = {"LICENCE": "hunter2-and-more"}
+    write("$LICENCE", "old")
+    carded.doit("lock:t", **licence)
+    carded.commit()
+    write("nothing" if is_mended else "$LICENCE", "new")
+    said = [carded.doit(task, "base=HEAD", status=1, **licence) for task in ("gate:t", "compare:t")]
+    carded.doit("report:t", "base=HEAD", **licence)
+    reports = [file.read_text() for file in carded.root.glob("build/*.*")]
+    assert "holds the value of LICENCE" in said[0] and "setting changed: URL" in said[0] and len(reports) > 5
+    assert not [text for text in said + reports if "hunter2" in text or "passw0rd" in text]

@@ -5,7 +5,7 @@ import random
 
 import pytest
 from cards import Carded
-from projects import Folder, git, shape
+from projects import Folder, git, shape, shell
 
 from ipubuild.core.tasks.history.bisect import first_bad
 
@@ -59,6 +59,7 @@ def test_history_has_a_row_for_each_commit_that_changed_the_lock(carded):
     assert [each["figures"].get(A, {}).get("cycles") for each in history(carded)] == [1000, 1500, None, 1200]
     assert "+50.00%" in carded.doit("history:t", f"since={first}")
     assert [each["files"] for each in history(carded)] == [["models/a.pkg", "models/b.pkg"], [], []]
+    assert "1,200 (-20.00%)" in carded.doit("history:t", "since=HEAD^")
     assert "No commit since HEAD" in carded.doit("history:t", "since=HEAD")
     assert "since=nope is no git revision" in carded.doit("history:t", "since=nope", status=1)
     assert not carded.card_runs()
@@ -119,7 +120,7 @@ def test_bisect_finds_a_slowdown_and_a_teammate_runs_nothing(carded, tmp_path):
     git(tmp_path, "clone", "-q", carded.root, "clone")
     said = Folder(tmp_path / "clone").doit(*words, IPUBUILD_REMOTE=str(remote))
     assert said.endswith(f"\n{commits[6]}\n") and not carded.card_runs()
-    assert "and ran 1 stage" in said  # A failure to compile is not kept.
+    assert "Stages run: 1." in said  # A failure to compile is not kept.
 
 
 def test_changed_bytes_need_no_card_and_a_merge_stands_for_its_branch(carded):
@@ -133,7 +134,9 @@ def test_changed_bytes_need_no_card_and_a_merge_stands_for_its_branch(carded):
     merge = git(carded.root, "rev-parse", "HEAD")
     carded.commit()
     said = carded.doit("bisect:t", f"good={good}")
-    assert said.endswith(f"  changed: models/a.pkg, models/b.pkg\n{merge}") and carded.card_runs() == 2
+    assert (
+        said.endswith(f"  changed: models/a.pkg, models/b.pkg\n{merge}") and carded.card_runs() == 2
+    )  # For the commit with equal bytes.
     assert "No commit since" in carded.doit("bisect:t", f"good={good}", "figure=cycles", status=1)
 
 
@@ -171,3 +174,57 @@ def test_bisect_names_what_is_wrong(carded, words, complaint):
     carded.plan()
     carded.commit()
     assert complaint in carded.doit("bisect:t", *words, status=1)
+
+
+def test_a_renamed_stage_is_followed_and_a_new_model_is_named(carded):
+    good = carded.commit()
+    carded.write({"rules/t.toml": carded.read("rules/t.toml").replace("stage.card", "stage.device")})
+    carded.commit()
+    carded.plan(cycles=2000)
+    bad = carded.commit()
+    assert carded.doit("bisect:t", f"good={good}", "figure=cycles").endswith(f"\n{bad}\n")
+    carded.write({"models/c.model": "7"})
+    carded.commit()
+    said = carded.doit("bisect:t", f"good={bad}", "figure=cycles", status=1)
+    assert "give no cycles at the good commit, and were left out: device/models/c.model" in said
+
+
+def test_a_failure_from_before_is_not_blamed_on_its_new_name(carded):
+    carded.plan(word="wrong")
+    good = carded.commit()
+    carded.write({"rules/t.toml": carded.read("rules/t.toml").replace("stage.card", "stage.device")})
+    carded.commit()
+    said = carded.doit("bisect:t", f"good={good}", status=1)
+    assert "No commit since" in said and "fail at the good commit already" in said
+
+
+def test_a_busy_card_at_the_good_commit_stops_only_a_search_that_needs_it(carded):
+    rule = carded.read("rules/t.toml")
+    carded.write(
+        {"rules/t.toml": rule.replace("! grep -q wrong", "! grep -q =10000 {stem}.pkg || exit 75; true")}
+    )
+    good = carded.commit()
+    carded.plan(cycles=2000)
+    bad = carded.commit()
+    assert carded.doit("bisect:t", f"good={good}").endswith(f"\n{bad}\n") and not carded.card_runs()
+    said = carded.doit("bisect:t", f"good={good}", "figure=cycles", status=1)
+    assert "A verdict of the good commit could not be had" in said and "status 75" in said
+
+
+def test_only_the_verdicts_that_give_the_figure_run(carded, tmp_path):
+    soak = shell("soak", f"touch {tmp_path}/soaked", needs=["package"], pool="verdict")
+    size = shell(
+        "size",
+        "echo size=$(cat models/*.pkg | wc -c) | tee n",
+        needs=["package"],
+        outputs=["n"],
+        figures=["size"],
+    )
+    rule = carded.read("rules/t.toml").replace("[figures]", '[figures]\nsize.better = "lower"')
+    carded.write({"rules/t.toml": rule + soak + size})
+    good = carded.commit()
+    carded.plan(cycles=20000)
+    bad = carded.commit()
+    for figure, runs in ("size", 0), ("cycles", 4):
+        assert carded.doit("bisect:t", f"good={good}", f"figure={figure}").endswith(f"\n{bad}\n")
+        assert carded.card_runs() == runs and not (tmp_path / "soaked").exists()

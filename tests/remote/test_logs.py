@@ -10,8 +10,8 @@ from projects import DODO, shell
 from ipubuild.core.declare.stage import Stage
 from ipubuild.core.declare.target import Target
 from ipubuild.core.errors import BuildError
+from ipubuild.core.masking import Mask
 from ipubuild.core.run import logs
-from ipubuild.core.run.masking import Mask
 from ipubuild.core.store import upkeep
 from ipubuild.core.store.remote import objects
 from ipubuild.core.tasks import log

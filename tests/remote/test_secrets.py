@@ -10,7 +10,7 @@ from ipubuild.core.declare.command import command
 from ipubuild.core.declare.inputs import Unkeyed
 from ipubuild.core.declare.stage import Stage
 from ipubuild.core.declare.target import Target
-from ipubuild.core.run.masking import Mask
+from ipubuild.core.masking import Mask
 from ipubuild.core.store.remote import objects
 from ipubuild.core.tasks import explain, log
 from ipubuild.core.tasks.cache import sharing

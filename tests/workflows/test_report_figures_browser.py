@@ -39,3 +39,9 @@ def test_each_figure_is_charted_over_the_commits(carded, visit, width):
     assert [re.findall(r"[-+][\d.]+%", move) for move in moves] == [["+60.00%"], ["-16.67%"], ["+50.00%"]]
     assert moves[2].endswith(HOSTILE)
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+    carded.plan(3000)
+    carded.doit("report:t")
+    page = visit(carded, "t", width)
+    assert "cycles of card/models/a.model" in page.inner_text("#unmeasured")
+    assert page.locator(".trends figure").count() == 4

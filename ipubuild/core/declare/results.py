@@ -3,6 +3,7 @@
 import math
 import numbers
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -54,10 +55,14 @@ def note(text: str) -> None:
 def figure(name: str, value: float) -> None:
     """Keeps a number that the running stage has measured with its result. The last one of a name stands."""
     check_name(name)
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+    is_finite = False
+    with suppress(TypeError, ValueError, OverflowError):  # An array or a tensor of one element will do.
+        is_finite = not isinstance(value, bool) and math.isfinite(value)
+    if not is_finite:
         raise BuildError(f"The figure {name} must be a finite number, not {value!r:.60}.")
     if listeners:
-        figures[name] = int(value) if isinstance(value, numbers.Integral) else float(value)
+        is_whole = isinstance(value, numbers.Integral) and abs(value) < 2**63  # As in TOML.
+        figures[name] = int(value) if is_whole else float(value)
 
 
 def warn(text: str) -> None:

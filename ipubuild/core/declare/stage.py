@@ -108,6 +108,10 @@ class Stage:
     def subject(self) -> tuple[str, ...]:
         return self.function.subject if isinstance(self.function, Command) else ()
 
+    def may_give(self, figure: str) -> bool:
+        """A function need not declare its figures."""
+        return figure in self.figures or (not isinstance(self.function, Command) and not self.is_built_in)
+
     def seconds_allowed(self) -> float:
         if self.timeout is None:
             return math.inf

@@ -65,7 +65,7 @@ def job_of(stage: Stage, workspace: Workspace, results: Results) -> Job:
         manifest[f"environment {name}"] = shown(workspace.environ.get(name), limit=0)
     for name in stage.figures:
         pattern = stage.figures[name] if isinstance(stage.figures, Mapping) else None
-        manifest[f"figure {name}"] = shown(pattern or True)
+        manifest[f"figure {name}"] = shown(pattern, limit=0)
     if stage.is_verdict:
         manifest["verdict"] = "true"
     if scratch := stage.scratch_folder:

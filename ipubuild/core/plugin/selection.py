@@ -62,7 +62,7 @@ def select(tasks: Tasks) -> list[OwnTask]:
 def _check_variables(selected: list[str], tasks: Tasks) -> None:
     given = tasks.session.invocation.variables
     known = {variable for name in selected for variable in tasks.variables.get(name, ())}
-    if not (unknown := given.keys() - known - {catalog.NO_VERDICTS}):
+    if not (unknown := given.keys() - known - {catalog.NO_VERDICTS, catalog.MEASURE}):
         return
     is_for_all = not catalog.FOR_THE_PROJECT.keys().isdisjoint(selected)
     known.update(name for name, _ in tasks.inherited(selected, is_for_all))

@@ -64,12 +64,8 @@ class Tasks:
         self._add_nodes([target.outputs, [action.needs for action in actions.values()]], target)
         work, why = partial(self._deliver, target), partial(self._why_deliver, target)
         needs, tidy, doc = self._names(target.outputs), partial(self._clean, name), f"Write build/{name}/"
-        if is_base:  # Its verdicts are only looked up, for their keys and their figures.
-            needs = [
-                self._add(
-                    OwnTask(f"the verdicts of {name}", partial(self._look_up, judged), None, needs)
-                ).name
-            ]
+        if is_base:
+            needs = self._add_verdicts_of_base(judged, target, needs)
         task = OwnTask(f"build:{name}", work, why, needs, tidy, doc=doc, subtask_of="build")
         self._conclusions.append(self._add(task, target.outputs, [*target.variables, "scheduler"]))
         for verb, action in actions.items():
@@ -208,6 +204,16 @@ class Tasks:
             if isinstance(node, Stage):
                 self._wanted.update(awaited := self.order.note(node))
             self._may_wait |= bool(awaited) if isinstance(node, Stage) else node.may_wait
+
+    def _add_verdicts_of_base(self, judged: Any, target: Target, needs: list[str]) -> list[str]:
+        """They are looked up, for their keys and figures. Only those that a bisection asks for may run."""
+        if figure := self.session.invocation.variables.get(catalog.MEASURE):
+            nodes = [each.node for each in walk(judged)]
+            givers = [node for node in nodes if isinstance(node, Family) or node.may_give(figure)]
+            self._add_nodes(givers, target)
+            return [*needs, *self._names(givers)]
+        task = OwnTask(f"the verdicts of {target.name}", partial(self._look_up, judged), None, needs)
+        return [self._add(task).name]
 
     def _awaited(self, value: Any, target: Target, may_list: bool = True) -> list[str]:
         """Returns the tasks that must run before the engine is asked for an input."""

@@ -12,7 +12,7 @@ from ipubuild.core.key.manifest import working_folder
 from ipubuild.core.key.resolver import Job, Workspace
 from ipubuild.core.key.tools import CARGO_HOME, RUSTUP_HOME, RUSTUP_SETTINGS
 from ipubuild.core.key.working_folder import ABSENT, FOLDER, KINDS, TOP, WorkingFolder
-from ipubuild.core.run.masking import Mask
+from ipubuild.core.masking import Mask
 from ipubuild.core.run.outside_facts import OutsideFacts
 from ipubuild.core.run.protocol import Reads, Room
 from ipubuild.core.trace.accesses import BYTECODE, PROCESSOR, Accesses

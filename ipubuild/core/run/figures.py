@@ -8,14 +8,19 @@ from pathlib import Path
 
 from ipubuild.core.declare.stage import Stage
 from ipubuild.core.errors import BuildError
-from ipubuild.core.run.protocol import Result, Room
+from ipubuild.core.run.protocol import Result, Room, Unwritten
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _NUMBER = re.compile(r"[-+]?([1-9]\d{,2}(,\d{3})+|\d+(_\d+)*|(?=\.\d))(\.\d*)?([eE][-+]?\d+)?", re.ASCII)
-# It takes in too much, so that 0x1F, 0,99, 1.2M and nan are refused, and not read in part or passed over.
-_LIKE_A_NUMBER = (
-    r"[-+]?(?:0[xX]\w+|\.?\d(?:[.,_']?\d)*(?:[eE][-+]?\d+)?(?:[kKMG]\b)?|(?i:nan|inf(?:inity)?)\b)"
-)
+# It takes in too much, so that what is nearly a number is refused, and not read in part or passed over.
+_LIKE_A_NUMBER = r"""(?x:
+    [-+]? (?: 0[xX] \w+
+            | (?: \d{1,3} (?: [\ \xa0\u202f] \d{3} \b )+    # 1 000
+                | \.? \d (?: [.,_':]? \d )* )               # 0,99 and 1:23
+              (?: [A-Za-z]{1,3} [-+]? [\d.]* \d )?          # 1m23.4s and 1.0D+03
+              (?: \ ? [kKMG] (?! [\w=:] ) )?                # 1.2M
+            | [\w.]+ \( [-+]? \d [^)]*          # tensor(1.)
+            | (?i: nan | inf | infinity | none | null | n/a ) \b ) )"""
 
 
 def with_figures(stage: Stage, result: Result, room: Room) -> Result:
@@ -32,18 +37,18 @@ def with_figures(stage: Stage, result: Result, room: Room) -> Result:
             text = room.mask(printed[name])
             raise BuildError(f"It printed {text!r:.60} for its figure {name}, and that is no plain number.")
         elif isinstance(stage.figures, Mapping):
-            raise BuildError(f"It did not print its figure {name}: no line matches {stage.figures[name]}")
+            raise Unwritten(f"It did not print its figure {name}: no line matches {stage.figures[name]}")
         else:
-            raise BuildError(f"It did not print its figure {name}, as {name}=NUMBER or {name}: NUMBER.")
+            raise Unwritten(f"It did not print its figure {name}, as {name}=NUMBER or {name}: NUMBER.")
     return replace(result, figures=figures)
 
 
 def _pattern(stage: Stage, name: str) -> re.Pattern[str]:
     if isinstance(stage.figures, Mapping):
         return re.compile(stage.figures[name])
-    # `idle_cycles`, `--cycles` and `dma.cycles` are other names. The name comes first, for a quick search.
+    # `idle_cycles`, `--cycles`, `dma.cycles` and `ops/cycles` are other names.
     word = re.escape(name)
-    alone = rf"{word}(?<![\w-]{word})(?<!\w\.{word})"
+    alone = rf"{word}(?<![\w-]{word})(?<!\w[./]{word})"
     return re.compile(rf"""{alone}["']?[ \t]*[=:][ \t]*({_LIKE_A_NUMBER})""")
 
 

@@ -86,7 +86,7 @@ class Loan:
         """As `note`, for a run that gave no result."""
         why = self._add(found, None, has_ended=False)
         return self._accepts(
-            "it did not write all its outputs again" if isinstance(error, Unwritten) else why
+            "it did not give all its outputs and figures again" if isinstance(error, Unwritten) else why
         )
 
     def stands_for(self, key: Key) -> None:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ipubuild.core.errors import BuildError
 from ipubuild.core.key.content import Resolved
+from ipubuild.core.masking import Mask
 from ipubuild.core.run import logs
-from ipubuild.core.run.masking import Mask
 from ipubuild.core.store.blob import Blob, Tree
 from ipubuild.core.store.lease import Lease
 
@@ -30,7 +30,7 @@ class Killed(Inconclusive):
 
 
 class Unwritten(BuildError):
-    """A command succeeded, and one of its outputs is missing."""
+    """A stage succeeded, and one of its outputs or figures is missing."""
 
 
 class Displaced(Killed):

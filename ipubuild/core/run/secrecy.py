@@ -20,9 +20,9 @@ from ipubuild.core.key.labels import child
 from ipubuild.core.key.resolver import Job
 from ipubuild.core.key.typed import Typed
 from ipubuild.core.key.working_folder import ABSENT
+from ipubuild.core.masking import SHORT, Mask, in_base64
 from ipubuild.core.run.environment import declared
-from ipubuild.core.run.masking import SHORT, Mask, in_base64
-from ipubuild.core.run.secret_names import SECRET, SUSPECT, TOKEN, secrets_among
+from ipubuild.core.secret_names import SECRET, SUSPECT, TOKEN, secrets_among
 from ipubuild.core.store.blob import Blob, Tree, leaves
 from ipubuild.core.store.blobs import Blobs
 

@@ -20,9 +20,9 @@ from ipubuild.core.declare import results
 from ipubuild.core.declare.results import Verdict
 from ipubuild.core.errors import BuildError, Infeasible, prefixed
 from ipubuild.core.key.content import date_alike
+from ipubuild.core.masking import SHORT, Mask
 from ipubuild.core.run import values, variables
 from ipubuild.core.run.environment import UMASK
-from ipubuild.core.run.masking import SHORT, Mask
 from ipubuild.core.run.protocol import Killed, Request, Result, Room, ending
 from ipubuild.core.store.blob import Blob
 from ipubuild.core.store.blobs import CANNOT_WRITE, Blobs, MissingBlob

@@ -8,6 +8,7 @@ from ipubuild.core.declare.target import Action, Variables
 
 # On the command line of a base's build, which must leave the device alone. No rule's variable has a dot.
 NO_VERDICTS = "ipubuild.no-verdicts"
+MEASURE = "ipubuild.measure"  # Beside that, it names a figure whose verdicts do run.
 THROWAWAY = "IPUBUILD_THROWAWAY"  # It is set for a second build, whose copy of the project will not last.
 WATCH_REPORT = "IPUBUILD_WATCH_REPORT"  # It names the file in which a build tells `watch:T` what it read.
 

@@ -119,7 +119,7 @@ def changed_stages(products: Products, rows: Mapping[str, Any], store: Store) ->
     for stage, theirs in products.diverged(rows, store).items():
         ours = products.engine.ensure(stage).record
         why = differences(theirs.manifest, ours.manifest) if theirs else "the base lacks it"
-        found[stage.name] = why or "it is not deterministic"
+        found[stage.name] = products.mask(why) or "it is not deterministic"
     return found
 
 

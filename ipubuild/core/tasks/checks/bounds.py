@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from decimal import Decimal
 from typing import NamedTuple
 
-from ipubuild.core.changes import BySource, exact, of_figure
+from ipubuild.core.changes import BySource, exact, of_figure, relative
 from ipubuild.core.declare.target import Target
 from ipubuild.core.errors import BuildError, suggestion
 from ipubuild.core.tables import Table
@@ -35,16 +35,18 @@ class Bound(NamedTuple):
             if self.limit is None
             else f", at {'most' if self.better == 'lower' else 'least'} {self.limit:,}"
         )
-        return f"{self.better} is better, within {self.shown_tolerance}{limit}"
+        within = f"within {self.shown_tolerance}" if self.tolerance else "with no tolerance"
+        return f"{self.better} is better, {within}{limit}"
 
     def _loss(self, value: float, reference: float) -> Decimal:
         return (exact(value) - exact(reference)) * (1 if self.better == "lower" else -1)
 
 
 class Breach(NamedTuple):
+    is_past_limit: bool  # If not, it is only worse than the lock's.
+    size: float  # Of the change, as a share.
     source: str
     name: str
-    is_past_limit: bool  # If not, it is only worse than the lock's.
     text: str
 
 
@@ -65,21 +67,47 @@ def require_given(bounds: Collection[str], figures: BySource, target: str) -> No
 
 
 def breaches(bounds: Mapping[str, Bound], figures: BySource, locked: BySource) -> list[Breach]:
+    """Returns those past a limit first, and then the largest shares."""
     found = []
-    for source, values in figures.items():
-        for name in filter(values.__contains__, bounds):
-            bound, value, before = bounds[name], values[name], locked.get(source, {}).get(name)
-            what = (
-                f"{name} of {source}: {value:,}" if before is None else of_figure(name, source, before, value)
-            )
+    for name, bound in bounds.items():
+        now, before = (_named(name, each) for each in (figures, locked))
+        former = _renamed(now, before)
+        for source, value in now.items():
+            old = before.get(former.get(source, source))
+            whose = f"{source}, in place of {former[source]}" if source in former else source
+            what = f"{name} of {source}: {value:,}" if old is None else of_figure(name, whose, old, value)
+            size = 0 if old is None else relative(old, value)
             if bound.is_past_limit(value):
                 found.append(
-                    Breach(source, name, True, f"{what}, which is past its limit of {bound.limit:,}")
+                    Breach(True, size, source, name, f"{what}, which is past its limit of {bound.limit:,}")
                 )
-            elif before is not None and bound.is_worse(value, before):
+            elif old is not None and bound.is_worse(value, old):
                 why = f"which is worse by more than its tolerance of {bound.shown_tolerance}"
-                found.append(Breach(source, name, False, f"{what}, {why}"))
-    return found
+                found.append(Breach(False, size, source, name, f"{what}, {why}"))
+    return sorted(found, key=lambda each: (not each.is_past_limit, -each.size))
+
+
+def lacking(bounds: Collection[str], figures: BySource, other: BySource) -> list[tuple[str, str]]:
+    """Returns the name and source of each bounded figure that the `other` side does not have."""
+    return [
+        (name, source)
+        for name in bounds
+        for source in _named(name, figures)
+        if name not in other.get(source, {})
+    ]
+
+
+def _named(name: str, figures: BySource) -> dict[str, float]:
+    return {source: values[name] for source, values in figures.items() if name in values}
+
+
+def _renamed(now: Mapping[str, float], before: Mapping[str, float]) -> dict[str, str]:
+    """If as many sources have come as gone, it takes them for the same, and pairs them in order of size."""
+    new, gone = (
+        [source for source in sorted(a, key=a.__getitem__) if source not in b]
+        for a, b in ((now, before), (before, now))
+    )
+    return dict(zip(new, gone, strict=True)) if len(new) == len(gone) else {}
 
 
 def _bound(table: Table) -> Bound:

@@ -62,7 +62,7 @@ def _of_target(context: Context, name: str, base: Path | Revision) -> Outcome:
         theirs = bases.build_of(context, base, products)
     except bases.NotThere as error:
         return Outcome("failed", str(error))
-    outcome = of_files(products, theirs.files)
+    outcome = of_files(products, theirs)
     if theirs.rows is not None:
         outcome.facts["base_stages_run"] = [
             name for name, row in theirs.rows.items() if row["outcome"] == "ran"
@@ -103,7 +103,8 @@ def base_digests(outcome: Outcome) -> dict[str, str]:
     return {file: sides["base"] for file, sides in outcome.facts["files"].items() if sides["base"]}
 
 
-def of_files(products: Products, base: dict[str, Path]) -> Outcome:
+def of_files(products: Products, built: bases.Build) -> Outcome:
+    base = built.files
     ours = {name: blob_of(file) for name, file in products.files.items()}
 
     def digest(name: str) -> str:
@@ -123,7 +124,10 @@ def of_files(products: Products, base: dict[str, Path]) -> Outcome:
         elif ours[name].kind in ("link", "folder") or not base[name].is_file():
             lines = ["a link or a folder changed"]
         else:
-            lines = difference.of_files(products.compilers, base[name], products.path(products.files[name]))
+            path = products.path(products.files[name])
+            lines = products.excerpts(
+                partial(difference.of_files, products.compilers, base[name], path), built.rows
+            )
         details += difference.titled(name, lines)
     details += and_more(changed, MOST, "files")
     return Outcome("failed", "the delivered bytes differ from the base", details, {"files": files})

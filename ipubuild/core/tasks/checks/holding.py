@@ -54,16 +54,17 @@ def check(context: Context, target: Target) -> Outcome:
             "failed", f"the figures of a failed verdict do not count: {names_of_failed}", [], facts
         )
     bounds.require_given(held, found, target.name)
-    pairs = [(source, name) for source, values in found.items() for name in held if name in values]
-    # A target that keeps no lock can still have limits.
-    is_lockless = not old and opt_outs.skipped("check", target.name, target.settings)
-    if unlocked := [
-        f"{name} of {source}"
-        for source, name in pairs
-        if name not in locked.get(source, {}) and not (is_lockless and held[name].limit is not None)
-    ]:
-        details = [f"To add what it lacks, {lock.remedy(context, target)}."]
-        return Outcome("failed", f"{where} has no {listed(unlocked, 3)}", details, facts)
+    unlocked, unmeasured = bounds.lacking(held, found, locked), bounds.lacking(held, locked, found)
+    if is_lockless := not old and opt_outs.skipped("check", target.name, target.settings):
+        unlocked = [(name, source) for name, source in unlocked if held[name].limit is None]
+    for pairs, fault in (
+        (unlocked, "has no {}" if old else "is missing, so nothing holds {}"),
+        (unmeasured, "has {}, which nothing gives now"),
+    ):
+        if pairs:
+            named = listed([f"{name} of {source}" for name, source in pairs], 3)
+            details = [f"To bring it up to date, {lock.remedy(context, target)}."]
+            return Outcome("failed", f"{where} {fault.format(named)}", details, facts)
     what = "their limits" if is_lockless else f"their limits and {where}"
     details = of_sources(locked, found) if old else []
     return Outcome("passed", f"{', '.join(held)}: within {what}", details, facts)

@@ -33,20 +33,20 @@ def changes(root: Path, where: str, revisions: str, most: int = -1) -> list[Chan
     if not commits:
         return []
     names = [f"{commits[0][0]}^", *(commit for commit, _, _ in commits)]
-    (before, _), *locks = (
+    (before, fault), *locks = (
         _parsed(data, where) for data in contents(root, [f"{name}:./{where}" for name in names])
     )
-    found = []
+    before, found = committed(root, where, names[0]) if fault else before, []
     for (commit, time, subject), (after, fault) in zip(commits, locks, strict=True):
         found.append(Change(commit, int(time), subject, before, after, fault))
         before = before if fault else after
     return found
 
 
-def committed(root: Path, where: str) -> Lock | None:
+def committed(root: Path, where: str, revision: str = "HEAD") -> Lock | None:
     """Returns the last one that was committed and can be read, if there is a repository."""
     with suppress(BuildError):
-        for change in changes(root, where, "HEAD", most=1):
+        for change in changes(root, where, revision, most=1):
             return change.before if change.fault else change.after
     return None
 

@@ -1,7 +1,7 @@
 """A target's stages and delivered files, by digest. Verdicts and their logs are no part of either."""
 
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,8 @@ from ipubuild.core.declare.target import Target
 from ipubuild.core.declare.walk import mentioned
 from ipubuild.core.files import environment_of
 from ipubuild.core.key.content import FileContent, blob_of, files_of
+from ipubuild.core.masking import Mask
+from ipubuild.core.run.secrecy import SHORTEST, Secrets
 from ipubuild.core.store.records import Record
 from ipubuild.core.store.store import Store
 from ipubuild.core.tasks.context import Context
@@ -46,6 +48,19 @@ class Products:
         paths = [Path(name) for name, stamp in dict(stamps).items() if stamp and name.startswith(f"{root}/")]
         is_installed = cache(lambda folder: environment_of(folder, root))
         return [path for path in paths if not is_installed(path.parent)]
+
+    def excerpts(self, lines: Callable[[], list[str]], rows: Mapping[str, Any] | None) -> list[str]:
+        """Returns lines that quote these outputs and another build's, unless either holds a secret."""
+        theirs = (row.get("secret") for row in (rows or {}).values())
+        if secret := next(filter(None, [*(done.record.secret for done in self.results), *theirs]), ""):
+            return [f"It is not quoted, as an output holds the value of {secret}."]
+        return list(map(self.mask, lines()))
+
+    @cached_property
+    def mask(self) -> Mask:
+        """Hides the whole project's secrets."""
+        found = Secrets(self.project, self.engine.workspace.environ).everywhere
+        return Mask({name: text for name, text in found.items() if len(text) >= SHORTEST})
 
     def path(self, file: FileContent) -> Path:
         """A copy to read, which lasts until the cache closes."""

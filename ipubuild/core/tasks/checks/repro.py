@@ -141,9 +141,8 @@ def _compare(
     engine = products.engine
     engine.read(first, lambda _: None)  # If its bytes were evicted, it runs again, and may give others.
     ours = engine.ensure(first)
-    details = difference.of_outputs(
-        products.compilers, first, ours.outputs, theirs.outputs, products.path, read
-    )
+    sides = ours.outputs, theirs.outputs, products.path, read
+    details = products.excerpts(partial(difference.of_outputs, products.compilers, first, *sides), rows)
     if not details:
         details = ["Its stored bytes were evicted, and running it here again gave those of the second build."]
     manifests = [ours.record.manifest, theirs.manifest]
@@ -151,7 +150,7 @@ def _compare(
         both = ours.record.manifest.keys() & theirs.manifest.keys()
         manifests = [{name: manifest[name] for name in both} for manifest in manifests]
     if inputs := differences(manifests[0], manifests[1]):
-        details.append(f"The two builds keyed it differently: {inputs}.")
+        details.append(f"The two builds keyed it differently: {products.mask(inputs)}.")
     if later:
         details.append(f"Later stages that differ: {listed([stage.name for stage in later], MOST)}.")
     origin = "ran just now" if ours.outcome == "ran" else f"came from the {ours.outcome} cache"

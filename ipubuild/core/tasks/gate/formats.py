@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -106,8 +107,11 @@ def as_markdown(report: Report) -> str:
     for title, *account in filter(None, map(report.account, report.changes)):
         lines += _section(title, account)
     folded: list[str] = []
+    alike = defaultdict(list)  # A stage that fails stops every check with the same words.
     for outcome in filter(lambda outcome: outcome.details, report.outcomes):
-        (lines if outcome.is_bad else folded).extend(_section(outcome.name, outcome.details))
+        alike[outcome.is_bad, tuple(outcome.details)].append(outcome.name)
+    for (is_bad, details), names in alike.items():
+        (lines if is_bad else folded).extend(_section(", ".join(names), details))
     if folded:
         lines += ["", "<details><summary>The checks that passed</summary>", *folded, "", "</details>"]
     return "\n".join(lines) + "\n"
@@ -131,7 +135,7 @@ def _figures(report: Report) -> list[str]:
     return lines + [f"\n... {more} in the JSON report." for more in and_more(rows, MOST_ROWS, "figures")]
 
 
-def _section(title: str, details: list[str]) -> list[str]:
+def _section(title: str, details: Sequence[str]) -> list[str]:
     lines = [part[:WIDEST] for line in details for part in line.splitlines() or [""]]
     if (cut := len(lines) - MOST_LINES) > 0:
         lines[MOST_LINES // 2 : -MOST_LINES // 2] = [f"[{cut:,} more lines are in the JSON report]"]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ from ipubuild.core.git import git
 from ipubuild.core.key import facts
 from ipubuild.core.key.reasons import differences
 from ipubuild.core.store.blob import leaves
-from ipubuild.core.tasks.checks import bases, compare, figures, lock, lock_file
+from ipubuild.core.tables import read_toml
+from ipubuild.core.tasks.checks import bases, bounds, compare, figures, lock, lock_file
 from ipubuild.core.tasks.checks.products import Products
 from ipubuild.core.tasks.checks.rebuild.revision import Revision
 from ipubuild.core.tasks.context import Context
@@ -41,34 +42,50 @@ class Changes:
 
 def changes(context: Context, base: Path | Revision, target: Target, has_failed: bool) -> Changes:
     """The base is built only for a target that has failed, or whose lock has changed."""
-    where = lock.file_of(context, target)
-    ours = lock_file.found_at(context.root / where)
-    theirs = lock_file.found_at(base.root / where) if isinstance(base, Revision) else ours
-    found = Changes(base_figures=theirs.figures if theirs and isinstance(base, Revision) else {})
+    found, where = Changes(), lock.file_of(context, target)
+    ours = theirs = lock_file.found_at(context.root / where)
+    if isinstance(base, Revision):
+        theirs, found.notes = lock_file.found_at(base.root / where), _of_bounds(base, target)
     if not has_failed and ours == theirs:
         return found
-    is_explained = False
-    with suppress(BuildError):  # If today's build fails, the checks have said why.
+    doubt = "It does not build"
+    with suppress(BuildError):  # The checks have said why.
         products = Products(context, target)
         try:
-            is_explained = _compare(context, base, products, found)
+            doubt = _compare(context, base, products, found)
         except BuildError as error:
-            found.notes += f"The base could not be compared. {error}".splitlines()
-            found.figures = of_sources(found.base_figures, figures.look_up(context, products).figures)
-    if isinstance(base, Revision) and not is_explained:
-        names = git(
+            doubt = "The base does not build"
+            found.notes += str(error).splitlines()
+            if theirs:
+                found.figures = of_sources(theirs.figures, figures.look_up(context, products).figures)
+    if doubt and isinstance(base, Revision):
+        listing = git(
             context.root, "diff", "--name-only", "--no-renames", "--relative", "-z", base.commit, "--"
         )
-        found.inputs.append(
-            f"git lists these changed files: {listed(names.split(chr(0))[:-1], MOST) or 'none'}"
-        )
+        names = [name for name in listing.split("\0") if name and name != where]
+        found.inputs.append(f"{doubt}. Git lists these changed files: {listed(names, MOST) or 'none'}")
     return found
 
 
-def _compare(context: Context, base: Path | Revision, products: Products, found: Changes) -> bool:
-    """Fills in what it finds, and returns whether the stages' keys account for every failure."""
+def _of_bounds(base: Revision, target: Target) -> list[str]:
+    """A looser bound lets a change pass, and shows in no lock."""
+    with suppress(BuildError):  # It may be a target in dodo.py, or new.
+        rule = read_toml(base.root / f"rules/{target.name}.toml")
+        old, new = (
+            {name: bound.text() for name, bound in bounds.of(each).items()}
+            for each in (replace(target, settings=rule), target)
+        )
+        return [
+            f"The bound on {name}: {old.get(name, 'none')} -> {new.get(name, 'none')}"
+            for name in lock_file.changed(old, new)
+        ]
+    return []
+
+
+def _compare(context: Context, base: Path | Revision, products: Products, found: Changes) -> str:
+    """Fills in what it finds, and returns why the stages' keys may not tell of every changed input."""
     built = bases.build_of(context, base, products)
-    outcome = compare.of_files(products, built.files)
+    outcome = compare.of_files(products, built)
     changed = [name for name, sides in outcome.facts["files"].items() if sides["base"] != sides["current"]]
     found.outputs = (
         [f"changed: {listed(changed, MOST)}", *_briefly(outcome.details)] if changed else ["byte-identical"]
@@ -78,15 +95,17 @@ def _compare(context: Context, base: Path | Revision, products: Products, found:
     found.figures = compare.of_figures(found.base_figures, figures.look_up(context, products))
     found.notes += bases.doubts(context, products, base, digests)
     if built.rows is None:
-        return False
-    nodes, results = (
-        [visit.node for visit in context.engine.graph(products.target.judged)],
-        context.engine.results(),
-    )
+        return ""
+    nodes = [visit.node for visit in context.engine.graph(products.target.judged)]
+    results, failures = context.engine.results(), context.engine.failures()
     ours = [results[node] for node in nodes if isinstance(node, Stage) and node in results]
-    found.inputs = _inputs(context, ours, built.rows)
-    has_no_peer = any(done.record.passed is False and done.stage.name not in built.rows for done in ours)
-    return bool(found.inputs) and not has_no_peer and context.engine.failures().keys().isdisjoint(nodes)
+    found.inputs = list(map(products.mask, _inputs(context, ours, built.rows)))
+    unknown = [
+        done.stage.name for done in ours if done.stage.is_verdict and done.stage.name not in built.rows
+    ]
+    if unknown := unknown + [node.name for node in nodes if node in failures]:
+        return f"There are no two results of {listed(unknown, 1)} to compare"
+    return "" if found.inputs else "No stage's key has changed"
 
 
 def _briefly(details: list[str]) -> Iterator[str]:
@@ -104,20 +123,20 @@ def _inputs(context: Context, ours: list[Done], rows: Mapping[str, Any]) -> list
     stages = defaultdict[str, list[str]](list)
     for done in ours:
         row = rows.get(done.stage.name)
-        if not row:
-            stages["new stages"] += [] if done.stage.is_verdict else [done.stage.name]
-        elif row["key"] != done.key and (
-            theirs := context.cache.store.records.find(row["key"], done.stage.pool)
+        if (
+            row
+            and row["key"] != done.key
+            and (theirs := context.cache.store.records.find(row["key"], done.stage.pool))
         ):
             before, after = theirs.manifest, done.record.manifest
             why = differences(_causes(before, after, made), _causes(after, before, made), MOST)
             stages[why] += [done.stage.name]
-    names = {done.stage.name for done in ours}
-    stages["stages that have gone"] = [
-        name for name, row in rows.items() if name not in names and "passed" not in row
-    ]
-    lines = [f"{why} (in {listed(each, 2)})" for why, each in stages.items() if why and each]
-    return [*lines[:MOST], *and_more(lines, MOST)]
+    lines = [f"{why} (in {listed(each, 2)})" for why, each in stages.items() if why]
+    lines = [*lines[:MOST], *and_more(lines, MOST)]
+    now = {done.stage.name for done in ours if not done.stage.is_verdict}
+    then = {name for name, row in rows.items() if "passed" not in row}
+    came_and_went = {"added": sorted(now - then), "removed": sorted(then - now)}
+    return lines + [f"stage {verb}: {listed(names, 4)}" for verb, names in came_and_went.items() if names]
 
 
 def _causes(manifest: Mapping[str, str], other: Mapping[str, str], made: set[str]) -> dict[str, str]:

@@ -1,19 +1,18 @@
 """`bisect:T`: finds the commit that changed a target's bytes, failed a verdict or made a figure worse."""
 
-from collections.abc import Callable, Mapping
-from contextlib import closing
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 
-from ipubuild.core.changes import of_figure
-from ipubuild.core.errors import BuildError, listed, prefixed, suggestion
-from ipubuild.core.git import git
-from ipubuild.core.tasks.checks import bounds, figures
-from ipubuild.core.tasks.checks.lock_file import changed
+from ipubuild.core.errors import BuildError, and_more, listed, prefixed, suggestion
+from ipubuild.core.git import git, is_shallow
+from ipubuild.core.tasks.checks import bounds
 from ipubuild.core.tasks.checks.rebuild.repository import commit_of
 from ipubuild.core.tasks.context import Context
-from ipubuild.core.tasks.history.trial import Attempt, Trial
+from ipubuild.core.tasks.history.questions import Changed, Skip, Worse
+from ipubuild.core.tasks.history.trial import Builder
 
-MOST = 4
+MOST = 8
 
 
 def run(context: Context) -> None:
@@ -21,21 +20,44 @@ def run(context: Context) -> None:
         raise BuildError(f"Say which commit was good: bisect:{context.target_name} good=REVISION.")
     with prefixed(f"good={name} is no git revision here"):
         good = commit_of(context.root, name)
-    commits, bisection = [good, *_since(context, good, name)], _Bisection(context)
-    context.say(f"Bisecting the {len(commits) - 1:,} commits since {name}. Uncommitted changes play no part.")
-    bisection.start(good)
-    first, suspects = first_bad(len(commits), lambda index: bisection.is_bad(commits[index]))
-    skipped = [commits[index][:10] for index in suspects]
-    context.say(f"Built {bisection.builds} commits, and ran {bisection.stages_run:,} stages.")
+    commits, figure = [good, *_since(context, good, name)], context.variables.get("figure")
+    ask = (
+        Changed if figure is None else partial(Worse, context, name=figure, bound=_bound_on(context, figure))
+    )
+    context.say(
+        f"Commits since {name}: {len(commits) - 1:,}. Each gets today's ignored files, and no other edit."
+    )
+    builder = Builder(context)
+    with builder.opened(good) as start:
+        question = ask(start)
+        _tell(context, "good", good)
+        findings: dict[int, list[str]] = {}
+
+        def is_bad(index: int) -> bool | None:
+            try:
+                with builder.opened(commits[index]) as trial:
+                    findings[index] = question.findings(trial)
+            except Skip as why:
+                _tell(context, "skipped", commits[index], f"\n        {why}")
+                return None
+            _tell(context, "bad" if findings[index] else "good", commits[index])
+            return bool(findings[index])
+
+        first, suspects = first_bad(len(commits), is_bad)
+    context.say(
+        "\n".join([*question.remarks(), f"Builds: {builder.builds}. Stages run: {builder.stages_run:,}."])
+    )
+    skipped = listed([commits[index][:10] for index in suspects], MOST)
+    if first is None and skipped:
+        raise BuildError(
+            f"It cannot tell which commit {question.text}, if any. The last were skipped: {skipped}."
+        )
     if first is None:
-        doubt = f" These could not be judged: {listed(skipped, 2 * MOST)}." if skipped else ""
-        raise BuildError(f"No commit since {name} {bisection.question}.{doubt}")
-    commit = commits[first]
-    lines = [f"The first commit that {bisection.question} is {_title(context, commit)}"]
-    lines += [f"  {line}" for line in bisection.findings[commit]]
-    if skipped:
-        lines.append(f"The cause may be in the skipped commits just before it: {listed(skipped, 2 * MOST)}.")
-    context.say("\n".join([*lines, commit]))
+        raise BuildError(f"No commit since {name} {question.text}.")
+    lines = [f"The first commit that {question.text} is {_title(context, commits[first])}"]
+    lines += [f"  {line}" for line in (*findings[first][:MOST], *and_more(findings[first], MOST))]
+    lines += [f"The cause may be in the skipped commits just before it: {skipped}."] if skipped else []
+    context.say("\n".join([*lines, commits[first]]))
 
 
 def first_bad(count: int, is_bad: Callable[[int], bool | None]) -> tuple[int | None, list[int]]:
@@ -57,98 +79,14 @@ def first_bad(count: int, is_bad: Callable[[int], bool | None]) -> tuple[int | N
             good, bad = (good, middle) if answer else (middle, bad)
 
 
-class _Bisection:
-    def __init__(self, context: Context) -> None:
-        self._context, self._target, self._figure = context, context.target, context.variables.get("figure")
-        self.builds = self.stages_run = 0
-        self.findings: dict[str, list[str]] = {}  # For each bad commit.
-        self.question = f"changed the bytes of {self._target.name} or failed a verdict"
-        self._good: Trial | None = None
-        self._judges = True
-        if (figure := self._figure) is not None:
-            if figure not in (held := bounds.of(self._target)):
-                raise BuildError(
-                    f"The [figures] of {self._target.name} must say which way {figure} is better. "
-                    f"{suggestion(figure, held)}"
-                )
-            self._bound, self.question = held[figure], f"made {figure} worse"
-            givers = figures.givers(context, self._target, undeclared=True)
-            self._judges = any(each.is_verdict and figure in (each.figures or [figure]) for each in givers)
-
-    def start(self, commit: str) -> None:
-        self._good = good = self._trial(commit)
-        if good.digests is None or (good.fault and not self._figure):
-            raise BuildError(f"The good commit cannot be built. {good.fault}")
-        if self._figure and not any(self._figure in each for each in good.figures.values()):
-            raise BuildError(
-                f"The good commit gives no figure {self._figure}. {good.fault or 'Name a later one.'}"
-            )
-        self._tell("good", commit)
-        if good.failed and not self._figure:
-            self._context.say(
-                f"These fail there already, and are left out: {listed(sorted(good.failed), MOST)}."
-            )
-
-    def is_bad(self, commit: str) -> bool | None:
-        trial = self._trial(commit)
-        findings = self._worse(trial, self._figure) if self._figure else self._different(trial)
-        if findings:
-            self.findings[commit] = findings
-            self._tell("bad", commit)
-            return True
-        if why := self._doubt(trial):
-            self._tell("skipped", commit, why)
-            return None
-        self._tell("good", commit)
-        return False
-
-    def _different(self, trial: Trial) -> list[str]:
-        assert self._good and self._good.digests is not None
-        files = [] if trial.digests is None else changed(self._good.digests, trial.digests)
-        found = {"changed": files, "failed": sorted(trial.failed - self._good.failed)}
-        return [f"{what}: {listed(names, 2 * MOST)}" for what, names in found.items() if names]
-
-    def _worse(self, trial: Trial, name: str) -> list[str]:
-        pairs = self._pairs(trial, name).items()
-        return [
-            of_figure(name, source, old, new)
-            for source, (old, new) in pairs
-            if self._bound.is_worse(new, old)
-        ]
-
-    def _doubt(self, trial: Trial) -> str:
-        """Says why a commit with no findings cannot be called good, if it cannot."""
-        assert self._good
-        if trial.digests is None:
-            return f"it does not build: {trial.cause}"
-        if not (name := self._figure):
-            return trial.fault and f"a verdict could not be had: {trial.cause}"
-        pairs = self._pairs(trial, name)
-        is_partial = len(pairs) < len(self._pairs(self._good, name)) and (trial.fault or trial.failed)
-        return f"it gives no {name}: {trial.cause}".strip(": ") if is_partial or not pairs else ""
-
-    def _pairs(self, trial: Trial, name: str) -> Mapping[str, tuple[float, float]]:
-        assert self._good
-        return {
-            source: (values[name], trial.figures[source][name])
-            for source, values in self._good.figures.items()
-            if name in values and name in trial.figures.get(source, {})
-        }
-
-    def _trial(self, commit: str) -> Trial:
-        """Builds the files first, since changed bytes may settle it with no need of the device."""
-        good = self._good
-        with closing(Attempt(self._context, commit)) as attempt:
-            found = attempt.build()
-            is_settled = not self._figure and good and found.digests != good.digests
-            if self._judges and found.digests is not None and not is_settled:
-                found = attempt.judge(found)
-        self.builds += 1
-        self.stages_run += found.stages_run
-        return found
-
-    def _tell(self, word: str, commit: str, why: str = "") -> None:
-        self._context.say(f"{word:8}{_title(self._context, commit)}" + f"\n        {why}" * bool(why))
+def _bound_on(context: Context, name: str) -> bounds.Bound:
+    if name not in (held := bounds.of(context.target)):
+        example = f'For example: {name} = {{ better = "lower" }}'
+        hint = suggestion(name, held) if held else example
+        raise BuildError(
+            f"The [figures] of {context.target_name} must say which way {name} is better. {hint}"
+        )
+    return held[name]
 
 
 def _since(context: Context, good: str, name: str) -> list[str]:
@@ -156,8 +94,13 @@ def _since(context: Context, good: str, name: str) -> list[str]:
     later = set(git(context.root, "rev-list", "--ancestry-path", f"{good}..HEAD", "--").split())
     line = git(context.root, "rev-list", "--first-parent", "--reverse", f"{good}..HEAD", "--").split()
     if not (commits := [commit for commit in line if commit in later]):
-        raise BuildError(f"good={name} must be a commit before HEAD, and one that HEAD descends from.")
+        hint = " This clone is shallow: run `git fetch --unshallow`." if is_shallow(context.root) else ""
+        raise BuildError(f"good={name} must be a commit before HEAD, and one that HEAD descends from.{hint}")
     return commits
+
+
+def _tell(context: Context, word: str, commit: str, ending: str = "") -> None:
+    context.say(f"{word:8}{_title(context, commit)}{ending}")
 
 
 def _title(context: Context, commit: str) -> str:

@@ -28,13 +28,22 @@ def run(context: Context) -> None:
     with prefixed(f"since={since} is no git revision here"):
         start = None if since is None else commit_of(context.root, since)
     changes = lock_history.changes(context.root, where, f"{start}..{head}" if start else head)
-    about = {"version": VERSION, "target": context.target_name, "lock": where, "since": start}
+    shallow = is_shallow(context.root) and not (start and changes and changes[0].before)
+    about = {
+        "version": VERSION,
+        "target": context.target_name,
+        "lock": where,
+        "since": start,
+        "shallow": shallow,
+    }
     write_atomically(file, json.dumps(about | {"commits": list(map(_as_json, changes))}, indent=1) + "\n")
     lines = (
         _table(changes) if changes else [f"No commit{f' since {since}' if start else ''} changed {where}."]
     )
-    if not start and is_shallow(context.root):
-        lines.append("This clone is shallow, so earlier commits are missing. Run `git fetch --unshallow`.")
+    if shallow:
+        lines.append(
+            "This clone is shallow, so the first row may stand for many commits. Run `git fetch --unshallow`."
+        )
     context.say("\n".join([*lines, f"Wrote build/{file.name}"]))
 
 

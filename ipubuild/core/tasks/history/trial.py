@@ -1,7 +1,7 @@
 """Builds and judges one commit, in a copy and through the cache."""
 
-from contextlib import ExitStack
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from ipubuild.core.changes import BySource
 from ipubuild.core.errors import BuildError
@@ -11,62 +11,67 @@ from ipubuild.core.tasks.checks.rebuild.second_build import Failed, Rows
 from ipubuild.core.tasks.context import Context
 
 
-class Trial(NamedTuple):
-    digests: dict[str, str] | None  # Of the delivered files, if they could be built.
-    figures: BySource
-    failed: set[str]  # Verdicts.
-    stages_run: int
-    fault: str = ""  # The whole error, if there are no files or a verdict could not be had.
-    cause: str = ""  # The same, in a line.
+class Trial:
+    """It builds the files at once, and runs no verdict that they do not need until it is asked to."""
 
-
-class Attempt:
-    def __init__(self, context: Context, commit: str) -> None:
-        self._context, self._commit, self._closing = context, commit, ExitStack()
-
-    def build(self) -> Trial:
-        """Runs no verdict that the files do not need."""
-        context = self._context
+    def __init__(self, context: Context, commit: str, closing: ExitStack) -> None:
+        self._context, self._built = context, bases.Build({})
+        self.digests: dict[str, str] | None = None  # Of the delivered files, if they could be built.
+        self.rows: Rows = {}
+        self.fault: BuildError | None = None  # If there are no files, or a verdict could not be had.
+        self.stages_run = 0
         try:
-            self._revision = self._closing.enter_context(exported(context, self._commit))
-            self._built = built = bases.build_at(context, self._revision, context.target, [])
+            self._revision = closing.enter_context(exported(context, commit))
+            self._built = bases.build_at(context, self._revision, context.target, [])
         except BuildError as error:
-            rows = error.rows if isinstance(error, Failed) else {}
-            return Trial(None, {}, _failed(rows), _count_run(rows), str(error), _cause(error, rows))
-        digests = {name: bases.digest_at(context.engine, path) for name, path in built.files.items()}
-        return self._trial(built.rows or {}, digests)
+            self.fault = error
+            self._note(error.rows if isinstance(error, Failed) else {})
+        else:
+            self.digests = {
+                name: bases.digest_at(context.engine, path) for name, path in self._built.files.items()
+            }
+            self._note(self._built.rows or {})
 
-    def judge(self, built: Trial) -> Trial:
-        """Runs the verdicts that have no result."""
-        context, target, fault = self._context, self._context.target, None
+    def judge(self, figure: str | None = None) -> None:
+        """Runs the verdicts that have no result, or only those that may give a figure."""
+        target = self._context.target
         try:
-            rows = self._revision.judge(target.name, bases.variables_of(context, target))
+            self._note(self._revision.judge(target.name, bases.variables_of(self._context, target), figure))
         except Failed as error:
-            rows = error.rows
-            is_only_verdicts = _failed(rows) and all(row["outcome"] != "failed" for row in rows.values())
-            fault = None if is_only_verdicts else error
-        found = self._trial(rows, built.digests)
-        found = found._replace(stages_run=built.stages_run + found.stages_run)
-        return found._replace(fault=str(fault), cause=_cause(fault, rows)) if fault else found
+            self._note(error.rows)
+            self.fault = error if self._reasons() or not self.failed() else None
 
-    def close(self) -> None:
-        self._closing.close()
+    def failed(self) -> dict[str, str]:
+        """Returns the key of each verdict that failed, by its name."""
+        return {name: row["key"] for name, row in self.rows.items() if row.get("passed") is False}
 
-    def _trial(self, rows: Rows, digests: dict[str, str] | None) -> Trial:
-        figures = bases.measured(self._context, self._context.target, self._built._replace(rows=rows))
-        return Trial(digests, figures, _failed(rows), _count_run(rows))
+    def figures(self, with_verdicts: bool = True) -> BySource:
+        rows = {name: row for name, row in self.rows.items() if with_verdicts or "passed" not in row}
+        return bases.measured(self._context, self._context.target, self._built._replace(rows=rows))
+
+    def cause(self) -> str:
+        """Says in a line what went wrong."""
+        failures = [f"{name} failed" for name in self.failed()]
+        return [*self._reasons(), *failures, str(self.fault).splitlines()[-1]][0]
+
+    def _reasons(self) -> list[str]:
+        return [row["reason"].partition("\n")[0] for row in self.rows.values() if row["outcome"] == "failed"]
+
+    def _note(self, rows: Rows) -> None:
+        self.rows = self.rows | rows
+        self.stages_run += sum(row["outcome"] in ("ran", "failed") for row in rows.values())
 
 
-def _failed(rows: Rows) -> set[str]:
-    return {name for name, row in rows.items() if row.get("passed") is False}
+class Builder:
+    def __init__(self, context: Context) -> None:
+        self._context, self.builds, self.stages_run = context, 0, 0
 
-
-def _count_run(rows: Rows) -> int:
-    return sum(row["outcome"] in ("ran", "failed") for row in rows.values())
-
-
-def _cause(error: BuildError, rows: Rows) -> str:
-    reasons = [row["reason"].partition("\n")[0] for row in rows.values() if row["outcome"] == "failed"]
-    return str(
-        [*reasons, *(f"{name} failed" for name in sorted(_failed(rows))), str(error).splitlines()[-1]][0]
-    )
+    @contextmanager
+    def opened(self, commit: str) -> Iterator[Trial]:
+        with ExitStack() as closing:
+            trial = Trial(self._context, commit, closing)
+            try:
+                yield trial
+            finally:
+                self.builds += 1
+                self.stages_run += trial.stages_run

@@ -17,7 +17,7 @@ def describe(
     """`charted` is a delivered file's name and its chart, if the target has one."""
     with bases.opened(context, name) as base:
         built = bases.build_of(context, base, products)
-        outcome = compare.of_files(products, built.files)
+        outcome = compare.of_files(products, built)
         digests = compare.base_digests(outcome)
         found: dict[str, Any] = {
             "commit": base.commit if isinstance(base, Revision) else None,

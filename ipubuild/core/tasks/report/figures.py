@@ -5,13 +5,13 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ipubuild.core.changes import against, moved
-from ipubuild.core.errors import BuildError
+from ipubuild.core.errors import BuildError, listed
 from ipubuild.core.tasks.checks import lock, lock_history
 from ipubuild.core.tasks.checks.holding import Row
 from ipubuild.core.tasks.checks.lock_history import Change
 from ipubuild.core.tasks.context import Context
 
-MOST_COMMITS, MOST_CHARTS, MOST_MOVES = 500, 24, 20
+MOST_COMMITS, MOST_CHARTS, MOST_MOVES, MOST_NAMES = 500, 48, 20, 6
 
 
 class Point(NamedTuple):
@@ -35,8 +35,9 @@ def describe(context: Context, rows: Sequence[Row]) -> dict[str, Any]:
             context.root, lock.file_of(context, context.target), "HEAD", MOST_COMMITS
         )
     series, now = lock_history.series(changes), {(row.source, row.name): row.value for row in rows}
-    # A stage that has gone has no chart, unless nothing is known of today.
-    series = {key: values for key, values in series.items() if key in now or not now}
+    # A stage that has gone has no chart. One that has not run yet does.
+    series = {key: values for key, values in series.items() if key in now or changes[-1].commit in values}
+    unmeasured = [f"{name} of {source}" for source, name in series if (source, name) not in now]
     for key in series.keys() & now.keys():
         if now[key] != [*series[key].values()][-1]:
             series[key][""] = now[key]
@@ -44,6 +45,7 @@ def describe(context: Context, rows: Sequence[Row]) -> dict[str, Any]:
     charted = lock_history.most_moved(series, MOST_CHARTS)
     return {
         "rows": sorted(rows, key=Row.urgency),
+        "unmeasured": listed(unmeasured, MOST_NAMES),
         "against": against,
         "trends": [Trend(*key, _points(series[key], changes)) for key in charted],
         "uncharted": len(series) - len(charted),

@@ -45,7 +45,9 @@ class Box:
         outcome = self.outcome
         reasons = list(dict.fromkeys(bar.reason for bar in self.bars if bar.outcome == outcome))
         others = ", ".join(f"{count:,} {each}" for each, count in self.counts.items() if each != outcome)
-        return "; ".join(filter(None, [*reasons[:2], "…" if reasons[2:] else "", others]))
+        return "; ".join(
+            filter(None, [*(each.rstrip(".") for each in reasons[:2]), "…" if reasons[2:] else "", others])
+        )
 
     @property
     def label(self) -> str:

@@ -12,7 +12,7 @@ from ipubuild.core.files import is_environment, read_file
 from ipubuild.core.git import git_path
 from ipubuild.core.store.disk import remove
 from ipubuild.core.tables import read_toml
-from ipubuild.core.tasks.catalog import NO_VERDICTS
+from ipubuild.core.tasks.catalog import MEASURE, NO_VERDICTS
 from ipubuild.core.tasks.checks.rebuild import project_copy, repository, second_build
 from ipubuild.core.tasks.checks.rebuild.project_copy import Copy
 from ipubuild.core.tasks.checks.rebuild.second_build import Failed, Rows, SecondBuild
@@ -78,9 +78,11 @@ class Revision:
             self._given |= more
             self.second_build.make()
 
-    def judge(self, target: str, variables: list[str]) -> Rows:
-        """Runs the verdicts of a target that is built. One that fails does not stop the others."""
-        words = ["--continue", *variables, f"build:{target}"]
+    def judge(self, target: str, variables: list[str], figure: str | None) -> Rows:
+        """Runs a built target's verdicts, or those that may give a figure. It goes on after a failure."""
+        words = ["--continue", f"build:{target}", *variables]
+        if figure:  # An earlier ipubuild has no verdict that gives one.
+            return self._doit(target, [*words, f"{NO_VERDICTS}=1"], f"{MEASURE}={figure}", _refusal(MEASURE))
         return self._doit(target, words, f"validate:{target}", f"There is no task 'validate:{target}'")
 
     def borrowed(self, read: list[Path]) -> list[str]:
@@ -89,8 +91,7 @@ class Revision:
 
     def _build(self, target: str, variables: list[str]) -> Rows:
         # A revision with its own copy of an earlier ipubuild can only build the whole target.
-        refusal = f"takes no variable {NO_VERDICTS!r}"
-        return self._doit(target, [f"build:{target}", *variables], f"{NO_VERDICTS}=1", refusal)
+        return self._doit(target, [f"build:{target}", *variables], f"{NO_VERDICTS}=1", _refusal(NO_VERDICTS))
 
     def _doit(self, target: str, words: list[str], optional: str, refusal: str) -> Rows:
         """Adds the `optional` word, unless the revision answers that with the `refusal`."""
@@ -137,6 +138,10 @@ def exported(context: Context, name: str) -> Iterator[Revision]:
     revision = Revision(context, name)
     with second_build.made(revision.second_build):
         yield revision
+
+
+def _refusal(variable: str) -> str:
+    return f"takes no variable {variable!r}"
 
 
 def _with_parents(paths: Iterable[Path]) -> set[Path]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Container, Mapping
 from urllib.parse import unquote
 
-from ipubuild.core.run.masking import IN_URL, SHORT
+from ipubuild.core.masking import IN_URL, SHORT
 
 # Masking a harmless value costs little, so any of these in a variable's name is enough for that.
 SUSPECT = re.compile("KEY|SECRET|TOKEN|PASSW|CREDENTIAL", re.IGNORECASE)
