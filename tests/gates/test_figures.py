@@ -268,10 +268,11 @@ def test_no_report_quotes_a_secret(carded, is_mended):
 
     licence = {"LICENCE": "hunter2-and-more"}
     write("$LICENCE", "old")
-    carded.doit("lock:t", **licence)
+    carded.doit("build:t", "lock:t", **licence)
     carded.commit()
     write("nothing" if is_mended else "$LICENCE", "new")
     said = [carded.doit(task, "base=HEAD", status=1, **licence) for task in ("gate:t", "compare:t")]
+    said.append(carded.doit("compare:t", "base=build", status=1, **licence))
     carded.doit("report:t", "base=HEAD", **licence)
     reports = [file.read_text() for file in carded.root.glob("build/*.*")]
     assert "holds the value of LICENCE" in said[0] and "setting changed: URL" in said[0] and len(reports) > 5

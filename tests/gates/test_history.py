@@ -127,7 +127,8 @@ def test_changed_bytes_need_no_card_and_a_merge_stands_for_its_branch(carded):
     good = carded.commit()
     git(carded.root, "checkout", "-qb", "topic")
     carded.plan(cycles=999)
-    carded.commit()
+    for _ in range(4):
+        carded.commit()
     git(carded.root, "checkout", "-q", "main")
     carded.commit()
     git(carded.root, "merge", "-q", "--no-ff", "-m", "Merge", "topic")
