@@ -72,6 +72,7 @@ FOR_EVERY_TARGET = {
             "good": ("v1.0", "The git revision to start from"),
             "figure": ("cycles", "Look for the commit that made this figure worse"),
         },
+        consults_team=True,
         only_asks=True,
         inherits="no variants",
     ),

@@ -72,9 +72,10 @@ class Worse:
     def findings(self, trial: Trial) -> list[str]:
         if trial.digests is None:
             raise Skip(f"it does not build: {trial.cause()}")
-        if self._judges:
-            trial.judge(self._name)
         now = self._only(trial.figures())
+        if self._judges and self._before.keys() - now.keys():
+            trial.judge(self._name)
+            now = self._only(trial.figures())
         gone, new = self._before.keys() - now.keys(), now.keys() - self._before.keys()
         is_partial = gone and (trial.fault or trial.failed())
         if is_partial or len(new) != len(gone):  # Otherwise they are taken to have been renamed.

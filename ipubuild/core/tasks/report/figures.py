@@ -12,6 +12,7 @@ from ipubuild.core.tasks.checks.lock_history import Change
 from ipubuild.core.tasks.context import Context
 
 MOST_COMMITS, MOST_CHARTS, MOST_MOVES, MOST_NAMES = 500, 48, 20, 6
+MOST_BYTES = 4_000_000  # Of all the locks that it reads, which take about a second.
 
 
 class Point(NamedTuple):
@@ -29,11 +30,10 @@ class Trend(NamedTuple):
 
 
 def describe(context: Context, rows: Sequence[Row]) -> dict[str, Any]:
-    changes = []
-    with suppress(BuildError):  # It need not be in a repository.
-        changes = lock_history.changes(
-            context.root, lock.file_of(context, context.target), "HEAD", MOST_COMMITS
-        )
+    changes, where = [], lock.file_of(context, context.target)
+    with suppress(BuildError, OSError):  # There need be no repository, and no lock.
+        most = min(MOST_COMMITS, MOST_BYTES // max(1, (context.root / where).stat().st_size) + 2)
+        changes = lock_history.changes(context.root, where, "HEAD", most)
     series, now = lock_history.series(changes), {(row.source, row.name): row.value for row in rows}
     # A stage that has gone has no chart. One that has not run yet does.
     series = {key: values for key, values in series.items() if key in now or changes[-1].commit in values}
