@@ -162,13 +162,17 @@ def test_a_functions_verdict_runs_for_a_lock_only_if_it_may_matter(folder):
             ipubuild.figure("n", 3)
             return ipubuild.Verdict(True, "")
     """
-    action = 'ipubuild.Action("", needs=[ipubuild.Stage("t/card", "work:card", pool="verdict")])'
+    card = 'ipubuild.Stage("t/card", "work:card", pool="verdict", after=["flash"])'
+    action = f'ipubuild.Action("", needs=[{card}])'
     target = f'ipubuild.Target("t", {{"in": ipubuild.File("work.py")}}, actions={{"validate": {action}}}'
     for settings, figures in ({}, {}), ({"figures": {"n": {"better": "lower"}}}, {"card": {"n": 3}}):
         dodo = DODO.replace("tasks()", f"tasks({target}, settings={settings}))")
-        folder.write({"dodo.py": dodo, "work.py": work})
+        folder.write(
+            {"dodo.py": f"{dodo}\ndef task_flash(): return {{'actions': ['touch flashed']}}", "work.py": work}
+        )
         folder.doit("lock:t")
         assert locked(folder) == figures and folder.ran() == set(figures)
+        assert (folder.root / "flashed").exists() == bool(figures)
 
 
 def test_a_rules_own_variable_may_be_called_accept(folder):

@@ -108,9 +108,13 @@ class Stage:
     def subject(self) -> tuple[str, ...]:
         return self.function.subject if isinstance(self.function, Command) else ()
 
+    @property
+    def is_users_function(self) -> bool:
+        return isinstance(self.function, str) and not self.is_built_in
+
     def may_give(self, figure: str) -> bool:
         """A function need not declare its figures."""
-        return figure in self.figures or (not isinstance(self.function, Command) and not self.is_built_in)
+        return figure in self.figures or self.is_users_function
 
     def seconds_allowed(self) -> float:
         if self.timeout is None:

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
-from ipubuild.core.declare.stage import Node, check_name
-from ipubuild.core.declare.walk import walk
+from ipubuild.core.declare.stage import Node, Stage, check_name
+from ipubuild.core.declare.walk import mentioned, walk
 from ipubuild.core.errors import BuildError, suggestion
 
 # Their names, or for each name an example of a value and a description, which `doit help` shows.
@@ -59,7 +59,17 @@ class Target:
     @property
     def judged(self) -> list[Any]:
         """What it delivers, and all its verdicts."""
-        return [self.outputs, self.actions["validate"].needs if "validate" in self.actions else ()]
+        return [self.outputs, self._checks]
+
+    @property
+    def measured(self) -> list[Any]:
+        """The same if a verdict may have figures for its lock, or else only what it delivers."""
+        declare = (not isinstance(node, Stage) or node.figures for node in mentioned(self._checks))
+        return self.judged if self.settings.get("figures") or any(declare) else [self.outputs]
+
+    @property
+    def _checks(self) -> Sequence[Any]:
+        return self.actions["validate"].needs if "validate" in self.actions else ()
 
     def nodes(self) -> list[Node]:
         """Its own stages and families, each after those that it reads."""

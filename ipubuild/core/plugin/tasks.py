@@ -73,9 +73,9 @@ class Tasks:
                 self._add_action(f"{verb}:{name}", action, name, target.variables)
         self.reports.targets[f"report:{name}"] = name
         self.targets |= dict.fromkeys(list(self.own)[earlier:], target)
+        made = {"gate": target.judged, "debug": target.judged, "lock": target.measured}
         for builder in *self.builders, *(f"{verb}:{name}" for verb in actions if actions[verb].builds):
-            made = target.judged if builder.partition(":")[0] in ("gate", "lock", "debug") else target.outputs
-            self._unordered.append((builder, made, target))
+            self._unordered.append((builder, made.get(builder.partition(":")[0], target.outputs), target))
 
     def put_in_order(self) -> None:
         """Has the new stages wait for the tasks that they must, and so too the tasks that make them."""

@@ -128,7 +128,7 @@ class Secrecy:
     @property
     def _inherits(self) -> bool:
         """Says whether it is a user's function that gets the whole environment."""
-        return not (self._stage.trace or self._stage.is_built_in or isinstance(self._stage.function, Command))
+        return self._stage.is_users_function and not self._stage.trace
 
     def _given(self, asked: Iterable[str]) -> dict[str, str]:
         names = (*asked, *self._stage.env, *self._stage.secrets)

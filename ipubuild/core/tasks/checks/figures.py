@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ipubuild.core.changes import BySource
 from ipubuild.core.declare.compiler import Compiler, returned
-from ipubuild.core.declare.stage import Command, Family, Stage
+from ipubuild.core.declare.stage import Family, Stage
 from ipubuild.core.declare.target import Target
 from ipubuild.core.engine.policy import PULL, REPORT
 from ipubuild.core.events import Done
@@ -28,7 +28,7 @@ def givers(context: Context, target: Target, undeclared: bool) -> list[Stage]:
     return [
         stage
         for stage in stages
-        if stage.figures or (undeclared and stage.is_verdict and not isinstance(stage.function, Command))
+        if stage.figures or (undeclared and stage.is_verdict and stage.is_users_function)
     ]
 
 

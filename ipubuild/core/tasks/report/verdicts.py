@@ -35,7 +35,9 @@ def find(context: Context, survey: Survey, gated: Sequence[Outcome]) -> list[Che
 
 
 def of_figures(context: Context, rows: Sequence[Row]) -> list[Check]:
-    """Only the gate can pass them, since some may not have been measured."""
+    """Only the gate can pass them, since some may not have been measured. A variant has no lock."""
+    if lock_names.variants(context, context.target):
+        return []
     faults = [f"{row.name} of {row.source} is {row.status}" for row in rows if row.is_bad]
     return [Check(f"figures:{context.target_name}", "failed", f"{listed(faults, 3)}.")] if faults else []
 
