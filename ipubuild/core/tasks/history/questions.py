@@ -53,13 +53,10 @@ class Worse:
         # If no verdict gives it, the device is left alone.
         target, made = context.target, self._only(good.figures(with_verdicts=False))
         locked = lock_file.found_at(context.root / lock.file_of(context, target))
-        self._judges = (
-            not made
-            or any(
-                each.is_verdict and name in each.figures for each in figures.givers(context, target, False)
-            )
-            or bool(locked and self._only(locked.figures).keys() - made.keys())
-        )
+        declaring = [stage for stage in figures.givers(context, target, False) if name in stage.figures]
+        today = {*made, *(figures.source_of(stage.name, target.name) for stage in declaring)}
+        today.update(self._only(locked.figures) if locked else ())
+        self._judges = not made or today != made.keys()
         if self._judges:
             _require_judged(good, name)
         self._before = self._only(good.figures())
@@ -67,7 +64,7 @@ class Worse:
             raise BuildError(
                 f"The good commit gives no {name}. `doit history:{target.name}` shows which commits do."
             )
-        self._unpaired: set[str] = set()
+        self._unpaired = self._strangers(today)
 
     def findings(self, trial: Trial) -> list[str]:
         if trial.digests is None:
@@ -76,11 +73,11 @@ class Worse:
         if self._judges and self._before.keys() - now.keys():
             trial.judge(self._name)
             now = self._only(trial.figures())
-        gone, new = self._before.keys() - now.keys(), now.keys() - self._before.keys()
+        gone = self._before.keys() - now.keys()
         is_partial = gone and (trial.fault or trial.failed())
-        if is_partial or len(new) != len(gone):  # Otherwise they are taken to have been renamed.
-            self._unpaired |= new
-            now = {source: now[source] for source in now if source not in new}
+        strangers = now.keys() - self._before.keys() if is_partial else self._strangers({*now})
+        self._unpaired |= strangers
+        now = {source: now[source] for source in now if source not in strangers}
         if worse := bounds.breaches(self._bounds, now, self._before):
             return [each.text for each in worse]
         if is_partial:
@@ -94,6 +91,10 @@ class Worse:
         return (
             [f"These give no {self._name} at the good commit, and were left out: {names}."] if names else []
         )
+
+    def _strangers(self, sources: set[str]) -> set[str]:
+        """Returns those that the good commit lacks, unless as many have gone, which looks like a renaming."""
+        return set() if len(sources) == len(self._before) else sources - self._before.keys()
 
     def _only(self, found: BySource) -> BySource:
         return {source: values for source, values in found.items() if self._name in values}
