@@ -60,14 +60,12 @@ class Done:
 
     def row(self) -> dict[str, Any]:
         ran = self.outcome == "ran"
-        seconds, peak = (self.record.seconds, self.record.peak_rss) if ran else (0, 0)
-        row: dict[str, Any] = {"name": self.stage.name, "outcome": self.outcome}
-        row |= {"seconds": seconds, "peak_rss": peak}
-        row |= {"reason": self.reason, "key": self.key} | ({"note": self.note} if self.note else {})
-        row |= {"cpu_seconds": self.record.cpu_seconds if ran else 0}
-        row |= {"figures": self.record.figures} if self.record.figures else {}
-        row |= {"secret": self.record.secret} if self.record.secret else {}
-        row |= {"flaky": True} if self.record.contradicted else {}
+        record, row = self.record, dict[str, Any](name=self.stage.name, outcome=self.outcome)
+        row |= {name: getattr(record, name) if ran else 0 for name in ("seconds", "cpu_seconds", "peak_rss")}
+        row |= {"reason": self.reason, "key": self.key}
+        optional = {"note": self.note, "figures": record.figures, "secret": record.secret}
+        row |= {name: value for name, value in optional.items() if value}
+        row |= {"flaky": True} if record.contradicted else {}
         return row if self.record.passed is None else row | {"passed": self.record.passed}
 
 

@@ -1,7 +1,6 @@
 """What a stage's function can use and return, beyond plain values."""
 
 import math
-import numbers
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -54,6 +53,8 @@ def note(text: str) -> None:
 
 def figure(name: str, value: float) -> None:
     """Keeps a number that the running stage has measured with its result. The last one of a name stands."""
+    import numbers
+
     check_name(name)
     is_finite = False
     with suppress(TypeError, ValueError, OverflowError):  # An array or a tensor of one element will do.

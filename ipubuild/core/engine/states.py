@@ -156,14 +156,12 @@ class States:
         with self._change:
             standing = [entry.done for entry in self._entries.values() if entry.state is not State.OPEN]
             if stages := [done.stage for done in standing if done and is_withdrawn(done)]:
-                self._reopen(set(stages))
+                self._withdraw(set(stages))
 
     def reopen(self, outdated: set[Node]) -> None:
         """Makes these nodes OPEN, and their readers. It is no withdrawal: what was done with them stands."""
         with self._change:
-            before = self._withdrawals, dict(self.withdrawn)
-            self._reopen(outdated)
-            self._withdrawals, self.withdrawn = before
+            self._reopen(outdated, {})
 
     def _replace(self, node: Node, before: Entry, after: Entry) -> bool:
         with self._change:
@@ -175,15 +173,18 @@ class States:
                 return False
             if after.done and after is not before:
                 if before.state is State.LOST and before.done and before.done.outputs != after.done.outputs:
-                    self._reopen({node})
+                    self._withdraw({node})
                 for digest in stored_digests(after.done.outputs):
                     self._makers[digest].append(after.done.stage)
             self._entries[node] = after
             return True
 
-    def _reopen(self, stale: set[Node]) -> None:
-        """Makes these nodes OPEN, and all their readers."""
+    def _withdraw(self, stale: set[Node]) -> None:
         self._withdrawals += 1
+        self._reopen(stale, self.withdrawn)
+
+    def _reopen(self, stale: set[Node], used: dict[Node, None]) -> None:
+        """Makes these nodes OPEN, and all their readers. Those that a task had asked for join `used`."""
         unasked: set[Node] = set()  # Verdicts that were only looked up, and their readers. None may run.
         for node, reads, _, members in list(self.graph(list(self._entries))):
             if stale.isdisjoint(parts := [node, *reads, *(members or {}).values()]):
@@ -191,12 +192,12 @@ class States:
             stale.add(node)
             if members and not stale.isdisjoint(reads):  # It will be listed again, with other members.
                 for member in members.values():
-                    self.withdrawn.pop(member, None)
+                    used.pop(member, None)
             state, done, _, error = self[node]
             if (state is State.FOUND and done and done.stage.is_verdict) or not unasked.isdisjoint(parts):
                 unasked.add(node)
             elif state in (*_SETTLED, State.LOST):
-                self.withdrawn[node] = None
+                used[node] = None
             if not error:
                 state = State.STALE if state in _TAKEN else State.OPEN
                 self._entries[node] = Entry(state, done, members if stale.isdisjoint(reads) else None)

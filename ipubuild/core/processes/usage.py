@@ -17,7 +17,10 @@ def of_ended() -> tuple[float, int]:
 
 
 def held_together() -> int:
-    """Returns the bytes that they hold now, with shared pages counted once. A lone one counts as 0."""
+    """Returns the bytes that they hold now, with shared pages counted once. A lone one counts as 0.
+
+    It follows the kernel's lists of children, as `descendants` reads all of /proc, too much to do so often.
+    """
     pids = [str(os.getpid())]
     for pid in pids:
         with suppress(OSError):

@@ -92,7 +92,7 @@ def figures_of(
 ) -> BySource:
     """No verdict is run for a base. The lock of its very bytes may have what the cache lacks."""
     root = base.root if isinstance(base, Revision) else context.root
-    locked = lock_file.found_at(root / lock.file_of(context, target))
+    locked = lock.found_in(root, context, target)
     return (locked.figures if locked and locked.holds(digests) else {}) | measured(context, target, built)
 
 

@@ -32,18 +32,26 @@ def givers(context: Context, target: Target, undeclared: bool) -> list[Stage]:
     ]
 
 
-def measure(context: Context, products: Products, undeclared: bool) -> Measured:
+def measure(context: Context, target: Target, undeclared: bool) -> None:
     """Runs the verdicts that give figures, unless they have results."""
-    visits = context.engine.graph(products.target.judged, across_targets=False)
+    visits = context.engine.graph(target.judged, across_targets=False)
     context.engine.settle([visit.node for visit in visits if isinstance(visit.node, Family)], REPORT)
-    context.engine.settle(stages := givers(context, products.target, undeclared))
-    return _gathered(context, products, stages)
+    context.engine.settle(givers(context, target, undeclared))
 
 
 def look_up(context: Context, products: Products, undeclared: bool = True) -> Measured:
-    """Runs nothing."""
-    context.engine.settle(stages := givers(context, products.target, undeclared), PULL)
-    return _gathered(context, products, stages)
+    """Returns the figures that are known. It runs nothing."""
+    target = products.target
+    context.engine.settle(stages := givers(context, target, undeclared), PULL)
+    results = context.engine.results()
+    figures = of_files(products.compilers, products.files, lambda name: products.path(products.files[name]))
+    for visit in context.engine.graph([without_verdicts(target.outputs), stages], across_targets=False):
+        if isinstance(visit.node, Stage) and (done := results.get(visit.node)) and done.record.figures:
+            figures.setdefault(source_of(done.stage.name, target.name), {}).update(done.record.figures)
+    failed = [
+        results[stage] for stage in stages if stage in results and results[stage].record.passed is False
+    ]
+    return Measured(figures, failed, [stage for stage in stages if stage.figures and stage not in results])
 
 
 def source_of(stage: str, target: str) -> str:
@@ -59,15 +67,3 @@ def of_files(compilers: Sequence[Compiler], names: Collection[str], path: Callab
             if name.endswith(compiler.suffix) and (figures := compiler.figures(path(name))):
                 found[printable(name)] = returned(figures, dict[str, int], compiler, "figures")
     return found
-
-
-def _gathered(context: Context, products: Products, stages: list[Stage]) -> Measured:
-    target, results = products.target, context.engine.results()
-    figures = of_files(products.compilers, products.files, lambda name: products.path(products.files[name]))
-    for visit in context.engine.graph([without_verdicts(target.outputs), stages], across_targets=False):
-        if isinstance(visit.node, Stage) and (done := results.get(visit.node)) and done.record.figures:
-            figures.setdefault(source_of(done.stage.name, target.name), {}).update(done.record.figures)
-    failed = [
-        results[stage] for stage in stages if stage in results and results[stage].record.passed is False
-    ]
-    return Measured(figures, failed, [stage for stage in stages if stage.figures and stage not in results])

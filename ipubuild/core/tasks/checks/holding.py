@@ -7,7 +7,7 @@ from ipubuild.core.changes import BySource, of_sources
 from ipubuild.core.declare.target import Target
 from ipubuild.core.engine.policy import PULL
 from ipubuild.core.errors import BuildError, and_more, listed
-from ipubuild.core.tasks.checks import bounds, figures, lock, lock_file, opt_outs
+from ipubuild.core.tasks.checks import bounds, figures, lock, opt_outs
 from ipubuild.core.tasks.checks.outcome import Outcome
 from ipubuild.core.tasks.checks.products import Products, without_verdicts
 from ipubuild.core.tasks.context import Context
@@ -36,7 +36,9 @@ class Row(NamedTuple):
 def check(context: Context, target: Target) -> Outcome:
     """Holds each figure that the rule's `[figures]` names to its limit and its lock."""
     held, where, old = bounds.of(target), lock.file_of(context, target), lock.current(context, target)
-    found, failed, _ = figures.measure(context, Products(context, target), undeclared=True)
+    products = Products(context, target)
+    figures.measure(context, target, undeclared=True)
+    found, failed, _ = figures.look_up(context, products)
     locked = old.figures if old else {}
     facts = {"figures": found, "locked_figures": locked}
     if breaches := bounds.breaches(held, found, locked):
@@ -78,7 +80,7 @@ def rows(context: Context, target: Target, base: BySource) -> list[Row]:
     with suppress(BuildError):  # The checks say what is wrong.
         found = figures.look_up(context, Products(context, target)).figures
         held = bounds.of(target)
-    locked = old.figures if (old := lock_file.found_at(context.root / lock.file_of(context, target))) else {}
+    locked = old.figures if (old := lock.found_in(context.root, context, target)) else {}
     statuses = {
         (each.source, each.name): "past its limit" if each.is_past_limit else "worse"
         for each in bounds.breaches(held, found, locked)

@@ -88,6 +88,11 @@ def file_of(context: Context, target: Target) -> str:
     return lock_names.path_of(target.name, _locked_variables(context, target))
 
 
+def found_in(root: Path, context: Context, target: Target) -> Lock | None:
+    """Returns that lock as the project or a copy of it has it, if it can be read."""
+    return lock_file.found_at(root / file_of(context, target))
+
+
 def current(context: Context, target: Target) -> Lock | None:
     """Reads that lock, if it exists."""
     path = context.root / file_of(context, target)
@@ -126,7 +131,8 @@ def _held_figures(
 ) -> BySource:
     """Measures them, and refuses any that the rule's `[figures]` does not allow."""
     target = products.target
-    found, failed, _ = figures.measure(context, products, undeclared=True)
+    figures.measure(context, target, undeclared=True)
+    found, failed, _ = figures.look_up(context, products)
     breaches = bounds.breaches(held, found, old.figures if old else {})
     breaches = [each for each in breaches if each.is_past_limit or each.name not in accepted]
     if not breaches and not failed:
@@ -148,7 +154,7 @@ def _any_figures(context: Context, products: Products) -> BySource:
     target = products.target
     try:
         if not opt_outs.skipped("validate", target.name, target.settings):
-            figures.measure(context, products, undeclared=False)
+            figures.measure(context, target, undeclared=False)
     except BuildError as error:
         context.listener.warn(str(error))
     found, failed, missing = figures.look_up(context, products, undeclared=False)

@@ -52,7 +52,7 @@ class Worse:
         _require_built(good)
         # If no verdict gives it, the device is left alone.
         target, made = context.target, self._only(good.figures(with_verdicts=False))
-        locked = lock_file.found_at(context.root / lock.file_of(context, target))
+        locked = lock.found_in(context.root, context, target)
         declaring = [stage for stage in figures.givers(context, target, False) if name in stage.figures]
         today = {*made, *(figures.source_of(stage.name, target.name) for stage in declaring)}
         today.update(self._only(locked.figures) if locked else ())

@@ -43,18 +43,18 @@ def describe(context: Context, rows: Sequence[Row]) -> dict[str, Any]:
             series[key][""] = now[key]
     series = {key: values for key, values in series.items() if len(values) > 1}
     charted = lock_history.most_moved(series, MOST_CHARTS)
+    by_commit = {change.commit: change for change in changes}
     return {
         "rows": sorted(rows, key=Row.urgency),
         "unmeasured": listed(unmeasured, MOST_NAMES),
         "against": against,
-        "trends": [Trend(*key, _points(series[key], changes)) for key in charted],
+        "trends": [Trend(*key, _points(series[key], by_commit)) for key in charted],
         "uncharted": len(series) - len(charted),
         "most_moves": MOST_MOVES,
     }
 
 
-def _points(values: dict[str, float], changes: list[Change]) -> list[Point]:
-    by_commit = {change.commit: change for change in changes}
+def _points(values: dict[str, float], by_commit: dict[str, Change]) -> list[Point]:
     low, high = min(values.values()), max(values.values())
     points: list[Point] = []
     for index, (commit, value) in enumerate(values.items()):
