@@ -14,11 +14,15 @@ from ipubuild.ipu.compiler.plan.planner import plan
 from ipubuild.ipu.compiler.plan.recipe import Machine, parse
 from ipubuild.ipu.kernels import toolchain
 from ipubuild.ipu.kernels.sources import sources_of
+from ipubuild.ipu.models.architectures import siglip
 from ipubuild.ipu.models.checkpoints import weights as checkpoint_weights
 from ipubuild.ipu.models.inputs import seeds
 from ipubuild.ipu.models.reference import fp32
 from ipubuild.ipu.package.program import Calls, Package
 from ipubuild.ipu.sim.device import Device
+
+_SIZES = {"hidden_size": 1152, "intermediate_size": 4304, "num_attention_heads": 16, "num_hidden_layers": 27}
+SO400M = siglip.graph(image_size=384, patch_size=14, **_SIZES)
 
 
 @functools.cache

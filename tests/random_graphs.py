@@ -1,11 +1,14 @@
 """Seeded random graphs and recipes, with awkward sizes."""
 
+import itertools
 import math
 
+import numpy as np
 from compiling import planned
 from random_steps import KINDS, SIZES, Step
 
 from ipubuild.ipu.compiler.graph.builder import GraphBuilder
+from ipubuild.ipu.compiler.graph.ir import Tensor
 from ipubuild.ipu.compiler.plan.recipe import Recipe
 
 
@@ -47,6 +50,58 @@ def random_graph(random):
         outer += builder.repeat("loop", random.randint(1, 3), carried, body)
         return builder.finish(outer[-2], chain(outer, 1)[-1])
     return builder.finish(named=chain(outer, 2)[-1])
+
+
+def random_encoder(random):
+    """Its projections are joined or apart, with or without biases, and its norms come before or after."""
+    b, names = GraphBuilder(), map("n{}".format, itertools.count())
+    batch, tokens = random.choice([1, 1, 2]), random.choice([1, 5, 16, 27, 40, 70])
+    heads, depth = random.choice([1, 2, 4]), random.choice([8, 24, 32])
+    width, shared, op = heads * depth, random.choice([1, heads]), random.choice(["gemm", "matmul"])
+
+    def parameter(*shape):
+        return b.parameter(name := next(names), shape, Tensor(name + ".{i}", shape))
+
+    def dense(x, columns):
+        weight = parameter(*(columns, x.shape[-1])[:: 1 if op == "gemm" else -1])
+        y = b.apply(op, next(names), x, weight)
+        return b.add(next(names), y, parameter(columns)) if random.random() < 0.8 else y
+
+    def norm(x):
+        if random.random() < 0.3:
+            return b.rmsnorm(next(names), x, parameter(width))
+        return b.layernorm(next(names), x, parameter(width), parameter(width))
+
+    def attention(x):
+        sizes = width, shared * depth, shared * depth
+        if random.random() < 0.7:
+            joined, edges = dense(x, sum(sizes)), itertools.pairwise(np.cumsum([0, *sizes]).tolist())
+            q, k, v = (b.slice(next(names), joined, -1, *span) for span in edges)
+        else:
+            q, k, v = (dense(x, size) for size in sizes)
+        noise = np.random.default_rng(0).uniform(-1, 1, (tokens, tokens))
+        options = {
+            "causal": True,
+            "mask": b.constant(next(names), noise[: random.choice([1, tokens])]),
+            "padding": b.constant(next(names), np.resize(noise > -0.5, (batch, tokens))),
+        }
+        chosen = {key: options[key] for key in random.sample(sorted(options), random.choice([0, 1, 3]))}
+        return dense(b.attention(next(names), q, k, v, heads=heads, kv_heads=shared, **chosen), width)
+
+    def mlp(x):
+        return dense(b.gelu(next(names), dense(x, random.choice([40, 96]))), width)
+
+    def layer(x):
+        is_pre_norm = random.random() < 0.5
+        for block in attention, mlp:
+            x = (
+                b.add(next(names), block(norm(x)), x)
+                if is_pre_norm
+                else norm(b.add(next(names), block(x), x))
+            )
+        return [x]
+
+    return b.finish(*b.repeat("layers", 2, [b.input("x", (batch, tokens, width))], layer))
 
 
 def random_recipe(random, graph, tiles, precision):

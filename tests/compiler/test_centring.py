@@ -129,7 +129,7 @@ def test_a_recipe_names_the_same_operators_with_and_without_centring():
         recipe = {"plans": {"encoder.gelu": {"grid": [3, 1]}}}
         plan = planned(graph, 8, "fp8", recipe | {"owners": {"operators": {"encoder.gelu": {"rotation": 4}}}})
         *_, result = (each for each in plan.mid.values.values() if each.operation == "encoder.gelu")
-        return plan.rewrites, result.owners, {path for path in plan.decisions if "grid" in path}
+        return result.owners, {path for path in plan.decisions if "grid" in path}
 
     assert outline(at_random(TOWER)[0]) == outline(TOWER)
 
@@ -143,12 +143,12 @@ def test_the_device_makes_no_more_calls():
 
 
 @pytest.mark.parametrize(
-    "recipe", [{}, {"copies": {"head.query:left": "Automatic"}}], ids=["folded", "as written"]
+    "recipe", [{}, {"copies": {"head.query:left": "Automatic"}}], ids=["folded", "on the device"]
 )
 def test_the_simulator_agrees_with_the_original_graph_and_weights_are_held_once(recipe):
     centred, read = at_random(TOWER)
     plan = planned(centred, 8, "fp8", recipe)
-    assert plan.rewrites == (not recipe)
+    assert ("head.query:left" in plan.mid.values) == bool(recipe)
     matrices = [home for home in plan.weights["encoder.0"].homes if home.shape[0] > 1]
     assert [home.precision for home in matrices] == ["fp8"] * 4
     inputs = seeds.inputs(TOWER, 0)

@@ -11,6 +11,7 @@ from compiling import compiled, planned, reader
 from ipubuild.core.errors import BuildError
 from ipubuild.graph import GraphBuilder, Tensor
 from ipubuild.ipu.compiler import ops
+from ipubuild.ipu.compiler.mid.ir import Compute
 from ipubuild.ipu.compiler.ops._base import Elementwise
 from ipubuild.ipu.models.reference import fp32
 from ipubuild.ipu.package.costs import modelled_cycles
@@ -92,25 +93,27 @@ def test_a_long_chain_of_many_operands_is_cut_and_numbers_share_a_kernel():
 
 
 @pytest.mark.parametrize(
-    "recipe",
+    ("recipe", "calling"),
     [
-        {"plans": {"biased": {"grid": [2, 1]}}},
-        {"owners": {"results": {"biased:add": {"rotation": 1}}}},
-        {"copies": {"turned:gather": "Direct"}},
-        {"open_boundaries": ["query"]},
+        ({}, {"fc", "sum"}),
+        ({"plans": {"biased": {"grid": [2, 1]}}}, {"fc", "biased", "sum"}),
+        ({"owners": {"results": {"biased:add": {"rotation": 1}}}}, {"fc", "biased", "sum"}),
+        ({"copies": {"turned:gather": "Direct"}}, {"fc", "sum"}),
+        ({"plans": {"query": {"grid": [2, 2, 1]}}}, {"query", "fc", "sum"}),
+        ({"plans": {"act": {"grid": [2, 1]}}}, {"act", "fc", "sum"}),
     ],
 )
-def test_a_recipe_that_names_fused_or_folded_work_gets_the_graph_as_written(recipe):
+def test_a_recipe_that_names_fused_or_folded_work_gets_just_that_work_back(recipe, calling):
     def make(b, x):
         weight = b.transpose("turned", b.parameter("w", (32, 32)), (1, 0))
         query = b.gelu("act", b.gemm("query", b.parameter("q", (8, 32)), b.parameter("v", (32, 32))))
         return b.add("sum", b.add("biased", b.gemm("fc", x, weight), b.parameter("bias", (32,))), query)
 
-    graph = graph_of(make, x=(8, 32))
-    assert len(compiled(graph, 4).kernels()) == 2
-    written = compiled(graph, 4, recipe=recipe)
-    assert {"transpose", "gelu", "add", "add_mr"} <= set(written.kernels())
-    assert written.error() < 0.002
+    result = compiled(graph_of(make, x=(8, 32)), 4, recipe=recipe)
+    calls = [step for step in result.planned.mid.steps if isinstance(step, Compute)]
+    assert {step.site.partition(":")[0] for step in calls} == calling
+    assert ("transpose" in result.kernels()) == ("copies" in recipe)
+    assert result.error() < 0.002
 
 
 @pytest.mark.parametrize("precision", ["fp16", "fp8"])

@@ -130,7 +130,7 @@ def test_operands_and_yields_away_from_home_are_copied():
         "owners": {"results": {"block.gelu:gelu": {"embedding": REVERSED}}},
         "open_boundaries": ["block.up"],
     }
-    recipe["owners"]["results"]["block:yield[0]"] = {"rotation": 3}
+    recipe["owners"]["results"]["block.down:product"] = {"rotation": 3}
     result = compiled(MLP, 8, recipe=recipe | {"plans": {"block.down": {"grid": [2, 2, 1]}}})
     assert tiles_of(result.planned, "block.gelu:gelu/operand0") == tiles_of(result.planned, "block.gelu:gelu")
     assert result.planned.mid.values["block:carried[0]/next"].alias == "block:carried[0]"

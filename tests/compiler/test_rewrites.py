@@ -1,82 +1,26 @@
 """Each way in which the planner saves cycles keeps the answer, is priced by its rule, and can be undone."""
 
-import itertools
 from random import Random
 
 import numpy as np
 import pytest
-from compiling import compiled, planned
+from compiling import SO400M, compiled, planned
+from random_graphs import random_encoder
 
 from ipubuild.ipu.chip import cycles, formulas
 from ipubuild.ipu.compiler.backend.place import place
 from ipubuild.ipu.compiler.backend.schedule import schedule
 from ipubuild.ipu.compiler.geometry_cache import GeometryCache
 from ipubuild.ipu.compiler.graph.builder import GraphBuilder
-from ipubuild.ipu.compiler.graph.ir import Tensor
 from ipubuild.ipu.compiler.low.expand import expand
 from ipubuild.ipu.compiler.mid.ir import Compute
 from ipubuild.ipu.compiler.plan.choices import RecipeError
 from ipubuild.ipu.compiler.plan.recipe import Recipe, parse
 from ipubuild.ipu.compiler.search.estimate import estimate
-from ipubuild.ipu.models.architectures import siglip
 from ipubuild.ipu.package.costs import modelled_cycles
 from ipubuild.ipu.package.program import Calls
 
-SIZES = {"hidden_size": 1152, "intermediate_size": 4304, "num_attention_heads": 16, "num_hidden_layers": 27}
-SO400M = siglip.graph(image_size=384, patch_size=14, **SIZES)
 GEOMETRY = GeometryCache()
-
-
-def random_encoder(random):
-    """Its projections are joined or apart, with or without biases, and its norms come before or after."""
-    b, names = GraphBuilder(), map("n{}".format, itertools.count())
-    batch, tokens = random.choice([1, 1, 2]), random.choice([1, 5, 16, 27, 40, 70])
-    heads, depth = random.choice([1, 2, 4]), random.choice([8, 24, 32])
-    width, shared, op = heads * depth, random.choice([1, heads]), random.choice(["gemm", "matmul"])
-
-    def parameter(*shape):
-        return b.parameter(name := next(names), shape, Tensor(name + ".{i}", shape))
-
-    def dense(x, columns):
-        weight = parameter(*(columns, x.shape[-1])[:: 1 if op == "gemm" else -1])
-        y = b.apply(op, next(names), x, weight)
-        return b.add(next(names), y, parameter(columns)) if random.random() < 0.8 else y
-
-    def norm(x):
-        if random.random() < 0.3:
-            return b.rmsnorm(next(names), x, parameter(width))
-        return b.layernorm(next(names), x, parameter(width), parameter(width))
-
-    def attention(x):
-        sizes = width, shared * depth, shared * depth
-        if random.random() < 0.7:
-            joined, edges = dense(x, sum(sizes)), itertools.pairwise(np.cumsum([0, *sizes]).tolist())
-            q, k, v = (b.slice(next(names), joined, -1, *span) for span in edges)
-        else:
-            q, k, v = (dense(x, size) for size in sizes)
-        noise = np.random.default_rng(0).uniform(-1, 1, (tokens, tokens))
-        options = {
-            "causal": True,
-            "mask": b.constant(next(names), noise[: random.choice([1, tokens])]),
-            "padding": b.constant(next(names), np.resize(noise > -0.5, (batch, tokens))),
-        }
-        chosen = {key: options[key] for key in random.sample(sorted(options), random.choice([0, 1, 3]))}
-        return dense(b.attention(next(names), q, k, v, heads=heads, kv_heads=shared, **chosen), width)
-
-    def mlp(x):
-        return dense(b.gelu(next(names), dense(x, random.choice([40, 96]))), width)
-
-    def layer(x):
-        is_pre_norm = random.random() < 0.5
-        for block in attention, mlp:
-            x = (
-                b.add(next(names), block(norm(x)), x)
-                if is_pre_norm
-                else norm(b.add(next(names), block(x), x))
-            )
-        return [x]
-
-    return b.finish(*b.repeat("layers", 2, [b.input("x", (batch, tokens, width))], layer))
 
 
 def random_case(seed):
@@ -133,9 +77,7 @@ def computes(result):
 
 
 def so400m(recipe):
-    result = planned(SO400M, 1472, "fp8", recipe)
-    assert result.rewrites
-    return result
+    return planned(SO400M, 1472, "fp8", recipe)
 
 
 @pytest.fixture(scope="module")

@@ -79,7 +79,12 @@ def test_every_stage_can_be_dumped(project):
 
         for node in context.project.target("vit").nodes():
             assert expected[node.name.removeprefix("vit/")] in dumped(node.name)
-        assert dumped("mid") == dumped("plan")
+        assert dumped("mid") == dumped("plan") == dumped("plan/donate") != dumped("plan/lower")
+        assert "= bias_gelu(" in dumped("plan/bias_gelu") and "= bias_gelu(" not in dumped("plan/fold")
+        with pytest.raises(
+            BuildError, match=r"no pass 'flod'\. Its passes are fold, bias_gelu, split, lower"
+        ):
+            dumped("plan/flod")
         assert f"encoder.1  {dumped('weights/encoder.1')}" in dumped("weights")
         with pytest.raises(BuildError, match="Did you mean 'gemm'"):
             dumped("kernel/gem")

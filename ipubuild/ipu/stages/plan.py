@@ -11,7 +11,7 @@ from ipubuild.ipu.compiler.graph.ir import Graph
 from ipubuild.ipu.compiler.mid.ir import Mid
 from ipubuild.ipu.compiler.plan import planner
 from ipubuild.ipu.compiler.plan.choices import RecipeError
-from ipubuild.ipu.compiler.plan.recipe import Machine, parse
+from ipubuild.ipu.compiler.plan.recipe import Machine, parse, shown
 from ipubuild.ipu.compiler.search.advice import advice
 from ipubuild.ipu.compiler.weights import WeightSet
 
@@ -70,8 +70,8 @@ def plan(
     diagnostic: bool = False,
 ) -> Plan:
     planned = Planning(graph, machine, scales, recipe, recipe_file, batch, diagnostic).planned()
-    if not planned.rewrites:
-        note("planned as it is written, with nothing fused or folded")
+    if planned.idle:
+        note(f"this plan has no use for {', '.join(map(shown, planned.idle))}")
     contents = {
         key: Contents(
             tuple(sorted({tensor.name for tensor in each.tensors() if not tensor.is_mean})),

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -22,10 +23,14 @@ from ipubuild.ipu.compiler.low import dump as low_dump
 from ipubuild.ipu.compiler.low.ir import Low
 from ipubuild.ipu.compiler.mid import dump as mid_dump
 from ipubuild.ipu.compiler.mid.ir import Mid
+from ipubuild.ipu.compiler.plan import planner
+from ipubuild.ipu.compiler.plan.lower.walk import Lowered
+from ipubuild.ipu.compiler.plan.recipe import parse
 from ipubuild.ipu.package import changes, diff
 from ipubuild.ipu.package.program import Program
 from ipubuild.ipu.package.read import read
 from ipubuild.ipu.package.summary import describe
+from ipubuild.ipu.stages.plan import Planning
 
 # By the stage's function, and the name of the output.
 _LISTINGS: dict[tuple[str, str], tuple[Any, Callable[[Any], str]]] = {
@@ -48,6 +53,9 @@ def run(context: Context) -> None:
     name, _, member = asked.removeprefix(f"{target.name}/").partition("/")
     name = _LEVELS.get(name, name)
     node = _as_delivered(context, name)
+    if member and name == "plan" and isinstance(node, Stage):
+        context.say(_after_pass(engine.load(node.args, Planning), member))
+        return
     if member:
         members = engine.members(node) if isinstance(node, Family) else {}
         if member not in members:
@@ -80,6 +88,19 @@ def _as_delivered(context: Context, name: str) -> Node:
             raise
         return node
     return next((visit.node for visit in walk(members) if visit.node.name == f"{leaner}/{name}"), node)
+
+
+def _after_pass(planning: Planning, name: str) -> str:
+    """It runs the passes again, so that it can show those before one that fails."""
+    recipe, names = parse(planning.recipe), []
+    with suppress(BuildError):
+        recipe = planning.planned(drop_stale=True).recipe
+    for done in planner.run(planning.graph, planning.machine, planning.scales, recipe):
+        if done.name == name:
+            program = done.program.mid if isinstance(done.program, Lowered) else done.program
+            return graph_dump.listing(program) if isinstance(program, Graph) else mid_dump.dump(program)
+        names.append(done.name)
+    raise BuildError(f"The planner has no pass {name!r}. Its passes are {', '.join(names[1:])}.")
 
 
 def _text(context: Context, name: str, stage: Stage) -> str:

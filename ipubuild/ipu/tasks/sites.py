@@ -39,7 +39,6 @@ def run(context: Context, planning: Mapping[str, Any]) -> None:
     notes = [
         f"* marks what {given.recipe_file} changes.",
         f"Estimated: {found.present.cycles:,} cycles, and {found.present.size:,} B on the fullest tile.",
-        *([] if planned.rewrites else ["It is planned as it is written, with nothing fused or folded."]),
     ]
     context.say("\n".join([*sections, *notes]))
 

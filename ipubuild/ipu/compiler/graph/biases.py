@@ -44,9 +44,7 @@ class _Dataflow:
     """Finds the biases around a value."""
 
     def __init__(self, graph: ir.Graph) -> None:
-        self._shapes = {each.name: each.shape for loop in graph.loops() for each in loop.carried}
-        self._shapes |= {node.name: node.shape for node in graph.operations()}
-        self._weights = weights(graph)
+        self._shapes, self._weights = graph.shapes(), weights(graph)
         # What the device computes.
         self.nodes = {node.name: node for node in graph.applications() if node.name not in self._weights}
         # What leaves its region must keep its value, so it counts as having no reader that could make up.

@@ -40,6 +40,11 @@ def _operation(node: ir.Operation, shown: Shown) -> str:
     elif isinstance(node, ir.Apply):
         kind, attributes = node.op, asdict(operator_of(node), recurse=False)
         details = [f"{name}={value}" for name, value in attributes.items() if shown(node, name)]
+        if isinstance(node, ir.Folded):
+            kind = f"folded {kind}"
+        if isinstance(node, ir.Columns):
+            kind = f"transposed {kind}" if node.is_transposed else kind
+            details.append(f"columns {node.start}:{node.start + node.shape[-1]} of {node.product}")
     else:
         details = ["integer"] * node.integer
         details += [f"#{blake3(node.data).hexdigest(8)}"] if isinstance(node, ir.Constant) else []

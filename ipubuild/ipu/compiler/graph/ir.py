@@ -1,9 +1,9 @@
 """Graph nodes. Each node makes the value that bears its name, and names the values that it reads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from ipubuild.ipu.package.steps import Step
 
@@ -58,6 +58,27 @@ class Apply(Node):
 
     op: str
     attributes: dict[str, Any] = field(factory=dict, hash=False)
+
+
+@frozen
+class Folded(Apply):
+    """An operator on weights alone, which is computed as they are packed. Only the planner makes one."""
+
+
+@frozen(kw_only=True)
+class Columns(Apply):
+    """The columns from `start` on of a product, plus those of a vector if that is its third operand.
+
+    Only the planner makes one. It stands for the operator `product`, and for `adder`, which added the vector.
+    If it `is_transposed`, it is computed as the weights times the tokens, and leaves `plain_tiles` tiles to
+    the columns before it.
+    """
+
+    product: str
+    adder: str
+    start: int
+    is_transposed: bool
+    plain_tiles: int
 
 
 Operation = Input | Parameter | Constant | Apply
@@ -122,6 +143,11 @@ class Graph:
     def applications(self) -> list[Apply]:
         return [node for node in self.operations() if isinstance(node, Apply)]
 
+    def shapes(self) -> dict[str, Shape]:
+        """Those of all its values."""
+        variables = [each for loop in self.loops() for each in loop.carried]
+        return {each.name: each.shape for each in variables} | {n.name: n.shape for n in self.operations()}
+
     def readers(self) -> dict[str, list[Apply | None]]:
         """For each value, an entry for each time that it is read. None is a Repeat, or the host."""
         leaving = [*self.results().values()]
@@ -133,6 +159,25 @@ class Graph:
             for name in node.operands:
                 readers.setdefault(name, []).append(node)
         return readers
+
+    def only_readers(self) -> dict[str, Apply]:
+        """For each value that just one operator reads, in the same region, that operator."""
+        return {
+            name: first
+            for name, (first, *others) in self.readers().items()
+            if first and all(each is first for each in others)
+        }
+
+    def replaced(self, changes: Mapping[str, Sequence[Operation]]) -> "Graph":
+        """The graph with these operations in place of each one that is named."""
+
+        def changed(nodes: Sequence[Any]) -> tuple[Any, ...]:
+            return tuple(new for node in nodes for new in changes.get(node.name, [node]))
+
+        nodes = [
+            evolve(node, body=changed(node.body)) if isinstance(node, Repeat) else node for node in self.nodes
+        ]
+        return evolve(self, nodes=changed(nodes))
 
     def operations(self) -> Iterator[Operation]:
         """Every operation once, in order, with Repeat bodies not unrolled."""

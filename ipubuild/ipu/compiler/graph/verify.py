@@ -24,7 +24,11 @@ def verify(graph: ir.Graph) -> None:
 
     def check(node: ir.Operation, scope: dict[str, ir.Shape], iterations: int) -> None:
         shapes = [_find(operand, scope, node.name) for operand in node.operands]
-        if isinstance(node, ir.Apply):
+        if isinstance(node, ir.Columns):
+            *rows, columns = shape_of(node.name, node.op, node.attributes, shapes[:2])
+            is_inside = node.shape[:-1] == tuple(rows) and node.start + node.shape[-1] <= columns
+            _require(is_inside, node.name, f"it is no part of a product of {[*rows, columns]}")
+        elif isinstance(node, ir.Apply):
             made = shape_of(node.name, node.op, node.attributes, shapes)
             _require(made == node.shape, node.name, f"{node.op} makes {list(made)}, not {list(node.shape)}")
         if isinstance(node, ir.Constant):

@@ -9,25 +9,25 @@ from ipubuild.ipu.compiler.mid.ir import Compute, Copy, Mid, Value
 from ipubuild.ipu.compiler.mid.storage import bind
 
 
-def verify(mid: Mid) -> None:
+def verify(mid: Mid, verified: Mid | None = None) -> None:
+    """Checks what holds after every pass. It skips the values and copies that `verified` has too."""
+    known = verified.values if verified else {}
+    changed = {name for name, value in mid.values.items() if _form(value) != _form(known.get(name))}
+    sound = {id(step) for step in verified.steps} if verified else set()
     for name, value in mid.values.items():
-        layout = value.layout
-        fault = value.owners.fault(layout.owners, mid.tiles)
-        _require(fault is None, name, f"its owner map does not serve: {fault}")
-        for cuts in (layout.rows, layout.columns):
-            _require(cuts[0] == 0 and np.diff(cuts).min() > 0, name, "it has an empty shard")
-        inside = any(edge % panel_width(value.precision) for edge in layout.columns[:-1])
-        _require(not inside, name, "it is cut inside a panel")
+        if value is not known.get(name):
+            fault = value.owners.fault(value.layout.owners, mid.tiles)
+            _require(fault is None, name, f"its owner map does not serve: {fault}")
+        if name in changed:
+            _cuts(name, value)
     ready = {name for name, value in mid.values.items() if value.role != "transient"}
     for region in mid.regions:
         outer = set(ready)
         for step in region.body:
             for operand in step.operands:
                 _require(operand in ready, step.site, f"it reads {operand}, which is not made before it")
-            if isinstance(step, Copy):
+            if isinstance(step, Copy) and (id(step) not in sound or changed & {step.site, *step.operands}):
                 _copy(mid, step)
-            elif isinstance(step, Compute):
-                _compute(mid, step)
             for result in step.results:
                 _require(result not in ready, result, "the site is used twice")
                 ready.add(result)
@@ -35,11 +35,33 @@ def verify(mid: Mid) -> None:
                 _require(root in ready, result, f"its storage {root} is not made before it")
                 _require(mid.values[root].role != "parameter", result, f"it overwrites the parameter {root}")
         for variable, yielded in region.carried.items():
-            same = bind(mid.values, yielded) == bind(mid.values, variable)
-            same &= mid.values[yielded].layout == mid.values[variable].layout
+            same = mid.values[yielded].layout == mid.values[variable].layout
             _require(same and yielded in ready, yielded, f"it is not yielded into {variable}")
         if region.name:
             ready = outer
+
+
+def verify_complete(mid: Mid) -> None:
+    """Checks what only the last passes bring about: calls have their operands, and loops their yields."""
+    for step in mid.steps:
+        if isinstance(step, Compute):
+            _compute(mid, step)
+    for region in mid.regions:
+        for variable, yielded in region.carried.items():
+            same = bind(mid.values, yielded) == bind(mid.values, variable)
+            _require(same, yielded, f"it is not yielded into {variable}")
+
+
+def _form(value: Value | None) -> object:
+    """All that the checks of a copy depend on."""
+    return value and (value.layout, value.precision, value.scale, value.alias, value.shift)
+
+
+def _cuts(name: str, value: Value) -> None:
+    for cuts in (value.layout.rows, value.layout.columns):
+        _require(cuts[0] == 0 and np.diff(cuts).min() > 0, name, "it has an empty shard")
+    inside = any(edge % panel_width(value.precision) for edge in value.layout.columns[:-1])
+    _require(not inside, name, "it is cut inside a panel")
 
 
 def _copy(mid: Mid, copy: Copy) -> None:

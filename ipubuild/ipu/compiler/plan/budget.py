@@ -5,13 +5,21 @@ import math
 from ipubuild.ipu.chip.chip import APERTURE, APERTURE_END, ceil_div
 from ipubuild.ipu.compiler.capacity import TENSOR_BYTES, USUAL_ROOM, Cause, NoRoom, Shortage
 from ipubuild.ipu.compiler.graph import inputs, ir
+from ipubuild.ipu.compiler.plan.choices import Choices
 from ipubuild.ipu.compiler.plan.recipe import Machine
 
 
-def of(graph: ir.Graph, machine: Machine, folds: bool) -> int:
+def choose(graph: ir.Graph, machine: Machine, choices: Choices) -> int:
+    room = _room(graph, machine)
+    present = max(0, choices.asked.get(("budget",)) or room)
+    asked = choices.count(("budget",), "", None, (None, present * 9 // 8, present * 3 // 2))
+    return room if asked is None else asked
+
+
+def _room(graph: ir.Graph, machine: Machine) -> int:
     """It refuses at once a value that could never fit."""
     used = inputs.final_uses(graph)
-    ahead = inputs.weights(graph) if folds else set()
+    ahead = inputs.weights(graph)
     weights = largest = 0
     for node in graph.operations():
         if isinstance(node, ir.Apply) and node.name in ahead:
@@ -32,8 +40,7 @@ def of(graph: ir.Graph, machine: Machine, folds: bool) -> int:
         else:
             largest = max(largest, share)
     room = USUAL_ROOM - weights * 9 // 8 - largest
-    # A plan of the graph as it is written must keep its sites, and so its smaller budget.
-    return (room + APERTURE_END - APERTURE) * 4 // 5 if folds else room * 3 // 4
+    return (room + APERTURE_END - APERTURE) * 4 // 5
 
 
 def _may_be_fp8(use: inputs.Use) -> bool:

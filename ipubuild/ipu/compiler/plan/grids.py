@@ -1,6 +1,5 @@
 """Ranks the ways to cut a matrix product into rows x columns x inner parts, by the chip's cycle formulas."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,6 @@ from ipubuild.ipu.chip.chip import WORD, Ints, ceil_div
 from ipubuild.ipu.chip.exchange import BARRIER
 from ipubuild.ipu.chip.formats import PANEL_BYTES, Precision, panel_width
 from ipubuild.ipu.compiler.geometry import enumerate_runs
-from ipubuild.ipu.compiler.plan.choices import RecipeError
-from ipubuild.ipu.compiler.plan.draft import Work
 
 Grid = tuple[int, ...]
 _KEPT = 5
@@ -33,8 +30,11 @@ class Problem:
         """The most parts that each axis can have."""
         return self.rows, ceil_div(self.columns, 16), ceil_div(self.inner, panel_width(self.precision))
 
-    def ranked(self, tiles: int, budget: int) -> list[Grid]:
-        """The fastest grids that keep within `budget` bytes a tile, or else those that come nearest."""
+    def ranked(self, tiles: int, budget: int, with_sum: bool = False) -> list[Grid]:
+        """The fastest grids that keep within `budget` bytes a tile, or else those that come nearest.
+
+        `with_sum` puts first those that cut the inner axis.
+        """
         grids = np.ones((0, 1), np.int64)
         for units in self.units:
             useful = useful_parts(units, tiles)
@@ -42,7 +42,9 @@ class Problem:
             parent, nth = enumerate_runs(np.searchsorted(useful, spare, "right"))
             grids = np.vstack([grids[:, parent], useful[nth]])
         excess = np.maximum(0, self.held(grids) - budget)
-        best = np.lexsort([grids.prod(axis=0), self.cycles(grids), excess])[:_KEPT]
+        best = np.lexsort([grids.prod(axis=0), self.cycles(grids), excess, with_sum & (grids[2] == 1)])[
+            :_KEPT
+        ]
         return [tuple(grid) for grid in grids[:, best].T.tolist()]
 
     def cycles(self, grids: Any) -> Any:
@@ -74,19 +76,6 @@ class Problem:
     def _largest_part(self, grid: Any) -> list[Any]:
         """Its size along each axis, in that axis's units."""
         return [ceil_div(units, parts) for units, parts in zip(self.units, grid, strict=True)]
-
-
-def choose_grid(work: Work, name: str, ranked: list[Grid], units: Grid, tiles: int) -> Grid:
-    path = ("plans", name, "grid")
-    grid = work.pick(path, ranked[0], ranked)
-    in_range = all(1 <= parts <= most for parts, most in zip(grid, units, strict=False))
-    if len(grid) != len(units) or not in_range:
-        raise RecipeError(
-            path, f"is {list(grid)}. It must have {len(units)} counts, from 1 up to {list(units)}."
-        )
-    if math.prod(grid) > tiles:
-        raise RecipeError(path, f"is {list(grid)}, which takes {math.prod(grid)} tiles of {tiles}.")
-    return grid
 
 
 def useful_parts(units: int, tiles: int) -> Ints:

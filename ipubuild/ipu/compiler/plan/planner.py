@@ -1,44 +1,79 @@
-"""Planning, from top to bottom."""
+"""The planner: a list of passes, from a graph to a mid program."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from ipubuild.core.errors import BuildError
 from ipubuild.ipu.compiler.capacity import TENSOR_BYTES, NoRoom
-from ipubuild.ipu.compiler.graph import inputs
-from ipubuild.ipu.compiler.graph import ir as graph
+from ipubuild.ipu.compiler.graph.ir import Graph
+from ipubuild.ipu.compiler.graph.verify import verify as verify_graph
+from ipubuild.ipu.compiler.mid import verify as verify_mid
 from ipubuild.ipu.compiler.mid.ir import Mid
-from ipubuild.ipu.compiler.mid.verify import verify
-from ipubuild.ipu.compiler.plan import budget, donation, grouping, homes, ownership, prefetch, yields
-from ipubuild.ipu.compiler.plan.choices import Choices, Decision, RecipeError
-from ipubuild.ipu.compiler.plan.draft import Draft
+from ipubuild.ipu.compiler.plan import budget, unused
+from ipubuild.ipu.compiler.plan.choices import Choices, Decision, RecipeError, normal_form
+from ipubuild.ipu.compiler.plan.lower.walk import Lowered, lower
 from ipubuild.ipu.compiler.plan.recipe import Machine, Path, Recipe
-from ipubuild.ipu.compiler.plan.walk import Walk
+from ipubuild.ipu.compiler.plan.refine import balance, donation, grouping, ownership, prefetch, yields
+from ipubuild.ipu.compiler.plan.rewrite import bias_gelu, folding, projections
+from ipubuild.ipu.compiler.plan.setting import Setting
 from ipubuild.ipu.compiler.weights import WeightSet
-from ipubuild.ipu.package.host import Host
 
 _NOT_IN_DIAGNOSIS = ("parallel_reductions", "reduction_groups", "disjoint_copy_sources", "cast_storage")
+
+Program = Graph | Lowered | Mid
+Pass = Callable[[Any, Choices], Program]
+
+
+def passes(setting: Setting) -> dict[str, Pass]:
+    """In order. Each is given only the result of the one before, and a Choices of its own."""
+    joining: dict[str, Pass] = {
+        "bias_gelu": bias_gelu.join,
+        "split": partial(projections.split, setting=setting),
+    }
+    return {
+        "fold": folding.fold,
+        **({} if setting.diagnostic else joining),
+        "lower": partial(lower, setting=setting),
+        "balance": balance.balance,
+        "group": grouping.group,
+        "owners": ownership.assign,
+        "prefetch": prefetch.prefetch,
+        "yields": yields.settle,
+        "donate": donation.donate,
+    }
 
 
 @frozen
 class Planned:
     """`recipe` is the one that was given, in its normal form. `decisions` is all that a recipe can name.
 
-    `demand` is the most that an operator takes of a tile. Without `rewrites`, nothing was fused or folded.
+    `idle` has the entries for which this plan has no use, and `demand` is the most that an operator takes of
+    a tile.
     """
 
     mid: Mid
     weights: dict[str, WeightSet]
     recipe: Recipe
     decisions: dict[Path, Decision]
+    idle: list[Path]
     demand: int
-    rewrites: bool
+
+
+@frozen
+class Progress:
+    """What one pass made and decided."""
+
+    name: str
+    program: Program
+    decisions: dict[Path, Decision]
 
 
 def plan(
-    source: graph.Graph,
+    source: Graph,
     machine: Machine,
     scales: Mapping[str, int],
     recipe: Recipe,
@@ -46,84 +81,48 @@ def plan(
     diagnostic: bool = False,
     drop_stale: bool = False,
 ) -> Planned:
-    """`drop_stale` is for a search, whose edits can leave entries that name nothing.
-
-    The planner rewrites a graph: it fuses, folds, puts off transposes, cuts long rows and narrows grouped
-    sums. A recipe may name work that this removes, as one saved by the first release can. Then the graph is
-    planned as it is written. So is one whose folded weights do not fit. Failing that, a budget lets the rows
-    of products take turns.
-    """
+    """`drop_stale` is for a search, whose edits can leave entries that name nothing."""
     recipe = _for_diagnosis(recipe) if diagnostic else recipe
-    is_strict = not (drop_stale or diagnostic)
+    done = _fitted(source, recipe, lambda each: list(run(source, machine, scales, each, diagnostic)))
+    decisions = {path: made for each in done for path, made in each.decisions.items()}
+    (lowered,), mid = (each.program for each in done if isinstance(each.program, Lowered)), done[-1].program
+    assert isinstance(mid, Mid)
+    idle = [] if drop_stale or diagnostic else unused.idle(recipe, decisions, source)
+    return Planned(mid, lowered.weights, normal_form(decisions), decisions, idle, lowered.demand)
 
-    def attempt(rewrites: bool, budget: int | None = None) -> tuple[Planned, Choices]:
-        choices = Choices(Recipe(((("budget",), budget),)).edited(dict(recipe.entries)), machine.tiles)
-        return _plan(source, machine, scales, choices, diagnostic, rewrites), choices
 
+def run(
+    source: Graph, machine: Machine, scales: Mapping[str, int], recipe: Recipe, diagnostic: bool = False
+) -> Iterator[Progress]:
+    """Runs the passes, and verifies what each makes. The first result is the graph as it was given."""
+    choices = Choices(recipe, machine.tiles)
+    setting = Setting(machine, scales, budget.choose(source, machine, choices), diagnostic)
+    yield Progress("given", source, choices.made)
+    program: Graph | Mid = source
+    for name, change in passes(setting).items():
+        choices = Choices(recipe, machine.tiles)
+        made = change(program, choices)
+        before, program = program, made.mid if isinstance(made, Lowered) else made
+        if isinstance(program, Mid):
+            verify_mid.verify(program, before if isinstance(before, Mid) else None)
+        elif program != before:
+            verify_graph(program)
+        yield Progress(name, made, choices.made)
+    assert isinstance(program, Mid)
+    verify_mid.verify_complete(program)
+    balance.check_room(program)
+
+
+def _fitted(source: Graph, recipe: Recipe, attempt: Callable[[Recipe], list[Progress]]) -> list[Progress]:
+    """If it cannot fit, it keeps large results out of the weights, or else lets products' rows take turns."""
     try:
-        planned, choices = attempt(rewrites=True)
-    except (RecipeError, NoRoom) as error:
-        for fallback in (False, None), (True, TENSOR_BYTES // 2):
+        return attempt(recipe)
+    except NoRoom:
+        leaner: list[Mapping[Path, Any]] = [folding.undoing_growth(source), {("budget",): TENSOR_BYTES // 2}]
+        for entries in filter(None, leaner):
             with suppress(BuildError):
-                planned, choices = attempt(*fallback)
-                break
-        else:
-            raise error
-        if isinstance(error, RecipeError) and error.path in choices.unused() and is_strict:
-            raise  # The entry was meant for the first plan.
-    else:
-        with suppress(BuildError):
-            if choices.unused() and not diagnostic:
-                other = attempt(rewrites=False)
-                planned, choices = min((planned, choices), other, key=lambda each: len(each[1].unused()))
-    if is_strict:
-        choices.refuse_unused()
-    return planned
-
-
-def _plan(
-    source: graph.Graph,
-    machine: Machine,
-    scales: Mapping[str, int],
-    choices: Choices,
-    diagnostic: bool,
-    rewrites: bool,
-) -> Planned:
-    given = {each.name: each for each in inputs.described(source, computed=True)}
-    room = budget.of(source, machine, rewrites)
-
-    def walked(sum_tiles: Mapping[str, int]) -> tuple[Draft, Mid]:
-        choices.made.clear()
-        present = max(0, choices.asked.get(("budget",)) or room)
-        asked = choices.count(("budget",), "", None, (None, present * 9 // 8, present * 3 // 2))
-        draft = Draft(machine, scales, choices, given, room if asked is None else asked, rewrites, sum_tiles)
-        regions = Walk(source, draft, diagnostic).regions()
-        return draft, _with_inputs(Mid(machine.tiles, draft.values, {}, {}, regions), draft, source)
-
-    draft, mid = walked({})
-    if rewrites and (shares := grouping.shares(mid, choices)):
-        draft, mid = walked(shares)
-    mid = homes.balance(mid)
-    mid = grouping.group(mid, choices)
-    mid = ownership.assign(mid, choices, draft.home_of)
-    mid = prefetch.prefetch(mid, choices) if rewrites else mid
-    mid = yields.settle(mid)
-    mid = donation.donate(mid, choices)
-    mid, weights = homes.weight_sets(mid, draft.homes, draft.tables)
-    verify(mid)
-    homes.check_room(mid)
-    return Planned(mid, weights, choices.normalised(), choices.made, max(draft.demands, default=0), rewrites)
-
-
-def _with_inputs(mid: Mid, draft: Draft, source: graph.Graph) -> Mid:
-    """An integer input that only the host reads takes no room on the device."""
-    readers = mid.readers()
-    unread = {name for name in draft.inputs if draft.is_integer(name) and not readers[name]}
-    shapes = {name: each.shape for name, each in draft.inputs.items() if name not in unread}
-    shapes |= {each.name: (len(each.indices), each.columns) for each in draft.lookups}
-    values = {name: value for name, value in mid.values.items() if name not in unread}
-    host = Host(inputs.described(source), tuple(draft.lookups), source.host)
-    return evolve(mid, values=values, inputs=shapes, host=host)
+                return attempt(Recipe().edited({**entries, **dict(recipe.entries)}))
+        raise
 
 
 def _for_diagnosis(recipe: Recipe) -> Recipe:

@@ -1,5 +1,6 @@
 """Recipes: decisions only, each at a path such as ("plans", "encoder.up", "grid"). See docs/recipes.md."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, get_args, get_origin
 
@@ -25,6 +26,7 @@ _SCHEMA: dict[str, Any] = {
             "key_block": int,
             "passes": int,
             "fused": bool,
+            "folded": bool,
             "transposed": bool,
             "prefetch": bool,
             "bands": bool,
@@ -72,6 +74,29 @@ class Recipe:
             table[path[-1]] = plain(value)
         lists = [key for key, table in document.items() if _SCHEMA.get(key) is _NAMES and all(table.values())]
         return document | {key: list(document[key]) for key in lists}
+
+
+@frozen
+class Site:
+    """The name `operation:role/child[coordinates]`, less its coordinates."""
+
+    operation: str
+    role: tuple[str, ...]
+
+    @staticmethod
+    def of(name: str) -> "Site":
+        operation, _, role = name.rpartition(":")
+        return Site(operation, tuple(re.sub(r"\[.*?]", "", role).split("/")))
+
+
+def site_in(path: Path) -> str | None:
+    """The site that an entry is about, if any."""
+    match path:
+        case ("cast_storage", "sites", site) | ("owners", "results", site):
+            return site
+        case ("cast_before_copies" | "copies" | "packing", site, *_):
+            return site
+    return None
 
 
 def plain(value: Any) -> Any:

@@ -8,9 +8,9 @@ from attrs import frozen
 
 from ipubuild.ipu.compiler.graph import ir as graph
 from ipubuild.ipu.compiler.plan.choices import Decision
-from ipubuild.ipu.compiler.plan.donation import POLICIES
 from ipubuild.ipu.compiler.plan.planner import Planned
 from ipubuild.ipu.compiler.plan.recipe import Path, plain, shown
+from ipubuild.ipu.compiler.plan.refine.donation import POLICIES
 
 Edit = dict[Path, Any]
 _OF_CASTS = ("cast_before_copies", "cast_storage")

@@ -48,9 +48,8 @@ def _apart(mid: Mid, choices: Choices) -> tuple[list[Sequence[str]], list[Sequen
     runs = [run for region in mid.regions for run in _independent_sums(region.body) if len(run) > 1]
     size = choices.count(("parallel_reductions",), "", 1, (1, 2, 3) if runs else ())
     disjoint = choices.pick(("disjoint_copy_sources",), "", False, (False, True) if runs else ())
-    if _GROUPS in choices.asked:
-        choices.asked[_GROUPS] = tuple(sorted(tuple(sorted(members)) for members in choices.asked[_GROUPS]))
-    stated: tuple[tuple[str, ...], ...] = choices.pick(_GROUPS, "", ())
+    stated = tuple(sorted(tuple(sorted(members)) for members in choices.asked.get(_GROUPS, ())))
+    choices.decide(_GROUPS, "", stated, ())
     _check(stated, mid)
     spare = [[site for site in run if not any(site in members for members in stated)] for run in runs]
     groups = [*stated, *(run[at : at + size] for run in spare for at in range(0, len(run), max(1, size)))]

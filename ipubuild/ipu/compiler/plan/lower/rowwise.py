@@ -10,13 +10,13 @@ from ipubuild.ipu.chip import kernels
 from ipubuild.ipu.chip.calls import COLUMN, DOWN, ELEMENT, MATRIX, ROW, TILED
 from ipubuild.ipu.chip.chip import Ints, ceil_div
 from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap, cut, widest
-from ipubuild.ipu.compiler.plan.calls import Call, Reading
-from ipubuild.ipu.compiler.plan.deferred import PHASE, Deferred, Wish, regrouping, shards_of
-from ipubuild.ipu.compiler.plan.draft import Work
-from ipubuild.ipu.compiler.plan.grids import Grid, choose_grid
-from ipubuild.ipu.compiler.plan.spreading import GRAIN, PAIRABLE_ROWS, beside
-from ipubuild.ipu.compiler.plan.sums import Sum
-from ipubuild.ipu.compiler.plan.views import View, view_of
+from ipubuild.ipu.compiler.plan.grids import Grid
+from ipubuild.ipu.compiler.plan.lower.calls import Call, Reading
+from ipubuild.ipu.compiler.plan.lower.deferred import PHASE, Deferred, Wish, regrouping, shards_of
+from ipubuild.ipu.compiler.plan.lower.draft import Work
+from ipubuild.ipu.compiler.plan.lower.spreading import GRAIN, PAIRABLE_ROWS, beside
+from ipubuild.ipu.compiler.plan.lower.sums import Sum
+from ipubuild.ipu.compiler.plan.lower.views import View, view_of
 
 _MOST_ACROSS = 64
 _TALL_WIDTHS = (1, 2, 3, 4)  # In grains.
@@ -56,13 +56,11 @@ class _Chooser:
         if wish:
             scores += self._regrouping(grids, wish).min(axis=1) * [grid not in wish for grid in grids]
         if producer := next((call.sum.work for call in calls if call.sum), None):
-            path, default = ("plans", producer.name, "fused"), bool(calls[scores.min(axis=1).argmin()].sum)
-            sites = [(producer / role).site for role in ("partials", "sum")]
-            fused = work.draft.choices.rewrite(path, producer.operation, default, sites)
+            fused = _fuses_sum(producer, bool(calls[scores.min(axis=1).argmin()].sum))
             kept = [index for index, call in enumerate(calls) if bool(call.sum) == fused]
             calls, scores = [calls[index] for index in kept], scores[kept]
         ranked = [grids[index] for index in np.argsort(scores.min(axis=0), kind="stable")[:_KEPT]]
-        grid = choose_grid(work, work.name, ranked, self._units, self._tiles)
+        grid = work.choose_grid(work.name, ranked, self._units, first.groups)
         call = calls[int(self._scores(calls, [grid]).argmin())]
         work.draft.demands.append(int(call.held([grid])[0]))
         return call, work.on_grid(grid, *first.sizes, first.groups)
@@ -86,12 +84,10 @@ class _Chooser:
         wide = [count for count in (128, 256, 512, most) if _MOST_ACROSS < count <= most]
         counts = [*range(1, min(most, _MOST_ACROSS) + 1), *wide]
         every: list[Grid] = [(min(rows, tiles // across), across) for across in counts]
-        # Rows are cut finely, or cut at all for a kernel that wants them whole, mostly to save memory.
-        count = 1 if call.kernel.whole_rows and not self.work.draft.rewrites else _MOST_ACROSS
+        # Rows are cut finely only to save memory.
+        count = _MOST_ACROSS
         if (excess := self._excess(call, every))[:count].all():
             count = max(_MOST_ACROSS, int(excess.argmin()) + 1)
-        if not self.work.draft.rewrites:
-            return every[:count]
         present = [layout.grid for reading in call.having(MATRIX) if (layout := reading.present())]
         widths = (ceil_div(units, width) for width in _TALL_WIDTHS)
         tall = [(max(1, min(rows, tiles // across) // 2 * 2), across) for across in widths]
@@ -103,14 +99,21 @@ class _Chooser:
 
     def _scores(self, calls: Sequence[Call], grids: Wish) -> Ints:
         """By call and grid. Memory beyond the budget counts first, and then cycles."""
-        cycles = Call.cycles if self.work.draft.rewrites else Call.cycles_as_written
-        return np.array([_EXCESS * self._excess(call, grids) + cycles(call, grids) for call in calls])
+        return np.array([_EXCESS * self._excess(call, grids) + call.cycles(grids) for call in calls])
 
     def _regrouping(self, sources: Wish, destinations: Wish) -> Ints:
         """By source and destination."""
         (rows, columns), to = (shards_of(grids, *self.calls[0].sizes) for grids in (sources, destinations))
         cycles: Ints = PHASE + regrouping((rows[:, None], columns[:, None]), to)
         return cycles
+
+
+def _fuses_sum(producer: Work, default: bool) -> bool:
+    choices, operation = producer.draft.choices, producer.operation
+    is_named = default and any(
+        choices.names_site(operation, *producer.role, each) for each in ("partials", "sum")
+    )
+    return choices.rewrite(("plans", producer.name, "fused"), operation, default, is_named, (True, False))
 
 
 def _open_layout(work: Work, call: Call) -> Layout | None:
@@ -174,6 +177,6 @@ def _tiled(reading: Reading, layout: Layout) -> Reading:
     across = cut(row.shape[-1], work.tiles, 16)
     pieces = Layout(cut(rows, max(1, min(rows // PAIRABLE_ROWS, work.tiles // (len(across) - 1)))), across)
     # A tile copies to itself more slowly.
-    beside_home = OwnerMap((work.first + 1) % work.draft.machine.tiles)
+    beside_home = OwnerMap((work.first + 1) % work.draft.tiles)
     tile = (work / "tile").copy(row.broadcast((rows, row.shape[-1])), pieces, beside_home)
     return evolve(reading, source=work.draft.view(tile))

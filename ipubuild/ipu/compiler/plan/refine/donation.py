@@ -12,8 +12,6 @@ POLICIES = ("Separate", "ReuseIfSmaller")
 def donate(mid: Mid, choices: Choices) -> Mid:
     """A cast that cannot reuse its input stays separate, whatever its policy."""
     default = choices.pick(("cast_storage", "default"), "", POLICIES[0])
-    operators = [path[2] for path in choices.made if path[:2] == ("owners", "operators")]
-    policies = {name: choices.pick(("cast_storage", "operators", name), name, default) for name in operators}
     values, readers = dict(mid.values), mid.readers()
     for region in mid.regions:
         producers = {step.site: step for step in region.body if step.results}
@@ -23,7 +21,8 @@ def donate(mid: Mid, choices: Choices) -> Mid:
             (name,), result = cast.operands, values[cast.site]
             able = readers[name] == 1 and _owns_storage(producers.get(name)) and _saves(values[name], result)
             path, operation = ("cast_storage", "sites", cast.site), result.operation
-            policy = choices.pick(path, operation, policies[operation], POLICIES if able else ())
+            usual = choices.pick(("cast_storage", "operators", operation), operation, default)
+            policy = choices.pick(path, operation, usual, POLICIES if able else ())
             if able and policy == "ReuseIfSmaller":
                 values[cast.site] = evolve(result, owners=values[name].owners, alias=name, shift=-SHIFT)
     return evolve(mid, values=values)

@@ -8,9 +8,9 @@ from ipubuild.core.errors import BuildError
 from ipubuild.ipu.chip.chip import Ints
 from ipubuild.ipu.compiler.mid.ir import Value
 from ipubuild.ipu.compiler.mid.layout import OwnerMap
-from ipubuild.ipu.compiler.plan.arrays import Operand, Stored
-from ipubuild.ipu.compiler.plan.draft import Work
-from ipubuild.ipu.compiler.plan.views import View, view_of
+from ipubuild.ipu.compiler.plan.lower.arrays import Operand, Stored
+from ipubuild.ipu.compiler.plan.lower.draft import Work
+from ipubuild.ipu.compiler.plan.lower.views import View, view_of
 from ipubuild.ipu.package.host import Lookup
 
 

@@ -3,10 +3,11 @@
 from attrs import evolve
 
 from ipubuild.ipu.compiler.mid.ir import Mid, Repeat, identity
-from ipubuild.ipu.compiler.plan.ownership import same_tiles
+from ipubuild.ipu.compiler.plan.choices import Choices
+from ipubuild.ipu.compiler.plan.refine.ownership import same_tiles
 
 
-def settle(mid: Mid) -> Mid:
+def settle(mid: Mid, choices: Choices) -> Mid:
     values = dict(mid.values)
 
     def settled(region: Repeat) -> Repeat:

@@ -16,17 +16,21 @@ from ipubuild.ipu.compiler.graph.ir import Shape
 from ipubuild.ipu.compiler.graph.nodes import constant
 from ipubuild.ipu.compiler.ops._base import broadcast
 from ipubuild.ipu.compiler.ops._lowering import Expression, Measured
-from ipubuild.ipu.compiler.plan import attention, fusion, lookups, products, stacks, statics
-from ipubuild.ipu.compiler.plan.arrays import Operand, Pending, Stored, moved_last
-from ipubuild.ipu.compiler.plan.calls import Call, Reading
-from ipubuild.ipu.compiler.plan.draft import Work
-from ipubuild.ipu.compiler.plan.rowwise import rowwise
-from ipubuild.ipu.compiler.plan.views import View, concatenated, view_of
+from ipubuild.ipu.compiler.plan.lower import attention, fusion, lookups, products, stacks, statics
+from ipubuild.ipu.compiler.plan.lower.arrays import Operand, Pending, Stored, moved_last
+from ipubuild.ipu.compiler.plan.lower.calls import Call, Reading
+from ipubuild.ipu.compiler.plan.lower.draft import Work
+from ipubuild.ipu.compiler.plan.lower.rowwise import rowwise
+from ipubuild.ipu.compiler.plan.lower.views import View, concatenated, view_of
 
 
 class Lowering:
-    def __init__(self, work: Work, op: str = "", attributes: Mapping[str, Any] | None = None) -> None:
-        self.work, self._op, self._attributes = work, op, dict(attributes or {})
+    """Unless it `folds`, even its work on weights is done on the device."""
+
+    def __init__(
+        self, work: Work, op: str = "", attributes: Mapping[str, Any] | None = None, folds: bool = True
+    ) -> None:
+        self.work, self._op, self._attributes, self._folds = work, op, dict(attributes or {}), folds
         self._parts = 0
 
     def result(self, name: str, operands: Sequence[Stored | Pending]) -> Operand:
@@ -56,7 +60,7 @@ class Lowering:
         return Operand(Stored(view_of(node.name, node.shape), len(node.shape) - 1, static), self)
 
     def apply(self, role: str, op: str, *operands: Operand, **attributes: Any) -> Operand:
-        inner = Lowering(self.work / role, op, attributes)
+        inner = Lowering(self.work / role, op, attributes, self._folds)
         return evolve(inner.result(f"{inner.work.site}~", [each.held for each in operands]), reader=self)
 
     def constant(self, role: str, values: ArrayLike) -> Operand:
@@ -84,17 +88,17 @@ class Lowering:
                 name: self._input(each, shape, row_axis, fuses, is_first=not index)
                 for index, (name, each) in enumerate(operands.items())
             }
-            return fusion.Term(self._op, label, expression, {**inputs, **numbers})
+            return fusion.Term(self.work, self._op, label, expression, {**inputs, **numbers})
 
-        if not fusion.fits(self.work, chosen := term(fuses=True), shape):
+        if not fusion.fits(chosen := term(fuses=True), shape):
             chosen = term(fuses=False)
-        return self._pending(self.work, chosen, shape, row_axis)
+        return self._pending(chosen, shape, row_axis)
 
     def repeated(self, x: Operand, shape: Shape) -> Operand:
         """A broadcast along the rows. A kernel does it, as copies would move one column at a time."""
         inputs = {"x": self._input(x, shape, x.row_axis, False, is_first=True)}
-        term = fusion.Term("broadcast", "broadcast", Expression("x", ()), inputs)
-        return self._pending(self.part(), term, shape, x.row_axis)
+        term = fusion.Term(self.part(), "broadcast", "broadcast", Expression("x", ()), inputs)
+        return self._pending(term, shape, x.row_axis)
 
     def rowwise(self, kernel: Kernel, *operands: Operand, **arguments: float) -> Operand:
         extents = [MATRIX, *(extent for _, extent in kernel.reads[1:])]
@@ -120,7 +124,7 @@ class Lowering:
 
     def product(self, left: Operand, right: Operand, *, prefer_fp8: bool) -> Operand:
         work = self.work
-        format = products.choose_format(work, work.name, prefer_fp8)
+        format = work.choose_format(work.name, prefer_fp8)
         shape = *left.shape[:-1], right.shape[-2]
         result = products.dense(work, format, math.prod(shape[:-1]), left.matrix(), right.view())
         if isinstance(result, View):
@@ -166,8 +170,7 @@ class Lowering:
         self, name: str, op: str, attributes: dict[str, Any], operands: Sequence[Operand]
     ) -> Operand | None:
         known = [each.static for each in operands if each.static]
-        may_fold = self.work.draft.rewrites or any(each.has_mean for each in known)
-        if len(known) < len(operands) or not (may_fold and ops.operator_class(op).folds):
+        if len(known) < len(operands) or not (self._folds and ops.operator_class(op).folds):
             return None
         static, before = statics.derived(name, op, attributes, known), operands[0].stored()
         shape = static.node.shape
@@ -192,6 +195,6 @@ class Lowering:
         extent = MATRIX if is_wide else COLUMN
         return fusion.Leaf(view.broadcast((*others, view.shape[-1])), extent, x.stored())
 
-    def _pending(self, work: Work, term: fusion.Term, shape: Shape, row_axis: int) -> Operand:
-        deferred = fusion.deferred(work, term, moved_last(shape, row_axis))
+    def _pending(self, term: fusion.Term, shape: Shape, row_axis: int) -> Operand:
+        deferred = fusion.deferred(term, moved_last(shape, row_axis))
         return Operand(Pending(shape, row_axis, deferred, term), self)

@@ -9,8 +9,8 @@ from ipubuild.ipu.chip import kernels
 from ipubuild.ipu.chip.chip import ceil_div, round_up
 from ipubuild.ipu.compiler.graph.ir import Shape
 from ipubuild.ipu.compiler.mid.layout import Layout, cut
-from ipubuild.ipu.compiler.plan.draft import Work
-from ipubuild.ipu.compiler.plan.views import View, concatenated
+from ipubuild.ipu.compiler.plan.lower.draft import Work
+from ipubuild.ipu.compiler.plan.lower.views import View
 
 
 def gather(work: Work, view: View) -> str:
@@ -37,12 +37,10 @@ def transpose(work: Work, view: View, axes: Shape) -> View:
     others = [axis for axis in range(last) if axis != axes[last]]
     *outer, rows, columns = (view.shape[axis] for axis in (*others, axes[last], last))
     matrices = view.permuted(*others, axes[last]).reshaped(math.prod(outer), rows, columns)
-    if matrices.shape[0] > work.tiles and work.draft.rewrites:
+    if matrices.shape[0] > work.tiles:
         swapped = _as_one(work, matrices)
     else:
-        turns = waves(work, matrices.shape[0])
-        parts = [swap(wave, gather(wave, matrices.sliced(0, *span))) for wave, span in turns]
-        swapped = concatenated(parts, 0)
+        swapped = swap(work, gather(work, matrices))
     swapped = swapped.sliced(1, 0, columns).reshaped(*outer, columns, rows)
     return swapped.permuted(*([*others, last].index(axis) for axis in axes[:-1]))
 

@@ -6,9 +6,9 @@ from attrs import evolve
 from ipubuild.ipu.chip import kernels
 from ipubuild.ipu.chip.chip import ceil_div
 from ipubuild.ipu.compiler.mid.layout import Layout
-from ipubuild.ipu.compiler.plan.draft import Work
-from ipubuild.ipu.compiler.plan.spreading import spread
-from ipubuild.ipu.compiler.plan.views import View, view_of
+from ipubuild.ipu.compiler.plan.lower.draft import Work
+from ipubuild.ipu.compiler.plan.lower.spreading import spread
+from ipubuild.ipu.compiler.plan.lower.views import View, view_of
 
 _DEEPEST = 64  # More matrices than this are reduced in groups first, on more tiles.
 

@@ -14,11 +14,11 @@ from ipubuild.ipu.chip.exchange import BARRIER
 from ipubuild.ipu.chip.formats import PANEL_BYTES, Precision, panel_width
 from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap, widest
 from ipubuild.ipu.compiler.plan.choices import RecipeError
-from ipubuild.ipu.compiler.plan.deferred import PHASE, largest_shard
-from ipubuild.ipu.compiler.plan.draft import Work, narrow_fragments
 from ipubuild.ipu.compiler.plan.grids import Grid, useful_parts
-from ipubuild.ipu.compiler.plan.spreading import GRAIN, PAIRABLE_ROWS, spread
-from ipubuild.ipu.compiler.plan.views import View, view_of
+from ipubuild.ipu.compiler.plan.lower.deferred import PHASE, largest_shard
+from ipubuild.ipu.compiler.plan.lower.draft import Work, narrow_fragments
+from ipubuild.ipu.compiler.plan.lower.spreading import GRAIN, PAIRABLE_ROWS, spread
+from ipubuild.ipu.compiler.plan.lower.views import View, view_of
 
 _UNPACKED_FRAGMENTS = 128  # A block that would be multicast in more fragments than this is packed first.
 _PACKING_ROWS = (None, 0, 32, 64, 128, 256)  # None leaves it to the planner, and 0 is no packing.
@@ -60,7 +60,7 @@ def prepared(*operands: Operand) -> list[Operand]:
 
 def pieces_of(layout: Layout, work: Work, precision: Precision, rows: int | None = None) -> Layout:
     """The layout in which an operand is packed."""
-    least_rows = PAIRABLE_ROWS if work.draft.rewrites and _is_paired(layout) else 1
+    least_rows = PAIRABLE_ROWS if _is_paired(layout) else 1
     return spread(layout, work.tiles, precision, rows, least_rows)
 
 
@@ -95,7 +95,7 @@ def _cast_early(operand: Operand) -> Operand:
         return operand
     if source.layout.owners > work.tiles or _splits_halfwords(operand.view, source.layout.columns[-1]):
         return operand
-    default = bool(work.draft.rewrites and operand.view.whole) and _is_cheaper_early(operand, source.layout)
+    default = bool(operand.view.whole) and _is_cheaper_early(operand, source.layout)
     is_early = work.pick(("cast_before_copies", work.site), default, (False, True))
     return _cast(operand) if is_early else operand
 
@@ -125,10 +125,16 @@ def _pack(operand: Operand) -> tuple[Operand, bool]:
     if source is not None and (source.role == "parameter" or source.layout == layout.canonical()):
         return operand, False
     default = draft.choices.count(("packing_rows",), "", None, _PACKING_ROWS)
-    rows = draft.choices.count(("packing", work.site, "rows"), work.operation, default, _PACKING_ROWS[:2])
-    if rows == 0 or (rows is None and not _worth_packing(operand)):
+    height, path = (("packing", work.site, key) for key in ("rows", "workspace"))
+    rows = draft.choices.count(height, work.operation, default, _PACKING_ROWS[:2])
+    if rows is None and not _worth_packing(operand):
+        if path not in draft.choices.asked and not draft.choices.names_site(
+            work.operation, *work.role, "pack"
+        ):
+            return operand, False
+        rows = draft.choices.decide(height, work.operation, widest(layout.rows), default, _PACKING_ROWS[:2])
+    if rows == 0:
         return operand, False
-    path = ("packing", work.site, "workspace")
     workspace = draft.choices.owners(path, work.operation, OwnerMap())
     if fault := workspace.fault(layout.owners // layout.replicas, work.tiles):
         raise RecipeError(path, f"cannot hold the operand's blocks within its operator's tiles: {fault}.")
@@ -140,7 +146,7 @@ def _worth_packing(operand: Operand) -> bool:
     layout, view, values = operand.layout, operand.view, operand.work.draft.values
     if layout.replicas == 1 or operand.needs_cast or view.rows < layout.groups * layout.rows[-1]:
         return layout.replicas > 1
-    if operand.work.draft.rewrites and view.whole in values:
+    if view.whole in values:
         return _packing_pays(layout, operand.precision, _lowest(values[view.whole].layout))
     shifted = narrow_fragments(view.windows(1, view.rows), "fp16") > 0
     tallest = [widest(values[name].layout.rows) for name in view.sources if name in values]

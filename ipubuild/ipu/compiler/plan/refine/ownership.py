@@ -1,6 +1,4 @@
-"""Puts every value on the tiles that the recipe asks for, and copies operands that are then out of place."""
-
-from collections.abc import Callable
+"""Puts every result on the tiles that the recipe asks for, and copies operands that are then out of place."""
 
 import numpy as np
 from attrs import evolve
@@ -10,13 +8,8 @@ from ipubuild.ipu.compiler.mid.layout import OwnerMap
 from ipubuild.ipu.compiler.plan.choices import Choices, RecipeError
 
 
-def assign(mid: Mid, choices: Choices, home_of: Callable[[str], OwnerMap]) -> Mid:
-    values = dict(mid.values)
-    for name, value in mid.values.items():
-        if value.role != "transient":
-            home = home_of(value.operation).rotated(value.owners.rotation, mid.tiles)
-            values[name] = evolve(value, owners=home)
-    readers = mid.readers()
+def assign(mid: Mid, choices: Choices) -> Mid:
+    values, readers = dict(mid.values), mid.readers()
     homed = {name for step in mid.steps for name in _place_results(mid, choices, step, values)}
     # A copy that only one Compute reads, and that has no home, delivers straight to that Compute's owners.
     free = {step.site for step in mid.steps if isinstance(step, Copy) and readers[step.site] == 1} - homed
@@ -50,8 +43,7 @@ def _place_results(mid: Mid, choices: Choices, step: Step, values: dict[str, Val
     if not step.results:
         return ()
     value = values[step.site]
-    domain: OwnerMap = choices.made["owners", "operators", value.operation].value
-    default = _within(domain, value.owners, mid.tiles)
+    default = _within(choices.domain(value.operation), value.owners, mid.tiles)
     paths = [("owners", "results", name) for name in step.results]
     homes = {path: choices.owners(path, value.operation, default) for path in paths}
     asked = {path: home for path, home in homes.items() if home != default}

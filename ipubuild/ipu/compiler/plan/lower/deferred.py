@@ -10,8 +10,8 @@ from ipubuild.ipu.chip.chip import WORD, Ints, ceil_div, round_up
 from ipubuild.ipu.chip.exchange import BARRIER
 from ipubuild.ipu.compiler.mid.layout import Layout, widest
 from ipubuild.ipu.compiler.plan.grids import Grid
-from ipubuild.ipu.compiler.plan.spreading import GRAIN
-from ipubuild.ipu.compiler.plan.views import View
+from ipubuild.ipu.compiler.plan.lower.spreading import GRAIN
+from ipubuild.ipu.compiler.plan.lower.views import View
 
 Wish = Sequence[Grid]  # The grids in which a reader could use a matrix where it lies.
 Shard = tuple[Any, Any]  # The rows and columns of the largest one. They may be arrays, for many grids.

@@ -6,28 +6,22 @@ from itertools import pairwise
 import numpy as np
 from attrs import astuple, evolve, frozen
 
-from ipubuild.core.errors import BuildError
 from ipubuild.ipu.chip import kernels
 from ipubuild.ipu.chip.chip import ceil_div, round_up
-from ipubuild.ipu.chip.formats import Precision, panel_width
+from ipubuild.ipu.chip.formats import panel_width
 from ipubuild.ipu.compiler.mid.layout import Layout, cut
 from ipubuild.ipu.compiler.plan.choices import RecipeError
-from ipubuild.ipu.compiler.plan.deferred import Deferred
-from ipubuild.ipu.compiler.plan.draft import Work
-from ipubuild.ipu.compiler.plan.grids import Grid, Problem, choose_grid
-from ipubuild.ipu.compiler.plan.operands import Operand, deliver, unpacked_grids
-from ipubuild.ipu.compiler.plan.sums import Sum
-from ipubuild.ipu.compiler.plan.transposition import waves
-from ipubuild.ipu.compiler.plan.views import View, concatenated
+from ipubuild.ipu.compiler.plan.grids import Grid, Problem
+from ipubuild.ipu.compiler.plan.lower.deferred import Deferred
+from ipubuild.ipu.compiler.plan.lower.draft import Work
+from ipubuild.ipu.compiler.plan.lower.operands import Operand, deliver, unpacked_grids
+from ipubuild.ipu.compiler.plan.lower.sums import Sum
+from ipubuild.ipu.compiler.plan.lower.transposition import waves
+from ipubuild.ipu.compiler.plan.lower.views import View, concatenated
+from ipubuild.ipu.compiler.plan.setting import Format
 
 _MOST_PASSES = 64
 _USUAL_PASSES = (1, 2, 3, 4, 6, 8)
-
-
-@frozen
-class Format:
-    precision: Precision
-    scale: int
 
 
 @frozen
@@ -51,25 +45,15 @@ class ProductPlan:
         )
 
 
-def choose_format(work: Work, name: str, prefer_fp8: bool) -> Format:
-    """`name` is the product's, in recipes and in scales."""
-    draft, path = work.draft, ("plans", name, "precision")
-    default: Precision = "fp8" if prefer_fp8 and draft.machine.precision == "fp8" else "fp16"
-    options: tuple[Precision, ...] = ("fp16", "fp8") if name in draft.scales else ()
-    precision = work.pick(path, default, options)
-    if precision == "fp8" and name not in draft.scales:
-        if path in draft.choices.asked:
-            raise RecipeError(path, 'is "fp8", which needs an fp8 rule, and a scale for this product.')
-        raise BuildError(f"{name} has no FP8 scale. Run the target's calibrate task.")
-    return Format(precision, draft.scales[name] if precision == "fp8" else 0)
-
-
 def choose_plan(
     work: Work, name: str, format: Format, problem: Problem, left: Deferred | None = None
 ) -> ProductPlan:
     """If `left` is yet to be made, each of the best grids is charged for making it in a form that suits."""
-    budget = work.draft.budget
+    budget, role = work.draft.budget, name.removeprefix(work.operation).split("/")[1:]
     ranked = problem.ranked(work.tiles, budget)
+    names_sum = any(
+        work.draft.choices.names_site(work.operation, *role, each) for each in ("partials", "sum")
+    )
 
     def plan_of(grid: Grid) -> ProductPlan:
         left, right = problem.saved_by_pairing(np.array(grid))
@@ -81,7 +65,8 @@ def choose_plan(
         return max(0, problem.held(grid) - budget), problem.cycles(np.array(grid)) + making.min()
 
     ranked = sorted(ranked, key=cost) if left else ranked
-    plan = plan_of(grid := choose_grid(work, name, ranked, problem.units, work.tiles // problem.groups))
+    preferred = problem.ranked(work.tiles, budget, True)[0] if names_sum and ranked[0][2] == 1 else ()
+    plan = plan_of(grid := work.choose_grid(name, ranked, problem.units, problem.groups, preferred))
     work.draft.demands.append(int(problem.held(grid)))
     sides = ("left", "right") if grid[0] > 1 and grid[1] > 1 else ()
     return evolve(plan, paired=work.pick(("plans", name, "paired"), plan.paired, sides))

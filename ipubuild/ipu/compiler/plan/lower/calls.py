@@ -10,10 +10,9 @@ from ipubuild.core.errors import prefixed
 from ipubuild.ipu.chip import formulas, kernels
 from ipubuild.ipu.chip.calls import COLUMN, DOWN, ELEMENT, MATRIX, PARTIALS, ROW, TILED, Kernel
 from ipubuild.ipu.chip.chip import WORD, Ints
-from ipubuild.ipu.chip.exchange import BARRIER
 from ipubuild.ipu.chip.formats import PANEL_BYTES
 from ipubuild.ipu.compiler.mid.layout import Layout
-from ipubuild.ipu.compiler.plan.deferred import (
+from ipubuild.ipu.compiler.plan.lower.deferred import (
     PHASE,
     Deferred,
     Shard,
@@ -22,9 +21,9 @@ from ipubuild.ipu.compiler.plan.deferred import (
     regrouping,
     shards_of,
 )
-from ipubuild.ipu.compiler.plan.draft import Work
-from ipubuild.ipu.compiler.plan.sums import Sum
-from ipubuild.ipu.compiler.plan.views import View
+from ipubuild.ipu.compiler.plan.lower.draft import Work
+from ipubuild.ipu.compiler.plan.lower.sums import Sum
+from ipubuild.ipu.compiler.plan.lower.views import View
 
 
 @frozen
@@ -96,14 +95,6 @@ class Call:
         tiling = rows * PANEL_BYTES + 2 * rows * columns // np.where(down % 2, 1, 2)
         total += (self._bytes(shard, 0) + tiling * len(self.having(TILED))) // WORD
         cycles: Ints = total + PHASE * moves
-        return cycles
-
-    def cycles_as_written(self, grids: Wish) -> Ints:
-        """A coarser count. A plan that is made as the graph is written must keep the sites that it has."""
-        shard, matrices = shards_of(grids, *self.sizes), self.having(MATRIX)
-        received = self._bytes(shard, sum(~self._stays(reading, grids) for reading in matrices))
-        phases = (received > 0) + 2 * (np.array(grids)[:, 1] > 1)  # A later operator may want whole rows.
-        cycles: Ints = self._calls(self.kernel, shard) + BARRIER * phases + received // WORD
         return cycles
 
     def _bytes(self, shard: Shard, matrices: Ints | int) -> Ints:

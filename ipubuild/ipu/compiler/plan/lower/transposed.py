@@ -1,6 +1,6 @@
-"""Computes attention's values as the weights times the tokens, so that they need no transpose.
+"""Lowers a split projection, whose last columns are computed as the weights times the tokens.
 
-The product's other columns are computed as usual, at the same time and on other tiles.
+Its other columns are computed as usual, at the same time and on other tiles.
 """
 
 import math
@@ -8,23 +8,21 @@ import math
 import numpy as np
 from attrs import astuple, evolve, frozen
 
-from ipubuild.ipu.chip import cycles
 from ipubuild.ipu.chip.calls import DOWN, MATRIX, ROW
 from ipubuild.ipu.chip.chip import ceil_div, round_up
 from ipubuild.ipu.compiler.mid.layout import Layout, cut, widest
 from ipubuild.ipu.compiler.ops._lowering import Expression
-from ipubuild.ipu.compiler.plan import fusion, products
-from ipubuild.ipu.compiler.plan.arrays import Stored
-from ipubuild.ipu.compiler.plan.deferred import Deferred
-from ipubuild.ipu.compiler.plan.draft import Work
 from ipubuild.ipu.compiler.plan.grids import Problem
-from ipubuild.ipu.compiler.plan.operands import Operand, prepared, send, unpacked_grids
-from ipubuild.ipu.compiler.plan.recipe import Path
-from ipubuild.ipu.compiler.plan.sums import Sum
-from ipubuild.ipu.compiler.plan.views import View, view_of
+from ipubuild.ipu.compiler.plan.lower import fusion, products
+from ipubuild.ipu.compiler.plan.lower.arrays import Stored
+from ipubuild.ipu.compiler.plan.lower.deferred import Deferred
+from ipubuild.ipu.compiler.plan.lower.draft import Work
+from ipubuild.ipu.compiler.plan.lower.operands import Operand, prepared, send, unpacked_grids
+from ipubuild.ipu.compiler.plan.lower.sums import Sum
+from ipubuild.ipu.compiler.plan.lower.views import View, view_of
+from ipubuild.ipu.compiler.plan.setting import Format
 
 _ADD = Expression("x + y", ("add",))
-_SHARES = (58, 61, 64, 67, 70)  # The tiles to try for the other columns, in 64ths of their share of the work.
 
 
 @frozen
@@ -35,24 +33,13 @@ class Split:
     """
 
     work: Work
-    format: products.Format
+    format: Format
     batch: int
     tokens: int
     inner: int
     columns: int
     start: int
-
-    def is_chosen(self) -> bool:
-        """By default, if that costs less than the whole product and a transpose."""
-        work, choices, path = self.work, self.work.draft.choices, ("plans", self.work.name, "transposed")
-        if work.tiles < 2:
-            return False
-        _, whole = self._cost(evolve(self._plain, columns=self.columns), work.tiles)
-        blocks = ceil_div(self._turned.rows * self._turned.columns, 16 * 16 * work.tiles)
-        default = self._split_cost(self._plain_tiles()) < (0, whole + cycles.transpose(16, 16 * blocks))
-        removed: list[Path | str] = [(*path[:2], key) for key in ("grid", "paired", "passes", "fused")]
-        removed += [(work / role).site for role in ("right", "product", "partials", "sum")]
-        return choices.rewrite(path, work.operation, default, removed)
+    plain_tiles: int
 
     def write(self, x: View | Deferred, weight: View, adding: Work, bias: View | None) -> list[Stored]:
         """The other columns, if there are any, and the values. `adding` is where the bias is added."""
@@ -76,22 +63,6 @@ class Split:
     def _turned(self) -> Problem:
         return evolve(self._plain, rows=self.columns - self.start, columns=self.batch * self._filled_tokens)
 
-    def _cost(self, problem: Problem, tiles: int) -> tuple[int, int]:
-        """The bytes beyond the budget, and the cycles, of its best grid."""
-        budget = self.work.draft.budget
-        grid = np.array(problem.ranked(tiles, budget)[0])
-        return max(0, int(problem.held(grid)) - budget), int(problem.cycles(grid))
-
-    def _split_cost(self, plain_tiles: int) -> tuple[int, int]:
-        turned = self._cost(self._turned, self.work.tiles - plain_tiles)
-        return max(turned, self._cost(self._plain, plain_tiles)) if self.start else turned
-
-    def _plain_tiles(self) -> int:
-        tiles = self.work.tiles
-        shares = (tiles * self.start * each // (64 * self.columns) for each in _SHARES)
-        counts = {min(tiles - 1, max(1, share)) for share in shares}
-        return min(sorted(counts), key=self._split_cost) if self.start else 0
-
     def _filled(self, x: View) -> View:
         """Any tokens can fill a panel, as their probabilities will be zero."""
         tokens = np.arange(self._filled_tokens) % self.tokens
@@ -106,7 +77,7 @@ class Split:
     def _side_by_side(self, x: View | Deferred, weight: View) -> list[tuple[Work, View | Sum]]:
         """Both read the same packed tokens and the same weights, and are sent them in one phase."""
         work, format = self.work, astuple(self.format)
-        plain = evolve(work / "plain", tiles=self._plain_tiles())
+        plain = evolve(work / "plain", tiles=self.plain_tiles)
         plain_plan = products.choose_plan(plain, plain.name, self.format, self._plain)
         used = min(work.tiles - 1, round_up(math.prod(plain_plan.grid), 2))  # The rest start at a pair.
         plain = evolve(plain, tiles=used)
@@ -143,6 +114,8 @@ class Split:
             work = evolve(work, tiles=side.tiles, first=side.first)
         span, extent = ((self.start, self.columns), DOWN) if is_turned else ((0, self.start), ROW)
         vector = fusion.Leaf(bias.reshaped(1, self.columns).sliced(1, *span), extent, bias)
-        term = fusion.Term("add", "add", _ADD, {"x": fusion.Leaf(product, MATRIX, product), "y": vector})
+        term = fusion.Term(
+            work, "add", "add", _ADD, {"x": fusion.Leaf(product, MATRIX, product), "y": vector}
+        )
         problem = self._turned if is_turned else self._plain
-        return fusion.deferred(work, term, (problem.rows, problem.columns)).view()
+        return fusion.deferred(term, (problem.rows, problem.columns)).view()

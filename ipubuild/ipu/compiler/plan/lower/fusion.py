@@ -13,12 +13,12 @@ from ipubuild.ipu.chip.calls import COLUMN, DOWN, ELEMENT, MATRIX, PARTIALS, ROW
 from ipubuild.ipu.chip.chip import ceil_div
 from ipubuild.ipu.chip.kernels import elementwise
 from ipubuild.ipu.compiler.ops._lowering import Expression
-from ipubuild.ipu.compiler.plan.calls import Call, Reading
-from ipubuild.ipu.compiler.plan.deferred import Deferred
-from ipubuild.ipu.compiler.plan.draft import Work
-from ipubuild.ipu.compiler.plan.rowwise import rowwise
-from ipubuild.ipu.compiler.plan.sums import Sum
-from ipubuild.ipu.compiler.plan.views import View
+from ipubuild.ipu.compiler.plan.lower.calls import Call, Reading
+from ipubuild.ipu.compiler.plan.lower.deferred import Deferred
+from ipubuild.ipu.compiler.plan.lower.draft import Work
+from ipubuild.ipu.compiler.plan.lower.rowwise import rowwise
+from ipubuild.ipu.compiler.plan.lower.sums import Sum
+from ipubuild.ipu.compiler.plan.lower.views import View
 
 _MOST_TERMS = 16
 _MOST_INPUTS = 8
@@ -41,6 +41,7 @@ class Leaf:
 class Term:
     """One operator. `label` has its name, and any attribute that its expression depends on."""
 
+    work: Work
     op: str
     label: str
     expression: Expression
@@ -55,9 +56,9 @@ class Term:
         return [part for part in self.parts() if isinstance(part, Leaf)]
 
 
-def fits(work: Work, term: Term, shape: tuple[int, ...]) -> bool:
+def fits(term: Term, shape: tuple[int, ...]) -> bool:
     """Whether it can be one call, which holds all its operands at once."""
-    parts = list(term.parts())
+    work, parts = term.work, list(term.parts())
     terms = sum(isinstance(part, Term) for part in parts)
     matrices = {id(part.identity) for part in term.leaves() if part.extent == MATRIX}
     held = (len(matrices) + 1) * ceil_div(2 * math.prod(shape), work.tiles)
@@ -65,10 +66,11 @@ def fits(work: Work, term: Term, shape: tuple[int, ...]) -> bool:
     return is_small and (len(matrices) <= 2 or held <= work.draft.budget)
 
 
-def deferred(work: Work, term: Term, shape: tuple[int, ...]) -> Deferred:
+def deferred(term: Term, shape: tuple[int, ...]) -> Deferred:
     """`shape` has the axis of the rows last. It can be computed with or without a sum, and tiled vectors."""
+    work = term.work
     plain = _Code(work, _groups(work, term, math.prod(shape[:-1])))
-    calls, may_vary = [plain.call(term, shape)], work.draft.rewrites and plain.groups == 1
+    calls, may_vary = [plain.call(term, shape)], plain.groups == 1
     vectors = [reading for reading in plain.readings if reading.extent != MATRIX]
     can_tile = may_vary and vectors and all(map(_can_tile, vectors))
     sums = [leaf.source for leaf in term.leaves() if isinstance(leaf.source, Sum) and may_vary]
@@ -88,7 +90,7 @@ def _groups(work: Work, term: Term, rows: int) -> int:
     """An operand may have one row for each of a few groups of rows, as a gate has for each image."""
     views = [leaf.source for leaf in term.leaves() if isinstance(leaf.source, View) and leaf.extent == MATRIX]
     counts = [rows // view.repeats for view in views if view.repeats >= _MANY_REPEATS]
-    return max((count for count in counts if count <= work.tiles and work.draft.rewrites), default=1)
+    return max((count for count in counts if count <= work.tiles), default=1)
 
 
 @define
@@ -120,7 +122,7 @@ class _Code:
             self.numbers[name := f"number{len(self.numbers)}"] = part
             return self._line(f"NUMBER({name})")
         key = id(part.identity), part.extent
-        if key not in self._variables or not work.draft.rewrites:
+        if key not in self._variables:
             reading = self._reading(part, work)
             self._variables[key] = self._line(f"{_MACROS[reading.extent]}(x{len(self.readings)})")
             self.readings.append(reading)
@@ -142,7 +144,7 @@ class _Code:
         view, each = source.reshaped(source.rows, source.shape[-1]), source.rows // self.groups
         if extent in (ROW, ELEMENT):
             rows = view.broadcast((self.groups, view.shape[-1]))
-        elif extent == MATRIX and work.draft.rewrites and each >= _MANY_REPEATS and not source.repeats % each:
+        elif extent == MATRIX and each >= _MANY_REPEATS and not source.repeats % each:
             rows, extent = view.taken(0, np.arange(self.groups) * each), ROW
         else:
             return Reading(work, source, extent)

@@ -5,13 +5,13 @@ import math
 from ipubuild.ipu.chip import cycles
 from ipubuild.ipu.chip.chip import WORD, Ints
 from ipubuild.ipu.compiler.mid.ir import Step
-from ipubuild.ipu.compiler.plan.arrays import Operand, Pending, Stored, moved_last
-from ipubuild.ipu.compiler.plan.deferred import Deferred, Wish, shards_of
-from ipubuild.ipu.compiler.plan.draft import Work
-from ipubuild.ipu.compiler.plan.views import View, view_of
+from ipubuild.ipu.compiler.plan.lower.arrays import Operand, Pending, moved_last
+from ipubuild.ipu.compiler.plan.lower.deferred import Deferred, Wish, shards_of
+from ipubuild.ipu.compiler.plan.lower.draft import Work
+from ipubuild.ipu.compiler.plan.lower.views import View, view_of
 
 
-def variable(work: Work, initial: Operand, before: list[Step]) -> Stored | Pending:
+def variable(work: Work, initial: Operand, before: list[Step]) -> Pending:
     """Its first value is copied in by steps that are added to `before`."""
     shape = moved_last(initial.shape, initial.row_axis)
     sizes = math.prod(shape[:-1]), shape[-1]
@@ -28,5 +28,4 @@ def variable(work: Work, initial: Operand, before: list[Step]) -> Stored | Pendi
         with work.draft.outside(before):
             return view_of(work.copy(initial.stored([layout.grid]).view, layout), shape)
 
-    held = Pending(initial.shape, initial.row_axis, Deferred(costs, write))
-    return held if work.draft.rewrites else held.stored
+    return Pending(initial.shape, initial.row_axis, Deferred(costs, write))

@@ -9,14 +9,15 @@ from ipubuild.ipu.chip import cycles, kernels
 from ipubuild.ipu.chip.chip import ceil_div, round_up
 from ipubuild.ipu.chip.formats import SCALES
 from ipubuild.ipu.compiler.mid.layout import Layout, widest
-from ipubuild.ipu.compiler.plan import transposition
-from ipubuild.ipu.compiler.plan.deferred import PHASE
-from ipubuild.ipu.compiler.plan.draft import Work
 from ipubuild.ipu.compiler.plan.grids import Problem
-from ipubuild.ipu.compiler.plan.operands import Operand, deliver, pieces_of
-from ipubuild.ipu.compiler.plan.products import Format, ProductPlan, choose_format, choose_plan, multiply
-from ipubuild.ipu.compiler.plan.spreading import beside, by_rows
-from ipubuild.ipu.compiler.plan.views import View, concatenated
+from ipubuild.ipu.compiler.plan.lower import transposition
+from ipubuild.ipu.compiler.plan.lower.deferred import PHASE
+from ipubuild.ipu.compiler.plan.lower.draft import Work
+from ipubuild.ipu.compiler.plan.lower.operands import Operand, deliver, pieces_of
+from ipubuild.ipu.compiler.plan.lower.products import ProductPlan, choose_plan, multiply
+from ipubuild.ipu.compiler.plan.lower.spreading import beside, by_rows
+from ipubuild.ipu.compiler.plan.lower.views import View, concatenated
+from ipubuild.ipu.compiler.plan.setting import Format
 
 _KEY_BLOCKS = (512, 256, 128, 64)
 _WORKERS = 6
@@ -77,7 +78,7 @@ def attention(work: Work, q: View, k: View, v: Values, scoring: Scoring) -> View
     name, (heads, queries, depth), keys = work.name, q.shape, k.shape[1]
     waves = transposition.waves(work, heads)
     groups = waves[0][1][1]
-    formats = [choose_format(work, f"{name}/{part}", False) for part in ("qk", "pv")]
+    formats = [work.choose_format(f"{name}/{part}", False) for part in ("qk", "pv")]
     # A tile holds its rows of scores twice over, as it gathers them and as it takes their softmax.
     per_key = (7 if scoring.mask else 5) * ceil_div(queries, work.tiles // groups)
     fitting = [block for block in (keys, *_KEY_BLOCKS) if per_key * block <= work.draft.budget]
@@ -128,7 +129,7 @@ def _bands(work: Work, groups: int, queries: int, keys: int) -> list[Layout]:
     whole = by_rows(groups, queries, keys, work.tiles)
     rows, columns = widest(whole.rows), round_up(keys, 16)
     first, rest = rows - rows % _WORKERS, rows % _WORKERS
-    if not (work.draft.rewrites and first and rest):
+    if not (first and rest):
         return [whole]
     in_bands = cycles.softmax(first, columns) + cycles.softmax(rest, columns) + PHASE
     path = ("plans", evolve(work, coordinates=()).name, "bands")

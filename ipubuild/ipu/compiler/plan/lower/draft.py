@@ -12,13 +12,16 @@ from ipubuild.ipu.chip.calls import Kernel
 from ipubuild.ipu.chip.chip import ceil_div
 from ipubuild.ipu.chip.formats import Precision, panel_width
 from ipubuild.ipu.compiler.capacity import TENSOR_BYTES, Cause, NoRoom, Shortage
+from ipubuild.ipu.compiler.graph.ir import Apply
 from ipubuild.ipu.compiler.mid.ir import Compute, Copy, Step, Value
 from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap, cut
-from ipubuild.ipu.compiler.plan.choices import Choices, T
-from ipubuild.ipu.compiler.plan.recipe import Machine, Path
-from ipubuild.ipu.compiler.plan.spreading import GRAIN, by_rows, spread
-from ipubuild.ipu.compiler.plan.statics import Static
-from ipubuild.ipu.compiler.plan.views import View, Windows, view_of
+from ipubuild.ipu.compiler.plan.choices import Choices, RecipeError, T
+from ipubuild.ipu.compiler.plan.grids import Grid
+from ipubuild.ipu.compiler.plan.lower.spreading import GRAIN, by_rows, spread
+from ipubuild.ipu.compiler.plan.lower.statics import Static
+from ipubuild.ipu.compiler.plan.lower.views import View, Windows, view_of
+from ipubuild.ipu.compiler.plan.recipe import Path
+from ipubuild.ipu.compiler.plan.setting import Format, Setting
 from ipubuild.ipu.package import host
 
 _DIRECT_FRAGMENTS = 1024  # Past this many parts of panels on a tile, an Automatic copy is staged.
@@ -27,21 +30,17 @@ _SHORT_ROWS = 32 * 1024  # Bytes on a tile. No budget cuts rows that take less.
 
 @define
 class Draft:
-    """`budget` is the bytes on a tile that one operator should keep within, and `demands` what each takes.
+    """`demands` has the bytes that each operator takes of a tile.
 
-    Without `rewrites`, the graph is planned as it is written: see planner.py. `sum_tiles` limits the tiles of
-    some sums. `loop` is the Repeat that is being written.
+    `sum_tiles` limits the tiles of some sums. `loop` is the Repeat that is being written.
 
     Values have only their own rotation and embedding here. `homes` says which of them hold weights, and
     `tables` names the blobs of the weights that the host holds.
     """
 
-    machine: Machine
-    scales: Mapping[str, int]
+    setting: Setting
     choices: Choices
     inputs: dict[str, host.Input]
-    budget: int
-    rewrites: bool
     sum_tiles: Mapping[str, int]
     loop: str = ""
     demands: list[int] = field(factory=list)
@@ -53,9 +52,17 @@ class Draft:
     steps: list[Step] = field(factory=list)
 
     @property
+    def tiles(self) -> int:
+        return self.setting.machine.tiles
+
+    @property
+    def budget(self) -> int:
+        return self.setting.budget
+
+    @property
     def row_budget(self) -> int:
         """Rows are cut to keep within this."""
-        return max(self.budget, _SHORT_ROWS) if self.rewrites else TENSOR_BYTES
+        return max(self.budget, _SHORT_ROWS)
 
     def is_integer(self, name: str) -> bool:
         if name in self.inputs:
@@ -64,13 +71,13 @@ class Draft:
 
     def home_of(self, name: str) -> OwnerMap:
         """That of an input or a weight. What an operator makes for itself rests in its domain."""
-        made = self.choices.made
-        home: OwnerMap = (made.get(("owners", "inputs", name)) or made["owners", "operators", name]).value
-        return home
+        weight = self.parameters.get(name)
+        if name in self.inputs or (weight and not isinstance(weight.node, Apply)):
+            return self.choices.owners(("owners", "inputs", name), name, OwnerMap())
+        return self.choices.domain(name)
 
     def work(self, operation: str) -> "Work":
-        domain = self.choices.owners(("owners", "operators", operation), operation, OwnerMap())
-        return Work(self, operation, domain.size(self.machine.tiles))
+        return Work(self, operation, self.choices.domain(operation).size(self.tiles))
 
     @contextmanager
     def outside(self, steps: list[Step]) -> Iterator[None]:
@@ -85,7 +92,7 @@ class Draft:
         value = evolve(value, layout=value.layout.canonical())
         sizes = value.layout.shard_bytes(value.precision) * value.count
         if (needed := int(sizes.max())) > TENSOR_BYTES:
-            tile = int(value.owners.tiles(len(sizes), self.machine.tiles)[sizes.argmax()])
+            tile = int(value.owners.tiles(len(sizes), self.tiles)[sizes.argmax()])
             cause: Cause = "weights" if value.role == "parameter" else "values"
             detail = f"That is one shard of {name}."
             raise NoRoom(Shortage(cause, value.operation, tile, needed, TENSOR_BYTES, detail))
@@ -97,7 +104,7 @@ class Draft:
         held = name if precision == "fp16" else f"{name}@{precision}{scale:+}"
         if held not in self.homes:
             self.homes[held] = parameter = self.parameters[name]
-            tiles = self.home_of(parameter.origin).size(self.machine.tiles)
+            tiles = self.home_of(parameter.origin).size(self.tiles)
             if blocks.counts["r"] * blocks.counts["c"] > tiles:
                 blocks = Layout((0, blocks.rows[-1]), (0, blocks.columns[-1]))
             layout, count = spread(blocks, tiles, precision), parameter.count
@@ -153,18 +160,37 @@ class Work:
     def pick(self, path: Path, default: T, options: Sequence[T] = (), leaner: Sequence[T] = ()) -> T:
         return self.draft.choices.pick(path, self.operation, default, options, leaner)
 
+    def choose_grid(
+        self, name: str, ranked: list[Grid], units: Grid, groups: int, preferred: Grid = ()
+    ) -> Grid:
+        """Chooses the grid of one of `groups`. `preferred` comes before `ranked`, if the recipe has none."""
+        path, choices, tiles = ("plans", name, "grid"), self.draft.choices, self.tiles // groups
+        grid: Grid = choices.asked.get(path, preferred or ranked[0])
+        given = f"is {list(grid)}"
+        if len(grid) == len(units) == 2 and math.prod(grid) <= self.tiles:
+            # The planner chooses which axis is the rows, and the groups, so a recipe cannot know its limits.
+            across = min(grid[1], units[1], tiles)
+            grid = min(grid[0], units[0], tiles // max(1, across)), across
+        if len(grid) != len(units) or not all(1 <= n <= most for n, most in zip(grid, units, strict=True)):
+            raise RecipeError(path, f"{given}. It must have {len(units)} counts, from 1 up to {list(units)}.")
+        if math.prod(grid) > tiles:
+            raise RecipeError(path, f"{given}, which takes {math.prod(grid)} tiles of {tiles}.")
+        return choices.decide(path, self.operation, grid, ranked[0], ranked)
+
+    def choose_format(self, name: str, prefer_fp8: bool) -> Format:
+        return self.draft.setting.format(self.draft.choices, self.operation, name, prefer_fp8)
+
     def rows_of(self, rows: int, columns: int) -> Layout:
         """Whole rows, unless they are so long that an operator could not hold a few shards of them."""
         layout, budget = by_rows(1, rows, columns, self.tiles), self.draft.row_budget
         size = layout.shard_bytes("fp16").max()
-        if (4 * size if self.draft.rewrites else size) <= budget:
+        if 4 * size <= budget:
             return layout
         return evolve(layout, columns=cut(columns, self.tiles // layout.owners, GRAIN))
 
     def on_grid(self, grid: tuple[int, ...], rows: int, columns: int, groups: int = 1) -> Layout:
-        """With rewrites, neighbouring tiles have the same columns, and so can receive a vector as a pair."""
-        order = "gcrx" if self.draft.rewrites else "grcx"
-        return Layout(cut(rows, grid[0]), cut(columns, grid[1], GRAIN), groups, order=order).canonical()
+        """Neighbouring tiles have the same columns, and so can receive a vector as a pair."""
+        return Layout(cut(rows, grid[0]), cut(columns, grid[1], GRAIN), groups, order="gcrx").canonical()
 
     def fetch(self, view: View, layout: Layout, owners: OwnerMap | None = None) -> str:
         """A value that holds `view` in `layout`: its source if that does, or else a copy."""

@@ -14,12 +14,12 @@ from attrs import evolve, field, frozen
 from numpy.typing import ArrayLike
 
 from ipubuild.ipu.compiler.graph.ir import Shape
-from ipubuild.ipu.compiler.plan.deferred import Deferred, Wish
-from ipubuild.ipu.compiler.plan.draft import Work
-from ipubuild.ipu.compiler.plan.fusion import Leaf, Term
-from ipubuild.ipu.compiler.plan.statics import Static
-from ipubuild.ipu.compiler.plan.transposition import transpose
-from ipubuild.ipu.compiler.plan.views import View
+from ipubuild.ipu.compiler.plan.lower.deferred import Deferred, Wish
+from ipubuild.ipu.compiler.plan.lower.draft import Work
+from ipubuild.ipu.compiler.plan.lower.fusion import Leaf, Term
+from ipubuild.ipu.compiler.plan.lower.statics import Static
+from ipubuild.ipu.compiler.plan.lower.transposition import transpose
+from ipubuild.ipu.compiler.plan.lower.views import View
 
 _MOST_RUNS = 8  # To take more runs than this from each row, it is cheaper to transpose first.
 
@@ -130,8 +130,6 @@ class Operand:
             return self
         if folded := self.reader.folded("reshape", [self], to=list(shape)):
             return folded
-        if not self.reader.work.draft.rewrites:
-            return self._holding(self.view().reshaped(*shape), len(shape) - 1)
         source, axis = self, _same_axis(self.shape, self.row_axis, shape)
         if axis is None:
             source, axis = self.in_rows_along(_innermost(self.shape)), _innermost(shape)
@@ -142,7 +140,7 @@ class Operand:
             return self
         x = self.reshaped(*(1,) * (len(shape) - len(self.shape)), *self.shape)
         widens = x.shape[x.row_axis] < shape[x.row_axis]
-        if widens and self.reader.work.draft.rewrites and not self.is_integer():
+        if widens and not self.is_integer():
             return self.reader.repeated(x, shape)
         return self._holding(x.stored().view.broadcast(moved_last(shape, x.row_axis)), x.row_axis)
 

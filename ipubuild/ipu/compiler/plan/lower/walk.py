@@ -1,36 +1,75 @@
 """Walks the graph once, with no Repeat unrolled, and has each operator write its steps."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import cast
 
-from attrs import evolve
+from attrs import evolve, frozen
 
 from ipubuild.ipu.compiler import ops
+from ipubuild.ipu.compiler.graph import inputs
 from ipubuild.ipu.compiler.graph import ir as graph
-from ipubuild.ipu.compiler.mid.ir import Probe, Repeat, Step, Value
+from ipubuild.ipu.compiler.mid.ir import Mid, Probe, Repeat, Step, Value
 from ipubuild.ipu.compiler.mid.layout import OwnerMap
 from ipubuild.ipu.compiler.ops._base import Elementwise
-from ipubuild.ipu.compiler.plan import loops, products, projections, statics, transposed
-from ipubuild.ipu.compiler.plan.arrays import Operand, Pending, Stored
-from ipubuild.ipu.compiler.plan.deferred import Deferred
-from ipubuild.ipu.compiler.plan.draft import Draft, Work
-from ipubuild.ipu.compiler.plan.fusion import Term
-from ipubuild.ipu.compiler.plan.lowering import Lowering
-from ipubuild.ipu.compiler.plan.sums import Sum
-from ipubuild.ipu.compiler.plan.views import view_of
+from ipubuild.ipu.compiler.plan.choices import Choices
+from ipubuild.ipu.compiler.plan.lower import blobs, loops, statics, transposed
+from ipubuild.ipu.compiler.plan.lower.arrays import Operand, Pending, Stored
+from ipubuild.ipu.compiler.plan.lower.deferred import Deferred
+from ipubuild.ipu.compiler.plan.lower.draft import Draft, Work
+from ipubuild.ipu.compiler.plan.lower.fusion import Term
+from ipubuild.ipu.compiler.plan.lower.lowering import Lowering
+from ipubuild.ipu.compiler.plan.lower.sums import Sum
+from ipubuild.ipu.compiler.plan.lower.views import view_of
+from ipubuild.ipu.compiler.plan.refine import grouping
+from ipubuild.ipu.compiler.plan.setting import Setting
+from ipubuild.ipu.compiler.weights import WeightSet
+from ipubuild.ipu.package.host import Host
 
 
-class Walk:
-    """With `diagnostic`, nothing is fused and the host reads the result of every operator on the device."""
+@frozen
+class Lowered:
+    """`demand` is the most bytes that an operator takes of a tile."""
 
-    def __init__(self, source: graph.Graph, draft: Draft, diagnostic: bool) -> None:
-        self._source, self._draft, self._diagnostic = source, draft, diagnostic
+    mid: Mid
+    weights: dict[str, WeightSet]
+    demand: int
+
+
+def lower(source: graph.Graph, choices: Choices, setting: Setting) -> Lowered:
+    """If the recipe groups sums that are too wide to be disjoint, it walks again with narrower ones."""
+    lowered = _walked(source, choices, setting, {})
+    if shares := grouping.shares(lowered.mid, Choices(choices.recipe, setting.machine.tiles)):
+        choices.made.clear()
+        return _walked(source, choices, setting, shares)
+    return lowered
+
+
+def _walked(source: graph.Graph, choices: Choices, setting: Setting, sum_tiles: Mapping[str, int]) -> Lowered:
+    given = {each.name: each for each in inputs.described(source, computed=True)}
+    draft = Draft(setting, choices, given, sum_tiles)
+    regions = _Walk(source, draft).regions()
+    host = Host(inputs.described(source), tuple(draft.lookups), source.host)
+    mid = Mid(draft.tiles, draft.values, {}, {}, regions, host)
+    # An integer input that only the host reads takes no room on the device.
+    readers = mid.readers()
+    unread = {name for name in given if draft.is_integer(name) and not readers[name]}
+    shapes = {name: each.shape for name, each in given.items() if name not in unread}
+    shapes |= {each.name: (len(each.indices), each.columns) for each in draft.lookups}
+    values = {
+        name: value if value.role == "transient" else evolve(value, owners=draft.home_of(value.operation))
+        for name, value in draft.values.items()
+        if name not in unread
+    }
+    mid, weights = blobs.weight_sets(evolve(mid, values=values, inputs=shapes), draft.homes, draft.tables)
+    return Lowered(mid, weights, max(draft.demands, default=0))
+
+
+class _Walk:
+    def __init__(self, source: graph.Graph, draft: Draft) -> None:
+        self._source, self._draft, self._diagnostic = source, draft, draft.setting.diagnostic
         self._held: dict[str, Stored | Pending] = {}
-        self._readers = {} if diagnostic else _only_readers(source)
-        self._biases: dict[str, graph.Apply] = {}  # Adds that their GELU will do.
-        found = projections.find(source) if draft.rewrites and not diagnostic else []
-        self._projections = {node.name: each for each in found for node in (each.product, each.last)}
+        self._readers = source.only_readers()
         self._waiting: dict[str, Deferred] = {}  # Results that only the next operator may put off further.
 
     def regions(self) -> tuple[Repeat, ...]:
@@ -90,84 +129,67 @@ class Walk:
         return [Repeat(tuple(before)), Repeat(tuple(self._take()), node.name, node.count, yields)]
 
     def _operation(self, node: graph.Operation, is_iterated: bool = False) -> None:
+        match node:
+            case graph.Columns():
+                if node.is_transposed:  # The other columns are written with these.
+                    self._project(node)
+            case graph.Apply():
+                self._apply(node)
+            case _:
+                self._given(node, self._draft.loop if is_iterated else "")
+
+    def _given(self, node: graph.Input | graph.Parameter | graph.Constant, loop: str) -> None:
         draft = self._draft
-        if isinstance(node, graph.Apply):
-            work, projection = draft.work(node.name), self._projections.get(node.name)
-            if projection and node is projection.last:
-                self._project(projection)
-            elif not projection and node.name not in self._held:
-                self._apply(work, node)
-            return
         home = draft.choices.owners(("owners", "inputs", node.name), node.name, OwnerMap())
-        work = Work(draft, node.name, home.size(draft.machine.tiles))
+        work = Work(draft, node.name, home.size(draft.tiles))
         if isinstance(node, graph.Input):
             layout = work.rows_of(math.prod(node.shape[:-1]), node.shape[-1])
             draft.define(node.name, Value(node.name, layout, OwnerMap(), role="input"))
             self._held[node.name] = Stored(view_of(node.name, node.shape), len(node.shape) - 1)
         else:
-            static = statics.given(node, node.name, draft.loop if is_iterated else "")
-            self._held[node.name] = Lowering(work).weight(static).held
+            self._held[node.name] = Lowering(work).weight(statics.given(node, node.name, loop)).held
 
-    def _apply(self, work: Work, node: graph.Apply) -> None:
-        draft, reader = self._draft, self._readers.get(node.name)
-        if reader and reader.op == "gelu" and self._adds_vector(node):
-            self._biases[node.name] = node
-            return
-        op, names = node.op, node.operands
-        if names and names[0] in self._biases:
-            op, names = "bias_gelu", self._biases[names[0]].operands
-        operands = [self._held[name] for name in names]
-        if not all(isinstance(held, Stored) and held.static for held in operands):
-            self._flush(but=names)
-        result = Lowering(work, op, node.attributes).result(node.name, operands)
+    def _apply(self, node: graph.Apply) -> None:
+        work, operands = self._draft.work(node.name), [self._held[name] for name in node.operands]
+        reads_weights = all(isinstance(held, Stored) and held.static for held in operands)
+        is_unfolded = (
+            reads_weights and ops.operator_class(node.op).folds and not isinstance(node, graph.Folded)
+        )
+        if is_unfolded or not reads_weights:
+            self._flush(but=node.operands)
+        result = Lowering(work, node.op, node.attributes, not is_unfolded).result(node.name, operands)
         assert result.shape == node.shape, f"{node.name} was lowered to {result.shape}, not {node.shape}"
-        if not draft.rewrites:
-            result = result.in_rows_along(-1)
-        waits = draft.rewrites and not self._diagnostic and isinstance(result.held, Pending)
+        waits = not self._diagnostic and isinstance(result.held, Pending)
         self._held[node.name] = held = self._put_off(node, result) if waits else result.stored()
         is_on_device = isinstance(held, Stored) and not held.static and not result.is_integer()
         if self._diagnostic and is_on_device:
             self._probe(work / "probe", node.name, [node.name])
 
-    def _project(self, projection: projections.Projection) -> None:
-        """Computes a product and its bias, with attention's values transposed if that is chosen."""
-        product, add, draft = projection.product, projection.add, self._draft
-        work, adding = draft.work(product.name), draft.work(projection.last.name)
-        x, weight = (self._operand(work, name) for name in product.operands)
-        bias = self._operand(adding, add.operands[1]) if add else None
-        if weight.is_weight and not x.is_weight and (bias is None or bias.is_weight):
-            matrix = (weight.transposed(1, 0) if product.op == "matmul" else weight).view()
-            format = products.choose_format(work, work.name, not product.attributes["fp16"])
-            batch, tokens, inner = x.shape
-            split = transposed.Split(work, format, batch, tokens, inner, product.shape[-1], projection.start)
-            if draft.is_parameter(matrix) and split.is_chosen():
-                self._flush(but=product.operands)
-                results = split.write(x.matrix(), matrix, adding, bias.view() if bias else None)
-                self._held |= {projection.last.name: results[0], projection.values: results[-1]}
-                return
-        self._apply(work, product)
-        if add:
-            self._apply(adding, add)
+    def _project(self, node: graph.Columns) -> None:
+        work, adding = self._draft.work(node.product), self._draft.work(node.adder)
+        x, weight = (self._operand(work, name) for name in node.operands[:2])
+        bias = self._operand(adding, node.operands[2]).view() if node.operands[2:] else None
+        matrix = (weight.transposed(1, 0) if node.op == "matmul" else weight).view()
+        format, (batch, tokens, inner) = work.choose_format(work.name, not node.attributes["fp16"]), x.shape
+        columns = node.start + node.shape[-1]
+        split = transposed.Split(work, format, batch, tokens, inner, columns, node.start, node.plain_tiles)
+        self._flush(but=node.operands)
+        results = split.write(x.matrix(), matrix, adding, bias)
+        self._held |= {node.adder: results[0], node.name: results[-1]}
 
     def _put_off(self, node: graph.Apply, result: Operand) -> Stored | Pending:
         """A chain waits for its one elementwise reader. Anything else holds more memory, and waits less."""
         held, reader, choices = cast(Pending, result.held), self._readers.get(node.name), self._draft.choices
-        fusable, path = reader and _fuses(node, reader), ("plans", node.name, "fused")
-        if isinstance(held.term, Term) and fusable and choices.pick(path, node.name, True, (True, False)):
-            if not any(isinstance(leaf.source, Sum) for leaf in held.term.leaves()):
+        term, fusable, boundary = held.term, reader and _fuses(node, reader), ("open_boundaries", node.name)
+        if isinstance(term, Term) and fusable and choices.fuses(node.name, term.work.role, (True, False)):
+            if not any(isinstance(leaf.source, Sum) for leaf in term.leaves()):
                 return held
-        elif choices.asked.get(("open_boundaries", node.name)):
+        elif boundary in choices.asked and choices.pick(boundary, node.name, False):
             return result.stored()
-        elif isinstance(held.term, Term) or not fusable:
+        elif isinstance(term, Term) or not fusable:
             held = evolve(held, term=None)
         self._waiting[node.name] = held.deferred
         return held
-
-    def _adds_vector(self, node: graph.Apply) -> bool:
-        if node.op != "add":
-            return False
-        x, y = (self._held[name].shape for name in node.operands)
-        return x == node.shape and y[-1] == x[-1] and {*y[:-1]} <= {1}
 
     def _probe(self, work: Work, value: str, names: list[str]) -> None:
         x = self._operand(work, value)
@@ -182,11 +204,3 @@ class Walk:
 
 def _fuses(node: graph.Apply, reader: graph.Apply) -> bool:
     return issubclass(ops.operator_class(reader.op), Elementwise) and reader.shape == node.shape
-
-
-def _only_readers(source: graph.Graph) -> dict[str, graph.Apply]:
-    """For each value that just one operator reads, in the same region, that operator."""
-    readers = source.readers().items()
-    return {
-        name: first for name, (first, *others) in readers if first and all(each is first for each in others)
-    }

@@ -26,12 +26,6 @@ class Static:
     def node(self) -> ir.Operation:
         return [*self.nodes.values()][-1]
 
-    @property
-    def has_mean(self) -> bool:
-        """Whether it is made from a calibrated mean. On the device, that would need the weights twice."""
-        parameters = (node for node in self.nodes.values() if isinstance(node, ir.Parameter))
-        return any(node.sources[0][0].is_mean for node in parameters)
-
     def in_iteration(self, iteration: int) -> tuple[ir.Operation, ...]:
         return tuple(
             evolve(node, sources=(node.sources[iteration % len(node.sources)],))

@@ -7,10 +7,17 @@ from attrs import evolve, frozen
 from ipubuild.ipu.chip import cycles, kernels
 from ipubuild.ipu.chip.chip import Ints
 from ipubuild.ipu.compiler.mid.layout import Layout
-from ipubuild.ipu.compiler.plan.deferred import PHASE, Deferred, Wish, largest_shard, regrouping, shards_of
-from ipubuild.ipu.compiler.plan.draft import Work
-from ipubuild.ipu.compiler.plan.spreading import spread
-from ipubuild.ipu.compiler.plan.views import View
+from ipubuild.ipu.compiler.plan.lower.deferred import (
+    PHASE,
+    Deferred,
+    Wish,
+    largest_shard,
+    regrouping,
+    shards_of,
+)
+from ipubuild.ipu.compiler.plan.lower.draft import Work
+from ipubuild.ipu.compiler.plan.lower.spreading import spread
+from ipubuild.ipu.compiler.plan.lower.views import View
 
 
 @frozen(eq=False)

@@ -1,0 +1,45 @@
+"""Lists the weights by the blob that will hold them."""
+
+from collections.abc import Mapping
+from itertools import count
+
+from attrs import evolve
+
+from ipubuild.ipu.chip.formats import matrix_bytes
+from ipubuild.ipu.compiler.graph.ir import Parameter
+from ipubuild.ipu.compiler.mid.ir import Mid
+from ipubuild.ipu.compiler.plan.lower.statics import Static
+from ipubuild.ipu.compiler.weights import Home, WeightSet
+
+_LARGE = 1 << 20  # Bytes. Packing fewer takes less time than starting a stage.
+
+
+def weight_sets(
+    mid: Mid, homes: Mapping[str, Static], tables: Mapping[Static, str]
+) -> tuple[Mid, dict[str, WeightSet]]:
+    """A blob for each iteration of a Repeat, each other large matrix, and each of the host's tables.
+
+    The batch may decide which small values are folded. Those have two blobs, so little is then packed again.
+    """
+    members: dict[str, list[tuple[str, int]]] = {}
+    large = map("matrix{}".format, count())
+    for name, static in sorted(homes.items()):
+        value = mid.values[name]
+        if static.loop:
+            blobs = [f"{static.loop}.{iteration}" for iteration in range(static.count)]
+        elif matrix_bytes(*value.layout.shape[1:], value.precision) >= _LARGE:
+            blobs = [next(large)]
+        else:
+            blobs = ["shared" if isinstance(static.node, Parameter) else "folded"]
+        for iteration, blob in enumerate(blobs):
+            members.setdefault(blob, []).append((name, iteration))
+
+    def home(name: str, iteration: int) -> Home:
+        value = mid.values[name]
+        return Home(homes[name].in_iteration(iteration), value.layout.shape[1:], value.precision, value.scale)
+
+    sets = {blob: WeightSet(tuple(home(*member) for member in held)) for blob, held in members.items()}
+    for static, blob in tables.items():
+        rows, columns = static.node.shape
+        sets[blob] = WeightSet((Home(static.in_iteration(0), (rows, columns), "fp16", 0),))
+    return evolve(mid, weights={blob: tuple(held) for blob, held in members.items()}), sets

@@ -1,0 +1,1 @@
+"""The passes from mid program to mid program."""
