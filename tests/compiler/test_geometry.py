@@ -13,7 +13,7 @@ from ipubuild.ipu.compiler.geometry_cache import GeometryCache
 from ipubuild.ipu.compiler.low.expand import expand
 from ipubuild.ipu.compiler.low.ir import Calls
 from ipubuild.ipu.compiler.low.launches import launches
-from ipubuild.ipu.compiler.mid.ir import Mid, Repeat, Value, Window, identity
+from ipubuild.ipu.compiler.mid.ir import Mid, Repeat, Value, Windows, identity
 from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap, cut
 from ipubuild.ipu.models.architectures import mlp
 
@@ -60,21 +60,21 @@ def test_spans_and_launches_move_exactly_the_bytes_of_a_window(seed):
     shapes = [(layout.groups * layout.shape[1], layout.shape[2]) for layout in layouts]
     sizes = [random.choice([most, random.randint(1, most)]) for most in map(min, *shapes)]
     corners = [random.randint(0, shape[axis] - sizes[axis]) for shape in shapes for axis in (0, 1)]
-    window = Window(*corners, *sizes)
+    (source_row, source_column, first_row, column), (rows, columns) = corners, sizes
     source, destination = (bytes_of(layout, element) for layout in layouts)
     expected = {
         (
-            source[window.source_row + row, window.source_column * element + byte],
-            destination[window.row + row, window.column * element + byte],
+            source[source_row + row, source_column * element + byte],
+            destination[first_row + row, column * element + byte],
         )
-        for row in range(window.rows)
-        for byte in range(window.columns * element)
+        for row in range(rows)
+        for byte in range(columns * element)
     }
     padding = [
         {at for (_, byte), at in side.items() if byte >= shape[1] * element}
         for side, shape in zip((source, destination), shapes, strict=True)
     ]
-    pairing = pair(*layouts, (window,), element)
+    pairing = pair(*layouts, Windows.of((*corners, *sizes)), element)
     found = moved(pairing.spans())
     assert len(found) == len({to for _, to in found}) == pairing.covered.sum()
     assert {*found} >= expected
@@ -106,8 +106,8 @@ def test_a_few_long_rows_are_launched_one_by_one():
 def test_a_disjoint_copy_cached_first_does_not_reorder_an_aliased_one():
     source = Value("op", Layout((0, 1), (0, 16 * 48)), OwnerMap(), role="input")
     result = Value("op", source.layout, OwnerMap())
-    windows = tuple(
-        Window(0, 16 * (4 * a + b), 0, 16 * (12 * b + a), 1, 16) for a in range(12) for b in range(4)
+    windows = Windows.of(
+        [(0, 16 * (4 * a + b), 0, 16 * (12 * b + a), 1, 16) for a in range(12) for b in range(4)]
     )
     copy = evolve(identity("y", "x", source.layout), windows={"x": windows})
     geometry = GeometryCache()

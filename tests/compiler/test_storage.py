@@ -11,7 +11,7 @@ from ipubuild.core.errors import BuildError
 from ipubuild.ipu.compiler.capacity import NoRoom
 from ipubuild.ipu.compiler.chunks import SHIFT, chunks
 from ipubuild.ipu.compiler.graph.builder import GraphBuilder
-from ipubuild.ipu.compiler.mid.ir import Copy, Mid, Probe, Repeat, Value, Window, identity
+from ipubuild.ipu.compiler.mid.ir import Copy, Mid, Probe, Repeat, Value, Windows, identity
 from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap
 from ipubuild.ipu.compiler.mid.storage import Binding, bind
 from ipubuild.ipu.compiler.mid.verify import verify
@@ -129,7 +129,7 @@ def test_a_strided_copy_within_one_buffer_is_right_or_refused(shift):
     """The copy moves each row of x[164, 384] down by one. Workers take a launch's rows in no fixed order."""
     x = Value("op", Layout((0, 164), (0, 384)), OwnerMap(), role="input")
     values = {"x": x, "y": evolve(x, role="transient", alias="x", shift=shift)}
-    steps = Copy("y", {"x": (Window(0, 0, 1, 0, 163, 384),)}), Probe("y", "y", (164, 384))
+    steps = Copy("y", {"x": Windows.of((0, 0, 1, 0, 163, 384))}), Probe("y", "y", (164, 384))
     if abs(shift) < x.size:
         with pytest.raises(BuildError, match="overlaps its source"):
             on_one_tile(values, *steps)

@@ -6,6 +6,9 @@ from ipubuild.ipu.chip.chip import Ints, physical, round_up, total_by
 
 BARRIER = 600
 CONTROLS = 3  # Instructions for each received fragment, one a cycle.
+# No transfer costs less than one panel's row of 32 bytes: its 8 words, and the 14 cycles that a strided copy
+# takes for such a row. Nobody has shown that the chip keeps up with shorter ones at full rate.
+SMALLEST_PRICE = 8 + 14
 PAIRABLE_WORDS = 128  # A shorter transfer is never paired.
 
 
@@ -16,8 +19,13 @@ def pairable(words: Ints, offsets: Ints) -> Ints:
 
 
 def duration(words: Ints, paired: Ints | bool = False) -> Ints:
-    """The cycles for which a transfer holds its lanes."""
+    """The cycles for which a transfer has words on its lanes. No other may have any there meanwhile."""
     return np.maximum(np.where(paired, words // 2, words), CONTROLS)
+
+
+def price(words: Ints, paired: Ints | bool = False) -> Ints:
+    """The cycles for which a transfer is booked and charged."""
+    return np.maximum(duration(words, paired), SMALLEST_PRICE)
 
 
 def latency(receivers: Ints) -> Ints:

@@ -8,9 +8,9 @@ import numpy as np
 from attrs import astuple, frozen
 
 from ipubuild.ipu.chip.chip import WORD, Ints, ceil_div, round_up, total_by
-from ipubuild.ipu.chip.exchange import pairable
+from ipubuild.ipu.chip.exchange import pairable, price
 from ipubuild.ipu.chip.formats import PANEL_BYTES
-from ipubuild.ipu.compiler.mid.ir import Window
+from ipubuild.ipu.compiler.mid.ir import Windows
 from ipubuild.ipu.compiler.mid.layout import Layout
 
 
@@ -36,8 +36,8 @@ class Pairing:
     """`pieces` has the columns source, destination, source offset, destination offset and case.
 
     `cases` has the last six columns of Spans, relative to the piece. Case i has the rows from `edges[i]`. The
-    rest is by owner: words that a source sends, words that a destination receives, and bytes that it gets.
-    Then come those of the words that are in transfers long enough to be paired.
+    rest is by owner: the cycles for which a source sends and a destination receives, and the bytes that it
+    gets. Then come those of the cycles that are in transfers long enough to be paired.
     """
 
     pieces: Ints
@@ -66,20 +66,20 @@ def enumerate_runs(counts: Ints) -> tuple[Ints, Ints]:
     return parent, np.arange(len(parent)) - (np.cumsum(counts) - counts)[parent]
 
 
-def pair(source: Layout, destination: Layout, windows: tuple[Window, ...], element: int) -> Pairing:
+def pair(source: Layout, destination: Layout, windows: Windows, element: int) -> Pairing:
     """`element` is the size of one element in bytes."""
-    blocks = np.array([astuple(window) for window in windows]).T
+    blocks = windows.table
     blocks[1::2] *= element
     source_width, width = (layout.columns[-1] * element for layout in (source, destination))
     # A window that ends both matrices at one place in a panel takes the source's zero padding along.
     ends = (blocks[1] + blocks[5] == source_width) & (blocks[3] + blocks[5] == width)
     blocks[5] += ends * (source_width % PANEL_BYTES == width % PANEL_BYTES) * (-width % PANEL_BYTES)
-    edges = _edges(source, element), _edges(destination, element)
+    cuts = _edges(source, element), _edges(destination, element)
     for axis in (0, 1):
         for side in (0, 1):
-            blocks = _split(blocks, axis, side, edges[side][axis])
-    source_owner, source_offset, source_rows = _locate(source, *edges[0], blocks[0], blocks[1])
-    owner, offset, rows = _locate(destination, *edges[1], blocks[2], blocks[3])
+            blocks = _split(blocks, axis, side, cuts[side][axis])
+    source_owner, source_offset, source_rows = _locate(source, *cuts[0], blocks[0], blocks[1])
+    owner, offset, rows = _locate(destination, *cuts[1], blocks[2], blocks[3])
     keys = np.stack([source_rows, rows, blocks[1] % PANEL_BYTES, blocks[3] % PANEL_BYTES, *blocks[4:]])
     order = np.lexsort(keys)
     new = np.concatenate([[True], np.diff(keys[:, order]).any(axis=0)])
@@ -87,23 +87,21 @@ def pair(source: Layout, destination: Layout, windows: tuple[Window, ...], eleme
     case[order] = np.cumsum(new) - 1
     cases = [_spans_of(*key) for key in keys[:, order[new]].T.tolist()]
     sizes = blocks[4] * blocks[5]
-    words = ceil_div(sizes, WORD)
-    long = np.array([_pairable_words(np.array(spans)) for spans in cases])[case]
+    spans, edges = np.array([span for each in cases for span in each]).T, np.cumsum([0, *map(len, cases)])
+    words = ceil_div(spans[2], WORD)
+    every = spans[3] * price(words)
+    prices = np.add.reduceat([every, every * pairable(words, spans[0] | spans[1])], edges[:-1], axis=1)
+    cycles, long = prices[:, case]
     return Pairing(
         np.stack([source_owner, owner, source_offset, offset, case]).astype(np.int32),
-        np.array([span for spans in cases for span in spans], np.int32).T.copy(),
-        np.cumsum([0, *map(len, cases)], dtype=np.int32),
-        total_by(source_owner, words, source.owners).astype(np.int32),
-        total_by(owner, words, destination.owners).astype(np.int32),
+        spans.astype(np.int32, order="C"),
+        edges.astype(np.int32),
+        total_by(source_owner, cycles, source.owners).astype(np.int32),
+        total_by(owner, cycles, destination.owners).astype(np.int32),
         total_by(owner, sizes, destination.owners).astype(np.int32),
         total_by(source_owner, long, source.owners).astype(np.int32),
         total_by(owner, long, destination.owners).astype(np.int32),
     )
-
-
-def _pairable_words(spans: Ints) -> int:
-    source_offset, offset, size, rows = spans.T[:4]
-    return int((size // WORD * rows * pairable(size // WORD, source_offset | offset)).sum())
 
 
 def _edges(layout: Layout, element: int) -> tuple[Ints, Ints]:
@@ -114,7 +112,7 @@ def _edges(layout: Layout, element: int) -> tuple[Ints, Ints]:
 
 
 def _split(blocks: Ints, axis: int, side: int, edges: Ints) -> Ints:
-    """Cuts blocks, which have Window's columns, where one side crosses an edge."""
+    """Cuts blocks, which are as in Windows, where one side crosses an edge."""
     start, length = blocks[2 * side + axis], blocks[4 + axis]
     first = np.searchsorted(edges, start, "right")
     parent, nth = enumerate_runs(np.searchsorted(edges, start + length) - first + 1)

@@ -5,7 +5,7 @@ from blake3 import blake3
 
 from ipubuild.core import codec
 from ipubuild.ipu.compiler.geometry import Pairing, pair
-from ipubuild.ipu.compiler.mid.ir import Window
+from ipubuild.ipu.compiler.mid.ir import Windows
 from ipubuild.ipu.compiler.mid.layout import Layout
 
 _Entries = list[tuple[str, Pairing]]
@@ -24,9 +24,9 @@ class GeometryCache:
     hits: int = 0
     misses: int = 0
 
-    def pair(self, source: Layout, destination: Layout, windows: tuple[Window, ...], element: int) -> Pairing:
+    def pair(self, source: Layout, destination: Layout, windows: Windows, element: int) -> Pairing:
         views = [source.canonical(), destination.canonical()]
-        key = blake3(repr((views, windows, element)).encode()).hexdigest()
+        key = blake3(repr((views, element)).encode() + windows.data).hexdigest()
         if key in self.entries:
             self.hits += 1
             self.entries[key] = self.entries.pop(key)

@@ -34,10 +34,22 @@ def modelled_cycles(program: Program) -> int:
 
 
 def phase_cycles(phase: Phase) -> int:
-    """From the last tile's arrival at the barrier to the last word's arrival."""
-    latencies = exchange.latency(np.arange(chip.TILES))
-    arrivals = (each.ends + latencies[each.receivers].max(axis=1)[each.audience] for each in phase.transfers)
-    return exchange.BARRIER + max(int(arrival.max()) for arrival in arrivals)
+    """From the last tile's arrival at the barrier to the last word's arrival.
+
+    A package from an earlier release may book its transfers closer than their price, so no phase is taken to
+    be shorter than its busiest lane.
+    """
+    latencies, last = exchange.latency(np.arange(chip.TILES)), 0
+    sending, receiving = np.zeros((2, chip.TILES), np.int64)
+    for each in phase.transfers:
+        prices = exchange.price(each.words, each.paired).astype(np.int32)
+        last = max(
+            last, int((each.time + prices + latencies[each.receivers].max(axis=1)[each.audience]).max())
+        )
+        sending += total_by(each.sender, prices, chip.TILES)
+        receiving[each.receivers] += total_by(each.audience, prices, len(each.receivers))[:, None]
+    busiest = max(sending.max() + latencies.min(), (receiving + latencies)[receiving > 0].max())
+    return exchange.BARRIER + max(last, int(busiest))
 
 
 def table_usage(step: Calls | Phase, tiles: int) -> Ints:

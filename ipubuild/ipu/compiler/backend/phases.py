@@ -8,7 +8,7 @@ from blake3 import blake3
 
 from ipubuild.core import codec
 from ipubuild.ipu.chip.chip import WORD, Ints
-from ipubuild.ipu.chip.exchange import duration, pairable, whole_pairs
+from ipubuild.ipu.chip.exchange import pairable, price, whole_pairs
 from ipubuild.ipu.compiler.backend.placement import Placement
 from ipubuild.ipu.compiler.backend.timing import book
 from ipubuild.ipu.compiler.low.ir import Exchange, Transfers
@@ -68,7 +68,7 @@ def _book(copies: Sequence[Transfers], paired: Sequence[Ints], tiles: int) -> li
         # An audience is known by its first tile.
         audience = np.concatenate([copy.receivers[copy.audience, 0] for copy in members])
         sender = np.concatenate([copy.sender for copy in members])
-        cycles = duration(np.concatenate([copy.words for copy in members]), is_paired)
+        cycles = price(np.concatenate([copy.words for copy in members]), is_paired)
         for copy in members:
             receiver_free_at[copy.receivers[:, 0]] = receiver_free_at[copy.receivers].max(axis=1)
         starts = book(sender, is_paired, audience, cycles, sender_free_at, receiver_free_at)

@@ -8,9 +8,12 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Literal
 
+import numpy as np
 from attrs import evolve, field, frozen
+from numpy.typing import ArrayLike
 
 from ipubuild.ipu.chip.calls import Kernel
+from ipubuild.ipu.chip.chip import Ints
 from ipubuild.ipu.chip.formats import Precision
 from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap
 from ipubuild.ipu.package.host import Host
@@ -42,15 +45,20 @@ class Value:
 
 
 @frozen
-class Window:
-    """A block of the source, and where it lands. Rows count through all groups."""
+class Windows:
+    """Blocks of a source, and where they land. A convolution has many thousands, so they are one table."""
 
-    source_row: int
-    source_column: int
-    row: int
-    column: int
-    rows: int
-    columns: int
+    data: bytes
+
+    @staticmethod
+    def of(*blocks: ArrayLike) -> "Windows":
+        """Each is a block, or a row for each of many. See `table` for their six numbers."""
+        return Windows(np.vstack(blocks).astype("<i4").tobytes())
+
+    @property
+    def table(self) -> Ints:
+        """Source row, source column, row, column, rows and columns, by window. Rows count through groups."""
+        return np.frombuffer(self.data, "<i4").reshape(-1, 6).T.astype(np.int64, order="C")
 
 
 @frozen
@@ -61,7 +69,7 @@ class Copy:
     """
 
     site: str
-    windows: dict[str, tuple[Window, ...]]
+    windows: dict[str, Windows]
     staged: bool = False
 
     @property
@@ -75,7 +83,7 @@ class Copy:
 
 def identity(site: str, source: str, layout: Layout) -> Copy:
     groups, rows, columns = layout.shape
-    return Copy(site, {source: (Window(0, 0, 0, 0, groups * rows, columns),)})
+    return Copy(site, {source: Windows.of((0, 0, 0, 0, groups * rows, columns))})
 
 
 @frozen

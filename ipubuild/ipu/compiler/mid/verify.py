@@ -3,6 +3,7 @@
 import numpy as np
 
 from ipubuild.core.errors import BuildError
+from ipubuild.ipu.chip.chip import Ints
 from ipubuild.ipu.chip.formats import panel_width
 from ipubuild.ipu.chip.kernels import gemm
 from ipubuild.ipu.compiler.mid.ir import Compute, Copy, Mid, Value
@@ -74,15 +75,18 @@ def _copy(mid: Mid, copy: Copy) -> None:
         read, written = ((0, each.size) for each in (source, result))
         hazard = bind(mid.values, name).overlaps(read, bind(mid.values, copy.site), written)
         _require(not hazard, copy.site, f"it overlaps its source {name}")
-        for window in windows:
-            fits = _inside(source, window.source_row, window.source_column, window.rows, window.columns)
-            fits &= _inside(result, window.row, window.column, window.rows, window.columns)
-            _require(fits, copy.site, f"{window} leaves a matrix")
+        source_row, source_column, row, column, rows, columns = table = windows.table
+        fits = _inside(source, source_row, source_column, rows, columns) & _inside(
+            result, row, column, rows, columns
+        )
+        _require(fits.all(), copy.site, f"the window {table[:, fits.argmin()].tolist()} leaves a matrix")
 
 
-def _inside(value: Value, row: int, column: int, rows: int, columns: int) -> bool:
+def _inside(value: Value, row: Ints, column: Ints, rows: Ints, columns: Ints) -> Ints:
     groups, height, width = value.layout.shape
-    return 0 <= row < row + rows <= groups * height and 0 <= column < column + columns <= width
+    is_sound = (row >= 0) & (column >= 0) & (rows > 0) & (columns > 0)
+    inside: Ints = is_sound & (row + rows <= groups * height) & (column + columns <= width)
+    return inside
 
 
 def _compute(mid: Mid, compute: Compute) -> None:

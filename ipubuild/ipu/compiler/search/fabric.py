@@ -1,6 +1,6 @@
 """The fabric-load model, which scores a relabelling of the tiles without scheduling anything.
 
-A transfer's words load its sender's lane, its receivers' lanes, and the memory elements that it reads and
+A transfer's price loads its sender's lane, its receivers' lanes, and the memory elements that it reads and
 writes. Loads follow their tiles wherever those go, so a permutation can gain only through pairing.
 """
 
@@ -9,7 +9,7 @@ from attrs import frozen
 
 from ipubuild.ipu.chip import chip
 from ipubuild.ipu.chip.chip import Ints, total_by
-from ipubuild.ipu.chip.exchange import pairable
+from ipubuild.ipu.chip.exchange import pairable, price
 from ipubuild.ipu.compiler.backend.placement import Placement
 from ipubuild.ipu.compiler.low.ir import Exchange, Low, Transfers
 
@@ -37,7 +37,7 @@ class Fabric:
             for step in block.steps:
                 if isinstance(step, Exchange):
                     copies = [_addressed(copy, placement) for copy in step.copies]
-                    loads = np.sum([self._loads(each, each.copy.words) for each in copies], axis=0)
+                    loads = np.sum([self._loads(each, price(each.copy.words)) for each in copies], axis=0)
                     multicasts = [each for each in copies if each.pairable.any()]
                     self._phases.append((block.count, loads, multicasts))
         self._unpaired = [_score(loads) for _, loads, _ in self._phases]

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import chain
 
 from attrs import define, evolve, field, frozen
 
@@ -13,13 +12,13 @@ from ipubuild.ipu.chip.chip import ceil_div
 from ipubuild.ipu.chip.formats import Precision, panel_width
 from ipubuild.ipu.compiler.capacity import TENSOR_BYTES, Cause, NoRoom, Shortage
 from ipubuild.ipu.compiler.graph.ir import Apply
-from ipubuild.ipu.compiler.mid.ir import Compute, Copy, Step, Value
+from ipubuild.ipu.compiler.mid.ir import Compute, Copy, Step, Value, Windows
 from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap, cut
 from ipubuild.ipu.compiler.plan.choices import Choices, RecipeError, T
 from ipubuild.ipu.compiler.plan.grids import Grid
 from ipubuild.ipu.compiler.plan.lower.spreading import GRAIN, by_rows, spread
 from ipubuild.ipu.compiler.plan.lower.statics import Static
-from ipubuild.ipu.compiler.plan.lower.views import View, Windows, view_of
+from ipubuild.ipu.compiler.plan.lower.views import View, view_of
 from ipubuild.ipu.compiler.plan.recipe import Path
 from ipubuild.ipu.compiler.plan.setting import Format, Setting
 from ipubuild.ipu.package import host
@@ -233,15 +232,16 @@ class Work:
         self.draft.steps.append(Compute(self.site, kernel, tuple(operands), tuple(results), given))
         return self.site
 
-    def _staged(self, windows: Windows, result: Value) -> bool:
+    def _staged(self, windows: dict[str, Windows], result: Value) -> bool:
         narrow = narrow_fragments(windows, result.precision)
         crowded = narrow * result.layout.replicas > _DIRECT_FRAGMENTS * result.layout.owners
         mode = self.pick(("copies", self.site), "Automatic")
         return crowded if mode == "Automatic" else mode == "Staged"
 
 
-def narrow_fragments(windows: Windows, precision: Precision) -> int:
+def narrow_fragments(windows: Mapping[str, Windows], precision: Precision) -> int:
     """A window that moves within its panels is sent in two parts for each row of each panel."""
-    width, every = panel_width(precision), chain(*windows.values())
-    shifted = [window for window in every if (window.source_column - window.column) % width]
-    return sum(2 * window.rows * ceil_div(window.columns, width) for window in shifted)
+    width, count = panel_width(precision), 0
+    for _, source_column, _, column, rows, columns in (each.table for each in windows.values()):
+        count += int((2 * rows * ceil_div(columns, width))[(source_column - column) % width != 0].sum())
+    return count

@@ -111,12 +111,13 @@ def _is_cheaper_early(operand: Operand, source: Layout) -> bool:
 
 def _splits_halfwords(view: View, source_columns: int) -> bool:
     """Whether a copy of it in FP8 would, which none can. A whole row takes its padding along."""
-    return any(
-        (window.source_column | window.column | window.columns) % 2
-        for windows in view.windows(1, view.rows).values()
-        for window in windows
-        if not window.columns == source_columns == view.shape[-1]
-    )
+    for _, source_column, _, column, _, columns in (
+        each.table for each in view.windows(1, view.rows).values()
+    ):
+        is_whole = (columns == source_columns) & (columns == view.shape[-1])
+        if ((source_column | column | columns) % 2)[~is_whole].any():
+            return True
+    return False
 
 
 def _pack(operand: Operand) -> tuple[Operand, bool]:

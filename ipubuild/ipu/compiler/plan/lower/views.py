@@ -9,9 +9,7 @@ from attrs import evolve, frozen
 
 from ipubuild.ipu.chip.chip import Ints
 from ipubuild.ipu.compiler.graph.ir import Shape
-from ipubuild.ipu.compiler.mid.ir import Window
-
-Windows = dict[str, tuple[Window, ...]]
+from ipubuild.ipu.compiler.mid.ir import Windows
 
 
 @frozen
@@ -75,10 +73,18 @@ class View:
         """`axes` orders all but the last axis."""
         return evolve(self, table=self.table.transpose(*axes, len(axes), len(axes) + 1))
 
-    def windows(self, groups: int, height: int) -> Windows:
+    def windows(self, groups: int, height: int) -> dict[str, Windows]:
         """The blocks that put this array, as `groups` matrices, at the tops of matrices of `height` rows."""
         if self.whole and (groups == 1 or groups * height == self.rows):
-            return {self.whole: (Window(0, 0, 0, 0, self.rows, self.shape[-1]),)}
+            return {self.whole: Windows.of((0, 0, 0, 0, self.rows, self.shape[-1]))}
+        return self.blocks if groups == 1 or groups * height == self.rows else self._blocks(groups, height)
+
+    @cached_property
+    def blocks(self) -> dict[str, Windows]:
+        """Its windows as one matrix."""
+        return self._blocks(1, self.rows)
+
+    def _blocks(self, groups: int, height: int) -> dict[str, Windows]:
         table = self.table.reshape(self.rows, -1, 3)
         steps = np.diff(table, axis=1)
         joined = (steps[..., 0] == 0) & (steps[..., 1] == 0) & (steps[..., 2] == self.width)
@@ -93,11 +99,9 @@ class View:
         runs = runs[:, np.lexsort(runs[[3, 4, 0]])]
         below = (np.diff(runs) == np.vstack([0, 1, 0, 1, 0, 0])).all(axis=0)
         tops = np.flatnonzero(~np.pad(below, (1, 0)))
-        blocks = np.insert(runs[:, tops], 5, np.diff(tops, append=runs.shape[1]), axis=0).T.tolist()
-        windows: dict[str, list[Window]] = {}
-        for index, *block in blocks:
-            windows.setdefault(self.sources[index], []).append(Window(*block))
-        return {name: tuple(found) for name, found in sorted(windows.items())}
+        blocks = np.insert(runs[:, tops], 5, np.diff(tops, append=runs.shape[1]), axis=0).T
+        found = {self.sources[index]: blocks[blocks[:, 0] == index, 1:] for index in np.unique(blocks[:, 0])}
+        return {name: Windows.of(found[name]) for name in sorted(found)}
 
     @cached_property
     def repeats(self) -> int:
