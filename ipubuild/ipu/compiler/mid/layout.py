@@ -1,6 +1,7 @@
 """How a matrix is cut into shards, and which tiles hold them."""
 
 import math
+import operator
 from functools import cached_property
 from itertools import pairwise
 
@@ -27,7 +28,8 @@ def refine(cuts: Cuts, parts: int, grain: int = 1) -> Cuts:
 
 
 def widest(cuts: Cuts) -> int:
-    return max(stop - start for start, stop in pairwise(cuts))
+    width: int = max(map(operator.sub, cuts[1:], cuts))
+    return width
 
 
 @frozen

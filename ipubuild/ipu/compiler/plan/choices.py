@@ -74,9 +74,10 @@ class Choices:
 
     def fuses(self, operation: str, role: tuple[str, ...] = (), options: Sequence[bool] = ()) -> bool:
         """Whether the elementwise work of an operator, or of this part of it, runs in its reader's kernel."""
-        is_named = self.names_plan("/".join([operation, *role]), "grid") or self.names_site(operation, *role)
+        name = "/".join([operation, *role])
+        is_named = self.names_plan(name, "grid") or self.names_site(operation, *role)
         is_named |= bool(self.asked.get(("open_boundaries", operation)))
-        return self.rewrite(("plans", operation, "fused"), operation, True, is_named, options)
+        return self.rewrite(("plans", name, "fused"), operation, True, is_named, options)
 
     def names_plan(self, name: str, *keys: str) -> bool:
         """Whether the recipe gives an operator or a part one of these keys, or else any that needs work."""

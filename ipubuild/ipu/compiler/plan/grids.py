@@ -7,9 +7,10 @@ from attrs import frozen
 
 from ipubuild.ipu.chip import cycles
 from ipubuild.ipu.chip.chip import WORD, Ints, ceil_div
-from ipubuild.ipu.chip.exchange import BARRIER
+from ipubuild.ipu.chip.exchange import SMALLEST_PRICE
 from ipubuild.ipu.chip.formats import PANEL_BYTES, Precision, panel_width
 from ipubuild.ipu.compiler.geometry import enumerate_runs
+from ipubuild.ipu.compiler.plan.prices import PAIRABLE_ROWS, PHASE
 
 Grid = tuple[int, ...]
 _KEPT = 5
@@ -17,13 +18,17 @@ _KEPT = 5
 
 @frozen
 class Problem:
-    """`groups` products of [rows, inner] and [columns, inner]."""
+    """`groups` products of [rows, inner] and [columns, inner].
+
+    A right operand of no more than `allowance` bytes on a tile is taken to be there already.
+    """
 
     groups: int
     rows: int
     columns: int
     inner: int
     precision: Precision
+    allowance: int = 0
 
     @property
     def units(self) -> tuple[int, int, int]:
@@ -50,23 +55,40 @@ class Problem:
     def cycles(self, grids: Any) -> Any:
         """From the sending of its operands to the sending of its sum."""
         rows, columns, panels = self._largest_part(grids)
-        operands, out = self._bytes(grids)
-        received = operands - np.maximum(*self.saved_by_pairing(grids))
         compute = cycles.gemm(rows, 16 * columns, panels * panel_width(self.precision), self.precision)
-        piece = ceil_div(out, grids[2])
-        summing = BARRIER + out // WORD + cycles.partial_sum(piece // 2, grids[2])
-        return received // WORD + compute + (grids[2] > 1) * summing + piece // WORD
+        out, parts = self._bytes(grids)[1], grids[2]
+        piece = ceil_div(out, parts)
+        summing = (
+            PHASE + parts * np.maximum(piece // WORD, SMALLEST_PRICE) + cycles.partial_sum(piece // 2, parts)
+        )
+        return sum(self.operand_cycles(grids)) + compute + (parts > 1) * summing + piece // WORD
+
+    def operand_cycles(self, grids: Any) -> tuple[Any, Any]:
+        """Those of receiving the left operand, and the right."""
+        (left, right), (saved_left, saved_right) = self._words(grids), self._saved_by_pairing(grids)
+        is_right = self.pairs_right(grids)
+        return left - saved_left * ~is_right, right - saved_right * is_right
+
+    def pairs_right(self, grids: Any) -> Any:
+        """Whether partners had better share the right operand than the left."""
+        left, right = self._saved_by_pairing(grids)
+        return right > left
 
     def held(self, grid: Any) -> Any:
         """The most bytes that a tile holds: both operands and the result, or the result and the partials."""
         operands, out = self._bytes(grid)
         return np.maximum(operands, out * (grid[2] > 1)) + out
 
-    def saved_by_pairing(self, grid: Ints) -> tuple[Ints, Ints]:
-        """The bytes whose time a tile saves if partners share the left operand, or else the right."""
+    def _saved_by_pairing(self, grid: Any) -> tuple[Any, Any]:
+        left, right = self._words(grid)
+        is_tall = self._largest_part(grid)[0] >= PAIRABLE_ROWS
+        return left // 2 * (is_tall & (grid[1] % 2 == 0)), right // 2 * (grid[0] % 2 == 0)
+
+    def _words(self, grid: Any) -> tuple[Any, Any]:
+        """Those of each operand that a tile receives."""
         rows, columns, panels = self._largest_part(grid)
-        half = panels * PANEL_BYTES // 2
-        return rows * half * (grid[1] % 2 == 0), 16 * columns * half * (grid[0] % 2 == 0)
+        left, right = rows * panels * PANEL_BYTES, 16 * columns * panels * PANEL_BYTES
+        return left // WORD, right // WORD * (right > self.allowance)
 
     def _bytes(self, grid: Any) -> tuple[Any, Any]:
         """Those of both operands on a tile, and those of the result."""

@@ -96,7 +96,7 @@ def run(
 ) -> Iterator[Progress]:
     """Runs the passes, and verifies what each makes. The first result is the graph as it was given."""
     choices = Choices(recipe, machine.tiles)
-    setting = Setting(machine, scales, budget.choose(source, machine, choices), diagnostic)
+    setting = Setting(machine, scales, budget.choose(source, machine, choices), 0, diagnostic)
     yield Progress("given", source, choices.made)
     program: Graph | Mid = source
     for name, change in passes(setting).items():

@@ -26,6 +26,7 @@ class Setting:
     machine: Machine
     scales: Mapping[str, int]
     budget: int
+    allowance: int
     diagnostic: bool
 
     def format(self, choices: Choices, operation: str, product: str, prefer_fp8: bool) -> Format:

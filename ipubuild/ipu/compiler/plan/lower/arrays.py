@@ -89,7 +89,7 @@ class Operand:
     def is_weight(self) -> bool:
         return self.static is not None
 
-    def stored(self, wish: Wish = ()) -> Stored:
+    def stored(self, wish: Wish | None = None) -> Stored:
         if isinstance(self.held, Stored):
             return self.held
         self.held.deferred.view(wish)
@@ -122,6 +122,9 @@ class Operand:
         if folded := self.reader.folded("transpose", [self], axes=order):
             return folded
         before = moved_last(range(len(order)), self.row_axis)
+        kept = [axis for axis in order if axis != self.row_axis and self.shape[axis] > 1]
+        if isinstance(self.held, Pending) and kept == sorted(kept):
+            return self._renamed(tuple(self.shape[axis] for axis in order), order.index(self.row_axis))
         view = self.stored().view.permuted(*(before.index(axis) for axis in order if axis != self.row_axis))
         return self._holding(view, order.index(self.row_axis))
 
@@ -133,6 +136,8 @@ class Operand:
         source, axis = self, _same_axis(self.shape, self.row_axis, shape)
         if axis is None:
             source, axis = self.in_rows_along(_innermost(self.shape)), _innermost(shape)
+        elif isinstance(self.held, Pending):
+            return self._renamed(shape, axis)
         return self._holding(source.stored().view.reshaped(*moved_last(shape, axis)), axis)
 
     def broadcast(self, *shape: int) -> "Operand":
@@ -156,6 +161,11 @@ class Operand:
             x = self.in_rows_along(longest if self.shape[longest] > _MOST_RUNS else axis)
         at = moved_last(range(len(x.shape)), x.row_axis).index(axis)
         return self._holding(x.stored().view.taken(at, index), x.row_axis)
+
+    def _renamed(self, shape: Shape, row_axis: int) -> "Operand":
+        """The same rows in the same order, as another array. Their steps can go on waiting."""
+        assert isinstance(self.held, Pending)
+        return evolve(self, held=evolve(self.held, shape=shape, row_axis=row_axis))
 
     def _holding(self, view: View, row_axis: int) -> "Operand":
         return Operand(Stored(view, row_axis), self.reader)

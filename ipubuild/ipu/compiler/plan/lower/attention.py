@@ -1,45 +1,24 @@
 """Attention, with all its scores at once (materialised) or a block of keys at a time (flash)."""
 
 import math
-from functools import partial
 
+import numpy as np
 from attrs import evolve, frozen
 
-from ipubuild.ipu.chip import cycles, kernels
-from ipubuild.ipu.chip.chip import ceil_div, round_up
+from ipubuild.ipu.chip import kernels
+from ipubuild.ipu.chip.chip import Ints, ceil_div, round_up
 from ipubuild.ipu.chip.formats import SCALES
-from ipubuild.ipu.compiler.mid.layout import Layout, widest
+from ipubuild.ipu.compiler.mid.layout import Layout
 from ipubuild.ipu.compiler.plan.grids import Problem
 from ipubuild.ipu.compiler.plan.lower import transposition
-from ipubuild.ipu.compiler.plan.lower.deferred import PHASE
 from ipubuild.ipu.compiler.plan.lower.draft import Work
-from ipubuild.ipu.compiler.plan.lower.operands import Operand, deliver, pieces_of
+from ipubuild.ipu.compiler.plan.lower.operands import Operand, deliver
 from ipubuild.ipu.compiler.plan.lower.products import ProductPlan, choose_plan, multiply
-from ipubuild.ipu.compiler.plan.lower.spreading import beside, by_rows
+from ipubuild.ipu.compiler.plan.lower.softmax import Scoring, softmax
+from ipubuild.ipu.compiler.plan.lower.spreading import by_rows
 from ipubuild.ipu.compiler.plan.lower.views import View, concatenated
-from ipubuild.ipu.compiler.plan.setting import Format
 
 _KEY_BLOCKS = (512, 256, 128, 64)
-_WORKERS = 6
-
-
-@frozen
-class Scoring:
-    """With a `diagonal`, query i sees the keys up to i + diagonal. A mask has a matrix for each head."""
-
-    scale: float
-    diagonal: int | None = None
-    mask: View | None = None
-    padding: View | None = None
-
-    def sliced(self, axis: int, start: int, stop: int) -> "Scoring":
-        """For some of the heads (axis 0), the queries (1) or the keys (2)."""
-        mask, padding = (
-            each.sliced(axis, start, stop) if each and (axis != 1 or each.shape[1] > 1) else each
-            for each in (self.mask, self.padding)
-        )
-        diagonal = None if self.diagonal is None else self.diagonal + (0, start, -start)[axis]
-        return Scoring(self.scale, diagonal, mask, padding)
 
 
 @frozen
@@ -53,6 +32,19 @@ class Values:
     def width(self) -> int:
         return self.view.shape[1 if self.is_turned else 2]
 
+    def in_whole_panels(self) -> tuple["Values", Ints]:
+        """With its rows repeated to fill panels, and for each head the first of its own.
+
+        Each head's result then lies in its panels as it will beside the other heads'.
+        """
+        heads, width, padded = self.view.shape[0], self.width, round_up(self.width, 16)
+        leads = np.arange(heads) * width % 16
+        if not self.is_turned or width == padded:
+            return self, 0 * leads
+        leads *= leads.max() + width <= padded
+        rows = (np.arange(padded) - leads[:, None]) % width
+        return evolve(self, view=self.view.taken_by_group(1, rows)), leads
+
     def of_heads(self, start: int, stop: int) -> "Values":
         return evolve(self, view=self.view.sliced(0, start, stop))
 
@@ -61,20 +53,14 @@ class Values:
             stop = min(self.view.shape[2], start + round_up(stop - start, 16))
         return evolve(self, view=self.view.sliced(2 if self.is_turned else 1, start, stop))
 
-    def gather(self, work: Work, plan: ProductPlan, queries: int) -> str:
-        """Packs them for their product, or for the transpose that comes before it."""
-        if not self.is_turned:
-            return transposition.gather(work, self.view)
-        (heads, width, keys), precision = self.view.shape, plan.format.precision
-        layout = plan.layouts(Problem(heads, queries, width, keys, precision))[1]
-        return (work / "gather").fetch(self.view, pieces_of(layout, work, precision))
-
 
 Operands = tuple[View, View, Values]
 
 
 def attention(work: Work, q: View, k: View, v: Values, scoring: Scoring) -> View:
     """Each of q, k and v has a matrix for each head."""
+    width = v.width
+    (q, k), (v, leads) = _in_whole_panels(q, k), v.in_whole_panels()
     name, (heads, queries, depth), keys = work.name, q.shape, k.shape[1]
     waves = transposition.waves(work, heads)
     groups = waves[0][1][1]
@@ -99,11 +85,34 @@ def attention(work: Work, q: View, k: View, v: Values, scoring: Scoring) -> View
         ]
     parts = []
     for wave, span in waves:
-        operands, own = (q.sliced(0, *span), k.sliced(0, *span), v.of_heads(*span)), scoring.sliced(0, *span)
+        operands, own = (
+            (q.sliced(0, *span), k.sliced(0, *span), v.of_heads(*span)),
+            scoring.taken(0, np.arange(*span)),
+        )
         parts.append(
             _flash(wave, plans, operands, own, block) if block else _attend(wave, plans, operands, own)[0]
         )
-    return concatenated(parts, 0)
+    mixed = concatenated(parts, 0)
+    return mixed.taken_by_group(2, np.add.outer(leads, np.arange(width))) if width < v.width else mixed
+
+
+def _in_whole_panels(q: View, k: View) -> tuple[View, View]:
+    """Heads that start inside panels would be copied a row at a time, so each keeps its place in its panels.
+
+    The queries take their neighbours' columns along, and the keys have zeros there.
+    """
+    depth, columns = q.shape[-1], q.table[..., 2]
+    leads, padded = columns[:, 0, 0] % 16, round_up(depth, 16)
+    is_regular = q.width == depth and (columns[..., 0] % 16 == leads[:, None]).all()
+    # The heads must fill whole panels, so that no other column is taken.
+    is_filled = columns.min() % 16 == (columns.max() + depth) % 16 == 0
+    if not (is_regular and is_filled and leads.any() and leads.max() + depth <= padded):
+        return q, k
+    table, places = q.table.copy(), np.arange(padded) - leads[:, None]
+    table[..., 2] -= leads[:, None, None]
+    return View(q.sources, table, padded), k.taken_by_group(
+        2, np.where((places < 0) | (places >= depth), -1, places)
+    )
 
 
 def _attend(
@@ -111,53 +120,16 @@ def _attend(
 ) -> tuple[View, str]:
     """The result, and the softmax's statistics. `rows` is a layout whose row cuts the softmax must share."""
     (first, second), (q, k, v) = plans, operands
-    (groups, queries, _), keys = q.shape, k.shape[1]
-    gathered = v.gather(work / "v", second, queries)
+    keys = k.shape[1]
+    gathered = None if v.is_turned else transposition.gather(work / "v", v.view)
     # Unscaled scores could overflow FP16. The product applies a power of four, which changes no rounding.
     shift = max(SCALES.start - first.format.scale, min(0, (math.frexp(scoring.scale)[1] - 1) // 2))
     scores = multiply(work / "qk", first, q, k, keys, shift)
-    layouts = [evolve(rows, columns=(0, keys))] if rows else _bands(work, groups, queries, keys)
-    remaining = evolve(scoring, scale=scoring.scale / 4.0**shift)
-    probabilities = _softmax(work / "softmax", scores, layouts, second.format, remaining)
-    values = work.draft.view(gathered) if v.is_turned else transposition.swap(work / "v", gathered)
+    scoring = evolve(scoring, scale=scoring.scale / 4.0**shift)
+    probabilities = softmax(work / "softmax", scores, second.format, scoring, rows)
+    values = transposition.swap(work / "v", gathered) if gathered else v.view
     mixed = multiply(work / "pv", second, probabilities, values, v.width)
     return mixed, (work / "softmax" / "statistics").site
-
-
-def _bands(work: Work, groups: int, queries: int, keys: int) -> list[Layout]:
-    """The workers take a row each, so a tile's rows past a multiple of six may go faster in a second call."""
-    whole = by_rows(groups, queries, keys, work.tiles)
-    rows, columns = widest(whole.rows), round_up(keys, 16)
-    first, rest = rows - rows % _WORKERS, rows % _WORKERS
-    if not (first and rest):
-        return [whole]
-    in_bands = cycles.softmax(first, columns) + cycles.softmax(rest, columns) + PHASE
-    path = ("plans", evolve(work, coordinates=()).name, "bands")
-    if not work.pick(path, bool(in_bands < cycles.softmax(rows, columns)), (True, False)):
-        return [whole]
-    edge = first * whole.counts["r"]
-    return [by_rows(groups, count, keys, work.tiles) for count in (edge, queries - edge)]
-
-
-def _softmax(work: Work, scores: View, layouts: list[Layout], format: Format, scoring: Scoring) -> View:
-    """Each layout is for the next band of queries. All are gathered in one phase."""
-    calls, start = [], 0
-    for index, layout in enumerate(layouts):
-        band, stop = work.at(index) if index else work, start + layout.rows[-1]
-        own = scoring.sliced(1, start, stop)
-        operands = [(band / "scores").fetch(scores.sliced(1, start, stop), layout)]
-        for role, view in ("mask", own.mask), ("padding", own.padding):
-            if view:
-                wanted = beside(layout, one_row=True) if view.shape[1] == 1 else layout
-                operands.append((band / role).fetch(view, wanted))
-        mask_rows = own.mask.shape[1] if own.mask else 0
-        kernel = kernels.softmax(format.precision, mask_rows, bool(own.padding), own.diagonal is not None)
-        arguments = {"multiplier": own.scale, "diagonal": own.diagonal or 0}
-        calls.append(
-            partial(band.compute, kernel, operands, layout, format.precision, format.scale, arguments)
-        )
-        start = stop
-    return concatenated([work.draft.view(call()) for call in calls], 1)
 
 
 def _flash(work: Work, plans: list[ProductPlan], operands: Operands, scoring: Scoring, block: int) -> View:
@@ -171,7 +143,9 @@ def _flash(work: Work, plans: list[ProductPlan], operands: Operands, scoring: Sc
     for index, start in enumerate(range(0, keys, block)):
         stop = min(keys, start + block)
         part = work.draft.view(resident), k.sliced(1, start, stop), v.of_keys(start, stop)
-        mixed, statistics = _attend(work.at(index), plans, part, scoring.sliced(2, start, stop), layout)
+        mixed, statistics = _attend(
+            work.at(index), plans, part, scoring.taken(2, np.arange(start, stop)), layout
+        )
         merging, first = [mixed.sources[0], statistics, *state], {"first": not state}
         state = [
             (work.at(index) / "merge").compute(kernels.MERGE, merging, state_layout, "fp32", arguments=first)

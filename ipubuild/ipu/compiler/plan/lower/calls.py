@@ -12,18 +12,12 @@ from ipubuild.ipu.chip.calls import COLUMN, DOWN, ELEMENT, MATRIX, PARTIALS, ROW
 from ipubuild.ipu.chip.chip import WORD, Ints
 from ipubuild.ipu.chip.formats import PANEL_BYTES
 from ipubuild.ipu.compiler.mid.layout import Layout
-from ipubuild.ipu.compiler.plan.lower.deferred import (
-    PHASE,
-    Deferred,
-    Shard,
-    Wish,
-    largest_shard,
-    regrouping,
-    shards_of,
-)
+from ipubuild.ipu.compiler.plan.grids import Grid
+from ipubuild.ipu.compiler.plan.lower.deferred import Deferred, Wish
 from ipubuild.ipu.compiler.plan.lower.draft import Work
 from ipubuild.ipu.compiler.plan.lower.sums import Sum
 from ipubuild.ipu.compiler.plan.lower.views import View
+from ipubuild.ipu.compiler.plan.prices import PHASE, Shard, lane, largest_shard, regrouping
 
 
 @frozen
@@ -34,7 +28,7 @@ class Reading:
     source: View | Deferred | Sum
     extent: str
 
-    def view(self, wish: Wish = ()) -> View:
+    def view(self, wish: Wish | None = None) -> View:
         assert not isinstance(self.source, Sum)
         return self.source.view(wish) if isinstance(self.source, Deferred) else self.source
 
@@ -67,9 +61,21 @@ class Call:
     def having(self, *extents: str) -> list[Reading]:
         return [reading for reading in self.readings if reading.extent in extents]
 
-    def held(self, grids: Wish) -> Ints:
+    def shards(self, grids: Sequence[Grid]) -> Shard:
+        return self.readings[0].work.shards_of(grids, *self.sizes)
+
+    def layout(self, grid: Grid) -> Layout:
+        """That of an operand which is on this grid already, if there is one."""
+        present = (reading.present() for reading in self.having(MATRIX))
+        shape = self.groups, *self.sizes
+        there = (
+            each for each in present if each and (each.grid, each.shape, each.replicas) == (grid, shape, 1)
+        )
+        return next(there, None) or self.readings[0].work.on_grid(grid, *self.sizes, self.groups)
+
+    def held(self, grids: Sequence[Grid]) -> Ints:
         """The bytes that a tile holds."""
-        shard, matrices = shards_of(grids, *self.sizes), len(self.having(MATRIX, TILED))
+        shard, matrices = self.shards(grids), len(self.having(MATRIX, TILED))
         if not self.sum:
             return self._bytes(shard, matrices + 1)
         rows, columns = largest_shard(self.sum.blocks)  # The partials are sent before the result is made.
@@ -77,14 +83,14 @@ class Call:
         held: Ints = self._bytes(shard, matrices + self.sum.count) + beside
         return held
 
-    def cycles(self, grids: Wish) -> Ints:
+    def cycles(self, grids: Sequence[Grid]) -> Ints:
         """Those of its calls, and of making and bringing its operands."""
-        rows, columns = shard = shards_of(grids, *self.sizes)
+        rows, columns = shard = self.shards(grids)
         down, across = np.array(grids).T
         total, moves = self._calls(self.kernel, shard), np.zeros(len(grids), bool)
         if self.kernel.whole_rows and across.max() > 1:
             parts = [self._calls(each, shard, across) for each in kernels.in_parts(self.kernel)]
-            total = np.where(across > 1, sum(parts) + PHASE + across * rows * PANEL_BYTES // WORD, total)
+            total = np.where(across > 1, sum(parts) + PHASE + across * lane((rows, 16), shard), total)
         for reading in self.having(MATRIX, PARTIALS):
             if isinstance(reading.source, Deferred) and not reading.source.written:
                 total += reading.source.costs(grids)
@@ -103,9 +109,9 @@ class Call:
         size: Ints = 2 * columns * (rows * matrices + vectors) + PANEL_BYTES * rows * narrow
         return size + 2 * self.sizes[0] * len(self.having(DOWN))
 
-    def _stays(self, reading: Reading, grids: Wish) -> Ints:
+    def _stays(self, reading: Reading, grids: Sequence[Grid]) -> Ints:
         layout = reading.present()
-        is_on_grid = layout and layout == reading.work.on_grid(layout.grid, *self.sizes, self.groups)
+        is_on_grid = layout and layout == self.layout(layout.grid)
         own = layout.grid if layout and is_on_grid else None
         return np.array([grid == own for grid in grids])
 

@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+import numpy as np
 from attrs import define, evolve, field, frozen
 
 from ipubuild.core.errors import BuildError
 from ipubuild.ipu.chip.calls import Kernel
-from ipubuild.ipu.chip.chip import ceil_div
+from ipubuild.ipu.chip.chip import ceil_div, round_up
 from ipubuild.ipu.chip.formats import Precision, panel_width
 from ipubuild.ipu.compiler.capacity import TENSOR_BYTES, Cause, NoRoom, Shortage
 from ipubuild.ipu.compiler.graph.ir import Apply
@@ -16,9 +17,10 @@ from ipubuild.ipu.compiler.mid.ir import Compute, Copy, Step, Value, Windows
 from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap, cut
 from ipubuild.ipu.compiler.plan.choices import Choices, RecipeError, T
 from ipubuild.ipu.compiler.plan.grids import Grid
-from ipubuild.ipu.compiler.plan.lower.spreading import GRAIN, by_rows, spread
+from ipubuild.ipu.compiler.plan.lower.spreading import by_rows, spread
 from ipubuild.ipu.compiler.plan.lower.statics import Static
 from ipubuild.ipu.compiler.plan.lower.views import View, view_of
+from ipubuild.ipu.compiler.plan.prices import PAIRABLE_ROWS, Shard
 from ipubuild.ipu.compiler.plan.recipe import Path
 from ipubuild.ipu.compiler.plan.setting import Format, Setting
 from ipubuild.ipu.package import host
@@ -57,6 +59,11 @@ class Draft:
     @property
     def budget(self) -> int:
         return self.setting.budget
+
+    @property
+    def grain(self) -> int:
+        """Columns are cut at multiples of this, so that a matrix can be cast to FP8 where it lies."""
+        return panel_width(self.setting.machine.precision)
 
     @property
     def row_budget(self) -> int:
@@ -98,16 +105,28 @@ class Draft:
         self.values[name] = value
         return name
 
-    def home(self, name: str, blocks: Layout, precision: Precision = "fp16", scale: int = 0) -> str:
-        """Where a parameter rests in one format: spread once, in the order that its first reader wants."""
+    def home(
+        self,
+        name: str,
+        blocks: Layout,
+        precision: Precision = "fp16",
+        scale: int = 0,
+        is_paired: bool = False,
+    ) -> str:
+        """Where a parameter rests in one format: spread once, in the order that its first reader wants.
+
+        If it `is_paired`, its pieces are long enough to be sent to pairs of tiles.
+        """
         held = name if precision == "fp16" else f"{name}@{precision}{scale:+}"
         if held not in self.homes:
             self.homes[held] = parameter = self.parameters[name]
             tiles = self.home_of(parameter.origin).size(self.tiles)
             if blocks.counts["r"] * blocks.counts["c"] > tiles:
                 blocks = Layout((0, blocks.rows[-1]), (0, blocks.columns[-1]))
-            layout, count = spread(blocks, tiles, precision), parameter.count
-            value = Value(parameter.origin, layout, OwnerMap(), precision, scale, "parameter", count)
+            layout = spread(blocks, tiles, precision, least_rows=PAIRABLE_ROWS if is_paired else 1)
+            value = Value(
+                parameter.origin, layout, OwnerMap(), precision, scale, "parameter", parameter.count
+            )
             self.define(held, value)
         return held
 
@@ -185,11 +204,18 @@ class Work:
         size = layout.shard_bytes("fp16").max()
         if 4 * size <= budget:
             return layout
-        return evolve(layout, columns=cut(columns, self.tiles // layout.owners, GRAIN))
+        return evolve(layout, columns=cut(columns, self.tiles // layout.owners, self.draft.grain))
 
     def on_grid(self, grid: tuple[int, ...], rows: int, columns: int, groups: int = 1) -> Layout:
         """Neighbouring tiles have the same columns, and so can receive a vector as a pair."""
-        return Layout(cut(rows, grid[0]), cut(columns, grid[1], GRAIN), groups, order="gcrx").canonical()
+        return Layout(
+            cut(rows, grid[0]), cut(columns, grid[1], self.draft.grain), groups, order="gcrx"
+        ).canonical()
+
+    def shards_of(self, grids: Sequence[Grid], rows: int, columns: int) -> Shard:
+        """The largest that `on_grid` gives for each."""
+        down, across = np.array(grids).T
+        return ceil_div(rows, down), round_up(ceil_div(columns, across), self.draft.grain)
 
     def fetch(self, view: View, layout: Layout, owners: OwnerMap | None = None) -> str:
         """A value that holds `view` in `layout`: its source if that does, or else a copy."""

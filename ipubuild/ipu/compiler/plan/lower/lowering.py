@@ -21,6 +21,7 @@ from ipubuild.ipu.compiler.plan.lower.arrays import Operand, Pending, Stored, mo
 from ipubuild.ipu.compiler.plan.lower.calls import Call, Reading
 from ipubuild.ipu.compiler.plan.lower.draft import Work
 from ipubuild.ipu.compiler.plan.lower.rowwise import rowwise
+from ipubuild.ipu.compiler.plan.lower.softmax import Scoring
 from ipubuild.ipu.compiler.plan.lower.views import View, concatenated, view_of
 
 
@@ -143,7 +144,7 @@ class Lowering:
         padding: Operand | None,
     ) -> Operand:
         views = [each.view() if each else None for each in (mask, padding)]
-        scoring = attention.Scoring(scale, 0 if causal else None, *views)
+        scoring = Scoring(scale, 0 if causal else None, *views)
         queries, keys = q.view(), k.view()
         values = attention.Values(v.stored().view, True) if v.row_axis == 1 else attention.Values(v.view())
         return self._in_order(attention.attention(self.work, queries, keys, values, scoring))

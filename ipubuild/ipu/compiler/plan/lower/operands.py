@@ -5,20 +5,22 @@ Each piece is then one multicast. Operands take each step together, so that thei
 """
 
 import math
+from typing import Any
 
+import numpy as np
 from attrs import evolve, frozen
 
 from ipubuild.ipu.chip import cycles, kernels
-from ipubuild.ipu.chip.chip import WORD, ceil_div
-from ipubuild.ipu.chip.exchange import BARRIER
-from ipubuild.ipu.chip.formats import PANEL_BYTES, Precision, panel_width
+from ipubuild.ipu.chip.chip import ceil_div
+from ipubuild.ipu.chip.formats import Precision, matrix_bytes, panel_width
 from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap, widest
 from ipubuild.ipu.compiler.plan.choices import RecipeError
 from ipubuild.ipu.compiler.plan.grids import Grid, useful_parts
-from ipubuild.ipu.compiler.plan.lower.deferred import PHASE, largest_shard
-from ipubuild.ipu.compiler.plan.lower.draft import Work, narrow_fragments
-from ipubuild.ipu.compiler.plan.lower.spreading import GRAIN, PAIRABLE_ROWS, spread
+from ipubuild.ipu.compiler.plan.lower.deferred import Wish
+from ipubuild.ipu.compiler.plan.lower.draft import Work
+from ipubuild.ipu.compiler.plan.lower.spreading import spread
 from ipubuild.ipu.compiler.plan.lower.views import View, view_of
+from ipubuild.ipu.compiler.plan.prices import PAIRABLE_ROWS, PHASE, Shard, largest_shard, regrouping
 
 _UNPACKED_FRAGMENTS = 128  # A block that would be multicast in more fragments than this is packed first.
 _PACKING_ROWS = (None, 0, 32, 64, 128, 256)  # None leaves it to the planner, and 0 is no packing.
@@ -58,22 +60,33 @@ def prepared(*operands: Operand) -> list[Operand]:
     return [_cast(operand) if was_packed else operand for operand, was_packed in packed]
 
 
-def pieces_of(layout: Layout, work: Work, precision: Precision, rows: int | None = None) -> Layout:
+def pieces_of(layout: Layout, tiles: int, precision: Precision, rows: int | None = None) -> Layout:
     """The layout in which an operand is packed."""
-    least_rows = PAIRABLE_ROWS if _is_paired(layout) else 1
-    return spread(layout, work.tiles, precision, rows, least_rows)
+    return spread(layout, tiles, precision, rows, PAIRABLE_ROWS if is_paired(layout) else 1)
 
 
-def unpacked_grids(layout: Layout, tiles: int, precision: Precision) -> list[Grid]:
-    """Those from which an operand can be sent to `layout` with no packing."""
+def wish_of(work: Work, layout: Layout, precision: Precision) -> Wish:
+    """The grids from which an operand can be sent to `layout`, with what it takes to cast and send it."""
     (_, rows, columns), blocks = layout.shape, layout.counts["r"]
-    grids: list[Grid] = []
-    for across in useful_parts(ceil_div(columns, GRAIN), tiles).tolist():
-        down = min(rows, tiles // across)
-        if _packing_pays(layout, precision, 1):  # Then each shard must be a tall piece of one block.
-            down = blocks * min(down // blocks, max(1, rows // blocks // PAIRABLE_ROWS))
-        grids += [(down, across)] * bool(down)
-    return grids
+    across = useful_parts(ceil_div(columns, work.draft.grain), work.tiles)
+    down = np.minimum(rows, work.tiles // across) // blocks  # So that each shard is a piece of one block.
+    tall = np.minimum(down, max(1, rows // blocks // PAIRABLE_ROWS))
+    pairs = zip((blocks * np.append(tall, down)).tolist(), 2 * across.tolist(), strict=True)
+    grids: list[Grid] = [grid for grid in dict.fromkeys(pairs) if grid[0]] or [(1, 1)]
+    shards = work.shards_of(grids, rows, columns)
+    costs = _sending(shards, layout, precision) + (precision == "fp8") * cycles.cast(*shards)
+    return dict(zip(grids, costs.tolist(), strict=True))
+
+
+def is_paired(layout: Layout) -> bool:
+    """Whether its blocks go to whole pairs of tiles, in panels that are long enough."""
+    return layout.replicas % 2 == 0 and layout.stride("x") == 1 and widest(layout.rows) >= PAIRABLE_ROWS
+
+
+def _sending(source: Shard, layout: Layout, precision: Precision) -> Any:
+    """The cycles, beside the barrier, of sending shards of this size to the blocks of `layout`."""
+    rate = 1 + is_paired(layout) * (source[0] >= PAIRABLE_ROWS)
+    return regrouping(source, largest_shard(layout), precision=precision) // rate
 
 
 def _at_home(operand: Operand) -> Operand:
@@ -81,7 +94,9 @@ def _at_home(operand: Operand) -> Operand:
     draft, view = operand.work.draft, operand.view
     if operand.layout.groups > 1 or not draft.is_parameter(view):
         return operand
-    home = draft.home(view.whole or "", operand.layout, operand.precision, operand.scale)
+    home = draft.home(
+        view.whole or "", operand.layout, operand.precision, operand.scale, is_paired(operand.layout)
+    )
     rows = min(draft.values[home].layout.rows[-1], operand.layout.rows[-1])
     return evolve(operand, view=view_of(home, (rows, view.shape[-1])))
 
@@ -102,11 +117,10 @@ def _cast_early(operand: Operand) -> Operand:
 
 def _is_cheaper_early(operand: Operand, source: Layout) -> bool:
     """An early cast halves the bytes to move, and may leave nothing to pack."""
-    layout, precision = operand.layout, operand.precision
-    there, piece = largest_shard(source), largest_shard(pieces_of(layout, operand.work, precision))
-    words = 2 * max(math.prod(there), math.prod(piece)) // WORD
-    early = cycles.cast(*there) + words // 2 + PHASE * _packing_pays(layout, precision, _lowest(source))
-    return bool(early < cycles.cast(*piece) + words + PHASE * (layout.replicas > 1))
+    there, block = largest_shard(source), largest_shard(operand.layout)
+    early = min(_routes(operand, there, "fp8")) + cycles.cast(*there)
+    direct, packed = _routes(operand, there, "fp16")
+    return bool(early < min(direct + cycles.cast(*block), packed + cycles.cast(*_piece(operand))))
 
 
 def _splits_halfwords(view: View, source_columns: int) -> bool:
@@ -139,38 +153,37 @@ def _pack(operand: Operand) -> tuple[Operand, bool]:
     workspace = draft.choices.owners(path, work.operation, OwnerMap())
     if fault := workspace.fault(layout.owners // layout.replicas, work.tiles):
         raise RecipeError(path, f"cannot hold the operand's blocks within its operator's tiles: {fault}.")
-    pieces = pieces_of(layout, evolve(work, tiles=workspace.size(work.tiles)), operand.precision, rows)
+    pieces = pieces_of(layout, workspace.size(work.tiles), operand.precision, rows)
     return operand.fetched(work / "pack", pieces, workspace), True
 
 
 def _worth_packing(operand: Operand) -> bool:
-    layout, view, values = operand.layout, operand.view, operand.work.draft.values
-    if layout.replicas == 1 or operand.needs_cast or view.rows < layout.groups * layout.rows[-1]:
+    layout, view, precision = operand.layout, operand.view, operand.precision
+    if layout.replicas == 1 or operand.needs_cast:
         return layout.replicas > 1
-    if view.whole in values:
-        return _packing_pays(layout, operand.precision, _lowest(values[view.whole].layout))
-    shifted = narrow_fragments(view.windows(1, view.rows), "fp16") > 0
-    tallest = [widest(values[name].layout.rows) for name in view.sources if name in values]
-    runs = ceil_div(widest(layout.rows), 1 if shifted else min(tallest, default=layout.rows[-1]))
-    return runs * ceil_div(widest(layout.columns), panel_width(operand.precision)) > _UNPACKED_FRAGMENTS
-
-
-def _packing_pays(layout: Layout, precision: Precision, height: int) -> bool:
-    """Whether shards of `height` rows would be too many fragments, or lose more by going unpaired."""
-    rows, panels = widest(layout.rows), ceil_div(widest(layout.columns), panel_width(precision))
-    if layout.replicas == 1 or height >= min(rows - 1, PAIRABLE_ROWS):
+    windows, values = view.windows(layout.groups, layout.rows[-1]), operand.work.draft.values
+    if not (shards := [largest_shard(values[name].layout) for name in windows if name in values]):
         return False
-    unpaired = _is_paired(layout) * rows * panels * PANEL_BYTES // (2 * WORD)
-    return ceil_div(rows, height) * panels > _UNPACKED_FRAGMENTS or unpaired > PHASE + BARRIER // 2
+    _, source_column, _, column, rows, columns = np.hstack([each.table for each in windows.values()])
+    is_shifted = ((source_column - column) % panel_width(precision)).any()
+    source = 1 if is_shifted else min(int(rows.mean()), max(shards)[0]), max(shards)[1]
+    (direct, packed), block = _routes(operand, source, precision), largest_shard(layout)
+    if (rows * columns).sum() < math.prod(layout.shape):  # Whatever has a hole is first filled with zeros.
+        direct += cycles.copy(matrix_bytes(*block, precision), 1, 0)
+        packed += cycles.copy(matrix_bytes(*_piece(operand), precision), 1, 0)
+    transfers = ceil_div(block[0], source[0]) * ceil_div(block[1], panel_width(precision))
+    return bool(packed < direct or transfers > _UNPACKED_FRAGMENTS)
 
 
-def _is_paired(layout: Layout) -> bool:
-    """Whether its blocks go to whole pairs of tiles, in panels that are long enough."""
-    return layout.replicas % 2 == 0 and layout.stride("x") == 1 and widest(layout.rows) >= PAIRABLE_ROWS
+def _routes(operand: Operand, source: Shard, precision: Precision) -> tuple[int, int]:
+    """The cycles of sending it from shards of this size and precision: at once, and by way of packing."""
+    piece, layout = _piece(operand), operand.layout
+    packing = PHASE + regrouping(source, piece, precision=precision)
+    return int(_sending(source, layout, precision)), int(packing + _sending(piece, layout, operand.precision))
 
 
-def _lowest(layout: Layout) -> int:
-    return layout.rows[-1] // layout.counts["r"]
+def _piece(operand: Operand) -> Shard:
+    return largest_shard(pieces_of(operand.layout, operand.work.tiles, operand.precision))
 
 
 def _cast(operand: Operand) -> Operand:

@@ -14,7 +14,7 @@ from ipubuild.ipu.compiler.plan.choices import RecipeError
 from ipubuild.ipu.compiler.plan.grids import Grid, Problem
 from ipubuild.ipu.compiler.plan.lower.deferred import Deferred
 from ipubuild.ipu.compiler.plan.lower.draft import Work
-from ipubuild.ipu.compiler.plan.lower.operands import Operand, deliver, unpacked_grids
+from ipubuild.ipu.compiler.plan.lower.operands import Operand, deliver, wish_of
 from ipubuild.ipu.compiler.plan.lower.sums import Sum
 from ipubuild.ipu.compiler.plan.lower.transposition import waves
 from ipubuild.ipu.compiler.plan.lower.views import View, concatenated
@@ -34,7 +34,7 @@ class ProductPlan:
 
     def layouts(self, problem: Problem) -> tuple[Layout, Layout, Layout]:
         """Those of the left operand, the right operand and the partial products."""
-        groups, rows, columns, inner, _ = astuple(problem)
+        groups, rows, columns, inner = astuple(problem)[:4]
         down, deep = cut(rows, self.grid[0]), cut(inner, self.grid[2], panel_width(self.format.precision))
         across, padded = (cut(size, self.grid[1], 16) for size in (columns, round_up(columns, 16)))
         orders = ("gcrx", "gcxr", "grcx") if self.paired == "left" else ("gcxr", "gcrx", "gcrx")
@@ -56,13 +56,13 @@ def choose_plan(
     )
 
     def plan_of(grid: Grid) -> ProductPlan:
-        left, right = problem.saved_by_pairing(np.array(grid))
-        return ProductPlan(format, grid, "right" if right > left else "left")
+        return ProductPlan(format, grid, "right" if problem.pairs_right(np.array(grid)) else "left")
 
     def cost(grid: Grid) -> tuple[int, int]:
         assert left
-        making = left.costs(unpacked_grids(plan_of(grid).layouts(problem)[0], work.tiles, format.precision))
-        return max(0, problem.held(grid) - budget), problem.cycles(np.array(grid)) + making.min()
+        wish = wish_of(work, plan_of(grid).layouts(problem)[0], format.precision)
+        rest = problem.cycles(np.array(grid)) - problem.operand_cycles(np.array(grid))[0]
+        return max(0, problem.held(grid) - budget), rest + left.cheapest(wish)
 
     ranked = sorted(ranked, key=cost) if left else ranked
     preferred = problem.ranked(work.tiles, budget, True)[0] if names_sum and ranked[0][2] == 1 else ()
@@ -79,13 +79,14 @@ def dense(work: Work, format: Format, rows: int, left: View | Deferred, right: V
     """
     *groups, columns, inner = right.shape
     turns, rows = waves(work, math.prod(groups)), rows // math.prod(groups)
-    problem = Problem(turns[0][1][1], rows, columns, inner, format.precision)
+    allowance = work.draft.setting.allowance if work.draft.is_parameter(right) and not groups else 0
+    problem = Problem(turns[0][1][1], rows, columns, inner, format.precision, allowance)
     passes = _choose_passes(work, problem)
     is_whole, problem = passes == 1 and not groups, evolve(problem, rows=ceil_div(rows, passes))
     waiting = left if is_whole and isinstance(left, Deferred) else None
     plan = choose_plan(work, work.name, format, problem, waiting)
     if isinstance(left, Deferred):
-        left = left.view(unpacked_grids(plan.layouts(problem)[0], work.tiles, format.precision) * is_whole)
+        left = left.view(wish_of(work, plan.layouts(problem)[0], format.precision) if is_whole else {})
     left = left.reshaped(math.prod(groups), rows, inner)
     if is_whole:
         return partial_products(work, plan, left, right, columns)

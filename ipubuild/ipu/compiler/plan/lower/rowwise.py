@@ -10,16 +10,15 @@ from ipubuild.ipu.chip import kernels
 from ipubuild.ipu.chip.calls import COLUMN, DOWN, ELEMENT, MATRIX, ROW, TILED
 from ipubuild.ipu.chip.chip import Ints, ceil_div
 from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap, cut, widest
-from ipubuild.ipu.compiler.plan.grids import Grid
+from ipubuild.ipu.compiler.plan.grids import Grid, useful_parts
 from ipubuild.ipu.compiler.plan.lower.calls import Call, Reading
-from ipubuild.ipu.compiler.plan.lower.deferred import PHASE, Deferred, Wish, regrouping, shards_of
+from ipubuild.ipu.compiler.plan.lower.deferred import Deferred, Wish
 from ipubuild.ipu.compiler.plan.lower.draft import Work
-from ipubuild.ipu.compiler.plan.lower.spreading import GRAIN, PAIRABLE_ROWS, beside
+from ipubuild.ipu.compiler.plan.lower.spreading import beside
 from ipubuild.ipu.compiler.plan.lower.sums import Sum
 from ipubuild.ipu.compiler.plan.lower.views import View, view_of
+from ipubuild.ipu.compiler.plan.prices import PAIRABLE_ROWS, PHASE, lane, regrouping
 
-_MOST_ACROSS = 64
-_TALL_WIDTHS = (1, 2, 3, 4)  # In grains.
 _KEPT = 3
 _EXCESS = 1 << 32  # What a byte beyond the budget counts for, beside a cycle.
 
@@ -40,70 +39,77 @@ class _Chooser:
     work: Work
     calls: Sequence[Call]
 
-    def costs(self, grids: Wish) -> Ints:
-        """It is either computed in a grid, or computed in its own best one and moved."""
-        scores = self._scores(self.calls, [*self._grids, *grids]).min(axis=0)
-        own, there = scores[: len(self._grids)], scores[len(self._grids) :]
-        moved = own.min() + self._regrouping([self._grids[own.argmin()]], grids)[0]
+    def costs(self, grids: Sequence[Grid]) -> Ints:
+        """It is either computed in a grid, or computed in one of its own and moved."""
+        there = self._scores(self.calls, grids).min(axis=0)
+        moved = (self._own_scores[:, None] + self._regrouping(self._grids, grids)).min(axis=0)
         costs: Ints = np.where(list(map(self._allows, grids)), np.minimum(there, moved), moved) % _EXCESS
         return costs
 
     def choose(self, wish: Wish) -> tuple[Call, Layout]:
         work, calls, first = self.work, self.calls, self.calls[0]
-        wish = wish if first.groups == 1 else ()
+        wish = wish if first.groups == 1 else {}
         grids = list(dict.fromkeys([*self._grids, *filter(self._allows, wish)]))
         scores = self._scores(calls, grids)
         if wish:
-            scores += self._regrouping(grids, wish).min(axis=1) * [grid not in wish for grid in grids]
+            moving = (self._regrouping(grids, [*wish]) + list(wish.values())).min(axis=1)
+            scores += np.minimum(moving, [wish.get(grid, _EXCESS) for grid in grids])
+        else:  # Its reader will have it sent on.
+            scores += lane(first.shards(grids), (first.sizes[0], 16))
         if producer := next((call.sum.work for call in calls if call.sum), None):
             fused = _fuses_sum(producer, bool(calls[scores.min(axis=1).argmin()].sum))
             kept = [index for index, call in enumerate(calls) if bool(call.sum) == fused]
             calls, scores = [calls[index] for index in kept], scores[kept]
         ranked = [grids[index] for index in np.argsort(scores.min(axis=0), kind="stable")[:_KEPT]]
         grid = work.choose_grid(work.name, ranked, self._units, first.groups)
-        call = calls[int(self._scores(calls, [grid]).argmin())]
+        own = scores[:, grids.index(grid)] if grid in grids else self._scores(calls, [grid])
+        call = calls[int(own.argmin())]
         work.draft.demands.append(int(call.held([grid])[0]))
-        return call, work.on_grid(grid, *first.sizes, first.groups)
+        return call, call.layout(grid)
 
-    @property
+    @cached_property
     def _tiles(self) -> int:
         return self.work.tiles // self.calls[0].groups
 
-    @property
+    @cached_property
     def _units(self) -> Grid:
         kernel, (rows, columns) = self.calls[0].kernel, self.calls[0].sizes
-        return rows, 1 if kernel.whole_rows and not kernel.uses_statistics else ceil_div(columns, GRAIN)
+        is_whole = kernel.whole_rows and not kernel.uses_statistics
+        return rows, 1 if is_whole else ceil_div(columns, self.work.draft.grain)
 
     def _allows(self, grid: Grid) -> bool:
         return grid[0] <= self._units[0] and grid[1] <= self._units[1] and grid[0] * grid[1] <= self._tiles
 
     @cached_property
     def _grids(self) -> list[Grid]:
-        (rows, units), tiles, call = self._units, self._tiles, self.calls[0]
-        most = min(units, tiles)
-        wide = [count for count in (128, 256, 512, most) if _MOST_ACROSS < count <= most]
-        counts = [*range(1, min(most, _MOST_ACROSS) + 1), *wide]
-        every: list[Grid] = [(min(rows, tiles // across), across) for across in counts]
-        # Rows are cut finely only to save memory.
-        count = _MOST_ACROSS
-        if (excess := self._excess(call, every))[:count].all():
-            count = max(_MOST_ACROSS, int(excess.argmin()) + 1)
+        """Those where an operand lies, those that refine a sum's blocks, and those that take most tiles."""
+        (rows, units), call = self._units, self.calls[0]
         present = [layout.grid for reading in call.having(MATRIX) if (layout := reading.present())]
-        widths = (ceil_div(units, width) for width in _TALL_WIDTHS)
-        tall = [(max(1, min(rows, tiles // across) // 2 * 2), across) for across in widths]
-        return list(dict.fromkeys([*every[:count], *filter(self._allows, [*present, *tall])]))
+        blocks = [each.sum.blocks.counts["r"] for each in self.calls if each.sum][:1]
+        counts = useful_parts(units, self._tiles).tolist()
+        # Tiles can receive a vector as a pair if the rows have an even number of parts.
+        cuts = [
+            (min(rows, self._tiles // across) // step * step, across)
+            for step in (*blocks, 2, 1)
+            for across in counts
+        ]
+        return [grid for grid in dict.fromkeys([*present, *cuts]) if grid[0] and self._allows(grid)]
 
-    def _excess(self, call: Call, grids: Wish) -> Ints:
-        excess: Ints = np.maximum(0, call.held(grids) - self.work.draft.row_budget)
-        return excess
+    @cached_property
+    def _own_scores(self) -> Ints:
+        scores: Ints = self._scores(self.calls, self._grids).min(axis=0)
+        return scores
 
-    def _scores(self, calls: Sequence[Call], grids: Wish) -> Ints:
+    def _scores(self, calls: Sequence[Call], grids: Sequence[Grid]) -> Ints:
         """By call and grid. Memory beyond the budget counts first, and then cycles."""
-        return np.array([_EXCESS * self._excess(call, grids) + call.cycles(grids) for call in calls])
+        budget = self.work.draft.row_budget
+        return np.array(
+            [_EXCESS * np.maximum(0, call.held(grids) - budget) + call.cycles(grids) for call in calls]
+        )
 
-    def _regrouping(self, sources: Wish, destinations: Wish) -> Ints:
+    def _regrouping(self, sources: Sequence[Grid], destinations: Sequence[Grid]) -> Ints:
         """By source and destination."""
-        (rows, columns), to = (shards_of(grids, *self.calls[0].sizes) for grids in (sources, destinations))
+        (rows, columns), to = map(self.calls[0].shards, (sources, destinations))
         cycles: Ints = PHASE + regrouping((rows[:, None], columns[:, None]), to)
         return cycles
 
@@ -133,7 +139,7 @@ def _open_layout(work: Work, call: Call) -> Layout | None:
 def _write(work: Work, role: str, call: Call, layout: Layout) -> View:
     kernel, arguments, readings = call.kernel, dict(call.arguments), call.readings
     for reading in call.having(MATRIX):
-        reading.view([layout.grid] if call.groups == 1 else ())
+        reading.view({layout.grid: 0} if call.groups == 1 else {})
     tiled = {id(reading): _tiled(reading, layout) for reading in call.having(TILED)}
     readings = [tiled.get(id(reading), reading) for reading in readings]
     if call.sum:

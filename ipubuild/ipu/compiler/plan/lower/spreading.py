@@ -1,16 +1,16 @@
 """Layouts that share a matrix's blocks among more tiles: for weights at rest, packing and partial sums."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
-from ipubuild.ipu.chip.chip import WORD, ceil_div
-from ipubuild.ipu.chip.exchange import PAIRABLE_WORDS
-from ipubuild.ipu.chip.formats import BYTES, PANEL_BYTES, Precision, matrix_bytes, panel_width
+from ipubuild.ipu.chip.chip import Ints, ceil_div
+from ipubuild.ipu.chip.formats import PANEL_BYTES, Precision, panel_width
 from ipubuild.ipu.compiler.mid.layout import Layout, cut, refine, widest
+from ipubuild.ipu.compiler.plan.grids import useful_parts
+from ipubuild.ipu.compiler.plan.prices import Shard
 
-GRAIN = 32  # Columns. A matrix that is cut at these can be cast to FP8 where it lies.
-PAIRABLE_ROWS = PAIRABLE_WORDS * WORD // PANEL_BYTES  # A panel of fewer rows is too short to be paired.
 _SMALLEST = 256  # Bytes. Smaller pieces would cost more in tables than they save.
 _FRAGMENT = 8  # What one more transfer for a block is worth, in bytes of its largest piece.
 
@@ -19,19 +19,36 @@ def spread(
     blocks: Layout, tiles: int, precision: Precision, piece_rows: int | None = None, least_rows: int = 1
 ) -> Layout:
     """Cuts each block into pieces, of at most `piece_rows` rows if the tiles suffice, with no replicas."""
-    height, width = widest(blocks.rows), widest(blocks.columns)
-    panels = ceil_div(width * BYTES[precision], PANEL_BYTES)
-    room = tiles // (blocks.groups * blocks.counts["r"] * blocks.counts["c"])
+    height, panels, room = _sizes(blocks, tiles, precision)
     if piece_rows is None:
-        room = min(room, ceil_div(matrix_bytes(height, width, precision), _SMALLEST))
+        room = min(room, ceil_div(height * panels * PANEL_BYTES, _SMALLEST))
         down = np.arange(1, max(1, min(room, height // least_rows)) + 1)
     else:
         down = np.array([max(1, min(room, ceil_div(height, piece_rows)))])
     across = np.clip(room // down, 1, panels)
     largest = ceil_div(height, down) * ceil_div(panels, across) * PANEL_BYTES
     best = np.argmin(largest + _FRAGMENT * np.where(down > 1, down * panels, across))
-    columns = refine(blocks.columns, int(across[best]), panel_width(precision))
-    return Layout(refine(blocks.rows, int(down[best])), columns, blocks.groups)
+    return _refined(blocks, down[best], across[best], precision)
+
+
+def cheapest(blocks: Layout, tiles: int, cost: Callable[[Shard], Ints]) -> Layout:
+    """Cuts each block of an FP16 matrix into the pieces that cost least, and into the fewest of those."""
+    height, panels, room = _sizes(blocks, tiles, "fp16")
+    down = useful_parts(height, max(1, room))
+    across = np.clip(room // down, 1, panels)
+    best = cost((ceil_div(height, down), 16 * ceil_div(panels, across))).argmin()
+    return _refined(blocks, down[best], across[best], "fp16")
+
+
+def _sizes(blocks: Layout, tiles: int, precision: Precision) -> tuple[int, int, int]:
+    """The rows and panels of the largest block, and the tiles that each block can have."""
+    panels = ceil_div(widest(blocks.columns), panel_width(precision))
+    return widest(blocks.rows), panels, tiles // (blocks.groups * blocks.counts["r"] * blocks.counts["c"])
+
+
+def _refined(blocks: Layout, down: int, across: int, precision: Precision) -> Layout:
+    columns = refine(blocks.columns, int(across), panel_width(precision))
+    return Layout(refine(blocks.rows, int(down)), columns, blocks.groups)
 
 
 def by_rows(groups: int, rows: int, columns: int, tiles: int) -> Layout:

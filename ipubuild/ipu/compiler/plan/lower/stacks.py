@@ -1,14 +1,17 @@
 """Sums and maxima across whole matrices, element by element."""
 
+from typing import Any
+
 import numpy as np
 from attrs import evolve
 
-from ipubuild.ipu.chip import kernels
+from ipubuild.ipu.chip import cycles, kernels
 from ipubuild.ipu.chip.chip import ceil_div
 from ipubuild.ipu.compiler.mid.layout import Layout
 from ipubuild.ipu.compiler.plan.lower.draft import Work
-from ipubuild.ipu.compiler.plan.lower.spreading import spread
+from ipubuild.ipu.compiler.plan.lower.spreading import cheapest
 from ipubuild.ipu.compiler.plan.lower.views import View, view_of
+from ipubuild.ipu.compiler.plan.prices import Shard, lane
 
 _DEEPEST = 64  # More matrices than this are reduced in groups first, on more tiles.
 
@@ -23,7 +26,13 @@ def reduced(work: Work, stack: View, maximum: bool, multiplier: float) -> View:
         share = 1 if maximum else 1 / each
         partial = reduced(work, stack.taken(0, filled).reshaped(each, groups * rows, columns), maximum, share)
         return reduced(work / "further", partial.reshaped(groups, rows, columns), maximum, multiplier / share)
-    pieces = spread(Layout((0, rows), (0, columns)), work.tiles, "fp16")
+
+    def cost(piece: Shard) -> Any:
+        """At worst, each row comes from another tile."""
+        summing = cycles.partial_sum(piece[0] * piece[1], depth + 1)
+        return depth * lane(piece, (1, 16)) + summing + lane(piece, (rows, 16))
+
+    pieces = cheapest(Layout((0, rows), (0, columns)), work.tiles, cost)
     stacked = (work / "stacked").copy(stack, evolve(pieces, groups=depth, stack=depth))
     arguments = {"count": depth, "multiplier": multiplier}
     result = (work / "stack").compute(kernels.stack(maximum), [stacked], pieces, arguments=arguments)

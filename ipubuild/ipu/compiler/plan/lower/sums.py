@@ -1,23 +1,20 @@
 """The distributed sum that follows a product whose inner axis is cut."""
 
+from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 from attrs import evolve, frozen
 
 from ipubuild.ipu.chip import cycles, kernels
 from ipubuild.ipu.chip.chip import Ints
 from ipubuild.ipu.compiler.mid.layout import Layout
-from ipubuild.ipu.compiler.plan.lower.deferred import (
-    PHASE,
-    Deferred,
-    Wish,
-    largest_shard,
-    regrouping,
-    shards_of,
-)
+from ipubuild.ipu.compiler.plan.grids import Grid
+from ipubuild.ipu.compiler.plan.lower.deferred import Deferred
 from ipubuild.ipu.compiler.plan.lower.draft import Work
-from ipubuild.ipu.compiler.plan.lower.spreading import spread
+from ipubuild.ipu.compiler.plan.lower.spreading import cheapest
 from ipubuild.ipu.compiler.plan.lower.views import View
+from ipubuild.ipu.compiler.plan.prices import PHASE, Shard, lane, largest_shard, regrouping
 
 
 @frozen(eq=False)
@@ -49,13 +46,20 @@ class Sum:
         groups, rows, columns = blocks.shape
         tiles = max(groups, min(work.tiles, work.draft.sum_tiles.get((work / "sum").site, work.tiles)))
         whole = Layout((0, rows), (0, columns), groups)
-        return spread(blocks if blocks.owners <= tiles else whole, tiles, "fp16")
+        # Its reader will have it sent on.
+        return cheapest(
+            blocks if blocks.owners <= tiles else whole,
+            tiles,
+            lambda piece: self._cycles(piece) + lane(piece, (rows, 16)),
+        )
 
-    def _costs(self, grids: Wish) -> Ints:
-        rows, columns = piece = largest_shard(self._pieces)
+    def _cycles(self, piece: Shard) -> Any:
         gathering = regrouping(largest_shard(self.blocks), piece, self.count)
-        moving = regrouping(piece, shards_of(grids, *self.blocks.shape[1:]))
-        costs: Ints = 2 * PHASE + gathering + cycles.partial_sum(rows * columns, self.count) + moving
+        return PHASE + gathering + cycles.partial_sum(piece[0] * piece[1], self.count)
+
+    def _costs(self, grids: Sequence[Grid]) -> Ints:
+        piece, shards = largest_shard(self._pieces), self.work.shards_of(grids, *self.blocks.shape[1:])
+        costs: Ints = self._cycles(piece) + PHASE + regrouping(piece, shards)
         return costs
 
     def _write(self) -> View:

@@ -17,7 +17,7 @@ from ipubuild.ipu.compiler.plan.lower import fusion, products
 from ipubuild.ipu.compiler.plan.lower.arrays import Stored
 from ipubuild.ipu.compiler.plan.lower.deferred import Deferred
 from ipubuild.ipu.compiler.plan.lower.draft import Work
-from ipubuild.ipu.compiler.plan.lower.operands import Operand, prepared, send, unpacked_grids
+from ipubuild.ipu.compiler.plan.lower.operands import Operand, is_paired, prepared, send, wish_of
 from ipubuild.ipu.compiler.plan.lower.sums import Sum
 from ipubuild.ipu.compiler.plan.lower.views import View, view_of
 from ipubuild.ipu.compiler.plan.setting import Format
@@ -85,9 +85,9 @@ class Split:
         turned_plan = products.choose_plan(turned, turned.name, self.format, self._turned)
         left, right, partials = plain_plan.layouts(self._plain)
         turned_left, turned_right, turned_partials = turned_plan.layouts(self._turned)
-        x = x.view(unpacked_grids(left, work.tiles, format[0])) if isinstance(x, Deferred) else x
+        x = x.view(wish_of(work, left, format[0])) if isinstance(x, Deferred) else x
         x = prepared(Operand(work / "left", x.reshaped(-1, self.inner), left, *format))[0].view
-        weight = self._at_home(weight, right)
+        weight = self._at_home(weight, right, is_paired(right) or is_paired(turned_left))
         operands = send(
             Operand(plain / "left", x, left, *format),
             Operand(plain / "right", weight.sliced(0, 0, self.start), right, *format),
@@ -99,12 +99,14 @@ class Split:
             (turned, products.call_gemm(turned, turned_plan, operands[2:], turned_partials)),
         ]
 
-    def _at_home(self, weight: View, plain: Layout) -> View:
+    def _at_home(self, weight: View, plain: Layout, paired: bool) -> View:
         """It rests whole, as for any other plan, in blocks like those of the other columns."""
         size = round_up(self.columns, 16) - self.start
         rest = cut(size, ceil_div(size, widest(plain.rows)), 16)[1:]
         blocks = Layout((*plain.rows, *(self.start + edge for edge in rest)), plain.columns)
-        home = self.work.draft.home(weight.whole or "", blocks, *astuple(self.format))
+        home = self.work.draft.home(
+            weight.whole or "", blocks, self.format.precision, self.format.scale, paired
+        )
         return view_of(home, (self.columns, self.inner))
 
     def _added(self, work: Work, side: Work, product: View | Sum, bias: View | None, is_turned: bool) -> View:

@@ -64,6 +64,12 @@ class View:
         np.moveaxis(table, axis, 0)[indices < 0, ..., 0] = -1
         return evolve(fine, table=table)
 
+    def taken_by_group(self, axis: int, indices: Ints) -> "View":
+        """As `taken`, with a row of indices for each element of the first axis."""
+        kinds, kind = np.unique(indices, axis=0, return_inverse=True)
+        every = concatenated([self.taken(axis, each) for each in kinds], 0)
+        return every.taken(0, kind.ravel() * len(indices) + np.arange(len(indices)))
+
     def rearranged(self, axes: Sequence[int]) -> "View":
         """Any order of the axes. It leaves segments of one element, which are slow to copy."""
         fine = self.narrowed(1)

@@ -122,7 +122,7 @@ class _Walk:
             writer, row_axis = (work / "yield").at(index), self._held[carried.name].row_axis
             self._operand(writer, carried.name).stored()
             layout, yielded = draft.values[variable.site].layout, self._operand(writer, carried.yielded)
-            view = yielded.in_rows_along(row_axis).stored([layout.grid]).view
+            view = yielded.in_rows_along(row_axis).stored({layout.grid: 0}).view
             made_here = {result for step in draft.steps for result in step.results} - {*yields.values()}
             yields[variable.site] = (writer.fetch if view.whole in made_here else writer.copy)(view, layout)
         draft.loop = ""

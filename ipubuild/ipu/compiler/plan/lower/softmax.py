@@ -1,0 +1,103 @@
+"""The softmax of attention's scores, with its masks."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from attrs import evolve, frozen
+
+from ipubuild.ipu.chip import cycles, kernels
+from ipubuild.ipu.chip.chip import Ints, ceil_div, round_up
+from ipubuild.ipu.compiler.mid.layout import Layout, widest
+from ipubuild.ipu.compiler.plan.lower.draft import Work
+from ipubuild.ipu.compiler.plan.lower.spreading import beside, by_rows
+from ipubuild.ipu.compiler.plan.lower.views import View, concatenated
+from ipubuild.ipu.compiler.plan.prices import lane
+from ipubuild.ipu.compiler.plan.setting import Format
+
+_WORKERS = 6
+
+Band = tuple[Ints, Layout]  # Some queries of each head, and where their scores go.
+
+
+@frozen
+class Scoring:
+    """With a `diagonal`, query i sees the keys up to i + diagonal. A mask has a matrix for each head."""
+
+    scale: float
+    diagonal: int | None = None
+    mask: View | None = None
+    padding: View | None = None
+
+    def taken(self, axis: int, indices: Ints) -> "Scoring":
+        """For some heads (axis 0), queries (1) or keys (2). With a diagonal, they must be consecutive."""
+        mask, padding = (
+            each.taken(axis, indices) if each and (axis != 1 or each.shape[1] > 1) else each
+            for each in (self.mask, self.padding)
+        )
+        diagonal = None if self.diagonal is None else self.diagonal + (0, 1, -1)[axis] * int(indices[0])
+        return Scoring(self.scale, diagonal, mask, padding)
+
+
+def softmax(work: Work, scores: View, format: Format, scoring: Scoring, rows: Layout | None) -> View:
+    """`rows` is a layout whose row cuts it must share."""
+    heads, queries, keys = scores.shape
+    if rows:
+        return _in_bands(
+            work, scores, format, scoring, [(np.arange(queries), evolve(rows, columns=(0, keys)))]
+        )
+    is_alike = (
+        scoring.diagonal is None and not scoring.padding and (not scoring.mask or scoring.mask.shape[1] > 1)
+    )
+    if is_alike and ceil_div(heads * queries, work.tiles) < ceil_div(queries, work.tiles // heads):
+        # A tile may then have rows of two heads, so that none is idle.
+        scores, mask = scores.reshaped(1, -1, keys), scoring.mask and scoring.mask.reshaped(1, -1, keys)
+        scoring = evolve(scoring, mask=mask)
+    return _in_bands(work, scores, format, scoring, _bands(work, scores, scoring)).reshaped(
+        heads, queries, keys
+    )
+
+
+def _bands(work: Work, scores: View, scoring: Scoring) -> list[Band]:
+    """The workers take a row each, so a tile's rows past a multiple of six may go faster in a second call."""
+    groups, queries, keys = scores.shape
+    whole, every = by_rows(groups, queries, keys, work.tiles), np.arange(queries)
+    rows, columns = widest(whole.rows), round_up(keys, 16)
+    first, rest = rows - rows % _WORKERS, rows % _WORKERS
+    if not (first and rest):
+        return [(every, whole)]
+
+    def cost(height: int) -> int:
+        """With the scores' coming and going."""
+        return int(cycles.softmax(height, columns) + 2 * lane((height, columns), (queries, 16)))
+
+    path = ("plans", evolve(work, role=work.role[:-1], coordinates=()).name, "bands")
+    if not work.pick(path, cost(first) + cost(rest) < cost(rows), (True, False)):
+        return [(every, whole)]
+    # Each tile keeps its own rows, so that the second call's short transfers are shared among all readers.
+    # Causal attention needs each call's queries to be consecutive.
+    starts = np.array(whole.rows[:-1]) if scoring.diagonal is None else first * np.arange(whole.counts["r"])
+    most = np.add.outer(starts, np.arange(first)).ravel()
+    return [
+        (each, by_rows(groups, len(each), keys, work.tiles)) for each in (most, np.setdiff1d(every, most))
+    ]
+
+
+def _in_bands(work: Work, scores: View, format: Format, scoring: Scoring, bands: list[Band]) -> View:
+    """All the bands are gathered in one phase."""
+    calls: list[Callable[[], str]] = []
+    for index, (queries, layout) in enumerate(bands):
+        band, own = work.at(index) if index else work, scoring.taken(1, queries)
+        operands = [(band / "scores").fetch(scores.taken(1, queries), layout)]
+        for role, view in ("mask", own.mask), ("padding", own.padding):
+            if view:
+                wanted = beside(layout, one_row=True) if view.shape[1] == 1 else layout
+                operands.append((band / role).fetch(view, wanted))
+        mask_rows = own.mask.shape[1] if own.mask else 0
+        kernel = kernels.softmax(format.precision, mask_rows, bool(own.padding), own.diagonal is not None)
+        arguments = {"multiplier": own.scale, "diagonal": own.diagonal or 0}
+        calls.append(
+            partial(band.compute, kernel, operands, layout, format.precision, format.scale, arguments)
+        )
+    results = concatenated([work.draft.view(call()) for call in calls], 1)
+    return results.taken(1, np.argsort(np.concatenate([queries for queries, _ in bands])))
