@@ -5,37 +5,41 @@ from collections.abc import Mapping
 import numpy as np
 
 from ipubuild.ipu.chip.chip import ceil_div
-from ipubuild.ipu.chip.formats import PANEL_BYTES, matrix_bytes, panel_width
+from ipubuild.ipu.chip.formats import PANEL_BYTES, panel_width
+from ipubuild.ipu.compiler.geometry import enumerate_runs
 from ipubuild.ipu.compiler.low.buffers import Place
 from ipubuild.ipu.compiler.low.ir import Load
-from ipubuild.ipu.compiler.mid.ir import Mid
+from ipubuild.ipu.compiler.mid.ir import Mid, Origin
 from ipubuild.ipu.package.program import Scatter
 
 
 def loads(mid: Mid, places: Mapping[str, Place]) -> tuple[Load, ...]:
-    arrays: dict[str, dict[int, tuple[str, int]]] = {}
-    for blob, held in mid.weights.items():
-        start = 0
-        for name, iteration in held:
-            arrays.setdefault(name, {})[iteration] = blob, start
-            value = mid.values[name]
-            start += matrix_bytes(*value.layout.shape[1:], value.precision)
-    return tuple(
-        _load(name, tuple(found[iteration] for iteration in sorted(found)), places[name])
-        for name, found in sorted(arrays.items())
-    )
+    return tuple(_load(name, origin, places[name]) for name, origin in sorted(mid.weights.items()))
 
 
-def _load(name: str, arrays: tuple[tuple[str, int], ...], place: Place) -> Load:
-    """A shard has a run of rows in each of its panels."""
+def _load(name: str, origin: Origin, place: Place) -> Load:
+    """A shard has a run of rows in each of its panels. If its origin repeats, each panel is one row, often."""
     shards, grain = place.value.layout.shards, panel_width(place.value.precision)
-    stride = PANEL_BYTES * place.value.layout.rows[-1]
-    columns = (
-        place.tiles,
-        np.full(len(place.tiles), place.offset),
-        shards.column // grain * stride + PANEL_BYTES * shards.row,
-        PANEL_BYTES * shards.rows,
-        ceil_div(shards.columns, grain),
-    )
-    table = (column.astype(np.int32) for column in columns)
-    return Load(place.buffer, Scatter(name, arrays, place.stride, stride, *table))
+    first, panels = (origin.column + shards.column) // grain, ceil_div(shards.columns, grain)
+    if origin.repeats:
+        owner, panel = enumerate_runs(panels)
+        tiles, count, stride, size = (
+            place.tiles[owner],
+            shards.rows[owner],
+            0,
+            np.full(len(owner), PANEL_BYTES),
+        )
+        address, offset = place.offset + panel * count * size, (first[owner] + panel) * size
+    else:
+        tiles, count, stride, size = (
+            place.tiles,
+            panels,
+            PANEL_BYTES * origin.height,
+            PANEL_BYTES * shards.rows,
+        )
+        address, offset = (
+            np.full(len(tiles), place.offset),
+            first * stride + PANEL_BYTES * (origin.row + shards.row),
+        )
+    table = (column.astype(np.int32) for column in (tiles, address, offset, size, count))
+    return Load(place.buffer, Scatter(name, origin.arrays, place.stride, stride, *table))

@@ -131,16 +131,31 @@ class Repeat:
 
 
 @frozen
+class Origin:
+    """Where the loader finds a parameter: from `row` and `column` on, in a stored matrix of `height` rows.
+
+    `arrays` has that matrix's blob and first byte, for each iteration. If it `repeats`, the matrix has one
+    row, and that fills all the parameter's.
+    """
+
+    arrays: tuple[tuple[str, int], ...]
+    height: int
+    row: int = 0
+    column: int = 0
+    repeats: bool = False
+
+
+@frozen
 class Mid:
     """`inputs` has the shape of each value that the host writes. The outputs are the probes.
 
-    `weights` lists the (parameter, iteration) pairs in each weight blob.
+    `weights` has the origin of each parameter.
     """
 
     tiles: int
     values: dict[str, Value]
     inputs: dict[str, tuple[int, ...]]
-    weights: dict[str, tuple[tuple[str, int], ...]]
+    weights: dict[str, Origin]
     regions: tuple[Repeat, ...]
     host: Host = field(factory=Host)
 

@@ -9,11 +9,17 @@ from ipubuild.ipu.compiler.plan.choices import Choices
 from ipubuild.ipu.compiler.plan.recipe import Machine
 
 
-def choose(graph: ir.Graph, machine: Machine, choices: Choices) -> int:
+def choose(graph: ir.Graph, machine: Machine, choices: Choices) -> tuple[int, int]:
+    """The budget, and the allowance for each product's weights. A recipe that saves memory gives none."""
     room = _room(graph, machine)
     present = max(0, choices.asked.get(("budget",)) or room)
     asked = choices.count(("budget",), "", None, (None, present * 9 // 8, present * 3 // 2))
-    return room if asked is None else asked
+    counts = {node.name: loop.count for loop in graph.loops() for node in loop.body}
+    products = sum(
+        counts.get(node.name, 1) for node in graph.applications() if inputs.operator_of(node).multiplies
+    )
+    allowance = max(0, room) * 2 // 3 // max(1, products)
+    return (room, allowance) if asked is None else (asked, allowance * (asked >= room))
 
 
 def _room(graph: ir.Graph, machine: Machine) -> int:

@@ -17,7 +17,16 @@ from ipubuild.ipu.compiler.plan import budget, unused
 from ipubuild.ipu.compiler.plan.choices import Choices, Decision, RecipeError, normal_form
 from ipubuild.ipu.compiler.plan.lower.walk import Lowered, lower
 from ipubuild.ipu.compiler.plan.recipe import Machine, Path, Recipe
-from ipubuild.ipu.compiler.plan.refine import balance, donation, grouping, ownership, prefetch, yields
+from ipubuild.ipu.compiler.plan.refine import (
+    balance,
+    donation,
+    grouping,
+    hoisting,
+    ownership,
+    prefetch,
+    residency,
+    yields,
+)
 from ipubuild.ipu.compiler.plan.rewrite import bias_gelu, folding, projections
 from ipubuild.ipu.compiler.plan.setting import Setting
 from ipubuild.ipu.compiler.weights import WeightSet
@@ -38,9 +47,11 @@ def passes(setting: Setting) -> dict[str, Pass]:
         "fold": folding.fold,
         **({} if setting.diagnostic else joining),
         "lower": partial(lower, setting=setting),
-        "balance": balance.balance,
         "group": grouping.group,
         "owners": ownership.assign,
+        "hoist": hoisting.hoist,
+        "resident": partial(residency.keep, setting=setting),
+        "balance": balance.balance,
         "prefetch": prefetch.prefetch,
         "yields": yields.settle,
         "donate": donation.donate,
@@ -96,7 +107,7 @@ def run(
 ) -> Iterator[Progress]:
     """Runs the passes, and verifies what each makes. The first result is the graph as it was given."""
     choices = Choices(recipe, machine.tiles)
-    setting = Setting(machine, scales, budget.choose(source, machine, choices), 0, diagnostic)
+    setting = Setting(machine, scales, *budget.choose(source, machine, choices), diagnostic)
     yield Progress("given", source, choices.made)
     program: Graph | Mid = source
     for name, change in passes(setting).items():

@@ -29,12 +29,14 @@ _SCHEMA: dict[str, Any] = {
             "folded": bool,
             "transposed": bool,
             "prefetch": bool,
+            "hoisted": bool,
             "bands": bool,
         }
     },
     "budget": int | None,
     "open_boundaries": _NAMES,
     "cast_before_copies": _NAMES,
+    "resident": _NAMES,
     "cast_storage": {
         "default": CastStorage,
         "operators": {_NAME: CastStorage},

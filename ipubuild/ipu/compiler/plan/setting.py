@@ -20,6 +20,8 @@ class Format:
 class Setting:
     """`budget` is the bytes on a tile that one operator should keep within.
 
+    `allowance` is a product's share of the spare bytes, in which its weights may stay on its grid.
+
     With `diagnostic`, nothing is fused, and the host reads the result of every operator on the device.
     """
 

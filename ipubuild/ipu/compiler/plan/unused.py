@@ -15,7 +15,7 @@ from ipubuild.ipu.compiler.ops._reduction import Reduction
 from ipubuild.ipu.compiler.plan.choices import RecipeError
 from ipubuild.ipu.compiler.plan.recipe import Path, Recipe, Site, site_in
 
-_SWITCHES = ("fused", "folded", "transposed", "prefetch", "bands")
+_SWITCHES = ("fused", "folded", "transposed", "prefetch", "hoisted", "bands")
 # The words of the roles that a plan may lack. A sum that a recipe names is kept, so it is not among them.
 _ROLES = {
     *("left", "right", "pack", "cast", "product", "plain", "transposed"),
@@ -42,7 +42,7 @@ def idle(recipe: Recipe, decided: Collection[Path], graph: Graph) -> list[Path]:
 
 
 def _could_apply(path: Path, operators: Collection[str]) -> bool:
-    if name := site_in(path):
+    if name := path[1] if path[0] == "resident" else site_in(path):
         site = Site.of(name)
         return site.operation in operators and all(map(_is_role, site.role))
     match path:

@@ -17,6 +17,9 @@ from ipubuild.ipu.compiler.plan.lower.products import ProductPlan, choose_plan, 
 from ipubuild.ipu.compiler.plan.lower.softmax import Scoring, softmax
 from ipubuild.ipu.compiler.plan.lower.spreading import by_rows
 from ipubuild.ipu.compiler.plan.lower.views import View, concatenated
+from ipubuild.ipu.compiler.plan.prices import (
+    Shard,
+)
 
 _KEY_BLOCKS = (512, 256, 128, 64)
 
@@ -81,7 +84,9 @@ def attention(work: Work, q: View, k: View, v: Values, scoring: Scoring) -> View
         pv = Problem(groups, queries, v.width, keys, formats[1].precision)
         plans = [
             choose_plan(work, f"{name}/qk", formats[0], qk),
-            choose_plan(work, f"{name}/pv", formats[1], pv),
+            choose_plan(
+                work, f"{name}/pv", formats[1], pv, Shard(ceil_div(groups * queries, work.tiles), keys)
+            ),
         ]
     parts = []
     for wave, span in waves:

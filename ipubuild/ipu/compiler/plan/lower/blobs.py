@@ -1,5 +1,6 @@
 """Lists the weights by the blob that will hold them."""
 
+from collections import Counter
 from collections.abc import Mapping
 from itertools import count
 
@@ -7,7 +8,7 @@ from attrs import evolve
 
 from ipubuild.ipu.chip.formats import matrix_bytes
 from ipubuild.ipu.compiler.graph.ir import Parameter
-from ipubuild.ipu.compiler.mid.ir import Mid
+from ipubuild.ipu.compiler.mid.ir import Mid, Origin
 from ipubuild.ipu.compiler.plan.lower.statics import Static
 from ipubuild.ipu.compiler.weights import Home, WeightSet
 
@@ -23,15 +24,19 @@ def weight_sets(
     """
     members: dict[str, list[tuple[str, int]]] = {}
     large = map("matrix{}".format, count())
+    sizes, origins = Counter[str](), {}
     for name, static in sorted(homes.items()):
         value = mid.values[name]
+        size = matrix_bytes(*value.layout.shape[1:], value.precision)
         if static.loop:
             blobs = [f"{static.loop}.{iteration}" for iteration in range(static.count)]
-        elif matrix_bytes(*value.layout.shape[1:], value.precision) >= _LARGE:
+        elif size >= _LARGE:
             blobs = [next(large)]
         else:
             blobs = ["shared" if isinstance(static.node, Parameter) else "folded"]
+        origins[name] = Origin(tuple((blob, sizes[blob]) for blob in blobs), value.layout.shape[1])
         for iteration, blob in enumerate(blobs):
+            sizes[blob] += size
             members.setdefault(blob, []).append((name, iteration))
 
     def home(name: str, iteration: int) -> Home:
@@ -42,4 +47,4 @@ def weight_sets(
     for static, blob in tables.items():
         rows, columns = static.node.shape
         sets[blob] = WeightSet((Home(static.in_iteration(0), (rows, columns), "fp16", 0),))
-    return evolve(mid, weights={blob: tuple(held) for blob, held in members.items()}), sets
+    return evolve(mid, weights=origins), sets

@@ -78,19 +78,21 @@ class Call:
         shard, matrices = self.shards(grids), len(self.having(MATRIX, TILED))
         if not self.sum:
             return self._bytes(shard, matrices + 1)
-        rows, columns = largest_shard(self.sum.blocks)  # The partials are sent before the result is made.
-        beside = np.maximum(2 * rows * columns, 2 * shard[0] * shard[1])
+        rows, columns, _ = largest_shard(self.sum.blocks)  # The partials are sent before the result is made.
+        beside = np.maximum(2 * rows * columns, 2 * shard.size)
         held: Ints = self._bytes(shard, matrices + self.sum.count) + beside
         return held
 
     def cycles(self, grids: Sequence[Grid]) -> Ints:
         """Those of its calls, and of making and bringing its operands."""
-        rows, columns = shard = self.shards(grids)
+        rows, columns, _ = shard = self.shards(grids)
         down, across = np.array(grids).T
         total, moves = self._calls(self.kernel, shard), np.zeros(len(grids), bool)
         if self.kernel.whole_rows and across.max() > 1:
             parts = [self._calls(each, shard, across) for each in kernels.in_parts(self.kernel)]
-            total = np.where(across > 1, sum(parts) + PHASE + across * lane((rows, 16), shard), total)
+            total = np.where(
+                across > 1, sum(parts) + PHASE + across * lane(shard._replace(columns=16), shard), total
+            )
         for reading in self.having(MATRIX, PARTIALS):
             if isinstance(reading.source, Deferred) and not reading.source.written:
                 total += reading.source.costs(grids)
@@ -105,7 +107,7 @@ class Call:
 
     def _bytes(self, shard: Shard, matrices: Ints | int) -> Ints:
         """Those of so many matrices, and of its vectors."""
-        (rows, columns), vectors, narrow = shard, len(self.having(ROW)), len(self.having(COLUMN, ELEMENT))
+        (rows, columns, _), vectors, narrow = shard, len(self.having(ROW)), len(self.having(COLUMN, ELEMENT))
         size: Ints = 2 * columns * (rows * matrices + vectors) + PANEL_BYTES * rows * narrow
         return size + 2 * self.sizes[0] * len(self.having(DOWN))
 
@@ -120,13 +122,14 @@ class Call:
             gathering: Ints = regrouping(largest_shard(reading.source.blocks), shard, reading.source.count)
             return gathering
         value = reading.work.draft.values.get(reading.view().sources[0])
-        moving: Ints = regrouping(largest_shard(value.layout) if value else shard, shard)
+        source = largest_shard(value.layout) if value else shard
+        moving: Ints = regrouping(source if reading.view().whole else source._replace(parts=0), shard)
         return moving
 
     def _calls(self, kernel: Kernel, shard: Shard, parts: Ints | int = 1) -> Ints:
         count = self.sum.count if self.sum else 1
-        known = {"rows": shard[0], "columns": shard[1], "parts": parts, "count": count}
-        arguments = np.ones((len(shard[0]), len(kernel.arguments)), np.int64)
+        known = {"rows": shard.rows, "columns": shard.columns, "parts": parts, "count": count}
+        arguments = np.ones((len(shard.rows), len(kernel.arguments)), np.int64)
         for index, (name, _) in enumerate(kernel.arguments):
             arguments[:, index] = known.get(name.rpartition("_")[2], 1)
         with prefixed(f"the kernel {kernel.name}", ValueError):

@@ -215,7 +215,7 @@ class Work:
     def shards_of(self, grids: Sequence[Grid], rows: int, columns: int) -> Shard:
         """The largest that `on_grid` gives for each."""
         down, across = np.array(grids).T
-        return ceil_div(rows, down), round_up(ceil_div(columns, across), self.draft.grain)
+        return Shard(ceil_div(rows, down), round_up(ceil_div(columns, across), self.draft.grain), down)
 
     def fetch(self, view: View, layout: Layout, owners: OwnerMap | None = None) -> str:
         """A value that holds `view` in `layout`: its source if that does, or else a copy."""

@@ -20,7 +20,7 @@ def variable(work: Work, initial: Operand, before: list[Step]) -> Pending:
 
     def costs(grids: Sequence[Grid]) -> Ints:
         """Its yield is not planned yet, and is taken to be an add of something that has to be sent."""
-        rows, columns = work.shards_of(grids, *sizes)
+        rows, columns, _ = work.shards_of(grids, *sizes)
         making: Ints = cycles.add(rows, columns, 0) + 2 * rows * columns // WORD
         return making
 

@@ -5,20 +5,21 @@ Each piece is then one multicast. Operands take each step together, so that thei
 """
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from attrs import evolve, frozen
 
 from ipubuild.ipu.chip import cycles, kernels
-from ipubuild.ipu.chip.chip import ceil_div
+from ipubuild.ipu.chip.chip import Ints, ceil_div
 from ipubuild.ipu.chip.formats import Precision, matrix_bytes, panel_width
 from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap, widest
 from ipubuild.ipu.compiler.plan.choices import RecipeError
 from ipubuild.ipu.compiler.plan.grids import Grid, useful_parts
 from ipubuild.ipu.compiler.plan.lower.deferred import Wish
 from ipubuild.ipu.compiler.plan.lower.draft import Work
-from ipubuild.ipu.compiler.plan.lower.spreading import spread
+from ipubuild.ipu.compiler.plan.lower.spreading import cheapest, spread
 from ipubuild.ipu.compiler.plan.lower.views import View, view_of
 from ipubuild.ipu.compiler.plan.prices import PAIRABLE_ROWS, PHASE, Shard, largest_shard, regrouping
 
@@ -60,11 +61,6 @@ def prepared(*operands: Operand) -> list[Operand]:
     return [_cast(operand) if was_packed else operand for operand, was_packed in packed]
 
 
-def pieces_of(layout: Layout, tiles: int, precision: Precision, rows: int | None = None) -> Layout:
-    """The layout in which an operand is packed."""
-    return spread(layout, tiles, precision, rows, PAIRABLE_ROWS if is_paired(layout) else 1)
-
-
 def wish_of(work: Work, layout: Layout, precision: Precision) -> Wish:
     """The grids from which an operand can be sent to `layout`, with what it takes to cast and send it."""
     (_, rows, columns), blocks = layout.shape, layout.counts["r"]
@@ -74,8 +70,36 @@ def wish_of(work: Work, layout: Layout, precision: Precision) -> Wish:
     pairs = zip((blocks * np.append(tall, down)).tolist(), 2 * across.tolist(), strict=True)
     grids: list[Grid] = [grid for grid in dict.fromkeys(pairs) if grid[0]] or [(1, 1)]
     shards = work.shards_of(grids, rows, columns)
-    costs = _sending(shards, layout, precision) + (precision == "fp8") * cycles.cast(*shards)
+    costs = _sending(shards, layout, precision) + (precision == "fp8") * _casting(shards)
     return dict(zip(grids, costs.tolist(), strict=True))
+
+
+@frozen
+class Route:
+    """The cycles of bringing a matrix from shards like `source`, in FP16 if it `casts`, to a product's blocks."""
+
+    source: Shard
+    blocks: Layout
+    tiles: int
+    precision: Precision
+    casts: bool
+
+    @property
+    def direct(self) -> int:
+        casting = self.casts * _casting(largest_shard(self.blocks))
+        return int(_sending(self.source, self.blocks, "fp16" if self.casts else self.precision) + casting)
+
+    @property
+    def packed(self) -> int:
+        return int(self._by_way_of(largest_shard(self.pieces)))
+
+    @cached_property
+    def pieces(self) -> Layout:
+        return cheapest(self.blocks, self.tiles, self._by_way_of, self.precision)
+
+    def _by_way_of(self, piece: Shard) -> Any:
+        packing = regrouping(self.source, piece, precision="fp16" if self.casts else self.precision)
+        return PHASE + packing + self.casts * _casting(piece) + _sending(piece, self.blocks, self.precision)
 
 
 def is_paired(layout: Layout) -> bool:
@@ -84,9 +108,20 @@ def is_paired(layout: Layout) -> bool:
 
 
 def _sending(source: Shard, layout: Layout, precision: Precision) -> Any:
-    """The cycles, beside the barrier, of sending shards of this size to the blocks of `layout`."""
-    rate = 1 + is_paired(layout) * (source[0] >= PAIRABLE_ROWS)
-    return regrouping(source, largest_shard(layout), precision=precision) // rate
+    """The cycles, beside the barrier, of sending shards like `source` to the blocks of `layout`."""
+    block = largest_shard(layout)
+    # Pieces that are too short go unpaired. If the cuts do not line up, so may one at each end of a block.
+    unpaired = np.where(source.lines_up_with(block), 0, min(block.rows, PAIRABLE_ROWS))
+    paired = (
+        is_paired(layout)
+        * (source.rows > PAIRABLE_ROWS - (layout.rows[-1] % np.maximum(1, source.parts) == 0))
+        * (block.rows - unpaired)
+    )
+    return regrouping(source, block, precision=precision) * (2 * block.rows - paired) // (2 * block.rows)
+
+
+def _casting(shard: Shard) -> Any:
+    return cycles.cast(shard.rows, shard.columns)
 
 
 def _at_home(operand: Operand) -> Operand:
@@ -110,17 +145,16 @@ def _cast_early(operand: Operand) -> Operand:
         return operand
     if source.layout.owners > work.tiles or _splits_halfwords(operand.view, source.layout.columns[-1]):
         return operand
-    default = bool(operand.view.whole) and _is_cheaper_early(operand, source.layout)
+    default = bool(operand.view.whole) and _is_cheaper_early(operand)
     is_early = work.pick(("cast_before_copies", work.site), default, (False, True))
     return _cast(operand) if is_early else operand
 
 
-def _is_cheaper_early(operand: Operand, source: Layout) -> bool:
+def _is_cheaper_early(operand: Operand) -> bool:
     """An early cast halves the bytes to move, and may leave nothing to pack."""
-    there, block = largest_shard(source), largest_shard(operand.layout)
-    early = min(_routes(operand, there, "fp8")) + cycles.cast(*there)
-    direct, packed = _routes(operand, there, "fp16")
-    return bool(early < min(direct + cycles.cast(*block), packed + cycles.cast(*_piece(operand))))
+    late = _route(operand)
+    early = evolve(late, casts=False)
+    return bool(min(early.direct, early.packed) + _casting(late.source) < min(late.direct, late.packed))
 
 
 def _splits_halfwords(view: View, source_columns: int) -> bool:
@@ -135,55 +169,61 @@ def _splits_halfwords(view: View, source_columns: int) -> bool:
 
 
 def _pack(operand: Operand) -> tuple[Operand, bool]:
-    work, draft, layout = operand.work, operand.work.draft, operand.layout
-    source = draft.values.get(operand.view.whole or "")
+    work, choices, layout = operand.work, operand.work.draft.choices, operand.layout
+    source = work.draft.values.get(operand.view.whole or "")
     if source is not None and (source.role == "parameter" or source.layout == layout.canonical()):
         return operand, False
-    default = draft.choices.count(("packing_rows",), "", None, _PACKING_ROWS)
+    default = choices.count(("packing_rows",), "", None, _PACKING_ROWS)
     height, path = (("packing", work.site, key) for key in ("rows", "workspace"))
-    rows = draft.choices.count(height, work.operation, default, _PACKING_ROWS[:2])
-    if rows is None and not _worth_packing(operand):
-        if path not in draft.choices.asked and not draft.choices.names_site(
-            work.operation, *work.role, "pack"
-        ):
+    rows, route = choices.count(height, work.operation, default, _PACKING_ROWS[:2]), _route(operand)
+    if rows is None and not _worth_packing(operand, route):
+        if path not in choices.asked and not choices.names_site(work.operation, *work.role, "pack"):
             return operand, False
-        rows = draft.choices.decide(height, work.operation, widest(layout.rows), default, _PACKING_ROWS[:2])
+        rows = choices.decide(height, work.operation, widest(layout.rows), default, _PACKING_ROWS[:2])
     if rows == 0:
         return operand, False
-    workspace = draft.choices.owners(path, work.operation, OwnerMap())
+    workspace = choices.owners(path, work.operation, OwnerMap())
     if fault := workspace.fault(layout.owners // layout.replicas, work.tiles):
         raise RecipeError(path, f"cannot hold the operand's blocks within its operator's tiles: {fault}.")
-    pieces = pieces_of(layout, workspace.size(work.tiles), operand.precision, rows)
+    if (tiles := workspace.size(work.tiles)) != route.tiles:
+        route = evolve(route, tiles=tiles)
+    pieces = route.pieces if rows is None else spread(layout, tiles, operand.precision, rows)
     return operand.fetched(work / "pack", pieces, workspace), True
 
 
-def _worth_packing(operand: Operand) -> bool:
-    layout, view, precision = operand.layout, operand.view, operand.precision
-    if layout.replicas == 1 or operand.needs_cast:
-        return layout.replicas > 1
-    windows, values = view.windows(layout.groups, layout.rows[-1]), operand.work.draft.values
-    if not (shards := [largest_shard(values[name].layout) for name in windows if name in values]):
+def _route(operand: Operand) -> Route:
+    """The source of a view that is no whole value is taken to be like its usual window."""
+    layout, view, values = operand.layout, operand.view, operand.work.draft.values
+    shards = [largest_shard(values[name].layout) for name in view.sources if name in values]
+    source = max(shards, default=largest_shard(layout))
+    if (
+        not view.whole
+        or values.get(view.whole) is None
+        or values[view.whole].layout.shape[1] != layout.shape[1]
+    ):
+        _, source_column, _, column, rows, columns = _windows(operand)
+        is_narrow = ((source_column - column) % 16).any() or not rows.size
+        source = Shard(
+            1 if is_narrow else min(source.rows, int(rows @ columns // columns.sum())), source.columns
+        )
+    return Route(source, layout, operand.work.tiles, operand.precision, operand.needs_cast)
+
+
+def _windows(operand: Operand) -> Ints:
+    windows = operand.view.windows(operand.layout.groups, operand.layout.rows[-1])
+    return np.hstack([np.zeros((6, 0), np.int64), *(each.table for each in windows.values())])
+
+
+def _worth_packing(operand: Operand, route: Route) -> bool:
+    if operand.layout.replicas == 1:
         return False
-    _, source_column, _, column, rows, columns = np.hstack([each.table for each in windows.values()])
-    is_shifted = ((source_column - column) % panel_width(precision)).any()
-    source = 1 if is_shifted else min(int(rows.mean()), max(shards)[0]), max(shards)[1]
-    (direct, packed), block = _routes(operand, source, precision), largest_shard(layout)
-    if (rows * columns).sum() < math.prod(layout.shape):  # Whatever has a hole is first filled with zeros.
-        direct += cycles.copy(matrix_bytes(*block, precision), 1, 0)
-        packed += cycles.copy(matrix_bytes(*_piece(operand), precision), 1, 0)
-    transfers = ceil_div(block[0], source[0]) * ceil_div(block[1], panel_width(precision))
-    return bool(packed < direct or transfers > _UNPACKED_FRAGMENTS)
-
-
-def _routes(operand: Operand, source: Shard, precision: Precision) -> tuple[int, int]:
-    """The cycles of sending it from shards of this size and precision: at once, and by way of packing."""
-    piece, layout = _piece(operand), operand.layout
-    packing = PHASE + regrouping(source, piece, precision=precision)
-    return int(_sending(source, layout, precision)), int(packing + _sending(piece, layout, operand.precision))
-
-
-def _piece(operand: Operand) -> Shard:
-    return largest_shard(pieces_of(operand.layout, operand.work.tiles, operand.precision))
+    block, precision, saved = largest_shard(operand.layout), operand.precision, route.direct - route.packed
+    *_, rows, columns = _windows(operand)
+    if rows @ columns < math.prod(operand.layout.shape):  # Whatever has a hole is first filled with zeros.
+        direct, packed = (matrix_bytes(*each[:2], precision) for each in (block, largest_shard(route.pieces)))
+        saved += cycles.copy(direct, 1, 0) - cycles.copy(packed, 1, 0)
+    transfers = ceil_div(block.rows, route.source.rows) * ceil_div(block.columns, panel_width(precision))
+    return bool(saved > 0 or transfers > _UNPACKED_FRAGMENTS)
 
 
 def _cast(operand: Operand) -> Operand:

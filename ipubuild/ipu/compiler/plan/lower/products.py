@@ -14,10 +14,13 @@ from ipubuild.ipu.compiler.plan.choices import RecipeError
 from ipubuild.ipu.compiler.plan.grids import Grid, Problem
 from ipubuild.ipu.compiler.plan.lower.deferred import Deferred
 from ipubuild.ipu.compiler.plan.lower.draft import Work
-from ipubuild.ipu.compiler.plan.lower.operands import Operand, deliver, wish_of
+from ipubuild.ipu.compiler.plan.lower.operands import Operand, Route, deliver, wish_of
 from ipubuild.ipu.compiler.plan.lower.sums import Sum
 from ipubuild.ipu.compiler.plan.lower.transposition import waves
 from ipubuild.ipu.compiler.plan.lower.views import View, concatenated
+from ipubuild.ipu.compiler.plan.prices import (
+    Shard,
+)
 from ipubuild.ipu.compiler.plan.setting import Format
 
 _MOST_PASSES = 64
@@ -46,9 +49,9 @@ class ProductPlan:
 
 
 def choose_plan(
-    work: Work, name: str, format: Format, problem: Problem, left: Deferred | None = None
+    work: Work, name: str, format: Format, problem: Problem, left: Deferred | Shard | None = None
 ) -> ProductPlan:
-    """If `left` is yet to be made, each of the best grids is charged for making it in a form that suits."""
+    """Each of the best grids is charged for making `left` in a form that suits, or for bringing it."""
     budget, role = work.draft.budget, name.removeprefix(work.operation).split("/")[1:]
     ranked = problem.ranked(work.tiles, budget)
     names_sum = any(
@@ -60,9 +63,14 @@ def choose_plan(
 
     def cost(grid: Grid) -> tuple[int, int]:
         assert left
-        wish = wish_of(work, plan_of(grid).layouts(problem)[0], format.precision)
+        blocks = plan_of(grid).layouts(problem)[0]
+        if isinstance(left, Deferred):
+            bringing = left.cheapest(wish_of(work, blocks, format.precision))
+        else:
+            route = Route(left, blocks, work.tiles, format.precision, False)
+            bringing = min(route.direct, route.packed)
         rest = problem.cycles(np.array(grid)) - problem.operand_cycles(np.array(grid))[0]
-        return max(0, problem.held(grid) - budget), rest + left.cheapest(wish)
+        return max(0, problem.held(grid) - budget), rest + bringing
 
     ranked = sorted(ranked, key=cost) if left else ranked
     preferred = problem.ranked(work.tiles, budget, True)[0] if names_sum and ranked[0][2] == 1 else ()

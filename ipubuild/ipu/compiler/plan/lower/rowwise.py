@@ -1,7 +1,9 @@
 """One call on each shard of a matrix, with rows and columns sent to every shard that needs them."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 from attrs import evolve, frozen
@@ -17,7 +19,13 @@ from ipubuild.ipu.compiler.plan.lower.draft import Work
 from ipubuild.ipu.compiler.plan.lower.spreading import beside
 from ipubuild.ipu.compiler.plan.lower.sums import Sum
 from ipubuild.ipu.compiler.plan.lower.views import View, view_of
-from ipubuild.ipu.compiler.plan.prices import PAIRABLE_ROWS, PHASE, lane, regrouping
+from ipubuild.ipu.compiler.plan.prices import (
+    PAIRABLE_ROWS,
+    PHASE,
+    Shard,
+    regrouping,
+    sending_on,
+)
 
 _KEPT = 3
 _EXCESS = 1 << 32  # What a byte beyond the budget counts for, beside a cycle.
@@ -49,13 +57,21 @@ class _Chooser:
     def choose(self, wish: Wish) -> tuple[Call, Layout]:
         work, calls, first = self.work, self.calls, self.calls[0]
         wish = wish if first.groups == 1 else {}
-        grids = list(dict.fromkeys([*self._grids, *filter(self._allows, wish)]))
+        grids = list(
+            dict.fromkeys(
+                [
+                    *self._grids,
+                    *self._finest(math.gcd(*(grid[0] for grid in wish)) or 1),
+                    *filter(self._allows, wish),
+                ]
+            )
+        )
         scores = self._scores(calls, grids)
         if wish:
             moving = (self._regrouping(grids, [*wish]) + list(wish.values())).min(axis=1)
             scores += np.minimum(moving, [wish.get(grid, _EXCESS) for grid in grids])
         else:  # Its reader will have it sent on.
-            scores += lane(first.shards(grids), (first.sizes[0], 16))
+            scores += sending_on(first.shards(grids))
         if producer := next((call.sum.work for call in calls if call.sum), None):
             fused = _fuses_sum(producer, bool(calls[scores.min(axis=1).argmin()].sum))
             kept = [index for index, call in enumerate(calls) if bool(call.sum) == fused]
@@ -82,18 +98,18 @@ class _Chooser:
 
     @cached_property
     def _grids(self) -> list[Grid]:
-        """Those where an operand lies, those that refine a sum's blocks, and those that take most tiles."""
-        (rows, units), call = self._units, self.calls[0]
-        present = [layout.grid for reading in call.having(MATRIX) if (layout := reading.present())]
+        """Those where an operand lies, those that line up with its cuts, and those that take most tiles."""
+        present = [layout.grid for reading in self.calls[0].having(MATRIX) if (layout := reading.present())]
         blocks = [each.sum.blocks.counts["r"] for each in self.calls if each.sum][:1]
-        counts = useful_parts(units, self._tiles).tolist()
         # Tiles can receive a vector as a pair if the rows have an even number of parts.
-        cuts = [
-            (min(rows, self._tiles // across) // step * step, across)
-            for step in (*blocks, 2, 1)
-            for across in counts
-        ]
-        return [grid for grid in dict.fromkeys([*present, *cuts]) if grid[0] and self._allows(grid)]
+        steps = dict.fromkeys([*blocks, *(grid[0] for grid in present[:1]), 2, 1])
+        return list(dict.fromkeys(chain(filter(self._allows, present), *map(self._finest, steps))))
+
+    def _finest(self, step: int) -> list[Grid]:
+        """For each useful number of columns, the grid with the most rows that are a multiple of `step`."""
+        across = useful_parts(self._units[1], self._tiles)
+        down = np.minimum(self._units[0], self._tiles // across) // step * step
+        return list(zip(down[down > 0].tolist(), across[down > 0].tolist(), strict=True))
 
     @cached_property
     def _own_scores(self) -> Ints:
@@ -109,8 +125,8 @@ class _Chooser:
 
     def _regrouping(self, sources: Sequence[Grid], destinations: Sequence[Grid]) -> Ints:
         """By source and destination."""
-        (rows, columns), to = map(self.calls[0].shards, (sources, destinations))
-        cycles: Ints = PHASE + regrouping((rows[:, None], columns[:, None]), to)
+        source, destination = map(self.calls[0].shards, (sources, destinations))
+        cycles: Ints = PHASE + regrouping(Shard(*(each[:, None] for each in source)), destination)
         return cycles
 
 

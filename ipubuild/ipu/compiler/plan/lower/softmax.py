@@ -12,7 +12,10 @@ from ipubuild.ipu.compiler.mid.layout import Layout, widest
 from ipubuild.ipu.compiler.plan.lower.draft import Work
 from ipubuild.ipu.compiler.plan.lower.spreading import beside, by_rows
 from ipubuild.ipu.compiler.plan.lower.views import View, concatenated
-from ipubuild.ipu.compiler.plan.prices import lane
+from ipubuild.ipu.compiler.plan.prices import (
+    Shard,
+    sending_on,
+)
 from ipubuild.ipu.compiler.plan.setting import Format
 
 _WORKERS = 6
@@ -69,7 +72,7 @@ def _bands(work: Work, scores: View, scoring: Scoring) -> list[Band]:
 
     def cost(height: int) -> int:
         """With the scores' coming and going."""
-        return int(cycles.softmax(height, columns) + 2 * lane((height, columns), (queries, 16)))
+        return int(cycles.softmax(height, columns) + 2 * sending_on(Shard(height, columns)))
 
     path = ("plans", evolve(work, role=work.role[:-1], coordinates=()).name, "bands")
     if not work.pick(path, cost(first) + cost(rest) < cost(rows), (True, False)):

@@ -8,7 +8,6 @@ import numpy as np
 from ipubuild.ipu.chip.chip import Ints, ceil_div
 from ipubuild.ipu.chip.formats import PANEL_BYTES, Precision, panel_width
 from ipubuild.ipu.compiler.mid.layout import Layout, cut, refine, widest
-from ipubuild.ipu.compiler.plan.grids import useful_parts
 from ipubuild.ipu.compiler.plan.prices import Shard
 
 _SMALLEST = 256  # Bytes. Smaller pieces would cost more in tables than they save.
@@ -31,13 +30,16 @@ def spread(
     return _refined(blocks, down[best], across[best], precision)
 
 
-def cheapest(blocks: Layout, tiles: int, cost: Callable[[Shard], Ints]) -> Layout:
-    """Cuts each block of an FP16 matrix into the pieces that cost least, and into the fewest of those."""
-    height, panels, room = _sizes(blocks, tiles, "fp16")
-    down = useful_parts(height, max(1, room))
+def cheapest(
+    blocks: Layout, tiles: int, cost: Callable[[Shard], Ints], precision: Precision = "fp16"
+) -> Layout:
+    """Cuts each block into the pieces that cost least, and into the fewest rows of those."""
+    height, panels, room = _sizes(blocks, tiles, precision)
+    down = np.arange(1, min(height, max(1, room)) + 1)
     across = np.clip(room // down, 1, panels)
-    best = cost((ceil_div(height, down), 16 * ceil_div(panels, across))).argmin()
-    return _refined(blocks, down[best], across[best], "fp16")
+    columns = panel_width(precision) * ceil_div(panels, across)
+    best = cost(Shard(ceil_div(height, down), columns, down * blocks.counts["r"])).argmin()
+    return _refined(blocks, down[best], across[best], precision)
 
 
 def _sizes(blocks: Layout, tiles: int, precision: Precision) -> tuple[int, int, int]:
@@ -47,8 +49,10 @@ def _sizes(blocks: Layout, tiles: int, precision: Precision) -> tuple[int, int, 
 
 
 def _refined(blocks: Layout, down: int, across: int, precision: Precision) -> Layout:
-    columns = refine(blocks.columns, int(across), panel_width(precision))
-    return Layout(refine(blocks.rows, int(down)), columns, blocks.groups)
+    rows, parts = refine(blocks.rows, int(down)), blocks.counts["r"]
+    if blocks.rows == cut(rows[-1], parts) and len(rows) == parts * down + 1:
+        rows = cut(rows[-1], parts * int(down))  # Then finer even cuts line up with these.
+    return Layout(rows, refine(blocks.columns, int(across), panel_width(precision)), blocks.groups)
 
 
 def by_rows(groups: int, rows: int, columns: int, tiles: int) -> Layout:

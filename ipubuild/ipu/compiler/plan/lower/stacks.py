@@ -11,7 +11,11 @@ from ipubuild.ipu.compiler.mid.layout import Layout
 from ipubuild.ipu.compiler.plan.lower.draft import Work
 from ipubuild.ipu.compiler.plan.lower.spreading import cheapest
 from ipubuild.ipu.compiler.plan.lower.views import View, view_of
-from ipubuild.ipu.compiler.plan.prices import Shard, lane
+from ipubuild.ipu.compiler.plan.prices import (
+    Shard,
+    lane,
+    sending_on,
+)
 
 _DEEPEST = 64  # More matrices than this are reduced in groups first, on more tiles.
 
@@ -29,8 +33,8 @@ def reduced(work: Work, stack: View, maximum: bool, multiplier: float) -> View:
 
     def cost(piece: Shard) -> Any:
         """At worst, each row comes from another tile."""
-        summing = cycles.partial_sum(piece[0] * piece[1], depth + 1)
-        return depth * lane(piece, (1, 16)) + summing + lane(piece, (rows, 16))
+        summing = cycles.partial_sum(piece.size, depth + 1)
+        return depth * lane(piece, Shard(1, 16)) + summing + sending_on(piece)
 
     pieces = cheapest(Layout((0, rows), (0, columns)), work.tiles, cost)
     stacked = (work / "stacked").copy(stack, evolve(pieces, groups=depth, stack=depth))

@@ -14,7 +14,13 @@ from ipubuild.ipu.compiler.plan.lower.deferred import Deferred
 from ipubuild.ipu.compiler.plan.lower.draft import Work
 from ipubuild.ipu.compiler.plan.lower.spreading import cheapest
 from ipubuild.ipu.compiler.plan.lower.views import View
-from ipubuild.ipu.compiler.plan.prices import PHASE, Shard, lane, largest_shard, regrouping
+from ipubuild.ipu.compiler.plan.prices import (
+    PHASE,
+    Shard,
+    largest_shard,
+    regrouping,
+    sending_on,
+)
 
 
 @frozen(eq=False)
@@ -50,12 +56,12 @@ class Sum:
         return cheapest(
             blocks if blocks.owners <= tiles else whole,
             tiles,
-            lambda piece: self._cycles(piece) + lane(piece, (rows, 16)),
+            lambda piece: self._cycles(piece) + sending_on(piece),
         )
 
     def _cycles(self, piece: Shard) -> Any:
         gathering = regrouping(largest_shard(self.blocks), piece, self.count)
-        return PHASE + gathering + cycles.partial_sum(piece[0] * piece[1], self.count)
+        return PHASE + gathering + cycles.partial_sum(piece.size, self.count)
 
     def _costs(self, grids: Sequence[Grid]) -> Ints:
         piece, shards = largest_shard(self._pieces), self.work.shards_of(grids, *self.blocks.shape[1:])

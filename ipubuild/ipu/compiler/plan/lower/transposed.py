@@ -12,14 +12,17 @@ from ipubuild.ipu.chip.calls import DOWN, MATRIX, ROW
 from ipubuild.ipu.chip.chip import ceil_div, round_up
 from ipubuild.ipu.compiler.mid.layout import Layout, cut, widest
 from ipubuild.ipu.compiler.ops._lowering import Expression
-from ipubuild.ipu.compiler.plan.grids import Problem
+from ipubuild.ipu.compiler.plan.grids import Problem, useful_parts
 from ipubuild.ipu.compiler.plan.lower import fusion, products
 from ipubuild.ipu.compiler.plan.lower.arrays import Stored
-from ipubuild.ipu.compiler.plan.lower.deferred import Deferred
+from ipubuild.ipu.compiler.plan.lower.deferred import Deferred, Wish
 from ipubuild.ipu.compiler.plan.lower.draft import Work
 from ipubuild.ipu.compiler.plan.lower.operands import Operand, is_paired, prepared, send, wish_of
 from ipubuild.ipu.compiler.plan.lower.sums import Sum
 from ipubuild.ipu.compiler.plan.lower.views import View, view_of
+from ipubuild.ipu.compiler.plan.prices import (
+    PAIRABLE_ROWS,
+)
 from ipubuild.ipu.compiler.plan.setting import Format
 
 _ADD = Expression("x + y", ("add",))
@@ -120,4 +123,12 @@ class Split:
             work, "add", "add", _ADD, {"x": fusion.Leaf(product, MATRIX, product), "y": vector}
         )
         problem = self._turned if is_turned else self._plain
-        return fusion.deferred(term, (problem.rows, problem.columns)).view()
+        return fusion.deferred(term, (problem.rows, problem.columns)).view(_tall(work, problem))
+
+
+def _tall(work: Work, problem: Problem) -> Wish:
+    """The grids from which attention can have its operands sent to pairs of tiles."""
+    across = useful_parts(ceil_div(problem.columns, work.draft.grain), work.tiles).tolist()
+    return {
+        (max(1, min(problem.rows // (2 * PAIRABLE_ROWS), work.tiles // each)), each): 0 for each in across
+    }

@@ -4,18 +4,26 @@ import numpy as np
 from attrs import evolve
 
 from ipubuild.ipu.compiler.capacity import TENSOR_BYTES, NoRoom, Shortage
-from ipubuild.ipu.compiler.mid.ir import Mid, Value
+from ipubuild.ipu.compiler.mid.ir import Compute, Mid, Value
 from ipubuild.ipu.compiler.plan.choices import Choices
 
 _OFFSETS = 128
 
 
 def balance(mid: Mid, choices: Choices) -> Mid:
-    """A buffer has one address on all its tiles, so it lies on top of the fullest of them."""
+    """A buffer has one address on all its tiles, so it lies on top of the fullest of them.
+
+    A parameter that a kernel reads where it lies cannot move.
+    """
     sizes = {name: _bytes(value) for name, value in mid.values.items() if value.role == "parameter"}
     offsets = np.unique(np.arange(_OFFSETS) * mid.tiles // _OFFSETS)
     heights, values = np.zeros(mid.tiles, np.int64), dict(mid.values)
-    for name in sorted(sizes, key=lambda name: (-sizes[name], name)):
+    pinned = {name for step in mid.steps if isinstance(step, Compute) for name in step.operands}
+    for name in sorted(sizes, key=lambda name: (name not in pinned, -sizes[name], name)):
+        if name in pinned:
+            own = values[name].owners.tiles(values[name].layout.owners, mid.tiles)
+            heights[own] = heights[own].max() + sizes[name]
+            continue
         tiles = np.add.outer(offsets, np.arange(values[name].layout.owners)) % mid.tiles
         best = int(heights[tiles].max(axis=1).argmin())
         heights[tiles[best]] = heights[tiles[best]].max() + sizes[name]

@@ -9,7 +9,7 @@ from attrs import evolve
 from ipubuild.ipu.compiler.mid.ir import Copy, Mid, Repeat, Step
 from ipubuild.ipu.compiler.plan.choices import Choices
 
-_SMALL = 16 * 1024  # Bytes on a tile. More than this is not held through other work.
+SMALL = 16 * 1024  # Bytes on a tile. More than this is not held through other work.
 
 
 def prefetch(mid: Mid, choices: Choices) -> Mid:
@@ -25,7 +25,7 @@ def prefetch(mid: Mid, choices: Choices) -> Mid:
         if read & {name for step in (*earlier, *between) for name in step.results}:
             return False
         are_weights = all(mid.values[name].role == "parameter" for name in read)
-        if are_weights and sum(mid.values[copy.site].size for copy in phase) <= _SMALL:
+        if are_weights and sum(mid.values[copy.site].size for copy in phase) <= SMALL:
             return True
         return bool(between) and all(step.results for step in between) and not tiles(phase) & tiles(between)
 

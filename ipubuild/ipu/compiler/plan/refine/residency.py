@@ -1,0 +1,75 @@
+"""Has the loader put weights where they are used, so that no run need send them. This takes spare memory."""
+
+from attrs import evolve
+
+from ipubuild.ipu.chip.formats import panel_width
+from ipubuild.ipu.compiler.capacity import USUAL_ROOM
+from ipubuild.ipu.compiler.low.memory import memory
+from ipubuild.ipu.compiler.mid.ir import Copy, Mid, Origin, Value
+from ipubuild.ipu.compiler.plan.choices import Choices
+from ipubuild.ipu.compiler.plan.recipe import Site
+from ipubuild.ipu.compiler.plan.setting import Setting
+
+_MARGIN = 16 * 1024  # Bytes, for holes between buffers.
+_MOST = 256 * 1024  # Beyond this, products' weights would not all lie in interleaved memory.
+
+
+def keep(mid: Mid, choices: Choices, setting: Setting) -> Mid:
+    """A copy of a weight becomes a parameter of the same name. The smallest go first, while there is room."""
+    values, origins = dict(mid.values), dict(mid.weights)
+    spare = min(_MOST, USUAL_ROOM - _MARGIN - int(memory(mid).max())) if setting.allowance else 0
+    carried = {name for region in mid.regions for pair in region.carried.items() for name in pair}
+    copies = {step.site: step for step in mid.steps if isinstance(step, Copy) and step.site not in carried}
+
+    def offer(copy: Copy) -> tuple[int, str, Origin] | None:
+        source, *others = copy.operands or [""]
+        if others or source not in origins or not (origin := _origin(copy, origins[source], values)):
+            return None
+        value = values[copy.site]
+        return value.size * values[source].count * value.layout.owners // mid.tiles, copy.site, origin
+
+    offers = sorted(filter(None, map(offer, copies.values())))
+    while offers:
+        size, site, origin = offers.pop(0)
+        source, value, named = values[copies[site].operands[0]], values[site], Site.of(site)
+        is_named = (
+            choices.names_site(named.operation, *named.role)
+            or ("owners", "inputs", source.operation) in choices.asked
+        )
+        fits = size <= spare
+        if choices.rewrite(("resident", site), value.operation, fits, fits and is_named):
+            spare -= size
+            values[site], origins[site] = evolve(value, role="parameter", count=source.count), origin
+            further = (offer(copy) for copy in copies.values() if site in copy.operands)
+            offers = sorted([*offers, *filter(None, further)])
+    kept = mid.rewritten(
+        lambda region: evolve(
+            region, body=tuple(s for s in region.body if s.site not in origins or not s.results)
+        )
+    )
+    readers = kept.readers()
+    unread = {name for name in origins if not readers[name]}
+    return evolve(
+        kept,
+        values={name: value for name, value in values.items() if name not in unread},
+        weights={name: origin for name, origin in origins.items() if name not in unread},
+    )
+
+
+def _origin(copy: Copy, source: Origin, values: dict[str, Value]) -> Origin | None:
+    """That of a copy which is filled by one block of whole panels of its source, or by one row of those."""
+    ((name, windows),) = copy.windows.items()
+    source_row, source_column, _, column, rows, columns = windows.table
+    (groups, height, width), grain = values[copy.site].layout.shape, panel_width(values[name].precision)
+    first = int(source_column[0])
+    is_whole = (
+        groups == 1 and rows.sum() == height and (columns == width).all() and (source_column == first).all()
+    )
+    ends_panel = width % grain == 0 or first + width == values[name].layout.shape[2]
+    if not (is_whole and first % grain == 0 and ends_panel):
+        return None
+    if len(rows) == 1:
+        return evolve(
+            source, row=source.row + int(source_row[0]) * (not source.repeats), column=source.column + first
+        )
+    return evolve(source, column=source.column + first, repeats=True) if source.height == 1 else None
