@@ -18,7 +18,7 @@ def loads(mid: Mid, places: Mapping[str, Place]) -> tuple[Load, ...]:
 
 
 def _load(name: str, origin: Origin, place: Place) -> Load:
-    """A shard has a run of rows in each of its panels. If its origin repeats, each panel is one row, often."""
+    """A shard has a run of rows in each of its panels. If its origin repeats, each panel is loaded alone."""
     shards, grain = place.value.layout.shards, panel_width(place.value.precision)
     first, panels = (origin.column + shards.column) // grain, ceil_div(shards.columns, grain)
     if origin.repeats:

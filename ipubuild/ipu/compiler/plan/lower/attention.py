@@ -12,7 +12,7 @@ from ipubuild.ipu.compiler.mid.layout import Layout
 from ipubuild.ipu.compiler.plan.grids import Problem
 from ipubuild.ipu.compiler.plan.lower import transposition
 from ipubuild.ipu.compiler.plan.lower.draft import Work
-from ipubuild.ipu.compiler.plan.lower.operands import Operand, deliver
+from ipubuild.ipu.compiler.plan.lower.operands import Operand, deliver, source_of
 from ipubuild.ipu.compiler.plan.lower.products import ProductPlan, choose_plan, multiply
 from ipubuild.ipu.compiler.plan.lower.softmax import Scoring, softmax
 from ipubuild.ipu.compiler.plan.lower.spreading import by_rows
@@ -82,11 +82,11 @@ def attention(work: Work, q: View, k: View, v: Values, scoring: Scoring) -> View
     else:
         qk = Problem(groups, queries, keys, depth, formats[0].precision)
         pv = Problem(groups, queries, v.width, keys, formats[1].precision)
+        scores = Shard(ceil_div(groups * queries, work.tiles), keys)
+        first, second, third = (source_of(work.draft, each, heads) for each in (q, k, v.view))
         plans = [
-            choose_plan(work, f"{name}/qk", formats[0], qk),
-            choose_plan(
-                work, f"{name}/pv", formats[1], pv, Shard(ceil_div(groups * queries, work.tiles), keys)
-            ),
+            choose_plan(work, f"{name}/qk", formats[0], qk, [first, second]),
+            choose_plan(work, f"{name}/pv", formats[1], pv, [scores, third if v.is_turned else None]),
         ]
     parts = []
     for wave, span in waves:
@@ -129,7 +129,8 @@ def _attend(
     gathered = None if v.is_turned else transposition.gather(work / "v", v.view)
     # Unscaled scores could overflow FP16. The product applies a power of four, which changes no rounding.
     shift = max(SCALES.start - first.format.scale, min(0, (math.frexp(scoring.scale)[1] - 1) // 2))
-    scores = multiply(work / "qk", first, q, k, keys, shift)
+    # The softmax ignores the scores' padding, so any keys can fill the last panel, and no zeros are needed.
+    scores = multiply(work / "qk", first, q, k.taken(1, np.arange(round_up(keys, 16)) % keys), keys, shift)
     scoring = evolve(scoring, scale=scoring.scale / 4.0**shift)
     probabilities = softmax(work / "softmax", scores, second.format, scoring, rows)
     values = transposition.swap(work / "v", gathered) if gathered else v.view

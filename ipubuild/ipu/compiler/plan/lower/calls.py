@@ -10,6 +10,7 @@ from ipubuild.core.errors import prefixed
 from ipubuild.ipu.chip import formulas, kernels
 from ipubuild.ipu.chip.calls import COLUMN, DOWN, ELEMENT, MATRIX, PARTIALS, ROW, TILED, Kernel
 from ipubuild.ipu.chip.chip import WORD, Ints
+from ipubuild.ipu.chip.exchange import SMALLEST_PRICE
 from ipubuild.ipu.chip.formats import PANEL_BYTES
 from ipubuild.ipu.compiler.mid.layout import Layout
 from ipubuild.ipu.compiler.plan.grids import Grid
@@ -17,7 +18,7 @@ from ipubuild.ipu.compiler.plan.lower.deferred import Deferred, Wish
 from ipubuild.ipu.compiler.plan.lower.draft import Work
 from ipubuild.ipu.compiler.plan.lower.sums import Sum
 from ipubuild.ipu.compiler.plan.lower.views import View
-from ipubuild.ipu.compiler.plan.prices import PHASE, Shard, lane, largest_shard, regrouping
+from ipubuild.ipu.compiler.plan.prices import PAIRABLE_ROWS, PHASE, Shard, lane, largest_shard, regrouping
 
 
 @frozen
@@ -99,8 +100,10 @@ class Call:
             else:
                 moving = ~self._stays(reading, grids)
                 total, moves = total + moving * self._moving(reading, shard), moves | moving
-        # Each panel's row is sent to be repeated, and the result is then multicast, to pairs if it can be.
-        tiling = rows * PANEL_BYTES + 2 * rows * columns // np.where(down % 2, 1, 2)
+        # A tiled row is multicast, to pairs if it can be. With spare memory, the loader repeats it.
+        is_kept = self.readings[0].work.draft.setting.allowance > 0
+        tiling = 2 * rows * columns // np.where((down % 2) | (rows < PAIRABLE_ROWS), 1, 2)
+        tiling += (not is_kept) * WORD * SMALLEST_PRICE * np.minimum(rows, 2 * PAIRABLE_ROWS)
         total += (self._bytes(shard, 0) + tiling * len(self.having(TILED))) // WORD
         cycles: Ints = total + PHASE * moves
         return cycles

@@ -8,13 +8,15 @@ import numpy as np
 from attrs import define, evolve, field, frozen
 
 from ipubuild.core.errors import BuildError
+from ipubuild.ipu.chip import cycles
 from ipubuild.ipu.chip.calls import Kernel
 from ipubuild.ipu.chip.chip import ceil_div, round_up
-from ipubuild.ipu.chip.formats import Precision, panel_width
+from ipubuild.ipu.chip.exchange import SMALLEST_PRICE
+from ipubuild.ipu.chip.formats import PANEL_BYTES, Precision, panel_width
 from ipubuild.ipu.compiler.capacity import TENSOR_BYTES, Cause, NoRoom, Shortage
 from ipubuild.ipu.compiler.graph.ir import Apply
 from ipubuild.ipu.compiler.mid.ir import Compute, Copy, Step, Value, Windows
-from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap, cut
+from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap, cut, widest
 from ipubuild.ipu.compiler.plan.choices import Choices, RecipeError, T
 from ipubuild.ipu.compiler.plan.grids import Grid
 from ipubuild.ipu.compiler.plan.lower.spreading import by_rows, spread
@@ -258,16 +260,24 @@ class Work:
         self.draft.steps.append(Compute(self.site, kernel, tuple(operands), tuple(results), given))
         return self.site
 
-    def _staged(self, windows: dict[str, Windows], result: Value) -> bool:
-        narrow = narrow_fragments(windows, result.precision)
-        crowded = narrow * result.layout.replicas > _DIRECT_FRAGMENTS * result.layout.owners
+    def _staged(self, windows: Mapping[str, Windows], result: Value) -> bool:
         mode = self.pick(("copies", self.site), "Automatic")
-        return crowded if mode == "Automatic" else mode == "Staged"
+        if mode != "Automatic":
+            return mode == "Staged"
+        return any(
+            _staging_pays(self.draft.values[name].layout, each, result) for name, each in windows.items()
+        )
 
 
-def narrow_fragments(windows: Mapping[str, Windows], precision: Precision) -> int:
-    """A window that moves within its panels is sent in two parts for each row of each panel."""
-    width, count = panel_width(precision), 0
-    for _, source_column, _, column, rows, columns in (each.table for each in windows.values()):
-        count += int((2 * rows * ceil_div(columns, width))[(source_column - column) % width != 0].sum())
-    return count
+def _staging_pays(source: Layout, windows: Windows, result: Value) -> bool:
+    """Parts of panels go a row at a time, which may crowd the tables or take longer than local copies."""
+    _, source_column, _, column, rows, columns = windows.table
+    layout, width = result.layout, panel_width(result.precision)
+    if (is_shifted := (source_column - column) % width != 0).any():  # Every panel is then in two parts.
+        parts = (2 * rows * ceil_div(columns, width))[is_shifted].sum()
+        return bool(parts * layout.replicas > _DIRECT_FRAGMENTS * layout.owners)
+    if not ((column | (column + columns) % layout.columns[-1]) % width).any():
+        return False
+    sent, received = widest(source.rows), widest(layout.rows)
+    picking = (ceil_div(received, sent) + 1) * cycles.copy(PANEL_BYTES // 2, min(sent, received), 0)
+    return bool(picking < SMALLEST_PRICE * max(sent, received))

@@ -5,6 +5,7 @@ Each piece is then one multicast. Operands take each step together, so that thei
 """
 
 import math
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -14,11 +15,12 @@ from attrs import evolve, frozen
 from ipubuild.ipu.chip import cycles, kernels
 from ipubuild.ipu.chip.chip import Ints, ceil_div
 from ipubuild.ipu.chip.formats import Precision, matrix_bytes, panel_width
+from ipubuild.ipu.compiler.mid.ir import Windows
 from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap, widest
 from ipubuild.ipu.compiler.plan.choices import RecipeError
 from ipubuild.ipu.compiler.plan.grids import Grid, useful_parts
 from ipubuild.ipu.compiler.plan.lower.deferred import Wish
-from ipubuild.ipu.compiler.plan.lower.draft import Work
+from ipubuild.ipu.compiler.plan.lower.draft import Draft, Work
 from ipubuild.ipu.compiler.plan.lower.spreading import cheapest, spread
 from ipubuild.ipu.compiler.plan.lower.views import View, view_of
 from ipubuild.ipu.compiler.plan.prices import PAIRABLE_ROWS, PHASE, Shard, largest_shard, regrouping
@@ -76,7 +78,7 @@ def wish_of(work: Work, layout: Layout, precision: Precision) -> Wish:
 
 @frozen
 class Route:
-    """The cycles of bringing a matrix from shards like `source`, in FP16 if it `casts`, to a product's blocks."""
+    """The cycles of bringing a matrix to a product's blocks. If it `casts`, its `source` is in FP16."""
 
     source: Shard
     blocks: Layout
@@ -110,13 +112,10 @@ def is_paired(layout: Layout) -> bool:
 def _sending(source: Shard, layout: Layout, precision: Precision) -> Any:
     """The cycles, beside the barrier, of sending shards like `source` to the blocks of `layout`."""
     block = largest_shard(layout)
-    # Pieces that are too short go unpaired. If the cuts do not line up, so may one at each end of a block.
-    unpaired = np.where(source.lines_up_with(block), 0, min(block.rows, PAIRABLE_ROWS))
-    paired = (
-        is_paired(layout)
-        * (source.rows > PAIRABLE_ROWS - (layout.rows[-1] % np.maximum(1, source.parts) == 0))
-        * (block.rows - unpaired)
-    )
+    # Pieces that are too short go unpaired. If the cuts do not line up, so may those at the ends of a block.
+    lowest = np.where(source.parts > 0, layout.rows[-1] // np.maximum(1, source.parts), source.rows)
+    unpaired = ~source.lines_up_with(block) * np.minimum(block.rows, PAIRABLE_ROWS**2 // source.rows)
+    paired = is_paired(layout) * (lowest >= PAIRABLE_ROWS) * (block.rows - unpaired)
     return regrouping(source, block, precision=precision) * (2 * block.rows - paired) // (2 * block.rows)
 
 
@@ -192,25 +191,24 @@ def _pack(operand: Operand) -> tuple[Operand, bool]:
 
 
 def _route(operand: Operand) -> Route:
-    """The source of a view that is no whole value is taken to be like its usual window."""
-    layout, view, values = operand.layout, operand.view, operand.work.draft.values
-    shards = [largest_shard(values[name].layout) for name in view.sources if name in values]
-    source = max(shards, default=largest_shard(layout))
-    if (
-        not view.whole
-        or values.get(view.whole) is None
-        or values[view.whole].layout.shape[1] != layout.shape[1]
-    ):
-        _, source_column, _, column, rows, columns = _windows(operand)
-        is_narrow = ((source_column - column) % 16).any() or not rows.size
-        source = Shard(
-            1 if is_narrow else min(source.rows, int(rows @ columns // columns.sum())), source.columns
-        )
-    return Route(source, layout, operand.work.tiles, operand.precision, operand.needs_cast)
+    source = source_of(operand.work.draft, operand.view, operand.layout.groups)
+    return Route(source, operand.layout, operand.work.tiles, operand.precision, operand.needs_cast)
 
 
-def _windows(operand: Operand) -> Ints:
-    windows = operand.view.windows(operand.layout.groups, operand.layout.rows[-1])
+def source_of(draft: Draft, view: View, groups: int) -> Shard:
+    """The shards that it comes from. If it is no whole value, they are taken to be like its usual window."""
+    layouts = [draft.values[name].layout for name in view.sources if name in draft.values]
+    source = max(map(largest_shard, layouts), default=Shard(view.rows, view.shape[-1]))
+    if view.whole and layouts and layouts[0].shape[:2] == (groups, view.rows // groups):
+        return source
+    _, source_column, _, column, rows, columns = _table(view.windows(1, view.rows))
+    ends = (column + columns) % view.shape[-1]
+    if not rows.size or ((source_column | column | ends) % 16).any():  # Parts of panels go a row at a time.
+        return Shard(1, source.columns)
+    return Shard(min(source.rows, int(rows @ columns // columns.sum())), source.columns)
+
+
+def _table(windows: Mapping[str, Windows]) -> Ints:
     return np.hstack([np.zeros((6, 0), np.int64), *(each.table for each in windows.values())])
 
 
@@ -218,7 +216,7 @@ def _worth_packing(operand: Operand, route: Route) -> bool:
     if operand.layout.replicas == 1:
         return False
     block, precision, saved = largest_shard(operand.layout), operand.precision, route.direct - route.packed
-    *_, rows, columns = _windows(operand)
+    *_, rows, columns = _table(operand.view.windows(1, operand.view.rows))
     if rows @ columns < math.prod(operand.layout.shape):  # Whatever has a hole is first filled with zeros.
         direct, packed = (matrix_bytes(*each[:2], precision) for each in (block, largest_shard(route.pieces)))
         saved += cycles.copy(direct, 1, 0) - cycles.copy(packed, 1, 0)

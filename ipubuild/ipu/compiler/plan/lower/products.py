@@ -1,6 +1,7 @@
 """Matrix products on a grid of tiles, with a distributed sum when the inner axis is cut."""
 
 import math
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -14,7 +15,7 @@ from ipubuild.ipu.compiler.plan.choices import RecipeError
 from ipubuild.ipu.compiler.plan.grids import Grid, Problem
 from ipubuild.ipu.compiler.plan.lower.deferred import Deferred
 from ipubuild.ipu.compiler.plan.lower.draft import Work
-from ipubuild.ipu.compiler.plan.lower.operands import Operand, Route, deliver, wish_of
+from ipubuild.ipu.compiler.plan.lower.operands import Operand, Route, deliver, source_of, wish_of
 from ipubuild.ipu.compiler.plan.lower.sums import Sum
 from ipubuild.ipu.compiler.plan.lower.transposition import waves
 from ipubuild.ipu.compiler.plan.lower.views import View, concatenated
@@ -49,30 +50,29 @@ class ProductPlan:
 
 
 def choose_plan(
-    work: Work, name: str, format: Format, problem: Problem, left: Deferred | Shard | None = None
+    work: Work, name: str, format: Format, problem: Problem, sources: Sequence[Deferred | Shard | None] = ()
 ) -> ProductPlan:
-    """Each of the best grids is charged for making `left` in a form that suits, or for bringing it."""
+    """Each of the best grids is charged for bringing the operands from `sources`, or for making them."""
     budget, role = work.draft.budget, name.removeprefix(work.operation).split("/")[1:]
-    ranked = problem.ranked(work.tiles, budget)
-    names_sum = any(
-        work.draft.choices.names_site(work.operation, *role, each) for each in ("partials", "sum")
-    )
 
     def plan_of(grid: Grid) -> ProductPlan:
         return ProductPlan(format, grid, "right" if problem.pairs_right(np.array(grid)) else "left")
 
     def cost(grid: Grid) -> tuple[int, int]:
-        assert left
-        blocks = plan_of(grid).layouts(problem)[0]
-        if isinstance(left, Deferred):
-            bringing = left.cheapest(wish_of(work, blocks, format.precision))
-        else:
-            route = Route(left, blocks, work.tiles, format.precision, False)
-            bringing = min(route.direct, route.packed)
-        rest = problem.cycles(np.array(grid)) - problem.operand_cycles(np.array(grid))[0]
-        return max(0, problem.held(grid) - budget), rest + bringing
+        total, ideal = problem.cycles(np.array(grid)), problem.operand_cycles(np.array(grid))
+        for source, blocks, least in zip(sources, plan_of(grid).layouts(problem), ideal, strict=False):
+            if isinstance(source, Deferred):
+                total += source.cheapest(wish_of(work, blocks, format.precision)) - least
+            elif source:
+                route = Route(source, blocks, work.tiles, format.precision, False)
+                total += min(route.direct, route.packed) - least
+        return max(0, problem.held(grid) - budget), total
 
-    ranked = sorted(ranked, key=cost) if left else ranked
+    ranked = problem.ranked(work.tiles, budget)
+    ranked = sorted(ranked, key=cost) if any(sources) else ranked
+    names_sum = any(
+        work.draft.choices.names_site(work.operation, *role, each) for each in ("partials", "sum")
+    )
     preferred = problem.ranked(work.tiles, budget, True)[0] if names_sum and ranked[0][2] == 1 else ()
     plan = plan_of(grid := work.choose_grid(name, ranked, problem.units, problem.groups, preferred))
     work.draft.demands.append(int(problem.held(grid)))
@@ -91,8 +91,8 @@ def dense(work: Work, format: Format, rows: int, left: View | Deferred, right: V
     problem = Problem(turns[0][1][1], rows, columns, inner, format.precision, allowance)
     passes = _choose_passes(work, problem)
     is_whole, problem = passes == 1 and not groups, evolve(problem, rows=ceil_div(rows, passes))
-    waiting = left if is_whole and isinstance(left, Deferred) else None
-    plan = choose_plan(work, work.name, format, problem, waiting)
+    source = left if isinstance(left, Deferred) else source_of(work.draft, left, 1)
+    plan = choose_plan(work, work.name, format, problem, [source] if is_whole else [])
     if isinstance(left, Deferred):
         left = left.view(wish_of(work, plan.layouts(problem)[0], format.precision) if is_whole else {})
     left = left.reshaped(math.prod(groups), rows, inner)

@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 
 from ipubuild.ipu.chip import kernels
 from ipubuild.ipu.chip.calls import COLUMN, DOWN, ELEMENT, MATRIX, ROW, TILED
-from ipubuild.ipu.chip.chip import Ints, ceil_div
+from ipubuild.ipu.chip.chip import Ints, ceil_div, round_up
 from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap, cut, widest
 from ipubuild.ipu.compiler.plan.grids import Grid, useful_parts
 from ipubuild.ipu.compiler.plan.lower.calls import Call, Reading
@@ -106,10 +106,12 @@ class _Chooser:
         return list(dict.fromkeys(chain(filter(self._allows, present), *map(self._finest, steps))))
 
     def _finest(self, step: int) -> list[Grid]:
-        """For each useful number of columns, the grid with the most rows that are a multiple of `step`."""
-        across = useful_parts(self._units[1], self._tiles)
-        down = np.minimum(self._units[0], self._tiles // across) // step * step
-        return list(zip(down[down > 0].tolist(), across[down > 0].tolist(), strict=True))
+        """For each useful number of columns, the lowest shards whose number is a multiple of `step`."""
+        rows, across = self._units[0], useful_parts(self._units[1], self._tiles)
+        down = np.minimum(rows, self._tiles // across) // step * step
+        down, across = down[down > 0], across[down > 0]
+        fewest = round_up(ceil_div(np.array(rows), ceil_div(rows, down)), step)  # Whose shards are no taller.
+        return list(zip(fewest.tolist(), across.tolist(), strict=True))
 
     @cached_property
     def _own_scores(self) -> Ints:
@@ -195,7 +197,7 @@ def _tiled(reading: Reading, layout: Layout) -> Reading:
     """Repeats a row of weights once for all shards, in pieces that are each one multicast."""
     work, row, rows = reading.work, reading.view(), widest(layout.rows)
     width = work.draft.parameters[row.sources[0]].node.shape[-1]
-    work.draft.home(row.sources[0], Layout((0, 1), cut(width, work.tiles, 16)))  # So that many tiles send it.
+    work.draft.home(row.sources[0], Layout((0, 1), cut(width, work.tiles, 48)))  # So that many tiles send it.
     across = cut(row.shape[-1], work.tiles, 16)
     pieces = Layout(cut(rows, max(1, min(rows // PAIRABLE_ROWS, work.tiles // (len(across) - 1)))), across)
     # A tile copies to itself more slowly.

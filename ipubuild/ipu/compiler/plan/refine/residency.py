@@ -1,43 +1,61 @@
 """Has the loader put weights where they are used, so that no run need send them. This takes spare memory."""
 
+from typing import NamedTuple
+
 from attrs import evolve
 
+from ipubuild.ipu.chip.chip import ceil_div
 from ipubuild.ipu.chip.formats import panel_width
 from ipubuild.ipu.compiler.capacity import USUAL_ROOM
 from ipubuild.ipu.compiler.low.memory import memory
-from ipubuild.ipu.compiler.mid.ir import Copy, Mid, Origin, Value
+from ipubuild.ipu.compiler.mid.ir import Compute, Copy, Mid, Origin, Value
 from ipubuild.ipu.compiler.plan.choices import Choices
 from ipubuild.ipu.compiler.plan.recipe import Site
+from ipubuild.ipu.compiler.plan.refine.balance import balance
 from ipubuild.ipu.compiler.plan.setting import Setting
 
 _MARGIN = 16 * 1024  # Bytes, for holes between buffers.
 _MOST = 256 * 1024  # Beyond this, products' weights would not all lie in interleaved memory.
 
 
+class _Offer(NamedTuple):
+    """A copy that repeats a row is the dearest for its size, as it sends each row alone."""
+
+    is_plain: bool
+    size: int
+    site: str
+    origin: Origin
+
+
 def keep(mid: Mid, choices: Choices, setting: Setting) -> Mid:
     """A copy of a weight becomes a parameter of the same name. The smallest go first, while there is room."""
     values, origins = dict(mid.values), dict(mid.weights)
-    spare = min(_MOST, USUAL_ROOM - _MARGIN - int(memory(mid).max())) if setting.allowance else 0
+    spare = (
+        min(_MOST, USUAL_ROOM - _MARGIN - int(memory(balance(mid, choices)).max()))
+        if setting.allowance
+        else 0
+    )
     carried = {name for region in mid.regions for pair in region.carried.items() for name in pair}
     copies = {step.site: step for step in mid.steps if isinstance(step, Copy) and step.site not in carried}
 
-    def offer(copy: Copy) -> tuple[int, str, Origin] | None:
+    pinned = {name for step in mid.steps if isinstance(step, Compute) for name in step.operands}
+
+    def offer(copy: Copy) -> _Offer | None:
         source, *others = copy.operands or [""]
         if others or source not in origins or not (origin := _origin(copy, origins[source], values)):
             return None
-        value = values[copy.site]
-        return value.size * values[source].count * value.layout.owners // mid.tiles, copy.site, origin
+        value, is_dear = values[copy.site], origin.repeats and not origins[source].repeats
+        # What no kernel reads will be moved to where there is room.
+        size = value.size * values[source].count * (mid.tiles if copy.site in pinned else value.layout.owners)
+        return _Offer(not is_dear, ceil_div(size, mid.tiles), copy.site, origin)
 
     offers = sorted(filter(None, map(offer, copies.values())))
     while offers:
-        size, site, origin = offers.pop(0)
+        _, size, site, origin = offers.pop(0)
         source, value, named = values[copies[site].operands[0]], values[site], Site.of(site)
-        is_named = (
-            choices.names_site(named.operation, *named.role)
-            or ("owners", "inputs", source.operation) in choices.asked
-        )
-        fits = size <= spare
-        if choices.rewrite(("resident", site), value.operation, fits, fits and is_named):
+        is_named = choices.names_site(named.operation, *named.role)
+        is_named |= ("owners", "inputs", source.operation) in choices.asked
+        if choices.rewrite(("resident", site), value.operation, size <= spare, size <= spare and is_named):
             spare -= size
             values[site], origins[site] = evolve(value, role="parameter", count=source.count), origin
             further = (offer(copy) for copy in copies.values() if site in copy.operands)
@@ -59,7 +77,7 @@ def keep(mid: Mid, choices: Choices, setting: Setting) -> Mid:
 def _origin(copy: Copy, source: Origin, values: dict[str, Value]) -> Origin | None:
     """That of a copy which is filled by one block of whole panels of its source, or by one row of those."""
     ((name, windows),) = copy.windows.items()
-    source_row, source_column, _, column, rows, columns = windows.table
+    source_row, source_column, _, _, rows, columns = windows.table
     (groups, height, width), grain = values[copy.site].layout.shape, panel_width(values[name].precision)
     first = int(source_column[0])
     is_whole = (
