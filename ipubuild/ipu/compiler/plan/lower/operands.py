@@ -67,10 +67,11 @@ def wish_of(work: Work, layout: Layout, precision: Precision) -> Wish:
     """The grids from which an operand can be sent to `layout`, with what it takes to cast and send it."""
     (_, rows, columns), blocks = layout.shape, layout.counts["r"]
     across = useful_parts(ceil_div(columns, work.draft.grain), work.tiles)
-    down = np.minimum(rows, work.tiles // across) // blocks  # So that each shard is a piece of one block.
-    tall = np.minimum(down, max(1, rows // blocks // PAIRABLE_ROWS))
-    pairs = zip((blocks * np.append(tall, down)).tolist(), 2 * across.tolist(), strict=True)
-    grids: list[Grid] = [grid for grid in dict.fromkeys(pairs) if grid[0]] or [(1, 1)]
+    most = np.minimum(rows, work.tiles // across)
+    fine = most // blocks * blocks  # So that each shard is a piece of one block.
+    tall = np.minimum(fine, blocks * max(1, rows // blocks // PAIRABLE_ROWS))
+    pairs = zip(np.concatenate([tall, fine, most]).tolist(), 3 * across.tolist(), strict=True)
+    grids: list[Grid] = [grid for grid in dict.fromkeys(pairs) if grid[0]]
     shards = work.shards_of(grids, rows, columns)
     costs = _sending(shards, layout, precision) + (precision == "fp8") * _casting(shards)
     return dict(zip(grids, costs.tolist(), strict=True))

@@ -129,6 +129,5 @@ class Split:
 def _tall(work: Work, problem: Problem) -> Wish:
     """The grids from which attention can have its operands sent to pairs of tiles."""
     across = useful_parts(ceil_div(problem.columns, work.draft.grain), work.tiles).tolist()
-    return {
-        (max(1, min(problem.rows // (2 * PAIRABLE_ROWS), work.tiles // each)), each): 0 for each in across
-    }
+    most = problem.rows * 2 // (3 * PAIRABLE_ROWS)
+    return {(max(1, min(most, work.tiles // each) // 2 * 2), each): 0 for each in across}
