@@ -63,9 +63,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     run.set_defaults(command=_run)
 
-    inspect = commands.add_parser("inspect", help="describe a package")
+    inspect = commands.add_parser("inspect", help="describe a package, and profile its cycles")
     inspect.add_argument("package", metavar="PKG", type=_package)
-    inspect.add_argument("--json", action="store_true", help="print JSON")
+    inspect.add_argument("--json", action="store_true", help="print JSON, which has both profiles in full")
+    grouping = "list the cycles of each operation (the default), or of each of the model's modules"
+    inspect.add_argument("--by", choices=["operation", "module"], default="operation", help=grouping)
+    inspect.add_argument("--all", action="store_true", help="show every row, however few its cycles")
     inspect.set_defaults(command=_inspect)
 
     diff = commands.add_parser("diff", help="compare two packages, and exit with 1 if they differ")
@@ -136,5 +139,8 @@ def _inspect(options: argparse.Namespace) -> int:
     from ipubuild.ipu.package.summary import describe, summary
 
     package = read(options.package)
-    print(json.dumps(summary(package), indent=2) if options.json else describe(package))
+    text = (
+        json.dumps(summary(package), indent=2) if options.json else describe(package, options.by, options.all)
+    )
+    print(text)
     return 0

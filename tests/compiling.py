@@ -3,13 +3,14 @@
 import functools
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ipubuild.ipu.compiler import folding, weights
 from ipubuild.ipu.compiler.backend.place import place
 from ipubuild.ipu.compiler.backend.schedule import schedule
 from ipubuild.ipu.compiler.graph.inputs import scaled
 from ipubuild.ipu.compiler.low.expand import expand
+from ipubuild.ipu.compiler.operations import described
 from ipubuild.ipu.compiler.plan.planner import plan
 from ipubuild.ipu.compiler.plan.recipe import Machine, parse
 from ipubuild.ipu.kernels import toolchain
@@ -99,4 +100,5 @@ def packaged(mid, sets=(), read=None, geometry=None):
 
 def compiled(graph, *arguments, geometry=None, **options):
     result = planned(graph, *arguments, **options)
-    return Compiled(graph, result, *packaged(result.mid, result.weights, reader(graph), geometry))
+    low, package = packaged(result.mid, result.weights, reader(graph), geometry)
+    return Compiled(graph, result, low, evolve(package, operations=described(graph, result.mid)))

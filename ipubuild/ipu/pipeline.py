@@ -87,7 +87,7 @@ def _package(name: str, stages: Mapping[str, Stage], model: Model, **more: Any) 
     )
     parts = {"program": schedule["program"], "room": schedule["room"], "weights": weights}
     parts |= {"code": link["code"], "kernels": link["digests"], "inputs": plan["inputs"]}
-    head = {"preparation": model.preparation, "rule": model.rule}
+    head = {"operations": plan["operations"], "preparation": model.preparation, "rule": model.rule}
     return stage(name, "package", "stages.package:package", parts | head | more, pool="package")
 
 

@@ -72,6 +72,9 @@ def test_inspect(ipubuild, package):
     assert facts["tiles"] == 64
     assert f"{facts['peak_tile_bytes']:,} of 638,976 B" in ipubuild("inspect", package)
     assert f"{facts['modelled_cycles']:,} modelled" in ipubuild("inspect", package)
+    qkv = next(row for row in facts["operations"] if row["name"] == "encoder.qkv")
+    assert (qkv["operator"], qkv["module"], qkv["runs"]) == ("gemm", "encoder.{0..2}/qkv", 3)
+    assert "  encoder.{0..2}\n" in ipubuild("inspect", package, "--by", "module", "--all")
 
 
 def test_images_and_their_pixel_values_give_the_same_rows(ipubuild, package):

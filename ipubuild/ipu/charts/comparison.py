@@ -25,6 +25,7 @@ def describe(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, An
     return {
         "figures": [{"name": name, "base": theirs[key], "now": ours[key]} for key, name in _FIGURES.items()],
         "operations": _operations(theirs["cycles_by_operation"], ours["cycles_by_operation"]),
+        "labels": {each["name"]: each["label"] for side in (theirs, ours) for each in side["operations"]},
         "tiles": tiles,
         "runs": _runs(tiles),
         "fates": {fate: counts[fate] for fate in _FATES if counts[fate]},

@@ -50,11 +50,9 @@ def describe(file: Path) -> dict[str, Any] | None:
         ],
         "buffers": buffers,
     }
-    operations = [{"name": name} | shares for name, shares in facts["cycles_by_operation"].items()]
-    operations.sort(key=lambda each: -each["compute"] - each["exchange"])
     milliseconds = 1000 * facts["modelled_cycles"] / chip.CLOCK_HZ
     totals = {"milliseconds": milliseconds, "reserved": sum(facts["reserved_bytes"].values())}
-    return facts | totals | {"memory": memory, "operations": operations}
+    return facts | totals | {"memory": memory}
 
 
 def _runs(tiles: Ints) -> list[list[int]]:

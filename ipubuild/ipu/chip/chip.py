@@ -10,6 +10,7 @@ Count = TypeVar("Count", int, Ints)
 
 TILES = 1472
 CLOCK_HZ = 1_500_000_000
+MACS = {"fp16": 64, "fp8": 128}  # The most that a tile does in a cycle.
 
 BASE, END = 0x4C000, 0xE8000
 TILE_BYTES = END - BASE

@@ -1,7 +1,7 @@
 """What differs between two packages, section by section, and on which tiles."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,6 +12,7 @@ from ipubuild.core import codec
 from ipubuild.core.changes import of_bytes
 from ipubuild.ipu.chip.calls import Kernel
 from ipubuild.ipu.chip.chip import Ints
+from ipubuild.ipu.package.operations import Operation
 from ipubuild.ipu.package.program import Calls, Package, Phase, Port, Program, Step, Symbol
 from ipubuild.ipu.package.receives import receives, sends
 
@@ -58,7 +59,17 @@ def of_packages(a: Package, b: Package) -> dict[str, list[Change]]:
             if name not in loaded:
                 tensors.append(Change(f"the host's {name}", of_bytes(blobs[0].data, blobs[1].data)))
     preparation = list(_scalars(a.preparation, b.preparation))
-    return {"code": code, **of_programs(a.program, b.program), "tensors": tensors, "preparation": preparation}
+    sections = of_programs(a.program, b.program)
+    sections["layout"] += _operations(a.operations, b.operations)
+    return {"code": code, **sections, "tensors": tensors, "preparation": preparation}
+
+
+def _operations(a: Sequence[Operation], b: Sequence[Operation]) -> Iterator[Change]:
+    """Compares the records of the operations that both have. The steps show any that only one has."""
+    earlier = {each.name: each for each in a}
+    for each in b:
+        for change in _scalars(asdict(earlier.get(each.name, each)), asdict(each)):
+            yield Change(f"{change.name} of {each.name}", change.what)
 
 
 def _kernels(a: Mapping[str, str], b: Mapping[str, str]) -> Iterator[Change]:

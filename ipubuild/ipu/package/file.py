@@ -5,8 +5,10 @@ from typing import Any
 
 from attrs import field, frozen
 
+from ipubuild.ipu.package.operations import Operation
+
 MAGIC = b"\x89IPUPKG\n"
-VERSION = 2
+VERSION = 3
 HEADER = struct.Struct("<8sQQ32s8x")  # Magic, version, the index's length and its BLAKE3.
 
 
@@ -23,3 +25,4 @@ class Index:
     weights: dict[str, Section]
     preparation: dict[str, Any]
     kernels: dict[str, str] = field(factory=dict)
+    operations: tuple[Operation, ...] = ()

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
 import numpy as np
@@ -13,6 +13,7 @@ from ipubuild.ipu.chip import chip, formulas, kernels
 from ipubuild.ipu.chip.calls import ArgumentType, Kernel
 from ipubuild.ipu.chip.formats import matrix_bytes
 from ipubuild.ipu.package import steps as host_steps
+from ipubuild.ipu.package.operations import Operation
 from ipubuild.ipu.package.program import Calls, Phase, Port, Program, Scatter, Transfers
 
 MAX_STEPS = 10_000
@@ -47,7 +48,8 @@ def check_form(program: Program) -> None:
     names += [name for each in program.weights for name, _ in each.arrays]
     for parts in program.weights, program.blocks, program.symbols, program.host.inputs, program.host.steps:
         names += [each.name for each in parts]
-    _require(not re.search(r"[\ud800-\udfff]", "".join(names)), "a name in it is not Unicode")
+    names += [each.site for step in program.steps if isinstance(step, Phase) for each in step.transfers]
+    _names(names)
     for step in program.steps:
         if isinstance(step, Phase):
             _require(step.transfers, f"{step.site} has no transfers")
@@ -76,6 +78,16 @@ def check_blobs(wanted: Mapping[str, int], found: Mapping[str, int]) -> None:
     _require(wanted.keys() == found.keys(), "its weights and their tables differ in name")
     for name, size in wanted.items():
         _require(size == found[name], f"the weights {name!r} do not match their table")
+
+
+def check_operations(operations: Iterable[Operation]) -> None:
+    for each in operations:
+        _names([each.name, each.operator, *each.module])
+        _require(0 <= each.macs < 1 << 63, f"{each.name} has an impossible number of products")
+
+
+def _names(names: Iterable[str]) -> None:
+    _require(not re.search(r"[\ud800-\udfff]", "".join(names)), "a name in it is not Unicode")
 
 
 def _kernel(site: str, kernel: Kernel) -> None:

@@ -12,6 +12,7 @@ from ipubuild.ipu.chip.exchange import duration
 from ipubuild.ipu.chip.formats import matrix_bytes
 from ipubuild.ipu.package.file import VERSION
 from ipubuild.ipu.package.host import Host
+from ipubuild.ipu.package.operations import Operation
 
 
 @frozen
@@ -32,6 +33,7 @@ class Transfers:
 
     Offsets count words from `source` and `destination`. A loop moves the source on by `stride` bytes.
     `paired` sends take 8 bytes a cycle, and the partner's lane as well. Columns may have only 16 bits.
+    `site` is the copy that they carry out. Packages before version 3 do not say.
     """
 
     source: int
@@ -45,6 +47,7 @@ class Transfers:
     destination_offset: Ints
     words: Ints
     paired: Ints
+    site: str = ""
 
     @property
     def sources(self) -> Ints:
@@ -202,4 +205,5 @@ class Package:
     weights: dict[str, Ints]
     preparation: dict[str, Any]
     kernels: dict[str, str] = field(factory=dict)
+    operations: tuple[Operation, ...] = ()
     version: int = VERSION

@@ -12,7 +12,7 @@ from ipubuild.core.errors import BuildError
 from ipubuild.ipu.chip.chip import Ints
 from ipubuild.ipu.package import version1
 from ipubuild.ipu.package.file import HEADER, MAGIC, VERSION, Index
-from ipubuild.ipu.package.form import check_blobs, check_form
+from ipubuild.ipu.package.form import check_blobs, check_form, check_operations
 from ipubuild.ipu.package.program import Package, Program
 
 T = TypeVar("T")
@@ -57,8 +57,9 @@ def _read(path: Path) -> Package:
     weights = dict(zip(sorted(index.weights), blobs[1:], strict=True))
     program = _decoded(blobs[0], Program, "program", is_version1=version == 1)
     check_form(program)
+    check_operations(index.operations)
     check_blobs(program.room().weights, {name: len(blob) for name, blob in weights.items()})
-    return Package(program, index.code, weights, index.preparation, index.kernels, version)
+    return Package(program, index.code, weights, index.preparation, index.kernels, index.operations, version)
 
 
 def _decoded(data: Ints, kind: type[T], name: str, is_version1: bool = False) -> T:

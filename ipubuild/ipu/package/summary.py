@@ -3,16 +3,18 @@
 from typing import Any
 
 from ipubuild.ipu.chip import chip
-from ipubuild.ipu.package import costs
+from ipubuild.ipu.package import costs, profile, profile_text
+from ipubuild.ipu.package.billing import port_bytes
 from ipubuild.ipu.package.program import Calls, Package, Phase
 
 
 def summary(package: Package) -> dict[str, Any]:
+    return _summary(package, profile.entries(package))
+
+
+def _summary(package: Package, entries: list[profile.Entry]) -> dict[str, Any]:
     program = package.program
-    operations: dict[str, dict[str, int]] = {}
-    for _, step, cycles in costs.timeline(program):
-        shares = operations.setdefault(step.site.rpartition(":")[0], {"compute": 0, "exchange": 0})
-        shares["compute" if isinstance(step, Calls) else "exchange"] += cycles
+    total = profile.total(entries)
     phases = [step for step in program.steps if isinstance(step, Phase)]
     tables, fragments, calls = costs.total_table_usage(program)
     return {
@@ -24,8 +26,17 @@ def summary(package: Package) -> dict[str, Any]:
         "host_lookups": {each.name: [each.rows, each.columns] for each in program.host.lookups},
         "outputs": {port.name: list(port.shape) for port in program.outputs},
         **_text(package.preparation),
-        "modelled_cycles": sum(sum(shares.values()) for shares in operations.values()),
-        "cycles_by_operation": operations,
+        "modelled_cycles": total.cycles,
+        "cycles_by_operation": {
+            each.name: {"compute": each.cost.compute, "exchange": each.cost.exchange}
+            for each in entries
+            if each.runs
+        },
+        "operations": profile.by_operation(entries),
+        "modules": profile.by_module(entries),
+        "macs": total.macs,
+        "peak_use": total.peak_use,
+        "host_link_bytes": _host_link(package),
         "peak_tile_bytes": int(costs.memory(program).max()),
         "reserved_bytes": {name: len(addresses) for name, addresses in costs.reserved(program).items()},
         "weight_bytes": sum(len(blob) for blob in package.weights.values()),
@@ -39,6 +50,14 @@ def summary(package: Package) -> dict[str, Any]:
     }
 
 
+def _host_link(package: Package) -> dict[str, int]:
+    """Inputs and outputs cross it in every run, and the weights that rest on tiles cross it once."""
+    sizes = {"input": 0, "output": 0}
+    for port, size in port_bytes(package):
+        sizes[port.direction] += size
+    return sizes | {"weights": sum(package.program.loaded().values())}
+
+
 def _text(preparation: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(tokenizer := preparation.get("tokenizer"), bytes):
         return {}
@@ -46,12 +65,13 @@ def _text(preparation: dict[str, Any]) -> dict[str, Any]:
     return {"tokenizer_bytes": len(tokenizer)} | {n: v for n, v in logits.items() if isinstance(v, float)}
 
 
-def describe(package: Package) -> str:
-    facts = summary(package)
-    cycles, operations = facts["modelled_cycles"], facts["cycles_by_operation"]
+def describe(package: Package, by: str = "operation", is_whole: bool = False) -> str:
+    """Ends with a profile by `operation` or `module`, which folds its smallest rows unless `is_whole`."""
+    entries = profile.entries(package)
+    facts = _summary(package, entries)
+    cycles, link = facts["modelled_cycles"], facts["host_link_bytes"]
     inputs, integers = facts["inputs"], facts["integer_inputs"]
     reserved = facts["reserved_bytes"]
-    width = max(map(len, ["operation", *operations]))
     text = ", ".join(f"{name} {value:,}" for name, value in _text(package.preparation).items())
     lines = [
         *(f"input    {name} {shape}{' integers' * (name in integers)}" for name, shape in inputs.items()),
@@ -67,9 +87,10 @@ def describe(package: Package) -> str:
         f"tables   at most {facts['peak_table_and_call_bytes']:,} B used on a tile, for exchange and calls",
         f"exchange {facts['transfers']:,} transfers in {facts['phases']} phases; a tile has at most "
         f"{facts['peak_fragments']:,} fragments in {facts['peak_table_bytes']:,} B",
+        f"link     {link['input']:,} B in and {link['output']:,} B out per run, "
+        f"{link['weights']:,} B of weights once",
         f"cycles   {cycles:,} modelled, not measured ({1000 * cycles / chip.CLOCK_HZ:.2f} ms at 1.5 GHz)",
         "",
-        f"{'operation':<{width}} {'compute':>11} {'exchange':>11}",
-        *(f"{name:<{width}} {row['compute']:11,} {row['exchange']:11,}" for name, row in operations.items()),
+        *profile_text.lines(entries, by, is_whole),
     ]
     return "\n".join(lines)

@@ -85,5 +85,5 @@ def _transfers(sends: dict[str, Ints], receives: dict[str, Ints]) -> list[Transf
         columns |= {"sender": sends["tile"][rows], "audience": audience.ravel().astype(np.int32)}
         columns |= {"source_offset": sends["address"][rows] // WORD}
         columns |= {"destination_offset": destination[rows] // WORD}
-        tables.append(Transfers(0, 0, stride, receivers, **columns))
+        tables.append(Transfers(0, 0, stride, receivers, site="", **columns))
     return tables

@@ -7,6 +7,7 @@ from blake3 import blake3
 
 from ipubuild.core import codec
 from ipubuild.ipu.package.file import HEADER, MAGIC, VERSION, Index, Section
+from ipubuild.ipu.package.operations import Operation
 
 
 class Digested(Protocol):
@@ -22,8 +23,10 @@ def write(
     weights: Mapping[str, Digested],
     preparation: dict[str, Any],
     kernels: dict[str, str],
+    operations: tuple[Operation, ...],
 ) -> bytes:
     """The package is this, followed by the encoded program and by the weight blobs in order of name."""
     sections = {name: Section(blob.digest, blob.size) for name, blob in weights.items()}
-    index = codec.encode(Index(Section(program.digest, program.size), code, sections, preparation, kernels))
+    tables = Section(program.digest, program.size)
+    index = codec.encode(Index(tables, code, sections, preparation, kernels, operations))
     return HEADER.pack(MAGIC, VERSION, len(index), blake3(index).digest()) + index

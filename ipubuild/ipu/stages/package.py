@@ -8,6 +8,7 @@ from ipubuild.ipu.models.inputs.preparation import for_inputs
 from ipubuild.ipu.package import write
 from ipubuild.ipu.package.check import check_code
 from ipubuild.ipu.package.form import check_blobs
+from ipubuild.ipu.package.operations import Operation
 from ipubuild.ipu.package.program import Room
 
 
@@ -16,6 +17,7 @@ def package(
     room: Room,
     code: bytes,
     kernels: dict[str, str],
+    operations: tuple[Operation, ...],
     weights: dict[str, Blob],
     inputs: dict[str, tuple[int, ...]],
     preparation: dict[str, Any],
@@ -32,5 +34,5 @@ def package(
     check_code(room.code, len(code))
     check_blobs(room.weights, {name: blob.size for name, blob in weights.items()})
     parsed = for_inputs(preparation, inputs, rule)
-    head = write.write(program, code, weights, parsed.as_json() if parsed else {}, kernels)
+    head = write.write(program, code, weights, parsed.as_json() if parsed else {}, kernels, operations)
     return Joined((head, program, *(weights[name] for name in sorted(weights))))

@@ -48,6 +48,7 @@ def schedule_phase(step: Exchange, tiles: int, placement: Placement, bookings: B
             _narrowed(copy.destination_offset // WORD),
             copy.words,
             is_paired,
+            copy.site,
         )
         for copy, time, is_paired in zip(step.copies, times, paired, strict=True)
     )

@@ -116,13 +116,15 @@ class Repeat:
 class Graph:
     """`renamed` has more outputs: the value that each of those names stands for.
 
-    `host` has the steps by which the host works out some inputs from others.
+    `host` has the steps by which the host works out some inputs from others. `modules` has the path of each
+    operator and Repeat that an exporter placed in a module.
     """
 
     nodes: tuple[Operation | Repeat, ...]
     outputs: tuple[str, ...]
     renamed: tuple[tuple[str, str], ...] = ()
     host: tuple[Step, ...] = ()
+    modules: dict[str, tuple[str, ...]] = field(factory=dict, hash=False)
 
     def given(self) -> list[Input]:
         """The inputs that the user gives."""

@@ -52,6 +52,10 @@ class Operator:
         """The suffixes of its products that may run in FP8, and so need a scale."""
         return ()
 
+    def macs(self, *operands: Any, **_: Any) -> int:
+        """Counts the multiply-accumulates of its matrix products, from the shapes of the operands."""
+        return 0
+
     def only_moves(self) -> bool:
         """Whether it just rearranges its operands' elements, so that integers stay integers."""
         return False

@@ -49,6 +49,9 @@ class Attention(Operator):
             require(fits and broadcast(shape, whole) == whole, f"the {kind} must broadcast to {list(whole)}")
         return (*q[:2], v[2] // shared * heads)
 
+    def macs(self, q: Shape, k: Shape, v: Shape, *masks: Shape) -> int:
+        return (math.prod(q) + math.prod(self.shape(q, k, v, *masks))) * k[1]
+
     def evaluate(self, q: Array, k: Array, v: Array, *masks: Array, multiply: Multiply) -> Any:
         q = q.reshape(*q.shape[:2], self.heads, -1).swapaxes(1, 2)
         k, v = (x.reshape(*x.shape[:2], self._shared, -1).swapaxes(1, 2) for x in (k, v))

@@ -33,6 +33,9 @@ class Conv(Sliding):
         require(bias in (None, weight[:1]), f"the bias must be [{weight[0]}]")
         return (x[0], weight[0], *positions)
 
+    def macs(self, x: Shape, weight: Shape, bias: Shape | None = None) -> int:
+        return math.prod(self.shape(x, weight)) * math.prod(weight[1:])
+
     def evaluate(self, x: Array, weight: Array, bias: Array | None = None, *, multiply: Multiply) -> Any:
         windows = np.moveaxis(self.windows(x, weight.shape[2:], 0), 1, -2)
         left = windows.reshape(-1, self.groups, weight[0].size).swapaxes(0, 1)

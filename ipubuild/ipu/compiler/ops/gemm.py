@@ -1,5 +1,6 @@
 """`x[..., K]` times the transpose of `weight[C, K]`."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,9 @@ class Gemm(Operator):
     def shape(self, x: Shape, weight: Shape) -> Shape:
         require(weight[1:] == x[-1:], f"the weight must be [columns, {x[-1]}]")
         return (*x[:-1], weight[0])
+
+    def macs(self, x: Shape, weight: Shape) -> int:
+        return math.prod(x) * weight[0]
 
     def evaluate(self, x: Array, weight: Array, *, multiply: Multiply) -> Any:
         return multiply("", x.reshape(-1, x.shape[-1]), weight.T).reshape(*x.shape[:-1], -1)

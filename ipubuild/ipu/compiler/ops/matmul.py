@@ -25,6 +25,9 @@ class Matmul(Operator):
         require(x[-1] == y[-2], f"the inner sizes are {x[-1]} and {y[-2]}")
         return (*broadcast(x[:-2], y[:-2]), x[-2], y[-1])
 
+    def macs(self, x: Shape, y: Shape) -> int:
+        return math.prod(self.shape(x, y)) * x[-1]
+
     def evaluate(self, x: Array, y: Array, *, multiply: Multiply) -> Any:
         batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
         return multiply("", *(np.broadcast_to(each, batch + each.shape[-2:]) for each in (x, y)))

@@ -165,7 +165,7 @@ def _projected_together(qkv: list[Term]) -> list[Term]:
     (x, *others), weights = zip(*(each.operands for each in products), strict=True)
     if others != [x, x] or not all(each.is_static and each.rank == 2 for each in weights):
         return qkv
-    joined = x.apply("matmul", concat(weights, 1))
-    joined = joined if products == qkv else joined + concat(biases, 0)
+    joined = x.apply("matmul", concat(weights, 1)).standing_for(*products)
+    joined = joined if products == qkv else (joined + concat(biases, 0)).standing_for(*products)
     ends = np.cumsum([0, *(term.shape[-1] for term in qkv)]).tolist()
     return [arrays.sliced(joined, -1, range(*ends[index : index + 2])) for index in range(3)]

@@ -10,7 +10,7 @@ from onnx import checker, helper
 
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.ipu.compiler.graph.ir import Graph
-from ipubuild.ipu.models.onnx import support, writer
+from ipubuild.ipu.models.onnx import modules, support, writer
 from ipubuild.ipu.models.onnx.file import File, digest, inlined, opset, type_of
 from ipubuild.ipu.models.onnx.masks import is_mask
 from ipubuild.ipu.models.onnx.operators import TABLE
@@ -65,7 +65,7 @@ class _Values:
     def run(self, node: onnx.NodeProto) -> None:
         if node.op_type == "Constant" and node.output[0] in self._tensors:
             return
-        self._terms.name = support.label(node)
+        self._terms.name, self._terms.module = support.label(node), modules.of_node(node)
         checker.check_node(_without_tensors(node), self._context)
         function = TABLE[node.op_type]
         inputs = [self._value(name) if name else None for name in node.input]

@@ -72,9 +72,9 @@ def _affine(term: Term) -> Term | None:
             x, gain, *bias = norm.operands
             vector = reshape(vector, gain.shape)
             if term.op == "multiply" and gain.is_all(1) and all(each.is_all(0) for each in bias):
-                return x.apply(norm.op, vector, *bias, **norm.attributes)
+                return x.apply(norm.op, vector, *bias, **norm.attributes).standing_for(norm)
             if term.op == "add" and bias and bias[0].is_all(0):
-                return x.apply(norm.op, gain, vector, **norm.attributes)
+                return x.apply(norm.op, gain, vector, **norm.attributes).standing_for(norm)
     return None
 
 

@@ -13,6 +13,7 @@ from attrs import define, field
 from ipubuild.ipu.compiler import folding, ops
 from ipubuild.ipu.models.onnx.file import digest
 from ipubuild.ipu.package import steps
+from ipubuild.ipu.package.modules import Module
 from ipubuild.ipu.package.steps import Array, Shape
 
 MAX_FOLDED = 1 << 27  # Values worked out from shapes, constants and weights, in all.
@@ -43,6 +44,9 @@ class Term:
     array: Array | None = None
     replaces: "Term | None" = field(default=None, repr=False)
     """The form that the file gave it, if a later pattern may need that."""
+    module: Module = ()
+    stands_for: tuple["Term", ...] = field(default=(), repr=False)
+    """The terms of earlier nodes whose work it does. Its own name and module are those of a later node."""
 
     @property
     def rank(self) -> int:
@@ -59,6 +63,10 @@ class Term:
     @property
     def is_static(self) -> bool:
         return self.place in ("constant", "weight")
+
+    @property
+    def origins(self) -> tuple["Term", ...]:
+        return self.stands_for or (self,)
 
     def known(self) -> Array:
         """Its value, which is then part of the graph even if it comes from weights."""
@@ -79,6 +87,10 @@ class Term:
     def apply(self, op: str, *others: Any, **attributes: Any) -> "Term":
         """A number or an array among `others` becomes a constant of this term's type."""
         return self.terms.apply(op, [self, *map(self.like, others)], attributes)
+
+    def standing_for(self, *others: "Term") -> "Term":
+        self.stands_for = tuple(origin for each in others for origin in each.origins)
+        return self
 
     def like(self, value: Any) -> "Term":
         return value if isinstance(value, Term) else self.terms.constant(np.asarray(value).astype(self.type))
@@ -101,10 +113,11 @@ class Term:
 
 
 class Terms:
-    """`load` gives a tensor of the file. New terms are named after `name`."""
+    """`load` gives a tensor of the file. New terms are named after `name`, and belong to `module`."""
 
     def __init__(self, load: Callable[[str], Array]) -> None:
         self.name, self._load, self._folded = "", load, 0
+        self.module: Module = ()
         self._made: dict[object, Term] = {}
 
     def leaf(self, op: Literal["input", "tensor"], name: str, shape: Shape, type: str) -> Term:
@@ -134,6 +147,7 @@ class Terms:
         type = attributes.get("type") or _type(op, operands)
         place = _place(op, operands, type) if all(shape) else "constant"
         term = Term(self, len(self._made), self.name, op, tuple(operands), attributes, shape, type, place)
+        term.module = self.module
         if place == "constant":
             term = self.constant(self.evaluated(term) if all(shape) else np.zeros(shape, type))
         elif place == "weight":

@@ -14,8 +14,10 @@ from ipubuild.ipu.compiler import ops
 from ipubuild.ipu.compiler.graph import ir
 from ipubuild.ipu.compiler.graph.nodes import constant
 from ipubuild.ipu.compiler.graph.verify import verify
+from ipubuild.ipu.models.onnx.modules import merged
 from ipubuild.ipu.models.onnx.rolling import PRODUCTS, Loop, loops
 from ipubuild.ipu.models.onnx.terms import Term, upstream
+from ipubuild.ipu.package.modules import Module, common, of_loop
 from ipubuild.ipu.package.steps import Step
 
 Layers = tuple[Term, ...]  # One term, or the same one in each layer of a loop.
@@ -33,7 +35,7 @@ def graph(inputs: Sequence[Term], outputs: Mapping[str, Term]) -> ir.Graph:
         elif term not in rolled and not term.is_static:
             writer.value((term,))
     renamed = tuple((name, writer.value((term,))) for name, term in outputs.items())
-    written = ir.Graph(tuple(writer.nodes), (), renamed, tuple(writer.steps))
+    written = ir.Graph(tuple(writer.nodes), (), renamed, tuple(writer.steps), writer.modules)
     verify(written)
     return written
 
@@ -55,10 +57,12 @@ class _Writer:
             ir.Input(each.name, each.shape or (1,), (), not each.is_float) for each in inputs
         ]
         self.steps: list[Step] = []
+        self.modules: dict[str, Module] = {}
         self._in_fp16, self._taken = in_fp16, {*outputs, *(each.name for each in inputs)}
         self._names: dict[Layers, str] = {(each,): each.name for each in inputs}
         self._on_host: dict[Term, str] = {each: each.name for each in inputs if each.shape}
         self._body: list[ir.Operation] = []
+        self._loop: Module = ()
 
     def value(self, layers: Layers) -> str:
         """Writes it, after any weights and constants that it needs, unless it has been written."""
@@ -76,6 +80,7 @@ class _Writer:
 
     def loop(self, loop: Loop) -> None:
         name, layers = self._name("layers"), list(zip(*loop.layers, strict=True))
+        self._loop = of_loop(name, len(loop.layers))
         variables = [(self._name(f"{name}.x"), self.value((first,))) for first, _ in loop.carried]
         for (variable, _), (first, at) in zip(variables, loop.carried, strict=True):
             self._names[first, *layers[at][:-1]] = variable
@@ -93,6 +98,8 @@ class _Writer:
         invariant = sorted({operand for node in body for operand in node.operands} - local)
         iterated = tuple(node for node in body if isinstance(node, ir.Parameter))
         operations = tuple(node for node in body if not isinstance(node, ir.Parameter))
+        if module := common(filter(None, (merged(term.module for term in each) for each in layers))):
+            self.modules[name] = module
         self.nodes.append(
             ir.Repeat(name, len(loop.layers), tuple(carried), tuple(invariant), iterated, operations)
         )
@@ -110,10 +117,20 @@ class _Writer:
             return constant(name, values)
         if term.op == "tensor":
             return ir.Parameter(name, shape, (), tuple((ir.Tensor(each.name, shape),) for each in layers))
+        if module := self._module(layers):
+            self.modules[name] = module
         op, attributes = _operator(term)
         attributes |= {"fp16": True} if term in self._in_fp16 and op != "attention" else {}
         complete = codec.unstructure(asdict(ops.operator(op, codec.unstructure(attributes))))
         return ir.Apply(name, shape, tuple(self._names[each] for each in _operands(layers)), op, complete)
+
+    def _module(self, layers: Layers) -> Module:
+        """If the file has no modules, a term that joins several nodes is known by their names."""
+        stored = merged(origin.module for term in layers for origin in term.origins)
+        if stored or len(layers[0].origins) == 1:
+            return stored
+        loop = self._loop if len(layers) > 1 else ()
+        return *loop, *merged((origin.name,) for origin in layers[0].origins)
 
     def _host(self, end: Term) -> str:
         for term in upstream([end], lambda each: each not in self._on_host and not each.is_static):
