@@ -9,11 +9,13 @@ from ipubuild.core.errors import prefixed
 from ipubuild.ipu.compiler.capacity import NoRoom, Shortage
 from ipubuild.ipu.compiler.graph.ir import Graph
 from ipubuild.ipu.compiler.mid.ir import Mid
+from ipubuild.ipu.compiler.operations import described
 from ipubuild.ipu.compiler.plan import planner
 from ipubuild.ipu.compiler.plan.choices import RecipeError
 from ipubuild.ipu.compiler.plan.recipe import Machine, parse, shown
 from ipubuild.ipu.compiler.search.advice import advice
 from ipubuild.ipu.compiler.weights import WeightSet
+from ipubuild.ipu.package.operations import Operation
 
 
 @frozen
@@ -58,6 +60,7 @@ class Plan:
     weights: dict[str, WeightSet]
     contents: dict[str, Contents]
     inputs: dict[str, tuple[int, ...]]
+    operations: tuple[Operation, ...]
 
 
 def plan(
@@ -81,4 +84,4 @@ def plan(
         for key, each in planned.weights.items()
     }
     shapes = {each.name: each.shape for each in planned.mid.host.inputs}
-    return Plan(planned.mid, planned.weights, contents, shapes)
+    return Plan(planned.mid, planned.weights, contents, shapes, described(graph, planned.mid))
