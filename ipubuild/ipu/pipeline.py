@@ -1,6 +1,6 @@
 """The compiler's stages, in order. It names their functions and imports none, to keep a no-op quick."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -25,6 +25,8 @@ class Model:
     location: Any
     preparation: Any
     rule: Any
+    outline: Stage | Callable[[], Any]
+    """It gives the graph as far as shapes tell, and needs no weights."""
     reader: Function = _CHECKPOINTS
     reference: Mapping[str, Any] | None = None
     """What `validate` compares with, in place of the graph's own meaning."""
@@ -33,7 +35,10 @@ class Model:
 
     def inputs(self) -> dict[str, Any]:
         """For the stages that evaluate the graph."""
-        return {name: value for name, value in vars(self).items() if name not in ("reference", "centred")}
+        return {
+            name: getattr(self, name)
+            for name in ("graph", "tensors", "location", "preparation", "rule", "reader")
+        }
 
 
 def program(name: str, planning: Mapping[str, Any], pool: str = "program") -> dict[str, Stage]:

@@ -13,7 +13,7 @@ from ipubuild.core.store.streams import section_digests
 from ipubuild.ipu.compiler.graph.ir import Tensor
 from ipubuild.ipu.models import rule, saved
 from ipubuild.ipu.models.checkpoints import checkpoint, hub, sections, weights
-from ipubuild.ipu.stages import source, tower
+from ipubuild.ipu.stages import hub_tower, source, tower
 
 PROBE = "vision_model.head.probe"
 COMMIT = "0123456789" * 4
@@ -172,10 +172,10 @@ def snapshot(tmp_path, monkeypatch):
 
 
 def test_a_cached_hub_model_loads_offline(snapshot, monkeypatch):
-    monkeypatch.setattr(source, "warn", (warnings := []).append)
+    monkeypatch.setattr(hub_tower, "warn", (warnings := []).append)
     with pytest.raises(BuildError, match=r" processor_config\.json is not in the hub's cache"):
-        source.of_hub("acme/tiny", COMMIT, hub.folders(snapshot))
-    found = source.of_hub("acme/tiny", COMMIT, hub.folders(snapshot), may_assume=True)
+        hub_tower.source("acme/tiny", COMMIT, hub.folders(snapshot))
+    found = hub_tower.source("acme/tiny", COMMIT, hub.folders(snapshot), may_assume=True)
     assert found.preparation["mean"] == [0.1, 0.2, 0.3]
     assert "could not be asked for processor_config.json" in warnings[0]
     location = {"model": "acme/tiny", "commit": COMMIT, **hub.folders(snapshot)}
@@ -186,7 +186,7 @@ def test_a_cached_hub_model_loads_offline(snapshot, monkeypatch):
 def test_a_file_that_was_never_downloaded_is_not_taken_to_be_absent(snapshot, name):
     (snapshot / name).unlink()
     with pytest.raises(BuildError, match=f"{name} is not in the hub's cache"):
-        source.of_hub("acme/tiny", COMMIT, hub.folders(snapshot), may_assume=True)
+        hub_tower.source("acme/tiny", COMMIT, hub.folders(snapshot), may_assume=True)
 
 
 def test_a_revision_is_resolved_by_a_file_in_a_subfolder(snapshot):

@@ -3,12 +3,14 @@
 import json
 import re
 
+import onnx
 import pytest
 from compiling import planned
+from onnx_models import model
 
 from ipubuild.graph import GraphBuilder
 from ipubuild.ipu.compiler.capacity import Shortage
-from ipubuild.ipu.compiler.plan.recipe import Machine
+from ipubuild.ipu.compiler.feasibility import Settings
 from ipubuild.ipu.compiler.search.advice import advice
 from ipubuild.ipu.models.architectures import mlp
 
@@ -94,25 +96,26 @@ def test_sites_estimates_each_alternative(project):
 
 
 @pytest.mark.parametrize(
-    ("cause", "sizes", "machine", "batch", "recipe", "expected"),
+    ("cause", "sizes", "machine", "recipe", "expected"),
     [
-        ("weights", (4, 512, 512, 3), ("fp16", 4), 2, "r.json", 'Try more tiles or precision = "fp8".'),
-        ("values", (4000, 16, 512, 1), ("fp16", 4), 2, "r.json", "Try more tiles or a smaller batch."),
-        (
-            "values",
-            (4, 16, 16, 1),
-            ("fp8", 1472),
-            1,
-            "r.json",
-            "Try the search task, which can undo choices in r",
-        ),
-        ("weights", (4, 1152, 4304, 50), ("fp16", 8), 4, None, 'Try more tiles with precision = "fp8".'),
-        ("weights", (4, 1152, 4304, 99), ("fp16", 8), 4, None, "No setting of the rule would help"),
-        ("tables", (4, 16, 16, 1), ("fp16", 1472), 4, None, "Try a smaller batch."),
+        ("weights", (4, 512, 512, 3), ("fp16", 4), "r.json", 'Try more tiles or precision = "fp8".'),
+        ("values", (4000, 16, 512, 1), ("fp16", 4), "r.json", "Try more tiles or a smaller batch."),
+        ("values", (4, 16, 16, 1), ("fp8", 1472), "r.json", "Try a smaller batch or the search task, which"),
+        ("values", (50_000, 768, 3072, 12), ("fp16", 1472), None, "Try a smaller batch."),
+        ("weights", (4, 1152, 4304, 50), ("fp16", 8), None, 'Try more tiles with precision = "fp8".'),
+        ("weights", (4, 1152, 4304, 99), ("fp16", 8), None, "It is too large for one chip"),
+        ("tables", (4, 16, 16, 1), ("fp16", 1472), None, "Try a smaller batch."),
     ],
 )
-def test_the_advice_names_only_what_would_help(cause, sizes, machine, batch, recipe, expected):
+def test_the_advice_names_only_what_would_help(cause, sizes, machine, recipe, expected):
     graph = mlp.graph(**dict(zip(("tokens", "width", "hidden", "layers"), sizes, strict=True)))
-    assert advice(Shortage(cause, "op", 0, 2, 1, ""), graph, Machine(*machine), batch, recipe).startswith(
-        expected
-    )
+    given = advice(Shortage(cause, "op", 0, 2, 1, ""), graph, Settings(*machine, "a smaller batch"), recipe)
+    assert given.startswith(expected)
+
+
+def test_the_advice_for_an_onnx_file_whose_plans_fail_names_its_shapes(project):
+    onnx.save(model("(float[n,512] x) => (float y)", "y = MatMul(x, w:512x64)"), project.root / "m.onnx")
+    project.write({"rules/t.toml": 'onnx = "m.onnx"\nprecision = "fp16"\ntiles = 1\nshapes.n = 500\n'})
+    printed = project.doit("build:t", status=1)
+    assert "does not fit: tile 0" in printed
+    assert "or smaller [shapes] (now n = 500)." in printed

@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import onnx
 import pytest
 from checkpoints import save, save_both_towers, save_siglip, tensors_of
-from onnx_models import encoder
+from onnx_models import encoder, model
 
 from ipubuild.ipu.models.architectures import mlp
 from ipubuild.ipu.models.checkpoints import hub
@@ -175,6 +175,23 @@ def test_nothing_else_is_fetched_for_an_unsupported_model(build, server):
     (server.folder / "config.json").write_text('{"model_type": "bert"}')
     assert 'onnx = "model.onnx"' in build('model = "acme/tiny"', status=1)
     assert set(server.asked) == {"config.json"}
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        'model = "acme/tiny"',
+        'model = "acme/tiny"\nonnx = "m.onnx"',
+        'weights = "acme/tiny"\ngraph = "mlp"\nconfig = {tokens = 1, width = 36, hidden = 50000, layers = 1}',
+    ],
+)
+def test_no_weights_are_fetched_for_a_model_that_cannot_fit(build, server, rule):
+    save_siglip(server.folder, shards=2, intermediate_size=20_000)
+    made = model("(float[1,2048] x) => (float y)", "y = MatMul(x, w:2048x2048)")
+    onnx.save(made, server.folder / "m.onnx", save_as_external_data=True, location="m.data")
+    for task in "build:t", "fit:t":
+        assert "That is its weights alone." in build(rule, task, status=1)
+    assert not [name for name in server.asked if name.endswith((".safetensors", ".data"))]
 
 
 def test_each_tower_fetches_its_own_files_from_a_mirror(build, server):

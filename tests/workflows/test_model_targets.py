@@ -159,7 +159,9 @@ def test_a_graph_of_ones_own_with_saved_weights(project):
 def test_a_model_that_cannot_fit_says_why_and_leaves_nothing(project):
     project.write({"rules/mlp.toml": project.read("rules/mlp.toml").replace("352", "35200")})
     printed = project.doit("build:mlp", status=1)
-    assert re.search(r"block\.\S+ does not fit: tile \d+ needs [\d,]+ B and has [\d,]+ B available", printed)
+    assert re.search(
+        r"does not fit: it needs at least [\d,]+ B, and its tiles have [\d,]+ B available", printed
+    )
     assert "Try more tiles" in printed
     assert not list(project.root.glob("build/*mlp*"))
 

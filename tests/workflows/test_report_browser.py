@@ -80,21 +80,30 @@ def test_a_failed_command_shows_its_stage_and_its_output(chain, visit):
     assert "build/t/ holds other bytes" in text(page, "delivered")
 
 
-@pytest.mark.parametrize("count, stage", [(1000, "t/plan"), (500, "t/fit1/recipe")])
-def test_a_model_that_does_not_fit_shows_where_memory_ran_out(project, visit, count, stage):
-    net(project, 1, rows=count)
+def test_a_model_that_cannot_fit_shows_its_total_beside_the_chip_s(project, visit):
+    net(project, 1, rows=1000)
+    project.doit("report:t", status=1)
+    page = visit(project, "t")
+    assert "The model needs more memory than its tiles have" in text(page, "failures")
+    assert [row[:2] for row in rows(page, "shortage")] == [
+        ["asked for", "1,089,536 B"],
+        ["available", "586,960 B"],
+    ]
+
+
+def test_a_model_that_does_not_fit_shows_where_memory_ran_out(project, visit):
+    net(project, 1, rows=500)
     printed = project.doit("build:t", status=1)
     where, tile, asked, available = re.search(
         r"(\S+) does not fit: tile (\d+) needs ([\d,]+ B) and has ([\d,]+ B)", printed
     ).groups()
     project.doit("report:t", status=1)
     page = visit(project, "t")
-    assert f"failed {stage}" in text(page, "failures")
+    assert "failed t/fit1/recipe" in text(page, "failures")
     assert f"Memory ran out on tile {tile}, at {where}" in text(page, "failures")
     assert [row[:2] for row in rows(page, "shortage")] == [["asked for", asked], ["available", available]]
-    if "fit" in stage:
-        shares = [row[1] for row in rows(page, "shares")]
-        assert shares == sorted(shares, reverse=True) and f"{sum(shares):,} B" == asked
+    shares = [row[1] for row in rows(page, "shares")]
+    assert shares == sorted(shares, reverse=True) and f"{sum(shares):,} B" == asked
 
 
 def test_a_search_is_shown_only_with_the_package_that_it_led_to(project, visit):

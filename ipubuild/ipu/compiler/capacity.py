@@ -15,11 +15,11 @@ Cause = Literal["weights", "values", "tables"]
 
 @frozen
 class Shortage:
-    """`shares` has the bytes of each thing that is on the tile."""
+    """`shares` has the bytes of each thing that is on the tile, or with no `tile`, on all of them."""
 
     cause: Cause
     operation: str
-    tile: int
+    tile: int | None
     needed: int
     available: int
     detail: str
@@ -29,6 +29,8 @@ class Shortage:
         largest = sorted(self.shares, key=lambda name: -self.shares[name])[:3]
         held = ", ".join(f"{name} ({self.shares[name]:,} B)" for name in largest if self.shares[name])
         needs = f"tile {self.tile} needs {self.needed:,} B and has {self.available:,} B available"
+        if self.tile is None:
+            needs = f"it needs at least {self.needed:,} B, and its tiles have {self.available:,} B available"
         needs += ", but not in large enough pieces" * (self.needed <= self.available)
         lines = [f"{self.operation} does not fit: {needs}.", self.detail]
         return "\n".join([*lines, *([f"Largest there: {held}."] if held else [])])

@@ -67,6 +67,21 @@ class Rule(NamedTuple):
         """One of the target's files, relative to the project."""
         return f"rules/{self.name}.{suffix}"
 
+    def settings(self) -> dict[str, Any]:
+        """The fields of the compiler's `Settings`."""
+        return {"precision": self.precision, "tiles": self.tiles, "smaller": self.smaller()}
+
+    def smaller(self) -> str:
+        """Says how to make the model's activations smaller, if there is a way."""
+        if isinstance(self.model, OnnxModel):
+            sizes = ", ".join(f"{name} = {size}" for name, size in self.model.sizes.items() if size > 1)
+            return f"smaller [shapes] (now {sizes})" if sizes else "an export with smaller inputs"
+        if self.batch > 1:
+            return "a smaller batch"
+        return (
+            "smaller inputs in [config]" if isinstance(self.model, GraphModel) and self.model.config else ""
+        )
+
 
 def parse(name: str, entries: dict[str, Any], root: Path) -> Rule:
     table = Table(entries, f"rules/{name}.toml").only(*_SHARED_KEYS, *_OWN_KEYS)

@@ -18,6 +18,7 @@ from ipubuild.ipu.models.rule import BUILT_IN_GRAPHS, GraphModel, HubModel, Onnx
 from ipubuild.ipu.pipeline import Model, stage
 from ipubuild.ipu.rules import onnx
 
+_QUICKLY_HASHED = 1 << 30  # Bytes. Fewer take about as long as the stages that could spare them.
 _VARIANTS = {
     "recipe": ("fast.json", "Use this recipe in place of the one in rules/"),
     "state": ("search.json", "Use the best recipe in this checkpoint of a search"),
@@ -48,49 +49,78 @@ def target(name: str, entries: dict[str, Any], root: Path, variables: Mapping[st
 
 
 def _model(rule: Rule) -> Model:
-    model, rule_file = rule.model, Unkeyed(rule.beside("toml"))
-
-    def source(function: str, /, **args: Any) -> Stage:
-        return stage(rule.name, "source", f"stages.{function}", args, pool="weights", split=True)
-
-    def graph(function: str, /, **args: Any) -> Stage:
-        is_ours = not isinstance(model, GraphModel) or model.function in BUILT_IN_GRAPHS.values()
-        theirs = {} if is_ours else {"any_python": False, "trace": True}
-        return stage(rule.name, "graph", f"stages.{function}", args | {"rule": rule_file}, **theirs)
-
-    def identified(
-        checkpoint: HubModel | Path, functions: tuple[str, str], **part: str
-    ) -> tuple[Stage, Unkeyed | Lazy]:
-        """The source stage, and where its tensors are. `functions` are those for a hub id and a folder."""
-        if isinstance(checkpoint, Path):
-            files = _files(checkpoint, layout.PATTERNS[rule.part] if part else [layout.INDEX])
-            shards = Sections(Files(checkpoint, (), optional=[layout.SHARDS]), sections.starts)
-            found = source(functions[1], folder=files, shards=shards, **part)
-            return found, Unkeyed({"folder": checkpoint, **part})
-        names = (layout.CONFIG,) if part else (layout.CONFIG, layout.INDEX, layout.TENSORS)
-        folders, commit = hub.folders(rule.root), partial(saved.commit, rule, checkpoint, names)
-        args = {"model": checkpoint.id, **part}
-        doubt = Lazy(lambda: hub.lacks_processor_offline(folders["cache"], checkpoint.id, commit()))
-        vision = {"may_assume": doubt} if part.get("part") == "vision" else {}
-        found = source(functions[0], commit=Lazy(commit), folders=Unkeyed(folders), **args, **vision)
-        return found, Lazy(lambda: Unkeyed({"commit": commit(), **args, **folders}))
-
+    model, rule_file, settings = rule.model, Unkeyed(rule.beside("toml")), Unkeyed(rule.settings())
     if isinstance(model, OnnxModel):
         return onnx.model(rule, model)
+
+    def graph(short: str, function: str, /, **args: Any) -> Stage:
+        is_ours = not isinstance(model, GraphModel) or model.function in BUILT_IN_GRAPHS.values()
+        theirs = {} if is_ours else {"any_python": False, "trace": True}
+        return stage(rule.name, short, f"stages.{function}", args | {"rule": rule_file}, **theirs)
+
     location: Any
     if isinstance(model, GraphModel):
-        call = {"function": Function(model.function), "config": model.config}
+        call = partial(graph, function=Function(model.function), config=model.config)
+        outline = call("outline", "graph:build", shapes=None)
         if isinstance(model.weights, int):
-            built = graph("graph:build", shapes=None, **call)
-            found, location = source("seed:seed", graph=built, seed=model.weights), {}
+            built = call("graph", "graph:build", shapes=None, settings=settings)
+            found, location = _source(rule, "seed:seed", graph=built, seed=model.weights), {}
         else:
-            found, location = identified(model.weights, ("source:of_hub_weights", "source:of_weights"))
-            built = graph("graph:build", shapes=found["shapes"], **call)
-        return Model(built, found["tensors"], location, model.image, rule_file)
-    found, location = identified(model, ("source:of_hub", "source:of_folder"), part=rule.part)
+            found, location = _weights_of_graph(rule, model.weights, outline)
+            built = call("graph", "graph:build", shapes=found["shapes"], settings=settings)
+        return Model(built, found["tensors"], location, model.image, rule_file, outline)
+    if isinstance(model, Path):
+        args = {"folder": _files(model, layout.PATTERNS[rule.part]), "part": rule.part}
+        outline = graph("outline", "tower:outline_of_folder", batch=rule.batch, **args)
+        found = _source(rule, "source:of_folder", **args, **_shards(rule, model, outline))
+        location = Unkeyed({"folder": model, "part": rule.part})
+    else:
+        args, location = _on_hub(rule, model, (layout.CONFIG,), part=rule.part)
+        outline = graph("outline", "hub_tower:outline", batch=rule.batch, **args)
+        refusing = {"batch": Unkeyed(rule.batch), "rule": rule_file, "settings": settings}
+        found = _source(rule, "hub_tower:source", **args, **refusing)
     described = {field: found[field] for field in ("architecture", "sizes", "shapes")}
-    built = graph("tower:build", batch=rule.batch, **described)
-    return Model(built, found["tensors"], location, found["preparation"], rule_file)
+    built = graph("graph", "tower:build", batch=rule.batch, settings=settings, **described)
+    return Model(built, found["tensors"], location, found["preparation"], rule_file, outline)
+
+
+def _source(rule: Rule, function: str, /, **args: Any) -> Stage:
+    return stage(rule.name, "source", f"stages.{function}", args, pool="weights", split=True)
+
+
+def _weights_of_graph(
+    rule: Rule, checkpoint: HubModel | Path, outline: Stage
+) -> tuple[Stage, Unkeyed | Lazy]:
+    """The source stage, and where its tensors are."""
+    if isinstance(checkpoint, Path):
+        files, shards = _files(checkpoint, [layout.INDEX]), _shards(rule, checkpoint, outline)
+        return _source(rule, "source:of_weights", folder=files, **shards), Unkeyed({"folder": checkpoint})
+    args, location = _on_hub(rule, checkpoint, (layout.CONFIG, layout.INDEX, layout.TENSORS))
+    return _source(rule, "source:of_hub_weights", room=_room(rule, outline), **args), location
+
+
+def _on_hub(rule: Rule, model: HubModel, names: Sequence[str], **part: str) -> tuple[dict[str, Any], Lazy]:
+    """The inputs that name a checkpoint on the hub, and where its tensors are."""
+    folders, commit = hub.folders(rule.root), partial(saved.commit, rule, model, names)
+    named = {"model": model.id, **part}
+    args = {"commit": Lazy(commit), "folders": Unkeyed(folders), **named}
+    if part.get("part") == "vision":
+        args["may_assume"] = Lazy(lambda: hub.lacks_processor_offline(folders["cache"], model.id, commit()))
+    return args, Lazy(lambda: Unkeyed({"commit": commit(), **named, **folders}))
+
+
+def _shards(rule: Rule, folder: Path, outline: Stage) -> dict[str, Any]:
+    """The inputs for a folder's tensors.
+
+    They are hashed before the source stage runs, so if they are large, another stage first checks for room.
+    """
+    shards = {"shards": Sections(Files(folder, (), optional=[layout.SHARDS]), sections.starts)}
+    return shards | ({"room": _room(rule, outline)} if layout.tensor_bytes(folder) > _QUICKLY_HASHED else {})
+
+
+def _room(rule: Rule, outline: Stage) -> Stage:
+    args = {"graph": outline, "settings": rule.settings()}
+    return stage(rule.name, "room", "compiler.feasibility:require_room", args)
 
 
 def _centred(rule: Rule, model: Model) -> Stage:
@@ -123,7 +153,7 @@ def _given(rule: Rule, model: Model, variables: Mapping[str, str]) -> dict[str, 
         "scales": Lazy(lambda: saved.scales(rule), _beside(rule, "scales.json")),
         "recipe": Lazy(lambda: saved.recipe(rule, variables.get("recipe")).entries, [File(recipe_file)]),
         "recipe_file": Unkeyed(recipe_file),
-        "batch": Unkeyed(rule.batch),
+        "smaller": Unkeyed(rule.smaller()),
     }
 
 
@@ -178,6 +208,13 @@ def _actions(rule: Rule, model: Model, package: Stage, variables: Mapping[str, s
         return replace(validate, name=f"{trial}/validate", args={**validate.args, "package": built})
 
     return {
+        "fit": _action(
+            "fit:run",
+            "Say from the shapes alone whether the model can fit the chip",
+            args={"outline": model.outline, "settings": rule.settings()},
+            inherits="no variants",
+            in_turn=True,
+        ),
         "calibrate": _action(
             "calibrate:run",
             "Pick FP8 scales and means, and save them beside the rule",

@@ -1,4 +1,4 @@
-"""Calls a graph builder, and checks that the checkpoint has the tensors that the graph names."""
+"""Calls a graph builder, and checks that the checkpoint has the graph's tensors, and the tiles room."""
 
 import inspect
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from typing import Any
 
 from ipubuild.core.errors import BuildError, prefixed, suggestion
 from ipubuild.core.tables import KINDS, Table
+from ipubuild.ipu.compiler.feasibility import Settings, require_room
 from ipubuild.ipu.compiler.graph import ir
 from ipubuild.ipu.compiler.graph.verify import verify
 
@@ -13,7 +14,11 @@ Shapes = dict[str, tuple[int, ...]]
 
 
 def build(
-    function: Callable[..., object], config: dict[str, Any], shapes: Shapes | None, rule: str
+    function: Callable[..., object],
+    config: dict[str, Any],
+    shapes: Shapes | None,
+    rule: str,
+    settings: Settings | None = None,
 ) -> ir.Graph:
     _check_arguments(function, Table(config, rule, "config."))
     with prefixed(rule):
@@ -22,6 +27,7 @@ def build(
         raise BuildError(f"{rule}: the graph function returned {graph!r:.60}; return builder.finish(...)")
     verify(graph)
     _check_tensors(graph, shapes, rule)
+    require_room(graph, settings)
     return graph
 
 

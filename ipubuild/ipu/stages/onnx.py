@@ -1,14 +1,21 @@
-"""The source and graph stages of an ONNX file."""
+"""The source, graph and outline stages of an ONNX file."""
 
+import math
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from attrs import frozen
 
 from ipubuild.core.declare.results import progress
+from ipubuild.core.errors import prefixed
+from ipubuild.ipu.chip.formats import BYTES
+from ipubuild.ipu.compiler.capacity import TENSOR_BYTES
+from ipubuild.ipu.compiler.feasibility import Settings, require_room
 from ipubuild.ipu.compiler.graph.ir import Graph
 from ipubuild.ipu.models.checkpoints.weights import Digested, Identity, digest_of
 from ipubuild.ipu.models.onnx import importer
+from ipubuild.ipu.models.onnx.beside import inside
 from ipubuild.ipu.models.onnx.file import File, read
 from ipubuild.ipu.models.onnx.location import opened
 
@@ -23,26 +30,52 @@ class Source:
     content: str
 
 
-def external(model: Path, name: str) -> dict[str, list[str]]:
-    """The other files that it needs, as the one entry of a family: the next stage has them as inputs."""
-    return {"model": read(model, name, Path).external()}
+def external(model: Path, name: str, sizes: dict[str, int], settings: Settings) -> dict[str, list[str]]:
+    """The other files that it needs, as the one entry of a family: the next stage has them as inputs.
+
+    A model that is too large is refused here, before those files are hashed.
+    """
+    file = read(model, name, partial(inside, model))
+    with prefixed(f"Cannot read the data of {name}", OSError):
+        _require_room_for_weights(file, sizes, settings)
+    return {"model": file.external()}
 
 
 def of_files(model: Path, beside: dict[str, Path], sizes: dict[str, int], name: str) -> Source:
     return _source(read(model, name, beside.__getitem__), sizes)
 
 
-def of_hub(model: str, commit: str, onnx: str, sizes: dict[str, int], folders: dict[str, Any]) -> Source:
-    return _source(opened({"model": model, "commit": commit, "onnx": onnx, **folders}, progress), sizes)
+def of_hub(
+    model: str, commit: str, onnx: str, sizes: dict[str, int], folders: dict[str, Any], settings: Settings
+) -> Source:
+    file = opened({"model": model, "commit": commit, "onnx": onnx, **folders}, progress)
+    _require_room_for_weights(file, sizes, settings)
+    return _source(file, sizes)
+
+
+def outline_of_hub(
+    model: str, commit: str, onnx: str, sizes: dict[str, int], folders: dict[str, Any]
+) -> Graph:
+    return importer.outline(
+        opened({"model": model, "commit": commit, "onnx": onnx, **folders}, progress), sizes
+    )
 
 
 def only(family: dict[str, Source]) -> Source:
     return family["model"]
 
 
-def graph(imported: Graph) -> Graph:
+def graph(imported: Graph, settings: Settings) -> Graph:
     """Every model has a stage of this name. New weights leave its input as it was."""
+    require_room(imported, settings)
     return imported
+
+
+def _require_room_for_weights(file: File, sizes: dict[str, int], settings: Settings) -> None:
+    """Most files have too few numbers to fill the tiles, and are spared a second import."""
+    numbers = sum(math.prod(tensor.dims) for tensor in file.every_tensor())
+    if numbers * BYTES["fp16"] > settings.tiles * TENSOR_BYTES:
+        require_room(importer.outline(file, sizes), settings)
 
 
 def _source(file: File, sizes: dict[str, int]) -> Source:

@@ -7,6 +7,7 @@ from attrs import frozen
 from ipubuild.core.declare.results import note
 from ipubuild.core.errors import prefixed
 from ipubuild.ipu.compiler.capacity import NoRoom, Shortage
+from ipubuild.ipu.compiler.feasibility import Settings, require_room
 from ipubuild.ipu.compiler.graph.ir import Graph
 from ipubuild.ipu.compiler.mid.ir import Mid
 from ipubuild.ipu.compiler.operations import described
@@ -20,19 +21,20 @@ from ipubuild.ipu.package.operations import Operation
 
 @frozen
 class Planning:
-    """The stage's inputs. `recipe_file` and `batch` are only for errors."""
+    """The stage's inputs. `recipe_file` and `smaller` are only for errors."""
 
     graph: Graph
     machine: Machine
     scales: dict[str, int]
     recipe: dict[str, Any]
     recipe_file: str
-    batch: int = 1
+    smaller: str = ""
     diagnostic: bool = False
 
     def planned(self, drop_stale: bool = False) -> planner.Planned:
         with prefixed(self.recipe_file):
             decisions = parse(self.recipe)
+        require_room(self.graph, self._settings())
         options = {"diagnostic": self.diagnostic, "drop_stale": drop_stale}
         try:
             with prefixed(self.recipe_file, RecipeError):
@@ -42,7 +44,10 @@ class Planning:
 
     def refusal(self, shortage: Shortage) -> NoRoom:
         chosen_in = self.recipe_file if parse(self.recipe).entries else None
-        return NoRoom(shortage, advice(shortage, self.graph, self.machine, self.batch, chosen_in))
+        return NoRoom(shortage, advice(shortage, self.graph, self._settings(), chosen_in))
+
+    def _settings(self) -> Settings:
+        return Settings(self.machine.precision, self.machine.tiles, self.smaller)
 
 
 @frozen
@@ -69,10 +74,10 @@ def plan(
     scales: dict[str, int],
     recipe: dict[str, Any],
     recipe_file: str,
-    batch: int = 1,
+    smaller: str = "",
     diagnostic: bool = False,
 ) -> Plan:
-    planned = Planning(graph, machine, scales, recipe, recipe_file, batch, diagnostic).planned()
+    planned = Planning(graph, machine, scales, recipe, recipe_file, smaller, diagnostic).planned()
     if planned.idle:
         note(f"this plan has no use for {', '.join(map(shown, planned.idle))}")
     contents = {

@@ -1,4 +1,7 @@
-"""Identifies a checkpoint: what its configuration says, and a digest of each tensor."""
+"""Identifies a checkpoint: what its configuration says, and a digest of each tensor.
+
+The input `room` holds nothing. It makes a stage wait for the check that the model may fit.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,7 +12,7 @@ from attrs import frozen
 from ipubuild.core.declare.results import progress, warn
 from ipubuild.core.errors import BuildError
 from ipubuild.ipu.models.architectures import description
-from ipubuild.ipu.models.checkpoints import checkpoint, hub, layout, tokenizer
+from ipubuild.ipu.models.checkpoints import checkpoint, hub, layout
 from ipubuild.ipu.models.checkpoints.weights import Digested, Identity, digest_of
 
 _THREADS = 2
@@ -30,57 +33,22 @@ class Source(Tensors):
     preparation: dict[str, Any]
 
 
-def of_hub(
-    model: str, commit: str, folders: dict[str, Path], part: str = "vision", may_assume: bool = False
-) -> Source:
-    """`may_assume` is in the key, so what was assumed offline is never a hit for a build that can ask."""
-    snapshot = hub.Snapshot(folders["cache"], model, commit, progress)
-    description.architecture(snapshot.with_file(layout.CONFIG).parent, part)
-    if part == "text":
-        _fetch_tokenizer(snapshot)
-    else:
-        _fetch_image_processor(snapshot, may_assume)
-    described = description.describe(snapshot.folder, part)  # Refuse before the long download.
-    return _tower(snapshot.with_tensors(), part, described, None)
-
-
-def of_folder(folder: Path, part: str = "vision", shards: Shards | None = None) -> Source:
+def of_folder(folder: Path, part: str = "vision", shards: Shards | None = None, room: None = None) -> Source:
     if layout.ADAPTER not in layout.require_tensors(folder) and (folder / layout.ADAPTER).exists():
         warn(f"the checkpoint's {layout.ADAPTER} is not used. Merge the adapter into the weights.")
-    return _tower(folder, part, description.describe(folder, part), shards)
+    return of_tower(folder, part, description.describe(folder, part), shards)
 
 
-def of_hub_weights(model: str, commit: str, folders: dict[str, Path]) -> Tensors:
+def of_hub_weights(model: str, commit: str, folders: dict[str, Path], room: None = None) -> Tensors:
     return of_weights(hub.Snapshot(folders["cache"], model, commit, progress).with_tensors())
 
 
-def of_weights(folder: Path, shards: Shards | None = None) -> Tensors:
+def of_weights(folder: Path, shards: Shards | None = None, room: None = None) -> Tensors:
     """The tensors of a user's own graph, under the names that they were saved with."""
     return _identify(checkpoint.tensors(folder), shards or {})
 
 
-def _fetch_tokenizer(snapshot: hub.Snapshot) -> None:
-    if not snapshot.fetch_one_of(layout.TOKENIZER) and not snapshot.fetch_one_of(layout.SENTENCEPIECE):
-        raise BuildError(f"{snapshot.model}: the hub has no {layout.TOKENIZER}; name a folder that has one")
-    snapshot.fetch_one_of(layout.TOKENIZER_CONFIG)
-    if not tokenizer.pad_token(snapshot.folder):
-        snapshot.fetch_one_of(layout.SPECIAL_TOKENS)
-
-
-def _fetch_image_processor(snapshot: hub.Snapshot, may_assume: bool) -> None:
-    try:
-        snapshot.fetch_one_of(layout.PROCESSOR)
-    except hub.Unreachable as error:
-        if not may_assume:
-            raise BuildError(
-                f"{error}. With HF_HUB_OFFLINE=1, a cached {layout.PREPROCESSOR} serves"
-            ) from None
-        warn(f"the hub could not be asked for {layout.PROCESSOR}, which would outrank {layout.PREPROCESSOR}.")
-    if not description.nested_processor(snapshot.folder):
-        snapshot.fetch_one_of(layout.PREPROCESSOR)
-
-
-def _tower(folder: Path, part: str, described: description.Description, shards: Shards | None) -> Source:
+def of_tower(folder: Path, part: str, described: description.Description, shards: Shards | None) -> Source:
     found = _identify(checkpoint.tensors(folder, part), shards or {})
     preparation = described.preparation.as_json() | (checkpoint.logits(folder) if part == "text" else {})
     return Source(

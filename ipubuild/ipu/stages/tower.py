@@ -1,11 +1,13 @@
 """The graph stage of a checkpoint, whose configuration picks the builder."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from ipubuild.core.declare.results import warn
+from ipubuild.ipu.compiler.feasibility import Settings
 from ipubuild.ipu.compiler.graph.ir import Graph
-from ipubuild.ipu.models.architectures import siglip, vit
+from ipubuild.ipu.models.architectures import description, siglip, vit
 from ipubuild.ipu.stages import graph
 
 _BUILDERS: dict[str, Callable[..., Graph]] = {
@@ -16,11 +18,18 @@ _BUILDERS: dict[str, Callable[..., Graph]] = {
 }
 
 
-def build(architecture: str, sizes: dict[str, Any], batch: int, shapes: graph.Shapes, rule: str) -> Graph:
+def build(
+    architecture: str,
+    sizes: dict[str, Any],
+    batch: int,
+    shapes: graph.Shapes,
+    rule: str,
+    settings: Settings | None = None,
+) -> Graph:
     config = sizes | {"batch": batch}
     if architecture == "vit_headless" and vit.POOLER + ".weight" not in shapes:
         config["pooler_output_size"] = 0  # The config does not say whether there is a pooler.
-    built = graph.build(_BUILDERS[architecture], config, shapes, rule)
+    built = graph.build(_BUILDERS[architecture], config, shapes, rule, settings)
     if unused := shapes.keys() - {tensor.name for tensor in built.tensors()}:
         is_adapter = any("lora_" in name for name in unused)
         advice = "Merge the LoRA into the weights" if is_adapter else "Check that they belong together"
@@ -28,3 +37,15 @@ def build(architecture: str, sizes: dict[str, Any], batch: int, shapes: graph.Sh
             f"the config leaves {len(unused)} of the tower's tensors unused, such as {min(unused)}. {advice}."
         )
     return built
+
+
+def outline_of_folder(folder: Path, part: str, batch: int, rule: str) -> Graph:
+    return outline(description.describe(folder, part), batch, rule)
+
+
+def outline(described: description.Description, batch: int, rule: str) -> Graph:
+    """The graph as far as the configuration tells, which leaves out a pooler that only the tensors reveal."""
+    config = described.sizes | {"batch": batch}
+    if described.architecture == "vit_headless":
+        config["pooler_output_size"] = 0
+    return graph.build(_BUILDERS[described.architecture], config, None, rule)

@@ -25,7 +25,7 @@ def recipe(
     scales: dict[str, int],
     recipe: dict[str, Any],
     recipe_file: str,
-    batch: int = 1,
+    smaller: str = "",
     state: Given | None = None,
     mapping: Given | None = None,
 ) -> dict[str, Any]:

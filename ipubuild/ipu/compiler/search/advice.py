@@ -1,4 +1,4 @@
-"""What would help a rule whose model does not fit. Where it can, it plans each remedy before it names it."""
+"""What would help a rule whose plans do not fit. Where it can, it plans each remedy before it names it."""
 
 from contextlib import suppress
 from functools import cache, partial
@@ -7,7 +7,9 @@ from attrs import evolve
 
 from ipubuild.core.errors import BuildError
 from ipubuild.ipu.chip import chip
+from ipubuild.ipu.compiler import feasibility
 from ipubuild.ipu.compiler.capacity import USUAL_ROOM, Shortage
+from ipubuild.ipu.compiler.feasibility import Settings
 from ipubuild.ipu.compiler.graph import ir
 from ipubuild.ipu.compiler.graph.inputs import scaled
 from ipubuild.ipu.compiler.low.memory import memory
@@ -17,30 +19,29 @@ from ipubuild.ipu.compiler.plan.recipe import Machine, Recipe
 _LEAN = Recipe(((("budget",), 32 * 1024),))
 
 
-def advice(shortage: Shortage, graph: ir.Graph, machine: Machine, batch: int, recipe_file: str | None) -> str:
+def advice(shortage: Shortage, graph: ir.Graph, settings: Settings, recipe_file: str | None) -> str:
     """`recipe_file` is None if the recipe makes no choice."""
     if shortage.cause == "tables":
-        remedies = {
-            "more tiles": machine.tiles < chip.TILES,
+        helps = {
+            "more tiles": settings.tiles < chip.TILES,
             "a Repeat for layers that are alike": not graph.loops(),
             f"fewer choices in {recipe_file}": recipe_file is not None,
+            settings.smaller: bool(settings.smaller),
         }
-    else:
-        larger, narrower = evolve(machine, tiles=chip.TILES), evolve(machine, precision="fp8")
-        peak = cache(partial(_peak, graph))
-        search = f"the search task, which can undo choices in {recipe_file}"
-        remedies = {
-            "more tiles": larger != machine and peak(larger) <= USUAL_ROOM,
-            'precision = "fp8"': narrower != machine and peak(narrower) <= min(USUAL_ROOM, peak(machine) - 1),
-            search: recipe_file is not None and peak(machine) <= USUAL_ROOM,
-        }
-        if not any(remedies.values()) and machine not in (larger, narrower):
-            remedies['more tiles with precision = "fp8"'] = peak(Machine("fp8", chip.TILES)) <= USUAL_ROOM
-    remedies["a smaller batch"] = batch > 1 and shortage.cause != "weights"
-    *others, last = [remedy for remedy, helps in remedies.items() if helps] or [""]
-    if not last:
-        return "No setting of the rule would help: the model is too large for one chip."
-    return f"Try {' or '.join(filter(None, [', '.join(others), last]))}."
+        return feasibility.sentence([remedy for remedy in helps if helps[remedy]], graph, settings)
+    peak = cache(partial(_peak, graph))
+    present = Machine(settings.precision, settings.tiles)
+
+    def fits(changed: Settings) -> bool:
+        """A change gets no credit for what a plan with no recipe would save anyway."""
+        after = peak(Machine(changed.precision, changed.tiles))
+        return after <= USUAL_ROOM and (changed.tiles > settings.tiles or after < peak(present))
+
+    smaller = settings.smaller if shortage.cause == "values" else ""
+    found = feasibility.remedies(graph, evolve(settings, smaller=smaller), fits)
+    if recipe_file is not None and peak(present) <= USUAL_ROOM:
+        found.append(f"the search task, which can undo choices in {recipe_file}")
+    return feasibility.sentence(found, graph, settings)
 
 
 def _peak(graph: ir.Graph, machine: Machine) -> int:

@@ -54,6 +54,14 @@ def tensor_files(folder: Path) -> list[str]:
     return names
 
 
+def tensor_bytes(folder: Path) -> int:
+    """The size of the folder's safetensors files, or 0 if they cannot be listed."""
+    try:
+        return sum(file.stat().st_size for file in folder.glob(SHARDS))
+    except OSError:
+        return 0
+
+
 def require_tensors(folder: Path) -> list[str]:
     """`tensor_files`, or the reason why there are none."""
     if not folder.is_dir():

@@ -1,6 +1,7 @@
 """From an ONNX file to a graph, top to bottom."""
 
 import inspect
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +12,7 @@ from onnx import checker, helper
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.ipu.compiler.graph.ir import Graph
 from ipubuild.ipu.models.onnx import modules, support, writer
-from ipubuild.ipu.models.onnx.file import File, digest, inlined, opset, type_of
+from ipubuild.ipu.models.onnx.file import FLOATS, File, digest, inlined, opset, type_of
 from ipubuild.ipu.models.onnx.masks import is_mask
 from ipubuild.ipu.models.onnx.operators import TABLE
 from ipubuild.ipu.models.onnx.operators.node import Node
@@ -21,14 +22,25 @@ from ipubuild.ipu.models.onnx.terms import Term, Terms
 
 # What a node's faulty inputs or attributes can raise.
 _FAULTS = (BuildError, ValueError, TypeError, IndexError, ArithmeticError, checker.ValidationError)
+_PASS_NO_MASK = ("MatMul", "Gemm", "Conv", "Shape", "Size")
 
 
 def imported(file: File, sizes: Mapping[str, int]) -> tuple[Graph, dict[str, str]]:
     """The graph, and the digest of each weight that it names. `sizes` has the symbolic dimensions."""
+    written, digests = _written(file, sizes, reads_weights=True)
+    return written, {tensor.name: digests[tensor.name] for tensor in written.tensors()}
+
+
+def outline(file: File, sizes: Mapping[str, int]) -> Graph:
+    """The graph, with no tensor read unless it may be a mask, or a shape or the host needs its values."""
+    return _written(file, sizes, reads_weights=False)[0]
+
+
+def _written(file: File, sizes: Mapping[str, int], reads_weights: bool) -> tuple[Graph, dict[str, str]]:
     with prefixed(file.name):
         file = inlined(file)
         support.check_operators(file)
-        values, graph = _Values(file), file.model.graph
+        values, graph = _Values(file, set() if reads_weights else _plain_weights(file)), file.model.graph
         given = file.inputs()
         shapes = bound(given, sizes)
         inputs = [values.input(each, shapes[each.name]) for each in given]
@@ -36,14 +48,32 @@ def imported(file: File, sizes: Mapping[str, int]) -> tuple[Graph, dict[str, str
             with prefixed(f"the {node.op_type} node {support.label(node)!r}", _FAULTS):
                 values.run(node)
         outputs = {each.name: values.output(each.name) for each in graph.output}
-        written = writer.graph([each for each in inputs if each.size], outputs)
-    return written, {tensor.name: values.digests[tensor.name] for tensor in written.tensors()}
+        return writer.graph([each for each in inputs if each.size], outputs), values.digests
+
+
+def _plain_weights(file: File) -> set[str]:
+    """The float tensors that are no single numbers, and no matrices that could mask a softmax's scores."""
+    scores: set[str] = set()
+    for node in reversed(file.model.graph.node):
+        if node.op_type == "Softmax":
+            scores.update(node.input)
+        elif node.op_type == "Attention":
+            scores.update(node.input[3:4])
+        elif node.op_type not in _PASS_NO_MASK and not scores.isdisjoint(node.output):
+            scores.update(node.input)
+    return {
+        name
+        for name, tensor in file.tensors().items()
+        if tensor.data_type in FLOATS and math.prod(tensor.dims) > 1
+        if name not in scores or len(tensor.dims) == 1
+    }
 
 
 class _Values:
-    """The term for each name in the file."""
+    """The term for each name in the file. Those in `unread` are taken for weights, and get no digest."""
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: File, unread: set[str]) -> None:
+        self._unread = unread
         self._file, self._tensors, self._opset = file, file.tensors(), opset(file.model)
         self._terms = Terms(lambda name: file.array(self._tensors[name]))
         self._named: dict[str, Term] = {}
@@ -102,7 +132,10 @@ class _Values:
 
     def _tensor(self, tensor: onnx.TensorProto, name: str | None) -> Term:
         """Floats are weights, which are known by their digests. Single numbers and masks are constants."""
-        type, array = type_of(tensor.data_type), self._file.array(tensor)
+        type = type_of(tensor.data_type)
+        if name in self._unread:
+            return self._terms.leaf("tensor", name, tuple(tensor.dims), type)
+        array = self._file.array(tensor)
         if name is None or "float" not in type or array.size <= 1 or is_mask(array):
             return self._terms.constant(array.astype(type))
         self.digests[name] = digest(array)

@@ -48,7 +48,7 @@ def run(
     state = _resumed(context, shown, start, mapping, fresh) if os.path.lexists(file) else fresh
 
     problem = {"graph": planning["graph"], "machine": plain(start.machine), "scales": start.scales}
-    baseline = Trial(f"{name}/start", problem, state.recipe, shown, start.batch)
+    baseline = Trial(f"{name}/start", problem, state.recipe, shown, start.smaller)
     with _evaluator(context, baseline) as evaluator:
         search = Search(context, evaluator, baseline, steps, mapping is None, precisions, judge)
         if (cycles := baseline.cycles(context.engine)) is None:

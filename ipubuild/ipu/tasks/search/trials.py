@@ -25,10 +25,10 @@ class Trial:
     problem: Mapping[str, Any]
     recipe: Mapping[str, Any]
     recipe_file: str = "a candidate"
-    batch: int = 1
+    smaller: str = ""
 
     def planning(self) -> dict[str, Any]:
-        for_errors = {"recipe_file": Unkeyed(self.recipe_file), "batch": Unkeyed(self.batch)}
+        for_errors = {"recipe_file": Unkeyed(self.recipe_file), "smaller": Unkeyed(self.smaller)}
         return {**self.problem, "recipe": self.recipe, **for_errors}
 
     def stages(self) -> dict[str, Stage]:
