@@ -1,6 +1,6 @@
 """The compiler's stages, in order. It names their functions and imports none, to keep a no-op quick."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -70,17 +70,18 @@ def package(name: str, planning: Mapping[str, Any], model: Model, **checks: Any)
     )
 
 
-def fitted(name: str, planning: Mapping[str, Any], unfit: Output, attempt: int = 1) -> Stage:
-    """The first leaner recipe that fits. `unfit` says why the one in `planning` does not."""
-    own = f"{name}/fit{attempt}"
-    args = {"planning": planning, "shortage": unfit["shortage"], "attempt": attempt}
-    recipe = stage(own, "recipe", "stages.fit:recipe", args)
-    schedule = program(own, {**planning, "recipe": recipe}, "candidate")["schedule"]
+def fitted(name: str, planning: Mapping[str, Any], unfit: Output, earlier: Sequence[Any] = ()) -> Stage:
+    """The first leaner recipe that fits. `unfit` says why the one in `planning` does not.
+
+    `earlier` has the recipes that were tried before that one, each with its shortage.
+    """
+    failures = [*earlier, {"recipe": planning["recipe"], "shortage": unfit["shortage"]}]
+    own, first = f"{name}/fit{len(failures)}", {**planning, "recipe": failures[0]["recipe"]}
+    recipe = stage(own, "recipe", "stages.fit:recipe", {"planning": first, "failures": failures})
+    leaner = {**planning, "recipe": recipe}
+    still = program(own, leaner, "candidate")["schedule"]["unfit"]
     further = Family(
-        f"{own}/further",
-        schedule["unfit"],
-        lambda *_: fitted(name, planning, unfit, attempt + 1),
-        may_wait=False,
+        f"{own}/further", still, lambda *_: fitted(name, leaner, still, failures), may_wait=False
     )
     return stage(own, "chosen", "stages.fit:chosen", {"recipe": recipe, "further": further})
 

@@ -9,8 +9,11 @@ from compiling import planned
 from onnx_models import model
 
 from ipubuild.graph import GraphBuilder
+from ipubuild.ipu.compiler import fit
 from ipubuild.ipu.compiler.capacity import Shortage
 from ipubuild.ipu.compiler.feasibility import Settings
+from ipubuild.ipu.compiler.low.memory import memory
+from ipubuild.ipu.compiler.plan.recipe import Recipe
 from ipubuild.ipu.compiler.search.advice import advice
 from ipubuild.ipu.models.architectures import mlp
 
@@ -21,6 +24,24 @@ NET = """
         b = GraphBuilder()
         x = b.broadcast("wide", b.input("x", (1, 512)), (rows, 512))
         return b.finish(b.gemm("product", x, b.parameter("weight", (64, 512))))
+"""
+FRAGMENTED = """
+    from ipubuild.graph import GraphBuilder
+
+    def interleaved(layers=4):
+        b = GraphBuilder()
+        x = b.input("x", (512, 256))
+        for i in range(layers):
+            x = b.transpose(f"t{i}", b.reshape(f"r{i}", x, (8, 64, 256)), (1, 0, 2))
+            x = b.gemm(f"m{i}", b.reshape(f"s{i}", x, (512, 256)), b.parameter(f"w{i}", (256, 256)))
+        return b.finish(x)
+
+    def shifted():
+        b = GraphBuilder()
+        x = b.input("x", (256, 128))
+        for i in range(32):
+            x = b.gemm(f"m{i}", b.slice(f"s{i}", x, 1, 2, 114), b.parameter(f"w{i}", (128, 112)))
+        return b.finish(x)
 """
 
 
@@ -93,6 +114,35 @@ def test_sites_estimates_each_alternative(project):
         r'\["passes"\] = 1\n +or 2: [\d,]+ cycles \(\+[\d,]+\), [\d,]+ B \(-([\d,]+)\)', printed
     )
     assert int(offer[1].replace(",", "")) > 200_000  # Half of the left operand, less a little.
+
+
+@pytest.mark.parametrize("kind", ["interleaved", "shifted"])
+def test_a_plan_with_smaller_tables_takes_the_place_of_one_whose_tables_overflow(project, kind):
+    rule = f'graph = "net:{kind}"\nprecision = "fp16"\ntiles = 16\n'
+    project.write({"net.py": FRAGMENTED, "rules/t.toml": rule})
+    assert "t/validate: passed" in project.doit("validate:t")
+    assert project.rows["fit1/recipe"]["note"] == "smaller tables"
+    assert "does with smaller tables" in project.doit("search:t", "steps=0")
+
+
+def test_tables_that_no_recipe_could_shrink_enough_are_refused_with_no_trial(project):
+    rule = 'graph = "net:interleaved"\nprecision = "fp16"\ntiles = 16\nconfig.layers = 40\n'
+    project.write({"net.py": FRAGMENTED, "rules/t.toml": rule})
+    assert "a Repeat for layers that are alike" in project.doit("build:t", status=1)
+    assert project.rows["fit1/recipe"]["outcome"] == "failed"
+
+
+def test_a_descent_ends_at_once_if_the_leanest_plan_is_far_too_large():
+    graph, recipes = mlp.graph(tokens=900, width=64, hidden=512, layers=1), []
+
+    def replan(recipe):
+        recipes.append(recipe)
+        return planned(graph, 2, recipe=recipe.as_json(), drop_stale=True)
+
+    peak = int(memory(planned(graph, 2).mid).max())
+    failure = Recipe(), Shortage("values", "op", 0, peak, peak // 10, "")
+    assert fit.next_recipe(replan, [failure], has_casts=False) is None
+    assert len(recipes) == 3  # The first plan, one step, and the leanest.
 
 
 @pytest.mark.parametrize(

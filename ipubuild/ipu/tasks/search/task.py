@@ -99,7 +99,8 @@ def _precisions(variables: Mapping[str, str]) -> Precisions:
 def _fitting(search: Search, state: Checkpoint, file: Path) -> Checkpoint:
     """For a start that does not fit: the plan that a build falls back on, or else one that edits reach."""
     if recipe := search.baseline.leaner(search.context.engine):
-        search.context.say(f"The start does not fit, and does with a budget of {recipe['budget']:,} B.")
+        remedy = f"a budget of {budget:,} B" if (budget := recipe.get("budget")) else "smaller tables"
+        search.context.say(f"The start does not fit, and does with {remedy}.")
         return evolve(state, recipe=recipe)
     search.context.say("The start does not fit, so the search first looks for edits that save memory.")
     for state in search.slimmed(state):  # noqa: B020
