@@ -24,8 +24,7 @@ def described(graph: Graph, mid: Mid) -> tuple[Operation, ...]:
 
 
 def _macs(graph: Graph) -> dict[str, int]:
-    shapes = {node.name: node.shape for node in graph.operations()}
-    shapes |= {each.name: each.shape for loop in graph.loops() for each in loop.carried}
+    shapes = graph.shapes()
     return {
         node.name: ops.operator(node.op, node.attributes).macs(*(shapes[name] for name in node.operands))
         for node in graph.applications()

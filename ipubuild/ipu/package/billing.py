@@ -9,7 +9,7 @@ from attrs import astuple, frozen
 
 from ipubuild.ipu.chip import chip, cycles, formulas
 from ipubuild.ipu.chip.chip import Ints, round_up, total_by
-from ipubuild.ipu.chip.exchange import duration
+from ipubuild.ipu.chip.exchange import price
 from ipubuild.ipu.package import costs
 from ipubuild.ipu.package.program import Block, Calls, Package, Phase, Port, Transfers
 
@@ -120,6 +120,6 @@ def _arguments(calls: Calls) -> dict[str, Ints]:
 
 def _lanes(transfers: Transfers, tiles: int) -> Ints:
     """Counts the cycles for which each tile sends, and those for which it receives."""
-    times, receivers = duration(transfers.words, transfers.paired), transfers.receivers
+    times, receivers = price(transfers.words, transfers.paired), transfers.receivers
     heard = total_by(transfers.audience, times, len(receivers)).repeat(receivers.shape[1])
     return np.array([total_by(transfers.sender, times, tiles), total_by(receivers.ravel(), heard, tiles)])

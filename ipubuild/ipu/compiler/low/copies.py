@@ -50,7 +50,7 @@ class Batch:
                 self.transfers.append(_transfers(copy.site, source, result, direct, self.is_repeated))
             if staged.any():
                 self._stage(copy.site, f"{copy.site}/staging({name})", source, result, spans.select(staged))
-        if len(holed := np.flatnonzero(covered[layout.first_replicas()] < result.sizes)):
+        if copy.fills and len(holed := np.flatnonzero(covered[layout.first_replicas()] < result.sizes)):
             offsets, sizes = np.full((len(holed), 1), result.offset), result.sizes[holed, None]
             zeroing = Calls(copy.site, _ZERO, (result.buffer,), result.tiles[holed], offsets, sizes, (0,))
             self.before.append(zeroing)

@@ -65,12 +65,15 @@ class Windows:
 class Copy:
     """Builds the value `site` from windows of others. What no window covers is zero.
 
+    Unless it `fills` those holes, its storage has the zeros already.
+
     `staged` receives parts of panels whole and picks them apart locally, for smaller tables and more cycles.
     """
 
     site: str
     windows: dict[str, Windows]
     staged: bool = False
+    fills: bool = True
 
     @property
     def operands(self) -> tuple[str, ...]:

@@ -47,7 +47,7 @@ def _copies(batch: list[Copy], places: dict[str, Place], geometry: GeometryCache
             sending[source.tiles] += pairing.sent - halved
             sending[source.tiles ^ 1] += halved
             receiving[result.tiles] += (pairing.received - pairing.pairable_received // 2 * paired)[first]
-        clocks[result.tiles] += (covered < result.sizes) * cycles.copy(result.sizes, 1, 0)
+        clocks[result.tiles] += copy.fills * (covered < result.sizes) * cycles.copy(result.sizes, 1, 0)
     if busiest := max(sending.max(), receiving.max()):
         latency = exchange.latency(np.flatnonzero(receiving)).max()
         clocks[:] = clocks.max() + exchange.BARRIER + latency + busiest

@@ -111,8 +111,10 @@ class _Walk:
             # A transpose that was put off must not be repeated.
             for index, name in enumerate(node.invariant):
                 self._operand((work / "invariant").at(index), name).view()
+        summed = _after_products(node.body)
         for variable, carried in zip(variables, node.carried, strict=True):
-            self._held[carried.name] = loops.variable(variable, self._operand(work, carried.initial), before)
+            initial, is_summed = self._operand(work, carried.initial), carried.yielded in summed
+            self._held[carried.name] = loops.variable(variable, initial, before, is_summed)
         draft.loop = node.name
         for operation in (*node.iterated, *node.body):
             self._operation(operation, is_iterated=operation in node.iterated)
@@ -200,6 +202,19 @@ class _Walk:
             layout = work.rows_of(view.rows, view.shape[-1])
         held = work.fetch(view, evolve(layout, replicas=1))
         self._draft.steps += [Probe(name, held, x.shape) for name in names]
+
+
+def _after_products(nodes: Sequence[graph.Operation]) -> set[str]:
+    """The products, and what elementwise operators make of them."""
+    found: set[str] = set()
+    for node in nodes:
+        if isinstance(node, graph.Apply) and not isinstance(node, graph.Folded):
+            operator = ops.operator_class(node.op)
+            if operator.multiplies or (
+                issubclass(operator, Elementwise) and found.intersection(node.operands)
+            ):
+                found.add(node.name)
+    return found
 
 
 def _fuses(node: graph.Apply, reader: graph.Apply) -> bool:

@@ -1,34 +1,50 @@
-"""Moves a small copy out of its loop, if it would give the same in every iteration."""
+"""Takes out of a loop the work that would be the same in every iteration, if its result is small."""
+
+import math
 
 from attrs import evolve
 
-from ipubuild.ipu.compiler.mid.ir import Copy, Mid, Repeat, Step
+from ipubuild.ipu.compiler.mid.ir import Copy, Mid, Step
 from ipubuild.ipu.compiler.plan.choices import Choices
 from ipubuild.ipu.compiler.plan.refine.prefetch import SMALL
 
 
 def hoist(mid: Mid, choices: Choices) -> Mid:
-    """The walk leaves a region of straight code before each loop, and the copy goes to the end of that."""
-    regions: list[Repeat] = []
-    for region in mid.regions:
-        changing = {*region.carried, *region.carried.values()}
-        changing |= {name for name, value in mid.values.items() if value.count > 1}
+    """That is a copy of values which do not change, and the zeros of a copy which leaves holes.
+
+    The walk leaves a region of straight code before each loop, and the work goes to the end of that.
+    """
+    values, regions = dict(mid.values), list(mid.regions)
+    iterated = {name for name, value in values.items() if value.count > 1}
+
+    def is_chosen(copy: Copy) -> bool:
+        value = values[copy.site]
+        path = ("plans", value.operation, "hoisted")
+        return value.size <= SMALL and choices.pick(path, value.operation, True, leaner=(False,))
+
+    for index, loop in enumerate(regions):
+        if loop.count == 1:
+            continue
+        changing, yields = iterated | {*loop.carried}, {*loop.carried.values()}
         before: list[Step] = []
         body: list[Step] = []
-        for step in region.body:
-            is_same = (
-                region.count > 1
-                and isinstance(step, Copy)
-                and changing.isdisjoint((step.site, *step.operands))
-            )
-            if is_same and mid.values[step.site].size <= SMALL:
-                operation = mid.values[step.site].operation
-                if choices.pick(("plans", operation, "hoisted"), operation, True, leaner=(False,)):
+        for step in loop.body:
+            if isinstance(step, Copy) and step.site not in yields:
+                if changing.isdisjoint(step.operands) and is_chosen(step):
                     before.append(step)
                     continue
+                if _leaves_holes(step, mid) and is_chosen(step):
+                    before.append(zeros := Copy(f"{step.site}/zeros", {}))
+                    values[zeros.site] = values[step.site]
+                    values[step.site] = evolve(values[step.site], alias=zeros.site)
+                    step = evolve(step, fills=False)
             body.append(step)
             changing.update(step.results)
-        if before:
-            regions[-1] = evolve(regions[-1], body=(*regions[-1].body, *before))
-        regions.append(evolve(region, body=tuple(body)))
-    return evolve(mid, regions=tuple(regions))
+        regions[index - 1] = evolve(regions[index - 1], body=(*regions[index - 1].body, *before))
+        regions[index] = evolve(loop, body=tuple(body))
+    return evolve(mid, values=values, regions=tuple(regions))
+
+
+def _leaves_holes(copy: Copy, mid: Mid) -> bool:
+    areas = (each.table[4] @ each.table[5] for each in copy.windows.values())
+    return bool(sum(areas) < math.prod(mid.values[copy.site].layout.shape))

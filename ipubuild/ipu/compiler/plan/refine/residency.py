@@ -14,7 +14,6 @@ from ipubuild.ipu.compiler.plan.recipe import Site
 from ipubuild.ipu.compiler.plan.refine.balance import balance
 from ipubuild.ipu.compiler.plan.setting import Setting
 
-_MARGIN = 16 * 1024  # Bytes, for holes between buffers.
 _MOST = 256 * 1024  # Beyond this, products' weights would not all lie in interleaved memory.
 
 
@@ -30,11 +29,7 @@ class _Offer(NamedTuple):
 def keep(mid: Mid, choices: Choices, setting: Setting) -> Mid:
     """A copy of a weight becomes a parameter of the same name. The smallest go first, while there is room."""
     values, origins = dict(mid.values), dict(mid.weights)
-    spare = (
-        min(_MOST, USUAL_ROOM - _MARGIN - int(memory(balance(mid, choices)).max()))
-        if setting.allowance
-        else 0
-    )
+    spare = min(_MOST, USUAL_ROOM - int(memory(balance(mid, choices)).max())) if setting.allowance else 0
     carried = {name for region in mid.regions for pair in region.carried.items() for name in pair}
     copies = {step.site: step for step in mid.steps if isinstance(step, Copy) and step.site not in carried}
 
