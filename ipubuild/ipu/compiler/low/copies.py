@@ -98,13 +98,15 @@ def _transfers(site: str, source: Place, result: Place, spans: Spans, is_repeate
     longest = TRANSFER_WORDS * WORD
     if is_repeated and result.value.layout.replicas == 1:
         longest = min(longest, max(_SHORTEST, round_up(int(result.sizes.max()) // _TURNS, PANEL_BYTES)))
-    parts = ceil_div(spans.size, longest)
+    # The parts are even, so that none is a short one.
+    lengths = round_up(ceil_div(spans.size, ceil_div(spans.size, longest)), 2 * WORD).astype(np.int32)
+    parts = ceil_div(spans.size, lengths)
     span, nth = enumerate_runs(spans.rows * parts)
     row, part = np.divmod(nth.astype(np.int32), parts.astype(np.int32)[span])
-    receives = np.bincount(spans.destination) > 0
+    length, receives = lengths[span], np.bincount(spans.destination) > 0
 
     def offsets(first: Ints, stride: Ints) -> Ints:
-        at: Ints = first.astype(np.int32)[span] + row * stride.astype(np.int32)[span] + part * longest
+        at: Ints = first.astype(np.int32)[span] + row * stride.astype(np.int32)[span] + part * length
         return at
 
     return Transfers(
@@ -116,7 +118,7 @@ def _transfers(site: str, source: Place, result: Place, spans: Spans, is_repeate
         audience=(np.cumsum(receives) - 1).astype(np.int16)[spans.destination][span],
         source_offset=offsets(source.offset + spans.source_offset, spans.source_stride),
         destination_offset=offsets(result.offset + spans.destination_offset, spans.destination_stride),
-        words=(np.minimum(spans.size[span] - part * longest, longest) // WORD).astype(np.int16),
+        words=(np.minimum(spans.size[span] - part * length, length) // WORD).astype(np.int16),
         stride=source.stride,
     )
 

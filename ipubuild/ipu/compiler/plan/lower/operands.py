@@ -115,7 +115,7 @@ def _sending(source: Shard, layout: Layout, precision: Precision) -> Any:
     block = largest_shard(layout)
     # Pieces that are too short go unpaired. If the cuts do not line up, so may those at the ends of a block.
     lowest = np.where(source.parts > 0, layout.rows[-1] // np.maximum(1, source.parts), source.rows)
-    unpaired = ~source.lines_up_with(block) * np.minimum(block.rows, PAIRABLE_ROWS**2 // source.rows)
+    unpaired = ~source.lines_up_with(block) * np.minimum(block.rows, 2 * PAIRABLE_ROWS**2 // source.rows)
     paired = is_paired(layout) * (lowest >= PAIRABLE_ROWS) * (block.rows - unpaired)
     return regrouping(source, block, precision=precision) * (2 * block.rows - paired) // (2 * block.rows)
 
