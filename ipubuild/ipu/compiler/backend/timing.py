@@ -32,7 +32,7 @@ def book(
     partner = np.append((sender ^ paired)[order], len(sender_free_at)).astype(np.intp)
     lanes = lane[upcoming]
     shift, duration = int(paired.any()), duration[order]
-    slack = int(np.median(duration))
+    slack = int(np.median(duration)) // 2
     to_send = total_by(lane[:-1], duration, len(free))
     to_receive = total_by(audience[order], duration, len(receiver_free_at))
     # A lower bound on each audience's next start.

@@ -4,6 +4,7 @@ import numpy as np
 from attrs import define, evolve, field
 
 from ipubuild.ipu.chip.chip import TRANSFER_WORDS, WORD, Ints, ceil_div, round_up
+from ipubuild.ipu.chip.exchange import SMALLEST_PRICE
 from ipubuild.ipu.chip.formats import BYTES, PANEL_BYTES
 from ipubuild.ipu.chip.kernels import COPY, ZERO
 from ipubuild.ipu.compiler.geometry import Pairing, Spans, enumerate_runs
@@ -14,7 +15,7 @@ from ipubuild.ipu.compiler.low.launches import launches
 from ipubuild.ipu.compiler.mid.ir import Copy
 
 _COPY, _ZERO = COPY.without_source(), ZERO.without_source()
-_TURNS, _SHORTEST = 32, 256  # How many transfers a receiver should have, and their least bytes.
+_TURNS, _SHORTEST = 64, 256  # How many transfers a receiver should have, and their least bytes.
 
 
 @define
@@ -95,18 +96,19 @@ def _transfers(site: str, source: Place, result: Place, spans: Spans, is_repeate
 
     A few long unicasts leave lanes idle. In a loop, shorter ones are worth their place in the tables.
     """
-    longest = TRANSFER_WORDS * WORD
+    longest, tail = TRANSFER_WORDS * WORD, 0
     if is_repeated and result.value.layout.replicas == 1:
         longest = min(longest, max(_SHORTEST, round_up(int(result.sizes.max()) // _TURNS, PANEL_BYTES)))
-    # The parts are even, so that none is a short one.
-    lengths = round_up(ceil_div(spans.size, ceil_div(spans.size, longest)), 2 * WORD).astype(np.int32)
-    parts = ceil_div(spans.size, lengths)
+        tail = min(
+            SMALLEST_PRICE * WORD, TRANSFER_WORDS * WORD - longest
+        )  # So much joins the part before it.
+    parts = np.maximum(1, ceil_div(spans.size - tail, longest))
     span, nth = enumerate_runs(spans.rows * parts)
     row, part = np.divmod(nth.astype(np.int32), parts.astype(np.int32)[span])
-    length, receives = lengths[span], np.bincount(spans.destination) > 0
+    receives = np.bincount(spans.destination) > 0
 
     def offsets(first: Ints, stride: Ints) -> Ints:
-        at: Ints = first.astype(np.int32)[span] + row * stride.astype(np.int32)[span] + part * length
+        at: Ints = first.astype(np.int32)[span] + row * stride.astype(np.int32)[span] + part * longest
         return at
 
     return Transfers(
@@ -118,7 +120,9 @@ def _transfers(site: str, source: Place, result: Place, spans: Spans, is_repeate
         audience=(np.cumsum(receives) - 1).astype(np.int16)[spans.destination][span],
         source_offset=offsets(source.offset + spans.source_offset, spans.source_stride),
         destination_offset=offsets(result.offset + spans.destination_offset, spans.destination_stride),
-        words=(np.minimum(spans.size[span] - part * length, length) // WORD).astype(np.int16),
+        words=(np.where(part + 1 < parts[span], longest, spans.size[span] - part * longest) // WORD).astype(
+            np.int16
+        ),
         stride=source.stride,
     )
 

@@ -1,5 +1,6 @@
 """Ranks the ways to cut a matrix product into rows x columns x inner parts, by the chip's cycle formulas."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -40,64 +41,52 @@ class Problem:
 
         `with_sum` puts first those that cut the inner axis.
         """
-        grids = np.ones((0, 1), np.int64)
-        for units in self.units:
-            useful = useful_parts(units, tiles)
-            spare = tiles // self.groups // grids.prod(axis=0)
-            parent, nth = enumerate_runs(np.searchsorted(useful, spare, "right"))
-            grids = np.vstack([grids[:, parent], useful[nth]])
-        excess = np.maximum(0, self.held(grids) - budget)
-        best = np.lexsort([grids.prod(axis=0), self.cycles(grids), excess, with_sum & (grids[2] == 1)])[
-            :_KEPT
-        ]
-        return [tuple(grid) for grid in grids[:, best].T.tolist()]
+        return list(_ranked(self, tiles, budget, with_sum))
 
     def cycles(self, grids: Any) -> Any:
         """From the sending of its operands to the sending of its sum."""
         rows, columns, panels = self._largest_part(grids)
         compute = cycles.gemm(rows, 16 * columns, panels * panel_width(self.precision), self.precision)
-        out, parts = self._bytes(grids)[1], grids[2]
-        piece = ceil_div(out, parts)
-        summing = (
-            PHASE + parts * np.maximum(piece // WORD, SMALLEST_PRICE) + cycles.partial_sum(piece // 2, parts)
-        )
-        return sum(self.operand_cycles(grids)) + compute + (parts > 1) * summing + piece // WORD
+        piece = ceil_div(rows * columns * PANEL_BYTES, parts := grids[2])
+        gathering = PHASE + parts * np.maximum(piece // WORD, SMALLEST_PRICE)
+        summing = gathering + cycles.partial_sum(piece // 2, parts)
+        left, right, _ = self.operand_cycles(grids)
+        return left + right + compute + (parts > 1) * summing + piece // WORD
 
-    def operand_cycles(self, grids: Any) -> tuple[Any, Any]:
-        """Those of receiving the left operand, and the right."""
-        (left, right), (saved_left, saved_right) = self._words(grids), self._saved_by_pairing(grids)
-        is_right = self.pairs_right(grids)
-        return left - saved_left * ~is_right, right - saved_right * is_right
+    def operand_cycles(self, grids: Any) -> tuple[Any, Any, Any]:
+        """Those of receiving the left operand and the right, and whether partners share the right."""
+        rows, columns, panels = self._largest_part(grids)
+        left, right = rows * panels * (PANEL_BYTES // WORD), 16 * columns * panels * (PANEL_BYTES // WORD)
+        right *= WORD * right > self.allowance
+        saved_left = left // 2 * ((rows >= PAIRABLE_ROWS) & (grids[1] & 1 == 0))
+        saved_right = right // 2 * (grids[0] & 1 == 0)
+        is_right = saved_right > saved_left
+        return left - saved_left * ~is_right, right - saved_right * is_right, is_right
 
-    def pairs_right(self, grids: Any) -> Any:
-        """Whether partners had better share the right operand than the left."""
-        left, right = self._saved_by_pairing(grids)
-        return right > left
-
-    def held(self, grid: Any) -> Any:
+    def held(self, grids: Any) -> Any:
         """The most bytes that a tile holds: both operands and the result, or the result and the partials."""
-        operands, out = self._bytes(grid)
-        return np.maximum(operands, out * (grid[2] > 1)) + out
-
-    def _saved_by_pairing(self, grid: Any) -> tuple[Any, Any]:
-        left, right = self._words(grid)
-        is_tall = self._largest_part(grid)[0] >= PAIRABLE_ROWS
-        return left // 2 * (is_tall & (grid[1] % 2 == 0)), right // 2 * (grid[0] % 2 == 0)
-
-    def _words(self, grid: Any) -> tuple[Any, Any]:
-        """Those of each operand that a tile receives."""
-        rows, columns, panels = self._largest_part(grid)
-        left, right = rows * panels * PANEL_BYTES, 16 * columns * panels * PANEL_BYTES
-        return left // WORD, right // WORD * (right > self.allowance)
-
-    def _bytes(self, grid: Any) -> tuple[Any, Any]:
-        """Those of both operands on a tile, and those of the result."""
-        rows, columns, panels = self._largest_part(grid)
-        return (rows + 16 * columns) * panels * PANEL_BYTES, rows * columns * PANEL_BYTES
+        rows, columns, panels = self._largest_part(grids)
+        operands, out = (rows + 16 * columns) * panels * PANEL_BYTES, rows * columns * PANEL_BYTES
+        return np.maximum(operands, out * (grids[2] > 1)) + out
 
     def _largest_part(self, grid: Any) -> list[Any]:
         """Its size along each axis, in that axis's units."""
         return [ceil_div(units, parts) for units, parts in zip(self.units, grid, strict=True)]
+
+
+@lru_cache(1024)  # A search plans the same products again and again.
+def _ranked(problem: Problem, tiles: int, budget: int, with_sum: bool) -> tuple[Grid, ...]:
+    grids = np.ones((0, 1), np.int64)
+    for units in problem.units:
+        useful = useful_parts(units, tiles)
+        spare = tiles // problem.groups // grids.prod(axis=0)
+        parent, nth = enumerate_runs(np.searchsorted(useful, spare, "right"))
+        grids = np.vstack([grids[:, parent], useful[nth]])
+    excess, unsummed = np.maximum(0, problem.held(grids) - budget), with_sum & (grids[2] == 1)
+    ranks = (unsummed * (1 << 62)) + (np.minimum(excess, 1 << 28) << 32) + problem.cycles(grids)
+    kept = np.flatnonzero(ranks <= np.partition(ranks, last := min(_KEPT, len(ranks)) - 1)[last])
+    best = kept[np.lexsort([grids[:, kept].prod(axis=0), ranks[kept]])[:_KEPT]]
+    return tuple(map(tuple, grids[:, best].T.tolist()))
 
 
 def useful_parts(units: int, tiles: int) -> Ints:

@@ -42,7 +42,9 @@ def lane(shard: Shard, other: Shard, precision: Precision = "fp16") -> Any:
     stray = ~shard.lines_up_with(other) & (shard.rows > 1)
     rest = shard.rows - stray
     are_counted = (shard.parts > 0) & (other.parts > 0)
-    pieces = np.where(are_counted, ceil_div(other.parts, np.maximum(1, shard.parts)), ceil_div(rest, other.rows))
+    pieces = np.where(
+        are_counted, ceil_div(other.parts, np.maximum(1, shard.parts)), ceil_div(rest, other.rows)
+    )
     by_panel = panels * (np.maximum(_ROW * rest, SMALLEST_PRICE * pieces) + SMALLEST_PRICE * stray)
     flat = np.maximum(_ROW * panels, SMALLEST_PRICE * ceil_div(shard.columns, other.columns))
     return np.where((shard.rows == 1) & (other.rows == 1), flat, by_panel)

@@ -20,6 +20,7 @@ from ipubuild.ipu.compiler.plan.lower.sums import Sum
 from ipubuild.ipu.compiler.plan.lower.transposition import waves
 from ipubuild.ipu.compiler.plan.lower.views import View, concatenated
 from ipubuild.ipu.compiler.plan.prices import (
+    PHASE,
     Shard,
 )
 from ipubuild.ipu.compiler.plan.setting import Format
@@ -56,7 +57,7 @@ def choose_plan(
     budget, role = work.draft.budget, name.removeprefix(work.operation).split("/")[1:]
 
     def plan_of(grid: Grid) -> ProductPlan:
-        return ProductPlan(format, grid, "right" if problem.pairs_right(np.array(grid)) else "left")
+        return ProductPlan(format, grid, "right" if problem.operand_cycles(np.array(grid))[2] else "left")
 
     def cost(grid: Grid) -> tuple[int, int]:
         total, ideal = problem.cycles(np.array(grid)), problem.operand_cycles(np.array(grid))
@@ -69,7 +70,11 @@ def choose_plan(
         return max(0, problem.held(grid) - budget), total
 
     ranked = problem.ranked(work.tiles, budget)
-    ranked = sorted(ranked, key=cost) if any(sources) else ranked
+    # Packing can make up for any source, so only the grids that are close to the first need be weighed.
+    alone = problem.cycles(np.array(ranked).T)
+    close = np.flatnonzero(alone <= alone[0] + 2 * PHASE)[-1] + 1
+    if any(sources) and close > 1:
+        ranked[:close] = sorted(ranked[:close], key=cost)
     names_sum = any(
         work.draft.choices.names_site(work.operation, *role, each) for each in ("partials", "sum")
     )

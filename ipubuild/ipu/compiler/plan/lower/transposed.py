@@ -26,6 +26,7 @@ from ipubuild.ipu.compiler.plan.prices import (
 from ipubuild.ipu.compiler.plan.setting import Format
 
 _ADD = Expression("x + y", ("add",))
+_FOR_EACH_ROW = 16  # Cycles to send it in two panels.
 
 
 @frozen
@@ -127,7 +128,11 @@ class Split:
 
 
 def _tall(work: Work, problem: Problem) -> Wish:
-    """The grids from which attention can have its operands sent to pairs of tiles."""
+    """The grids from which attention can have its operands sent to pairs of tiles.
+
+    Taller shards leave each head to fewer senders, and so count for more.
+    """
     across = useful_parts(ceil_div(problem.columns, work.draft.grain), work.tiles).tolist()
     most = problem.rows * 2 // (3 * PAIRABLE_ROWS)
-    return {(max(1, min(most, work.tiles // each) // 2 * 2), each): 0 for each in across}
+    grids = [(max(1, min(most, work.tiles // each) // 2 * 2), each) for each in across]
+    return {grid: _FOR_EACH_ROW * ceil_div(problem.rows, grid[0]) for grid in grids}
