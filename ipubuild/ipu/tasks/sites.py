@@ -28,7 +28,7 @@ def run(context: Context, planning: Mapping[str, Any]) -> None:
     lines: dict[str, list[str]] = {name: [] for name in names}
     for path, made in planned.decisions.items():
         line = f"{'*' if made.value != made.default else ' '} {shown(path)} = {_short(made.value)}"
-        if path[:2] == ("owners", "results"):
+        if path[:2] == ("owners", "results") and path[2] in values:
             line += f"  # {values[path[2]].precision} {values[path[2]].layout}"
         others = zip((*made.others, *made.leaner), found.others.get(shown(path), []), strict=True)
         section = lines.setdefault(made.operation, [])

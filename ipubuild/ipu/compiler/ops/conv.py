@@ -45,14 +45,30 @@ class Conv(Sliding):
 
     def lower(self, work: Lowering, x: Operand, weight: Operand, bias: Operand | None = None) -> Operand:
         shape, indices = self.shape(x.shape, weight.shape), self.indices(x.shape, weight.shape[2:])
+        # Where each row of a window is whole panels of x as it lies, nothing need be transposed.
+        runs = indices[-1]
+        is_in_panels = runs.shape[1] % _PANEL == 0 and np.array_equal(runs.ravel(), np.arange(x.shape[-1]))
+        if is_in_panels and self.groups == 1 and x.row_axis == len(x.shape) - 1:
+            left, right = _windows_as_rows(x, indices), weight.reshaped(shape[1], math.prod(weight.shape[1:]))
+            sums = work.product(left, right, prefer_fp8=not self.fp16)
+        else:
+            sums = self._by_channels(work, x, weight, indices)
+        result = channels_first(sums, shape)
+        if bias is None:
+            return result
+        return work.apply("bias", "add", result, bias.reshaped(shape[1], *[1] * len(indices)))
+
+    def _by_channels(self, work: Lowering, x: Operand, weight: Operand, indices: list[Array]) -> Operand:
+        """Gives [batch x positions, groups, outputs of a group], with the channels along the device's rows."""
+        rows = x.shape[0] * math.prod(map(len, indices))
         groups, weight = self._in_whole_panels(work, weight)
         if x.shape[1] < _PANEL and len(indices) == 2:
             x, weight = _with_rows_as_channels(x, weight, indices[0])
-            indices[0] = np.arange(shape[2])[:, None]
+            indices = [np.arange(len(indices[0]))[:, None], indices[1]]
         padding = [-1] * (-weight.shape[1] % _PANEL)
         x, weight = (each.taken(1, [*range(each.shape[1]), *padding]) for each in (x, weight))
         (outputs, channels), taps = weight.shape[:2], math.prod(weight.shape[2:])
-        rows, batch = shape[0] * math.prod(shape[2:]), [groups] if groups > 1 else []
+        batch = [groups] if groups > 1 else []
         left = patches(x, indices).reshaped(taps, rows, groups, channels).transposed(2, 1, 0, 3)
         right = weight.reshaped(outputs, channels, taps).transposed(0, 2, 1)
         sums = work.product(
@@ -60,10 +76,7 @@ class Conv(Sliding):
             right.reshaped(*batch, outputs // groups, taps * channels),
             prefer_fp8=not self.fp16,
         )
-        result = channels_first(sums.reshaped(groups, rows, outputs // groups).transposed(1, 0, 2), shape)
-        if bias is None:
-            return result
-        return work.apply("bias", "add", result, bias.reshaped(outputs, *[1] * len(indices)))
+        return sums.reshaped(groups, rows, outputs // groups).transposed(1, 0, 2)
 
     def _in_whole_panels(self, work: Lowering, weight: Operand) -> tuple[int, Operand]:
         """Joins narrow groups into wider ones, whose weights are zero off the diagonal."""
@@ -77,6 +90,16 @@ class Conv(Sliding):
         diagonal = work.constant("diagonal", np.eye(joined).reshape(joined, 1, joined, 1))
         spread = work.apply("blocks", "multiply", blocks, diagonal)
         return groups, spread.reshaped(outputs, joined * channels, *window)
+
+
+def _windows_as_rows(x: Operand, indices: list[Array]) -> Operand:
+    """Gives [batch x positions, channels x taps], for windows that tile the last axis."""
+    (batch, channels), axes = x.shape[:2], len(indices)
+    x = x.taken(2, indices[0].ravel()).reshaped(
+        batch, channels, *(size for each in indices for size in each.shape)
+    )
+    x = x.transposed(0, *range(2, 2 * axes + 2, 2), 1, *range(3, 2 * axes + 2, 2))
+    return x.reshaped(math.prod(x.shape[: axes + 1]), math.prod(x.shape[axes + 1 :]))
 
 
 def _with_rows_as_channels(x: Operand, weight: Operand, index: Array) -> tuple[Operand, Operand]:

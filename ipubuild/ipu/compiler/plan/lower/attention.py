@@ -129,8 +129,7 @@ def _attend(
     gathered = None if v.is_turned else transposition.gather(work / "v", v.view)
     # Unscaled scores could overflow FP16. The product applies a power of four, which changes no rounding.
     shift = max(SCALES.start - first.format.scale, min(0, (math.frexp(scoring.scale)[1] - 1) // 2))
-    # The softmax ignores the scores' padding, so any keys can fill the last panel, and no zeros are needed.
-    scores = multiply(work / "qk", first, q, k.taken(1, np.arange(round_up(keys, 16)) % keys), keys, shift)
+    scores = multiply(work / "qk", first, q, k, keys, shift)
     scoring = evolve(scoring, scale=scoring.scale / 4.0**shift)
     probabilities = softmax(work / "softmax", scores, second.format, scoring, rows)
     values = transposition.swap(work / "v", gathered) if gathered else v.view

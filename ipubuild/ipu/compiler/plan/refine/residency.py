@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from attrs import evolve
 
-from ipubuild.ipu.chip.chip import ceil_div
+from ipubuild.ipu.chip.chip import APERTURE, APERTURE_END, ceil_div
 from ipubuild.ipu.chip.formats import panel_width
 from ipubuild.ipu.compiler.capacity import USUAL_ROOM
 from ipubuild.ipu.compiler.low.memory import memory
@@ -29,7 +29,11 @@ class _Offer(NamedTuple):
 def keep(mid: Mid, choices: Choices, setting: Setting) -> Mid:
     """A copy of a weight becomes a parameter of the same name. The smallest go first, while there is room."""
     values, origins = dict(mid.values), dict(mid.weights)
-    spare = min(_MOST, USUAL_ROOM - int(memory(balance(mid, choices)).max())) if setting.allowance else 0
+    spare = (
+        min(_MOST, USUAL_ROOM + APERTURE_END - APERTURE - int(memory(balance(mid, choices)).max()))
+        if setting.allowance
+        else 0
+    )
     carried = {name for region in mid.regions for pair in region.carried.items() for name in pair}
     copies = {step.site: step for step in mid.steps if isinstance(step, Copy) and step.site not in carried}
 
