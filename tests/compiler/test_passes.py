@@ -12,14 +12,21 @@ from ipubuild.core.errors import BuildError
 from ipubuild.ipu.compiler.graph import ir
 from ipubuild.ipu.compiler.graph.builder import GraphBuilder
 from ipubuild.ipu.compiler.graph.dump import listing
+from ipubuild.ipu.compiler.graph.ir import Tensor
 from ipubuild.ipu.compiler.mid.ir import Compute, Copy
 from ipubuild.ipu.compiler.mid.layout import OwnerMap
 from ipubuild.ipu.compiler.plan import planner
 from ipubuild.ipu.compiler.plan.lower.walk import Lowered
 from ipubuild.ipu.compiler.plan.recipe import Machine, Recipe, parse
 from ipubuild.ipu.models.architectures import mlp
+from ipubuild.ipu.package.program import Calls
 
 MLP = mlp.graph(tokens=40, width=64, hidden=96, layers=2)
+
+
+def sending(*sites):
+    """A recipe in which these copies of weights are made in every run."""
+    return {"resident": dict.fromkeys(sites, False)}
 
 
 def around(name, graph, recipe=None, tiles=8, precision="fp16"):
@@ -112,12 +119,75 @@ def test_lower_makes_a_call_for_each_product_and_one_for_each_chain():
     }
 
 
+def layers(body, *shape):
+    b = GraphBuilder()
+    x, y = b.input("x", shape), b.input("y", shape)
+    return b.finish(*b.repeat("loop", 3, [x], lambda x: [body(b, x, y)]))
+
+
+def test_hoist_gathers_an_invariant_once():
+    graph = layers(lambda b, x, y: b.add("sum", b.softmax("first", x), y), 16, 32)
+    recipe = {"plans": {"sum": {"grid": [4, 2]}}}
+    before, after = around("hoist", graph, recipe)
+    assert "sum:y" in [step.site for step in before.regions[1].body]
+    assert after.regions[0].body[-1].site == "sum:y" and "sum:x" in [
+        step.site for step in after.regions[1].body
+    ]
+    assert compiled(graph, 8, recipe=recipe).error() < 0.002
+
+
+def test_hoist_fills_a_copys_holes_once():
+    def body(b, x, y):
+        return b.relu("act", b.pad("shifted", b.slice("top", b.add("sum", x, y), 0, 0, 12), [(4, 0), 0]))
+
+    result = compiled(layers(body, 16, 32), 8)
+    zeroing = [
+        block.count
+        for block in result.package.program.blocks
+        for step in block.steps
+        if isinstance(step, Calls) and step.kernel.name == "zero"
+    ]
+    assert zeroing == [1] and result.error() < 0.002
+
+
+@pytest.mark.parametrize("precision", ["fp16", "fp8"])
+def test_resident_loads_each_layers_weights_on_their_grid_and_packs_the_same_blobs(precision):
+    def body(b, x, y):
+        weight, bias = (
+            b.parameter(name, shape, Tensor(name + "{i}", shape)) for name, shape in shapes.items()
+        )
+        return b.add("biased", b.gemm("fc", x, weight), bias)
+
+    shapes, copies = {"w": (72, 72), "b": (72,)}, ("fc:right", "biased:bias/tile", "biased:bias")
+    graph, recipe = layers(body, 99, 72), {"plans": {"fc": {"grid": [4, 2, 1]}, "biased": {"grid": [2, 3]}}}
+    kept, sent = (compiled(graph, 8, precision, recipe | each) for each in ({}, sending(*copies)))
+    assert {*kept.planned.mid.weights} == {"fc:right", "biased:bias"}
+    assert {*sites(sent.planned.mid)} - {*sites(kept.planned.mid)} == {*copies}
+    assert kept.planned.weights == sent.planned.weights
+    assert kept.run()["loop.0"].tobytes() == sent.run()["loop.0"].tobytes()
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        {"budget": 9000},
+        {"copies": {"block.up:right": "Direct"}},
+        {"owners": {"inputs": {"block.up.weight": {"rotation": 1}}}},
+    ],
+)
+def test_resident_leaves_a_weight_if_the_recipe_saves_memory_or_names_its_copy_or_its_home(recipe):
+    assert "block.up:right" in around("resident", MLP)[1].weights
+    assert "block.up:right" in sites(around("resident", MLP, recipe)[1])
+
+
 def test_balance_moves_small_weights_apart_and_keeps_them_in_their_homes():
     b = GraphBuilder()
     x = b.input("x", (1, 32))
     for name in "abc":
         x = b.multiply(f"times_{name}", x, b.parameter(name, (32,)))
-    before, after = around("balance", b.finish(x), {"owners": {"inputs": {"c": {"embedding": [7]}}}})
+    recipe = sending(*(f"times_c:{role}" for role in ("x/x/y", "x/y", "y")))
+    recipe["owners"] = {"inputs": {"c": {"embedding": [7]}}}
+    before, after = around("balance", b.finish(x), recipe)
     assert [tiles_of(before, name) for name in "abc"] == [[0], [0], [7]]
     assert [tiles_of(after, name) for name in "abc"] == [[0], [1], [7]]
 
@@ -131,7 +201,7 @@ def test_group_delays_a_sum_to_the_last_of_its_group():
     assert sites(before).index("a:sum") < sites(before).index("b:product")
     at = sites(after).index("b:product")
     assert sites(after)[at + 1 : at + 5] == ["a:partials", "b:partials", "a:sum", "b:sum"]
-    assert (tiles_of(after, "a:sum"), tiles_of(after, "b:sum")) == ([0], [1])
+    assert (tiles_of(after, "a:sum"), tiles_of(after, "b:sum")) == ([0, 1], [2, 3])
 
 
 def test_owners_moves_a_call_with_its_operands():
@@ -146,7 +216,9 @@ def test_owners_moves_a_call_with_its_operands():
 def test_prefetch_sends_a_bias_with_its_products_operands():
     b = GraphBuilder()
     graph = b.finish(dense(b, "fc", b.input("x", (8, 32)), 32))
-    recipe = {"plans": {"fc": {"grid": [8, 1, 1]}, "fc.add": {"grid": [8, 1]}}}
+    recipe = {"plans": {"fc": {"grid": [8, 1, 1]}, "fc.add": {"grid": [8, 1]}}} | sending(
+        "fc:right", "fc.add:bias"
+    )
     before, after = around("prefetch", graph, recipe)
     assert sites(before).index("fc.add:bias") > sites(before).index("fc:product")
     assert sites(after).index("fc.add:bias") < sites(after).index("fc:product")
@@ -177,7 +249,9 @@ def without_first_copy(mid):
     return mid.rewritten(lambda region: evolve(region, body=tuple(s for s in region.body if s is not lost)))
 
 
-@pytest.mark.parametrize("name", ["fold", "bias_gelu", "split", "balance", "group", "prefetch", "donate"])
+@pytest.mark.parametrize(
+    "name", ["fold", "bias_gelu", "split", "group", "hoist", "resident", "balance", "donate"]
+)
 def test_a_faulty_pass_is_stopped_before_the_next(name, monkeypatch):
     def faulty(program, choices):
         return program.replaced({"x": []}) if isinstance(program, ir.Graph) else without_first_copy(program)
@@ -194,7 +268,7 @@ def test_one_entry_for_a_fused_operator_changes_nothing_far_from_it():
     other = planned(SO400M, 1472, "fp8", {"plans": {"encoder.out.add": {"grid": [729, 1]}}})
     assert other.recipe == parse({"plans": {"encoder.out.add": {"grid": [729, 1], "fused": False}}})
     changed = {*sites(base.mid)} ^ {*sites(other.mid)}
-    near = {"encoder.out", "encoder.out.add", "encoder.residual1", "encoder.norm2"}
+    near = {"encoder.out", "encoder.out.add", "encoder.residual1", "encoder.norm2", "encoder.residual2"}
     assert "encoder.out.add:add" in changed and {site.partition(":")[0] for site in changed} <= near
 
 

@@ -96,7 +96,7 @@ GRID = {"plans": {"block.up": {"grid": [2, 4, 1]}}}
     "choice",
     [
         {"plans": {"block.up": {"grid": [2, 2, 2]}}},
-        {"plans": {"block.up": {"grid": [2, 4, 1], "paired": "left"}}},
+        {"plans": {"block.up": {"grid": [2, 4, 1], "paired": "right"}}},
         {"plans": {"block.up": {"grid": [2, 4, 1], "precision": "fp16"}}},
         {"plans": {"block.up": {"grid": [2, 4, 1], "passes": 3}}},
         {"open_boundaries": ["block.up"]},
@@ -130,7 +130,7 @@ def test_operands_and_yields_away_from_home_are_copied():
         "owners": {"results": {"block.gelu:gelu": {"embedding": REVERSED}}},
         "open_boundaries": ["block.up"],
     }
-    recipe["owners"]["results"]["block.down:product"] = {"rotation": 3}
+    recipe["owners"]["results"]["block:yield[0]"] = {"rotation": 3}
     result = compiled(MLP, 8, recipe=recipe | {"plans": {"block.down": {"grid": [2, 2, 1]}}})
     assert tiles_of(result.planned, "block.gelu:gelu/operand0") == tiles_of(result.planned, "block.gelu:gelu")
     assert result.planned.mid.values["block:carried[0]/next"].alias == "block:carried[0]"

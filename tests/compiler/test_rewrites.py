@@ -91,7 +91,7 @@ def base():
         {"plans": {"encoder.up": {"fused": False}}},
         {"plans": {"encoder.qkv": {"transposed": False}}},
         {"plans": {"encoder.attention": {"bands": False}}},
-        {"plans": {"encoder.gelu": {"prefetch": False}}},
+        {"plans": {"encoder.attention": {"hoisted": False}}},
         {"plans": {"encoder.gelu": {"grid": [364, 4]}}},
         {"plans": {"encoder.norm2": {"grid": [729, 1]}}},
         {"cast_before_copies": {"encoder.down:left/cast": False}},

@@ -4,9 +4,9 @@ from compiling import planned
 
 from ipubuild.ipu.compiler import fit
 from ipubuild.ipu.compiler.backend.placement import Placement
-from ipubuild.ipu.compiler.graph.inputs import scaled
+from ipubuild.ipu.compiler.capacity import Shortage
 from ipubuild.ipu.compiler.low.expand import expand
-from ipubuild.ipu.compiler.plan.recipe import Machine, parse
+from ipubuild.ipu.compiler.plan.recipe import Recipe, parse
 from ipubuild.ipu.models.architectures import siglip
 from ipubuild.ipu.stages.place import place
 
@@ -24,14 +24,25 @@ def test_the_first_releases_recipe_keeps_every_choice():
         "packing": {f"{name}:left": {"rows": 0} for name in ("encoder.qkv", "head.kv", "stem.patch")},
         "plans": {"stem.patch.add": {"grid": [729, 2]}},
     }
-    assert planned(so400m(1), 1472, "fp8", recipe).recipe == parse(recipe)
+    result = planned(so400m(1), 1472, "fp8", recipe)
+    assert {path: result.decisions[path].value for path, _ in parse(recipe).entries} == dict(
+        parse(recipe).entries
+    )
 
 
 def test_batch_3_just_misses_and_the_first_leaner_plan_fits():
-    def placed(recipe):
-        return place(expand(planned(graph, 1472, "fp8", recipe).mid).low, 2)
+    def replan(recipe):
+        return planned(so400m(3), 1472, "fp8", recipe.as_json(), drop_stale=True)
 
-    graph = so400m(3)
-    scales = dict.fromkeys(scaled(graph), -4)
-    recipe = next(fit.recipes(graph, Machine("fp8", 1472), scales, planned(graph, 1472, "fp8"), placed({})))
-    assert isinstance(placed(recipe.as_json()), Placement)
+    def placed(recipe):
+        return place(expand(replan(recipe).mid).low, 2)
+
+    assert isinstance(placed(fit.next_recipe(replan, [(Recipe(), placed(Recipe()))], True)), Placement)
+
+
+def test_resident_weights_are_the_first_to_go():
+    def replan(recipe):
+        return planned(so400m(1), 1472, "fp8", recipe.as_json(), drop_stale=True)
+
+    recipe = fit.next_recipe(replan, [(Recipe(), Shortage("values", "", 0, 500_001, 500_000, ""))], True)
+    assert {(path[0], value) for path, value in recipe.entries} == {("resident", False)}

@@ -69,7 +69,9 @@ def test_calls_and_transfers_follow_the_nearest_pointer_in_the_chain(tiles):
         if tiles > 1
         else mlp.graph(tokens=9, width=64, hidden=96, layers=4)
     )
-    whole = planned(graph, tiles)
+    whole = planned(
+        graph, tiles, recipe={"resident": {f"block.{name}:right": False for name in ("up", "down")}}
+    )
     values, moved = dict(whole.mid.values), {}
     for name in "block.up.weight", "block.down.weight":
         root = values[name]

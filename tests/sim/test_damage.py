@@ -199,6 +199,6 @@ def test_tables_past_the_cap_are_refused(run):
     package = sound().package
     *blocks, last = package.program.blocks
     busiest = max(steps(Phase), key=lambda phase: len(receives(phase).tile))
-    longer = evolve(last, steps=(*last.steps, *[busiest] * 900))
+    longer = evolve(last, steps=(*last.steps, *[busiest] * 2000))
     with pytest.raises(BuildError, match=r"more than (16,384 fragments|81,920 B)"):
         Device(evolve(package, program=evolve(package.program, blocks=(*blocks, longer))))

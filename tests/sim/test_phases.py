@@ -78,6 +78,8 @@ def test_refusals_tables_and_cycles_are_those_of_each_tile():
             continuing = sum(at + words == later for (_, words, at), (_, _, later) in pairwise(heard))
             size = chip.round_up(8 + 8 * len(sent) + 12 * len(heard) - 4 * continuing, 8)
             assert usage[:2, tile].tolist() == [size, len(sent) + len(heard)]
-            last = max([last, *(time + words + exchange.latency(tile) for time, words, _ in heard)])
+            last = max([last, *(time + 22 + exchange.latency(tile) for time, _, _ in heard)])
+            # These are booked closer than their price, as an earlier release would.
+            last = max(last, 22 * len(sent) + 52, bool(heard) * (22 * len(heard) + exchange.latency(tile)))
         assert costs.phase_cycles(phase) == exchange.BARRIER + last
     assert len(seen) == 4 and min(seen.values()) > 20

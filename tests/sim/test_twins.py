@@ -56,6 +56,9 @@ def described():
     sizes = {"hidden_size": 1152, "intermediate_size": 4304, "num_attention_heads": 16}
     graph = siglip.graph(image_size=384, patch_size=14, num_hidden_layers=2, **sizes)
     plans = [model().planned, planned(centred(graph, centrable(graph)), 1472, "fp8")]
+    in_rows = {f"encoder.residual{index}": {"grid": [729, 2]} for index in (1, 2)}
+    in_rows |= {"encoder.out": {"fused": True}, "encoder.down": {"fused": False}}
+    plans.append(planned(graph, 1472, "fp8", {"plans": in_rows}))
     plans.append(planned(model().graph, 32, recipe={"plans": {"gelu": one_row, "shifted": one_row}}))
     generated = {each.name: each for plan in plans for each in expand(plan.mid).kernels.values()}
     return {own.name: own if own.source else generated[own.name] for own in native.KNOWN.values()}

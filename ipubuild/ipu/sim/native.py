@@ -41,6 +41,7 @@ KNOWN = {
     "04e86c6515e739ddba3b42f78ba229bf": kernels.elementwise("add_pd", [PARTIALS, DOWN]),
     "3eabf4aec3f0660d563c34420446bd8c": kernels.elementwise("add_add_54dbd9", [MATRIX, ROW, MATRIX]),
     "7aa9f5ab5887173150abea22c3f31a9a": kernels.elementwise("add_add_70053d", [PARTIALS, ROW, MATRIX]),
+    "fdae8d199e5de37e514d54da98a3240d": kernels.elementwise("add_add_b5a455", [PARTIALS, TILED, MATRIX]),
     "a555a1cae6975b07b31d9c912896a74d": kernels.elementwise(
         "bias_gelu_subtract_e259b2", [PARTIALS, TILED, TILED]
     ),

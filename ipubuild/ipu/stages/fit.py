@@ -32,8 +32,10 @@ def recipe(planning: Planning, failures: list[Failure]) -> dict[str, Any]:
     document = found.as_json()
     if failures[-1].shortage.cause == "tables":
         note("smaller tables")
-    else:
+    elif "budget" in document:
         note(f"a budget of {document['budget']:,} B for each operator")
+    else:
+        note("no resident copies of weights")
     return document
 
 

@@ -169,6 +169,10 @@ class Mid:
     def rewritten(self, change: Callable[[Repeat], Repeat]) -> "Mid":
         return evolve(self, regions=tuple(map(change, self.regions)))
 
+    def computed_on(self) -> set[str]:
+        """The values that kernels read, and that must therefore be on their tiles."""
+        return {name for step in self.steps if isinstance(step, Compute) for name in step.operands}
+
     def readers(self) -> Counter[str]:
         """How often each value is read. A Repeat reads its variables and its yields."""
         readers = Counter(name for step in self.steps for name in step.operands)

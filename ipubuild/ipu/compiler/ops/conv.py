@@ -59,7 +59,7 @@ class Conv(Sliding):
         return work.apply("bias", "add", result, bias.reshaped(shape[1], *[1] * len(indices)))
 
     def _by_channels(self, work: Lowering, x: Operand, weight: Operand, indices: list[Array]) -> Operand:
-        """Gives [batch x positions, groups, outputs of a group], with the channels along the device's rows."""
+        """Gives [batch x positions, groups, outputs of a group]. The channels go along the device's rows."""
         rows = x.shape[0] * math.prod(map(len, indices))
         groups, weight = self._in_whole_panels(work, weight)
         if x.shape[1] < _PANEL and len(indices) == 2:

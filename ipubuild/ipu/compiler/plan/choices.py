@@ -76,8 +76,12 @@ class Choices:
         """Whether the elementwise work of an operator, or of this part of it, runs in its reader's kernel."""
         name = "/".join([operation, *role])
         is_named = self.names_plan(name, "grid") or self.names_site(operation, *role)
-        is_named |= bool(self.asked.get(("open_boundaries", operation)))
+        is_named |= self.is_open(operation)
         return self.rewrite(("plans", name, "fused"), operation, True, is_named, options)
+
+    def is_open(self, operation: str) -> bool:
+        """Whether the recipe wants an operator's result left where it is made, and so wants it made."""
+        return bool(self.asked.get(("open_boundaries", operation)))
 
     def names_plan(self, name: str, *keys: str) -> bool:
         """Whether the recipe gives an operator or a part one of these keys, or else any that needs work."""

@@ -43,6 +43,7 @@ class Reading:
 class Call:
     """A ROW or an ELEMENT has one for each of `groups` equal runs of rows."""
 
+    work: Work
     kernel: Kernel
     shape: tuple[int, ...]
     readings: Sequence[Reading]
@@ -63,7 +64,7 @@ class Call:
         return [reading for reading in self.readings if reading.extent in extents]
 
     def shards(self, grids: Sequence[Grid]) -> Shard:
-        return self.readings[0].work.shards_of(grids, *self.sizes)
+        return self.work.shards_of(grids, *self.sizes)
 
     def layout(self, grid: Grid) -> Layout:
         """That of an operand which is on this grid already, if there is one."""
@@ -72,7 +73,7 @@ class Call:
         there = (
             each for each in present if each and (each.grid, each.shape, each.replicas) == (grid, shape, 1)
         )
-        return next(there, None) or self.readings[0].work.on_grid(grid, *self.sizes, self.groups)
+        return next(there, None) or self.work.on_grid(grid, *self.sizes, self.groups)
 
     def held(self, grids: Sequence[Grid]) -> Ints:
         """The bytes that a tile holds."""
@@ -101,7 +102,7 @@ class Call:
                 moving = ~self._stays(reading, grids)
                 total, moves = total + moving * self._moving(reading, shard), moves | moving
         # A tiled row is multicast, to pairs if it can be. With spare memory, the loader repeats it.
-        is_kept = self.readings[0].work.draft.setting.allowance > 0
+        is_kept = self.work.draft.setting.allowance > 0
         tiling = 2 * rows * columns // np.where((down % 2) | (rows < PAIRABLE_ROWS), 1, 2)
         tiling += (not is_kept) * WORD * SMALLEST_PRICE * np.minimum(rows, 2 * PAIRABLE_ROWS)
         total += (self._bytes(shard, 0) + tiling * len(self.having(TILED))) // WORD

@@ -17,11 +17,12 @@ class Deferred:
     """`costs` gives the cycles that it takes to have the matrix in each of some grids."""
 
     costs: Callable[[Sequence[Grid]], Ints]
-    write: Callable[[Wish], View]
+    write: Callable[[Wish | None], View]
     written: View | None = None
 
     def view(self, wish: Wish | None = None) -> View:
-        self.written = self.written or self.write(wish or {})
+        """With no wish, it will be sent on to some grid. With an empty one, any grid will do."""
+        self.written = self.written or self.write(wish)
         return self.written
 
     def cheapest(self, wish: Wish) -> int:

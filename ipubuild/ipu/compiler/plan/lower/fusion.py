@@ -76,7 +76,7 @@ def deferred(term: Term, shape: tuple[int, ...]) -> Deferred:
     sums = [leaf.source for leaf in term.leaves() if isinstance(leaf.source, Sum) and may_vary]
     variants = [*product([None, *sums[:1]], [False, True] if can_tile else [False])]
     calls += [_Code(work, 1, fused, tiles).call(term, shape) for fused, tiles in variants[1:]]
-    return rowwise(work, term.op, *calls)
+    return rowwise(term.op, *calls)
 
 
 def _can_tile(reading: Reading) -> bool:
@@ -113,7 +113,7 @@ class _Code:
         source = Source("elementwise.c", {"EXPRESSION": f"({{ {' '.join(self.lines)} {result}; }})"})
         kernel = elementwise(self.name(), [each.extent for each in self.readings], self.numbers)
         kernel = evolve(kernel, cycles=self._price(), source=source)
-        return Call(kernel, shape, self.readings, self.numbers, self.groups)
+        return Call(self.work, kernel, shape, self.readings, self.numbers, self.groups)
 
     def of(self, part: Term | Leaf | float, work: Work) -> str:
         if isinstance(part, Term):

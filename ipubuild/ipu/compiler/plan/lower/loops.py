@@ -40,9 +40,9 @@ def variable(work: Work, initial: Operand, before: list[Step], is_summed: bool) 
         total: Ints = making([tall]) + PHASE + moving
         return total
 
-    def write(wish: Wish) -> View:
+    def write(wish: Wish | None) -> View:
         layout = work.rows_of(*sizes)
-        if grids := [grid for grid in wish if math.prod(grid) <= work.tiles]:
+        if wish and (grids := [grid for grid in wish if math.prod(grid) <= work.tiles]):
             reading = np.array([wish[grid] for grid in grids])
             there, moved = making(grids) + reading, by_way_of_tall(grids) + reading
             layout = work.on_grid(tall if moved.min() < there.min() else grids[there.argmin()], *sizes)

@@ -111,7 +111,7 @@ class Lowering:
             for name, operand, extent in zip(kernel.operands, operands, extents, strict=False)
         ]
         shape = operands[0].shape
-        deferred = rowwise(self.work, self._op, Call(kernel, shape, readings, arguments))
+        deferred = rowwise(self._op, Call(self.work, kernel, shape, readings, arguments))
         if kernel.writes[0][1] == COLUMN:
             return self._in_order(deferred.view())
         return Operand(Pending(shape, len(shape) - 1, deferred), self)

@@ -99,7 +99,7 @@ def dense(work: Work, format: Format, rows: int, left: View | Deferred, right: V
     source = left if isinstance(left, Deferred) else source_of(work.draft, left, 1)
     plan = choose_plan(work, work.name, format, problem, [source] if is_whole else [])
     if isinstance(left, Deferred):
-        left = left.view(wish_of(work, plan.layouts(problem)[0], format.precision) if is_whole else {})
+        left = left.view(wish_of(work, plan.layouts(problem)[0], format.precision) if is_whole else None)
     left = left.reshaped(math.prod(groups), rows, inner)
     if is_whole:
         return partial_products(work, plan, left, right, columns)

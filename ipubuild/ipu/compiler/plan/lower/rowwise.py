@@ -31,11 +31,11 @@ _KEPT = 3
 _EXCESS = 1 << 32  # What a byte beyond the budget counts for, beside a cycle.
 
 
-def rowwise(work: Work, role: str, *calls: Call) -> Deferred:
+def rowwise(role: str, *calls: Call) -> Deferred:
     """`calls` are ways to compute the same matrix. The first is the plainest."""
-    chooser = _Chooser(work, calls)
+    chooser = _Chooser(work := calls[0].work, calls)
 
-    def write(wish: Wish) -> View:
+    def write(wish: Wish | None) -> View:
         opened = _open_layout(work, calls[0])
         return _write(work, role, *((calls[0], opened) if opened else chooser.choose(wish)))
 
@@ -54,9 +54,9 @@ class _Chooser:
         costs: Ints = np.where(list(map(self._allows, grids)), np.minimum(there, moved), moved) % _EXCESS
         return costs
 
-    def choose(self, wish: Wish) -> tuple[Call, Layout]:
+    def choose(self, wish: Wish | None) -> tuple[Call, Layout]:
         work, calls, first = self.work, self.calls, self.calls[0]
-        wish = wish if first.groups == 1 else {}
+        is_sent_on, wish = wish is None, wish if wish and first.groups == 1 else {}
         grids = list(
             dict.fromkeys(
                 [
@@ -70,7 +70,7 @@ class _Chooser:
         if wish:
             moving = (self._regrouping(grids, [*wish]) + list(wish.values())).min(axis=1)
             scores += np.minimum(moving, [wish.get(grid, _EXCESS) for grid in grids])
-        else:  # Its reader will have it sent on.
+        elif is_sent_on:
             scores += sending_on(first.shards(grids))
         if producer := next((call.sum.work for call in calls if call.sum), None):
             fused = _fuses_sum(producer, bool(calls[scores.min(axis=1).argmin()].sum))

@@ -79,8 +79,10 @@ class _Walk:
                 written += self._repeat(node)
             else:
                 self._operation(node)
-        self._flush()
         results = {} if self._diagnostic else self._source.results()
+        for value in results.values():
+            self._operand(self._draft.work(value), value).stored({})  # The host reads any grid.
+        self._flush()
         for value in dict.fromkeys(results.values()):
             names = [name for name in results if results[name] == value]
             self._probe(self._draft.work(value) / "output", value, names)

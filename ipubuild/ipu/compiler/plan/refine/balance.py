@@ -4,7 +4,7 @@ import numpy as np
 from attrs import evolve
 
 from ipubuild.ipu.compiler.capacity import TENSOR_BYTES, NoRoom, Shortage
-from ipubuild.ipu.compiler.mid.ir import Compute, Mid, Value
+from ipubuild.ipu.compiler.mid.ir import Mid, Value
 from ipubuild.ipu.compiler.plan.choices import Choices
 
 _OFFSETS = 128
@@ -18,16 +18,14 @@ def balance(mid: Mid, choices: Choices) -> Mid:
     sizes = {name: _bytes(value) for name, value in mid.values.items() if value.role == "parameter"}
     offsets = np.unique(np.arange(_OFFSETS) * mid.tiles // _OFFSETS)
     heights, values = np.zeros(mid.tiles, np.int64), dict(mid.values)
-    pinned = {name for step in mid.steps if isinstance(step, Compute) for name in step.operands}
+    pinned = mid.computed_on()
     for name in sorted(sizes, key=lambda name: (name not in pinned, -sizes[name], name)):
-        if name in pinned:
-            own = values[name].owners.tiles(values[name].layout.owners, mid.tiles)
-            heights[own] = heights[own].max() + sizes[name]
-            continue
-        tiles = np.add.outer(offsets, np.arange(values[name].layout.owners)) % mid.tiles
+        owners, turns = values[name].owners, offsets[:1] if name in pinned else offsets
+        home = owners.tiles(owners.size(mid.tiles), mid.tiles)
+        tiles = home.take(np.add.outer(turns, np.arange(values[name].layout.owners)), mode="wrap")
         best = int(heights[tiles].max(axis=1).argmin())
         heights[tiles[best]] = heights[tiles[best]].max() + sizes[name]
-        values[name] = evolve(values[name], owners=values[name].owners.rotated(int(offsets[best]), mid.tiles))
+        values[name] = evolve(values[name], owners=owners.rotated(int(turns[best]), mid.tiles))
     return evolve(mid, values=values)
 
 

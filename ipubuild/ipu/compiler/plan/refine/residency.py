@@ -8,12 +8,14 @@ from ipubuild.ipu.chip.chip import APERTURE, APERTURE_END, ceil_div
 from ipubuild.ipu.chip.formats import panel_width
 from ipubuild.ipu.compiler.capacity import USUAL_ROOM
 from ipubuild.ipu.compiler.low.memory import memory
-from ipubuild.ipu.compiler.mid.ir import Compute, Copy, Mid, Origin, Value
+from ipubuild.ipu.compiler.mid.ir import Copy, Mid, Origin, Value
+from ipubuild.ipu.compiler.mid.layout import OwnerMap
 from ipubuild.ipu.compiler.plan.choices import Choices
 from ipubuild.ipu.compiler.plan.recipe import Site
 from ipubuild.ipu.compiler.plan.refine.balance import balance
 from ipubuild.ipu.compiler.plan.setting import Setting
 
+_LEAST = 48 * 1024  # A plan with fewer bytes to spare may need them all, for holes between its buffers.
 _MOST = 256 * 1024  # Beyond this, products' weights would not all lie in interleaved memory.
 
 
@@ -29,15 +31,11 @@ class _Offer(NamedTuple):
 def keep(mid: Mid, choices: Choices, setting: Setting) -> Mid:
     """A copy of a weight becomes a parameter of the same name. The smallest go first, while there is room."""
     values, origins = dict(mid.values), dict(mid.weights)
-    spare = (
-        min(_MOST, USUAL_ROOM + APERTURE_END - APERTURE - int(memory(balance(mid, choices)).max()))
-        if setting.allowance
-        else 0
-    )
+    spare = _spare(mid, choices) if setting.allowance else 0
     carried = {name for region in mid.regions for pair in region.carried.items() for name in pair}
     copies = {step.site: step for step in mid.steps if isinstance(step, Copy) and step.site not in carried}
 
-    pinned = {name for step in mid.steps if isinstance(step, Compute) for name in step.operands}
+    pinned = mid.computed_on()
 
     def offer(copy: Copy) -> _Offer | None:
         source, *others = copy.operands or [""]
@@ -53,7 +51,9 @@ def keep(mid: Mid, choices: Choices, setting: Setting) -> Mid:
         _, size, site, origin = offers.pop(0)
         source, value, named = values[copies[site].operands[0]], values[site], Site.of(site)
         is_named = choices.names_site(named.operation, *named.role)
-        is_named |= ("owners", "inputs", source.operation) in choices.asked
+        # A home that is the whole device in any order, as a tile mapping gives, asks for nothing.
+        home = choices.asked.get(("owners", "inputs", source.operation), OwnerMap())
+        is_named |= home.rotation > 0 or home.size(mid.tiles) < mid.tiles
         if choices.rewrite(("resident", site), value.operation, size <= spare, size <= spare and is_named):
             spare -= size
             values[site], origins[site] = evolve(value, role="parameter", count=source.count), origin
@@ -71,6 +71,11 @@ def keep(mid: Mid, choices: Choices, setting: Setting) -> Mid:
         values={name: value for name, value in values.items() if name not in unread},
         weights={name: origin for name, origin in origins.items() if name not in unread},
     )
+
+
+def _spare(mid: Mid, choices: Choices) -> int:
+    spare = USUAL_ROOM + APERTURE_END - APERTURE - int(memory(balance(mid, choices)).max())
+    return min(spare, _MOST) if spare >= _LEAST else 0
 
 
 def _origin(copy: Copy, source: Origin, values: dict[str, Value]) -> Origin | None:

@@ -17,6 +17,7 @@ def fold(graph: ir.Graph, choices: Choices) -> ir.Graph:
     for node in graph.applications():
         if weights.issuperset(node.operands) and ops.operator_class(node.op).folds:
             is_named = choices.names_plan(node.name) or choices.names_site(node.name)
+            is_named |= choices.is_open(node.name)
             if choices.rewrite(_path(node), node.name, True, is_named):
                 weights.add(node.name)
                 folded[node.name] = [ir.Folded(*astuple(node, recurse=False))]
