@@ -1,68 +1,72 @@
-"""Modelled cycles, beside those that the ipu-stack project measured on hardware. Nothing here is timed."""
+"""Modelled cycles, beside those that Poplar and ipu-stack took on hardware. Nothing here is timed."""
 
-import numpy as np
+import shutil
+from pathlib import Path
 
 from bench import workloads
-from bench.measure import heading, row
+from bench.measure import DOIT, heading, row, timed
 from ipubuild.ipu.compiler.backend.place import place
 from ipubuild.ipu.compiler.backend.schedule import schedule
 from ipubuild.ipu.compiler.low.expand import expand
 from ipubuild.ipu.package.costs import timeline
 from ipubuild.ipu.package.program import Phase
-from ipubuild.ipu.package.receives import receives
+from ipubuild.ipu.package.read import read
 
-PIECE = 14  # Cycles for each row of 32 bytes in a strided copy, by its formula.
+ROOT = Path(__file__).parents[2]
+# PopRT's benchmarks, as batch / throughput x 1.5 GHz. They include the host's transfers.
+POPLAR = {
+    "resnet50": ("ResNet-50, batch 1, FP16", 480_000),
+    "bert_base": ("BERT-base, 16 x 128, FP16", 4_980_000),
+    "vit_base": ("ViT-base, batch 8, FP16", 4_620_000),
+}
 
 
-def shares(mid, loop):
-    """Cycles of one iteration of `loop`, or else of everything, and its pieces of at most 32 bytes.
-
-    Those are counted on the tile that receives most of them, phase by phase.
-    """
+def scheduled(mid):
     low = expand(mid).low
-    found, pieces = {"gemm": 0, "other": 0, "exchange": 0}, 0
-    for block, step, cycles in timeline(schedule(low, place(low, 1))):
+    return schedule(low, place(low, 1))
+
+
+def built(folder, name):
+    """The program of a package that is built from a graph with random weights."""
+    (folder / f"rules/{name}.toml").write_text(f'graph = "networks:{name}"\nprecision = "fp16"\n')
+    timed([*DOIT, f"build:{name}"], folder)
+    return read(folder / f"build/{name}/{name}.ipupkg").program
+
+
+def compared(name, program, hardware, loop=None):
+    """Prints the cycles of one iteration of `loop`, or else of everything."""
+    found = {"gemm": 0, "other": 0, "exchange": 0}
+    for block, step, cycles in timeline(program):
         if loop in (None, block.name):
             kind = (
                 "exchange" if isinstance(step, Phase) else "gemm" if step.kernel.kind == "gemm" else "other"
             )
             found[kind] += cycles // (block.count if loop else 1)
-            if isinstance(step, Phase):
-                heard = receives(step)
-                small = np.bincount(heard.tile, heard.words <= 8)
-                pieces += int(small.max()) * (1 if loop else block.count)
-    return found, pieces
+    total = sum(found.values())
+    row(
+        name,
+        f"{hardware:,}",
+        f"{total:,}",
+        f"{total / hardware - 1:+.0%}",
+        *(f"{n:,}" for n in found.values()),
+    )
 
 
 def run(folder, options):
+    shutil.copy(ROOT / "examples/cc/dodo.py", folder)
+    shutil.copy(ROOT / "bench/networks.py", folder)
+    (folder / "rules").mkdir()
+    single, parts = scheduled(workloads.as_built("siglip", 1)), ("GEMMs", "Other kernels", "Exchange")
+    heading("Model", "Poplar, on hardware", "Modelled", "Gap", *parts)
+    compared("`siglip`", single, 15_987_659)
+    for name, (title, hardware) in POPLAR.items():
+        compared(title, built(folder, name), hardware)
+
     grids = {"plans": {"block.up": {"grid": [2, 92, 8]}, "block.down": {"grid": [3, 18, 27]}}}
-    mlp = workloads.mid_of(workloads.blocks(1, 1), "fp16", grids)
-    one_layer, single = workloads.mid_of(workloads.so400m(1, 1), "fp8"), workloads.as_built("siglip", 1)
-    cases = [
-        ("MLP, FP16, grids 2x92x8 and 3x18x27", mlp, None, 172_236),
-        ("encoder layer of a one-layer model, default plan", one_layer, "encoder", 438_366),
-        ("encoder layer of `siglip`", single, "encoder", 367_000),
-        ("`siglip`", single, None, 10_088_124),
-        ("`siglip-b2`", workloads.as_built("siglip-b2", 2), None, 16_065_444),
-    ]
-    heading(
-        "Workload",
-        "Hardware",
-        "Modelled",
-        "With 32-byte pieces repriced",
-        "Gap",
-        "GEMMs",
-        "Other kernels",
-        "Exchange",
-    )
-    for name, mid, loop, hardware in cases:
-        found, pieces = shares(mid, loop)
-        total = sum(found.values())
-        totals = total, total + PIECE * pieces
-        gap = " to ".join(f"{each / hardware - 1:+.0%}" for each in totals)
-        row(
-            name,
-            *(f"{each:,}" for each in (hardware, *totals)),
-            gap,
-            *(f"{each:,}" for each in found.values()),
-        )
+    sent = {"resident": {f"{name}:right": False for name in grids["plans"]}}
+    mlp = workloads.mid_of(workloads.blocks(1, 1), "fp16", grids | sent)
+    heading("Workload", "ipu-stack, on hardware", "Modelled", "Gap", *parts)
+    compared("MLP, FP16, grids 2x92x8 and 3x18x27", scheduled(mlp), 172_236)
+    compared("encoder layer of `siglip`", single, 367_000, "encoder")
+    compared("`siglip`", single, 10_088_124)
+    compared("`siglip-b2`", scheduled(workloads.as_built("siglip-b2", 2)), 16_065_444)
