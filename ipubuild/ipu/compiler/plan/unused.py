@@ -16,6 +16,7 @@ from ipubuild.ipu.compiler.plan.choices import RecipeError
 from ipubuild.ipu.compiler.plan.recipe import Path, Recipe, Site, site_in
 
 _SWITCHES = ("fused", "folded", "transposed", "prefetch", "hoisted", "bands")
+_OF_SUMS = ("partials",), ("sum",)
 # The words of the roles that a plan may lack. A sum that a recipe names is kept, so it is not among them.
 _ROLES = {
     *("left", "right", "pack", "cast", "product", "plain", "transposed"),
@@ -33,6 +34,10 @@ def idle(recipe: Recipe, decided: Collection[Path], graph: Graph) -> list[Path]:
     # A reduction has a grid only if the device's rows lie along one of its axes.
     reductions = (node for node in graph.applications() if isinstance(operator_of(node), Reduction))
     optional = {("plans", node.name, "grid") for node in reductions}
+    # Nor does a product have a sum of its own, if the recipe has its reader do that.
+    fused = {path[1] for path, value in recipe.entries if path[2:] == ("fused",) and value}
+    sites = {path: Site.of(site_in(path) or "") for path, _ in recipe.entries}
+    optional |= {path for path, site in sites.items() if site.operation in fused and site.role in _OF_SUMS}
     unused = [path for path, _ in recipe.entries if path not in decided]
     for path in unused:
         if path not in optional and not _could_apply(path, operators):

@@ -42,9 +42,8 @@ class Values:
         """
         heads, width, padded = self.view.shape[0], self.width, round_up(self.width, 16)
         leads = np.arange(heads) * width % 16
-        if not self.is_turned or width == padded:
+        if not (self.is_turned and _suit(leads, width)):
             return self, 0 * leads
-        leads *= leads.max() + width <= padded
         rows = (np.arange(padded) - leads[:, None]) % width
         return evolve(self, view=self.view.taken_by_group(1, rows)), leads
 
@@ -111,13 +110,18 @@ def _in_whole_panels(q: View, k: View) -> tuple[View, View]:
     is_regular = q.width == depth and (columns[..., 0] % 16 == leads[:, None]).all()
     # The heads must fill whole panels, so that no other column is taken.
     is_filled = columns.min() % 16 == (columns.max() + depth) % 16 == 0
-    if not (is_regular and is_filled and leads.any() and leads.max() + depth <= padded):
+    if not (is_regular and is_filled and _suit(leads, depth)):
         return q, k
     table, places = q.table.copy(), np.arange(padded) - leads[:, None]
     table[..., 2] -= leads[:, None, None]
     return View(q.sources, table, padded), k.taken_by_group(
         2, np.where((places < 0) | (places >= depth), -1, places)
     )
+
+
+def _suit(leads: Ints, width: int) -> bool:
+    """Whether some heads start inside panels, on a word, and need no further panel for that."""
+    return bool(leads.any() and width % 2 == 0 and leads.max() + width <= round_up(width, 16))
 
 
 def _attend(

@@ -217,7 +217,9 @@ def _worth_packing(operand: Operand, route: Route) -> bool:
     if operand.layout.replicas == 1:
         return False
     block, precision, saved = largest_shard(operand.layout), operand.precision, route.direct - route.packed
-    *_, rows, columns = _table(operand.view.windows(1, operand.view.rows))
+    _, source_column, _, column, rows, columns = _table(operand.view.windows(1, operand.view.rows))
+    if ((source_column | column) % 2).any():  # Every replica would pick out halfwords, which is very slow.
+        return True
     if rows @ columns < math.prod(operand.layout.shape):  # Whatever has a hole is first filled with zeros.
         direct, packed = (matrix_bytes(*each[:2], precision) for each in (block, largest_shard(route.pieces)))
         saved += cycles.copy(direct, 1, 0) - cycles.copy(packed, 1, 0)
