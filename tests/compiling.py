@@ -19,6 +19,7 @@ from ipubuild.ipu.models.architectures import siglip
 from ipubuild.ipu.models.checkpoints import weights as checkpoint_weights
 from ipubuild.ipu.models.inputs import seeds
 from ipubuild.ipu.models.reference import fp32
+from ipubuild.ipu.package.form import check_blobs
 from ipubuild.ipu.package.program import Calls, Package
 from ipubuild.ipu.sim.device import Device
 
@@ -95,6 +96,7 @@ def packaged(mid, sets=(), read=None, geometry=None):
     linked = _code(frozenset(expanded.kernels.values()))
     program = schedule(expanded.low, place(expanded.low, linked.code_elements))
     blobs = {name: np.frombuffer(weights.pack(sets[name], read, folding.value), np.uint8) for name in sets}
+    check_blobs(program.room().weights, {name: len(blob) for name, blob in blobs.items()})
     return expanded.low, Package(program, linked.code, blobs, {}, linked.digests)
 
 

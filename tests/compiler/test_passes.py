@@ -150,6 +150,29 @@ def test_hoist_fills_a_copys_holes_once():
     assert zeroing == [1] and result.error() < 0.002
 
 
+@pytest.mark.parametrize(("recipe", "hoisted"), [({}, 2), ({"budget": 90_000}, 0)])
+def test_hoist_keeps_within_its_memory_and_a_small_budget(recipe, hoisted):
+    def body(b, x, y):
+        for index in range(4):
+            x = b.softmax(
+                f"step{index}", b.pad(f"pad{index}", b.slice(f"top{index}", x, 0, 0, 12), [(4, 0), 0])
+            )
+        return x
+
+    before, after = around("hoist", layers(body, 16, 256), recipe, tiles=1)
+    assert [after.values[name].size for name in after.values.keys() - before.values.keys()] == [
+        8192
+    ] * hoisted
+
+
+def test_resident_keeps_the_loaders_tables_whole_if_only_part_of_a_weight_is_read():
+    b = GraphBuilder()
+    part = b.slice("part", b.parameter("w", (1, 64)), 1, 0, 32)
+    graph = b.finish(b.multiply("scaled", b.input("x", (4, 32)), part))
+    result = compiled(graph, 4, recipe={"plans": {"part": {"folded": False}}})
+    assert {*result.planned.mid.weights} == {"w", "scaled:y"} and result.error() < 0.002
+
+
 @pytest.mark.parametrize("precision", ["fp16", "fp8"])
 def test_resident_loads_each_layers_weights_on_their_grid_and_packs_the_same_blobs(precision):
     def body(b, x, y):

@@ -7,17 +7,20 @@ import pytest
 from compiling import SO400M, compiled, planned
 from random_graphs import random_encoder
 
-from ipubuild.ipu.chip import cycles, formulas
+from ipubuild.ipu.chip import cycles, exchange, formulas
 from ipubuild.ipu.compiler.backend.place import place
 from ipubuild.ipu.compiler.backend.schedule import schedule
 from ipubuild.ipu.compiler.geometry_cache import GeometryCache
 from ipubuild.ipu.compiler.graph.builder import GraphBuilder
 from ipubuild.ipu.compiler.low.expand import expand
-from ipubuild.ipu.compiler.mid.ir import Compute
+from ipubuild.ipu.compiler.mid.ir import Compute, Mid, Probe, Repeat, Value, identity
+from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap
+from ipubuild.ipu.compiler.plan import prices
 from ipubuild.ipu.compiler.plan.choices import RecipeError
 from ipubuild.ipu.compiler.plan.recipe import Recipe, parse
 from ipubuild.ipu.compiler.search.estimate import estimate
 from ipubuild.ipu.package.costs import modelled_cycles
+from ipubuild.ipu.package.host import Host, Input
 from ipubuild.ipu.package.program import Calls
 
 GEOMETRY = GeometryCache()
@@ -186,3 +189,58 @@ def test_a_norm_in_parts_costs_a_whole_one_on_each_part_and_more(parts):
 def test_the_schedule_keeps_so400m_near_the_bound_of_its_busiest_lanes(base):
     low = expand(base.mid, GEOMETRY).low
     assert modelled_cycles(schedule(low, place(low, 2))) < 1.015 * estimate(base.mid, GEOMETRY) < 7_000_000
+
+
+@pytest.mark.parametrize(("heads", "depth", "padded"), [(2, 24, 32), (4, 20, 32), (2, 72, 80), (8, 10, 10)])
+def test_heads_that_start_inside_panels_keep_their_place_there(heads, depth, padded):
+    b, width = GraphBuilder(), heads * depth
+    x = b.input("x", (2, 21, 32))
+    q, k, v = (b.gemm(name, x, b.parameter(f"{name}.weight", (width, 32))) for name in "qkv")
+    graph = b.finish(b.attention("attend", q, k, v, heads=heads))
+    result = compiled(graph, 32, recipe={"plans": {"v": {"transposed": True}}})
+    shapes = [result.planned.mid.values[f"attend:{role}"].layout.shape for role in ("qk/left", "pv/product")]
+    assert [shape[2] for shape in shapes] == [padded, padded] and result.error() < 0.005
+
+
+@pytest.mark.parametrize(("tiles", "groups"), [(14, 1), (10, 5)])
+def test_a_softmax_mixes_heads_on_a_tile_only_if_that_is_faster(tiles, groups):
+    b = GraphBuilder()
+    q, k, v = (b.input(name, (1, 48, 80)) for name in "qkv")
+    graph = b.finish(b.attention("attend", q, k, v, heads=5, mask=b.input("mask", (48, 48))))
+    result = compiled(graph, tiles, recipe={"plans": {"attend/qk": {"grid": [1, 2, 1]}}})
+    assert result.planned.mid.values["attend:softmax"].layout.groups == groups and result.error() < 0.005
+
+
+@pytest.mark.parametrize(("window", "transposes"), [(16, 1), (8, 2)])
+def test_patches_of_whole_panels_are_not_transposed(window, transposes):
+    b = GraphBuilder()
+    weight = b.parameter("weight", (24, 3, window, window))
+    x = b.conv("conv", b.input("x", (2, 3, 32, 48)), weight, b.parameter("bias", (24,)), stride=window)
+    result = compiled(b.finish(x), 8)
+    assert (
+        result.kernels().count("transpose") == transposes and result.error() < 0.002
+    )  # One is the output's.
+
+
+def test_a_convolutions_sum_bias_and_relu_are_one_call():
+    b = GraphBuilder()
+    x = b.conv("conv", b.input("x", (1, 64, 6, 6)), b.parameter("w", (32, 64, 3, 3)), b.parameter("b", (32,)))
+    result = compiled(b.finish(b.relu("relu", x)), 16, recipe={"plans": {"conv": {"grid": [1, 2, 8]}}})
+    calls = [site for site in computes(result.planned) if "transpose" not in site]
+    assert calls == ["conv:product", "relu:relu"] and result.error() < 0.002
+
+
+@pytest.mark.parametrize(("words", "expected"), [(1, 22), (8, 22), (16, 22), (23, 23), (200, 200)])
+def test_the_planner_the_estimate_and_the_schedule_price_a_transfer_alike(words, expected):
+    assert exchange.price(np.array(words)) == expected
+    rows = -(-words // 8)
+    planner = prices.lane(prices.Shard(rows, 64, 1), prices.Shard(rows + 1, 16, 1))
+    source = Value("op", Layout((0, rows), (0, 16, 32, 48, 64)), OwnerMap(1), role="input")
+    values = {"x": source, "y": Value("op", Layout((0, rows), (0, 64)), OwnerMap())}
+    steps = identity("y", "x", source.layout), Probe("y", "y", (rows, 64))
+    mid = Mid(5, values, {"x": (rows, 64)}, {}, (Repeat(steps),), Host((Input("x", (rows, 64)),)))
+    low = expand(mid).low
+    phase = 600 + 52 + 4 * max(22, 8 * rows)
+    assert (652 + planner, estimate(mid, GEOMETRY), modelled_cycles(schedule(low, place(low, 1)))) == (
+        phase,
+    ) * 3

@@ -45,4 +45,7 @@ def test_resident_weights_are_the_first_to_go():
         return planned(so400m(1), 1472, "fp8", recipe.as_json(), drop_stale=True)
 
     recipe = fit.next_recipe(replan, [(Recipe(), Shortage("values", "", 0, 500_001, 500_000, ""))], True)
-    assert {(path[0], value) for path, value in recipe.entries} == {("resident", False)}
+    assert {(path[-1] if path[0] == "plans" else path[0], value) for path, value in recipe.entries} == {
+        ("resident", False),
+        ("hoisted", False),
+    }

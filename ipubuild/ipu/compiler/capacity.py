@@ -27,7 +27,9 @@ class Shortage:
 
     def __str__(self) -> str:
         largest = sorted(self.shares, key=lambda name: -self.shares[name])[:3]
-        held = ", ".join(f"{name} ({self.shares[name]:,} B)" for name in largest if self.shares[name])
+        held = ", ".join(
+            f"{name.partition('~')[0]} ({self.shares[name]:,} B)" for name in largest if self.shares[name]
+        )
         needs = f"tile {self.tile} needs {self.needed:,} B and has {self.available:,} B available"
         if self.tile is None:
             needs = f"it needs at least {self.needed:,} B, and its tiles have {self.available:,} B available"

@@ -33,7 +33,7 @@ def next_recipe(
 def _leaner(
     replan: Callable[[Recipe], Planned], first: Planned, shortage: Shortage, has_casts: bool
 ) -> Iterator[Recipe]:
-    """The recipe of `first` with no resident copies of weights, and then with ever smaller budgets.
+    """The recipe of `first` with nothing hoisted or resident, and then with ever smaller budgets.
 
     Its choices stand, unless their sites have gone. One is passed over unless its estimate saves at least the
     bytes that were lacking.
@@ -52,10 +52,11 @@ def _leaner(
         """The smallest budget need not give the leanest plan, so it must miss by a wide margin."""
         return _peak(within(_SMALLEST_BUDGET)) > enough * 5 // 4
 
-    if kept := {path: False for path in first.decisions if path[0] == "resident"}:
-        without = replan(recipe.edited(kept))
-        if without.mid.weights != first.mid.weights and _peak(without) <= enough:
-            yield without.recipe
+    operations = {made.operation for made in first.decisions.values()}
+    recipe = recipe.edited({("plans", name, "hoisted"): False for name in operations})
+    without = replan(recipe.edited({path: False for path in first.decisions if path[0] == "resident"}))
+    if without.mid.weights != first.mid.weights and _peak(without) <= enough:
+        yield without.recipe
     # The first steps are small, as most misses are. Each plan that is tried makes the next step larger.
     while (budget := min(budget, planned.demand) * max(4, 8 - len(seen)) // 8) >= _SMALLEST_BUDGET:
         with suppress(BuildError):

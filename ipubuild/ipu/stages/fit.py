@@ -35,7 +35,7 @@ def recipe(planning: Planning, failures: list[Failure]) -> dict[str, Any]:
     elif "budget" in document:
         note(f"a budget of {document['budget']:,} B for each operator")
     else:
-        note("no resident copies of weights")
+        note("nothing hoisted or resident")
     return document
 
 

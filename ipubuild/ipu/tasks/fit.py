@@ -27,7 +27,7 @@ def run(context: Context, outline: Stage | Callable[[], Graph], settings: Mappin
         )
     else:
         advice = feasibility.sentence(feasibility.remedies(graph, given), graph, given)
-        context.say(f"{name} may not fit, as little is left for code, tables and copies.\n{advice}")
+        context.say(f"{name} may not fit, as copies and partial sums multiply its activations.\n{advice}")
 
 
 def _table(least: Totals, given: Settings) -> str:

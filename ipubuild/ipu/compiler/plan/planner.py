@@ -49,7 +49,7 @@ def passes(setting: Setting) -> dict[str, Pass]:
         "lower": partial(lower, setting=setting),
         "group": grouping.group,
         "owners": ownership.assign,
-        "hoist": hoisting.hoist,
+        "hoist": partial(hoisting.hoist, setting=setting),
         "resident": partial(residency.keep, setting=setting),
         "balance": balance.balance,
         "prefetch": prefetch.prefetch,

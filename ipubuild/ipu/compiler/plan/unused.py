@@ -33,7 +33,7 @@ def idle(recipe: Recipe, decided: Collection[Path], graph: Graph) -> list[Path]:
     operators |= {*graph.results().values()}
     # A reduction has a grid only if the device's rows lie along one of its axes.
     reductions = (node for node in graph.applications() if isinstance(operator_of(node), Reduction))
-    optional = {("plans", node.name, "grid") for node in reductions}
+    optional: set[Path] = {("plans", node.name, "grid") for node in reductions}
     # Nor does a product have a sum of its own, if the recipe has its reader do that.
     fused = {path[1] for path, value in recipe.entries if path[2:] == ("fused",) and value}
     sites = {path: Site.of(site_in(path) or "") for path, _ in recipe.entries}

@@ -9,7 +9,7 @@ from attrs import frozen
 from ipubuild.core.errors import prefixed
 from ipubuild.ipu.chip import formulas, kernels
 from ipubuild.ipu.chip.calls import COLUMN, DOWN, ELEMENT, MATRIX, PARTIALS, ROW, TILED, Kernel
-from ipubuild.ipu.chip.chip import WORD, Ints
+from ipubuild.ipu.chip.chip import WORD, Ints, ceil_div
 from ipubuild.ipu.chip.exchange import SMALLEST_PRICE
 from ipubuild.ipu.chip.formats import PANEL_BYTES
 from ipubuild.ipu.compiler.mid.layout import Layout
@@ -19,6 +19,8 @@ from ipubuild.ipu.compiler.plan.lower.draft import Work
 from ipubuild.ipu.compiler.plan.lower.sums import Sum
 from ipubuild.ipu.compiler.plan.lower.views import View
 from ipubuild.ipu.compiler.plan.prices import PAIRABLE_ROWS, PHASE, Shard, lane, largest_shard, regrouping
+
+_LARGEST_KEPT = 4096  # Bytes on a tile. A tiled row that takes more is not expected to stay resident.
 
 
 @frozen
@@ -102,9 +104,12 @@ class Call:
                 moving = ~self._stays(reading, grids)
                 total, moves = total + moving * self._moving(reading, shard), moves | moving
         # A tiled row is multicast, to pairs if it can be. With spare memory, the loader repeats it.
-        is_kept = self.work.draft.setting.allowance > 0
         tiling = 2 * rows * columns // np.where((down % 2) | (rows < PAIRABLE_ROWS), 1, 2)
-        tiling += (not is_kept) * WORD * SMALLEST_PRICE * np.minimum(rows, 2 * PAIRABLE_ROWS)
+        pieces = ceil_div(
+            rows * ceil_div(self.sizes[1], 16), self.work.tiles
+        )  # Those that each tile receives.
+        is_made = pieces * PANEL_BYTES > min(_LARGEST_KEPT, 2 * self.work.draft.setting.allowance)
+        tiling += is_made * WORD * SMALLEST_PRICE * np.maximum(pieces, np.minimum(rows, 2 * PAIRABLE_ROWS))
         total += (self._bytes(shard, 0) + tiling * len(self.having(TILED))) // WORD
         cycles: Ints = total + PHASE * moves
         return cycles

@@ -143,7 +143,7 @@ def _cast_early(operand: Operand) -> Operand:
         return operand
     if any(edge % panel_width(operand.precision) for edge in source.layout.columns[:-1]):
         return operand
-    if source.layout.owners > work.tiles or _splits_halfwords(operand.view, source.layout.columns[-1]):
+    if source.layout.owners > work.tiles or _has_odd_edges(operand):  # No copy moves single bytes.
         return operand
     default = bool(operand.view.whole) and _is_cheaper_early(operand)
     is_early = work.pick(("cast_before_copies", work.site), default, (False, True))
@@ -157,13 +157,13 @@ def _is_cheaper_early(operand: Operand) -> bool:
     return bool(min(early.direct, early.packed) + _casting(late.source) < min(late.direct, late.packed))
 
 
-def _splits_halfwords(view: View, source_columns: int) -> bool:
-    """Whether a copy of it in FP8 would, which none can. A whole row takes its padding along."""
-    for _, source_column, _, column, _, columns in (
-        each.table for each in view.windows(1, view.rows).values()
-    ):
-        is_whole = (columns == source_columns) & (columns == view.shape[-1])
-        if ((source_column | column | columns) % 2)[~is_whole].any():
+def _has_odd_edges(operand: Operand) -> bool:
+    """Whether a copy of it starts or ends at an odd column. A whole row takes its padding along."""
+    view, values = operand.view, operand.work.draft.values
+    for name, windows in view.windows(1, view.rows).items():
+        _, source_column, _, column, _, columns = windows.table
+        width = values[name].layout.columns[-1] if name in values else view.shape[-1]
+        if ((source_column | column | columns) % 2)[(columns != width) | (columns != view.shape[-1])].any():
             return True
     return False
 
@@ -217,9 +217,9 @@ def _worth_packing(operand: Operand, route: Route) -> bool:
     if operand.layout.replicas == 1:
         return False
     block, precision, saved = largest_shard(operand.layout), operand.precision, route.direct - route.packed
-    _, source_column, _, column, rows, columns = _table(operand.view.windows(1, operand.view.rows))
-    if ((source_column | column) % 2).any():  # Every replica would pick out halfwords, which is very slow.
+    if _has_odd_edges(operand):  # Every replica would pick out halfwords, which is very slow.
         return True
+    *_, rows, columns = _table(operand.view.windows(1, operand.view.rows))
     if rows @ columns < math.prod(operand.layout.shape):  # Whatever has a hole is first filled with zeros.
         direct, packed = (matrix_bytes(*each[:2], precision) for each in (block, largest_shard(route.pieces)))
         saved += cycles.copy(direct, 1, 0) - cycles.copy(packed, 1, 0)

@@ -7,13 +7,15 @@ import numpy as np
 from attrs import evolve, frozen
 
 from ipubuild.ipu.chip import cycles, kernels
-from ipubuild.ipu.chip.chip import Ints, ceil_div, round_up
+from ipubuild.ipu.chip.chip import Ints
 from ipubuild.ipu.compiler.mid.layout import Layout, widest
 from ipubuild.ipu.compiler.plan.lower.draft import Work
 from ipubuild.ipu.compiler.plan.lower.spreading import beside, by_rows
 from ipubuild.ipu.compiler.plan.lower.views import View, concatenated
 from ipubuild.ipu.compiler.plan.prices import (
+    PHASE,
     Shard,
+    largest_shard,
     sending_on,
 )
 from ipubuild.ipu.compiler.plan.setting import Format
@@ -52,7 +54,8 @@ def softmax(work: Work, scores: View, format: Format, scoring: Scoring, rows: La
     is_alike = (
         scoring.diagonal is None and not scoring.padding and (not scoring.mask or scoring.mask.shape[1] > 1)
     )
-    if is_alike and ceil_div(heads * queries, work.tiles) < ceil_div(queries, work.tiles // heads):
+    whole, flat = by_rows(heads, queries, keys, work.tiles), by_rows(1, heads * queries, keys, work.tiles)
+    if is_alike and _cycles(work, scores, flat) < _cycles(work, scores, whole):
         # A tile may then have rows of two heads, so that none is idle.
         scores, mask = scores.reshaped(1, -1, keys), scoring.mask and scoring.mask.reshaped(1, -1, keys)
         scoring = evolve(scoring, mask=mask)
@@ -61,21 +64,39 @@ def softmax(work: Work, scores: View, format: Format, scoring: Scoring, rows: La
     )
 
 
+def _cycles(work: Work, scores: View, layout: Layout) -> int:
+    return min(
+        _in_calls(work, scores, layout, heights) for heights in ([widest(layout.rows)], _heights(layout))
+    )
+
+
+def _heights(layout: Layout) -> list[int]:
+    """A tile's rows in each band: a multiple of the workers, and the rest."""
+    rows = widest(layout.rows)
+    return [each for each in (rows - rows % _WORKERS, rows % _WORKERS) if each]
+
+
+def _in_calls(work: Work, scores: View, layout: Layout, heights: list[int]) -> int:
+    """The cycles of calls on so many rows, with the coming and going of scores that are not there already."""
+    columns, present = largest_shard(layout).columns, work.draft.layout_of(scores)
+    total = sum(cycles.softmax(rows, columns) for rows in heights)
+    if len(heights) > 1 or present != layout.canonical():
+        received = sum(sending_on(Shard(rows, columns)) for rows in heights)
+        sent = sending_on(largest_shard(present)) if present else 0
+        total += 2 * (PHASE + max(received, sent))
+    return int(total)
+
+
 def _bands(work: Work, scores: View, scoring: Scoring) -> list[Band]:
     """The workers take a row each, so a tile's rows past a multiple of six may go faster in a second call."""
     groups, queries, keys = scores.shape
     whole, every = by_rows(groups, queries, keys, work.tiles), np.arange(queries)
-    rows, columns = widest(whole.rows), round_up(keys, 16)
-    first, rest = rows - rows % _WORKERS, rows % _WORKERS
-    if not (first and rest):
-        return [(every, whole)]
-
-    def cost(height: int) -> int:
-        """With the scores' coming and going."""
-        return int(cycles.softmax(height, columns) + 2 * sending_on(Shard(height, columns)))
-
-    path = ("plans", evolve(work, role=work.role[:-1], coordinates=()).name, "bands")
-    if not work.pick(path, cost(first) + cost(rest) < cost(rows), (True, False)):
+    (first, *rest), path = (
+        _heights(whole),
+        ("plans", evolve(work, role=work.role[:-1], coordinates=()).name, "bands"),
+    )
+    apart, together = (_in_calls(work, scores, whole, each) for each in ([first, *rest], [first + sum(rest)]))
+    if not rest or not work.pick(path, apart < together, (True, False)):
         return [(every, whole)]
     # Each tile keeps its own rows, so that the second call's short transfers are shared among all readers.
     # Causal attention needs each call's queries to be consecutive.

@@ -1,4 +1,4 @@
-"""Takes out of a loop the work that would be the same in every iteration, if its result is small."""
+"""Takes out of a loop some work that would be the same in every iteration."""
 
 import math
 
@@ -7,9 +7,10 @@ from attrs import evolve
 from ipubuild.ipu.compiler.mid.ir import Copy, Mid, Step
 from ipubuild.ipu.compiler.plan.choices import Choices
 from ipubuild.ipu.compiler.plan.refine.prefetch import SMALL
+from ipubuild.ipu.compiler.plan.setting import Setting
 
 
-def hoist(mid: Mid, choices: Choices) -> Mid:
+def hoist(mid: Mid, choices: Choices, setting: Setting) -> Mid:
     """That is a copy of values which do not change, and the zeros of a copy which leaves holes.
 
     The walk leaves a region of straight code before each loop, and the work goes to the end of that.
@@ -17,10 +18,12 @@ def hoist(mid: Mid, choices: Choices) -> Mid:
     values, regions = dict(mid.values), list(mid.regions)
     iterated = {name for name, value in values.items() if value.count > 1}
 
-    def is_chosen(copy: Copy) -> bool:
-        value = values[copy.site]
-        path = ("plans", value.operation, "hoisted")
-        return value.size <= SMALL and choices.pick(path, value.operation, True, leaner=(False,))
+    def is_chosen(copy: Copy, before: list[Step]) -> bool:
+        """All that is hoisted stays in memory throughout the loop."""
+        operation, size = values[copy.site].operation, sum(values[each.site].size for each in (copy, *before))
+        return size <= SMALL and choices.pick(
+            ("plans", operation, "hoisted"), operation, setting.allowance > 0
+        )
 
     for index, loop in enumerate(regions):
         if loop.count == 1:
@@ -30,10 +33,10 @@ def hoist(mid: Mid, choices: Choices) -> Mid:
         body: list[Step] = []
         for step in loop.body:
             if isinstance(step, Copy) and step.site not in yields:
-                if changing.isdisjoint(step.operands) and is_chosen(step):
+                if changing.isdisjoint(step.operands) and is_chosen(step, before):
                     before.append(step)
                     continue
-                if _leaves_holes(step, mid) and is_chosen(step):
+                if _leaves_holes(step, mid) and is_chosen(step, before):
                     before.append(zeros := Copy(f"{step.site}/zeros", {}))
                     values[zeros.site] = values[step.site]
                     values[step.site] = evolve(values[step.site], alias=zeros.site)

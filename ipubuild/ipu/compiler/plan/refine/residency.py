@@ -65,7 +65,13 @@ def keep(mid: Mid, choices: Choices, setting: Setting) -> Mid:
         )
     )
     readers = kept.readers()
-    unread = {name for name in origins if not readers[name]}
+    # The loader's tables must reach the end of every stored matrix, so some that nothing reads may stay.
+    ends = {_end(origins[name], values[name]) for name in origins if readers[name]}
+    unread = {
+        name
+        for name in origins
+        if not readers[name] and (name not in mid.weights or _end(origins[name], values[name]) in ends)
+    }
     return evolve(
         kept,
         values={name: value for name, value in values.items() if name not in unread},
@@ -76,6 +82,12 @@ def keep(mid: Mid, choices: Choices, setting: Setting) -> Mid:
 def _spare(mid: Mid, choices: Choices) -> int:
     spare = USUAL_ROOM + APERTURE_END - APERTURE - int(memory(balance(mid, choices)).max())
     return min(spare, _MOST) if spare >= _LEAST else 0
+
+
+def _end(origin: Origin, value: Value) -> tuple[object, int, int]:
+    """A stored matrix, with the row and the column at which this part of it stops."""
+    _, rows, columns = value.layout.shape
+    return origin.arrays, origin.row + (1 if origin.repeats else rows), origin.column + columns
 
 
 def _origin(copy: Copy, source: Origin, values: dict[str, Value]) -> Origin | None:
