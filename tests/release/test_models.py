@@ -95,8 +95,8 @@ def test_a_search_resumes_from_its_checkpoint(built):
     now = built.json("build/mlp.search.json")
     for field in "attempts", "recipe", "visited", "history", "origin":
         assert now[field] == then[field]
-    for field in then.keys() & {"failures", "hopeless"}:
-        assert now[field] == then[field]
+    assert now["failures"] == then.get("failures", [])
+    assert now["hopeless"] == []  # Those were estimates at another price.
     assert built.json("rules/mlp.recipe.json") == then["recipe"]
 
     built.doit("search:mlp", f"steps={then['attempts'] + 1}")

@@ -21,7 +21,19 @@ def test_a_package_gives_the_same_bits(release, contents, project, name):
 def test_a_package_inspects_the_same(release, facts, project, name):
     now = json.loads(project.ipubuild("inspect", release / f"packages/{name}.ipupkg", "--json"))
     then = facts["inspected"][name]
-    assert {field: now.get(field) for field in then} == then
+    counted = "modelled_cycles", "cycles_by_operation"
+    assert {field: now.get(field) for field in then.keys() - counted} == {
+        f: then[f] for f in then.keys() - counted
+    }
+    # Its exchanges are counted at today's price, which is never lower.
+    before, after = (each["cycles_by_operation"] for each in (then, now))
+    assert {name: row["compute"] for name, row in after.items()} == {
+        n: row["compute"] for n, row in before.items()
+    }
+    assert all(after[name]["exchange"] >= row["exchange"] for name, row in before.items())
+    assert (
+        then["modelled_cycles"] <= now["modelled_cycles"] == sum(sum(row.values()) for row in after.values())
+    )
 
 
 @since("e314566")

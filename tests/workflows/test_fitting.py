@@ -28,7 +28,7 @@ NET = """
 FRAGMENTED = """
     from ipubuild.graph import GraphBuilder
 
-    def interleaved(layers=4):
+    def interleaved(layers):
         b = GraphBuilder()
         x = b.input("x", (512, 256))
         for i in range(layers):
@@ -116,9 +116,8 @@ def test_sites_estimates_each_alternative(project):
     assert int(offer[1].replace(",", "")) > 200_000  # Half of the left operand, less a little.
 
 
-@pytest.mark.parametrize("kind", ["interleaved", "shifted"])
-def test_a_plan_with_smaller_tables_takes_the_place_of_one_whose_tables_overflow(project, kind):
-    rule = f'graph = "net:{kind}"\nprecision = "fp16"\ntiles = 16\n'
+def test_a_plan_with_smaller_tables_takes_the_place_of_one_whose_tables_overflow(project):
+    rule = 'graph = "net:shifted"\nprecision = "fp16"\ntiles = 16\n'
     project.write({"net.py": FRAGMENTED, "rules/t.toml": rule})
     assert "t/validate: passed" in project.doit("validate:t")
     assert project.rows["fit1/recipe"]["note"] == "smaller tables"

@@ -131,6 +131,7 @@ def test_a_search_is_shown_only_with_the_package_that_it_led_to(project, visit):
 
 @pytest.mark.parametrize("first, jobs", [("build", "1"), ("validate", "2")])
 def test_a_report_after_a_search_is_of_the_searched_package(project, visit, first, jobs):
+    project.write({"rules/mlp.recipe.json": '{"plans": {"block.up": {"grid": [2, 4, 2]}}}'})
     project.doit("-n", jobs, f"{first}:mlp", "search:mlp", "report:mlp", "steps=1")
     page = visit(project, "mlp")
     assert "No search led" not in text(page, "search")

@@ -54,8 +54,11 @@ def _leaner(
 
     operations = {made.operation for made in first.decisions.values()}
     recipe = recipe.edited({("plans", name, "hoisted"): False for name in operations})
-    without = replan(recipe.edited({path: False for path in first.decisions if path[0] == "resident"}))
-    if without.mid.weights != first.mid.weights and _peak(without) <= enough:
+    resident = {path: made.value for path, made in first.decisions.items() if path[0] == "resident"}
+    if (
+        any(resident.values())
+        and _peak(without := replan(recipe.edited(dict.fromkeys(resident, False)))) <= enough
+    ):
         yield without.recipe
     # The first steps are small, as most misses are. Each plan that is tried makes the next step larger.
     while (budget := min(budget, planned.demand) * max(4, 8 - len(seen)) // 8) >= _SMALLEST_BUDGET:

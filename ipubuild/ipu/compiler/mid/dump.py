@@ -5,7 +5,9 @@ from ipubuild.ipu.compiler.mid.ir import Compute, Copy, Mid, Step
 
 def dump(mid: Mid) -> str:
     lines = [
-        f"{value.role} {_value(mid, name)}" for name, value in mid.values.items() if value.role != "transient"
+        f"{value.role} {_value(mid, name)}"
+        for name, value in sorted(mid.values.items())
+        if value.role != "transient"
     ]
     for region in mid.regions:
         if region.name:
