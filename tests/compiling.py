@@ -91,12 +91,13 @@ def relative_error(got, want):
 
 
 def packaged(mid, sets=(), read=None, geometry=None):
-    """The low program and the package."""
+    """The low program and the package, which has no weights without `read`."""
     expanded = expand(mid, geometry)
     linked = _code(frozenset(expanded.kernels.values()))
     program = schedule(expanded.low, place(expanded.low, linked.code_elements))
     blobs = {name: np.frombuffer(weights.pack(sets[name], read, folding.value), np.uint8) for name in sets}
-    check_blobs(program.room().weights, {name: len(blob) for name, blob in blobs.items()})
+    if read:
+        check_blobs(program.room().weights, {name: len(blob) for name, blob in blobs.items()})
     return expanded.low, Package(program, linked.code, blobs, {}, linked.digests)
 
 
