@@ -34,7 +34,8 @@ class Totals:
 
 
 def totals(graph: ir.Graph, precision: str) -> Totals:
-    static, needed = inputs.weights(graph), _on_device(graph)
+    static = inputs.weights(graph)
+    needed = _on_device(graph, static)
     sizes = {node.name: math.prod(node.shape) for node in graph.operations()}
     lookups = [use for use in inputs.uses(graph) if use.reader.name in needed - static]
     tables = {use.operand: sizes[use.operand] * BYTES["fp16"] for use in lookups if _is_table(use, static)}
@@ -47,9 +48,9 @@ def _is_table(use: inputs.Use, static: set[str]) -> bool:
     return use.purpose == "table" and use.operand in static
 
 
-def _on_device(graph: ir.Graph) -> set[str]:
+def _on_device(graph: ir.Graph, static: set[str]) -> set[str]:
     """The values that an output depends on, other than through a lookup that the host makes."""
-    static, found = inputs.weights(graph), {*graph.results().values()}
+    found = {*graph.results().values()}
     found |= {
         name for loop in graph.loops() for each in loop.carried for name in (each.initial, each.yielded)
     }

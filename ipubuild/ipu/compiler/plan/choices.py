@@ -92,6 +92,10 @@ class Choices:
         named = self._roles.get(operation, ())
         return any(each[: len(role)] == role and each[0] != "output" for each in named)
 
+    def names_sum(self, operation: str, *role: str) -> bool:
+        """Whether the recipe names the sum of the product in this role, or its partials."""
+        return any(self.names_site(operation, *role, each) for each in ("partials", "sum"))
+
     def owners(self, path: Path, operation: str, default: OwnerMap) -> OwnerMap:
         if path not in self.asked:
             return self.decide(path, operation, default, default)

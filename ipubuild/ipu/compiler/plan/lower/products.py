@@ -75,9 +75,7 @@ def choose_plan(
     close = np.flatnonzero(alone <= alone[0] + 2 * PHASE)[-1] + 1
     if any(sources) and close > 1:
         ranked[:close] = sorted(ranked[:close], key=cost)
-    names_sum = any(
-        work.draft.choices.names_site(work.operation, *role, each) for each in ("partials", "sum")
-    )
+    names_sum = work.draft.choices.names_sum(work.operation, *role)
     preferred = problem.ranked(work.tiles, budget, True)[0] if names_sum and ranked[0][2] == 1 else ()
     plan = plan_of(grid := work.choose_grid(name, ranked, problem.units, problem.groups, preferred))
     work.draft.demands.append(int(problem.held(grid)))

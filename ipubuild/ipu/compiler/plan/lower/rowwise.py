@@ -134,9 +134,7 @@ class _Chooser:
 
 def _fuses_sum(producer: Work, default: bool) -> bool:
     choices, operation = producer.draft.choices, producer.operation
-    is_named = default and any(
-        choices.names_site(operation, *producer.role, each) for each in ("partials", "sum")
-    )
+    is_named = default and choices.names_sum(operation, *producer.role)
     return choices.rewrite(("plans", producer.name, "fused"), operation, default, is_named, (True, False))
 
 
