@@ -28,6 +28,7 @@ TESTS = {
     "numpy": "release/test_packages.py",
     "obstore": "remote/test_sharing.py::test_each_cloud_s_client_reads_and_writes",
     "onnx": "onnx_files/test_rules.py",
+    "onnxruntime": "onnx_files/test_rules.py",
     "Pillow": "models/test_images.py",
     "pyfastcdc": "remote/test_chunks.py",
     "PyNaCl": "remote/test_trust.py::test_a_planted_result_is_ignored_and_cannot_block_a_signed_one",

@@ -28,10 +28,14 @@ REFUSALS = {
     "operators are not supported": "an operator that is not supported",
     "it has opset": "an opset before 11",
     "the type ": "a quantised type, or strings",
-    "a package gives FP16 numbers": "an output of integers or booleans, or an empty one",
+    "holds no values": "an output with no values",
+    "nothing to compile": "only integer work, and so none for the device",
     "training mode": "training mode",
     "on the device": "work on device values that only the host can do",
     "beyond FP16's range": "an input that FP16 cannot hold, when it is run",
+    "holds a NaN": "an input with a NaN, when it is run",
+    "overflows": "an overflow, when it is run",
+    "declares it": "an output of another shape than is declared",
     "at most": "a limit of size",
     " node '": "another limit of an operator",
     "not a tensor": "an input that is not a tensor",
@@ -44,7 +48,7 @@ def arrays(values, given):
 
 
 def refusal(error):
-    return "refused: " + next(cause for words, cause in REFUSALS.items() if words in str(error))
+    return "refused: " + next((cause for words, cause in REFUSALS.items() if words in str(error)), str(error))
 
 
 def prepare(case):
@@ -68,6 +72,9 @@ def agree(got, wanted):
             TOLERANCE * (4 if each.dtype.name == "bfloat16" else 1),
             np.atleast_1d(each).astype(float),
         )
+        tolerance *= each.dtype.kind not in "biu"
+        if each.dtype.kind in "biu" and got[name].dtype != each.dtype:
+            return False
         largest = np.abs(right[np.isfinite(right)]).max(initial=0)
         if got[name].shape != right.shape:
             return False
@@ -85,7 +92,7 @@ def outcome(case, inputs, package):
     if agree(got, arrays(case.model.graph.output, case.data_sets[0][1])):
         return PASSED
     rounded = {name: x if x.dtype.kind in "biu" else x.astype(np.float16) for name, x in inputs.items()}
-    evaluate = reference.evaluator(File(case.name, case.model, Path), {})
+    evaluate = reference.evaluator(File(case.name, case.model, Path), {})[0]
     return ROUNDED if agree(got, evaluate(rounded)) else WRONG
 
 

@@ -91,7 +91,7 @@ def imported(made, **sizes):
 
 
 def right(made, inputs, **sizes):
-    return reference.evaluator(_file(made), sizes)(inputs)
+    return reference.evaluator(_file(made), sizes)[0](inputs)
 
 
 def package(made, **sizes):
@@ -100,7 +100,7 @@ def package(made, **sizes):
 
 
 def error(made, inputs, **sizes):
-    """The largest relative error of any vector of any output, against ONNX's evaluator."""
+    """The largest relative error of any vector of any output, against ONNX Runtime."""
     got, wanted = Device(package(made, **sizes), refill=True).run(inputs), right(made, inputs, **sizes)
     assert {name: each.shape for name, each in got.items()} == {n: each.shape for n, each in wanted.items()}
     vectors = [[side[name].reshape(-1, side[name].shape[-1]) for side in (got, wanted)] for name in wanted]

@@ -10,6 +10,7 @@ from ipubuild.ipu.chip.chip import Count, round_up
 
 Precision = Literal["fp8", "fp16", "fp32"]
 BYTES: dict[Precision, int] = {"fp8": 1, "fp16": 2, "fp32": 4}
+DTYPES: dict[Precision, str] = {"fp16": "<f2", "fp32": "<f4"}
 PANEL_BYTES = 32
 LARGEST_FP16 = 65504
 SCALES = range(-16, 16)
@@ -22,6 +23,12 @@ def panel_width(precision: Precision) -> int:
 
 def matrix_bytes(rows: Count, columns: Count, precision: Precision) -> Count:
     return rows * round_up(columns * BYTES[precision], PANEL_BYTES)
+
+
+def fits_fp16(values: NDArray[Any]) -> bool:
+    """Whether the largest magnitude is zero, or one of FP16's normal numbers."""
+    largest = max(float(values.max()), -float(values.min()))
+    return largest == 0 or 2**-14 <= largest <= LARGEST_FP16
 
 
 def to_panels(matrix: NDArray[Any]) -> NDArray[Any]:

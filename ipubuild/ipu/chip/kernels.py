@@ -1,6 +1,7 @@
 """The kernels that the planner calls itself. An operator describes any other in its own file."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Collection, Iterable, Sequence
 
 from attrs import evolve
 
@@ -74,8 +75,28 @@ def variant(kernel: Kernel, **switches: bool) -> Kernel:
     return evolve(kernel, name=name, source=Source(kernel.source.file, macros))
 
 
-def gemm(precision: Precision) -> Kernel:
-    """Its sums are multiplied by 4^scale."""
+def in_fp32(kernel: Kernel, operands: Collection[str]) -> Kernel:
+    """With these operands in FP32, where it had FP16. If there are any, it works at half the rate."""
+    if not (bits := sum(1 << index for index, name in enumerate(kernel.operands) if name in operands)):
+        return kernel
+    assert kernel.source
+    reads, writes = (
+        {name: extent.replace("fp16(", "fp32(") if name in operands else extent for name, extent in each}
+        for each in (kernel.reads, kernel.writes)
+    )
+    is_whole = bits + 1 == 1 << len(kernel.operands)
+    return evolve(
+        kernel,
+        name=f"{kernel.name}_fp32" + f"_{bits:x}" * (not is_whole),
+        reads=reads,
+        writes=writes,
+        cycles=re.sub(r"padded\(\w+\)", r"2 * \g<0>", kernel.cycles),
+        source=Source(kernel.source.file, {**dict(kernel.source.macros), "FP32": str(bits)}),
+    )
+
+
+def gemm(precision: Precision, unchecked: bool = False) -> Kernel:
+    """Its sums are multiplied by 4^scale. If it is `unchecked`, one that overflows becomes infinite."""
     kernel = _kernel(
         "gemm",
         {"left": f"{precision}(rows, left_columns)", "right": f"{precision}(padded(columns), left_columns)"},
@@ -83,22 +104,29 @@ def gemm(precision: Precision) -> Kernel:
         SIZES | {"left_columns": "size", "scale": "scale"},
         f"gemm_{precision}(rows, columns, left_columns, right)",
     )
-    return variant(kernel, fp8=precision == "fp8")
+    return variant(kernel, fp8=precision == "fp8", unchecked=unchecked)
 
 
-def softmax(precision: Precision, mask_rows: int = 0, padding: bool = False, causal: bool = False) -> Kernel:
-    """Attention's. Each kind of mask is priced as one more add."""
+def softmax(
+    precision: Precision,
+    mask_rows: int = 0,
+    padding: bool = False,
+    causal: bool = False,
+    fp32_mask: bool = False,
+) -> Kernel:
+    """Attention's. Each kind of mask is priced as one more add, which is at half the rate for one in FP32."""
     is_fp8, mask, is_row = precision == "fp8", mask_rows > 0, mask_rows == 1
     reads = {"x": MATRIX} | ({"mask": ROW if is_row else MATRIX} if mask else {})
     reads |= {"padding": ROW} if padding else {}
     arguments = SIZES | {"multiplier": "float", "scale": "scale"}
     arguments |= {"first_row": "integer", "diagonal": "integer"} if causal else {}
     cycles = f"softmax(rows, padded{'_fp8' * is_fp8}(columns))"
-    if masks := mask + padding + causal:
-        cycles += f" + {masks} * add(rows, padded(columns), {int(padding or is_row)})"
+    for count, width in (mask + padding + causal - fp32_mask, ""), (int(fp32_mask), "2 * "):
+        cycles += f" + {count} * add(rows, {width}padded(columns), {int(padding or is_row)})" * bool(count)
     writes = {"out": f"{precision}(rows, columns)", "statistics": _STATISTICS}
     kernel = evolve(_kernel("softmax", reads, "", arguments, cycles), writes=writes, whole_rows=True)
-    return variant(kernel, fp8=is_fp8, masked=mask, by_row=is_row, padded=padding, causal=causal)
+    kernel = variant(kernel, fp8=is_fp8, masked=mask, by_row=is_row, padded=padding, causal=causal)
+    return evolve(in_fp32(kernel, ["mask"] * fp32_mask), cycles=cycles)
 
 
 def stack(maximum: bool) -> Kernel:

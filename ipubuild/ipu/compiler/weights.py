@@ -10,7 +10,7 @@ from attrs import frozen
 from numpy.typing import NDArray
 
 from ipubuild.core.errors import BuildError
-from ipubuild.ipu.chip.formats import LARGEST_FP16, PANEL_BYTES, Precision, to_f143, to_panels
+from ipubuild.ipu.chip.formats import DTYPES, LARGEST_FP16, PANEL_BYTES, Precision, to_f143, to_panels
 from ipubuild.ipu.compiler.graph.ir import Operation, Parameter, Tensor
 
 Read = Callable[[Tensor], NDArray[Any]]
@@ -77,14 +77,18 @@ def _encode(what: str, values: NDArray[Any], home: Home) -> NDArray[Any]:
     if home.precision == "fp8":
         return to_f143(values, home.scale)
     with np.errstate(over="ignore"):
-        halves = values.astype("<f2")
-    if not np.isfinite(halves).all() and (np.isinf(halves) & np.isfinite(values)).any():
+        stored = values.astype(DTYPES[home.precision])
+    if (
+        home.precision == "fp16"
+        and not np.isfinite(stored).all()
+        and (np.isinf(stored) & np.isfinite(values)).any()
+    ):
         raise BuildError(f"{what} has a value that FP16 cannot hold (the largest is 65504).")
-    return halves
+    return stored
 
 
 def _encode_folded(values: NDArray[Any], home: Home) -> NDArray[Any]:
-    """An infinity is kept in FP16, where it may be meant as a mask."""
+    """An infinity is kept outside FP8, where it may be meant as a mask."""
     name = home.nodes[-1].name.partition("~")[0]
     if np.isnan(values).any() or (home.precision == "fp8" and np.isinf(values).any()):
         raise BuildError(f"{name}, which is computed from the weights, is not finite.")

@@ -1,10 +1,10 @@
 // Every generated kernel. EXPRESSION loads its operands with the macros below, and works in FP32.
 #include "functions.h"
 
-#define MATRIX(name) load_halves(call->name + half_at(rows, row, column))
-#define ROW(name) load_halves(call->name + 2 * column)
-#define COLUMN(name) splat(load_halves(call->name + 32 * row)[0])
-#define ELEMENT(name) splat(load_halves(call->name)[0])
+#define MATRIX(name) LOAD(name, rows, row, column, columns)
+#define ROW(name) LOAD(name, 1, 0, column, columns)
+#define COLUMN(name) splat(LOAD(name, rows, row, 0, 1)[0])
+#define ELEMENT(name) splat(LOAD(name, 1, 0, 0, 1)[0])
 #define NUMBER(name) splat(call->name)
 #define TILED(name) load_halves(call->name + half_at(call->name##_rows, row, column))
 #define DOWN(name) splat(load_halves(call->name + (call->first_row + row) / 4 * 8)[(call->first_row + row) % 4])
@@ -20,5 +20,5 @@ KERNEL {
     int rows = call->rows, columns = call->columns;
     for (int row = 0; row < rows; row++)
         for (int column = 0; column < 16 * panels(columns, 16); column += 4)
-            store_columns(call->out, rows, row, column, columns, EXPRESSION);
+            STORE(out, rows, row, column, columns, EXPRESSION);
 }

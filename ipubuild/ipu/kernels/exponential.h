@@ -10,3 +10,9 @@ INLINE Floats exponential(Floats x) {
     Floats series = 1 + r * (1 + r * (1.f / 2 + r * (1.f / 6 + r * (1.f / 24 + r * (1.f / 120 + r * (1.f / 720))))));
     return series * (Floats)((((Ints)shifted & 0xff) + 127 & 0xff) << 23);
 }
+
+// e^x over all of FP32's range, with infinity above it and zero below.
+INLINE Floats natural_exp(Floats x) {
+    Floats root = exponential(0.5f * x);
+    return root * root;
+}

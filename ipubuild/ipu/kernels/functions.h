@@ -2,28 +2,39 @@
 #pragma once
 #include "exponential.h"
 
-#define INFINITY __builtin_inff()
 #define NAN __builtin_nanf("")
 
-INLINE Floats absolute(Floats x) { return (Floats)wasm_f32x4_abs((v128_t)x); }
 INLINE Floats square_root(Floats x) { return (Floats)wasm_f32x4_sqrt((v128_t)x); }
 INLINE Floats whole_part(Floats x) { return (Floats)wasm_f32x4_trunc((v128_t)x); }
+INLINE Floats rounded_down(Floats x) { return (Floats)wasm_f32x4_floor((v128_t)x); }
 INLINE Floats with_sign(Floats magnitude, Floats x) { return (Floats)((Ints)magnitude | ((Ints)x & INT32_MIN)); }
-
-// e^x over all of FP32's range, with infinity above it and zero below.
-INLINE Floats natural_exp(Floats x) {
-    Floats root = exponential(0.5f * x);
-    return root * root;
-}
 
 INLINE Floats sigmoid(Floats x) { return 1 / (1 + natural_exp(-x)); }
 
 INLINE Floats natural_log(Floats x) {
-    Ints exponent = ((Ints)x - 0x3f3504f3) >> 23;  // It leaves a mantissa between the roots of 1/2 and 2.
-    Floats mantissa = (Floats)((Ints)x - (exponent << 23)), s = (mantissa - 1) / (mantissa + 1), z = s * s;
+    Ints is_subnormal = x < 0x1p-126f, bits = (Ints)choose(is_subnormal, x * 0x1p24f, x);
+    Ints exponent = (bits - 0x3f3504f3) >> 23;  // It leaves a mantissa between the roots of 1/2 and 2.
+    Floats mantissa = (Floats)(bits - (exponent << 23)), s = (mantissa - 1) / (mantissa + 1), z = s * s;
     Floats series = 2 * s * (1 + z * (1.f / 3 + z * (1.f / 5 + z * (1.f / 7 + z * (1.f / 9)))));
-    Floats finite = series + __builtin_convertvector(exponent, Floats) * 0.69314718f;
+    Floats finite = series + __builtin_convertvector(exponent - (is_subnormal & 24), Floats) * 0.69314718f;
     return choose(x > 0, choose(x == INFINITY, x, finite), choose(x == 0, splat(-INFINITY), splat(NAN)));
+}
+
+// log(1 + x), which keeps the digits of a small x.
+INLINE Floats log_one_plus(Floats x) {
+    Floats sum = 1 + x;
+    return choose(sum == 1, x, natural_log(sum) * (x / (sum - 1)));
+}
+
+// sin(x + half_turns * pi). Whole half turns come off in double precision, which tells them apart up to 2^40.
+INLINE Floats sine(Floats x, double half_turns) {
+    Floats r;
+    for (int lane = 0; lane < 4; lane++) {
+        double all = x[lane] * 0.31830988618379067 + half_turns, whole = __builtin_rint(all);
+        r[lane] = (all - whole) * (__builtin_rint(whole / 2) == whole / 2 ? 3.141592653589793 : -3.141592653589793);
+    }
+    Floats z = r * r, tail = 1.f / 5040 - z * (1.f / 362880 - z * (1.f / 39916800));
+    return choose(absolute(x) < 0x1p40f, r * (1 - z * (1.f / 6 - z * (1.f / 120 - z * tail))), splat(NAN));
 }
 
 INLINE Floats hyperbolic_tangent(Floats x) {

@@ -9,8 +9,8 @@ KERNEL {
         Statistics all = row_statistics(call, x, row, columns);
         float scale = 1 / __builtin_sqrtf(all.squares / all.count + call->epsilon);
         for (int i = 0; i < vectors; i++) {
-            Floats y = (x[i] - all.mean) * scale * load_halves(call->gain + 8 * i) + load_halves(call->bias + 8 * i);
-            store_columns(call->out, rows, row, 4 * i, columns, y);
+            Floats gain = LOAD(gain, 1, 0, 4 * i, columns), bias = LOAD(bias, 1, 0, 4 * i, columns);
+            STORE(out, rows, row, 4 * i, columns, (x[i] - all.mean) * scale * gain + bias);
         }
     }
 }

@@ -8,6 +8,6 @@ KERNEL {
         load_row(x, call->x, rows, row, columns);
         Statistics all = row_statistics(call, x, row, columns);
         for (int column = 0; column < 16; column += 4)
-            store_columns(call->out, rows, row, column, 1, splat((MAXIMUM ? all.highest : all.sum) * call->multiplier));
+            STORE(out, rows, row, column, 1, splat((MAXIMUM ? all.highest : all.sum) * call->multiplier));
     }
 }

@@ -9,6 +9,6 @@ KERNEL {
         Statistics all = row_statistics(call, x, row, columns);
         float scale = 1 / __builtin_sqrtf(all.squares / all.count + all.mean * all.mean + call->epsilon);
         for (int i = 0; i < vectors; i++)
-            store_columns(call->out, rows, row, 4 * i, columns, x[i] * scale * load_halves(call->gain + 8 * i));
+            STORE(out, rows, row, 4 * i, columns, x[i] * scale * LOAD(gain, 1, 0, 4 * i, columns));
     }
 }

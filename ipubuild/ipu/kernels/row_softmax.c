@@ -8,6 +8,6 @@ KERNEL {
         load_row(x, call->x, rows, row, columns);
         Statistics all = row_statistics(call, x, row, columns);
         for (int i = 0; i < vectors; i++)
-            store_halves(call->out + half_at(rows, row, 4 * i), exponential(x[i] - all.highest) / all.exponentials);
+            STORE(out, rows, row, 4 * i, columns, natural_exp(x[i] - all.highest) / all.exponentials);
     }
 }

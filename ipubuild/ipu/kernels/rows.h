@@ -5,9 +5,9 @@
 // `squares` is the sum of (x - mean)^2, and `exponentials` that of e^(x - highest). It fills one panel.
 typedef struct { float count, sum, mean, squares, highest, exponentials, unused[2]; } Statistics;
 
-// Widens a row into `to`, which needs room for all its panels.
+// Widens a row into `to`, which needs room for a multiple of 16 columns. It is in the first operand's precision.
 INLINE void load_row(Floats *to, const byte *x, int rows, int row, int columns) {
-    for (int i = 0; i < 4 * panels(columns, 16); i++) to[i] = load_halves(x + half_at(rows, row, 4 * i));
+    for (int i = 0; i < 4 * panels(columns, 16); i++) to[i] = load_either(x, FP32 & 1, rows, row, 4 * i, columns);
 }
 
 // e^(x - highest). It is 1 at the highest even if that is infinite, so that a part that is all hidden does no harm.

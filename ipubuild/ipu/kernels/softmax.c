@@ -2,21 +2,26 @@
 // Its maximum and denominator go to an FP32 matrix of their own. A row with every key hidden becomes zeros.
 #include "exponential.h"
 
-#define HIDDEN (-0x1.fffffep127f)
+#define HIDDEN (-INFINITY)
 
+// A mask in FP16 hides a key from -65504 down. One in FP32 is just added, and the sum may be finite.
 INLINE Floats score(const Call *call, int row, int column) {
-    int at = half_at(call->rows, row, column);
-    Floats x = load_halves(call->x + at) * call->multiplier;
-    Ints seen = inside(column, call->columns);
+    Floats product = load_halves(call->x + half_at(call->rows, row, column)), x = product * call->multiplier;
+    Ints seen = inside(column, call->columns), overflows = absolute(product) == INFINITY;
 #if MASKED
-    Floats mask = load_halves(call->mask + (BY_ROW ? 2 * column : at));
-    x += mask, seen &= ~(mask <= -65504);
+    Floats mask = LOAD(mask, BY_ROW ? 1 : call->rows, BY_ROW ? 0 : row, column, call->columns);
+    Ints is_swamped = (mask <= -0x1p41f) | (overflows & (mask <= -0x1p24f));
+    x = choose(is_swamped, mask, x + mask), overflows &= ~is_swamped;
+    if (!IS_FP32(mask)) seen &= ~(mask <= -65504);
 #endif
 #if PADDED
     seen &= load_halves(call->padding + 2 * column) != 0;
 #endif
 #if CAUSAL
     seen &= inside(column, call->first_row + row + call->diagonal + 1);
+#endif
+#if MASKED || PADDED || CAUSAL
+    trap_overflow(overflows & seen);  // The product did not, as it cannot tell which scores are hidden.
 #endif
     return choose(seen, x, splat(HIDDEN));
 }
@@ -26,7 +31,7 @@ KERNEL {
     int vectors = FP8 ? 8 * panels(columns, 32) : 4 * panels(columns, 16), used = panels(columns, 4);
     Floats x[vectors];
     for (int row = 0; row < rows; row++) {
-        Floats lanes = splat(HIDDEN), sum = {0};
+        Floats lanes = splat(-0x1.fffffep127f), sum = {0};
         for (int i = 0; i < used; i++) {
             x[i] = score(call, row, 4 * i);
             lanes = choose(x[i] > lanes, x[i], lanes);

@@ -2,13 +2,14 @@
 #include "tile.h"
 
 KERNEL {
-    int size = call->rows * panels(call->columns, 16) * 32;
-    for (int at = 0; at < size; at += 8) {
-        Floats all = load_halves(call->x + at);
-        for (int next = 1; next < call->count; next++) {
-            Floats x = load_halves(call->x + next * size + at);
-            all = MAXIMUM ? maximum(all, x) : all + x;
+    int rows = call->rows, columns = call->columns, size = rows * panels(columns, IS_FP32(x) ? 8 : 16) * 32;
+    for (int row = 0; row < rows; row++)
+        for (int column = 0; column < 16 * panels(columns, 16); column += 4) {
+            Floats all = LOAD(x, rows, row, column, columns);
+            for (int next = 1; next < call->count; next++) {
+                Floats x = load_either(call->x + next * size, IS_FP32(x), rows, row, column, columns);
+                all = MAXIMUM ? maximum(all, x) : all + x;
+            }
+            STORE(out, rows, row, column, columns, all * call->multiplier);
         }
-        store_halves(call->out + at, all * call->multiplier);
-    }
 }

@@ -12,13 +12,21 @@ typedef float Floats __attribute__((vector_size(16)));
 typedef int32_t Ints __attribute__((vector_size(16)));
 typedef struct { FIELDS } Call;
 
+// FP32 has a bit for each operand that is in FP32. Only kernels that use LOAD and STORE are given any.
+#ifndef FP32
+#define FP32 0
+#endif
+#define IS_FP32(name) (FP32 >> __builtin_offsetof(Call, name) / sizeof(byte *) & 1)
+#define INFINITY __builtin_inff()
 #define INLINE static inline __attribute__((always_inline))
 #define QUOTED(name) #name
 #define EXPORT(name) __attribute__((export_name(QUOTED(name)))) void name
 #ifdef CLEARED
 #define KERNEL \
     INLINE void body(const Call *call); \
-    EXPORT(NAME)(const Call *call) { body(call), clear_padding(call->CLEARED, call->rows, call->columns); } \
+    EXPORT(NAME)(const Call *call) { \
+        body(call), clear_padding(call->CLEARED, IS_FP32(CLEARED), call->rows, call->columns); \
+    } \
     INLINE void body(const Call *call)
 #else
 #define KERNEL EXPORT(NAME)(const Call *call)
@@ -29,6 +37,7 @@ INLINE Floats splat(float x) { return (Floats){x, x, x, x}; }
 INLINE Floats choose(Ints mask, Floats yes, Floats no) { return (Floats)((mask & (Ints)yes) | (~mask & (Ints)no)); }
 INLINE Floats maximum(Floats x, Floats y) { return (Floats)wasm_f32x4_max((v128_t)x, (v128_t)y); }  // NaN wins.
 INLINE Floats minimum(Floats x, Floats y) { return (Floats)wasm_f32x4_min((v128_t)x, (v128_t)y); }
+INLINE Floats absolute(Floats x) { return (Floats)wasm_f32x4_abs((v128_t)x); }
 INLINE float total(Floats x) { return (x[0] + x[1]) + (x[2] + x[3]); }
 INLINE float from_bits(int32_t bits) { return ((Floats)(Ints){bits})[0]; }
 INLINE float power_of_two(int exponent) { return from_bits((127 + exponent) << 23); }
@@ -37,10 +46,20 @@ INLINE Ints inside(int column, int columns) { return (Ints){0, 1, 2, 3} + column
 // The byte offsets of an element in a matrix of `rows` rows.
 INLINE int half_at(int rows, int row, int column) { return (column / 16 * rows + row) * 32 + column % 16 * 2; }
 INLINE int f143_at(int rows, int row, int column) { return (column / 32 * rows + row) * 32 + column % 32; }
+INLINE int float_at(int rows, int row, int column) { return (column / 8 * rows + row) * 32 + column % 8 * 4; }
 
-INLINE void clear_padding(byte *x, int rows, int columns) {
-    for (int column = columns; column % 16; column++)
-        for (int row = 0; row < rows; row++) *(uint16_t *)(x + half_at(rows, row, column)) = 0;
+INLINE void clear_padding(byte *x, int is_fp32, int rows, int columns) {
+    for (int column = columns; column % (is_fp32 ? 8 : 16); column++)
+        for (int row = 0; row < rows; row++) {
+            if (is_fp32) *(float *)(x + float_at(rows, row, column)) = 0;
+            else *(uint16_t *)(x + half_at(rows, row, column)) = 0;
+        }
+}
+
+// Stops the run, as the chip can. The simulator knows this trap, a float that is no integer, from all others.
+INLINE void trap_overflow(Ints overflows) {
+    if (__builtin_expect(wasm_v128_any_true((v128_t)overflows), 0))
+        __asm__ volatile("f32.const infinity\n i32.trunc_f32_s\n drop");
 }
 
 // Widens magnitudes that have `mantissa` bits and an exponent with `bias`. No FP32 subnormal arises.
@@ -66,7 +85,11 @@ INLINE Floats load_halves(const byte *at) {
     return (Floats)((Ints)widen(magnitude, 10, 15) | special | (bits & 0x8000) << 16);
 }
 
+// A finite value that would become infinite traps, unless the kernel leaves that to its reader.
 INLINE void store_halves(byte *at, Floats x) {
+#if !UNCHECKED
+    trap_overflow((absolute(x) >= 65520) & (absolute(x) < INFINITY));
+#endif
     Ints magnitude = narrow((Floats)wasm_f32x4_pmin(wasm_f32x4_abs((v128_t)x), (v128_t)splat(65536)), 10, 15);
     Ints bits = (Ints)choose(x == x, (Floats)(magnitude | ((Ints)x >> 16 & 0x8000)), (Floats)((Ints){0} + 0x7e00));
     wasm_v128_store64_lane(at, wasm_u16x8_narrow_i32x4((v128_t)bits, (v128_t)bits), 0);
@@ -75,6 +98,21 @@ INLINE void store_halves(byte *at, Floats x) {
 // Stores four columns of a matrix, with zeros for those that are padding.
 INLINE void store_columns(byte *matrix, int rows, int row, int column, int columns, Floats x) {
     store_halves(matrix + half_at(rows, row, column), (Floats)(inside(column, columns) & (Ints)x));
+}
+
+// Four columns of an operand in FP16 or FP32. Either may be asked for up to a multiple of 16.
+#define LOAD(name, ...) load_either(call->name, IS_FP32(name), __VA_ARGS__)
+#define STORE(name, ...) store_either(call->name, IS_FP32(name), __VA_ARGS__)
+
+INLINE Floats load_either(const byte *x, int is_fp32, int rows, int row, int column, int columns) {
+    if (!is_fp32) return load_halves(x + half_at(rows, row, column));
+    return column < columns ? (Floats)wasm_v128_load(x + float_at(rows, row, column)) : splat(0);
+}
+
+INLINE void store_either(byte *out, int is_fp32, int rows, int row, int column, int columns, Floats x) {
+    if (!is_fp32) store_columns(out, rows, row, column, columns, x);
+    else if (column < 8 * panels(columns, 8))
+        wasm_v128_store(out + float_at(rows, row, column), (v128_t)(inside(column, columns) & (Ints)x));
 }
 
 INLINE Floats load_f143(const byte *at) {

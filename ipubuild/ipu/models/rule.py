@@ -21,7 +21,7 @@ _MIN_COSINE = {"fp8": 0.99, "fp16": 0.9999}
 _PARTS = ("vision", "text")
 _SHARED_KEYS = ("precision", "batch", "tiles", "revision", "calibrate", "validate")
 _KEYS = {  # By kind of model. A rule is of the first kind that it names.
-    "onnx": ("onnx", "model", "shapes", "image"),
+    "onnx": ("onnx", "model", "shapes", "image", "outputs"),
     "model": ("model", "part"),
     "graph": ("graph", "config", "seed", "weights", "image"),
 }
@@ -46,6 +46,8 @@ class OnnxModel(NamedTuple):
     file: str
     sizes: dict[str, int]
     image: dict[str, Any]
+    outputs: list[str]
+    """Those to keep, or none for all."""
 
 
 class Rule(NamedTuple):
@@ -152,7 +154,10 @@ def _onnx(table: Table, root: Path) -> OnnxModel:
         raise table.fault("onnx", "must name a file, and with model, one inside that repository or folder")
     shapes = table.table("shapes")
     sizes = {key: shapes.within(key, 0, 0, MAX_DIMENSION) for key in shapes.entries}
-    return OnnxModel(home, str(file), sizes, _plain(table, "image"))
+    outputs = list(dict.fromkeys(table.several("outputs", str, [])))
+    if "outputs" in table.entries and not outputs:
+        raise table.fault("outputs", "must name at least one output")
+    return OnnxModel(home, str(file), sizes, _plain(table, "image"), outputs)
 
 
 def _checkpoint(table: Table, key: str, root: Path) -> HubModel | Path:

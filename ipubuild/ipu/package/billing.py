@@ -10,6 +10,7 @@ from attrs import astuple, frozen
 from ipubuild.ipu.chip import chip, cycles, formulas
 from ipubuild.ipu.chip.chip import Ints, round_up, total_by
 from ipubuild.ipu.chip.exchange import price
+from ipubuild.ipu.chip.formats import BYTES
 from ipubuild.ipu.package import costs
 from ipubuild.ipu.package.program import Block, Calls, Package, Phase, Port, Transfers
 
@@ -48,10 +49,10 @@ def apportioned(total: int, weights: Sequence[int]) -> list[int]:
 
 
 def port_bytes(package: Package) -> Iterator[tuple[Port, int]]:
-    """Yields each port with the bytes of the FP16 values that pass it in one run."""
+    """Yields each port with the bytes of the values that pass it in one run."""
     for block in package.program.blocks:
         ports = (step for step in block.steps if isinstance(step, Port))
-        yield from ((port, 2 * math.prod(port.shape) * block.count) for port in ports)
+        yield from ((port, BYTES[port.precision] * math.prod(port.shape) * block.count) for port in ports)
 
 
 class Billing:

@@ -91,9 +91,10 @@ def tile_ranges(tiles: Ints, most: int = 4) -> str:
 def _layout(program: Program) -> dict[str, Any]:
     loops = {f"iterations of {block.name}": block.count for block in program.blocks if block.name}
     fields, host = asdict(program, recurse=False), program.host
-    inputs = {f"input {each.name}": f"{each.kind} {list(each.shape)}" for each in host.inputs}
+    inputs = {f"input {each.name}": f"{each.type or each.kind} {list(each.shape)}" for each in host.inputs}
     lookups = {f"lookup {each.name}": blake3(codec.encode(each)).hexdigest(4) for each in host.lookups}
-    steps = {f"host step {step.name}": str(step) for step in host.steps}
+    steps = {f"host step {step.name}": str(step) for step in (*host.steps, *host.ending.steps)}
+    steps |= {f"output {name}": value for name, value in host.ending.outputs}
     numbers = {name: value for name, value in fields.items() if isinstance(value, int)}
     return numbers | loops | inputs | steps | lookups
 

@@ -57,7 +57,9 @@ def check(program: Program, code_bytes: int = 0) -> None:
             elif isinstance(step, Phase):
                 _phase(program, step, block.count)
             else:
-                sizes = matrix_bytes(step.rows.astype(np.int64), step.columns.astype(np.int64), "fp16")
+                sizes = matrix_bytes(
+                    step.rows.astype(np.int64), step.columns.astype(np.int64), step.precision
+                )
                 rows = _Rows(program, step.name, step.tile)
                 rows.need_data("a shard", step.address, sizes, chip.ALIGNMENT, borrow=False)
 

@@ -43,13 +43,14 @@ def check_form(program: Program) -> None:
     limits = f"The limits are {MAX_STEPS:,} and {MAX_RUN_STEPS:,}"
     sound = 0 < steps <= MAX_STEPS and unrolled <= MAX_RUN_STEPS
     _require(sound, f"it has {steps:,} steps and runs {unrolled:,}. {limits}")
-    _require(program.outputs, "it has no output")
+    _require(program.results, "it has no output")
     names = [step.name if isinstance(step, Port) else step.site for step in program.steps]
     names += [name for each in program.weights for name, _ in each.arrays]
     for parts in program.weights, program.blocks, program.symbols, program.host.inputs, program.host.steps:
         names += [each.name for each in parts]
     names += [each.site for step in program.steps if isinstance(step, Phase) for each in step.transfers]
-    _names(names)
+    ending = program.host.ending
+    _names([*names, *(each.name for each in ending.steps), *dict(ending.outputs)])
     for step in program.steps:
         if isinstance(step, Phase):
             _require(step.transfers, f"{step.site} has no transfers")
@@ -110,6 +111,12 @@ def _host(program: Program) -> None:
     supplied = {name: _size(name, each.shape) for name, each in inputs.items()}
     integers = {name: each.shape for name, each in inputs.items() if each.kind == "integer"}
     host_steps.check(program.host.steps, integers)
+    program.host.ending.check(
+        integers | {each.name: each.shape for each in program.host.steps}, program.results
+    )
+    for each in inputs.values():
+        is_typed = each.type in host_steps.TYPES and ("float" in each.type) != (each.kind == "integer")
+        _require(is_typed or not each.type, f"the input {each.name} has an unknown type")
     integers |= {each.name: each.shape for each in program.host.steps if "float" not in each.type}
     supplied |= {each.name: math.prod(each.shape) for each in program.host.steps}
     blobs, loaded = program.room().weights, program.loaded()

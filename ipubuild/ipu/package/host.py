@@ -1,22 +1,45 @@
-"""What the host takes for each run, and what it works out before the device starts."""
+"""What the host takes for each run, and what it works out before and after the device."""
 
 from typing import Literal
 
-from attrs import frozen
+import numpy as np
+from attrs import field, frozen
 
 from ipubuild.ipu.chip.chip import Ints
-from ipubuild.ipu.package.steps import Step
+from ipubuild.ipu.chip.formats import LARGEST_FP16
+from ipubuild.ipu.package.steps import Array, Ending, Step
 
 InputKind = Literal["float", "integer", "mask"]
 
 
 @frozen
 class Input:
-    """A `mask` is attention's additive one. Its values may go down to minus infinity."""
+    """A `mask` is attention's additive one. Its values may go down to minus infinity.
+
+    `type` is the one whose range it must keep to. With none, that is FP16 for floats, and int32 for integers.
+    """
 
     name: str
     shape: tuple[int, ...]
     kind: InputKind = "float"
+    type: str = ""
+
+    def check(self, array: Array) -> None:
+        """Raises a ValueError that says what it holds, unless the device can take those values."""
+        low, high = array.min(), array.max()
+        if self.kind == "integer":
+            if array.dtype.kind not in "biu":
+                raise ValueError(f"{array.dtype} values; {self.name} takes integers")
+            type = self.type or "int32"
+            least, most = (0, 1) if type == "bool" else (np.iinfo(type).min, np.iinfo(type).max)
+            if int(low) < least or int(high) > most:
+                found = low if int(low) < least else high
+                raise ValueError(f"{found}; {self.name} takes {type}, which is from {least} to {most}")
+        elif self.type:
+            if np.isnan(high):
+                raise ValueError("a NaN")
+        elif not (high <= LARGEST_FP16 and (low >= -LARGEST_FP16 or self.kind == "mask")):
+            raise ValueError(f"a NaN, or a value beyond FP16's range of {LARGEST_FP16}")
 
 
 @frozen
@@ -42,3 +65,4 @@ class Host:
     inputs: tuple[Input, ...] = ()
     lookups: tuple[Lookup, ...] = ()
     steps: tuple[Step, ...] = ()
+    ending: Ending = field(factory=Ending)

@@ -77,7 +77,7 @@ class Phase:
 
 @frozen
 class Port:
-    """The host writes or reads an FP16 array, as a matrix that is `width` wide. A row for each shard."""
+    """The host writes or reads an array, as a matrix that is `width` wide. A row for each shard."""
 
     name: str
     direction: Literal["input", "output"]
@@ -88,6 +88,7 @@ class Port:
     rows: Ints
     column: Ints
     columns: Ints
+    precision: Literal["fp16", "fp32"] = "fp16"
 
     @property
     def width(self) -> int:
@@ -192,8 +193,15 @@ class Program:
         return dict(sorted(sizes.items()))
 
     @property
-    def outputs(self) -> list[Port]:
-        return [step for step in self.steps if isinstance(step, Port) and step.direction == "output"]
+    def results(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each array that the host reads from the device."""
+        ports = (step for step in self.steps if isinstance(step, Port))
+        return {port.name: port.shape for port in ports if port.direction == "output"}
+
+    @property
+    def outputs(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each array that a run gives."""
+        return self.host.ending.shapes(self.results)
 
 
 @frozen

@@ -1,4 +1,4 @@
-"""The steps that the host can take before the device starts: work on integers, booleans and masks."""
+"""The steps that the host can take: work on integers, booleans and masks, and ranking results."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -20,7 +20,7 @@ TYPES = ("bool", "float32", "float64", *(f"{u}int{bits}" for u in ("", "u") for 
 
 @frozen
 class Step:
-    """Makes the array `name` from integer inputs and earlier steps. A `constant` has little-endian `data`."""
+    """Makes the array `name` from inputs and earlier steps. A `constant` has little-endian `data`."""
 
     name: str
     op: str
@@ -36,6 +36,27 @@ class Step:
             values = np.frombuffer(self.data, self.type)
             details = [_number(values[0]) if len(values) == 1 else f"#{blake3(self.data).hexdigest(8)}"]
         return f"{self.name}: {self.type} {list(self.shape)} = {self.op}({', '.join(details)})"
+
+
+@frozen
+class Ending:
+    """The steps that follow the device. They can read its results, integer inputs and the steps before it.
+
+    `outputs` has the name of each output, and the result or step that it is. With none, they are the results.
+    """
+
+    steps: tuple[Step, ...] = ()
+    outputs: tuple[tuple[str, str], ...] = ()
+
+    def check(self, known: Mapping[str, Shape], results: Mapping[str, Shape]) -> None:
+        check(self.steps, {**known, **results})
+        made = {*results, *(step.name for step in self.steps)}
+        with prefixed("the host's outputs", ValueError):
+            _require(made >= {value for _, value in self.outputs}, "one is no result and no step")
+
+    def shapes(self, results: Mapping[str, Shape]) -> dict[str, Shape]:
+        shapes = {**results, **{step.name: step.shape or (1,) for step in self.steps}}
+        return {name: shapes[value] for name, value in self.outputs} or dict(results)
 
 
 def _number(value: Any) -> str:
@@ -62,7 +83,14 @@ ELEMENTWISE: dict[str, tuple[int, Callable[..., Any]]] = {
     },
 }
 _REDUCTIONS: dict[str, Callable[..., Any]] = {"sum": np.sum, "max": np.max, "product": np.prod}
-_ON_ONE_AXIS = ("concat", "gather", "cumsum", "argmax")
+_ALONG: dict[str, Callable[..., Any]] = {  # Both sorts leave equal values in the order of their indices.
+    "cumsum": np.cumsum,
+    "argmax": np.argmax,
+    "argmin": np.argmin,
+    "argsort": lambda x, axis: np.argsort(x, axis, "stable"),
+    "argsort_down": lambda x, axis: np.argsort(-x if x.dtype.kind == "f" else ~x, axis, "stable"),
+}
+_ON_ONE_AXIS = ("concat", "gather", *_ALONG)
 MOVES = ("reshape", "broadcast", "transpose", "concat", "gather")
 OPS = frozenset([*ELEMENTWISE, *_REDUCTIONS, *_ON_ONE_AXIS, *MOVES, "matmul"])
 
@@ -96,7 +124,7 @@ def shape_of(op: str, operands: Sequence[Shape], axes: Sequence[int] = (), to: S
             (y,) = others
             _require(min(len(x), len(y)) > 1 and x[-1] == y[-2], f"{list(x)} does not multiply {list(y)}")
             return (*np.broadcast_shapes(x[:-2], y[:-2]), x[-2], y[-1])
-    return resized(x, 1) if op in (*_REDUCTIONS, "argmax") else np.broadcast_shapes(*operands)
+    return resized(x, 1) if op in (*_REDUCTIONS, "argmax", "argmin") else np.broadcast_shapes(*operands)
 
 
 def compute(op: str, operands: Sequence[Array], axes: Sequence[int], shape: Shape, type: str) -> Array:
@@ -108,8 +136,8 @@ def compute(op: str, operands: Sequence[Array], axes: Sequence[int], shape: Shap
             result = ELEMENTWISE[op][1](*operands)
         elif op in _REDUCTIONS:
             result = _REDUCTIONS[op](x, tuple(axes))
-        elif op in ("cumsum", "argmax"):
-            result = getattr(x, op)(axes[0])
+        elif op in _ALONG:
+            result = _ALONG[op](x, axes[0])
         elif op == "concat":
             result = np.concatenate(operands, axes[0])
         elif op == "gather":
@@ -122,15 +150,25 @@ def compute(op: str, operands: Sequence[Array], axes: Sequence[int], shape: Shap
 
 
 def run(steps: Sequence[Step], inputs: Mapping[str, Array]) -> dict[str, Array]:
-    """The inputs, and each step's result."""
+    """The inputs, with integers in 64 bits, and each step's result."""
+    return _taken(
+        steps, {name: x if x.dtype.kind == "f" else x.astype(np.int64) for name, x in inputs.items()}
+    )
+
+
+def finish(ending: Ending, known: Mapping[str, Array], results: Mapping[str, Array]) -> dict[str, Array]:
+    """The outputs, from what `run` gave and from the device's results."""
+    values = _taken(ending.steps, {**known, **results})
+    return {name: np.atleast_1d(values[value]) for name, value in ending.outputs} or dict(results)
+
+
+def _taken(steps: Sequence[Step], inputs: Mapping[str, Array]) -> dict[str, Array]:
     values = dict(inputs)
     for step in steps:
         if step.op == "constant":
             values[step.name] = np.frombuffer(step.data, step.type).reshape(step.shape)
             continue
-        operands = [
-            values[name].astype(np.int64) if name in inputs else values[name] for name in step.operands
-        ]
+        operands = [values[name] for name in step.operands]
         with prefixed(f"The host's step {step.name}", (IndexError, TypeError, ValueError)):
             values[step.name] = compute(step.op, operands, step.axes, step.shape, step.type)
     return values

@@ -22,9 +22,9 @@ def _summary(package: Package, entries: list[profile.Entry]) -> dict[str, Any]:
         "tiles": program.tiles,
         "inputs": {each.name: list(each.shape) for each in program.host.inputs},
         "integer_inputs": [each.name for each in program.host.inputs if each.kind == "integer"],
-        "host_steps": [str(step) for step in program.host.steps],
+        "host_steps": [str(step) for step in (*program.host.steps, *program.host.ending.steps)],
         "host_lookups": {each.name: [each.rows, each.columns] for each in program.host.lookups},
-        "outputs": {port.name: list(port.shape) for port in program.outputs},
+        "outputs": {name: list(shape) for name, shape in program.outputs.items()},
         **_text(package.preparation),
         "modelled_cycles": total.cycles,
         "cycles_by_operation": {

@@ -22,12 +22,12 @@ def model(rule: Rule, given: OnnxModel) -> Model:
 
     location: Any
     outline: Any
-    settings = Unkeyed(rule.settings())
+    settings, wanted = Unkeyed(rule.settings()), {"sizes": given.sizes, "outputs": given.outputs}
     if isinstance(given.home, HubModel):
         folders, named = hub.folders(rule.root), {"model": given.home.id, "onnx": given.file}
         commit = partial(saved.commit, rule, given.home, [given.file])
         pinned = Lazy(lambda: _with_onnx(commit()))
-        args = {"commit": pinned, "sizes": given.sizes, "folders": Unkeyed(folders), **named}
+        args = {"commit": pinned, "wanted": wanted, "folders": Unkeyed(folders), **named}
         source = step("source", "of_hub", settings=settings, **args)
         outline = step("outline", "outline_of_hub", **args)
         location = Lazy(lambda: Unkeyed({"commit": commit(), **named, **folders}))
@@ -37,9 +37,9 @@ def model(rule: Rule, given: OnnxModel) -> Model:
 
         def imported(_: str, names: list[str]) -> Stage:
             beside = {name: File(inside(path, name)) for name in names}
-            return step("import/model", "of_files", beside=beside, sizes=given.sizes, **args)
+            return step("import/model", "of_files", beside=beside, wanted=wanted, **args)
 
-        external = step("external", "external", sizes=Unkeyed(given.sizes), settings=settings, **args)
+        external = step("external", "external", wanted=Unkeyed(wanted), settings=settings, **args)
         family = Family(f"{rule.name}/import", external, imported)
         source = step("source", "only", family=family)
         outline = partial(_outline, path, given)
@@ -61,7 +61,9 @@ def _outline(path: Path, given: OnnxModel) -> Any:
     from ipubuild.ipu.models.onnx import file, importer
 
     with prefixed(f"Cannot read {given.file}", OSError):
-        return importer.outline(file.read(path, given.file, partial(inside, path)), given.sizes)
+        return importer.outline(
+            file.read(path, given.file, partial(inside, path)), given.sizes, given.outputs
+        )
 
 
 def _with_onnx(value: Any) -> Any:

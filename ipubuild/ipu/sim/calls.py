@@ -17,9 +17,10 @@ _SAMPLE_STEP = 617  # A prime, so that samples spread over a step's calls.
 class CallStep:
     """With a `twin`, that does the work, and one call of each run is checked against the package's code."""
 
-    def __init__(self, sandbox: Sandbox, calls: Calls, twin: Twin | None) -> None:
+    def __init__(self, sandbox: Sandbox, calls: Calls, twin: Twin | None, looped: bool = False) -> None:
         self._sandbox, self._twin, self._loop = sandbox, twin, sandbox.loop(calls.kernel.name)
         self._subject = f"the kernel {calls.kernel.name} of {calls.site}"
+        self._operator, self._looped = calls.site.partition(":")[0], looped
         order = np.argsort(calls.tile, kind="stable")
         tile, arguments = calls.tile[order], calls.arguments[order]
         self._addresses = locate(tile[:, None], calls.addresses[order])
@@ -41,7 +42,8 @@ class CallStep:
         self._copy[:] = self._table
         sample = next(self._samples) % len(self._table)
         run = partial(self._checked, sample) if self._twin else self._in_sandbox
-        return [Round(self._subject, [partial(run, *part) for part in self._parts])]
+        operator = self._operator + f", in iteration {iteration}," * self._looped
+        return [Round(self._subject, [partial(run, *part) for part in self._parts], operator)]
 
     def _in_sandbox(self, first: int, end: int, thread: int) -> None:
         size = self._table[0].nbytes

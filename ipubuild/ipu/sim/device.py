@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ipubuild.ipu.chip.formats import from_panels, matrix_bytes, to_panels
+from ipubuild.ipu.chip.formats import DTYPES, from_panels, matrix_bytes, to_panels
 from ipubuild.ipu.package.check import check
 from ipubuild.ipu.package.program import Calls, Package, Phase, Port, Symbol
+from ipubuild.ipu.package.steps import finish
 from ipubuild.ipu.sim import exchange, loader, native
 from ipubuild.ipu.sim.calls import CallStep
-from ipubuild.ipu.sim.host import port_values
+from ipubuild.ipu.sim.host import Arrays, host_values, port_values
 from ipubuild.ipu.sim.sandbox import Round, Sandbox, locate
 from ipubuild.ipu.sim.settings import from_environment
 
@@ -44,9 +45,9 @@ class Device:
         library = building.result()
         twins = native.twins(package, library, sandbox.threads.number) if library else {}
 
-        def prepare(step: Calls | Phase | Port, now: int) -> Work | Port:
+        def prepare(step: Calls | Phase | Port, now: int, looped: bool) -> Work | Port:
             if isinstance(step, Calls):
-                return CallStep(sandbox, step, twins.get(step.kernel))
+                return CallStep(sandbox, step, twins.get(step.kernel), looped)
             return exchange.prepare(sandbox, step.site, moves[now]) if isinstance(step, Phase) else step
 
         self._blocks: list[tuple[int, list[Work | Port]]] = []
@@ -55,7 +56,7 @@ class Device:
         for block in program.blocks:
             steps: list[Work | Port] = []
             for now, step in enumerate(block.steps, start):
-                steps.append(prepare(step, now))
+                steps.append(prepare(step, now, block.count > 1))
                 # What a loop was given must outlast all its iterations.
                 steps += [
                     partial(self._refill, symbol, block.count - 1 if symbol.first < start else 0)
@@ -65,12 +66,16 @@ class Device:
             self._blocks.append((block.count, steps))
             start += len(block.steps)
 
-    def run(self, inputs: Mapping[str, NDArray[Any]]) -> dict[str, Floats]:
-        return {name: array for name, _, array in self.trace(inputs)}
+    def run(self, inputs: Mapping[str, NDArray[Any]]) -> Arrays:
+        known = host_values(self._package, inputs)
+        results = {name: array for name, _, array in self._halting(port_values(self._package, known))}
+        return finish(self._package.program.host.ending, known, results)
 
     def trace(self, inputs: Mapping[str, NDArray[Any]]) -> Iterator[tuple[str, int, Floats]]:
-        """Halts at each output, and gives its name, its loop's iteration and its value."""
-        values = port_values(self._package, inputs)
+        """Halts at each result, and gives its name, its loop's iteration and its value."""
+        return self._halting(port_values(self._package, host_values(self._package, inputs)))
+
+    def _halting(self, values: Arrays) -> Iterator[tuple[str, int, Floats]]:
         waiting: list[tuple[Work, int]] = []
         for count, steps in self._blocks:
             for iteration, step in product(range(count), steps):
@@ -109,5 +114,5 @@ class Device:
         """Each shard's SRAM, beside its block of `matrix`."""
         table = [locate(port.tile, port.address), port.row, port.rows, port.column, port.columns]
         for start, row, rows, column, columns in np.transpose(table).tolist():
-            stored = self._sandbox.bytes[start : start + matrix_bytes(rows, columns, "fp16")].view("<f2")
-            yield stored, matrix[row : row + rows, column : column + columns]
+            stored = self._sandbox.bytes[start : start + matrix_bytes(rows, columns, port.precision)]
+            yield stored.view(DTYPES[port.precision]), matrix[row : row + rows, column : column + columns]

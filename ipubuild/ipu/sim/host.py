@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ipubuild.core.errors import BuildError
-from ipubuild.ipu.chip.formats import LARGEST_FP16, from_panels
+from ipubuild.ipu.chip.formats import DTYPES, LARGEST_FP16, from_panels
 from ipubuild.ipu.package import steps
 from ipubuild.ipu.package.host import Host, Lookup
 from ipubuild.ipu.package.program import Package, Port
@@ -15,8 +15,8 @@ from ipubuild.ipu.package.program import Package, Port
 Arrays = dict[str, NDArray[Any]]
 
 
-def port_values(package: Package, inputs: Mapping[str, NDArray[Any]]) -> Arrays:
-    """What to write to each input port."""
+def host_values(package: Package, inputs: Mapping[str, NDArray[Any]]) -> Arrays:
+    """All that the host knows before the device starts."""
     host = package.program.host
     wanted = {each.name: list(each.shape) for each in host.inputs}
     given = {name: list(array.shape) for name, array in inputs.items()}
@@ -24,24 +24,32 @@ def port_values(package: Package, inputs: Mapping[str, NDArray[Any]]) -> Arrays:
         raise BuildError(f"The package takes {wanted}, and was given {given}.")
     values = dict(inputs)
     for each in host.inputs:
-        if each.kind == "integer" and values[each.name].dtype.kind not in "biu":
-            raise BuildError(f"The input {each.name} takes integers, not {values[each.name].dtype}.")
+        try:
+            each.check(values[each.name])
+        except ValueError as error:
+            raise BuildError(f"The input {each.name} holds {error}.") from None
         if each.kind == "mask":
             values[each.name] = np.maximum(values[each.name], -LARGEST_FP16)
     values = steps.run(host.steps, values)
-    values |= {each.name: _rows(host, each, package.weights[each.table], values) for each in host.lookups}
+    return values | {
+        each.name: _rows(host, each, package.weights[each.table], values) for each in host.lookups
+    }
+
+
+def port_values(package: Package, values: Arrays) -> Arrays:
+    """What to write to each input port."""
     ports = [step for step in package.program.steps if isinstance(step, Port) and step.direction == "input"]
-    return {port.name: _halves(port.name, values[port.name], port.name in inputs) for port in ports}
+    return {port.name: _stored(port, values[port.name], package.version) for port in ports}
 
 
-def _halves(name: str, array: NDArray[Any], is_given: bool) -> NDArray[Any]:
-    """What the host worked out may be a mask, and go down to minus infinity."""
+def _stored(port: Port, array: NDArray[Any], version: int) -> NDArray[Any]:
     with np.errstate(over="ignore"):
-        halves = array.astype("<f2")
-    if not (np.isfinite(halves) if is_given else halves < np.inf).all():
-        what = "The input" if is_given else "The host's"
-        raise BuildError(f"{what} {name} has a NaN, or a value past FP16's largest, 65504.")
-    return halves
+        stored = array.astype(DTYPES[port.precision])
+    # Before version 3, the host's masks became minus infinity here.
+    overflows = stored == np.inf if version < 3 else np.isinf(stored)
+    if overflows.any() and np.isfinite(array[overflows]).any():
+        raise BuildError(f"{port.name} overflows: it has a value that {port.precision.upper()} cannot hold.")
+    return stored
 
 
 def _rows(host: Host, lookup: Lookup, blob: NDArray[Any], inputs: Mapping[str, NDArray[Any]]) -> NDArray[Any]:

@@ -32,10 +32,15 @@ _UNUSED_FEATURES = {"avx2": _AVX512, "baseline": (*_AVX512, "avx", "avx2", "fma"
 
 
 class Round(NamedTuple):
-    """Tasks that may run side by side. `subject` names them in an error."""
+    """Tasks that may run side by side. `subject` names them in an error, and `operator` in an overflow."""
 
     subject: str
     tasks: list[Task]
+    operator: str = ""
+
+
+class Overflow(BuildError):
+    """A kernel would have stored a finite value as an infinity."""
 
 
 def locate(tile: Ints, address: Ints) -> Ints:
@@ -87,12 +92,12 @@ class Sandbox:
 
     def run(self, rounds: Iterable[Round]) -> None:
         """Each round must end within the time limit."""
-        subject = ""
+        subject = operator = ""
 
         def tasks() -> Iterator[list[Task]]:
-            nonlocal subject
+            nonlocal subject, operator
             for each in rounds:
-                subject = each.subject
+                subject, operator = each.subject, each.operator
                 yield each.tasks
 
         for each in self._stores:
@@ -100,6 +105,11 @@ class Sandbox:
         try:
             self.threads.run(tasks(), self._timeout)
         except wasmtime.Trap as trap:
+            if operator and trap.trap_code == wasmtime.TrapCode.INTEGER_OVERFLOW:  # See kernels/tile.h.
+                raise Overflow(
+                    f"{operator} overflows: it makes a value past FP16's largest, 65504, where the device "
+                    "must store FP16. Check the inputs' scale, or scale down what leads up to it."
+                ) from None
             raise BuildError(f"Refused: {subject} stopped: {trap.message:.600}") from None
         except TimeoutError:
             raise BuildError(

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from ipubuild.ipu.chip.chip import TILE_BYTES
 from ipubuild.ipu.package.program import Package
 from ipubuild.ipu.sim.device import Device
-from ipubuild.ipu.sim.host import Arrays, port_values
+from ipubuild.ipu.sim.host import Arrays, host_values, port_values
 from ipubuild.ipu.sim.memory import require_room
 
 
@@ -24,11 +24,13 @@ class Simulator:
     def run(self, batches: Sequence[Arrays]) -> Iterator[Arrays]:
         """Each batch's outputs, in order."""
         for inputs in batches:  # An index that is out of range must not wait for the runs before it.
-            port_values(self._package, inputs)
+            port_values(self._package, host_values(self._package, inputs))
         yield from map(self._run, batches)
 
     def _run(self, inputs: Arrays) -> Arrays:
         with self._locks.setdefault(os.getpid(), threading.Lock()):
-            if os.getpid() not in self._devices:
-                self._devices[os.getpid()] = Device(self._package, self._refill)
-            return self._devices[os.getpid()].run(inputs)
+            # A device is kept only if its run ends. A kernel that traps does not give back its stack.
+            device = self._devices.pop(os.getpid(), None) or Device(self._package, self._refill)
+            outputs = device.run(inputs)
+            self._devices[os.getpid()] = device
+            return outputs

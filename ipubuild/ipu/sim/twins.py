@@ -56,10 +56,13 @@ INLINE Floats choose(Ints mask, Floats yes, Floats no) {
 INLINE Ints inside(int column, int columns) { return (Ints){EACH_LANE()} + column < columns; }
 INLINE Floats load_halves(const byte *at) { return convert(*(Halves *)at, Floats); }
 
-INLINE void store_halves(byte *at, Floats x) {
+// It gives the lanes that became infinite. A twin declines such a call, and the kernel then judges it.
+INLINE Shorts store_halves(byte *at, Floats x) {
     Shorts bits = (Shorts)convert(x, Halves), is_nan = (bits & 0x7fff) > 0x7c00;
     *(Shorts *)at = (bits & ~is_nan) | (0x7e00 & is_nan);
+    return (bits & 0x7fff) == 0x7c00;
 }
+#define NONE(lanes) !__builtin_reduce_or(lanes)
 
 INLINE void store_f143(byte *at, Floats x) {
     Floats size = __builtin_elementwise_abs(x), carrier = splat(0x1p13f);
@@ -146,6 +149,7 @@ INLINE int multiply(byte *memory, Gemm call, float *scratch, int width) {
     long rows = call.rows, columns = 16 * panels(call.columns, 16), depth = panels(call.left_columns, width);
     float scale = power_of_two(2 * call.scale + (width == 32 ? 14 : 0));
     float *right = scratch, *left = right + columns * depth * width;
+    Shorts infinite = {0};
     widen_right(right, memory + call.right, columns, depth, width);
     for (long row = 0; row < rows; row += BLOCK) {
         widen_left(left, memory + call.left + 32 * row, rows, rows - row, depth, width);
@@ -155,14 +159,15 @@ INLINE int multiply(byte *memory, Gemm call, float *scratch, int width) {
             Floats results[BLOCK];
             dot_products(results, left, (Floats *)(right + column * depth * width), depth, width);
             UNROLLED for (int r = 0; r < BLOCK; r++)
-                if (row + r < rows) store_halves(out + 32 * r, results[r] * scale);
+                if (row + r < rows) infinite |= store_halves(out + 32 * r, results[r] * scale);
         }
     }
-    return 1;
+    return NONE(infinite);
 }
 
 TWIN(gemm, Gemm, multiply, 16)
 TWIN(gemm_fp8, Gemm, multiply, 32)
+TWIN(gemm_unchecked, Gemm, multiply, 16)
 """
 
 _SUM = r"""
@@ -170,12 +175,13 @@ typedef struct { int x, out, spare[2], rows, columns, count, unused; } Sum;
 
 INLINE int add_partials(byte *memory, Sum call, float *scratch) {
     long size = call.rows * panels(call.columns, 16) * 32;
+    Shorts infinite = {0};
     for (long at = 0; at < size; at += 2 * LANES) {
         Floats total = {0};
         for (long i = 0; i < call.count; i++) total += load_halves(memory + call.x + i * size + at);
-        store_halves(memory + call.out + at, total);
+        infinite |= store_halves(memory + call.out + at, total);
     }
-    return 1;
+    return NONE(infinite);
 }
 
 TWIN(sum, Sum, add_partials)
@@ -237,15 +243,16 @@ INLINE int chain(byte *memory, const int *operands, long rows, long columns, con
     if (!has_rows(y, of_y, rows) || !has_rows(z, of_z, rows)) return 0;
     long size = rows * panels(columns, 16) * 32;
     byte *out = memory + operands[z == ABSENT ? 2 : 3];
+    Shorts infinite = {0};
     for (long panel = 0; panel < columns; panel += 16)
         for (long row = 0; row < rows; row++)
             UNROLLED for (long column = panel; column < panel + 16; column += LANES) {
 #define LOAD(name, index) load(memory + operands[index], name, of_##name, rows, size, row, column)
                 Floats result = function(LOAD(x, 0) + LOAD(y, 1), LOAD(z, 2));
                 result = choose(inside(column, columns), result, splat(0));
-                store_halves(out + half_at(rows, row, column), result);
+                infinite |= store_halves(out + half_at(rows, row, column), result);
             }
-    return 1;
+    return NONE(infinite);
 }
 
 #define OF_CHAIN(memory, call, scratch, ...) \
@@ -265,7 +272,7 @@ TWIN(bias_gelu_subtract_e259b2, LongChain, OF_CHAIN, PARTIALS, TILED, TILED, gel
 
 _SOFTMAX = r"""
 typedef struct { int x, out, statistics, spare, rows, columns; float multiplier; int scale; } Softmax;
-#define HIDDEN (-0x1.fffffep127f)
+#define HIDDEN (-__builtin_inff())
 
 // It declines a call in which a row has a NaN, or a maximum that is zero or infinite. The bits of the
 // statistics would then depend on the order of comparisons and operands.
@@ -273,7 +280,7 @@ INLINE int normalise(byte *memory, Softmax call, float *scratch, int width) {
     long rows = call.rows, used = panels(call.columns, LANES);
     Floats *x = (Floats *)scratch;
     for (long row = 0; row < rows; row++) {
-        Floats lanes = splat(HIDDEN);
+        Floats lanes = splat(-0x1.fffffep127f);
         for (long i = 0; i < used; i++) {
             Floats score = load_halves(memory + call.x + half_at(rows, row, i * LANES)) * call.multiplier;
             x[i] = choose(inside(i * LANES, call.columns), score, splat(HIDDEN));

@@ -21,6 +21,14 @@ from ipubuild.ipu.models.onnx.location import opened
 
 
 @frozen
+class Wanted:
+    """The rule's `[shapes]` and `outputs`."""
+
+    sizes: dict[str, int]
+    outputs: list[str]
+
+
+@frozen
 class Source:
     """`digest` is of the weights alone, and `content` of the file and all its external data."""
 
@@ -30,34 +38,34 @@ class Source:
     content: str
 
 
-def external(model: Path, name: str, sizes: dict[str, int], settings: Settings) -> dict[str, list[str]]:
+def external(model: Path, name: str, wanted: Wanted, settings: Settings) -> dict[str, list[str]]:
     """The other files that it needs, as the one entry of a family: the next stage has them as inputs.
 
     A model that is too large is refused here, before those files are hashed.
     """
     file = read(model, name, partial(inside, model))
     with prefixed(f"Cannot read the data of {name}", OSError):
-        _require_room_for_weights(file, sizes, settings)
+        _require_room_for_weights(file, wanted, settings)
     return {"model": file.external()}
 
 
-def of_files(model: Path, beside: dict[str, Path], sizes: dict[str, int], name: str) -> Source:
-    return _source(read(model, name, beside.__getitem__), sizes)
+def of_files(model: Path, beside: dict[str, Path], wanted: Wanted, name: str) -> Source:
+    return _source(read(model, name, beside.__getitem__), wanted)
 
 
 def of_hub(
-    model: str, commit: str, onnx: str, sizes: dict[str, int], folders: dict[str, Any], settings: Settings
+    model: str, commit: str, onnx: str, wanted: Wanted, folders: dict[str, Any], settings: Settings
 ) -> Source:
     file = opened({"model": model, "commit": commit, "onnx": onnx, **folders}, progress)
-    _require_room_for_weights(file, sizes, settings)
-    return _source(file, sizes)
+    _require_room_for_weights(file, wanted, settings)
+    return _source(file, wanted)
 
 
-def outline_of_hub(
-    model: str, commit: str, onnx: str, sizes: dict[str, int], folders: dict[str, Any]
-) -> Graph:
+def outline_of_hub(model: str, commit: str, onnx: str, wanted: Wanted, folders: dict[str, Any]) -> Graph:
     return importer.outline(
-        opened({"model": model, "commit": commit, "onnx": onnx, **folders}, progress), sizes
+        opened({"model": model, "commit": commit, "onnx": onnx, **folders}, progress),
+        wanted.sizes,
+        wanted.outputs,
     )
 
 
@@ -71,14 +79,14 @@ def graph(imported: Graph, settings: Settings) -> Graph:
     return imported
 
 
-def _require_room_for_weights(file: File, sizes: dict[str, int], settings: Settings) -> None:
+def _require_room_for_weights(file: File, wanted: Wanted, settings: Settings) -> None:
     """Most files have too few numbers to fill the tiles, and are spared a second import."""
     numbers = sum(math.prod(tensor.dims) for tensor in file.every_tensor())
     if numbers * BYTES["fp16"] > settings.tiles * TENSOR_BYTES:
-        require_room(importer.outline(file, sizes), settings)
+        require_room(importer.outline(file, wanted.sizes, wanted.outputs), settings)
 
 
-def _source(file: File, sizes: dict[str, int]) -> Source:
-    imported, digests = importer.imported(file, sizes)
+def _source(file: File, wanted: Wanted) -> Source:
+    imported, digests = importer.imported(file, wanted.sizes, wanted.outputs)
     tensors: dict[str, Identity] = {name: Digested(each) for name, each in digests.items()}
     return Source(imported, tensors, digest_of(tensors), file.content())

@@ -1,19 +1,16 @@
 """The reference that a package made from an ONNX file is validated against: the file itself."""
 
-from collections.abc import Callable, Mapping
-
 from ipubuild.core.declare.results import progress
 from ipubuild.core.errors import BuildError
 from ipubuild.ipu.models.checkpoints.weights import Location
 from ipubuild.ipu.models.onnx import reference
 from ipubuild.ipu.models.onnx.location import opened
-from ipubuild.ipu.package.steps import Array
 
 
 def evaluator(
-    location: Location, content: str, sizes: dict[str, int]
-) -> Callable[[Mapping[str, Array]], dict[str, Array]]:
+    location: Location, content: str, sizes: dict[str, int], outputs: list[str]
+) -> tuple[reference.Evaluate, str]:
     file = opened(location, progress)
     if file.content() != content:
         raise BuildError(f"{file.name} changed since it was read; build again")
-    return reference.evaluator(file, sizes)
+    return reference.evaluator(file, sizes, outputs)

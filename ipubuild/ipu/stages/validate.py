@@ -14,6 +14,7 @@ from ipubuild.ipu.models.inputs import expected as saved_outputs
 from ipubuild.ipu.models.inputs import samples
 from ipubuild.ipu.models.reference import agreement, background
 from ipubuild.ipu.package.read import read
+from ipubuild.ipu.sim.sandbox import Overflow
 from ipubuild.ipu.sim.simulate import Simulator
 
 _NOISE = (
@@ -23,9 +24,12 @@ _NOISE = (
 
 @frozen
 class Reference:
-    """A model's own evaluator, for one that was imported. `function` takes its location and the rest."""
+    """A model's own evaluator, for one that was imported. `function` takes its location and the rest.
 
-    function: Callable[..., Callable[[dict[str, samples.Array]], dict[str, samples.Array]]]
+    It gives the evaluator, and what the verdict should say of that.
+    """
+
+    function: Callable[..., tuple[Callable[[dict[str, samples.Array]], dict[str, samples.Array]], str]]
     content: str
     sizes: dict[str, int]
 
@@ -47,21 +51,25 @@ def validate(
     opened = read(package)
     simulator, inputs = Simulator(opened), [batch.inputs for batch in batches]
     computing: AbstractContextManager[Iterable[dict[str, samples.Array]]]
+    shapes, against = opened.program.outputs, ""
     if expected:
+        against = "validate.expected"
         images = opened.program.host.inputs[0].shape[0] if preparation else 1
-        shapes = {port.name: port.shape for port in opened.program.outputs}
         computing = nullcontext(saved_outputs.for_batches(batches, expected, shapes, images))
     elif reference:
-        evaluate = reference.function(location, reference.content, reference.sizes)
+        evaluate, against = reference.function(location, reference.content, reference.sizes, list(shapes))
         computing = nullcontext(map(evaluate, inputs))
     else:
         computing = background.evaluating(graph, reader(tensors, location, progress), inputs)
     with computing as right:
         results = []
         progress(0, 2 * len(batches), "simulating")
-        for outputs in simulator.run(inputs):
-            results.append(outputs)
-            progress(len(results), 2 * len(batches), "simulating")
+        try:
+            for outputs in simulator.run(inputs):
+                results.append(outputs)
+                progress(len(results), 2 * len(batches), "simulating")
+        except Overflow as error:
+            return Verdict(False, f"On {', '.join(batches[len(results)].labels)}, {error}")
         found: list[agreement.Agreement] = []
         for done, (batch, outputs, wanted) in enumerate(zip(batches, results, right, strict=True)):
             # The copies that fill the last batch of images or texts have no expected outputs.
@@ -72,5 +80,5 @@ def validate(
     passed, summary, details = agreement.judge(found, limits)
     figure("cosine", round(details["lowest_cosine"], 6))  # Further digits depend on BLAS.
     on_noise = bool(location and batches[0].inputs and samples.are_seeded(files, preparation))
-    summary += ", against validate.expected" * bool(expected) + f"\n{_NOISE}" * on_noise
+    summary += f", against {against}" * bool(against) + f"\n{_NOISE}" * on_noise
     return Verdict(passed, summary, details | {"on_noise": on_noise})

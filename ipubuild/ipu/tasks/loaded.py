@@ -29,7 +29,7 @@ class Model:
         package = read(path)
         self._path, self._inputs = path, package.program.host.inputs
         self._simulator: Simulator | None = Simulator(package)
-        self._outputs = {port.name: port.shape for port in package.program.outputs}
+        self._outputs = package.program.outputs
         shapes = {each.name: each.shape for each in self._inputs}
         self._preparation = found = for_inputs(package.preparation, shapes, str(path))
         self.logit_scale = found.logit_scale if isinstance(found, Tokenization) else None

@@ -18,7 +18,7 @@ from ipubuild.ipu.package.read import read
 from ipubuild.ipu.sim.simulate import Simulator
 from ipubuild.ipu.tasks.loaded import by_row
 
-_WHY = "FP16 holds sizes from 6e-8 to 65504. diagnose:T names the first operator to go wrong."
+_WHY = "Nothing overflowed FP16, so the model itself may make them. validate:T compares it with FP32."
 
 
 def run(

@@ -30,7 +30,8 @@ def listing(graph: ir.Graph, shown: Shown = lambda node, attribute: True) -> str
         lines += [f"    iterated {_operation(parameter, shown)}" for parameter in node.iterated]
         lines += [f"    {_operation(operation, shown)}" for operation in node.body]
     outputs = [*graph.outputs, *(f"{name}={value}" for name, value in graph.renamed)]
-    return "\n".join([*lines, f"return {', '.join(outputs)}"])
+    lines += [f"return {', '.join(outputs)}", *(f"host {step}" for step in graph.ending.steps)]
+    return "\n".join([*lines, *(f"output {name}={value}" for name, value in graph.ending.outputs)])
 
 
 def _operation(node: ir.Operation, shown: Shown) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ipubuild.ipu.compiler import ops
-from ipubuild.ipu.compiler.graph import ir
+from ipubuild.ipu.compiler.graph import ir, precision
 from ipubuild.ipu.compiler.ops._base import Operator
 from ipubuild.ipu.package import host
 
@@ -63,7 +63,7 @@ def scaled(graph: ir.Graph) -> list[str]:
 
 def described(graph: ir.Graph, *, computed: bool = False) -> tuple[host.Input, ...]:
     """In order of name: those that the user gives, and with `computed` also those that the host works out."""
-    used = final_uses(graph)
+    used, in_fp32 = final_uses(graph), precision.needed(graph).stored
 
     def kind(node: ir.Input) -> host.InputKind:
         is_mask = {use.purpose for use in used[node.name]} == {"mask"}
@@ -71,4 +71,7 @@ def described(graph: ir.Graph, *, computed: bool = False) -> tuple[host.Input, .
 
     every = [node for node in graph.nodes if isinstance(node, ir.Input)]
     nodes = sorted(every if computed else graph.given(), key=lambda node: node.name)
-    return tuple(host.Input(node.name, node.shape, kind(node)) for node in nodes)
+    types = [node.type if node.integer else "float32" * (node.name in in_fp32) for node in nodes]
+    return tuple(
+        host.Input(node.name, node.shape, kind(node), type) for node, type in zip(nodes, types, strict=True)
+    )

@@ -5,7 +5,7 @@ from typing import Any
 
 from attrs import evolve, field, frozen
 
-from ipubuild.ipu.package.steps import Step
+from ipubuild.ipu.package.steps import Ending, Step
 
 Shape = tuple[int, ...]
 
@@ -32,9 +32,13 @@ class Node:
 
 @frozen
 class Input(Node):
-    """Supplied by the host for each run: as the user gives it, or from the step of this name."""
+    """Supplied by the host for each run: as the user gives it, or from the step of this name.
+
+    Integers that the user gives must be within the range of `type`, if there is one.
+    """
 
     integer: bool = False
+    type: str = ""
 
 
 @frozen
@@ -116,8 +120,9 @@ class Repeat:
 class Graph:
     """`renamed` has more outputs: the value that each of those names stands for.
 
-    `host` has the steps by which the host works out some inputs from others. `modules` has the path of each
-    operator and Repeat that an exporter placed in a module.
+    `host` has the steps by which the host works out some inputs from others, and `ending` those by which it
+    works out outputs from the results. `modules` has the path of each operator and Repeat that an exporter
+    placed in a module.
     """
 
     nodes: tuple[Operation | Repeat, ...]
@@ -125,6 +130,7 @@ class Graph:
     renamed: tuple[tuple[str, str], ...] = ()
     host: tuple[Step, ...] = ()
     modules: dict[str, tuple[str, ...]] = field(factory=dict, hash=False)
+    ending: Ending = field(factory=Ending)
 
     def given(self) -> list[Input]:
         """The inputs that the user gives."""
@@ -132,7 +138,7 @@ class Graph:
         return [node for node in self.nodes if isinstance(node, Input) and node.name not in made]
 
     def results(self) -> dict[str, str]:
-        """The value of every output, by the output's name."""
+        """The values that the host reads, by the names that it knows them by."""
         return {name: name for name in self.outputs} | dict(self.renamed)
 
     def tensors(self) -> list[Tensor]:

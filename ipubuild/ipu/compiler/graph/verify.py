@@ -63,7 +63,10 @@ def verify(graph: ir.Graph) -> None:
     for name, value in graph.results().items():
         _find(value, scope, "graph outputs")
         _require(name == value or name not in graph.outputs, name, "two outputs have this name")
-    steps.check(graph.host, {node.name: node.shape for node in graph.given() if node.integer})
+    known = {node.name: node.shape for node in graph.given() if node.integer}
+    steps.check(graph.host, known)
+    known |= {step.name: step.shape for step in graph.host}
+    graph.ending.check(known, {name: scope[value] for name, value in graph.results().items()})
     integers = inputs.integers(graph)
     for reader, operand, purpose in inputs.uses(graph):
         is_sound = purpose != "index" or operand in integers

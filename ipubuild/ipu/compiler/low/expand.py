@@ -63,5 +63,7 @@ def _host(
 ) -> ir.Access:
     shards, offsets = place.value.layout.shards, np.full(len(place.tiles), place.offset)
     columns = place.tiles, offsets, shards.row, shards.rows, shards.column, shards.columns
-    port = Port(name, direction, shape, *(column.astype(np.int32) for column in columns))
+    tile, address, row, rows, column, widths = (each.astype(np.int32) for each in columns)
+    assert place.value.precision != "fp8"
+    port = Port(name, direction, shape, tile, address, row, rows, column, widths, place.value.precision)
     return ir.Access(name, (place.buffer,), port)

@@ -94,8 +94,13 @@ def _compute(mid: Mid, compute: Compute) -> None:
     tiles = [value.owners.tiles(value.layout.owners, mid.tiles) for value in values]
     _require(all(np.array_equal(tiles[0], other) for other in tiles), compute.site, "its operands are apart")
     if compute.kernel.kind == "gemm":
-        formats = {(gemm(value.precision), value.scale) for value in values[:2]}
-        _require(formats == {(compute.kernel, values[0].scale)}, compute.site, "its formats differ")
+        formats = {(gemm(value.precision).reads, value.scale) for value in values[:2]}
+        _require(formats == {(compute.kernel.reads, values[0].scale)}, compute.site, "its formats differ")
+    elif compute.kernel.kind in ("elementwise", "norm"):
+        for value, (name, extent) in zip(
+            values, (*compute.kernel.reads, *compute.kernel.writes), strict=True
+        ):
+            _require(f"{value.precision}(" in extent, compute.site, f"its {name} is in {value.precision}")
 
 
 def _require(holds: object, name: str, complaint: str) -> None:

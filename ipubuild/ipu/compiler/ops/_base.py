@@ -14,7 +14,15 @@ from ipubuild.ipu.compiler.ops._lowering import Expression, Lowering, Measured, 
 Array = NDArray[Any]
 Multiply = Callable[[str, Array, Array], Array]  # It takes the product's suffix, such as "" or "/qk".
 # What an operand is for. Seeded values suit it, an `index` must be an integer, and a `mask` may be infinite.
-Purpose = Literal["value", "gain", "matrix", "transposed matrix", "table", "index", "mask", "padding"]
+# An `addend` is read in FP32, even by an operator that takes only FP16 otherwise.
+Purpose = Literal[
+    "value", "gain", "matrix", "transposed matrix", "table", "index", "mask", "addend", "padding"
+]
+Numerics = Literal["fp16", "bounded", "steady", "growing", "sensitive"]
+"""What graph/precision.py goes by. An `fp16` operator takes and gives nothing wider. The others also take
+FP32, and their result is always within FP16's range (`bounded`), about as large as their operands (`steady`),
+or of any size (`growing`). A `sensitive` one may also magnify the rounding of its operands.
+"""
 
 
 @frozen
@@ -23,6 +31,7 @@ class Operator:
 
     multiplies: ClassVar[bool] = False  # Then `evaluate` also takes a Multiply, for its matrix products.
     folds: ClassVar[bool] = True  # Whether it is computed ahead when its operands are all weights.
+    numerics: ClassVar[Numerics] = "fp16"
 
     def shape(self, *operands: Any, **_: Any) -> Shape:
         """The result's shape, from those of the operands. It raises ValueError if they do not suit."""
@@ -74,6 +83,7 @@ class Elementwise(Operator):
 
     expression: ClassVar[str] = ""
     priced_as: ClassVar[tuple[Measured, ...]] = ("gelu",)
+    numerics: ClassVar[Numerics] = "sensitive"
 
     @classmethod
     def operand_names(cls) -> list[str]:
@@ -91,6 +101,8 @@ class Elementwise(Operator):
 
 @frozen
 class Movement(Operator):
+    numerics = "steady"
+
     def only_moves(self) -> bool:
         return True
 

@@ -7,8 +7,11 @@ import numpy as np
 from attrs import frozen
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ipubuild.ipu.chip.chip import round_up
 from ipubuild.ipu.compiler.ops._base import Array, Operator, moved, require
 from ipubuild.ipu.compiler.ops._lowering import Operand, Shape
+
+_MOST_POOLED = 1 << 29  # This is more than the chip holds.
 
 
 @frozen
@@ -52,11 +55,17 @@ class Sliding(Operator):
 @frozen
 class Pool(Sliding):
     window: Shape
+    numerics = "steady"
 
     def shape(self, x: Shape) -> Shape:
+        positions = self.positions(x, self.window)
+        count = x[0] * round_up(x[1], 16) * math.prod(positions) * math.prod(self.window)
+        require(
+            count <= _MOST_POOLED, f"its windows hold {count:,} values, and the limit is {_MOST_POOLED:,}"
+        )
         sees_input = all((index >= 0).any(axis=1).all() for index in self.indices(x, self.window))
         require(sees_input, "a window lies wholly in the padding")
-        return (*x[:2], *self.positions(x, self.window))
+        return (*x[:2], *positions)
 
 
 def patches(x: Operand, indices: list[Array]) -> Operand:

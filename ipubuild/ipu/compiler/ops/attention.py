@@ -14,13 +14,16 @@ from ipubuild.ipu.compiler.ops._lowering import Lowering, Operand, Shape
 
 @frozen
 class Attention(Operator):
-    """After q, k and v come the operands that `masks` names. A query that sees no key gives zeros."""
+    """After q, k and v come the operands that `masks` names. A query that sees no key gives zeros.
+
+    A `mask` hides a key from -65504 down. An `addend` is a mask in FP32, where only minus infinity does.
+    """
 
     heads: int
     kv_heads: int | None = None
     scale: float | None = None
     causal: bool = False
-    masks: tuple[Literal["mask", "padding"], ...] = ()
+    masks: tuple[Literal["mask", "addend", "padding"], ...] = ()
     multiplies = True
 
     @property
@@ -43,8 +46,9 @@ class Attention(Operator):
         require(
             len(masks) == len(set(self.masks)) == len(self.masks), "`masks` must name each further operand"
         )
+        require(not {"mask", "addend"} <= {*self.masks}, "it takes a mask or an addend, not both")
         for kind, shape in zip(self.masks, masks, strict=True):
-            whole = (q[0], heads, q[1], k[1]) if kind == "mask" else k[:2]
+            whole = k[:2] if kind == "padding" else (q[0], heads, q[1], k[1])
             fits = all(size in (1, most) for size, most in zip(shape[::-1], whole[::-1], strict=False))
             require(fits and broadcast(shape, whole) == whole, f"the {kind} must broadcast to {list(whole)}")
         return (*q[:2], v[2] // shared * heads)
@@ -59,8 +63,8 @@ class Attention(Operator):
         scores = multiply("/qk", q, k.swapaxes(2, 3)) * (self.scale or q.shape[-1] ** -0.5)
         seen: Any = np.tri(*scores.shape[2:], dtype=bool) if self.causal else True
         for kind, mask in zip(self.masks, masks, strict=True):
-            if kind == "mask":
-                scores, seen = scores + mask, seen & ~(mask <= -LARGEST_FP16)
+            if kind != "padding":
+                scores, seen = scores + mask, seen & ~(mask <= (-LARGEST_FP16 if kind == "mask" else -np.inf))
             else:
                 seen = seen & (mask != 0).reshape(-1, 1, 1, mask.shape[-1])
         scores -= scores.max(axis=-1, keepdims=True, where=seen, initial=-np.inf)
@@ -73,9 +77,9 @@ class Attention(Operator):
     def lower(self, work: Lowering, q: Operand, k: Operand, v: Operand, *masks: Operand) -> Operand:
         (batch, queries, width), keys = q.shape, k.shape[1]
         named = dict(zip(self.masks, masks, strict=True))
-        mask, padding = named.get("mask"), named.get("padding")
+        mask, padding = named.get("mask") or named.get("addend"), named.get("padding")
         if mask:
-            if mask.is_weight:  # FP16 can then hold it.
+            if mask.is_weight and "mask" in named:  # FP16 can then hold it.
                 mask = work.apply("mask", "maximum", mask, work.constant("lowest", -LARGEST_FP16))
             mask = self._for_each_head(mask, batch, (1, *mask.shape)[-2], keys)
         if padding:

@@ -12,6 +12,7 @@ from ipubuild.ipu.compiler.ops._lowering import Expression, Lowering, Measured, 
 @frozen
 class BiasGelu(Elementwise):
     exact: bool = False
+    numerics = "steady"
 
     def evaluate(self, x: Array, bias: Array) -> Any:
         return gelu.Gelu(self.exact).evaluate(x + bias)

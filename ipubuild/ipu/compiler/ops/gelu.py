@@ -14,6 +14,7 @@ from ipubuild.ipu.compiler.ops._lowering import Expression, Lowering, Operand
 @frozen
 class Gelu(Elementwise):
     exact: bool = False
+    numerics = "steady"
 
     def evaluate(self, x: Array) -> Any:
         if self.exact:

@@ -28,6 +28,7 @@ class LayerNorm(Operator):
     epsilon: float = 1e-5
 
     purposes = "value", "gain"
+    numerics = "bounded"
 
     def shape(self, x: Shape, gain: Shape, bias: Shape) -> Shape:
         require(gain == bias == x[-1:], f"the gain and the bias must be [{x[-1]}]")

@@ -12,6 +12,7 @@ from ipubuild.ipu.compiler.ops._base import Array, Elementwise
 class Maximum(Elementwise):
     expression = "maximum(x, y)"
     priced_as = ("add",)
+    numerics = "steady"
 
     def evaluate(self, x: Array, y: Array) -> Any:
         return np.maximum(x, y)

@@ -11,6 +11,7 @@ from ipubuild.ipu.compiler.ops._reduction import Reduction
 @frozen
 class Mean(Reduction):
     kind = "mean"
+    numerics = "steady"
 
     def evaluate(self, x: Array) -> Any:
         return x.mean(self.axes, float, keepdims=True).reshape(self.shape(x.shape))

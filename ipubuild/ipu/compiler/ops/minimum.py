@@ -12,6 +12,7 @@ from ipubuild.ipu.compiler.ops._base import Array, Elementwise
 class Minimum(Elementwise):
     expression = "minimum(x, y)"
     priced_as = ("add",)
+    numerics = "steady"
 
     def evaluate(self, x: Array, y: Array) -> Any:
         return np.minimum(x, y)

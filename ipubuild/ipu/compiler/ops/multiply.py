@@ -11,6 +11,7 @@ from ipubuild.ipu.compiler.ops._base import Array, Elementwise
 class Multiply(Elementwise):
     expression = "x * y"
     priced_as = ("add",)
+    numerics = "growing"
 
     def evaluate(self, x: Array, y: Array) -> Any:
         return x * y

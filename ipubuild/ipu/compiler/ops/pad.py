@@ -14,6 +14,7 @@ class Pad(Operator):
     widths: tuple[tuple[int, int], ...]
     mode: Literal["constant", "edge", "reflect", "wrap"] = "constant"
     value: float = 0.0
+    numerics = "steady"
 
     def only_moves(self) -> bool:
         return self.value == 0

@@ -12,6 +12,7 @@ from ipubuild.ipu.compiler.ops._base import Array, Elementwise
 class Relu(Elementwise):
     expression = "maximum(x, splat(0))"
     priced_as = ("add",)
+    numerics = "steady"
 
     def evaluate(self, x: Array) -> Any:
         return np.maximum(x, 0)

@@ -20,6 +20,7 @@ class RmsNorm(Operator):
     epsilon: float = 1e-6
 
     purposes = "value", "gain"
+    numerics = "bounded"
 
     def shape(self, x: Shape, gain: Shape) -> Shape:
         require(gain == x[-1:], f"the gain must be [{x[-1]}]")

@@ -12,6 +12,7 @@ from ipubuild.ipu.compiler.ops._base import Array, Elementwise
 class Select(Elementwise):
     expression = "choose(condition != 0, x, y)"
     priced_as = ("add", "add")
+    numerics = "steady"
 
     def evaluate(self, condition: Array, x: Array, y: Array) -> Any:
         return np.where(condition != 0, x, y)

@@ -24,6 +24,7 @@ KERNEL = Kernel(
 @frozen
 class Softmax(Operator):
     axis: int = -1
+    numerics = "sensitive"
 
     def shape(self, x: Shape) -> Shape:
         axis_of(x, self.axis)

@@ -11,6 +11,7 @@ from ipubuild.ipu.compiler.ops._base import Array, Elementwise
 class Subtract(Elementwise):
     expression = "x - y"
     priced_as = ("add",)
+    numerics = "steady"
 
     def evaluate(self, x: Array, y: Array) -> Any:
         return x - y

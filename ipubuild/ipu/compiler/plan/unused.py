@@ -23,7 +23,7 @@ _ROLES = {
     *("x", "y", "bias", "gain", "tile", "statistics", "all"),
     *("part", "gather", "stacked", "stack", "further", "blocks", "fill", "recount"),
     *("qk", "pv", "v", "queries", "scores", "mask", "padding", "merge", "finish"),
-    *("carried", "next", "invariant", "yield", "output", "operand"),
+    *("carried", "next", "invariant", "yield", "output", "operand", "convert"),
 }
 
 

@@ -36,7 +36,7 @@ def _parts(file: Path, given: str, count: int, shapes: Shapes) -> Iterator[dict[
         forms = [[size for size in shape if size > 1] for shape in (wanted, [count, rows, *rest])]
         if list(array.squeeze().shape) not in forms:
             raise BuildError(f"{file} holds {list(array.shape)} for {name}, and {given} gives {wanted}")
-        if not np.isfinite(array).all():
+        if not (array < np.inf).all():
             raise BuildError(f"{file} holds a NaN or an infinity for {name}, which no output can match")
         split[name] = array.reshape(count, rows, *rest)
     return ({name: array[index] for name, array in split.items()} for index in range(count))

@@ -6,13 +6,22 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from ipubuild.core.errors import BuildError
 from ipubuild.ipu.models.inputs.preparation import Preparation
 
 MAX_PIXELS = 2**27
 _MODES = {1: "L", 3: "RGB"}
+_TURNS = {  # By EXIF's orientation.
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def in_folder(folder: Path) -> tuple[list[Path], list[Path]]:
@@ -57,12 +66,19 @@ def _open(source: Path | Image.Image) -> Image.Image:
         Image.open(source) if isinstance(source, Path) else nullcontext(source) as opened,
     ):
         _check_size(*opened.size)
-        image = ImageOps.exif_transpose(opened)
+        image = _upright(opened)
     if image.mode == "F":
         raise ValueError("floating-point pixels have no known range; save it with 8 or 16 bits")
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white.
         return Image.fromarray(np.rint(np.clip(np.asarray(image), 0, 65535) / 257).astype(np.uint8))
     return image.convert("RGBA") if image.has_transparency_data else image  # Or Pillow warns of a palette's.
+
+
+def _upright(opened: Image.Image) -> Image.Image:
+    """Pillow's own way also writes the other tags back, and fails on a faulty one."""
+    image = opened.copy()  # Loading a TIFF turns it, and drops its tag.
+    turn = _TURNS.get(opened.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if turn is None else image.transpose(turn)
 
 
 def _resized(image: Image.Image, preparation: Preparation) -> Image.Image:

@@ -12,7 +12,6 @@ from attrs import frozen
 from numpy.typing import NDArray
 
 from ipubuild.core.errors import BuildError
-from ipubuild.ipu.chip.formats import LARGEST_FP16
 from ipubuild.ipu.compiler.graph import inputs as graph_inputs
 from ipubuild.ipu.compiler.graph import ir
 from ipubuild.ipu.models.inputs import images, seeds, sentences, texts
@@ -80,7 +79,9 @@ def batches(
     elif isinstance(preparation, Tokenization):
         yield from grouped(_texts(files, inputs[0], preparation), inputs[0], preparation)
     else:
-        rows = (row for label, file in files.items() for row in _pictures(label, file, preparation))
+        rows = (
+            row for label, file in files.items() for row in _pictures(label, file, inputs[0], preparation)
+        )
         yield from grouped(rows, inputs[0], preparation)
 
 
@@ -95,7 +96,7 @@ def grouped(rows: Iterable[Row], taken: Input, preparation: Preparation | Tokeni
         yield Batch({taken.name: filled}, labels, files)
 
 
-def _pictures(label: str, file: Path, preparation: Preparation) -> Iterator[Row]:
+def _pictures(label: str, file: Path, taken: Input, preparation: Preparation) -> Iterator[Row]:
     if file.suffix.lower() not in _ARRAYS:
         yield Row(images.pixel_values(file, preparation), label, label)
         return
@@ -108,7 +109,7 @@ def _pictures(label: str, file: Path, preparation: Preparation) -> Iterator[Row]
         raise BuildError(f"{file} holds {list(pixels.shape)}; the model takes pixel values as {wanted}")
     covered = side // patch * patch
     for index, picture in enumerate(stack):
-        yield Row(_floats(picture[:, :covered, :covered], file), f"{label}[{index}]", label)
+        yield Row(checked(picture[:, :covered, :covered], taken, file), f"{label}[{index}]", label)
 
 
 def _texts(files: Mapping[str, Path], taken: Input, tokenization: Tokenization) -> Iterator[Row]:
@@ -162,19 +163,13 @@ def read_arrays(file: Path, names: list[str]) -> dict[str, Array]:
 
 def checked(array: Array, taken: Input, source: Path | str) -> Array:
     """The array as the host takes it. `source` is what errors say that it came from."""
-    if taken.kind in ("float", "mask"):
-        is_mask = taken.kind == "mask" and array.dtype.kind == "f"
-        return _floats(np.maximum(array, -LARGEST_FP16) if is_mask else array, source)
-    if array.dtype.kind == "f" or array.max() > np.iinfo(np.int32).max:
-        raise BuildError(f"{source} holds {array.dtype} values; {taken.name} takes integers that fit 32 bits")
-    return np.array(array, np.int64)
-
-
-def _floats(array: Array, source: Path | str) -> Array:
-    if array.dtype.kind != "f":
+    if taken.kind != "integer" and array.dtype.kind != "f":
         raise BuildError(
             f"{source} holds {array.size} values of {array.dtype}; the model takes prepared float32 values"
         )
-    if not np.abs(array).max() <= LARGEST_FP16:
-        raise BuildError(f"{source} holds a NaN, or a value beyond FP16's range of {LARGEST_FP16}")
-    return np.array(array, np.float32, order="C")
+    try:
+        taken.check(array)
+    except ValueError as error:
+        raise BuildError(f"{source} holds {error}") from None
+    with np.errstate(over="ignore"):
+        return np.array(array, np.int64 if taken.kind == "integer" else np.float32, order="C")

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from ipubuild.ipu.chip.formats import fits_fp16
 from ipubuild.ipu.compiler.ops._base import axis_of, require
 from ipubuild.ipu.models.onnx.terms import Term
 from ipubuild.ipu.package.steps import Shape
 
 Integers = Term | Sequence[int]  # Later opsets made inputs of some attributes.
+_MOST_SELECTED = 1 << 20
 
 
 def integers(given: Integers | None) -> list[int]:
@@ -21,7 +23,13 @@ def integers(given: Integers | None) -> list[int]:
 def cast(x: Term, type: str) -> Term:
     if x.type == type or (x.is_float and "float" in type and x.place not in ("constant", "host")):
         return x
+    if x.op == "cast" and x.place == "ending" and x.operands[0].type == "bool":  # The device has 0 and 1 too.
+        return cast(x.operands[0], type)
     return ~~x if type == "bool" and x.place == "device" else x.apply("cast", type=type)
+
+
+def absolute(x: Term) -> Term:
+    return x if "uint" in x.type else x.apply("maximum", x * -1)
 
 
 def select(condition: Term, x: Term, y: Any) -> Term:
@@ -94,23 +102,38 @@ def gather(x: Term, indices: Term, axis: int) -> Term:
     if flat.is_static:
         known = flat.known()
         require(((known >= -size) & (known < size)).all(), f"an index leaves an axis of {size}")
-        if np.array_equal(known, range(size)):
+        if len(known) == size and np.array_equal(known, np.arange(size)):
             return reshape(x, shape)
-    elif x.is_float and x.place != "host":
+    elif flat.place != "ending" and not _host_gathers(x):
         rows = reshape(move_axis(x, axis, 0), (size, x.size // size))
         if x.is_static and not before:
             return reshape(rows.apply("embedding", indices), shape)
         found = rows.apply("embedding", flat) if x.is_static else _picked(rows, flat)
         return reshape(move_axis(reshape(found, (flat.size, *before, *after)), 0, axis), shape)
-    require(flat.is_static or x.place != "device", "it picks booleans on the device by an input's values")
     return reshape(x.apply("gather", flat, axes=(axis,)), shape)
 
 
+def _host_gathers(x: Term) -> bool:
+    """Whether a step of the host's picks from it. A lookup would round a table to FP16."""
+    if x.place == "constant":
+        return not (x.is_float and fits_fp16(x.known()))
+    return x.place in ("host", "ending")
+
+
 def _picked(rows: Term, indices: Term) -> Term:
-    """An exchange cannot gather by value, so the host makes a matrix of ones and zeros that does."""
+    """An exchange cannot gather by value, so the host makes a matrix of ones and zeros that does.
+
+    Selecting by it keeps any value, but takes room for every pair of an index and an element.
+    """
     every = rows.terms.arange(0, rows.shape[0])
     chosen = reshape(gather(every, indices, 0), (indices.size, 1)).apply("equal", every)
-    return cast(chosen, rows.type).apply("matmul", rows, fp16=True)
+    values = cast(rows, "float32")
+    if chosen.size * rows.shape[1] > _MOST_SELECTED:
+        return cast(cast(chosen, "float32").apply("matmul", values, fp16=True), rows.type)
+    if rows.shape[1] == 1:
+        return cast(reduce("sum", select(chosen, reshape(values, (1, rows.size)), 0), [1]), rows.type)
+    selected = select(reshape(chosen, (*chosen.shape, 1)), values, 0)
+    return cast(reshape(reduce("sum", selected, [1]), (indices.size, rows.shape[1])), rows.type)
 
 
 def reduce(op: str, x: Term, axes: Sequence[int]) -> Term:

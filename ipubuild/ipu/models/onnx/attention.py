@@ -1,27 +1,41 @@
 """Recognises attention by its dataflow: softmax(q k^T x scale + masks) v."""
 
+import functools
 import math
 
 import numpy as np
 from attrs import evolve, frozen
 
 from ipubuild.ipu.models.onnx import arrays
-from ipubuild.ipu.models.onnx.arrays import broadcast, cast, concat, reshape, select, transpose, with_rank
-from ipubuild.ipu.models.onnx.masks import SWAMPING, is_causal, levelled, total
-from ipubuild.ipu.models.onnx.terms import Term
-from ipubuild.ipu.package.steps import Shape
+from ipubuild.ipu.models.onnx.arrays import broadcast, concat, reshape, select, transpose
+from ipubuild.ipu.models.onnx.terms import Term, upstream
+from ipubuild.ipu.package.steps import MOVES, Shape
 
 _ADJUSTMENTS = ("add", "subtract", "multiply", "divide", "maximum", "select")
 _DEEPEST = 12  # How many operators may lie between a product and its softmax.
+_SWAMPING = -(2.0**41)  # Added in FP32 to any score that FP16 holds, this leaves nothing of it.
+_BELOW_ANY_SCORE = -(2.0**20)
+_LARGEST_BIAS = 16  # Up to here, FP16 rounds a number no more than it does a usual score.
 
 
 @frozen
 class _Scores:
-    """`factors` are q and k, with the leading axes of the scores, or else the scores without their masks."""
+    """`factors` are q and k, with the leading axes of the scores.
+
+    A number that replaces scores is among the `masks`, as if it were added. `replaced` is the highest of
+    those numbers, and `adds` says whether there are other masks.
+    """
 
     factors: tuple[Term, ...]
     scale: float = 1.0
     masks: tuple[Term, ...] = ()
+    replaced: float = -math.inf
+    adds: bool = False
+
+    @property
+    def is_sum(self) -> bool:
+        """Whether the softmax is that of the product plus the masks, once `_mask` has lowered them."""
+        return self.replaced <= (_SWAMPING if self.adds else _BELOW_ANY_SCORE)
 
 
 def recognised(term: Term) -> Term | None:
@@ -29,38 +43,50 @@ def recognised(term: Term) -> Term | None:
         return None
     weights, v = term.operands
     softmax, leading = _softmax(weights), weights.shape[:-2]
-    if not softmax or leading != term.shape[:-2]:
+    if not softmax or not term.is_float or leading != term.shape[:-2]:
         return None
-    if not (found := _scores(softmax.operands[0], _DEEPEST)):
+    if not (found := _scores(softmax.operands[0], _DEEPEST)) or not found.is_sum:
         return None
     batch, heads = math.prod(leading[:-1]), (1, *leading)[-1]
     found = _regrouped(found, softmax.shape[:-2], (batch, heads))
     v = reshape(broadcast(v, (*leading, *v.shape[-2:])), (batch, heads, *v.shape[-2:]))
     q, k, v = _projected_together([arrays.by_token(each) for each in (*found.factors, v)])
-    masks, spared = levelled(found.masks)
-    if spared:  # A query of zeros gives scores of zero.
-        spared = with_rank(cast(spared, q.type), 4)
-        q *= arrays.by_token(spared if spared.shape[1] == 1 else broadcast(spared, found.factors[0].shape))
-    causal = bool(masks) and is_causal(masks[-1], q.shape[1], k.shape[1])
-    masks = [each for each in masks[: len(masks) - causal] if not each.is_all(0)]
-    masks = [total(masks)] if masks else []
-    settings = {"heads": heads, "scale": found.scale, "causal": causal, "masks": ["mask"] * len(masks)}
-    mixed = q.apply("attention", k, v, *masks, **settings)
+    mask = _mask(found)
+    causal = mask is not None and _is_causal(mask, q.shape[1], k.shape[1])
+    masks = {"mask" if _suits_fp16(mask) else "addend": mask} if mask and not causal else {}
+    settings = {"heads": heads, "scale": found.scale, "causal": causal, "masks": list(masks)}
+    mixed = q.apply("attention", k, v, *masks.values(), **settings)
     return reshape(arrays.by_head(mixed, heads), term.shape)
 
 
-def masked_softmax(term: Term) -> Term | None:
-    """A softmax with its masks levelled, for whatever reads it other than an attention."""
-    if term.op != "softmax":
+def _mask(scores: _Scores) -> Term | None:
+    """The sum of the masks. Those that integer inputs decide are the host's work."""
+    masks = [each for each in scores.masks if not each.is_all(0)]
+    if not masks:
         return None
-    found = _unmasked(term.operands[0], _DEEPEST)
-    addends = [found.factors[0] * found.scale, *found.masks]
-    parts, _ = levelled(addends, term.attributes["axis"] - term.rank)
-    if parts == addends:
-        return None
-    new = total(parts).apply("softmax", **term.attributes)
-    new.replaces = term
-    return new
+    mask = functools.reduce(Term.__add__, masks)
+    if scores.replaced > _SWAMPING:  # It has only zeros and such numbers, so lower ones hide the same keys.
+        mask = mask * (2 * _SWAMPING / scores.replaced)
+    if mask.place == "either" and all(each.op != "tensor" for each in upstream([mask])):
+        return mask.apply("cast", on_host=True)
+    return mask
+
+
+def _is_causal(mask: Term, queries: int, keys: int) -> bool:
+    if mask.place != "constant" or mask.shape[-2:] != (queries, keys):
+        return False
+    return bool(np.where(np.tri(queries, keys), mask.known() == 0, mask.known() <= _BELOW_ANY_SCORE).all())
+
+
+def _suits_fp16(mask: Term) -> bool:
+    """Whether it only moves and chooses among weights, small numbers and minus infinity."""
+    for term in upstream([mask], lambda each: each.is_float):
+        if term.place == "constant":
+            if (np.abs(term.known()[term.known() != -np.inf]) > _LARGEST_BIAS).any():
+                return False
+        elif term.op not in (*MOVES, "select", "tensor"):
+            return False
+    return True
 
 
 def _softmax(term: Term) -> Term | None:
@@ -70,7 +96,6 @@ def _softmax(term: Term) -> Term | None:
     if term.op == "select" and term.operands[1].number() == 0:
         condition, _, x = term.operands
         term = x if condition is ~x.apply("equal", x) and x.shape == term.shape else term
-    term = term.replaces or term
     return term if term.op == "softmax" and term.attributes["axis"] == term.rank - 1 else None
 
 
@@ -90,29 +115,28 @@ def _scores(term: Term, depth: int) -> _Scores | None:
     return None
 
 
-def _unmasked(term: Term, depth: int) -> _Scores:
-    for x in term.operands if depth and term.op in _ADJUSTMENTS else ():
-        if x.place == "device" and x.shape == term.shape and term.operands.count(x) == 1:  # noqa: SIM102
-            if adjusted := _adjusted(_unmasked(x, depth - 1), term, x):
-                return adjusted
-    return _Scores((term,))
-
-
 def _adjusted(scores: _Scores, term: Term, x: Term) -> _Scores | None:
     """`term` as scores, given that its operand `x` is `scores`."""
     first, *others = term.operands
     other, masks = others[-1] if x is first else first, scores.masks
     if factor := _factor(term, x):
-        return evolve(scores, scale=scores.scale * factor, masks=tuple(each * factor for each in masks))
+        scaled = tuple(each * factor for each in masks)
+        return evolve(scores, scale=scores.scale * factor, masks=scaled, replaced=scores.replaced * factor)
     if term.op == "add" or (term.op == "subtract" and x is first):
-        return evolve(scores, masks=(*masks, other if term.op == "add" else other * -1))
-    if term.op == "maximum" and (other.number() or 0) <= SWAMPING:
-        return evolve(scores, masks=(total(masks).apply("maximum", other),)) if masks else scores
-    if term.op == "select" and x is not first:  # To replace a score by a swamping number is to add that.
+        return evolve(scores, masks=(*masks, other if term.op == "add" else other * -1), adds=True)
+    if term.op == "maximum" and (other.number() or 0) <= _SWAMPING:
+        return (
+            evolve(scores, masks=(functools.reduce(Term.__add__, masks).apply("maximum", other),))
+            if masks
+            else scores
+        )
+    if term.op == "select" and x is not first:
         hides, hidden = (~first, others[1]) if x is others[0] else (first, others[0])
-        if hidden.place == "constant" and hidden.known().max() <= SWAMPING:
+        if hidden.place == "constant" and (highest := float(hidden.known().max())) < 0:
             kept = [select(hides, each.like(0), each) for each in masks]
-            return evolve(scores, masks=(*kept, select(hides, hidden, 0)))
+            return evolve(
+                scores, masks=(*kept, select(hides, hidden, 0)), replaced=max(scores.replaced, highest)
+            )
     return None
 
 
@@ -149,7 +173,7 @@ def _regrouped(scores: _Scores, before: Shape, after: Shape) -> _Scores:
         is_shared = math.prod(x.shape[:-2]) == 1
         return x if before == after else reshape(x, x.shape[-2:]) if is_shared else moved(x)
 
-    return _Scores(tuple(map(moved, scores.factors)), scores.scale, tuple(map(mask, scores.masks)))
+    return evolve(scores, factors=tuple(map(moved, scores.factors)), masks=tuple(map(mask, scores.masks)))
 
 
 def _projected_together(qkv: list[Term]) -> list[Term]:

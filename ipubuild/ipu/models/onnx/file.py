@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 import onnx
-from attrs import evolve, frozen
+from attrs import frozen
 from blake3 import blake3
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
-from onnx import TensorProto, helper, inliner, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from ipubuild.core.errors import BuildError, prefixed
@@ -20,7 +20,6 @@ from ipubuild.ipu.models.checkpoints.layout import refuse_lfs_pointer
 from ipubuild.ipu.package.steps import TYPES
 
 MAX_BYTES = 2**31 - 1  # What protobuf can hold.
-MAX_NODES = 50_000
 FIRST_OPSET = 11
 STANDARD = ("", "ai.onnx")  # The domains of ONNX's own operators.
 NARROW = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
@@ -45,15 +44,18 @@ class File:
 
     def tensors(self) -> dict[str, TensorProto]:
         """The initializers, and the tensors of Constant nodes, by the names that nodes read them by."""
-        graph = self.model.graph
-        found = {tensor.name: tensor for tensor in graph.initializer}
-        nodes = [node for node in graph.node if node.op_type == "Constant" and node.output]
+        every = [*graphs(self.model.graph)]
+        found = {tensor.name: tensor for graph in every for tensor in graph.initializer}
+        nodes = [node for graph in every for node in graph.node if node.op_type == "Constant" and node.output]
         return found | {node.output[0]: at.t for node in nodes for at in node.attribute if at.name == "value"}
 
     def inputs(self) -> list[onnx.ValueInfoProto]:
         """One with an initializer is a weight."""
-        tensors = self.tensors()
-        return [each for each in self.model.graph.input if each.name not in tensors]
+        graph = self.model.graph
+        stored = {
+            each.name for each in (*graph.initializer, *(each.values for each in graph.sparse_initializer))
+        }
+        return [each for each in graph.input if each.name not in stored]
 
     def external(self) -> list[str]:
         return sorted({self._location(each) for each in self.every_tensor() if uses_external_data(each)})
@@ -66,9 +68,12 @@ class File:
             return numpy_helper.to_array(tensor)
 
     def every_tensor(self) -> Iterator[TensorProto]:
-        yield from self.model.graph.initializer
-        for nodes in self.model.graph.node, *(function.node for function in self.model.functions):
-            yield from (each.t for node in nodes for each in node.attribute if each.HasField("t"))
+        every = [*graphs(self.model.graph)]
+        for graph in every:
+            yield from graph.initializer
+            yield from (part for each in graph.sparse_initializer for part in (each.values, each.indices))
+        for body in *every, *self.model.functions:
+            yield from (each.t for node in body.node for each in node.attribute if each.HasField("t"))
 
     def _location(self, tensor: TensorProto) -> str:
         given = next((each.value for each in tensor.external_data if each.key == "location"), "")
@@ -115,29 +120,20 @@ def opset(model: onnx.ModelProto) -> int:
     return int(version)
 
 
-def inlined(file: File) -> File:
-    """With the model's own functions written out."""
-    _check_size(file.model)
-    if not file.model.functions:
-        return file
-    with prefixed("its functions cannot be inlined", (RuntimeError, onnx.checker.ValidationError)):
-        return evolve(file, model=inliner.inline_local_functions(file.model))
+def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """The graph, and all those inside its nodes."""
+    yield graph
+    for node in graph.node:
+        for branch in branches(node):
+            yield from graphs(branch)
 
 
-def _check_size(model: onnx.ModelProto) -> None:
-    """Counts the nodes as they will be when the model's own functions are inlined."""
-    bodies = {(each.domain, each.name, each.overload): each.node for each in model.functions}
-    waiting, count = [model.graph.node], 0
-    while waiting and count <= MAX_NODES:
-        count += len(nodes := waiting.pop())
-        keys = [(node.domain, node.op_type, node.overload) for node in nodes]
-        waiting += [bodies[key] for key in keys if key in bodies]
-    if count > MAX_NODES:
-        raise BuildError(f"it has more than the limit of {MAX_NODES:,} nodes")
+def branches(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [each.g for each in node.attribute if each.HasField("g")]
 
 
 def type_of(code: int) -> str:
-    """Narrower floats are widened, as the device has one precision of its own."""
+    """Narrower floats are widened, as the compiler chooses the precisions."""
     name: str = TensorProto.DataType.Name(code).lower()
     if name not in TYPES and code not in FLOATS:
         kind = ", which quantised models use," if name.startswith(("float", "int", "uint")) else ""

@@ -2,59 +2,71 @@
 
 import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import checker, helper
 
-from ipubuild.core.errors import BuildError, prefixed
+from ipubuild.core.errors import BuildError, prefixed, suggestion
+from ipubuild.ipu.chip.formats import LARGEST_FP16
 from ipubuild.ipu.compiler.graph.ir import Graph
 from ipubuild.ipu.models.onnx import modules, support, writer
-from ipubuild.ipu.models.onnx.file import FLOATS, File, digest, inlined, opset, type_of
-from ipubuild.ipu.models.onnx.masks import is_mask
+from ipubuild.ipu.models.onnx.file import FLOATS, STANDARD, File, digest, opset, type_of
 from ipubuild.ipu.models.onnx.operators import TABLE
 from ipubuild.ipu.models.onnx.operators.node import Node
 from ipubuild.ipu.models.onnx.patterns import recognised
-from ipubuild.ipu.models.onnx.shapes import bound
+from ipubuild.ipu.models.onnx.shapes import bound, check_declared
 from ipubuild.ipu.models.onnx.terms import Term, Terms
+from ipubuild.ipu.models.onnx.tidying import in_order, opset_of, tidied
+from ipubuild.ipu.package.steps import Array
 
 # What a node's faulty inputs or attributes can raise.
 _FAULTS = (BuildError, ValueError, TypeError, IndexError, ArithmeticError, checker.ValidationError)
 _PASS_NO_MASK = ("MatMul", "Gemm", "Conv", "Shape", "Size")
 
 
-def imported(file: File, sizes: Mapping[str, int]) -> tuple[Graph, dict[str, str]]:
-    """The graph, and the digest of each weight that it names. `sizes` has the symbolic dimensions."""
-    written, digests = _written(file, sizes, reads_weights=True)
+def imported(
+    file: File, sizes: Mapping[str, int], outputs: Sequence[str] = ()
+) -> tuple[Graph, dict[str, str]]:
+    """The graph, and the digest of each weight that it names.
+
+    `sizes` has the symbolic dimensions, and `outputs` those to keep, or none for all.
+    """
+    written, digests = _written(file, sizes, outputs, reads_weights=True)
     return written, {tensor.name: digests[tensor.name] for tensor in written.tensors()}
 
 
-def outline(file: File, sizes: Mapping[str, int]) -> Graph:
+def outline(file: File, sizes: Mapping[str, int], outputs: Sequence[str] = ()) -> Graph:
     """The graph, with no tensor read unless it may be a mask, or a shape or the host needs its values."""
-    return _written(file, sizes, reads_weights=False)[0]
+    return _written(file, sizes, outputs, reads_weights=False)[0]
 
 
-def _written(file: File, sizes: Mapping[str, int], reads_weights: bool) -> tuple[Graph, dict[str, str]]:
+def _written(
+    file: File, sizes: Mapping[str, int], outputs: Sequence[str], reads_weights: bool
+) -> tuple[Graph, dict[str, str]]:
     with prefixed(file.name):
-        file = inlined(file)
-        support.check_operators(file)
-        values, graph = _Values(file, set() if reads_weights else _plain_weights(file)), file.model.graph
+        file = tidied(file)
+        declared = {each.name: each for each in file.model.graph.output}
+        if unknown := [name for name in outputs if name not in declared]:
+            hint = suggestion(unknown[0], declared)
+            raise BuildError(f"`outputs` has {unknown[0]!r}, which is none of its outputs. {hint}")
+        nodes = in_order(file.model.graph, kept := [*outputs] or [*declared])
+        support.check_operators(file, nodes)
+        values = _Values(file, set() if reads_weights else _plain_weights(file, nodes))
         given = file.inputs()
         shapes = bound(given, sizes)
         inputs = [values.input(each, shapes[each.name]) for each in given]
-        for node in graph.node:
-            with prefixed(f"the {node.op_type} node {support.label(node)!r}", _FAULTS):
-                values.run(node)
-        outputs = {each.name: values.output(each.name) for each in graph.output}
-        return writer.graph([each for each in inputs if each.size], outputs), values.digests
+        values.run(nodes)
+        results = {name: values.output(declared[name], sizes) for name in kept}
+        return writer.graph([each for each in inputs if each.size], results), values.digests
 
 
-def _plain_weights(file: File) -> set[str]:
+def _plain_weights(file: File, nodes: Sequence[onnx.NodeProto]) -> set[str]:
     """The float tensors that are no single numbers, and no matrices that could mask a softmax's scores."""
     scores: set[str] = set()
-    for node in reversed(file.model.graph.node):
+    for node in reversed(nodes):
         if node.op_type == "Softmax":
             scores.update(node.input)
         elif node.op_type == "Attention":
@@ -80,7 +92,6 @@ class _Values:
         self.digests: dict[str, str] = {}
         self._context = checker.C.CheckerContext()
         self._context.ir_version = onnx.IR_VERSION
-        self._context.opset_imports = {"": self._opset, "ai.onnx": self._opset}
 
     def input(self, given: onnx.ValueInfoProto, shape: tuple[int, ...]) -> Term:
         """An input with no elements, such as an empty cache, is a constant."""
@@ -92,29 +103,49 @@ class _Values:
         self._named[given.name] = read if term.size else self._terms.constant(np.zeros(shape, type))
         return term
 
-    def run(self, node: onnx.NodeProto) -> None:
-        if node.op_type == "Constant" and node.output[0] in self._tensors:
-            return
+    def run(self, nodes: Sequence[onnx.NodeProto]) -> None:
+        for node in nodes:
+            if node.op_type == "Constant" and node.output[0] in self._tensors:
+                continue
+            with prefixed(f"the {node.op_type} node {support.label(node)!r}", _FAULTS):
+                results = self._branch(node) if node.op_type == "If" else self._results(node)
+                self._named |= zip(node.output, map(recognised, results), strict=False)
+
+    def output(self, declared: onnx.ValueInfoProto, sizes: Mapping[str, int]) -> Term:
+        with prefixed(f"the output {declared.name}", ValueError):
+            term = self._value(declared.name)
+            if not term.size:
+                raise ValueError("it holds no values; name the others in the rule's `outputs`")
+            check_declared(declared, term.shape, sizes)
+            return term
+
+    def _results(self, node: onnx.NodeProto) -> list[Term]:
         self._terms.name, self._terms.module = support.label(node), modules.of_node(node)
+        version = opset_of(node, self._opset)
+        # ONNX Runtime's optimiser writes this one at any opset.
+        checked = max(version, 17) if node.op_type == "LayerNormalization" else version
+        self._context.opset_imports = dict.fromkeys(STANDARD, checked)
         checker.check_node(_without_tensors(node), self._context)
         function = TABLE[node.op_type]
         inputs = [self._value(name) if name else None for name in node.input]
         attributes = {each.name: self._attribute(each) for each in node.attribute}
         if "node" in inspect.signature(function).parameters:
-            attributes["node"] = Node(self._terms, self._opset, len(node.output))
+            attributes["node"] = Node(self._terms, version, len(node.output))
         results = function(*inputs, **attributes)
-        for name, term in zip(node.output, [results] if isinstance(results, Term) else results, strict=False):
-            self._named[name] = recognised(term)
+        return [results] if isinstance(results, Term) else list(results)
 
-    def output(self, name: str) -> Term:
-        with prefixed(f"the output {name}", ValueError):
-            term = self._value(name)
-            if not (term.is_float and term.size):
-                held = f"{term.type} values" if term.size else "no values"
-                raise ValueError(
-                    f"it holds {held}, and a package gives FP16 numbers; export the model without it"
-                )
-            return term
+    def _branch(self, node: onnx.NodeProto) -> list[Term]:
+        """An If is no control flow if shapes and constants decide it."""
+        (condition,) = map(self._value, node.input)
+        if not condition.is_static:
+            raise ValueError(f"its condition depends on an input's values. {support.CONTROL_FLOW}")
+        branch = helper.get_node_attr_value(
+            node, "then_branch" if condition.known().item() else "else_branch"
+        )
+        names = [each.name for each in branch.output]
+        support.check_operators(self._file, nodes := in_order(branch, names))
+        self.run(nodes)
+        return [self._value(name) for name in names]
 
     def _value(self, name: str) -> Term:
         if name not in self._named:
@@ -128,7 +159,7 @@ class _Values:
             if name in node.output and node.output[0] in self._named:
                 maker = f"the {node.op_type} node {support.label(node)!r}"
                 return f"it needs {name}, and that output of {maker} is not supported"
-        return f"it needs {name}, which no earlier node makes"
+        return f"it needs {name}, which no node makes"
 
     def _tensor(self, tensor: onnx.TensorProto, name: str | None) -> Term:
         """Floats are weights, which are known by their digests. Single numbers and masks are constants."""
@@ -136,7 +167,7 @@ class _Values:
         if name in self._unread:
             return self._terms.leaf("tensor", name, tuple(tensor.dims), type)
         array = self._file.array(tensor)
-        if name is None or "float" not in type or array.size <= 1 or is_mask(array):
+        if name is None or "float" not in type or array.size <= 1 or _is_mask(array):
             return self._terms.constant(array.astype(type))
         self.digests[name] = digest(array)
         return self._terms.leaf("tensor", name, array.shape, type)
@@ -146,6 +177,13 @@ class _Values:
         if isinstance(value, onnx.TensorProto):
             return self._tensor(value, None)
         return value.decode() if isinstance(value, bytes) else value
+
+
+def _is_mask(tensor: Array) -> bool:
+    """Whether it has only zeros and ones, or a value past FP16's range, which the compiler must see."""
+    low, high = float(tensor.min()), float(tensor.max())
+    is_binary = (low, high) == (0, 1) and bool(((tensor == 0) | (tensor == 1)).all())
+    return is_binary or max(high, -low) >= LARGEST_FP16
 
 
 def _without_tensors(node: onnx.NodeProto) -> onnx.NodeProto:

@@ -11,7 +11,8 @@ from ipubuild.core.errors import BuildError
 from ipubuild.ipu.compiler.graph import ir
 from ipubuild.ipu.models.checkpoints import hub
 from ipubuild.ipu.models.checkpoints.weights import Digested, Identity, Location, Read, finite, snapshot
-from ipubuild.ipu.models.onnx.file import File, digest, inlined, read
+from ipubuild.ipu.models.onnx.file import File, digest, read
+from ipubuild.ipu.models.onnx.tidying import tidied
 
 
 def opened(location: Location, progress: hub.Progress) -> File:
@@ -23,7 +24,7 @@ def opened(location: Location, progress: hub.Progress) -> File:
 
 def reader(identities: Mapping[str, Identity], location: Location, progress: hub.Progress) -> Read:
     """As the reader of checkpoints, it checks that each tensor is the one that the source stage saw."""
-    file = inlined(opened(location, progress))
+    file = tidied(opened(location, progress))
     tensors = file.tensors()
 
     def load(tensor: ir.Tensor) -> NDArray[Any]:

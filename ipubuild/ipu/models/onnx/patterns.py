@@ -1,4 +1,4 @@
-"""Recognises norms, GELU and SiLU by their dataflow. Taken apart in FP16, a norm overflows."""
+"""Recognises norms, GELU and SiLU by their dataflow. That makes a model faster, and changes no meaning."""
 
 import math
 from collections.abc import Sequence
@@ -6,27 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from ipubuild.ipu.models.onnx import attention
-from ipubuild.ipu.models.onnx.arrays import reduce, reshape, transpose, without
+from ipubuild.ipu.models.onnx.arrays import reshape, transpose, without
 from ipubuild.ipu.models.onnx.terms import Term
 
-TINIEST = 2.0**-24  # In FP16.
 _MOST_FACTORS = 4
 
 
 def recognised(term: Term) -> Term:
     """The operator that `term` completes, or else `term`."""
-    if term.is_static or term.place == "host":
+    if term.is_static or term.place in ("host", "ending"):
         return term
-    return (
-        _norm(term)
-        or _affine(term)
-        or _activation(term)
-        or _length(term)
-        or _log_sum_exp(term)
-        or attention.masked_softmax(term)
-        or attention.recognised(term)
-        or term
-    )
+    return _norm(term) or _affine(term) or _activation(term) or attention.recognised(term) or term
 
 
 def normalised(op: str, x: Term, axes: Sequence[int], epsilon: float) -> Term:
@@ -36,15 +26,6 @@ def normalised(op: str, x: Term, axes: Sequence[int], epsilon: float) -> Term:
     vectors = [np.ones(width), np.zeros(width)][: 1 + (op == "layernorm")]
     rows = reshape(turned, (*without(x.shape, axes), width)).apply(op, *vectors, epsilon=epsilon)
     return transpose(reshape(rows, turned.shape), np.argsort(order).tolist())
-
-
-def length(x: Term, axes: Sequence[int], factor: float = 1, epsilon: float = 0) -> Term:
-    """sqrt(factor * sum(x * x) + epsilon). Elements are scaled to at most 1, so that FP16 holds the sum."""
-    extra = math.sqrt(epsilon / factor)  # One more element of this size adds epsilon.
-    largest = reduce("max", x.apply("maximum", x * -1), axes).apply("maximum", max(extra, TINIEST))
-    unit, last = x / largest, x.like(extra) / largest
-    total = reduce("sum", unit * unit, axes)
-    return (total + last * last if extra else total).apply("sqrt") * math.sqrt(factor) * largest
 
 
 def _norm(term: Term) -> Term | None:
@@ -95,34 +76,6 @@ def _activation(term: Term) -> Term | None:
     return None
 
 
-def _length(term: Term) -> Term | None:
-    """The root of a sum of squares, which may be scaled, and then guarded against zero."""
-    if term.op != "sqrt":
-        return None
-    guarded, least = _less_number(term.operands[0], "maximum")
-    scaled, epsilon = _less_number(guarded)
-    factor, factors = _factors(scaled)
-    total = _unreshaped(factors[0]) if len(factors) == 1 else term
-    if total.op != "sum" or factor <= 0 or min(least, epsilon) < 0:
-        return None
-    (square,) = total.operands
-    if square.op != "multiply" or square.operands[0] is not square.operands[1]:
-        return None
-    root = reshape(length(square.operands[0], total.attributes["axes"], factor, epsilon), term.shape)
-    return root.apply("maximum", math.sqrt(least)) if least else root
-
-
-def _log_sum_exp(term: Term) -> Term | None:
-    """FP16 holds exponentials only up to that of 11, so this takes out the largest, and the count."""
-    total = _unreshaped(term.operands[0]) if term.op == "log" else term
-    if term.op != "log" or total.op != "sum" or total.operands[0].op != "exp":
-        return None
-    x, axes = total.operands[0].operands[0], total.attributes["axes"]
-    highest = reduce("max", x, axes)
-    mean = reduce("mean", (x - highest).apply("exp"), axes)
-    return reshape(mean.apply("log") + math.log(x.size / mean.size) + highest, term.shape)
-
-
 def _factors(term: Term) -> tuple[float, list[Term]]:
     """A product's number, and its other factors."""
     factors: list[Term] = []
@@ -149,13 +102,9 @@ def _is_near(found: float, wanted: float) -> bool:
     return math.isclose(found, wanted, rel_tol=2**-11)  # An FP16 model has its constants rounded so.
 
 
-def _unreshaped(term: Term) -> Term:
-    return term.operands[0] if term.op == "reshape" else term
-
-
-def _less_number(term: Term, op: str = "add") -> tuple[Term, float]:
-    """The other operand of an `op` with a number, and that number."""
-    for x, y in _both_ways(term, op):
+def _less_number(term: Term) -> tuple[Term, float]:
+    """The other operand of a sum with a number, and that number."""
+    for x, y in _both_ways(term, "add"):
         if (number := y.number()) is not None and x.shape == term.shape:
             return x, number
     return term, 0

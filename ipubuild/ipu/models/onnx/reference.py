@@ -1,45 +1,92 @@
-"""What an ONNX file means, by ONNX's own evaluator, so that validation also judges the import."""
+"""What an ONNX file means, by ONNX Runtime, so that validation also judges the import."""
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from ipubuild.core.errors import prefixed
+from ipubuild.core.errors import BuildError, prefixed
+from ipubuild.core.host import cores
 from ipubuild.ipu.models.onnx import corrections
-from ipubuild.ipu.models.onnx.file import NARROW, File, inlined, opset, type_of
+from ipubuild.ipu.models.onnx.file import NARROW, File, graphs, opset
 from ipubuild.ipu.models.onnx.shapes import bound
+from ipubuild.ipu.models.onnx.tidying import in_order, tidied
 from ipubuild.ipu.package.steps import Array
 
+Evaluate = Callable[[Mapping[str, Array]], dict[str, Array]]
+_REMEDY = "so give its right outputs in validate.expected"
 
-def evaluator(file: File, sizes: Mapping[str, int]) -> Callable[[Mapping[str, Array]], dict[str, Array]]:
-    """It takes and gives arrays as a package does. An FP16 model is evaluated in FP32. It changes `file`."""
-    file = inlined(file)
-    _widen(file)
+
+def evaluator(file: File, sizes: Mapping[str, int], outputs: Sequence[str] = ()) -> tuple[Evaluate, str]:
+    """A function that takes and gives arrays as a package does, and whose it is. It may change `file`."""
+    names = [*outputs] or [each.name for each in file.model.graph.output]
+    runtime, whose, caveat = _runtime(), "ONNX Runtime", ""
+    try:
+        session = _session(runtime, file)
+    except Exception as error:  # Its errors have no common class.
+        whose, caveat = "ONNX's own evaluator", f", as ONNX Runtime cannot load the file ({_reason(error)})"
+        file = _widened(tidied(file))
+        with prefixed(f"Neither ONNX Runtime nor {whose} can load {file.name}, {_REMEDY}", Exception):
+            session = ReferenceEvaluator(file.model, new_ops=corrections.for_opset(opset(file.model)))
     given = file.inputs()
     shapes = bound(given, sizes)
-    types = {each.name: type_of(each.type.tensor_type.elem_type) for each in given}
-    failure = f"ONNX's own evaluator fails on {file.name}, so give its right outputs in validate.expected"
-    with prefixed(failure, Exception):
-        session = ReferenceEvaluator(file.model, new_ops=corrections.for_opset(opset(file.model)))
+    types = {each.name: helper.tensor_dtype_to_np_dtype(each.type.tensor_type.elem_type) for each in given}
 
     def evaluate(inputs: Mapping[str, Array]) -> dict[str, Array]:
-        feeds = {name: np.asarray(inputs.get(name, ()), types[name]).reshape(shapes[name]) for name in shapes}
-        with prefixed(failure, Exception), np.errstate(all="ignore"):
-            outputs = session.run(None, feeds)
-        return {name: np.atleast_1d(each) for name, each in zip(session.output_names, outputs, strict=True)}
+        with prefixed(f"{whose} fails on {file.name}, {_REMEDY}", Exception), np.errstate(all="ignore"):
+            feeds = {
+                name: np.asarray(inputs.get(name, ()), types[name]).reshape(shapes[name]) for name in shapes
+            }
+            return dict(zip(names, map(np.atleast_1d, session.run(names, feeds)), strict=True))
 
-    return evaluate
+    return evaluate, whose + caveat
 
 
-def _widen(file: File) -> None:
-    """This also brings in external data."""
+def _runtime() -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It reads this as it is imported.
+    try:
+        import onnxruntime
+    except ModuleNotFoundError:
+        raise BuildError(
+            "validating an ONNX file needs onnxruntime; run `pip install 'ipubuild[onnx]'`"
+        ) from None
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
+def _session(runtime: Any, file: File) -> Any:
+    """It runs each node as the file has it."""
+    options = runtime.SessionOptions()
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = cores(), 4
+    if names := file.external():
+        contents = [np.fromfile(file.beside(name), np.uint8) for name in names]
+        options.add_external_initializers_from_files_in_memory(names, contents, [*map(len, contents)])
+    return runtime.InferenceSession(file.model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+
+def _reason(error: Exception) -> str:
+    return f"{' '.join(str(error).split()).rpartition(' : ')[2]:.200}"
+
+
+def _widened(file: File) -> File:
+    """In FP32, with its external data brought in and its nodes in order."""
     for tensor in file.every_tensor():
         array = file.array(tensor)
         array = array.astype(np.float32) if tensor.data_type in NARROW else array
         tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
-    for node in file.model.graph.node:
-        for each in node.attribute:
-            if node.op_type == "Cast" and each.name == "to" and each.i in NARROW:
-                each.i = TensorProto.FLOAT
+    for graph in [*graphs(file.model.graph)][::-1]:
+        nodes = in_order(graph, [each.name for each in graph.output])
+        del graph.node[:]
+        graph.node.extend(nodes)
+        for node in graph.node:
+            for each in node.attribute:
+                if node.op_type == "Cast" and each.name == "to" and each.i in NARROW:
+                    each.i = TensorProto.FLOAT
+    for given in file.inputs():
+        if given.type.tensor_type.elem_type in NARROW:
+            given.type.tensor_type.elem_type = TensorProto.FLOAT
+    return file

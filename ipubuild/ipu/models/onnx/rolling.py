@@ -23,9 +23,9 @@ class Loop:
 
 def loops(terms: Sequence[Term], outputs: Sequence[Term]) -> list[Loop]:
     """`terms` is all the device's work and its operands, in order. Loops that save more come first."""
-    # A learned bias that all layers share is made in the midst of the first, and is no part of it.
-    biases = Counter(each for term in terms if term.op == "attention" for each in term.operands[3:])
-    shared = {*upstream(each for each in biases if each.place == "either" and biases[each] > 1)}
+    # A mask or a learned bias that all layers share is made in the midst of the first, and is no part of it.
+    reads = Counter(each for term in terms if term.place == "device" for each in term.operands)
+    shared = {*upstream(each for each in reads if each.place == "either" and reads[each] > 1)}
     work = [term for term in terms if not (term.is_static or term.op == "input" or term in shared)]
     kinds = _kinds(terms)
     finder, found = _Finder(work, outputs), []

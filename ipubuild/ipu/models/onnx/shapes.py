@@ -33,3 +33,17 @@ def _dimensions(given: onnx.ValueInfoProto) -> list[int | str]:
         has_size = dim.HasField("dim_value") and dim.dim_value >= 0
         found.append(dim.dim_value if has_size else dim.dim_param or f"{given.name}[{axis}]")
     return found
+
+
+def check_declared(output: onnx.ValueInfoProto, shape: Shape, sizes: Mapping[str, int]) -> None:
+    """Converters leave out a shape that they do not know, and forget an output when they free the batch."""
+    declared = [dim.dim_value if dim.dim_value > 0 else None for dim in output.type.tensor_type.shape.dim]
+    agree = (
+        wanted in (None, size) or size in sizes.values()
+        for wanted, size in zip(declared, shape, strict=False)
+    )
+    if declared and not (len(declared) == len(shape) and all(agree)):
+        stated = ", ".join(str(size or "?") for size in declared)
+        raise ValueError(
+            f"the file declares it as [{stated}], and its nodes make {list(shape)}; export it again"
+        )

@@ -19,12 +19,15 @@ from ipubuild.ipu.package.steps import Array, Shape
 MAX_FOLDED = 1 << 27  # Values worked out from shapes, constants and weights, in all.
 MAX_ELEMENTS = 1 << 29  # In one value. This is more than the chip holds.
 MAX_AXES = 16
-_HOST_ONLY = ("remainder", "floor", "sin", "cos", "product", "cumsum", "argmax")
+_HOST_ONLY = ("remainder", "product", "cumsum")
+_RANKINGS = ("argmax", "argmin", "argsort", "argsort_down")
+_NO_ARITHMETIC = (*steps.MOVES, "cast", "select")
 _PRODUCTS_PER_VALUE = 64  # A folded matrix product is charged for its work too.
 
-Place = Literal["constant", "weight", "host", "either", "device"]
-"""A `constant` is known now, and a `weight` when it is packed. The `host` works out what depends only on
-integer inputs and constants. Once weights join in, it is `either`: the device's, unless the host needs it.
+Place = Literal["constant", "weight", "host", "either", "device", "ending"]
+"""A `constant` is known now, and a `weight` when it is packed. The `host` works out integers, booleans and
+masks from integer inputs. Float arithmetic on those is `either`: the device's, unless the host needs it.
+Integers that are made of the device's values belong to the `ending`, which the host works out last.
 """
 
 
@@ -42,8 +45,6 @@ class Term:
     type: str
     place: Place
     array: Array | None = None
-    replaces: "Term | None" = field(default=None, repr=False)
-    """The form that the file gave it, if a later pattern may need that."""
     module: Module = ()
     stands_for: tuple["Term", ...] = field(default=(), repr=False)
     """The terms of earlier nodes whose work it does. Its own name and module are those of a later node."""
@@ -145,7 +146,7 @@ class Terms:
             shape = ops.operator(op, attributes).shape(*shapes)
         _check_size(shape, MAX_ELEMENTS)
         type = attributes.get("type") or _type(op, operands)
-        place = _place(op, operands, type) if all(shape) else "constant"
+        place = _place(op, operands, type, attributes.get("on_host", False)) if all(shape) else "constant"
         term = Term(self, len(self._made), self.name, op, tuple(operands), attributes, shape, type, place)
         term.module = self.module
         if place == "constant":
@@ -186,22 +187,32 @@ def upstream(ends: Iterable[Term], follows: Callable[[Term], bool] = lambda term
     return sorted(found, key=lambda term: term.index)
 
 
-def _place(op: str, operands: Sequence[Term], type: str) -> Place:
-    places = {each.place for each in operands}
-    needs_host = op in _HOST_ONLY or "float" not in type
+def _place(op: str, operands: Sequence[Term], type: str, on_host: bool) -> Place:
+    places, is_float = {each.place for each in operands}, "float" in type
+    needs_host = op in _HOST_ONLY or not is_float
     if places <= {"constant", "weight"}:
         return "weight" if "weight" in places and not needs_host else "constant"
+    if "ending" in places or ("device" in places and "int" in type):
+        if op not in steps.OPS or (is_float and op not in _NO_ARITHMETIC):
+            raise ValueError(
+                "it computes with integers made from values on the device, or with what those pick. "
+                "The host makes them after the device has finished, so they can only lead to outputs"
+            )
+        return "ending"
     if "device" in places or op not in steps.OPS:
-        if "int" in type:
-            raise ValueError("it makes integers from values on the device, which works in FP16")
         if op in _HOST_ONLY:
             raise ValueError("it is supported for constants and integer inputs, not for values on the device")
         return "device"
-    return "host" if needs_host or (places <= {"constant", "host"} and op != "matmul") else "either"
+    # The angles of positions come from a product, which would be in FP16 on the device.
+    if needs_host or on_host or op in ("sin", "cos"):
+        return "host"
+    return "host" if places <= {"constant", "host"} and op in _NO_ARITHMETIC else "either"
 
 
 def _type(op: str, operands: Sequence[Term]) -> str:
-    return "bool" if op in ("equal", "less") else "int64" if op == "argmax" else operands[op == "select"].type
+    return (
+        "bool" if op in ("equal", "less") else "int64" if op in _RANKINGS else operands[op == "select"].type
+    )
 
 
 def _work(term: Term) -> int:

@@ -5,11 +5,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from attrs import asdict
 
 from ipubuild.core import codec
-from ipubuild.ipu.chip.formats import LARGEST_FP16
+from ipubuild.core.errors import BuildError
 from ipubuild.ipu.compiler import ops
 from ipubuild.ipu.compiler.graph import ir
 from ipubuild.ipu.compiler.graph.nodes import constant
@@ -18,14 +17,27 @@ from ipubuild.ipu.models.onnx.modules import merged
 from ipubuild.ipu.models.onnx.rolling import PRODUCTS, Loop, loops
 from ipubuild.ipu.models.onnx.terms import Term, upstream
 from ipubuild.ipu.package.modules import Module, common, of_loop
-from ipubuild.ipu.package.steps import Step
+from ipubuild.ipu.package.steps import Ending, Step
 
 Layers = tuple[Term, ...]  # One term, or the same one in each layer of a loop.
 
 
 def graph(inputs: Sequence[Term], outputs: Mapping[str, Term]) -> ir.Graph:
-    terms = upstream(outputs.values(), lambda term: term.place != "host")
-    found = loops(terms, list(outputs.values()))
+    ending = upstream(outputs.values(), lambda term: term.place == "ending")
+    plain = {name: term for name, term in outputs.items() if term.is_float and term.place != "ending"}
+    needed = dict.fromkeys(
+        [
+            *(each for term in ending for each in term.operands),
+            *(outputs[name] for name in outputs if name not in plain),
+        ]
+    )
+    read = [term for term in needed if term.place in ("device", "either")]
+    if not (results := [*plain.values(), *read]):
+        raise BuildError(
+            "its outputs are integers that need no work on the device, so there is nothing to compile"
+        )
+    terms = upstream(results, lambda term: term.place != "host")
+    found = loops(terms, results)
     starts = {loop.layers[0][0]: loop for loop in found}
     rolled = {term for loop in found for layer in loop.layers for term in layer}
     writer = _Writer(inputs, [*outputs], _at_the_ends(terms, rolled))
@@ -34,8 +46,10 @@ def graph(inputs: Sequence[Term], outputs: Mapping[str, Term]) -> ir.Graph:
             writer.loop(starts[term])
         elif term not in rolled and not term.is_static:
             writer.value((term,))
-    renamed = tuple((name, writer.value((term,))) for name, term in outputs.items())
-    written = ir.Graph(tuple(writer.nodes), (), renamed, tuple(writer.steps), writer.modules)
+    renamed = [(name, writer.value((term,))) for name, term in plain.items()] + [*map(writer.result, read)]
+    named = [(name, name if name in plain else writer.output(term)) for name, term in outputs.items()]
+    last = Ending(tuple(writer.ending), tuple(named)) if writer.ending else Ending()
+    written = ir.Graph(tuple(writer.nodes), (), tuple(renamed), tuple(writer.steps), writer.modules, last)
     verify(written)
     return written
 
@@ -54,9 +68,12 @@ def _at_the_ends(terms: Sequence[Term], rolled: set[Term]) -> set[Term]:
 class _Writer:
     def __init__(self, inputs: Sequence[Term], outputs: Sequence[str], in_fp16: set[Term]) -> None:
         self.nodes: list[ir.Operation | ir.Repeat] = [
-            ir.Input(each.name, each.shape or (1,), (), not each.is_float) for each in inputs
+            ir.Input(each.name, each.shape or (1,), (), not each.is_float, "" if each.is_float else each.type)
+            for each in inputs
         ]
         self.steps: list[Step] = []
+        self.ending: list[Step] = []
+        self._after: dict[Term, str] = {}
         self.modules: dict[str, Module] = {}
         self._in_fp16, self._taken = in_fp16, {*outputs, *(each.name for each in inputs)}
         self._names: dict[Layers, str] = {(each,): each.name for each in inputs}
@@ -78,6 +95,19 @@ class _Writer:
                 (self._body if len(last) > 1 else self.nodes).append(node)
         return self._names[wanted]
 
+    def result(self, term: Term) -> tuple[str, str]:
+        """Has the host read it, for the ending. It gives the names of the result and of its value."""
+        name = self._name(f"{term.name}.result")
+        self._after[term] = self._step(self.ending, term, "reshape", [name])
+        return name, self.value((term,))
+
+    def output(self, end: Term) -> str:
+        """Writes the steps of the ending that make it. The results that they read must have been named."""
+        for term in upstream([end], lambda each: each.place == "ending" and each not in self._after):
+            operands = [self._after.get(each) or self._host(each) for each in term.operands]
+            self._after[term] = self._step(self.ending, term, term.op, operands)
+        return self._after.get(end) or self._step(self.ending, end, "cast", [self._host(end)])
+
     def loop(self, loop: Loop) -> None:
         name, layers = self._name("layers"), list(zip(*loop.layers, strict=True))
         self._loop = of_loop(name, len(loop.layers))
@@ -93,6 +123,8 @@ class _Writer:
         self._names |= {
             layers[at][-1:]: each.name for each, (_, at) in zip(carried, loop.carried, strict=True)
         }
+        # Another loop may have the same weights, and then needs parameters of its own.
+        self._names = {each: written for each, written in self._names.items() if len(each) == 1}
         body, self._body = self._body, []
         local = {each.name for each in (*body, *carried)}
         invariant = sorted({operand for node in body for operand in node.operands} - local)
@@ -111,10 +143,7 @@ class _Writer:
             return ir.Input(self._host(term), shape, (), not term.is_float)
         name = self._name(term.name)
         if term.op == "constant":
-            values = term.known()  # A single number stays in FP32, as an argument of its kernel.
-            if term.is_float and term.size > 1:
-                values = np.where(values < -LARGEST_FP16, -np.inf, values)
-            return constant(name, values)
+            return constant(name, term.known())
         if term.op == "tensor":
             return ir.Parameter(name, shape, (), tuple((ir.Tensor(each.name, shape),) for each in layers))
         if module := self._module(layers):
@@ -134,19 +163,19 @@ class _Writer:
 
     def _host(self, end: Term) -> str:
         for term in upstream([end], lambda each: each not in self._on_host and not each.is_static):
-            for each in term.operands:
-                if each not in self._on_host:
-                    self._step(each, "constant", (), data=each.known().tobytes())
             if term.op == "input":  # A scalar, which the user gives with the shape [1].
-                self._step(term, "reshape", [term.name])
+                self._on_host[term] = self._step(self.steps, term, "reshape", [term.name])
             else:
-                operands = [self._on_host[each] for each in term.operands]
-                self._step(term, term.op, operands, axes=term.attributes.get("axes", ()))
+                self._on_host[term] = self._step(self.steps, term, term.op, [*map(self._host, term.operands)])
+        if end not in self._on_host:
+            self._on_host[end] = self._step(self.steps, end, "constant", ())
         return self._on_host[end]
 
-    def _step(self, term: Term, op: str, operands: Sequence[str], **more: Any) -> None:
-        self._on_host[term] = name = self._name(term.name)
-        self.steps.append(Step(name, op, tuple(operands), term.shape, term.type, **more))
+    def _step(self, steps: list[Step], term: Term, op: str, operands: Sequence[str]) -> str:
+        axes = term.attributes.get("axes", ()) if op == term.op else ()
+        data = term.known().tobytes() if op == "constant" else b""
+        steps.append(Step(self._name(term.name), op, tuple(operands), term.shape, term.type, axes, data))
+        return steps[-1].name
 
     def _name(self, wanted: str) -> str:
         """A unique name, with none of the marks that part the names of sites."""

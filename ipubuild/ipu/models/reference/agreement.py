@@ -7,6 +7,9 @@ import numpy as np
 from attrs import asdict, frozen
 from numpy.typing import NDArray
 
+from ipubuild.core.errors import BuildError
+from ipubuild.ipu.chip.formats import LARGEST_FP16
+
 
 @frozen
 class Limits:
@@ -32,12 +35,24 @@ class Agreement:
 def compare(
     labels: Sequence[str], outputs: Mapping[str, NDArray[Any]], expected: Mapping[str, NDArray[Any]]
 ) -> Iterator[Agreement]:
-    """One for each row of each output's first axis. Rows past the labels go by the first label."""
+    """One for each row of each output's first axis. Rows past the labels go by the first label.
+
+    For integers, the cosine is the share that is right, and the relative error the share that is not.
+    """
     for name, wanted in expected.items():
+        if outputs[name].size != wanted.size:
+            raise BuildError(f"{name} is {list(outputs[name].shape)}, and should be {list(wanted.shape)}.")
         rows = len(wanted) if wanted.ndim > 1 else 1
         pairs = [np.asarray(side, np.float64).reshape(rows, -1) for side in (outputs[name], wanted)]
         for row, (got, want) in enumerate(zip(*pairs, strict=True)):
             label = labels[row] if row < len(labels) else labels[0]
+            if outputs[name].dtype.kind != "f":  # Labels are no nearer for being neighbours.
+                wrong = float((got != want).mean())
+                yield Agreement(label, name, 1 - wrong, float(np.abs(got - want).max()), wrong)
+                continue
+            # What a mask has rightly hidden would swamp the errors of the rest.
+            is_hidden = (want < -LARGEST_FP16) & np.isclose(got, want, 1e-5, 0)
+            got, want = (np.where(is_hidden, 0, each) for each in (got, want))
             if not (np.isfinite(got).all() and np.isfinite(want).all()):
                 yield Agreement(label, name, -1.0, None, None)
                 continue

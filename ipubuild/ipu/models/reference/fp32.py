@@ -27,7 +27,8 @@ def evaluate(
     Every matrix product goes through `multiply`, with the name that its FP8 scale has. Every operator's
     result goes through `observe`, which may replace it.
     """
-    values = {name: np.asarray(array, np.float32) for name, array in steps.run(graph.host, inputs).items()}
+    known = steps.run(graph.host, inputs)
+    values = {name: np.asarray(array, np.float32) for name, array in known.items()}
 
     def run(node: ir.Operation, iteration: int = 0) -> None:
         if isinstance(node, ir.Parameter):
@@ -51,7 +52,7 @@ def evaluate(
             for operation in node.body:
                 run(operation)
             values.update({carried.name: values[carried.yielded] for carried in node.carried})
-    return {name: values[value] for name, value in graph.results().items()}
+    return steps.finish(graph.ending, known, {name: values[value] for name, value in graph.results().items()})
 
 
 def _compute(node: ir.Apply, operands: list[Array], multiply: Multiply) -> Array:

@@ -13,6 +13,7 @@ import numpy as np
 from attrs import evolve, field, frozen
 from numpy.typing import ArrayLike
 
+from ipubuild.ipu.chip.formats import Precision
 from ipubuild.ipu.compiler.graph.ir import Shape
 from ipubuild.ipu.compiler.plan.lower.deferred import Deferred, Wish
 from ipubuild.ipu.compiler.plan.lower.draft import Work
@@ -88,6 +89,12 @@ class Operand:
     @property
     def is_weight(self) -> bool:
         return self.static is not None
+
+    @property
+    def precision(self) -> Precision:
+        if isinstance(self.held, Pending):
+            return self.held.deferred.precision
+        return self.reader.work.draft.precision_of(self.held.view)
 
     def stored(self, wish: Wish | None = None) -> Stored:
         if isinstance(self.held, Stored):

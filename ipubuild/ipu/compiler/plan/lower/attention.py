@@ -7,7 +7,7 @@ from attrs import evolve, frozen
 
 from ipubuild.ipu.chip import kernels
 from ipubuild.ipu.chip.chip import Ints, ceil_div, round_up
-from ipubuild.ipu.chip.formats import SCALES
+from ipubuild.ipu.chip.formats import BYTES, SCALES
 from ipubuild.ipu.compiler.mid.layout import Layout
 from ipubuild.ipu.compiler.plan.grids import Problem
 from ipubuild.ipu.compiler.plan.lower import transposition
@@ -68,7 +68,8 @@ def attention(work: Work, q: View, k: View, v: Values, scoring: Scoring) -> View
     groups = waves[0][1][1]
     formats = [work.choose_format(f"{name}/{part}", False) for part in ("qk", "pv")]
     # A tile holds its rows of scores twice over, as it gathers them and as it takes their softmax.
-    per_key = (7 if scoring.mask else 5) * ceil_div(queries, work.tiles // groups)
+    mask_bytes = BYTES[work.draft.precision_of(scoring.mask)] if scoring.mask else 0
+    per_key = (5 + mask_bytes) * ceil_div(queries, work.tiles // groups)
     fitting = [block for block in (keys, *_KEY_BLOCKS) if per_key * block <= work.draft.budget]
     default = max(fitting, default=_KEY_BLOCKS[-1])
     blocks = [0, *(block for block in _KEY_BLOCKS if block < keys)]
@@ -133,7 +134,7 @@ def _attend(
     gathered = None if v.is_turned else transposition.gather(work / "v", v.view)
     # Unscaled scores could overflow FP16. The product applies a power of four, which changes no rounding.
     shift = max(SCALES.start - first.format.scale, min(0, (math.frexp(scoring.scale)[1] - 1) // 2))
-    scores = multiply(work / "qk", first, q, k, keys, shift)
+    scores = multiply(work / "qk", evolve(first, unchecked=scoring.hides), q, k, keys, shift)
     scoring = evolve(scoring, scale=scoring.scale / 4.0**shift)
     probabilities = softmax(work / "softmax", scores, second.format, scoring, rows)
     values = transposition.swap(work / "v", gathered) if gathered else v.view

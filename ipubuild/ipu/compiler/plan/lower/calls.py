@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 from attrs import frozen
@@ -11,7 +12,7 @@ from ipubuild.ipu.chip import formulas, kernels
 from ipubuild.ipu.chip.calls import COLUMN, DOWN, ELEMENT, MATRIX, PARTIALS, ROW, TILED, Kernel
 from ipubuild.ipu.chip.chip import WORD, Ints, ceil_div
 from ipubuild.ipu.chip.exchange import SMALLEST_PRICE
-from ipubuild.ipu.chip.formats import PANEL_BYTES
+from ipubuild.ipu.chip.formats import BYTES, PANEL_BYTES, Precision
 from ipubuild.ipu.compiler.mid.layout import Layout
 from ipubuild.ipu.compiler.plan.grids import Grid
 from ipubuild.ipu.compiler.plan.lower.deferred import Deferred, Wish
@@ -35,6 +36,12 @@ class Reading:
         assert not isinstance(self.source, Sum)
         return self.source.view(wish) if isinstance(self.source, Deferred) else self.source
 
+    @property
+    def precision(self) -> Precision:
+        if isinstance(self.source, View):
+            return self.work.draft.precision_of(self.source)
+        return self.source.precision if isinstance(self.source, Deferred) else "fp16"
+
     def present(self) -> Layout | None:
         """Its layout, if it is already the whole of a value that is no weight."""
         view = self.source.written if isinstance(self.source, Deferred) else self.source
@@ -43,7 +50,7 @@ class Reading:
 
 @frozen
 class Call:
-    """A ROW or an ELEMENT has one for each of `groups` equal runs of rows."""
+    """A ROW or an ELEMENT has one for each of `groups` equal runs of rows. `precision` is the result's."""
 
     work: Work
     kernel: Kernel
@@ -51,6 +58,21 @@ class Call:
     readings: Sequence[Reading]
     arguments: Mapping[str, float]
     groups: int = 1
+    precision: Precision = "fp16"
+
+    @cached_property
+    def fp32_operands(self) -> list[str]:
+        precisions = [*(reading.precision for reading in self.readings), self.precision]
+        return [name for name, each in zip(self.kernel.operands, precisions, strict=True) if each == "fp32"]
+
+    def whole(self) -> Kernel:
+        """The kernel, for the precisions that its operands have."""
+        return kernels.in_fp32(self.kernel, self.fp32_operands)
+
+    def in_parts(self) -> tuple[Kernel, Kernel]:
+        measure, merge = kernels.in_parts(self.kernel)
+        measured = ["x"] * (self.readings[0].precision == "fp32")
+        return kernels.in_fp32(measure, measured), kernels.in_fp32(merge, self.fp32_operands)
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -91,9 +113,9 @@ class Call:
         """Those of its calls, and of making and bringing its operands."""
         rows, columns, _ = shard = self.shards(grids)
         down, across = np.array(grids).T
-        total, moves = self._calls(self.kernel, shard), np.zeros(len(grids), bool)
+        total, moves = self._calls(self.whole(), shard), np.zeros(len(grids), bool)
         if self.kernel.whole_rows and across.max() > 1:
-            parts = [self._calls(each, shard, across) for each in kernels.in_parts(self.kernel)]
+            parts = [self._calls(each, shard, across) for each in self.in_parts()]
             total = np.where(
                 across > 1, sum(parts) + PHASE + across * lane(shard._replace(columns=16), shard), total
             )
@@ -117,7 +139,10 @@ class Call:
     def _bytes(self, shard: Shard, matrices: Ints | int) -> Ints:
         """Those of so many matrices, and of its vectors."""
         (rows, columns, _), vectors, narrow = shard, len(self.having(ROW)), len(self.having(COLUMN, ELEMENT))
-        size: Ints = 2 * columns * (rows * matrices + vectors) + PANEL_BYTES * rows * narrow
+        size: Ints = (
+            BYTES["fp32" if self.fp32_operands else "fp16"] * columns * (rows * matrices + vectors)
+            + PANEL_BYTES * rows * narrow
+        )
         return size + 2 * self.sizes[0] * len(self.having(DOWN))
 
     def _stays(self, reading: Reading, grids: Sequence[Grid]) -> Ints:
@@ -132,7 +157,9 @@ class Call:
             return gathering
         value = reading.work.draft.values.get(reading.view().sources[0])
         source = largest_shard(value.layout) if value else shard
-        moving: Ints = regrouping(source if reading.view().whole else source._replace(parts=0), shard)
+        moving: Ints = regrouping(
+            source if reading.view().whole else source._replace(parts=0), shard, precision=reading.precision
+        )
         return moving
 
     def _calls(self, kernel: Kernel, shard: Shard, parts: Ints | int = 1) -> Ints:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from attrs import define
 
 from ipubuild.ipu.chip.chip import Ints
+from ipubuild.ipu.chip.formats import Precision
 from ipubuild.ipu.compiler.plan.grids import Grid
 from ipubuild.ipu.compiler.plan.lower.views import View
 
@@ -18,6 +19,7 @@ class Deferred:
 
     costs: Callable[[Sequence[Grid]], Ints]
     write: Callable[[Wish | None], View]
+    precision: Precision = "fp16"
     written: View | None = None
 
     def view(self, wish: Wish | None = None) -> View:

@@ -120,6 +120,7 @@ class Draft:
         If it `is_paired`, its pieces are long enough to be sent to pairs of tiles.
         """
         held = name if precision == "fp16" else f"{name}@{precision}{scale:+}"
+        precision = "fp32" if self.parameters[name].in_fp32 else precision
         if held not in self.homes:
             self.homes[held] = parameter = self.parameters[name]
             tiles = self.home_of(parameter.origin).size(self.tiles)
@@ -131,6 +132,21 @@ class Draft:
             )
             self.define(held, value)
         return held
+
+    def precision_of(self, view: View) -> Precision:
+        if (name := view.sources[0]) in self.parameters:
+            return "fp32" if self.parameters[name].in_fp32 else "fp16"
+        return self.values[name].precision
+
+    def is_plain_weight(self, view: View) -> bool:
+        """Whether it reads only weights, which are then still free to be read in FP32."""
+        return all(name in self.parameters and not self.parameters[name].in_fp32 for name in view.sources)
+
+    def in_fp32(self, view: View) -> View:
+        """A view of plain weights, as one of their copies in FP32."""
+        for name in view.sources:
+            self.parameters.setdefault(f"{name}@fp32", evolve(self.parameters[name], in_fp32=True))
+        return evolve(view, sources=tuple(f"{name}@fp32" for name in view.sources))
 
     def is_parameter(self, view: View) -> bool:
         if view.whole not in self.parameters:
@@ -200,10 +216,10 @@ class Work:
     def choose_format(self, name: str, prefer_fp8: bool) -> Format:
         return self.draft.setting.format(self.draft.choices, self.operation, name, prefer_fp8)
 
-    def rows_of(self, rows: int, columns: int) -> Layout:
+    def rows_of(self, rows: int, columns: int, precision: Precision = "fp16") -> Layout:
         """Whole rows, unless they are so long that an operator could not hold a few shards of them."""
         layout, budget = by_rows(1, rows, columns, self.tiles), self.draft.row_budget
-        size = layout.shard_bytes("fp16").max()
+        size = layout.shard_bytes(precision).max()
         if 4 * size <= budget:
             return layout
         return evolve(layout, columns=cut(columns, self.tiles // layout.owners, self.draft.grain))
@@ -235,7 +251,7 @@ class Work:
             fits = layout.shape == matrix and draft.is_parameter(view)
             draft.home(name, layout if fits else Layout((0, matrix[1]), (0, columns)))
         source = draft.values.get(min(windows, default=view.sources[0]))  # With no window, it is all zeros.
-        precision, scale = (source.precision, source.scale) if source else ("fp16", 0)
+        precision, scale = (source.precision, source.scale) if source else (draft.precision_of(view), 0)
         result = Value(self.operation, layout, owners or OwnerMap(self.first), precision, scale)
         draft.define(self.site, result)
         draft.steps.append(Copy(self.site, windows, self._staged(windows, result)))

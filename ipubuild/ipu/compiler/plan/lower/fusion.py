@@ -11,6 +11,7 @@ from blake3 import blake3
 
 from ipubuild.ipu.chip.calls import COLUMN, DOWN, ELEMENT, MATRIX, PARTIALS, ROW, TILED, Source
 from ipubuild.ipu.chip.chip import ceil_div
+from ipubuild.ipu.chip.formats import BYTES, Precision
 from ipubuild.ipu.chip.kernels import elementwise
 from ipubuild.ipu.compiler.ops._lowering import Expression
 from ipubuild.ipu.compiler.plan.lower.calls import Call, Reading
@@ -20,6 +21,7 @@ from ipubuild.ipu.compiler.plan.lower.rowwise import rowwise
 from ipubuild.ipu.compiler.plan.lower.sums import Sum
 from ipubuild.ipu.compiler.plan.lower.views import View
 
+CONVERT = "convert"  # The term that only changes a precision.
 _MOST_TERMS = 16
 _MOST_INPUTS = 8
 _MANY_REPEATS = 32
@@ -39,13 +41,17 @@ class Leaf:
 
 @frozen(eq=False)
 class Term:
-    """One operator. `label` has its name, and any attribute that its expression depends on."""
+    """One operator. `label` has its name, and any attribute that its expression depends on.
+
+    `precision` is that of its result, if that is stored.
+    """
 
     work: Work
     op: str
     label: str
     expression: Expression
     inputs: dict[str, "Term | Leaf | float"]
+    precision: Precision = "fp16"
 
     def parts(self) -> Iterator["Term | Leaf | float"]:
         yield self
@@ -61,7 +67,7 @@ def fits(term: Term, shape: tuple[int, ...]) -> bool:
     work, parts = term.work, list(term.parts())
     terms = sum(isinstance(part, Term) for part in parts)
     matrices = {id(part.identity) for part in term.leaves() if part.extent == MATRIX}
-    held = (len(matrices) + 1) * ceil_div(2 * math.prod(shape), work.tiles)
+    held = (len(matrices) + 1) * ceil_div(BYTES[term.precision] * math.prod(shape), work.tiles)
     is_small = terms <= _MOST_TERMS and len(parts) - terms <= _MOST_INPUTS
     return is_small and (len(matrices) <= 2 or held <= work.draft.budget)
 
@@ -70,7 +76,8 @@ def deferred(term: Term, shape: tuple[int, ...]) -> Deferred:
     """`shape` has the axis of the rows last. It can be computed with or without a sum, and tiled vectors."""
     work = term.work
     plain = _Code(work, _groups(work, term, math.prod(shape[:-1])))
-    calls, may_vary = [plain.call(term, shape)], plain.groups == 1
+    calls = [plain.call(term, shape)]
+    may_vary = plain.groups == 1 and not calls[0].fp32_operands
     vectors = [reading for reading in plain.readings if reading.extent != MATRIX]
     can_tile = may_vary and vectors and all(map(_can_tile, vectors))
     sums = [leaf.source for leaf in term.leaves() if isinstance(leaf.source, Sum) and may_vary]
@@ -113,7 +120,7 @@ class _Code:
         source = Source("elementwise.c", {"EXPRESSION": f"({{ {' '.join(self.lines)} {result}; }})"})
         kernel = elementwise(self.name(), [each.extent for each in self.readings], self.numbers)
         kernel = evolve(kernel, cycles=self._price(), source=source)
-        return Call(self.work, kernel, shape, self.readings, self.numbers, self.groups)
+        return Call(self.work, kernel, shape, self.readings, self.numbers, self.groups, term.precision)
 
     def of(self, part: Term | Leaf | float, work: Work) -> str:
         if isinstance(part, Term):
@@ -152,6 +159,8 @@ class _Code:
 
     def _price(self) -> str:
         """By the rules in docs/simulator.md."""
+        if self.terms[0].op == CONVERT:
+            return "narrow(rows * 16 * panels(columns))"
         priced = Counter([each for part in self.terms for each in part.expression.priced_as] or ["add"])
         broadcasts = sum(reading.extent not in (MATRIX, PARTIALS) for reading in self.readings)
         # A tiled row lies as the matrix does within each panel, so a panel counts as one long row.

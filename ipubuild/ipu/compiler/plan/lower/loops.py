@@ -41,7 +41,7 @@ def variable(work: Work, initial: Operand, before: list[Step], is_summed: bool) 
         return total
 
     def write(wish: Wish | None) -> View:
-        layout = work.rows_of(*sizes)
+        layout = work.rows_of(*sizes, initial.precision)
         if wish and (grids := [grid for grid in wish if math.prod(grid) <= work.tiles]):
             reading = np.array([wish[grid] for grid in grids])
             there, moved = making(grids) + reading, by_way_of_tall(grids) + reading
@@ -49,5 +49,7 @@ def variable(work: Work, initial: Operand, before: list[Step], is_summed: bool) 
         with work.draft.outside(before):
             return view_of(work.copy(initial.stored({layout.grid: 0}).view, layout), shape)
 
-    deferred = Deferred(lambda grids: np.minimum(making(grids), by_way_of_tall(grids)), write)
+    deferred = Deferred(
+        lambda grids: np.minimum(making(grids), by_way_of_tall(grids)), write, initial.precision
+    )
     return Pending(initial.shape, initial.row_axis, deferred)

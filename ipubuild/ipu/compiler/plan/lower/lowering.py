@@ -3,7 +3,8 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, cast, get_args
+from itertools import count
+from typing import Any, TypeVar, cast, get_args
 
 from attrs import evolve
 from blake3 import blake3
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from ipubuild.core.errors import BuildError
 from ipubuild.ipu.chip.calls import COLUMN, ELEMENT, MATRIX, ROW, Kernel
+from ipubuild.ipu.chip.formats import Precision
 from ipubuild.ipu.compiler import ops
 from ipubuild.ipu.compiler.graph.ir import Shape
 from ipubuild.ipu.compiler.graph.nodes import constant
@@ -19,20 +21,33 @@ from ipubuild.ipu.compiler.ops._lowering import Expression, Measured
 from ipubuild.ipu.compiler.plan.lower import attention, fusion, lookups, products, stacks, statics
 from ipubuild.ipu.compiler.plan.lower.arrays import Operand, Pending, Stored, moved_last
 from ipubuild.ipu.compiler.plan.lower.calls import Call, Reading
+from ipubuild.ipu.compiler.plan.lower.deferred import Deferred
 from ipubuild.ipu.compiler.plan.lower.draft import Work
 from ipubuild.ipu.compiler.plan.lower.rowwise import rowwise
 from ipubuild.ipu.compiler.plan.lower.softmax import Scoring
 from ipubuild.ipu.compiler.plan.lower.views import View, concatenated, view_of
 
+Source = TypeVar("Source", bound=View | Deferred)
+
 
 class Lowering:
-    """Unless it `folds`, even its work on weights is done on the device."""
+    """Unless it `folds`, even its work on weights is done on the device.
+
+    Its kernels write in `precision`, and read weights in `weights`. Other operands are read as they are.
+    """
 
     def __init__(
-        self, work: Work, op: str = "", attributes: Mapping[str, Any] | None = None, folds: bool = True
+        self,
+        work: Work,
+        op: str = "",
+        attributes: Mapping[str, Any] | None = None,
+        folds: bool = True,
+        precision: Precision = "fp16",
+        weights: Precision = "fp16",
     ) -> None:
         self.work, self._op, self._attributes, self._folds = work, op, dict(attributes or {}), folds
-        self._parts = 0
+        self._precision, self._weights = precision, weights
+        self._parts, self._conversions = 0, count()
 
     def result(self, name: str, operands: Sequence[Stored | Pending]) -> Operand:
         """Folds the operator into a weight of this name, or else lowers it."""
@@ -61,7 +76,7 @@ class Lowering:
         return Operand(Stored(view_of(node.name, node.shape), len(node.shape) - 1, static), self)
 
     def apply(self, role: str, op: str, *operands: Operand, **attributes: Any) -> Operand:
-        inner = Lowering(self.work / role, op, attributes, self._folds)
+        inner = Lowering(self.work / role, op, attributes, self._folds, self._precision, self._weights)
         return evolve(inner.result(f"{inner.work.site}~", [each.held for each in operands]), reader=self)
 
     def constant(self, role: str, values: ArrayLike) -> Operand:
@@ -71,9 +86,23 @@ class Lowering:
         rank = len(parts[0].shape)
         largest = max(parts, key=lambda part: (not part.is_weight, math.prod(part.shape)))
         axis, row_axis = axis % rank, largest.row_axis
-        views = [part.in_rows_along(row_axis).stored().view for part in parts]
+        turned = [part.in_rows_along(row_axis) for part in parts]
+        fixed = {part.precision for part in turned if not self.work.draft.is_plain_weight(part.stored().view)}
+        precision = "fp32" if fixed == {"fp32"} else self._precision
+        views = [self.converted(part, precision).stored().view for part in turned]
         at = rank - 1 if axis == row_axis else axis - (axis > row_axis)
         return Operand(Stored(concatenated(views, at), row_axis), self)
+
+    def converted(self, x: Operand, precision: Precision) -> Operand:
+        """The same array in this precision. Weights are stored so, and anything else takes a kernel."""
+        if x.precision == precision:
+            return x
+        if self.work.draft.is_plain_weight(view := x.stored().view):
+            return Operand(Stored(self.work.draft.in_fp32(view), x.row_axis), self)
+        work = (self.work / fusion.CONVERT).at(next(self._conversions))
+        inputs = {"x": self._input(x, x.shape, x.row_axis, False, is_first=True)}
+        term = fusion.Term(work, fusion.CONVERT, fusion.CONVERT, Expression("x", ()), inputs, precision)
+        return Operand(self._pending(term, x.shape, x.row_axis).stored(), self)
 
     def elementwise(self, expression: Expression, operands: Mapping[str, Operand]) -> Operand:
         prices, measured = {*expression.priced_as}, get_args(Measured)
@@ -89,7 +118,7 @@ class Lowering:
                 name: self._input(each, shape, row_axis, fuses, is_first=not index)
                 for index, (name, each) in enumerate(operands.items())
             }
-            return fusion.Term(self.work, self._op, label, expression, {**inputs, **numbers})
+            return fusion.Term(self.work, self._op, label, expression, {**inputs, **numbers}, self._precision)
 
         if not fusion.fits(chosen := term(fuses=True), shape):
             chosen = term(fuses=False)
@@ -98,7 +127,8 @@ class Lowering:
     def repeated(self, x: Operand, shape: Shape) -> Operand:
         """A broadcast along the rows. A kernel does it, as copies would move one column at a time."""
         inputs = {"x": self._input(x, shape, x.row_axis, False, is_first=True)}
-        term = fusion.Term(self.part(), "broadcast", "broadcast", Expression("x", ()), inputs)
+        precision = self._weights if self.work.draft.is_plain_weight(x.stored().view) else x.precision
+        term = fusion.Term(self.part(), "broadcast", "broadcast", Expression("x", ()), inputs, precision)
         return self._pending(term, shape, x.row_axis)
 
     def rowwise(self, kernel: Kernel, *operands: Operand, **arguments: float) -> Operand:
@@ -107,11 +137,15 @@ class Lowering:
         if not sound or [extent for _, extent in kernel.writes] not in ([MATRIX], [COLUMN]):
             raise BuildError(f"{self.work.operation}: the kernel {kernel.name} does not suit rowwise.")
         readings = [
-            Reading(self.work / name, operand.matrix() if extent == MATRIX else operand.view(), extent)
+            Reading(
+                self.work / name, self._read(operand.matrix() if extent == MATRIX else operand.view()), extent
+            )
             for name, operand, extent in zip(kernel.operands, operands, extents, strict=False)
         ]
         shape = operands[0].shape
-        deferred = rowwise(self._op, Call(self.work, kernel, shape, readings, arguments))
+        deferred = rowwise(
+            self._op, Call(self.work, kernel, shape, readings, arguments, precision=self._precision)
+        )
         if kernel.writes[0][1] == COLUMN:
             return self._in_order(deferred.view())
         return Operand(Pending(shape, len(shape) - 1, deferred), self)
@@ -120,8 +154,10 @@ class Lowering:
         depth, *shape = x.shape
         if depth == 1 and multiplier == 1:
             return x.reshaped(*shape)
-        stack = x.view().reshaped(depth, -1, shape[-1])
-        return self._in_order(stacks.reduced(self.work, stack, maximum, multiplier).reshaped(*shape))
+        stack = self._read(x.view()).reshaped(depth, -1, shape[-1])
+        return self._in_order(
+            stacks.reduced(self.work, stack, maximum, multiplier, self._precision).reshaped(*shape)
+        )
 
     def product(self, left: Operand, right: Operand, *, prefer_fp8: bool) -> Operand:
         work = self.work
@@ -143,8 +179,8 @@ class Lowering:
         mask: Operand | None,
         padding: Operand | None,
     ) -> Operand:
-        views = [each.view() if each else None for each in (mask, padding)]
-        scoring = Scoring(scale, 0 if causal else None, *views)
+        masks = self._read(mask.view()) if mask else None, padding.view() if padding else None
+        scoring = Scoring(scale, 0 if causal else None, *masks)
         queries, keys = q.view(), k.view()
         values = attention.Values(v.stored().view, True) if v.row_axis == 1 else attention.Values(v.view())
         return self._in_order(attention.attention(self.work, queries, keys, values, scoring))
@@ -163,6 +199,12 @@ class Lowering:
         others = {name: each for name, each in self._attributes.items() if each and name not in numbers}
         words = [name if each is True else f"{name}_{each}" for name, each in others.items()]
         return re.sub(r"\W", "_", "_".join([self._op, *words]), flags=re.ASCII), numbers
+
+    def _read(self, source: Source) -> View | Source:
+        is_widened = self._weights == "fp32" and isinstance(source, View)
+        if is_widened and self.work.draft.is_plain_weight(view := cast(View, source)):
+            return self.work.draft.in_fp32(view)
+        return source
 
     def _in_order(self, view: View) -> Operand:
         return Operand(Stored(view, len(view.shape) - 1), self)
@@ -188,7 +230,8 @@ class Lowering:
             return x.held.term
         if x.static and math.prod(x.shape) == 1 and (number := x.static.known()) is not None:
             return float(number.item())
-        view = x.reshaped(*(1,) * (len(shape) - len(x.shape)), *x.shape).in_rows_along(row_axis).stored().view
+        ranked = x.reshaped(*(1,) * (len(shape) - len(x.shape)), *x.shape)
+        view = self._read(ranked.in_rows_along(row_axis).stored().view)
         *others, width = moved_last(shape, row_axis)
         is_wide = view.shape[-1] == width
         if view.rows == 1 and not (is_first and is_wide and math.prod(others) == 1):

@@ -31,11 +31,15 @@ _USUAL_PASSES = (1, 2, 3, 4, 6, 8)
 
 @frozen
 class ProductPlan:
-    """`paired` names the operand that neighbouring tiles share, and so can receive at twice the rate."""
+    """`paired` names the operand that neighbouring tiles share, and so can receive at twice the rate.
+
+    If it is `unchecked`, its reader must look for overflows.
+    """
 
     format: Format
     grid: Grid
     paired: str = "left"
+    unchecked: bool = False
 
     def layouts(self, problem: Problem) -> tuple[Layout, Layout, Layout]:
         """Those of the left operand, the right operand and the partial products."""
@@ -155,7 +159,10 @@ def partial_products(
 def call_gemm(
     work: Work, plan: ProductPlan, operands: list[str], partials: Layout, shift: int = 0
 ) -> View | Sum:
-    kernel, scaling = kernels.gemm(plan.format.precision), {"scale": plan.format.scale + shift}
+    kernel, scaling = (
+        kernels.gemm(plan.format.precision, plan.unchecked),
+        {"scale": plan.format.scale + shift},
+    )
     product = (work / "product").compute(kernel, operands, partials, arguments=scaling)
     count = work.draft.values[operands[0]].layout.counts["c"]
     return Sum(work, product, count) if count > 1 else work.draft.view(product)

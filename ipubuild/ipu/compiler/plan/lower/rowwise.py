@@ -8,7 +8,6 @@ from itertools import chain
 import numpy as np
 from attrs import evolve, frozen
 
-from ipubuild.ipu.chip import kernels
 from ipubuild.ipu.chip.calls import COLUMN, DOWN, ELEMENT, MATRIX, ROW, TILED
 from ipubuild.ipu.chip.chip import Ints, ceil_div, round_up
 from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap, cut, widest
@@ -39,7 +38,7 @@ def rowwise(role: str, *calls: Call) -> Deferred:
         opened = _open_layout(work, calls[0])
         return _write(work, role, *((calls[0], opened) if opened else chooser.choose(wish)))
 
-    return Deferred(chooser.costs, write)
+    return Deferred(chooser.costs, write, calls[0].precision)
 
 
 @frozen
@@ -128,7 +127,8 @@ class _Chooser:
     def _regrouping(self, sources: Sequence[Grid], destinations: Sequence[Grid]) -> Ints:
         """By source and destination."""
         source, destination = map(self.calls[0].shards, (sources, destinations))
-        cycles: Ints = PHASE + regrouping(Shard(*(each[:, None] for each in source)), destination)
+        by_source = Shard(*(each[:, None] for each in source))
+        cycles: Ints = PHASE + regrouping(by_source, destination, precision=self.calls[0].precision)
         return cycles
 
 
@@ -153,7 +153,7 @@ def _open_layout(work: Work, call: Call) -> Layout | None:
 
 
 def _write(work: Work, role: str, call: Call, layout: Layout) -> View:
-    kernel, arguments, readings = call.kernel, dict(call.arguments), call.readings
+    kernel, arguments, readings = call.whole(), dict(call.arguments), call.readings
     for reading in call.having(MATRIX):
         reading.view({layout.grid: 0} if call.groups == 1 else {})
     tiled = {id(reading): _tiled(reading, layout) for reading in call.having(TILED)}
@@ -162,7 +162,7 @@ def _write(work: Work, role: str, call: Call, layout: Layout) -> View:
         arguments["count"] = call.sum.count
     if kernel.whole_rows and (parts := layout.counts["c"]) > 1:
         # The other operands share the phase of the statistics.
-        (measure, kernel), arguments["parts"] = kernels.in_parts(kernel), parts
+        (measure, kernel), arguments["parts"] = call.in_parts(), parts
         x, each = _fetch(readings[0], layout), evolve(layout, columns=cut(8 * parts, parts))
         measured = work.draft.view((work / "statistics").compute(measure, [x], each, "fp32"))
         operands = [x, *(_fetch(reading, layout) for reading in readings[1:])]
@@ -170,9 +170,9 @@ def _write(work: Work, role: str, call: Call, layout: Layout) -> View:
     else:
         first = {id(reading): _fetch(reading, layout) for reading in tiled.values()}
         operands = [first.get(id(reading)) or _fetch(reading, layout) for reading in readings]
-    is_matrix = kernel.writes[0][1] == MATRIX
+    is_matrix = call.kernel.writes[0][1] == MATRIX
     written = layout if is_matrix else beside(layout, columns=1)
-    result = (work / role).compute(kernel, operands, written, arguments=arguments)
+    result = (work / role).compute(kernel, operands, written, call.precision, arguments=arguments)
     return view_of(result, call.shape if is_matrix else (*call.shape[:-1], 1))
 
 

@@ -34,6 +34,10 @@ class Scoring:
     mask: View | None = None
     padding: View | None = None
 
+    @property
+    def hides(self) -> bool:
+        return bool(self.mask or self.padding or self.diagonal is not None)
+
     def taken(self, axis: int, indices: Ints) -> "Scoring":
         """For some heads (axis 0), queries (1) or keys (2). With a diagonal, they must be consecutive."""
         mask, padding = (
@@ -118,7 +122,10 @@ def _in_bands(work: Work, scores: View, format: Format, scoring: Scoring, bands:
                 wanted = beside(layout, one_row=True) if view.shape[1] == 1 else layout
                 operands.append((band / role).fetch(view, wanted))
         mask_rows = own.mask.shape[1] if own.mask else 0
-        kernel = kernels.softmax(format.precision, mask_rows, bool(own.padding), own.diagonal is not None)
+        fp32_mask = own.mask is not None and work.draft.precision_of(own.mask) == "fp32"
+        kernel = kernels.softmax(
+            format.precision, mask_rows, bool(own.padding), own.diagonal is not None, fp32_mask
+        )
         arguments = {"multiplier": own.scale, "diagonal": own.diagonal or 0}
         calls.append(
             partial(band.compute, kernel, operands, layout, format.precision, format.scale, arguments)

@@ -7,6 +7,7 @@ from attrs import evolve
 
 from ipubuild.ipu.chip import cycles, kernels
 from ipubuild.ipu.chip.chip import ceil_div
+from ipubuild.ipu.chip.formats import Precision
 from ipubuild.ipu.compiler.mid.layout import Layout
 from ipubuild.ipu.compiler.plan.lower.draft import Work
 from ipubuild.ipu.compiler.plan.lower.spreading import cheapest
@@ -20,16 +21,18 @@ from ipubuild.ipu.compiler.plan.prices import (
 _DEEPEST = 64  # More matrices than this are reduced in groups first, on more tiles.
 
 
-def reduced(work: Work, stack: View, maximum: bool, multiplier: float) -> View:
+def reduced(work: Work, stack: View, maximum: bool, multiplier: float, precision: Precision) -> View:
     """`stack[N, R, C]` to [R, C]. Partial sums are kept as means, which FP16 can always hold."""
-    depth, rows, columns = stack.shape
+    (depth, rows, columns), given = stack.shape, work.draft.precision_of(stack)
     if depth > _DEEPEST:
         groups = ceil_div(depth, _DEEPEST)
         each = ceil_div(depth, groups)
         filled = np.append(np.arange(depth), np.full(groups * each - depth, 0 if maximum else -1))
         share = 1 if maximum else 1 / each
-        partial = reduced(work, stack.taken(0, filled).reshaped(each, groups * rows, columns), maximum, share)
-        return reduced(work / "further", partial.reshaped(groups, rows, columns), maximum, multiplier / share)
+        grouped = stack.taken(0, filled).reshaped(each, groups * rows, columns)
+        partial = reduced(work, grouped, maximum, share, "fp32" if "fp32" in (given, precision) else "fp16")
+        further = partial.reshaped(groups, rows, columns)
+        return reduced(work / "further", further, maximum, multiplier / share, precision)
 
     def cost(piece: Shard) -> Any:
         """At worst, each row comes from another tile."""
@@ -39,5 +42,8 @@ def reduced(work: Work, stack: View, maximum: bool, multiplier: float) -> View:
     pieces = cheapest(Layout((0, rows), (0, columns)), work.tiles, cost)
     stacked = (work / "stacked").copy(stack, evolve(pieces, groups=depth, stack=depth))
     arguments = {"count": depth, "multiplier": multiplier}
-    result = (work / "stack").compute(kernels.stack(maximum), [stacked], pieces, arguments=arguments)
+    kernel = kernels.in_fp32(
+        kernels.stack(maximum), ["x"] * (given == "fp32") + ["out"] * (precision == "fp32")
+    )
+    result = (work / "stack").compute(kernel, [stacked], pieces, precision, arguments=arguments)
     return view_of(result, (rows, columns))

@@ -21,6 +21,7 @@ class Static:
     integer: bool = False
     loop: str = ""
     count: int = 1
+    in_fp32: bool = False
 
     @property
     def node(self) -> ir.Operation:

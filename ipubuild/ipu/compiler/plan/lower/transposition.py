@@ -25,9 +25,10 @@ def gather(work: Work, view: View) -> str:
 
 
 def swap(work: Work, gathered: str) -> View:
-    blocks = work.draft.values[gathered].layout
+    blocks, precision = work.draft.values[gathered].layout, work.draft.values[gathered].precision
+    kernel = kernels.in_fp32(kernels.TRANSPOSE, kernels.TRANSPOSE.operands * (precision == "fp32"))
     layout = evolve(blocks, rows=blocks.columns, columns=blocks.rows, order="gcrx")
-    return work.draft.view((work / "transpose").compute(kernels.TRANSPOSE, [gathered], layout))
+    return work.draft.view((work / "transpose").compute(kernel, [gathered], layout, precision))
 
 
 def transpose(work: Work, view: View, axes: Shape) -> View:

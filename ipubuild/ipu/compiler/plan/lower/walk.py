@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import cast
 
 from attrs import evolve, frozen
 
+from ipubuild.ipu.chip.formats import Precision
 from ipubuild.ipu.compiler import ops
-from ipubuild.ipu.compiler.graph import inputs
+from ipubuild.ipu.compiler.graph import inputs, precision
 from ipubuild.ipu.compiler.graph import ir as graph
 from ipubuild.ipu.compiler.mid.ir import Mid, Probe, Repeat, Step, Value
 from ipubuild.ipu.compiler.mid.layout import OwnerMap
@@ -25,6 +27,7 @@ from ipubuild.ipu.compiler.plan.refine import grouping
 from ipubuild.ipu.compiler.plan.setting import Setting
 from ipubuild.ipu.compiler.weights import WeightSet
 from ipubuild.ipu.package.host import Host
+from ipubuild.ipu.package.steps import Ending
 
 
 @frozen
@@ -49,7 +52,14 @@ def _walked(source: graph.Graph, choices: Choices, setting: Setting, sum_tiles: 
     given = {each.name: each for each in inputs.described(source, computed=True)}
     draft = Draft(setting, choices, given, sum_tiles)
     regions = _Walk(source, draft).regions()
-    host = Host(inputs.described(source), tuple(draft.lookups), source.host)
+    users = {node.name for node in source.given()}
+    ending = Ending() if setting.diagnostic else source.ending
+    host = Host(
+        tuple(each for each in given.values() if each.name in users),
+        tuple(draft.lookups),
+        source.host,
+        ending,
+    )
     mid = Mid(draft.tiles, draft.values, {}, {}, regions, host)
     # An integer input that only the host reads takes no room on the device.
     readers = mid.readers()
@@ -69,7 +79,10 @@ class _Walk:
     def __init__(self, source: graph.Graph, draft: Draft) -> None:
         self._source, self._draft, self._diagnostic = source, draft, draft.setting.diagnostic
         self._held: dict[str, Stored | Pending] = {}
-        self._readers = source.only_readers()
+        self._readers, self._fp32 = source.only_readers(), precision.needed(source)
+        self._narrowed: dict[
+            tuple[str, str], Stored | Pending
+        ] = {}  # By value, and by the loop that made it.
         self._waiting: dict[str, Deferred] = {}  # Results that only the next operator may put off further.
 
     def regions(self) -> tuple[Repeat, ...]:
@@ -101,6 +114,20 @@ class _Walk:
     def _operand(self, work: Work, name: str) -> Operand:
         return Operand(self._held[name], Lowering(work))
 
+    def _precision(self, name: str) -> Precision:
+        return "fp32" if name in self._fp32.stored else "fp16"
+
+    def _converted(self, work: Work, name: str, wanted: Precision) -> Operand:
+        x = self._operand(work, name)
+        return cast(Lowering, x.reader).converted(x, wanted)
+
+    def _in_fp16(self, work: Work, name: str) -> Stored | Pending:
+        """Products that read the same value in FP32 share its conversion."""
+        key = (name, "") if (name, "") in self._narrowed else (name, self._draft.loop)
+        if key not in self._narrowed and self._operand(work, name).precision == "fp32":
+            self._narrowed[key] = self._converted(work, name, "fp16").held
+        return self._narrowed.get(key, self._held[name])
+
     def _repeat(self, node: graph.Repeat) -> list[Repeat]:
         """Each yield gets a value of its own here.
 
@@ -115,8 +142,9 @@ class _Walk:
                 self._operand((work / "invariant").at(index), name).view()
         summed = _after_products(node.body)
         for variable, carried in zip(variables, node.carried, strict=True):
-            initial, is_summed = self._operand(work, carried.initial), carried.yielded in summed
-            self._held[carried.name] = loops.variable(variable, initial, before, is_summed)
+            with draft.outside(before):
+                initial = self._converted(variable, carried.initial, self._precision(carried.name))
+            self._held[carried.name] = loops.variable(variable, initial, before, carried.yielded in summed)
         draft.loop = node.name
         for operation in (*node.iterated, *node.body):
             self._operation(operation, is_iterated=operation in node.iterated)
@@ -125,7 +153,8 @@ class _Walk:
         for index, (variable, carried) in enumerate(zip(variables, node.carried, strict=True)):
             writer, row_axis = (work / "yield").at(index), self._held[carried.name].row_axis
             self._operand(writer, carried.name).stored()
-            layout, yielded = draft.values[variable.site].layout, self._operand(writer, carried.yielded)
+            layout = draft.values[variable.site].layout
+            yielded = self._converted(writer, carried.yielded, self._precision(carried.name))
             view = yielded.in_rows_along(row_axis).stored({layout.grid: 0}).view
             made_here = {result for step in draft.steps for result in step.results} - {*yields.values()}
             yields[variable.site] = (writer.fetch if view.whole in made_here else writer.copy)(view, layout)
@@ -147,8 +176,9 @@ class _Walk:
         home = draft.choices.owners(("owners", "inputs", node.name), node.name, OwnerMap())
         work = Work(draft, node.name, home.size(draft.tiles))
         if isinstance(node, graph.Input):
-            layout = work.rows_of(math.prod(node.shape[:-1]), node.shape[-1])
-            draft.define(node.name, Value(node.name, layout, OwnerMap(), role="input"))
+            own = self._precision(node.name)
+            layout = work.rows_of(math.prod(node.shape[:-1]), node.shape[-1], own)
+            draft.define(node.name, Value(node.name, layout, OwnerMap(), own, role="input"))
             self._held[node.name] = Stored(view_of(node.name, node.shape), len(node.shape) - 1)
         else:
             self._held[node.name] = Lowering(work).weight(statics.given(node, node.name, loop)).held
@@ -161,7 +191,14 @@ class _Walk:
         )
         if is_unfolded or not reads_weights:
             self._flush(but=node.operands)
-        result = Lowering(work, node.op, node.attributes, not is_unfolded).result(node.name, operands)
+        if (operator := inputs.operator_of(node)).numerics == "fp16":
+            for index, (name, purpose) in enumerate(zip_longest(node.operands, operator.purposes)):
+                if name and purpose not in ("index", "addend"):
+                    operands[index] = self._in_fp16((work / "operand").at(index), name)
+        own = "fp16" if operator.numerics == "fp16" else self._precision(node.name)
+        weights: Precision = "fp32" if node.name in self._fp32.weights else "fp16"
+        lowering = Lowering(work, node.op, node.attributes, not is_unfolded, own, weights)
+        result = lowering.result(node.name, operands)
         assert result.shape == node.shape, f"{node.name} was lowered to {result.shape}, not {node.shape}"
         waits = not self._diagnostic and isinstance(result.held, Pending)
         self._held[node.name] = held = self._put_off(node, result) if waits else result.stored()
@@ -171,13 +208,14 @@ class _Walk:
 
     def _project(self, node: graph.Columns) -> None:
         work, adding = self._draft.work(node.product), self._draft.work(node.adder)
-        x, weight = (self._operand(work, name) for name in node.operands[:2])
+        self._flush(but=node.operands)
+        x = Operand(self._in_fp16((work / "operand").at(0), node.operands[0]), Lowering(work))
+        weight = self._operand(work, node.operands[1])
         bias = self._operand(adding, node.operands[2]).view() if node.operands[2:] else None
         matrix = (weight.transposed(1, 0) if node.op == "matmul" else weight).view()
         format, (batch, tokens, inner) = work.choose_format(work.name, not node.attributes["fp16"]), x.shape
         columns = node.start + node.shape[-1]
         split = transposed.Split(work, format, batch, tokens, inner, columns, node.start, node.plain_tiles)
-        self._flush(but=node.operands)
         results = split.write(x.matrix(), matrix, adding, bias)
         self._held |= {node.adder: results[0], node.name: results[-1]}
 
@@ -199,9 +237,11 @@ class _Walk:
         x = self._operand(work, value)
         is_in_order = math.prod(x.shape[x.row_axis + 1 :]) == 1  # To the host, axes of size 1 are nothing.
         view = x.stored().view if is_in_order else x.view()
+        if value in self._fp32.stored and self._draft.is_plain_weight(view):
+            view = self._draft.in_fp32(view)
         layout = self._draft.layout_of(view)
         if layout is None or layout.shape != (1, view.rows, view.shape[-1]):
-            layout = work.rows_of(view.rows, view.shape[-1])
+            layout = work.rows_of(view.rows, view.shape[-1], self._draft.precision_of(view))
         held = work.fetch(view, evolve(layout, replicas=1))
         self._draft.steps += [Probe(name, held, x.shape) for name in names]
 

@@ -34,13 +34,21 @@ def _gemm(
     return product + c * beta if c and beta else product
 
 
-def _softmax(x: Term, axis: int | None = None, *, node: Node) -> Term:
-    """Before opset 13, it spans all the axes from `axis` on."""
-    if node.opset >= 13:
-        return x.apply("softmax", axis=axis_of(x.shape, -1 if axis is None else axis))
-    axis = axis_of(x.shape, 1 if axis is None else axis)
-    rows = reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
-    return reshape(rows.apply("softmax", axis=axis), x.shape)
+def _along_rows(function: Callable[[Term, int], Term]) -> Callable[..., Term]:
+    """Before opset 13, such an operator spans all the axes from `axis` on."""
+
+    def along(x: Term, axis: int | None = None, *, node: Node) -> Term:
+        if node.opset >= 13:
+            return function(x, axis_of(x.shape, -1 if axis is None else axis))
+        axis = axis_of(x.shape, 1 if axis is None else axis)
+        return reshape(function(reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))), axis), x.shape)
+
+    return along
+
+
+def _log_softmax(x: Term, axis: int) -> Term:
+    lowered = x - arrays.reduce("max", x, [axis])
+    return lowered - arrays.reduce("sum", lowered.apply("exp"), [axis]).apply("log")
 
 
 def _layernorm(
@@ -61,9 +69,35 @@ def _batchnorm(
     x: Term, *vectors: Term, epsilon: float = 1e-5, momentum: float = 0.9, training_mode: int = 0, node: Node
 ) -> Term:
     require(not training_mode and node.outputs == 1, "it is in training mode; export the model for inference")
-    gain, bias, mean, variance = (reshape(each, (each.size, *[1] * (x.rank - 2))) for each in vectors)
-    scale = gain / (variance + epsilon).apply("sqrt")
-    return x * scale + (bias - mean * scale)
+    gain, bias, mean, variance = (_by_channel(each, x) for each in vectors)
+    # To fold the mean into the bias would lose digits where it is large.
+    return (x - mean) * (gain / (variance + epsilon).apply("sqrt")) + bias
+
+
+def _groupnorm(
+    x: Term, gain: Term, bias: Term, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+) -> Term:
+    """Before opset 21, the gain and the bias have an element for each group."""
+    require(
+        num_groups > 0 and x.shape[1] % num_groups == 0, f"{x.shape[1]} channels make no {num_groups} groups"
+    )
+    groups = reshape(x, (x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups))
+    plain = reshape(
+        normalised("layernorm", groups, [2], epsilon),
+        (x.shape[0], gain.size, x.size // x.shape[0] // gain.size),
+    )
+    return reshape(plain * _by_channel(gain, plain) + _by_channel(bias, plain), x.shape)
+
+
+def _lp_norm(x: Term, axis: int = -1, p: int = 2) -> Term:
+    """A vector of zeros stays so."""
+    require(p in (1, 2), f"p is {p}, and must be 1 or 2")
+    size = arrays.reduce("sum", x * x if p == 2 else arrays.absolute(x), [axis])
+    return x / select(size.apply("equal", 0), x.like(1), size.apply("sqrt") if p == 2 else size)
+
+
+def _by_channel(vector: Term, x: Term) -> Term:
+    return reshape(vector, (vector.size, *[1] * (x.rank - 2)))
 
 
 def _by_head(x: Term, heads: int) -> Term:
@@ -98,6 +132,7 @@ def _attention(
     right_window_size: int = -1,
     qk_matmul_output_mode: int = 0,
     softmax_precision: int = 0,
+    node: Node,
 ) -> list[Term]:
     """It is written out, and then recognised as any other attention is."""
     q, k, v = _by_head(query, q_num_heads), _by_head(k, kv_num_heads), _by_head(v, kv_num_heads)
@@ -108,8 +143,13 @@ def _attention(
     scores = capped = (raw / softcap).apply("tanh") * softcap if softcap > 0 else raw
     if mask:
         mask = select(mask, q.like(0), -np.inf) if mask.type == "bool" else arrays.cast(mask, q.type)
-        missing = arrays.broadcast(q.like(-np.inf), (*mask.shape[:-1], keys - mask.shape[-1]))
-        scores += concat([mask, missing], -1)
+        if mask.rank and (
+            node.opset > 23 or mask.shape[-1] > 1
+        ):  # Opset 23 broadcasts it, and later ones pad.
+            mask = concat(
+                [mask, arrays.broadcast(q.like(-np.inf), (*mask.shape[:-1], keys - mask.shape[-1]))], -1
+            )
+        scores += mask
     key, position = q.terms.arange(0, keys), reshape(q.terms.arange(0, queries), (queries, 1))
     lengths = lengths and reshape(lengths, (lengths.size, 1, 1, 1))
     position += lengths - queries if lengths else past_k.shape[2] if past_k else 0
@@ -119,7 +159,7 @@ def _attention(
     hidden += [key.apply("less", position - left_window_size)] if left_window_size >= 0 else []
     for each in hidden:
         scores += select(each, q.like(-np.inf), 0)
-    weights = recognised(scores.apply("softmax", axis=3))
+    weights = scores.apply("softmax", axis=3)
     weights = select(~weights.apply("equal", weights), q.like(0), weights)
     mixed = recognised(weights.apply("matmul", _repeated(v, heads)))
     return [_as_given(mixed, query), k, v, [raw, capped, scores, weights][qk_matmul_output_mode]]
@@ -151,9 +191,15 @@ TABLE: dict[str, Callable[..., Any]] = {
     "Attention": _attention,
     "BatchNormalization": _batchnorm,
     "Gemm": _gemm,
+    "GroupNormalization": _groupnorm,
+    "InstanceNormalization": lambda x, gain, bias, epsilon=1e-5: _groupnorm(
+        x, gain, bias, x.shape[1], epsilon
+    ),
     "LayerNormalization": _layernorm,
+    "LogSoftmax": _along_rows(_log_softmax),
+    "LpNormalization": _lp_norm,
     "MatMul": _matmul,
     "RMSNormalization": _rmsnorm,
     "RotaryEmbedding": _rotary,
-    "Softmax": _softmax,
+    "Softmax": _along_rows(lambda x, axis: x.apply("softmax", axis=axis)),
 }

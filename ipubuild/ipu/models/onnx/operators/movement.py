@@ -110,7 +110,7 @@ def _counting(indices: Term, axis: int, rank: int) -> Term:
     return reshape(indices.terms.arange(0, size), (size, *[1] * (rank - axis - 1)))
 
 
-def _gather_elements(x: Term, indices: Term, axis: int = 0) -> Term:
+def gather_elements(x: Term, indices: Term, axis: int = 0) -> Term:
     every = [
         indices if at == axis_of(x.shape, axis) else _counting(indices, at, x.rank) for at in range(x.rank)
     ]
@@ -134,14 +134,38 @@ def _scatter_nd(x: Term, indices: Term, updates: Term, reduction: str = "none") 
     return gather(concat(parts, 0), x.terms.constant(sources), 0)
 
 
+def _depth_to_space(x: Term, blocksize: int, mode: str = "DCR") -> Term:
+    """The channels stay last throughout, where a convolution leaves them and wants them."""
+    (batch, depth, height, width), side = x.shape, blocksize
+    channels, rows = depth // side**2, arrays.move_axis(x, 1, -1)
+    if mode == "DCR":
+        blocks = arrays.transpose(
+            reshape(rows, (batch, height, width, side, side, channels)), (0, 1, 3, 2, 4, 5)
+        )
+    else:
+        blocks = arrays.transpose(
+            reshape(rows, (batch, height, width, channels, side, side)), (0, 1, 4, 2, 5, 3)
+        )
+    return arrays.move_axis(reshape(blocks, (batch, height * side, width * side, channels)), -1, 1)
+
+
+def _space_to_depth(x: Term, blocksize: int, mode: str = "DCR") -> Term:
+    (batch, channels, height, width), side = x.shape, blocksize
+    high, wide = height // side, width // side
+    blocks = reshape(arrays.move_axis(x, 1, -1), (batch, high, side, wide, side, channels))
+    blocks = arrays.transpose(blocks, (0, 1, 3, 2, 4, 5) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
+    return arrays.move_axis(reshape(blocks, (batch, high, wide, channels * side**2)), -1, 1)
+
+
 TABLE: dict[str, Callable[..., Any]] = {
     "Concat": lambda *parts, axis: concat(parts, axis),
     "Constant": _constant,
     "ConstantOfShape": _filled,
+    "DepthToSpace": _depth_to_space,
     "Expand": lambda x, shape: broadcast(x, np.broadcast_shapes(x.shape, integers(shape))),
     "Flatten": lambda x, axis=1: reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))),
     "Gather": lambda x, indices, axis=0: gather(x, indices, axis),
-    "GatherElements": _gather_elements,
+    "GatherElements": gather_elements,
     "GatherND": _gather_nd,
     "Pad": _pad,
     "Range": _range,
@@ -150,6 +174,7 @@ TABLE: dict[str, Callable[..., Any]] = {
     "Shape": _shape,
     "Size": lambda x: x.terms.constant(np.int64(x.size)),
     "Slice": _slice,
+    "SpaceToDepth": _space_to_depth,
     "Split": _split,
     "Squeeze": _squeeze,
     "Tile": _tile,

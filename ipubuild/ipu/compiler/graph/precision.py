@@ -1,0 +1,118 @@
+"""Decides which of a graph's values need FP32. It goes by what each operator can do, and by no pattern.
+
+Products work in FP16, so their results are rounded already, and what is steadily made of them stays in FP16.
+Everything else is in FP32: from where a value may leave FP16's range until it is back, from a product up to
+an operator that may magnify its rounding, and from an input up to the first product.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+
+import numpy as np
+from attrs import frozen
+
+from ipubuild.ipu.compiler import ops
+from ipubuild.ipu.compiler.graph import ir
+from ipubuild.ipu.compiler.ops._base import Numerics
+
+Edges = Mapping[str, Collection[str]]
+_TAME = 2**-8, 2**8  # Constants of such sizes leave a usual value most of its digits and its range in FP16.
+
+
+@frozen
+class Fp32:
+    """The values that are `stored` in FP32, and the operators that read their `weights` in it."""
+
+    stored: frozenset[str] = frozenset()
+    weights: frozenset[str] = frozenset()
+
+
+def needed(graph: ir.Graph) -> Fp32:
+    flow, outputs = _Flow(graph), {*graph.results().values()}
+    only_fp16 = flow.having("fp16")
+    resets = only_fp16 | flow.having("bounded")
+    # Operators on values that no product has rounded yet lose nothing either.
+    unrounded = flow.live - _reached(only_fp16, flow.readers)
+    exacting = flow.having("sensitive") | flow.differences() | (unrounded - flow.moves)
+    wanted = flow.read_by(exacting) | {*flow.addends.values()} | (outputs & (unrounded | flow.weights))
+    precise = _reached(wanted, flow.operands, ends=resets)
+
+    growing = flow.having("growing", "sensitive") - flow.scalings()
+    large = _reached(growing | _extreme_constants(graph), flow.readers, barred=resets)
+    # An input may be a mask of any size. What a product or a norm reads is taken to be none.
+    floats = {node.name for node in graph.nodes if isinstance(node, ir.Input) and not node.integer}
+    large |= _reached(floats, flow.readers, barred=resets | flow.read_by(resets))
+
+    usable = flow.read_by(flow.live - only_fp16 - flow.moves) | outputs | {*flow.addends.values()}
+    stored = (precise | large) & _through(usable, flow.operands, flow.moves) - only_fp16
+    weights = (precise | large | exacting) - only_fp16 - flow.moves | stored | flow.addends.keys()
+    return Fp32(frozenset(stored), frozenset(weights))
+
+
+class _Flow:
+    """What is `live` depends on an input. A loop's variable is a move of its first value and its yield."""
+
+    def __init__(self, graph: ir.Graph) -> None:
+        nodes = {node.name: node for node in graph.applications()}
+        operators = {name: ops.operator(node.op, node.attributes) for name, node in nodes.items()}
+        carried = {each.name: (each.initial, each.yielded) for loop in graph.loops() for each in loop.carried}
+        self._ops = {name: node.op for name, node in nodes.items()}
+        self._numerics: dict[str, Numerics] = {name: each.numerics for name, each in operators.items()}
+        self.operands: Edges = {name: node.operands for name, node in nodes.items()} | carried
+        self.readers: dict[str, set[str]] = defaultdict(set)
+        for name, operands in self.operands.items():
+            for operand in operands:
+                self.readers[operand].add(name)
+        inputs = {node.name for node in graph.nodes if isinstance(node, ir.Input)}
+        self.live = _reached(inputs, self.readers)
+        self.weights = graph.shapes().keys() - self.live
+        self.moves = {name for name, each in operators.items() if each.only_moves()} | carried.keys() | inputs
+        self.addends = {
+            name: nodes[name].operands[each.purposes.index("addend")]
+            for name, each in operators.items()
+            if "addend" in each.purposes
+        }
+
+    def having(self, *numerics: Numerics) -> set[str]:
+        return {name for name, own in self._numerics.items() if own in numerics} & self.live
+
+    def read_by(self, readers: Iterable[str]) -> set[str]:
+        return {operand for name in readers for operand in self.operands.get(name, ())}
+
+    def differences(self) -> set[str]:
+        """Those of two values that are no weights. They may cancel, and leave little but their rounding."""
+        return {
+            name for name, op in self._ops.items() if op == "subtract" and self.live >= {*self.operands[name]}
+        }
+
+    def scalings(self) -> set[str]:
+        """Multiples by a weight that are only added to something, as a branch is to a residual stream."""
+        return {
+            name
+            for name, op in self._ops.items()
+            if op == "multiply" and not self.weights.isdisjoint(self.operands[name])
+            if {self._ops.get(reader) for reader in self.readers[name]} == {"add"}
+        }
+
+
+def _extreme_constants(graph: ir.Graph) -> set[str]:
+    constants = (node for node in graph.operations() if isinstance(node, ir.Constant))
+    largest = {node.name: np.abs(np.frombuffer(node.data, "<f8")).max() for node in constants}
+    return {name for name, size in largest.items() if size and not _TAME[0] <= size <= _TAME[1]}
+
+
+def _reached(
+    starts: set[str], edges: Edges, ends: Collection[str] = (), barred: Collection[str] = ()
+) -> set[str]:
+    """It enters `ends` and goes no further, and does not enter what is `barred`."""
+    found: set[str] = set()
+    waiting = list(starts)
+    while waiting:
+        if (name := waiting.pop()) not in found and name not in barred:
+            found.add(name)
+            waiting += () if name in ends else edges.get(name, ())
+    return found
+
+
+def _through(starts: set[str], edges: Edges, moves: set[str]) -> set[str]:
+    return _reached(starts, {name: each for name, each in edges.items() if name in moves})
