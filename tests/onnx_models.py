@@ -11,6 +11,8 @@ from onnx import numpy_helper
 from ipubuild.ipu.compiler.graph import ir
 from ipubuild.ipu.models.onnx import importer, reference
 from ipubuild.ipu.models.onnx.file import File
+from ipubuild.ipu.models.onnx.tidying import tidied
+from ipubuild.ipu.models.reference import fp32
 from ipubuild.ipu.sim.device import Device
 
 
@@ -95,8 +97,14 @@ def right(made, inputs, **sizes):
 
 
 def package(made, **sizes):
-    file, result = _file(made), planned(imported(made, **sizes))
+    file, result = tidied(_file(made)), planned(imported(made, **sizes))
     return packaged(result.mid, result.weights, lambda tensor: file.array(file.tensors()[tensor.name]))[1]
+
+
+def meaning(made, inputs, **sizes):
+    """That of the imported graph, in FP32."""
+    file = tidied(_file(made))
+    return fp32.evaluate(imported(made, **sizes), lambda each: file.array(file.tensors()[each.name]), inputs)
 
 
 def error(made, inputs, **sizes):

@@ -113,7 +113,7 @@ def largest_error(got, wanted):
 
 
 def outcome(seed):
-    """It is `right`, `overflow` or `wrong`. Or it is `unstable`, if FP32 itself does not settle the answer."""
+    """It is `right`, `overflow` or `wrong`. Or it is `unstable`, if FP32 does not settle the answer."""
     made, inputs, is_norm = case(seed)
     try:
         got = Device(package(made), refill=True).run(inputs)["y"]

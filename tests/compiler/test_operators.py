@@ -49,8 +49,8 @@ def test_an_elementwise_kernel_rounds_its_meaning_over_all_of_fp16(op):
         lambda b, *operands: b.apply(op, "y", *operands), **{n: x.shape for n, x in inputs.items()}
     )
     with np.errstate(all="ignore"):
-        wanted = ops.operator(op, {}).evaluate(*(x.astype(float) for x in inputs.values())).astype(np.float16)
-    np.testing.assert_allclose(compiled(graph, 4).run(**inputs)["y"], wanted, rtol=2**-10, atol=2**-22)
+        wanted = ops.operator(op, {}).evaluate(*(x.astype(float) for x in inputs.values())).astype(np.float32)
+    np.testing.assert_allclose(compiled(graph, 4).run(**inputs)["y"], wanted, rtol=2**-14, atol=2**-22)
 
 
 @pytest.mark.parametrize("op", ["sigmoid", "exp", "log", "reciprocal", "softmax"])
@@ -71,10 +71,9 @@ def test_a_chain_is_one_call_with_fp32_inside():
     )
     fused, apart = compiled(graph, 2), compiled(graph, 2, recipe={"plans": {"xx": {"fused": False}}})
     assert (len(fused.kernels()), len(apart.kernels())) == (1, 2)
-    assert (fused.run(**inputs)["y"] == 5000).all()
-    assert np.isinf(apart.run(**inputs)["y"]).all()
-    # Three adds and a GELU on 3 x 48 values, with one launch.
-    assert modelled_cycles(fused.package.program) == 504 + 3 * 18 * 6 + 462 * 2
+    assert (fused.run(**inputs)["y"] == 5000).all() and (apart.run(**inputs)["y"] == 5000).all()
+    # Three adds and a GELU on 3 x 48 values at half the rate, with one launch.
+    assert modelled_cycles(fused.package.program) == 504 + 3 * 18 * 12 + 462 * 3
 
 
 def test_a_long_chain_of_many_operands_is_cut_and_numbers_share_a_kernel():
@@ -151,7 +150,7 @@ def test_weights_are_folded_in_float64():
 )
 def test_a_folded_weight_that_fp16_cannot_hold_is_named(values, complaint):
     with pytest.raises(BuildError, match=f"root.*{complaint}"):
-        compiled(graph_of(lambda b, x: b.add("sum", x, b.sqrt("root", b.constant("c", values))), x=(2,)), 1)
+        compiled(graph_of(lambda b, x: b.gemm("fc", x, b.sqrt("root", b.constant("c", [values]))), x=(2,)), 1)
 
 
 def test_transposes_that_cancel_cost_nothing():
@@ -304,7 +303,7 @@ def test_the_host_looks_up_indices_through_their_views_in_a_table_that_no_tile_c
     table = reader(result.graph)(Tensor("table", (70_000, 20))).astype("f2")
     assert np.array_equal(result.run(ids=ids)["found"], table[[[7, 69_999, 2049, 3, 0], [8, 4, 5, 6, 0]]])
     assert list(result.package.weights) == ["table0"]
-    for wrong, complaint in (ids + 1, "holds 70000"), (-ids, "holds -69999"), (ids * 1.0, "takes integers"):
+    for wrong, complaint in (ids + 1, "holds 70000"), (-ids, "holds -69999"), (ids * 1.0, "holds float64"):
         with pytest.raises(BuildError, match=f"The input ids {complaint}"):
             result.run(ids=wrong)
 
@@ -333,7 +332,7 @@ def test_a_row_for_each_image_is_sent_once_to_each_tile(spelled_out):
     result = compiled(graph_of(make, x=(3, 3136, 70), gate=(3, 1, 70)), 1472)
     assert (
         max(len(sends(step).tile) for step in result.package.program.steps if isinstance(step, Phase))
-        < 20_000
+        < 2 * 20_000  # In FP32 a row has twice the panels.
     )
     assert result.error() < 0.001
 

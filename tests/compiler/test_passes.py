@@ -159,7 +159,7 @@ def test_hoist_keeps_within_its_memory_and_a_small_budget(recipe, hoisted):
             )
         return x
 
-    before, after = around("hoist", layers(body, 16, 256), recipe, tiles=1)
+    before, after = around("hoist", layers(body, 16, 128), recipe, tiles=1)
     assert [after.values[name].size for name in after.values.keys() - before.values.keys()] == [
         8192
     ] * hoisted
@@ -170,7 +170,7 @@ def test_resident_keeps_the_loaders_tables_whole_if_only_part_of_a_weight_is_rea
     part = b.slice("part", b.parameter("w", (1, 64)), 1, 0, 32)
     graph = b.finish(b.multiply("scaled", b.input("x", (4, 32)), part))
     result = compiled(graph, 4, recipe={"plans": {"part": {"folded": False}}})
-    assert {*result.planned.mid.weights} == {"w", "scaled:y"} and result.error() < 0.002
+    assert {*result.planned.mid.weights} == {"w@fp32", "scaled:y"} and result.error() < 0.002
 
 
 @pytest.mark.parametrize("precision", ["fp16", "fp8"])
@@ -211,8 +211,8 @@ def test_balance_moves_small_weights_apart_and_keeps_them_in_their_homes():
     recipe = sending(*(f"times_c:{role}" for role in ("x/x/y", "x/y", "y")))
     recipe["owners"] = {"inputs": {"c": {"embedding": [7]}}}
     before, after = around("balance", b.finish(x), recipe)
-    assert [tiles_of(before, name) for name in "abc"] == [[0], [0], [7]]
-    assert [tiles_of(after, name) for name in "abc"] == [[0], [1], [7]]
+    assert [tiles_of(before, f"{name}@fp32") for name in "abc"] == [[0], [0], [7]]
+    assert [tiles_of(after, f"{name}@fp32") for name in "abc"] == [[0], [1], [7]]
 
 
 def test_group_delays_a_sum_to_the_last_of_its_group():

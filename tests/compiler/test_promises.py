@@ -18,6 +18,13 @@ HARMLESS = [
     r"variable (IPUBUILD_SIM_.*|KMP_DUPLICATE_LIB_OK|PILLOW_.*)",  # Threads, time and memory.
     r"variable (LD_LIBRARY_PATH|PROTOCOL_BUFFERS_.*|.*_PROTOBUF_VERSION_CHECK)",  # Which copy of one code.
 ]
+# ONNX Runtime picks its code for the machine, as BLAS does unseen. It changes only a figure's last digits.
+OF_THE_REFERENCE = {
+    "processor",
+    "outside /etc",
+    "outside /etc/os-release",
+    "variable ORT_LOAD_CONFIG_FROM_MODEL",
+}
 DISTRIBUTIONS = {"PIL": "pillow", "google": "protobuf"}
 
 
@@ -42,6 +49,7 @@ def test_a_trace_finds_no_fact_that_their_keys_lack(folder, monkeypatch):
                     kind in ("import", "distribution")
                     and f"library {DISTRIBUTIONS.get(top, top)}" in job.manifest
                 )
+                is_keyed |= stage.name == "m/validate" and fact in OF_THE_REFERENCE
                 lacking |= (
                     set() if is_keyed or re.fullmatch("|".join(HARMLESS), fact) else {(stage.function, fact)}
                 )

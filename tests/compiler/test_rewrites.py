@@ -150,7 +150,7 @@ def priced(result, site):
 
 
 @pytest.mark.parametrize("grid", [[16, 1], [2, 6]], ids=["rows", "tiled"])
-@pytest.mark.parametrize("op", ["add", "gelu", "multiply"])
+@pytest.mark.parametrize("op", ["add", "gelu", "maximum"])
 def test_a_fused_sum_costs_its_parts_less_what_it_saves(op, grid):
     b = GraphBuilder()
     x = b.gemm(
@@ -166,7 +166,7 @@ def test_a_fused_sum_costs_its_parts_less_what_it_saves(op, grid):
     expected = {
         "add": cycles.partial_sum(rows * columns, 5) + restarts,  # It neither stores the sum nor loads it.
         "gelu": cycles.partial_sum(rows * columns, 4) + cycles.gelu(rows, columns) - 282,
-        "multiply": cycles.partial_sum(rows * columns, 4) + cycles.add(rows, columns, 0) - 282 + restarts,
+        "maximum": cycles.partial_sum(rows * columns, 4) + cycles.add(rows, columns, 0) - 282 + restarts,
     }
     assert fused.tolist() == expected[op].tolist()
     assert result.error() < 0.002

@@ -215,7 +215,7 @@ def test_a_cast_that_cannot_reuse_its_input_stays_separate():
     assert reusing({"default": REUSE}, three_casts(520, 64)) == []  # It cannot be chunked.
     builder = GraphBuilder()
     x, weight = builder.input("x", (100, 384)), builder.parameter("weight", (16, 384))
-    kept = builder.gelu("kept", x)
+    kept = builder.gemm("kept", x, builder.parameter("square", (384, 384)), fp16=True)
     graph = builder.finish(builder.gemm("of_input", x, weight), builder.gemm("of_output", kept, weight), kept)
     assert reusing({"default": REUSE}, graph) == []
 

@@ -46,7 +46,7 @@ def test_attention_has_sites_and_fp16_gemms_do_not():
 
 
 def judge(got, want, max_relative_error=1, max_error=None):
-    found = agreement.compare(["first", "second"], {"y": np.array(got)}, {"y": np.array(want)})
+    found = agreement.compare(["first", "second"], {"y": np.array(got, float)}, {"y": np.array(want)})
     return agreement.judge(
         list(found), agreement.Limits(0.99, max_relative_error, max_relative_error, max_error)
     )

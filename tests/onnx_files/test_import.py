@@ -1,4 +1,4 @@
-"""Imported models give the answers of ONNX's evaluator, through the operators that keep FP16 safe."""
+"""Imported models give the answers of ONNX Runtime."""
 
 import numpy as np
 import pytest
@@ -38,12 +38,12 @@ def test_layers_are_recognised_and_rolled():
         (CENTRED.format("1,2") + " r = Sqrt(e)  n = Div(c, r)  y = Add(n, b:32)", "layernorm"),
         ("c = Identity(x) " + SQUARES.format(2) + " r = Sqrt(e) i = Div(#1.0, r) y = Mul(c, i)", "rmsnorm"),
         ("n = LayerNormalization(x, g:32, b:32)  s = Mul(n, h:32)  y = Add(s, c:32)", "layernorm"),
-        ("n = ReduceL2(x, #[-1])  c = Clip(n, #1e-12)  y = Div(x, c)", "max"),
-        ("p = Mul(x, x)  s = ReduceSum(p, #[2])  r = Sqrt(s)  y = Div(x, r)", "max"),
-        ("p = Pow(x, #2.0)  s = ReduceSum<keepdims=0>(p, #[1])  y = Pow(s, #0.5)", "max"),
-        ("p = Mul(x, x)  s = ReduceSum(p, #[2])  c = Max(s, #3e7)  r = Pow(c, #-0.5)  y = Mul(x, r)", "max"),
-        ("p = Mul(x, x)  s = ReduceSum(p, #[2])  m = Div(s, #32.0)  e = Add(m, #1e6)  y = Sqrt(e)", "max"),
-        ("e = Exp(x)  s = ReduceSum(e, #[1])  y = Log(s)", "max"),
+        ("n = ReduceL2(x, #[-1])  c = Clip(n, #1e-12)  y = Div(x, c)", "sum"),
+        ("p = Mul(x, x)  s = ReduceSum(p, #[2])  r = Sqrt(s)  y = Div(x, r)", "sum"),
+        ("p = Pow(x, #2.0)  s = ReduceSum<keepdims=0>(p, #[1])  y = Pow(s, #0.5)", "sum"),
+        ("p = Mul(x, x)  s = ReduceSum(p, #[2])  c = Max(s, #3e7)  r = Pow(c, #-0.5)  y = Mul(x, r)", "sum"),
+        ("p = Mul(x, x)  s = ReduceSum(p, #[2])  m = Div(s, #32.0)  e = Add(m, #1e6)  y = Sqrt(e)", "sum"),
+        ("e = Exp(x)  s = ReduceSum(e, #[1])  y = Log(s)", "sum"),
     ],
 )
 def test_what_would_overflow_if_taken_apart(body, op):
@@ -189,7 +189,14 @@ def test_both_sides_know_what_onnx_s_evaluator_does_not(body, opset, wanted):
         {"x": np.array([[[1, 4, 0, 2]]], "f4")},
     )
     assert right(made, inputs)["y"].ravel().tolist() == wanted
+    made.ir_version = 99  # ONNX Runtime cannot load it then.
+    assert right(made, inputs)["y"].ravel().tolist() == wanted
     assert Device(package(made)).run(inputs)["y"].ravel().tolist() == wanted
+
+
+def test_a_pad_may_crop_more_than_there_is():
+    made = model("(float[3] x) => (float y)", "y = Pad(x, #[-4,3], #7.0)")
+    assert Device(package(made)).run({"x": noise(3)})["y"].tolist() == [7, 7]
 
 
 def test_softmax_before_opset_13_spans_the_later_axes():
@@ -199,7 +206,7 @@ def test_softmax_before_opset_13_spans_the_later_axes():
 
 
 def test_resizing_a_weight_costs_no_cycles():
-    body = 'r = Resize<mode="cubic">(w:1x6x4, "", "", #[1,6,32])  y = Add(x, r)'
+    body = 'r = Resize<mode="cubic">(w:6x4, "", "", #[6,32])  y = Add(x, r)'
     made = model(X, body)
     assert error(made, {"x": noise(2, 6, 32)}) < 0.002
     assert not [name for name in package(made).kernels if "gemm" in name]

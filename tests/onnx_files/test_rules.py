@@ -33,7 +33,8 @@ def built(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("IPUBUILD_CACHE_DIR", raising=False)
         patch.delenv("IPUBUILD_REMOTE", raising=False)
-        assert "t/validate: passed" in folder.doit("validate:t")
+        assert "t/validate: passed" in (said := folder.doit("validate:t"))
+    assert "against ONNX Runtime" in said
     return folder
 
 
@@ -62,6 +63,35 @@ def test_validation_judges_the_import(project):
     patterns = "ipubuild/ipu/models/onnx/patterns.py"
     project.write({patterns: project.read(patterns).replace('"gelu", exact=True', '"relu"')})
     assert "t/validate: failed" in project.doit("validate:t", status=1).lower()
+
+
+def test_the_verdict_says_when_onnx_runtime_cannot_load_the_file(project):
+    made = encoder(batch="n")
+    made.ir_version = 99
+    save(project, made)
+    said = " ".join(project.doit("validate:t").split())
+    assert "passed" in said and "against ONNX's own evaluator, as ONNX Runtime cannot load the file" in said
+
+
+def test_outputs_keeps_some_and_labels_are_integers(project):
+    body = "logits = MatMul(x, w:32x8)  label = ArgMax<axis=1>(logits)  other = Tan(logits)"
+    save(project, model("(float[n,32] x) => (float logits, float other, int64 label)", body))
+    project.write({"rules/t.toml": f'outputs = ["label", "logits"]\n{RULE}'})
+    assert "t/validate: passed" in project.doit("validate:t")
+    with ipubuild.load(project.root / "build/t/t.ipupkg") as loaded:
+        got = loaded.run({"x": noise(2, 32)})
+    assert list(got) == ["label", "logits"]
+    np.testing.assert_array_equal(got["label"], got["logits"].argmax(1)[:, None], strict=True)
+    project.write({"rules/t.toml": f'outputs = ["labels"]\n{RULE}'})
+    with pytest.raises(BuildError, match=r"none of its outputs. Did you mean 'label'"):
+        project.build()
+
+
+def test_validate_and_diagnose_name_an_overflow(project):
+    body = "[culprit] p = MatMul(x, w)  s = Mul(p, #1e-6)  y = Tanh(s)"
+    save(project, model("(float[n,32] x) => (float y)", body, w=np.full((32, 16), 6e4, "f4")))
+    for task in "validate:t", "diagnose:t":
+        assert "culprit overflows" in project.doit(task, status=1)
 
 
 def test_fp8_after_calibrate_and_the_other_tasks(project):

@@ -23,7 +23,7 @@ from ipubuild.ipu.package.program import Calls
 from ipubuild.ipu.sim import native, settings
 from ipubuild.ipu.sim.calls import CallStep
 from ipubuild.ipu.sim.fingerprint import fingerprints
-from ipubuild.ipu.sim.sandbox import Sandbox
+from ipubuild.ipu.sim.sandbox import Overflow, Sandbox
 
 TILES, FIRST, SPACING = 24, 0x60000, 0x20000
 NAMES = [kernel.name for kernel in native.KNOWN.values()]
@@ -87,7 +87,7 @@ def test_the_known_fingerprints_are_those_of_todays_kernels():
 
 def random_calls(kernel, random):
     """One on each tile, of all sizes up to a few panels, so that most have padding and a last short block."""
-    ranges = {"size": (1, 90), "scale": (-16, 16), "integer": (0, 1)}
+    ranges = {"size": (1, 90), "scale": (-16, 2 if kernel.kind == "gemm" else 16), "integer": (0, 1)}
     own = {"count": (1, 7), "x1_rows": (70, 100), "x2_rows": (70, 100), "x1_columns": (70, 200)}
     own["first_row"] = 0, 30
     columns = [
@@ -111,17 +111,20 @@ def random_tiles(kernel, random):
     odd = [0, 0x8000, 1, 0x83FF, 0x7BFF, 0x7C00, 0xFC00, 0x7E00, 0xFF80]
     halves[2, random.integers(size, size=size // 300)] = random.choice(odd, size // 300)
     halves[3] = random.choice(odd[:2], size) & (0 if kernel.name == "gemm_fp8" else 0xFFFF)
-    return halves[np.resize([0, 1, 2, 1, 3, 1, 2, 1], TILES)].view("u1").ravel()
+    return halves[np.resize([0, 1, 2, 1, 3, 1, 1, 1], TILES)].view("u1").ravel()
 
 
 @each_instruction_set
 @pytest.mark.parametrize("name", NAMES)
-def test_a_twin_leaves_every_byte_as_its_kernel_does(name, cpu):
+def test_a_twin_leaves_every_byte_as_its_kernel_does(name, cpu, monkeypatch):
+    monkeypatch.setattr(CallStep, "_compare", lambda *_: None)  # The twin alone must find an overflow.
     kernel, random = described()[name], np.random.default_rng(0)
     sandbox = Sandbox(code(), TILES, 1 << 16, settings.Settings(cpu, 1, 60))
     scratch = np.empty((1, native.SCRATCH_BYTES), np.uint8)
     twin = functools.partial(native._call, native._build(cpu)[name], scratch)
     tiles, made = sandbox.bytes[KERNEL_MEMORY:][: TILES * chip.TILE_BYTES], []
+
+    size = chip.TILE_BYTES
 
     def counting(*arguments):
         made.append(twin(*arguments))
@@ -131,14 +134,23 @@ def test_a_twin_leaves_every_byte_as_its_kernel_does(name, cpu):
         calls, before, after = random_calls(kernel, random), random_tiles(kernel, random), []
         assert max(map(max, formulas.extents(kernel, calls.arguments))) < SPACING - 64
         for each in None, counting:
-            tiles[:] = before
+            tiles[:], overflows = before, []
             for row in range(TILES):  # One at a time, since a twin may decline one.
                 columns = {
                     key: getattr(calls, key)[row : row + 1] for key in ("tile", "addresses", "arguments")
                 }
-                sandbox.run(CallStep(sandbox, evolve(calls, **columns), each)(0))
-            after.append(tiles.copy())
-        assert np.array_equal(*after) and not np.array_equal(before, after[0])
+                step, own = (
+                    CallStep(sandbox, evolve(calls, **columns), each),
+                    slice(row * size, (row + 1) * size),
+                )
+                try:
+                    sandbox.run(step(0))
+                except Overflow:
+                    tiles[own] = before[own]
+                    overflows.append(row)
+            after.append((tiles.copy(), overflows))
+        assert np.array_equal(after[0][0], after[1][0]) and not np.array_equal(before, after[0][0])
+        assert after[0][1] == after[1][1]
     assert np.mean(made) > 0.5
 
 

@@ -23,23 +23,23 @@ class Input:
     shape: tuple[int, ...]
     kind: InputKind = "float"
     type: str = ""
+    takes_nan: bool = False
 
-    def check(self, array: Array) -> None:
-        """Raises a ValueError that says what it holds, unless the device can take those values."""
+    def fault(self, array: Array) -> str | None:
+        """What the array holds that this input cannot take."""
         low, high = array.min(), array.max()
         if self.kind == "integer":
-            if array.dtype.kind not in "biu":
-                raise ValueError(f"{array.dtype} values; {self.name} takes integers")
             type = self.type or "int32"
             least, most = (0, 1) if type == "bool" else (np.iinfo(type).min, np.iinfo(type).max)
-            if int(low) < least or int(high) > most:
-                found = low if int(low) < least else high
-                raise ValueError(f"{found}; {self.name} takes {type}, which is from {least} to {most}")
-        elif self.type:
-            if np.isnan(high):
-                raise ValueError("a NaN")
-        elif not (high <= LARGEST_FP16 and (low >= -LARGEST_FP16 or self.kind == "mask")):
-            raise ValueError(f"a NaN, or a value beyond FP16's range of {LARGEST_FP16}")
+            if array.dtype.kind not in "biu":
+                return f"{array.dtype} values; {self.name} takes integers"
+            if outside := [each for each in map(int, (low, high)) if not least <= each <= most]:
+                return f"{outside[0]}; {self.name} takes {type}, which is from {least} to {most}"
+        elif np.isnan(high) and not self.takes_nan:
+            return "a NaN"
+        elif not self.type and (high > LARGEST_FP16 or (low < -LARGEST_FP16 and self.kind != "mask")):
+            return f"a value beyond FP16's range of {LARGEST_FP16}"
+        return None
 
 
 @frozen

@@ -151,8 +151,9 @@ def compute(op: str, operands: Sequence[Array], axes: Sequence[int], shape: Shap
 
 def run(steps: Sequence[Step], inputs: Mapping[str, Array]) -> dict[str, Array]:
     """The inputs, with integers in 64 bits, and each step's result."""
+    arrays = {name: np.asarray(each) for name, each in inputs.items()}
     return _taken(
-        steps, {name: x if x.dtype.kind == "f" else x.astype(np.int64) for name, x in inputs.items()}
+        steps, {name: x if x.dtype.kind == "f" else x.astype(np.int64) for name, x in arrays.items()}
     )
 
 

@@ -24,10 +24,8 @@ def host_values(package: Package, inputs: Mapping[str, NDArray[Any]]) -> Arrays:
         raise BuildError(f"The package takes {wanted}, and was given {given}.")
     values = dict(inputs)
     for each in host.inputs:
-        try:
-            each.check(values[each.name])
-        except ValueError as error:
-            raise BuildError(f"The input {each.name} holds {error}.") from None
+        if fault := each.fault(values[each.name]):
+            raise BuildError(f"The input {each.name} holds {fault}.")
         if each.kind == "mask":
             values[each.name] = np.maximum(values[each.name], -LARGEST_FP16)
     values = steps.run(host.steps, values)

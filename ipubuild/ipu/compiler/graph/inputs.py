@@ -63,15 +63,15 @@ def scaled(graph: ir.Graph) -> list[str]:
 
 def described(graph: ir.Graph, *, computed: bool = False) -> tuple[host.Input, ...]:
     """In order of name: those that the user gives, and with `computed` also those that the host works out."""
-    used, in_fp32 = final_uses(graph), precision.needed(graph).stored
+    used, in_fp32, chosen = final_uses(graph), precision.needed(graph).stored, precision.chosen_from(graph)
 
-    def kind(node: ir.Input) -> host.InputKind:
+    def one(node: ir.Input) -> host.Input:
+        if node.integer:
+            return host.Input(node.name, node.shape, "integer", node.type)
+        if node.name in in_fp32:
+            return host.Input(node.name, node.shape, "float", "float32", takes_nan=node.name in chosen)
         is_mask = {use.purpose for use in used[node.name]} == {"mask"}
-        return "integer" if node.integer else "mask" if is_mask else "float"
+        return host.Input(node.name, node.shape, "mask" if is_mask else "float")
 
     every = [node for node in graph.nodes if isinstance(node, ir.Input)]
-    nodes = sorted(every if computed else graph.given(), key=lambda node: node.name)
-    types = [node.type if node.integer else "float32" * (node.name in in_fp32) for node in nodes]
-    return tuple(
-        host.Input(node.name, node.shape, kind(node), type) for node, type in zip(nodes, types, strict=True)
-    )
+    return tuple(map(one, sorted(every if computed else graph.given(), key=lambda node: node.name)))

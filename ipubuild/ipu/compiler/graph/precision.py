@@ -13,7 +13,7 @@ from attrs import frozen
 
 from ipubuild.ipu.compiler import ops
 from ipubuild.ipu.compiler.graph import ir
-from ipubuild.ipu.compiler.ops._base import Numerics
+from ipubuild.ipu.compiler.ops._base import Elementwise, Numerics
 
 Edges = Mapping[str, Collection[str]]
 _TAME = 2**-8, 2**8  # Constants of such sizes leave a usual value most of its digits and its range in FP16.
@@ -27,30 +27,42 @@ class Fp32:
     weights: frozenset[str] = frozenset()
 
 
+def chosen_from(graph: ir.Graph) -> set[str]:
+    """The values in which the graph may look for a NaN, or leave one out."""
+    flow = _Flow(graph)
+    choices = {node.name for node in graph.applications() if node.op in ("select", "equal")}
+    return _reached(choices, flow.operands, ends=flow.having("fp16"))
+
+
 def needed(graph: ir.Graph) -> Fp32:
     flow, outputs = _Flow(graph), {*graph.results().values()}
     only_fp16 = flow.having("fp16")
     resets = only_fp16 | flow.having("bounded")
     # Operators on values that no product has rounded yet lose nothing either.
     unrounded = flow.live - _reached(only_fp16, flow.readers)
-    exacting = flow.having("sensitive") | flow.differences() | (unrounded - flow.moves)
+    exacting = flow.having("sensitive") | flow.differences() | (unrounded - flow.moves - flow.activations)
     wanted = flow.read_by(exacting) | {*flow.addends.values()} | (outputs & (unrounded | flow.weights))
     precise = _reached(wanted, flow.operands, ends=resets)
 
     growing = flow.having("growing", "sensitive") - flow.scalings()
     large = _reached(growing | _extreme_constants(graph), flow.readers, barred=resets)
-    # An input may be a mask of any size. What a product or a norm reads is taken to be none.
+    # An input may be a mask of any size, unless it steadily leads to a product or a norm.
+    tame = _through(flow.read_by(resets), flow.operands, flow.having("steady") | flow.moves)
     floats = {node.name for node in graph.nodes if isinstance(node, ir.Input) and not node.integer}
-    large |= _reached(floats, flow.readers, barred=resets | flow.read_by(resets))
+    large |= _reached(floats, flow.readers, barred=resets | tame)
 
     usable = flow.read_by(flow.live - only_fp16 - flow.moves) | outputs | {*flow.addends.values()}
     stored = (precise | large) & _through(usable, flow.operands, flow.moves) - only_fp16
+    stored |= floats - flow.read_by(flow.live) - outputs  # An input that nothing reads may hold anything.
     weights = (precise | large | exacting) - only_fp16 - flow.moves | stored | flow.addends.keys()
     return Fp32(frozenset(stored), frozenset(weights))
 
 
 class _Flow:
-    """What is `live` depends on an input. A loop's variable is a move of its first value and its yield."""
+    """What is `live` depends on an input. A loop's variable is a move of its first value and its yield.
+
+    `activations` round no worse for an operand in FP16. `addends` has each attention's mask in FP32.
+    """
 
     def __init__(self, graph: ir.Graph) -> None:
         nodes = {node.name: node for node in graph.applications()}
@@ -67,6 +79,12 @@ class _Flow:
         self.live = _reached(inputs, self.readers)
         self.weights = graph.shapes().keys() - self.live
         self.moves = {name for name, each in operators.items() if each.only_moves()} | carried.keys() | inputs
+        self.activations = {
+            name
+            for name, each in operators.items()
+            if isinstance(each, Elementwise) and len(nodes[name].operands) == 1
+            if each.numerics in ("steady", "bounded")
+        }
         self.addends = {
             name: nodes[name].operands[each.purposes.index("addend")]
             for name, each in operators.items()

@@ -167,9 +167,7 @@ def checked(array: Array, taken: Input, source: Path | str) -> Array:
         raise BuildError(
             f"{source} holds {array.size} values of {array.dtype}; the model takes prepared float32 values"
         )
-    try:
-        taken.check(array)
-    except ValueError as error:
-        raise BuildError(f"{source} holds {error}") from None
+    if fault := taken.fault(array):
+        raise BuildError(f"{source} holds {fault}")
     with np.errstate(over="ignore"):
         return np.array(array, np.int64 if taken.kind == "integer" else np.float32, order="C")

@@ -25,6 +25,8 @@ from ipubuild.ipu.package.steps import Array
 # What a node's faulty inputs or attributes can raise.
 _FAULTS = (BuildError, ValueError, TypeError, IndexError, ArithmeticError, checker.ValidationError)
 _PASS_NO_MASK = ("MatMul", "Gemm", "Conv", "Shape", "Size")
+# ONNX Runtime's optimiser writes the first at any opset, and ONNX's checker refuses the second at opset 18.
+_CHECKED_AT = {"LayerNormalization": 17, "GroupNormalization": 21}
 
 
 def imported(
@@ -122,8 +124,7 @@ class _Values:
     def _results(self, node: onnx.NodeProto) -> list[Term]:
         self._terms.name, self._terms.module = support.label(node), modules.of_node(node)
         version = opset_of(node, self._opset)
-        # ONNX Runtime's optimiser writes this one at any opset.
-        checked = max(version, 17) if node.op_type == "LayerNormalization" else version
+        checked = max(version, _CHECKED_AT.get(node.op_type, 0))
         self._context.opset_imports = dict.fromkeys(STANDARD, checked)
         checker.check_node(_without_tensors(node), self._context)
         function = TABLE[node.op_type]

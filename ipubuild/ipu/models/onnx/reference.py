@@ -47,6 +47,7 @@ def evaluator(file: File, sizes: Mapping[str, int], outputs: Sequence[str] = ())
 
 def _runtime() -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It reads this as it is imported.
+    os.environ["ORT_LOAD_CONFIG_FROM_MODEL"] = "0"
     try:
         import onnxruntime
     except ModuleNotFoundError:

@@ -76,10 +76,9 @@ def deferred(term: Term, shape: tuple[int, ...]) -> Deferred:
     """`shape` has the axis of the rows last. It can be computed with or without a sum, and tiled vectors."""
     work = term.work
     plain = _Code(work, _groups(work, term, math.prod(shape[:-1])))
-    calls = [plain.call(term, shape)]
-    may_vary = plain.groups == 1 and not calls[0].fp32_operands
+    calls, may_vary = [plain.call(term, shape)], plain.groups == 1
     vectors = [reading for reading in plain.readings if reading.extent != MATRIX]
-    can_tile = may_vary and vectors and all(map(_can_tile, vectors))
+    can_tile = may_vary and vectors and not calls[0].fp32_operands and all(map(_can_tile, vectors))
     sums = [leaf.source for leaf in term.leaves() if isinstance(leaf.source, Sum) and may_vary]
     variants = [*product([None, *sums[:1]], [False, True] if can_tile else [False])]
     calls += [_Code(work, 1, fused, tiles).call(term, shape) for fused, tiles in variants[1:]]

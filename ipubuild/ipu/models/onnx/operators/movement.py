@@ -84,15 +84,17 @@ def _pad(
     require(mode in ("constant", "edge", "reflect", "wrap"), f"the mode {mode} is not supported")
     chosen, widths = integers(axes) if axes else range(x.rank), integers(pads)
     for axis, before, after in zip(chosen, widths[: len(chosen)], widths[len(chosen) :], strict=True):
-        x = sliced(x, axis, range(max(0, -before), x.shape[axis] - max(0, -after)))
-        size, pair = x.shape[axis], (max(0, before), max(0, after))
-        x.terms.charge(size + sum(pair))
-        if mode != "constant":
-            x = gather(x, x.terms.constant(np.pad(np.arange(size), pair, mode)), axis)
-        elif any(pair):
-            border = broadcast(reshape(value or x.like(0), ()), resized(x.shape, axis, 1))
-            positions = np.pad(np.arange(size), pair, constant_values=size)
-            x = gather(concat([x, border], axis), x.terms.constant(positions), axis)
+        size = x.shape[axis]
+        x.terms.charge(size + max(0, before) + max(0, after))
+        if mode == "constant":
+            positions = np.arange(-before, size + after)
+            if (is_border := (positions < 0) | (positions >= size)).any():
+                x = concat([x, broadcast(reshape(value or x.like(0), ()), resized(x.shape, axis, 1))], axis)
+            positions[is_border] = size
+        else:
+            kept = np.arange(max(0, -before), size - max(0, -after))
+            positions = np.pad(kept, (max(0, before), max(0, after)), mode)
+        x = gather(x, x.terms.constant(positions), axis)
     return x
 
 
