@@ -110,6 +110,14 @@ def test_a_score_may_overflow_only_if_it_is_hidden(low):
         Device(package(made)).run(inputs | {"seen": SEEN[1]})
 
 
+def test_a_large_bias_of_the_keys_does_not_swamp_the_scores():
+    body = "p = MatMul(x, w:16x16)  k = Add(p, far)  t = Transpose<perm=[0,2,1]>(k)  s = MatMul(x, t)"
+    made = model(
+        "(float[1,8,16] x) => (float y)", body + " a = Softmax(s)  y = MatMul(a, x)", far=noise(16, scale=500)
+    )
+    assert error(made, {"x": noise(1, 8, 16)}) < 0.01
+
+
 @pytest.mark.parametrize("cpu", ["wasm", *settings.instruction_sets()])
 def test_an_overflow_names_its_operator_and_the_next_run_is_right(cpu, monkeypatch):
     monkeypatch.setenv("IPUBUILD_SIM_CPU", cpu)

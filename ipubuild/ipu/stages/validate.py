@@ -80,5 +80,6 @@ def validate(
     passed, summary, details = agreement.judge(found, limits)
     figure("cosine", round(details["lowest_cosine"], 6))  # Further digits depend on BLAS.
     on_noise = bool(location and batches[0].inputs and samples.are_seeded(files, preparation))
-    summary += f", against {against}" * bool(against) + f"\n{_NOISE}" * on_noise
+    first, *more = summary.split("\n")
+    summary = "\n".join([first + f", against {against}" * bool(against), *more, *[_NOISE] * on_noise])
     return Verdict(passed, summary, details | {"on_noise": on_noise})

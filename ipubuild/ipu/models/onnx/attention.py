@@ -50,7 +50,10 @@ def recognised(term: Term) -> Term | None:
     batch, heads = math.prod(leading[:-1]), (1, *leading)[-1]
     found = _regrouped(found, softmax.shape[:-2], (batch, heads))
     v = reshape(broadcast(v, (*leading, *v.shape[-2:])), (batch, heads, *v.shape[-2:]))
-    q, k, v = _projected_together([arrays.by_token(each) for each in (*found.factors, v)])
+    q, k, v = (arrays.by_token(each) for each in (*found.factors, v))
+    # A bias of the keys adds one number to all of a query's scores. The softmax ignores it, so training lets
+    # it grow, and beside it FP16 would lose the scores.
+    q, k, v = _projected_together([q, _unbiased(k)[0], v])
     mask = _mask(found)
     causal = mask is not None and _is_causal(mask, q.shape[1], k.shape[1])
     masks = {"mask" if _suits_fp16(mask) else "addend": mask} if mask and not causal else {}
@@ -176,20 +179,24 @@ def _regrouped(scores: _Scores, before: Shape, after: Shape) -> _Scores:
     return evolve(scores, factors=tuple(map(moved, scores.factors)), masks=tuple(map(mask, scores.masks)))
 
 
+def _unbiased(term: Term) -> tuple[Term, Term | None]:
+    """What it adds a vector of weights to, and that vector. Or else itself."""
+    for x, vector in (term.operands, term.operands[::-1]) if term.op == "add" else ():
+        if vector.is_static and vector.shape == term.shape[-1:] and x.shape == term.shape:
+            return x, vector
+    return term, None
+
+
 def _projected_together(qkv: list[Term]) -> list[Term]:
     """Three linear layers on one input become one."""
-    products, biases = [], []
-    for term in qkv:
-        addends = term.operands if term.op == "add" else ()
-        vectors = [x for x in addends if x.is_static and x.shape == term.shape[-1:]]
-        products.append(next(x for x in term.operands if x not in vectors) if len(vectors) == 1 else term)
-        biases.append(vectors[0] if len(vectors) == 1 else term.like(np.zeros(term.shape[-1])))
+    products, vectors = zip(*map(_unbiased, qkv), strict=True)
+    biases = [each or term.like(np.zeros(term.shape[-1])) for each, term in zip(vectors, qkv, strict=True)]
     if any(each.op != "matmul" or each.shape != term.shape for each, term in zip(products, qkv, strict=True)):
         return qkv
     (x, *others), weights = zip(*(each.operands for each in products), strict=True)
     if others != [x, x] or not all(each.is_static and each.rank == 2 for each in weights):
         return qkv
     joined = x.apply("matmul", concat(weights, 1)).standing_for(*products)
-    joined = joined if products == qkv else (joined + concat(biases, 0)).standing_for(*products)
+    joined = (joined + concat(biases, 0)).standing_for(*products) if any(vectors) else joined
     ends = np.cumsum([0, *(term.shape[-1] for term in qkv)]).tolist()
     return [arrays.sliced(joined, -1, range(*ends[index : index + 2])) for index in range(3)]
