@@ -1,4 +1,4 @@
-"""Runs ONNX's own node tests through real packages, and prints the tables of docs/onnx.md.
+"""Runs ONNX's own node tests through real packages, and prints the table of docs/onnx.md.
 
 python ci/node_cases.py [COUNT]    With COUNT, it builds only a seeded sample of those that are not refused.
 """
@@ -20,7 +20,6 @@ import ipubuild
 from ipubuild.init import init
 from ipubuild.ipu.models.onnx import importer, reference
 from ipubuild.ipu.models.onnx.file import File
-from ipubuild.ipu.models.onnx.operators import TABLE
 
 TOLERANCE = 2**-8  # Of an element, plus the same of its output's largest. BF16 results get four times this.
 PASSED, ROUNDED, WRONG = "passed", "right only for its inputs as FP16 rounds them", "WRONG"
@@ -32,6 +31,7 @@ REFUSALS = {
     "nothing to compile": "only integer work, and so none for the device",
     "training mode": "training mode",
     "on the device": "work on device values that only the host can do",
+    "does not fit": "a limit of size",
     "beyond FP16's range": "an input that FP16 cannot hold, when it is run",
     "holds a NaN": "an input with a NaN, when it is run",
     "overflows": "an overflow, when it is run",
@@ -123,10 +123,6 @@ def main(count=None):
             outcomes |= {name: outcome(cases[name], inputs[name], packages[name]) for name in packages}
     for cause, total in Counter(outcomes.values()).most_common():
         print(f"| {cause} | {total:,} |")
-    alone = {name: cases[name].model.graph.node for name in outcomes if "_expanded" not in name}
-    ops = {name: nodes[0].op_type for name, nodes in alone.items() if len(nodes) == 1}
-    every, passed = Counter(ops.values()), Counter(op for name, op in ops.items() if outcomes[name] == PASSED)
-    print(", ".join(f"{op} {passed[op]}/{every[op]}" for op in sorted(TABLE)), f"\n{passed.total()} in all")
     for name in sorted(name for name in outcomes if outcomes[name] in (ROUNDED, WRONG)):
         print(f"{name}: {outcomes[name]}")
     if WRONG in outcomes.values() or PASSED not in outcomes.values():
