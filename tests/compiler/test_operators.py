@@ -138,6 +138,16 @@ def test_work_on_weights_is_done_as_they_are_packed_in_every_iteration(precision
     assert folded.error() < (0.002 if precision == "fp16" else 0.1)
 
 
+@pytest.mark.parametrize("size", [-7e4, -1e9, -3e38])
+def test_a_mask_that_the_device_computes_hides_keys_whatever_its_size(size):
+    def make(b, x, hidden):
+        return b.attention("a", x, x, x, heads=1, mask=b.reshape("r", b.multiply("m", hidden, size), (3, 3)))
+
+    x, hidden = RANDOM.normal(size=(1, 3, 16)), np.array([1, 0, 1, 1, 1, 0, 1, 1, 1.0])
+    got = compiled(graph_of(make, x=x.shape, hidden=hidden.shape), 2).run(x=x, hidden=hidden)["y"]
+    assert got[0] == pytest.approx(np.array([x[0, 1], x[0, 2], np.zeros(16)]), abs=2e-3)
+
+
 def test_weights_are_folded_in_float64():
     def make(b, x):
         return b.add("sum", x, b.subtract("small", b.add("large", b.constant("c", [1.0, 2.0]), 1e9), 1e9))

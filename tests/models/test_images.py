@@ -46,6 +46,15 @@ def test_a_photo_is_turned_upright(tmp_path):
     assert (images.pixel_values(tmp_path / "a.png", RAW) == GREY).all()
 
 
+def test_a_photo_is_turned_upright_though_another_tag_is_faulty(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112], exif[0x011A] = 6, 72.0
+    resolution = b"\x01\x1a\0\x05", b"\0\0\0\x48"  # Its tag and type, and its numerator.
+    signed = exif.tobytes().replace(resolution[0], b"\x01\x1a\0\x0a").replace(resolution[1], b"\xff" * 4)
+    Image.fromarray(np.rot90(GREY)).save(tmp_path / "a.png", exif=signed)
+    assert (images.pixel_values(tmp_path / "a.png", RAW) == GREY).all()
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("palette", [False, True])
 def test_transparency_is_dropped_as_transformers_drops_it(tmp_path, palette):

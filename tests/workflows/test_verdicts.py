@@ -103,20 +103,27 @@ def test_expected_outputs_for_images_are_what_run_writes_whatever_the_batch(proj
     project.doit("validate:vit", status=1)
 
 
-def test_run_warns_of_outputs_that_are_not_finite_and_saves_any_name(project, capsys):
+def test_run_saves_any_name_and_writes_nothing_after_an_overflow(project, capsys):
     own(project, "fp16", weight=np.eye(64) * 1000)
     project.doit("build:t")
     given, written = project.root / "x.npy", project.root / "y.npz"
-    for value, warning in (1, ""), (100, "warning: 2 of the 128 values of file are NaN or infinite"):
+    words = ["run", project.root / "build/t/t.ipupkg", given, "-o", written, "--refill"]
+    for value, status, complaint in (1, 0, ""), (100, 2, "ipubuild: fc overflows"):
         np.save(given, np.eye(2, 64) * value)
-        assert (
-            cli.main(
-                list(map(str, ["run", project.root / "build/t/t.ipupkg", given, "-o", written, "--refill"]))
-            )
-            == 0
-        )
-        assert capsys.readouterr().err.partition(".")[0] == warning
-        assert np.load(written)["file"][0, 0] == (np.inf if warning else 1000)
+        assert cli.main(list(map(str, words))) == status
+        assert capsys.readouterr().err.partition(": it")[0] == complaint
+        assert np.load(written)["file"][0, 0] == 1000
+
+
+def test_run_warns_of_outputs_that_are_not_finite(project, capsys):
+    own(project, "fp16")
+    inverse = 'inverse=b.divide("inverse", 1, b.input("x", (2, 64))))'
+    project.write({"net.py": NET.partition("file=")[0] + inverse})
+    project.doit("build:t")
+    np.save(given := project.root / "x.npy", 1 - np.eye(2, 64))
+    words = ["run", project.root / "build/t/t.ipupkg", given, "-o", project.root / "y.npz"]
+    assert cli.main(list(map(str, words))) == 0
+    assert "warning: 2 of the 128 values of inverse are NaN or infinite" in capsys.readouterr().err
 
 
 def test_the_shipped_rule_uses_every_operator_and_kernel_file_and_diff_names_a_changed_kernel(
@@ -139,9 +146,9 @@ def test_the_shipped_rule_uses_every_operator_and_kernel_file_and_diff_names_a_c
         }
     )
     project.doit("build:operators")
-    assert project.ran() == {"kernel/stack", "kernel/stack_maximum", "link", "package"}
+    assert project.ran() == {"kernel/stack", "kernel/stack_fp32_2", "kernel/stack_maximum", "link", "package"}
     assert cli.main(["diff", str(before), str(built)]) == 1
-    assert re.findall(r"kernel (\w+): its code differs", capsys.readouterr().out) == ["stack"]
+    assert re.findall(r"kernel (\w+): its code differs", capsys.readouterr().out) == ["stack", "stack_fp32_2"]
 
 
 @pytest.mark.parametrize(

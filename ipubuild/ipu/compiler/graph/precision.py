@@ -52,6 +52,7 @@ def needed(graph: ir.Graph) -> Fp32:
     large |= _reached(floats, flow.readers, barred=resets | tame)
 
     usable = flow.read_by(flow.live - only_fp16 - flow.moves) | outputs | {*flow.addends.values()}
+    usable |= flow.computed_masks()
     stored = (precise | large) & _through(usable, flow.operands, flow.moves) - only_fp16
     stored |= floats - flow.read_by(flow.live) - outputs  # An input that nothing reads may hold anything.
     weights = (precise | large | exacting) - only_fp16 - flow.moves | stored | flow.addends.keys()
@@ -85,17 +86,27 @@ class _Flow:
             if isinstance(each, Elementwise) and len(nodes[name].operands) == 1
             if each.numerics in ("steady", "bounded")
         }
-        self.addends = {
-            name: nodes[name].operands[each.purposes.index("addend")]
-            for name, each in operators.items()
-            if "addend" in each.purposes
-        }
+        self.addends, self._masks = (
+            {
+                name: nodes[name].operands[each.purposes.index(purpose)]
+                for name, each in operators.items()
+                if purpose in each.purposes
+            }
+            for purpose in ("addend", "mask")
+        )
 
     def having(self, *numerics: Numerics) -> set[str]:
         return {name for name, own in self._numerics.items() if own in numerics} & self.live
 
     def read_by(self, readers: Iterable[str]) -> set[str]:
         return {operand for name in readers for operand in self.operands.get(name, ())}
+
+    def computed_masks(self) -> set[str]:
+        """The host brings an input's mask into FP16's range. Attention does that for these."""
+        masks = self._masks.values()
+        return {
+            name for name in masks if _through({name}, self.operands, self.moves) & self.live - self.moves
+        }
 
     def differences(self) -> set[str]:
         """Those of two values that are no weights. They may cancel, and leave little but their rounding."""

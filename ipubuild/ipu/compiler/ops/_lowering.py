@@ -7,6 +7,7 @@ from attrs import frozen
 from numpy.typing import ArrayLike
 
 from ipubuild.ipu.chip.calls import Kernel
+from ipubuild.ipu.chip.formats import Precision
 
 Shape = tuple[int, ...]
 Measured = Literal["add", "gelu", "bias_gelu"]
@@ -27,6 +28,9 @@ class Operand(Protocol):
     @property
     def is_weight(self) -> bool:
         """Whether it depends only on parameters and constants."""
+
+    @property
+    def precision(self) -> Precision: ...
 
     @property
     def row_axis(self) -> int:

@@ -79,7 +79,7 @@ class Attention(Operator):
         named = dict(zip(self.masks, masks, strict=True))
         mask, padding = named.get("mask") or named.get("addend"), named.get("padding")
         if mask:
-            if mask.is_weight and "mask" in named:  # FP16 can then hold it.
+            if "mask" in named and (mask.is_weight or mask.precision == "fp32"):  # FP16 can then hold it.
                 mask = work.apply("mask", "maximum", mask, work.constant("lowest", -LARGEST_FP16))
             mask = self._for_each_head(mask, batch, (1, *mask.shape)[-2], keys)
         if padding:

@@ -65,13 +65,15 @@ class Diagnosis:
         # FP16 partial sums are as large as a row's other elements, even where they cancel.
         size = np.maximum(1, np.sqrt(np.square(expected).mean(axis=-1, keepdims=True))) + np.abs(expected)
         errors = np.nan_to_num(np.abs(got - expected) / (tolerance * size), nan=np.inf, posinf=np.inf)
-        errors[(got == expected) | ((got == -np.inf) & (expected < -LARGEST_FP16))] = 0  # It may be a mask.
+        errors[(got == expected) | (got == np.maximum(expected, -LARGEST_FP16))] = (
+            0  # As the host clips a mask.
+        )
         fault, at = None, np.unravel_index(errors.argmax(), errors.shape)
         if errors[at] > 1:
             fault = f"{np.count_nonzero(errors > 1):,} of {errors.size:,} elements are wrong. "
             fault += f"At {list(map(int, at))} it has {got[at]:.5g}, and FP32 gives {expected[at]:.5g}."
             if not np.isfinite(expected[at]):
-                fault += " So its operands are at fault: FP16 may have made one of them zero, or infinite."
+                fault += " So its operands are at fault: FP16 may have made one of them zero."
         elif losses and losses[site := max(losses, key=losses.__getitem__)] > MOST_FP8_LOSS:
             scale = self.scales[site]
             fault = f"FP8 at scale {scale:+} puts {site} out by {losses[site]:.0%}. Calibrate again."

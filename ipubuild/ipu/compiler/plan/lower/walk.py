@@ -193,7 +193,7 @@ class _Walk:
             self._flush(but=node.operands)
         if (operator := inputs.operator_of(node)).numerics == "fp16":
             for index, (name, purpose) in enumerate(zip_longest(node.operands, operator.purposes)):
-                if name and purpose not in ("index", "addend"):
+                if name and purpose not in ("index", "mask", "addend"):
                     operands[index] = self._in_fp16((work / "operand").at(index), name)
         own = "fp16" if operator.numerics == "fp16" else self._precision(node.name)
         weights: Precision = "fp32" if node.name in self._fp32.weights else "fp16"
