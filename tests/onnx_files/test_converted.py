@@ -49,6 +49,14 @@ def test_a_function_keeps_the_meaning_of_its_own_opset():
     assert got["m"].ravel() == pytest.approx([1, 1]) and got["y"].shape == (2, 1, 1)
 
 
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
+def test_the_stand_in_for_onnx_runtime_knows_a_function_s_opset(op):
+    body = f"f (a) => (b) {{ s = {op}(a)  m = ReduceMean<axes=[2]>(s)  b = Add(s, m) }}"
+    assert (
+        error(with_functions(f"m = local.f(x)  s = {op}(x)  y = Add(m, s)", body, opset=11), INPUTS) < 0.001
+    )
+
+
 @pytest.mark.parametrize("indices", [[1, 7], [[0, 1], [1, 3]]])
 def test_sparse_initializers(indices):
     made = model("(float[3,2] x) => (float y)", "y = MatMul(x, w)")

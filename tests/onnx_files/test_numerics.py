@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx_models import counts, error, imported, model, noise, operators, package, right
+from onnx_models import counts, encoder, error, imported, model, noise, operators, package, right
 from random_numerics import largest_error, outcome
 
 from ipubuild.core.errors import BuildError
@@ -128,6 +128,51 @@ def test_an_overflow_names_its_operator_and_the_next_run_is_right(cpu, monkeypat
         with pytest.raises(Overflow, match=r"^culprit overflows"):
             next(simulator.run([{"x": np.where(np.arange(64)[:, None] == row, 60, x)}]))
     assert largest_error(next(simulator.run([{"x": x}]))["y"], right(made, {"x": x})["y"]) < 0.002
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = Gather(near_one, i)  d = Sub(#1.0, t)  r = Sqrt(d)  y = Div(x, r)",
+        "t = Gather(near_one, i)  d = Sub(#1.0, t)  y = Mul(x, d)",
+        "t = Gather(small, i)  y = Log(t)",
+        "t = Gather(small, i)  y = Mul(t, #1e9)",
+        "t = Gather(small, i)  c = Equal(t, #1e-9)  y = Where(c, x, #1.0)",
+        "t = Gather(angles, i)  y = Sin(t)",
+        "t = Gather(angles, i)  y = Cast<to=7>(t)",
+        "t = Mul(x, #1000.0)  a = MatMul(t, frequencies)  y = Sin(a)",
+    ],
+)
+def test_lookups_and_outer_products_are_not_rounded_before_what_would_show_it(body):
+    tables = {
+        "near_one": 1 - np.arange(1, 7)[:, None] * 1e-4,
+        "small": np.arange(1, 7)[:, None] * 1e-9,
+        "angles": 5001 + np.arange(120).reshape(6, 20),
+        "frequencies": 0.7 ** np.arange(20)[None],
+    }
+    tables = {name: each.astype("f4") for name, each in tables.items() if name in body}
+    made = model(
+        f"(int64[4] i, float[4,1] x) => ({'int64' if 'Cast' in body else 'float'} y)", body, **tables
+    )
+    assert error(made, {"i": np.array([0, 5, 2, 1]), "x": noise(4, 1)}) < 1e-4
+
+
+def test_a_table_that_leads_only_to_norms_and_products_stays_in_fp16():
+    assert [each.precision for each in package(encoder()).program.host.lookups] == ["fp16"]
+
+
+def test_a_ranking_sees_what_fp16_would_make_equal():
+    body = "p = MatMul(x, w:32x10)  t = Tanh(p)  y = ArgMax<axis=1>(t)"
+    assert (
+        error(model("(float[64,32] x) => (int64 y)", body), {"x": np.clip(noise(64, 32), -1, 1) * 3.5}) == 0
+    )
+
+
+@pytest.mark.parametrize("width", [24, 100, 9000])
+def test_the_norm_of_a_flat_row_is_its_bias(width):
+    body = f"s = Mul(x, #1000.1)  y = LayerNormalization<epsilon=1e-12>(s, g:{width}, b)"
+    made = model(f"(float[3,{width}] x) => (float y)", body, b=np.ones(width, "f4"))
+    assert (Device(package(made)).run({"x": np.tile(noise(3, 1), width)})["y"] == 1).all()
 
 
 def test_a_value_in_fp32_overflows_where_a_product_takes_it():

@@ -210,3 +210,11 @@ def test_corners_are_not_aligned_where_runtimes_disagree():
     )
     with pytest.raises(BuildError, match="export it with sizes"):
         imported(of_x((1, 1, 4, 4), body)[0])
+
+
+@pytest.mark.parametrize("length", [-1, 7])
+def test_an_impossible_length_of_a_sequence_is_refused(length):
+    body = 'y = RNN<hidden_size=4>(x, w:1x4x6, r:1x4x4, "", lengths)'
+    device = Device(package(model("(float[6,2,6] x, int32[2] lengths) => (float y)", body)))
+    with pytest.raises(BuildError, match=f"The input lengths holds {length}"):
+        device.run({"x": noise(6, 2, 6), "lengths": np.array([6, length])})

@@ -10,7 +10,7 @@ from attrs import frozen
 from numpy.typing import NDArray
 
 from ipubuild.core.errors import BuildError
-from ipubuild.ipu.chip.formats import DTYPES, LARGEST_FP16, PANEL_BYTES, Precision, to_f143, to_panels
+from ipubuild.ipu.chip.formats import DTYPES, PANEL_BYTES, Precision, to_f143, to_panels
 from ipubuild.ipu.compiler.graph.ir import Operation, Parameter, Tensor
 
 Read = Callable[[Tensor], NDArray[Any]]
@@ -92,6 +92,4 @@ def _encode_folded(values: NDArray[Any], home: Home) -> NDArray[Any]:
     name = home.nodes[-1].name.partition("~")[0]
     if np.isnan(values).any() or (home.precision == "fp8" and np.isinf(values).any()):
         raise BuildError(f"{name}, which is computed from the weights, is not finite.")
-    if home.precision == "fp16" and (np.isfinite(values) & (values < -LARGEST_FP16)).any():
-        raise BuildError(f"{name} has a value below -65504, which FP16 cannot hold. For a mask, use -inf.")
     return _encode(name, values, home)

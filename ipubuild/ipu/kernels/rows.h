@@ -15,9 +15,11 @@ INLINE Floats relative(Floats x, float highest) { return choose(x == highest, sp
 
 INLINE Statistics measured(const Floats *x, int columns) {
     int vectors = panels(columns, 4);
-    Floats sum = {0}, squares = {0}, exponentials = {0}, lanes = splat(x[0][0]);
+    Floats sum = {0}, excess = {0}, squares = {0}, exponentials = {0}, lanes = splat(x[0][0]);
     for (int i = 0; i < vectors; i++) sum += x[i];
-    float mean = total(sum) / columns;
+    // The sum's rounding may be larger than the row's spread, so the mean counts from an element.
+    for (int i = 0; i < vectors; i++) excess += choose(inside(4 * i, columns), x[i] - x[0][0], splat(0));
+    float mean = x[0][0] + total(excess) / columns;
     for (int i = 0; i < vectors; i++) {
         Floats centred = choose(inside(4 * i, columns), x[i] - mean, splat(0));
         squares += centred * centred;
@@ -33,11 +35,12 @@ INLINE Statistics measured(const Floats *x, int columns) {
 INLINE Statistics merged(const byte *statistics, int rows, int row, int parts) {
     const Statistics *first = (const Statistics *)statistics + row, *end = first + parts * rows;
     Statistics all = {.highest = first->highest};
+    float excess = 0;
     for (const Statistics *part = first; part < end; part += rows) {
-        all.count += part->count, all.sum += part->sum;
+        all.count += part->count, all.sum += part->sum, excess += part->count * (part->mean - first->mean);
         all.highest = maximum(splat(all.highest), splat(part->highest))[0];
     }
-    all.mean = all.sum / all.count;
+    all.mean = first->mean + excess / all.count;
     for (const Statistics *part = first; part < end; part += rows) {
         all.squares += part->squares + part->count * (part->mean - all.mean) * (part->mean - all.mean);
         all.exponentials += part->exponentials * relative(splat(part->highest), all.highest)[0];

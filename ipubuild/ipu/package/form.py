@@ -11,7 +11,7 @@ from attrs import asdict
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.ipu.chip import chip, formulas, kernels
 from ipubuild.ipu.chip.calls import ArgumentType, Kernel
-from ipubuild.ipu.chip.formats import matrix_bytes
+from ipubuild.ipu.chip.formats import DTYPES, matrix_bytes
 from ipubuild.ipu.package import steps as host_steps
 from ipubuild.ipu.package.operations import Operation
 from ipubuild.ipu.package.program import Calls, Phase, Port, Program, Scatter, Transfers
@@ -124,7 +124,8 @@ def _host(program: Program) -> None:
         sound = all(name in integers for name in lookup.inputs)
         sound &= all(each.dtype == np.int32 and each.ndim == 1 for each in (lookup.constants, lookup.indices))
         sound &= min(lookup.rows, lookup.columns) > 0 and lookup.table not in loaded
-        sound &= blobs[lookup.table] == matrix_bytes(lookup.rows, lookup.columns, "fp16")
+        sound &= lookup.precision in DTYPES
+        sound &= blobs[lookup.table] == matrix_bytes(lookup.rows, lookup.columns, lookup.precision)
         _require(sound and lookup.name not in supplied, f"the lookup {lookup.name} is malformed")
         known = sum(math.prod(integers[name]) for name in lookup.inputs) + len(lookup.constants)
         inside = (lookup.indices >= 0) & (lookup.indices < known)

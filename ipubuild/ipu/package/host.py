@@ -6,7 +6,7 @@ import numpy as np
 from attrs import field, frozen
 
 from ipubuild.ipu.chip.chip import Ints
-from ipubuild.ipu.chip.formats import LARGEST_FP16
+from ipubuild.ipu.chip.formats import LARGEST_FP16, Precision
 from ipubuild.ipu.package.steps import Array, Ending, Step
 
 InputKind = Literal["float", "integer", "mask"]
@@ -44,7 +44,7 @@ class Input:
 
 @frozen
 class Lookup:
-    """Writes rows of `table`, an FP16 matrix in panel order that fills that weight blob, to the port `name`.
+    """Writes rows of `table`, a matrix in panel order that fills that weight blob, to the port `name`.
 
     The row numbers are the elements at `indices` of the integer `inputs` and then `constants`, end to end.
     """
@@ -56,6 +56,7 @@ class Lookup:
     inputs: tuple[str, ...]
     constants: Ints
     indices: Ints
+    precision: Precision = "fp16"
 
 
 @frozen

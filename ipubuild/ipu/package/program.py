@@ -180,7 +180,9 @@ class Program:
         return [step for block in self.blocks for step in block.steps]
 
     def room(self) -> Room:
-        tables = {each.table: matrix_bytes(each.rows, each.columns, "fp16") for each in self.host.lookups}
+        tables = {
+            each.table: matrix_bytes(each.rows, each.columns, each.precision) for each in self.host.lookups
+        }
         return Room(self.table_address - self.code_address, tables | self.loaded())
 
     def loaded(self) -> dict[str, int]:

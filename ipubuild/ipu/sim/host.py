@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ipubuild.core.errors import BuildError
-from ipubuild.ipu.chip.formats import DTYPES, LARGEST_FP16, from_panels
+from ipubuild.ipu.chip.formats import DTYPES, LARGEST_FP16, PANEL_BYTES, from_panels
 from ipubuild.ipu.package import steps
 from ipubuild.ipu.package.host import Host, Lookup
 from ipubuild.ipu.package.program import Package, Port
@@ -59,5 +59,5 @@ def _rows(host: Host, lookup: Lookup, blob: NDArray[Any], inputs: Mapping[str, N
             f"The input {' or '.join(names)} holds {outside[0]}, and the table of "
             f"{lookup.name.rpartition(':')[0]} has the rows 0 to {lookup.rows - 1}."
         )
-    panels = blob.view("<f2").reshape(-1, lookup.rows, 16)[:, numbers]
-    return from_panels(panels, len(numbers), lookup.columns)
+    panels = blob.reshape(-1, lookup.rows, PANEL_BYTES)[:, numbers]
+    return from_panels(panels.view(DTYPES[lookup.precision]), len(numbers), lookup.columns)

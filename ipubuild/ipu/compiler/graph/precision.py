@@ -35,14 +35,28 @@ def chosen_from(graph: ir.Graph) -> set[str]:
 
 
 def needed(graph: ir.Graph) -> Fp32:
-    flow, outputs = _Flow(graph), {*graph.results().values()}
+    """A lookup counts as a product, unless FP32 is needed before the next product or norm."""
+    flow = _Flow(graph)
     only_fp16 = flow.having("fp16")
-    resets = only_fp16 | flow.having("bounded")
+    found, resets = _needed(graph, flow, only_fp16), only_fp16 | flow.having("bounded")
+    wide = (found.stored | found.weights) - resets
+    exact = flow.lookups & _reached(_read_by_the_ending(graph) | wide, flow.operands, ends=resets)
+    return _needed(graph, flow, only_fp16 - exact) if exact else found
+
+
+def _read_by_the_ending(graph: ir.Graph) -> set[str]:
+    """The host ranks these, or makes integers of them."""
+    read = {operand for step in graph.ending.steps for operand in step.operands}
+    return {value for name, value in graph.results().items() if name in read}
+
+
+def _needed(graph: ir.Graph, flow: "_Flow", only_fp16: set[str]) -> Fp32:
+    outputs, resets = {*graph.results().values()}, only_fp16 | flow.having("bounded")
     # Operators on values that no product has rounded yet lose nothing either.
     unrounded = flow.live - _reached(only_fp16, flow.readers)
     exacting = flow.having("sensitive") | flow.differences() | (unrounded - flow.moves - flow.activations)
     wanted = flow.read_by(exacting) | {*flow.addends.values()} | (outputs & (unrounded | flow.weights))
-    precise = _reached(wanted, flow.operands, ends=resets)
+    precise = _reached(wanted | _read_by_the_ending(graph), flow.operands, ends=resets)
 
     growing = flow.having("growing", "sensitive") - flow.scalings()
     large = _reached(growing | _extreme_constants(graph), flow.readers, barred=resets)
@@ -78,6 +92,7 @@ class _Flow:
                 self.readers[operand].add(name)
         inputs = {node.name for node in graph.nodes if isinstance(node, ir.Input)}
         self.live = _reached(inputs, self.readers)
+        self.lookups = {name for name, each in operators.items() if "table" in each.purposes} & self.live
         self.weights = graph.shapes().keys() - self.live
         self.moves = {name for name, each in operators.items() if each.only_moves()} | carried.keys() | inputs
         self.activations = {

@@ -1,4 +1,4 @@
-"""Replacements for the operators that ONNX's evaluator gets wrong. They share no code with the importer."""
+"""Replacements for the operators that ONNX's evaluator gets wrong. Their arithmetic is their own."""
 
 import math
 from typing import Any
@@ -6,21 +6,24 @@ from typing import Any
 import numpy as np
 from onnx.reference.op_run import OpRun
 
+from ipubuild.ipu.models.onnx.tidying import opset_of
 from ipubuild.ipu.package.steps import Array
 
 
-def for_opset(version: int) -> list[Any]:
-    """The evaluator knows each by the name of its class."""
-    return [AveragePool, MaxPool, *[Softmax] * (version < 13), *[BatchNormalization] * (version < 14)]
-
-
-class Softmax(OpRun):
+class LogSoftmax(OpRun):
     """Before opset 13 it spans all the axes from `axis` on. The evaluator knows only the later meaning."""
 
     def _run(self, x: Array, **_: Any) -> tuple[Array]:
-        axes = tuple(range(x.ndim)[next((each.i for each in self.onnx_node.attribute), 1) :])
-        weights = np.exp(x - x.max(axes, keepdims=True))
-        return (weights / weights.sum(axes, keepdims=True),)
+        is_old = opset_of(self.onnx_node, self.run_params["opsets"][""]) < 13
+        axis = next((each.i for each in self.onnx_node.attribute), 1 if is_old else -1)
+        axes = tuple(range(x.ndim)[axis:]) if is_old else axis
+        x = x - x.max(axes, keepdims=True)
+        return (x - np.log(np.exp(x).sum(axes, keepdims=True)),)
+
+
+class Softmax(LogSoftmax):
+    def _run(self, x: Array, **_: Any) -> tuple[Array]:
+        return (np.exp(super()._run(x)[0]),)
 
 
 class BatchNormalization(OpRun):
@@ -65,3 +68,7 @@ def _pooled(x: Array, reduce: Any, counts_padding: bool, given: dict[str, Any]) 
             windows.append(reduce(x.take(inside, 2 + axis), 2 + axis) / count)
         x = np.stack(windows, 2 + axis)
     return x
+
+
+# The evaluator knows each by the name of its class.
+OPERATORS: list[type[OpRun]] = [AveragePool, BatchNormalization, LogSoftmax, MaxPool, Softmax]

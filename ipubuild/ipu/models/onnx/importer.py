@@ -169,7 +169,7 @@ class _Values:
             return self._terms.leaf("tensor", name, tuple(tensor.dims), type)
         array = self._file.array(tensor)
         if name is None or "float" not in type or array.size <= 1 or _is_mask(array):
-            return self._terms.constant(array.astype(type))
+            return self._terms.constant(array.astype(type), name if array.size > 1 else None)
         self.digests[name] = digest(array)
         return self._terms.leaf("tensor", name, array.shape, type)
 

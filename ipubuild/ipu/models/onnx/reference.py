@@ -11,7 +11,7 @@ from onnx.reference import ReferenceEvaluator
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.host import cores
 from ipubuild.ipu.models.onnx import corrections
-from ipubuild.ipu.models.onnx.file import NARROW, File, graphs, opset
+from ipubuild.ipu.models.onnx.file import NARROW, File, graphs
 from ipubuild.ipu.models.onnx.shapes import bound
 from ipubuild.ipu.models.onnx.tidying import in_order, tidied
 from ipubuild.ipu.package.steps import Array
@@ -30,7 +30,7 @@ def evaluator(file: File, sizes: Mapping[str, int], outputs: Sequence[str] = ())
         whose, caveat = "ONNX's own evaluator", f", as ONNX Runtime cannot load the file ({_reason(error)})"
         file = _widened(tidied(file))
         with prefixed(f"Neither ONNX Runtime nor {whose} can load {file.name}, {_REMEDY}", Exception):
-            session = ReferenceEvaluator(file.model, new_ops=corrections.for_opset(opset(file.model)))
+            session = ReferenceEvaluator(file.model, new_ops=corrections.OPERATORS)
     given = file.inputs()
     shapes = bound(given, sizes)
     types = {each.name: helper.tensor_dtype_to_np_dtype(each.type.tensor_type.elem_type) for each in given}

@@ -126,10 +126,10 @@ class Terms:
         place: Place = "weight" if op == "tensor" else "device" if "float" in type else "host"
         return self._add((op, name), name, op, (), {}, shape, type, place)
 
-    def constant(self, values: Any) -> Term:
+    def constant(self, values: Any, name: str | None = None) -> Term:
         array = np.asarray(values)
         shape, type = array.shape, array.dtype.name
-        return self._add(digest(array), self.name, "constant", (), {}, shape, type, "constant", array)
+        return self._add(digest(array), name or self.name, "constant", (), {}, shape, type, "constant", array)
 
     def arange(self, start: int, stop: int, step: int = 1) -> Term:
         self.charge(len(range(start, stop, step)))
@@ -203,7 +203,7 @@ def _place(op: str, operands: Sequence[Term], type: str, on_host: bool) -> Place
         if op in _HOST_ONLY:
             raise ValueError("it is supported for constants and integer inputs, not for values on the device")
         return "device"
-    # The angles of positions come from a product, which would be in FP16 on the device.
+    # Sines and cosines of integers encode positions, which are the host's work.
     if needs_host or on_host or op in ("sin", "cos"):
         return "host"
     return "host" if places <= {"constant", "host"} and op in _NO_ARITHMETIC else "either"

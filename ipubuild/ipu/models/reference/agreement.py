@@ -30,6 +30,7 @@ class Agreement:
     """The error's norm over the reference's, or None if that is not finite."""
     token_error: float = 0.0
     """The largest such error of a vector along the last axis, taken as no smaller than their RMS."""
+    is_reference_finite: bool = True
 
 
 def compare(
@@ -54,7 +55,9 @@ def compare(
             is_hidden = (want < -LARGEST_FP16) & np.isclose(got, want, 1e-5, 0)
             got, want = (np.where(is_hidden, 0, each) for each in (got, want))
             if not (np.isfinite(got).all() and np.isfinite(want).all()):
-                yield Agreement(label, name, -1.0, None, None)
+                yield Agreement(
+                    label, name, -1.0, None, None, is_reference_finite=bool(np.isfinite(want).all())
+                )
                 continue
             size, right_size, missed = (float(np.linalg.norm(each)) for each in (got, want, got - want))
             cosine = min(1.0, got @ want / (size * right_size)) if size * right_size else float(not missed)
@@ -74,7 +77,8 @@ def judge(found: list[Agreement], limits: Limits) -> tuple[bool, str, dict[str, 
     details: dict[str, Any] = {"lowest_cosine": worst.cosine, "rows": [asdict(each) for each in found]}
     for each in found:
         if each.error is None:
-            summary = f"{each.output} holds a NaN or an infinity for {each.input}, on the device or in FP32"
+            where = "on the device alone" if each.is_reference_finite else "in the reference itself"
+            summary = f"{each.output} holds a NaN or an infinity for {each.input}, {where}"
             return False, summary, details | {"largest_error": None, "largest_relative_error": None}
     error, furthest = max(each.error or 0 for each in found), max(found, key=_relative)
     limit = "" if limits.max_error is None else f" (at most {limits.max_error:g} allowed)"

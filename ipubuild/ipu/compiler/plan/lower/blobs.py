@@ -6,7 +6,7 @@ from itertools import count
 
 from attrs import evolve
 
-from ipubuild.ipu.chip.formats import matrix_bytes
+from ipubuild.ipu.chip.formats import Precision, matrix_bytes
 from ipubuild.ipu.compiler.graph.ir import Parameter
 from ipubuild.ipu.compiler.mid.ir import Mid, Origin
 from ipubuild.ipu.compiler.plan.lower.statics import Static
@@ -16,7 +16,7 @@ _LARGE = 1 << 20  # Bytes. Packing fewer takes less time than starting a stage.
 
 
 def weight_sets(
-    mid: Mid, homes: Mapping[str, Static], tables: Mapping[Static, str]
+    mid: Mid, homes: Mapping[str, Static], tables: Mapping[tuple[Static, Precision], str]
 ) -> tuple[Mid, dict[str, WeightSet]]:
     """A blob for each iteration of a Repeat, each other large matrix, and each of the host's tables.
 
@@ -44,7 +44,7 @@ def weight_sets(
         return Home(homes[name].in_iteration(iteration), value.layout.shape[1:], value.precision, value.scale)
 
     sets = {blob: WeightSet(tuple(home(*member) for member in held)) for blob, held in members.items()}
-    for static, blob in tables.items():
+    for (static, precision), blob in tables.items():
         rows, columns = static.node.shape
-        sets[blob] = WeightSet((Home(static.in_iteration(0), (rows, columns), "fp16", 0),))
+        sets[blob] = WeightSet((Home(static.in_iteration(0), (rows, columns), precision, 0),))
     return evolve(mid, weights=origins), sets

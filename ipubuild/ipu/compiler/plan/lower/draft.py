@@ -50,7 +50,7 @@ class Draft:
     parameters: dict[str, Static] = field(factory=dict)
     values: dict[str, Value] = field(factory=dict)
     homes: dict[str, Static] = field(factory=dict)
-    tables: dict[Static, str] = field(factory=dict)
+    tables: dict[tuple[Static, Precision], str] = field(factory=dict)
     lookups: list[host.Lookup] = field(factory=list)
     steps: list[Step] = field(factory=list)
 

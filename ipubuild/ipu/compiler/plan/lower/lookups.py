@@ -6,6 +6,7 @@ import numpy as np
 
 from ipubuild.core.errors import BuildError
 from ipubuild.ipu.chip.chip import Ints
+from ipubuild.ipu.chip.formats import Precision
 from ipubuild.ipu.compiler.mid.ir import Value
 from ipubuild.ipu.compiler.mid.layout import OwnerMap
 from ipubuild.ipu.compiler.plan.lower.arrays import Operand, Stored
@@ -14,7 +15,7 @@ from ipubuild.ipu.compiler.plan.lower.views import View, view_of
 from ipubuild.ipu.package.host import Lookup
 
 
-def lookup(work: Work, table: Operand, indices: Operand) -> Operand:
+def lookup(work: Work, table: Operand, indices: Operand, precision: Precision) -> Operand:
     draft, (rows, columns), shape = work.draft, table.shape, (*indices.shape, table.shape[1])
     inputs, constants, places = _origins(work, indices.view())
     fixed = constants[places[places >= 0]]
@@ -29,12 +30,12 @@ def lookup(work: Work, table: Operand, indices: Operand) -> Operand:
             f"{work.operation}: the host looks up an input's indices, so the table must depend only on "
             "parameters and constants, and be the same in every iteration of a Repeat."
         )
-    blob = draft.tables.setdefault(table.static, f"table{len(draft.tables)}")
-    name, layout = (work / "lookup").site, work.rows_of(len(places), columns)
-    draft.define(name, Value(work.operation, layout, OwnerMap(), role="input"))
+    blob = draft.tables.setdefault((table.static, precision), f"table{len(draft.tables)}")
+    name, layout = (work / "lookup").site, work.rows_of(len(places), columns, precision)
+    draft.define(name, Value(work.operation, layout, OwnerMap(), precision, role="input"))
     before = sum(math.prod(draft.inputs[each].shape) for each in inputs)
     numbers = constants.astype(np.int32), (places + before).astype(np.int32)
-    draft.lookups.append(Lookup(name, blob, rows, columns, inputs, *numbers))
+    draft.lookups.append(Lookup(name, blob, rows, columns, inputs, *numbers, precision))
     return Operand(Stored(view_of(name, shape), len(shape) - 1), table.reader)
 
 

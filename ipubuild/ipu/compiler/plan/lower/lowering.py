@@ -186,7 +186,7 @@ class Lowering:
         return self._in_order(attention.attention(self.work, queries, keys, values, scoring))
 
     def lookup(self, table: Operand, indices: Operand) -> Operand:
-        return lookups.lookup(self.work, table, indices)
+        return lookups.lookup(self.work, table, indices, self._precision)
 
     def _settings(self, expression: Expression) -> tuple[str, dict[str, float]]:
         """Numbers that the expression names are arguments. Other attributes go in the kernel's name."""

@@ -195,7 +195,8 @@ class _Walk:
             for index, (name, purpose) in enumerate(zip_longest(node.operands, operator.purposes)):
                 if name and purpose not in ("index", "mask", "addend"):
                     operands[index] = self._in_fp16((work / "operand").at(index), name)
-        own = "fp16" if operator.numerics == "fp16" else self._precision(node.name)
+        is_narrow = operator.numerics == "fp16" and "table" not in operator.purposes
+        own = "fp16" if is_narrow else self._precision(node.name)
         weights: Precision = "fp32" if node.name in self._fp32.weights else "fp16"
         lowering = Lowering(work, node.op, node.attributes, not is_unfolded, own, weights)
         result = lowering.result(node.name, operands)

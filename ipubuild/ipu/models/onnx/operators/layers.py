@@ -15,7 +15,9 @@ from ipubuild.ipu.models.onnx.terms import Term
 
 
 def _matmul(x: Term, y: Term) -> Term:
-    product = arrays.with_rank(x, 2).apply("matmul", y if y.rank > 1 else reshape(y, (y.size, 1)))
+    """With nothing to sum, as for the angles of timesteps, it is a multiple, and so may be in FP32."""
+    left, right = arrays.with_rank(x, 2), y if y.rank > 1 else reshape(y, (y.size, 1))
+    product = left * right if left.shape[-1] == right.shape[-2] == 1 else left.apply("matmul", right)
     return reshape(product, arrays.without(product.shape, [-2] * (x.rank == 1) + [-1] * (y.rank == 1)))
 
 

@@ -125,9 +125,7 @@ def _layer(
     require(
         directions == 1 + (direction == "bidirectional"), f"it is {direction}, with weights for {directions}"
     )
-    valid = lengths and reshape(x.terms.arange(0, steps), (steps, 1, 1)).apply(
-        "less", reshape(lengths, (batch, 1))
-    )
+    valid = lengths and _valid(reshape(lengths, (batch, 1)), steps)
     passes = []
     for at in range(directions):
         biases = _parts(_item(bias, at) if bias else x.like(np.zeros(2 * width)), 2)
@@ -147,6 +145,12 @@ def _layer(
         passes[-1] += [reshape(each, (1, batch, size)) for each in state]
     results = [concat(each, -3) for each in zip(*passes, strict=True)]
     return [move_axis(each, -2, 0) for each in results] if layout else results
+
+
+def _valid(lengths: Term, steps: int) -> Term:
+    """[steps, batch, 1]. The lookup changes no length, but fails for one that is impossible."""
+    counts = lengths.terms.constant(np.arange(steps + 1, dtype=np.float32))
+    return reshape(sliced(counts, 0, range(steps)), (steps, 1, 1)).apply("less", gather(counts, lengths, 0))
 
 
 def _steps(cell: Cell, own: _Direction, inputs: Term, state: State, valid: Term | None) -> tuple[Term, State]:
