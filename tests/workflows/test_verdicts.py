@@ -146,9 +146,10 @@ def test_the_shipped_rule_uses_every_operator_and_kernel_file_and_diff_names_a_c
         }
     )
     project.doit("build:operators")
-    assert project.ran() == {"kernel/stack", "kernel/stack_fp32_2", "kernel/stack_maximum", "link", "package"}
+    sums, maxima = ["stack", "stack_fp32"], ["stack_maximum", "stack_maximum_fp32"]
+    assert project.ran() == {"link", "package", *(f"kernel/{name}" for name in [*sums, *maxima])}
     assert cli.main(["diff", str(before), str(built)]) == 1
-    assert re.findall(r"kernel (\w+): its code differs", capsys.readouterr().out) == ["stack", "stack_fp32_2"]
+    assert re.findall(r"kernel (\w+): its code differs", capsys.readouterr().out) == sums
 
 
 @pytest.mark.parametrize(
