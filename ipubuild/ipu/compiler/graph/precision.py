@@ -13,7 +13,7 @@ from attrs import frozen
 
 from ipubuild.ipu.compiler import ops
 from ipubuild.ipu.compiler.graph import ir
-from ipubuild.ipu.compiler.ops._base import Elementwise, Numerics
+from ipubuild.ipu.compiler.ops._base import Elementwise, Numerics, Purpose
 
 Edges = Mapping[str, Collection[str]]
 _TAME = 2**-8, 2**8  # Constants of such sizes leave a usual value most of its digits and its range in FP16.
@@ -40,14 +40,8 @@ def needed(graph: ir.Graph) -> Fp32:
     only_fp16 = flow.having("fp16")
     found, resets = _needed(graph, flow, only_fp16), only_fp16 | flow.having("bounded")
     wide = (found.stored | found.weights) - resets
-    exact = flow.lookups & _reached(_read_by_the_ending(graph) | wide, flow.operands, ends=resets)
+    exact = flow.lookups & _reached(flow.for_ending | wide, flow.operands, ends=resets)
     return _needed(graph, flow, only_fp16 - exact) if exact else found
-
-
-def _read_by_the_ending(graph: ir.Graph) -> set[str]:
-    """The host ranks these, or makes integers of them."""
-    read = {operand for step in graph.ending.steps for operand in step.operands}
-    return {value for name, value in graph.results().items() if name in read}
 
 
 def _needed(graph: ir.Graph, flow: "_Flow", only_fp16: set[str]) -> Fp32:
@@ -56,7 +50,7 @@ def _needed(graph: ir.Graph, flow: "_Flow", only_fp16: set[str]) -> Fp32:
     unrounded = flow.live - _reached(only_fp16, flow.readers)
     exacting = flow.having("sensitive") | flow.differences() | (unrounded - flow.moves - flow.activations)
     wanted = flow.read_by(exacting) | {*flow.addends.values()} | (outputs & (unrounded | flow.weights))
-    precise = _reached(wanted | _read_by_the_ending(graph), flow.operands, ends=resets)
+    precise = _reached(wanted | flow.for_ending, flow.operands, ends=resets)
 
     growing = flow.having("growing", "sensitive") - flow.scalings()
     large = _reached(growing | _extreme_constants(graph), flow.readers, barred=resets)
@@ -77,6 +71,7 @@ class _Flow:
     """What is `live` depends on an input. A loop's variable is a move of its first value and its yield.
 
     `activations` round no worse for an operand in FP16. `addends` has each attention's mask in FP32.
+    The host ranks the values `for_ending`, or makes integers of them.
     """
 
     def __init__(self, graph: ir.Graph) -> None:
@@ -92,7 +87,6 @@ class _Flow:
                 self.readers[operand].add(name)
         inputs = {node.name for node in graph.nodes if isinstance(node, ir.Input)}
         self.live = _reached(inputs, self.readers)
-        self.lookups = {name for name, each in operators.items() if "table" in each.purposes} & self.live
         self.weights = graph.shapes().keys() - self.live
         self.moves = {name for name, each in operators.items() if each.only_moves()} | carried.keys() | inputs
         self.activations = {
@@ -101,14 +95,18 @@ class _Flow:
             if isinstance(each, Elementwise) and len(nodes[name].operands) == 1
             if each.numerics in ("steady", "bounded")
         }
-        self.addends, self._masks = (
-            {
+
+        def operands_for(purpose: Purpose) -> dict[str, str]:
+            return {
                 name: nodes[name].operands[each.purposes.index(purpose)]
                 for name, each in operators.items()
                 if purpose in each.purposes
             }
-            for purpose in ("addend", "mask")
-        )
+
+        self.addends, self._masks = operands_for("addend"), operands_for("mask")
+        self.lookups = operands_for("table").keys() & self.live
+        read_last = {operand for step in graph.ending.steps for operand in step.operands}
+        self.for_ending = {value for name, value in graph.results().items() if name in read_last}
 
     def having(self, *numerics: Numerics) -> set[str]:
         return {name for name, own in self._numerics.items() if own in numerics} & self.live

@@ -65,9 +65,8 @@ class Diagnosis:
         # FP16 partial sums are as large as a row's other elements, even where they cancel.
         size = np.maximum(1, np.sqrt(np.square(expected).mean(axis=-1, keepdims=True))) + np.abs(expected)
         errors = np.nan_to_num(np.abs(got - expected) / (tolerance * size), nan=np.inf, posinf=np.inf)
-        errors[(got == expected) | (got == np.maximum(expected, -LARGEST_FP16))] = (
-            0  # As the host clips a mask.
-        )
+        clipped = np.maximum(expected, -LARGEST_FP16)  # As the host clips a mask.
+        errors[(got == expected) | (got == clipped)] = 0
         fault, at = None, np.unravel_index(errors.argmax(), errors.shape)
         if errors[at] > 1:
             fault = f"{np.count_nonzero(errors > 1):,} of {errors.size:,} elements are wrong. "
