@@ -48,7 +48,8 @@ def _fused_sums(mid: Mid) -> Iterator[tuple[str, str]]:
 
 def _ports(mid: Mid) -> Iterator[tuple[str, str]]:
     """Yields each port with the operation that writes it, looks it up, or else reads it first."""
-    unread, lookups = set(mid.inputs), {each.name for each in mid.host.lookups}
+    unread = {*mid.inputs, *(each.name for region in mid.regions for each in region.inputs)}
+    lookups = {each.name for each in mid.host.lookups}
     for step in mid.steps:
         if isinstance(step, Probe):
             yield mid.values[step.value].operation, step.site

@@ -17,7 +17,7 @@ from ipubuild.ipu.compiler.ops._base import Elementwise
 class Totals:
     """Each field has bytes by name. `activations` has those that exist together at the fullest moment.
 
-    `tables` has the embedding tables, which the host holds.
+    `tables` has the embedding tables, which the host holds. State counts as activations that always exist.
     """
 
     weights: dict[str, int]
@@ -39,9 +39,15 @@ def totals(graph: ir.Graph, precision: str) -> Totals:
     sizes = {node.name: math.prod(node.shape) for node in graph.operations()}
     lookups = [use for use in inputs.uses(graph) if use.reader.name in needed - static]
     tables = {use.operand: sizes[use.operand] * BYTES["fp16"] for use in lookups if _is_table(use, static)}
-    return Totals(
-        _weights(graph, precision, static, needed), _Lives(graph, needed - static).fullest(), tables
-    )
+    activations = _Lives(graph, needed - static).fullest() | state(graph)
+    return Totals(_weights(graph, precision, static, needed), activations, tables)
+
+
+def state(graph: ir.Graph) -> dict[str, int]:
+    """The bytes that each window keeps between runs."""
+    counts = {node.name: loop.count for loop in graph.loops() for node in loop.body}
+    windows = (node for node in graph.applications() if node.op == "window")
+    return {node.name: math.prod(node.shape) * counts.get(node.name, 1) * BYTES["fp16"] for node in windows}
 
 
 def _is_table(use: inputs.Use, static: set[str]) -> bool:

@@ -51,8 +51,9 @@ def apportioned(total: int, weights: Sequence[int]) -> list[int]:
 def port_bytes(package: Package) -> Iterator[tuple[Port, int]]:
     """Yields each port with the bytes of the values that pass it in one run."""
     for block in package.program.blocks:
-        ports = (step for step in block.steps if isinstance(step, Port))
-        yield from ((port, BYTES[port.precision] * math.prod(port.shape) * block.count) for port in ports)
+        for port in (step for step in block.steps if isinstance(step, Port)):
+            passes = len(port.names) if port.arrays else block.count
+            yield port, BYTES[port.precision] * math.prod(port.shape) * passes
 
 
 class Billing:

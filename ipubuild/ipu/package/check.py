@@ -11,7 +11,7 @@ from ipubuild.ipu.chip.chip import WORD, Ints, element_span
 from ipubuild.ipu.chip.exchange import loops_back, whole_pairs
 from ipubuild.ipu.chip.formats import SCALES, matrix_bytes
 from ipubuild.ipu.package.costs import total_table_usage
-from ipubuild.ipu.package.program import Calls, Phase, Program, Transfers
+from ipubuild.ipu.package.program import Calls, Phase, Port, Program, Symbol, Transfers
 from ipubuild.ipu.package.receives import ends_of_runs, heard, runs
 
 _ARGUMENTS = {"size": range(1, chip.TILE_BYTES + 1), "scale": SCALES}
@@ -49,6 +49,8 @@ def check(program: Program, code_bytes: int = 0) -> None:
             starts = scatter.address + np.int64(iteration * scatter.step)
             rows.refuse(starts + sizes > chip.LOAD_LIMIT, "a shard passes the loader's limit")
             rows.need_data("a shard", starts, sizes, chip.ALIGNMENT, borrow=False)
+    for symbol in program.state:
+        _state(program, symbol)
     for block in program.blocks:
         for step in block.steps:
             if isinstance(step, Calls):
@@ -57,11 +59,8 @@ def check(program: Program, code_bytes: int = 0) -> None:
             elif isinstance(step, Phase):
                 _phase(program, step, block.count)
             else:
-                sizes = matrix_bytes(
-                    step.rows.astype(np.int64), step.columns.astype(np.int64), step.precision
-                )
                 rows = _Rows(program, step.name, step.tile)
-                rows.need_data("a shard", step.address, sizes, chip.ALIGNMENT, borrow=False)
+                rows.need_data("a shard", step.address, _shard_bytes(step), chip.ALIGNMENT, borrow=False)
 
 
 def check_code(room: int, code_bytes: int) -> None:
@@ -78,6 +77,32 @@ def _support(program: Program) -> None:
     rows.refuse(fragments > chip.TABLE_FRAGMENTS, f"more than {chip.TABLE_FRAGMENTS:,} fragments")
     rows.refuse(tables > chip.TABLE_BYTES, f"more than {chip.TABLE_BYTES:,} B of exchange tables")
     rows.refuse(middle + tables + calls + chip.FETCH_AHEAD > end, "they outgrow their reserved memory")
+
+
+def _state(program: Program, state: Symbol) -> None:
+    """Only the program may write to it, and no other buffer may ever take its place."""
+    start, stop = state.address, state.address + state.size
+    rows, starts = _Rows(program, f"the state {state.name}", state.tile), np.full(len(state.tile), start)
+    rows.need_data("it", starts, np.full(len(starts), state.size), chip.ALIGNMENT, borrow=False)
+    rows.refuse(np.bool_(stop > chip.LOAD_LIMIT), "it passes the loader's limit")
+
+    def keep_out(name: str, tiles: Ints, first: Ints | int, sizes: Ints | int) -> None:
+        inside = np.broadcast_to((first < stop) & (first + sizes > start), tiles.shape)
+        _Rows(program, rows.site, tiles).refuse(inside & np.isin(tiles, state.tile), f"{name} overlaps it")
+
+    for other in program.symbols:
+        if other is not state and other.address < stop and start < other.address + other.size:
+            keep_out(other.name, other.tile, other.address, other.size)
+    for each in program.weights:
+        sizes = each.size.astype(np.int64) * each.count + (len(each.arrays) - 1) * each.step
+        keep_out(each.name, each.tile, each.address, sizes)
+    for port in (step for step in program.steps if isinstance(step, Port) and step.direction == "input"):
+        keep_out(port.name, port.tile, port.address, _shard_bytes(port))
+
+
+def _shard_bytes(port: Port) -> Ints:
+    sizes: Ints = matrix_bytes(port.rows.astype(np.int64), port.columns.astype(np.int64), port.precision)
+    return sizes
 
 
 def _calls(program: Program, calls: Calls, iteration: int) -> None:

@@ -49,6 +49,11 @@ def check_form(program: Program) -> None:
     for parts in program.weights, program.blocks, program.symbols, program.host.inputs, program.host.steps:
         names += [each.name for each in parts]
     names += [each.site for step in program.steps if isinstance(step, Phase) for each in step.transfers]
+    for block in program.blocks:
+        for port in (step for step in block.steps if isinstance(step, Port) and step.arrays):
+            sound = len(port.arrays) == block.count and (port.direction == "output" or all(port.arrays))
+            _require(sound, f"{port.name} does not have an array for each iteration")
+            names += port.arrays
     ending = program.host.ending
     _names([*names, *(each.name for each in ending.steps), *dict(ending.outputs)])
     for step in program.steps:
@@ -133,7 +138,7 @@ def _host(program: Program) -> None:
         supplied[lookup.name] = len(lookup.indices) * lookup.columns
     for port in program.steps:
         if isinstance(port, Port) and port.direction == "input":
-            is_supplied = supplied.get(port.name) == _size(port.name, port.shape)
+            is_supplied = {*map(supplied.get, port.names)} == {_size(port.name, port.shape)}
             _require(is_supplied, f"the host has nothing to write to {port.name}")
 
 

@@ -14,6 +14,8 @@ from ipubuild.ipu.package.file import VERSION
 from ipubuild.ipu.package.host import Host
 from ipubuild.ipu.package.operations import Operation
 
+LASTING = ("parameter", "state")  # The roles of the buffers that outlive a run.
+
 
 @frozen
 class Calls:
@@ -77,7 +79,10 @@ class Phase:
 
 @frozen
 class Port:
-    """The host writes or reads an array, as a matrix that is `width` wide. A row for each shard."""
+    """The host writes or reads an array, as a matrix that is `width` wide. A row for each shard.
+
+    In a loop, `arrays` may name another array for each iteration. An output skips those that have no name.
+    """
 
     name: str
     direction: Literal["input", "output"]
@@ -89,6 +94,15 @@ class Port:
     column: Ints
     columns: Ints
     precision: Literal["fp16", "fp32"] = "fp16"
+    arrays: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        """Those of all the arrays that pass it."""
+        return [*filter(None, self.arrays)] if self.arrays else [self.name]
+
+    def array(self, iteration: int) -> str:
+        return self.arrays[iteration] if self.arrays else self.name
 
     @property
     def width(self) -> int:
@@ -140,7 +154,7 @@ class Scatter:
 
 @frozen
 class Symbol:
-    """A buffer, for people and tools.
+    """A buffer. Unless it is state, only people and tools need to know of it.
 
     It lives from step `first` to step `last`, counted through all blocks.
     """
@@ -179,6 +193,11 @@ class Program:
     def steps(self) -> list[Step]:
         return [step for block in self.blocks for step in block.steps]
 
+    @property
+    def state(self) -> list[Symbol]:
+        """The buffers that each run leaves for the next. They are zero before the first."""
+        return [symbol for symbol in self.symbols if symbol.role == "state"]
+
     def room(self) -> Room:
         tables = {
             each.table: matrix_bytes(each.rows, each.columns, each.precision) for each in self.host.lookups
@@ -198,7 +217,7 @@ class Program:
     def results(self) -> dict[str, tuple[int, ...]]:
         """The shape of each array that the host reads from the device."""
         ports = (step for step in self.steps if isinstance(step, Port))
-        return {port.name: port.shape for port in ports if port.direction == "output"}
+        return {name: port.shape for port in ports if port.direction == "output" for name in port.names}
 
     @property
     def outputs(self) -> dict[str, tuple[int, ...]]:

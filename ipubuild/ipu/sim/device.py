@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from ipubuild.ipu.chip.formats import DTYPES, from_panels, matrix_bytes, to_panels
 from ipubuild.ipu.package.check import check
-from ipubuild.ipu.package.program import Calls, Package, Phase, Port, Symbol
+from ipubuild.ipu.package.program import LASTING, Calls, Package, Phase, Port, Symbol
 from ipubuild.ipu.package.steps import finish
 from ipubuild.ipu.sim import exchange, loader, native
 from ipubuild.ipu.sim.calls import CallStep
-from ipubuild.ipu.sim.host import Arrays, host_values, port_values
+from ipubuild.ipu.sim.host import Arrays, Written, host_values, port_values
 from ipubuild.ipu.sim.sandbox import Round, Sandbox, locate
 from ipubuild.ipu.sim.settings import from_environment
 
@@ -51,7 +51,7 @@ class Device:
             return exchange.prepare(sandbox, step.site, moves[now]) if isinstance(step, Phase) else step
 
         self._blocks: list[tuple[int, list[Work | Port]]] = []
-        dying = [symbol for symbol in program.symbols if refill and symbol.role != "parameter"]
+        dying = [symbol for symbol in program.symbols if refill and symbol.role not in LASTING]
         start = 0
         for block in program.blocks:
             steps: list[Work | Port] = []
@@ -65,6 +65,12 @@ class Device:
                 ]
             self._blocks.append((block.count, steps))
             start += len(block.steps)
+        self.clear()
+
+    def clear(self) -> None:
+        """Forgets the runs so far."""
+        for symbol in self._package.program.state:
+            self._sandbox.fill(symbol.tile, symbol.address, symbol.size, 0)
 
     def run(self, inputs: Mapping[str, NDArray[Any]]) -> Arrays:
         known = host_values(self._package, inputs)
@@ -75,7 +81,7 @@ class Device:
         """Halts at each result, and gives its name, its loop's iteration and its value."""
         return self._halting(port_values(self._package, host_values(self._package, inputs)))
 
-    def _halting(self, values: Arrays) -> Iterator[tuple[str, int, Floats]]:
+    def _halting(self, values: Written) -> Iterator[tuple[str, int, Floats]]:
         waiting: list[tuple[Work, int]] = []
         for count, steps in self._blocks:
             for iteration, step in product(range(count), steps):
@@ -84,9 +90,9 @@ class Device:
                     continue
                 self._finish(waiting)
                 if step.direction == "input":
-                    self._write(step, values[step.name])
-                else:
-                    yield step.name, iteration, self._read(step)
+                    self._write(step, values[step.name, step.array(iteration)])
+                elif name := step.array(iteration):
+                    yield name, iteration, self._read(step)
         self._finish(waiting)
 
     def _finish(self, waiting: list[tuple[Work, int]]) -> None:
@@ -97,7 +103,7 @@ class Device:
 
     def _refill(self, symbol: Symbol, first_iteration: int, iteration: int) -> list[Round]:
         if iteration >= first_iteration:
-            self._sandbox.refill(symbol.tile, symbol.address, symbol.size)
+            self._sandbox.fill(symbol.tile, symbol.address, symbol.size)
         return []
 
     def _write(self, port: Port, array: NDArray[Any]) -> None:

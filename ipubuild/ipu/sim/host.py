@@ -13,6 +13,7 @@ from ipubuild.ipu.package.host import Host, Lookup
 from ipubuild.ipu.package.program import Package, Port
 
 Arrays = dict[str, NDArray[Any]]
+Written = dict[tuple[str, str], NDArray[Any]]  # What the host writes, by the names of the port and the array.
 
 
 def host_values(package: Package, inputs: Mapping[str, NDArray[Any]]) -> Arrays:
@@ -34,19 +35,22 @@ def host_values(package: Package, inputs: Mapping[str, NDArray[Any]]) -> Arrays:
     }
 
 
-def port_values(package: Package, values: Arrays) -> Arrays:
-    """What to write to each input port."""
+def port_values(package: Package, values: Arrays) -> Written:
     ports = [step for step in package.program.steps if isinstance(step, Port) and step.direction == "input"]
-    return {port.name: _stored(port, values[port.name], package.version) for port in ports}
+    return {
+        (port.name, name): _stored(port, name, values[name], package.version)
+        for port in ports
+        for name in port.names
+    }
 
 
-def _stored(port: Port, array: NDArray[Any], version: int) -> NDArray[Any]:
+def _stored(port: Port, name: str, array: NDArray[Any], version: int) -> NDArray[Any]:
     with np.errstate(over="ignore"):
         stored = array.astype(DTYPES[port.precision])
     # Before version 3, the host's masks became minus infinity here.
     overflows = stored == np.inf if version < 3 else np.isinf(stored)
     if overflows.any() and np.isfinite(array[overflows]).any():
-        raise BuildError(f"{port.name} overflows: it has a value that {port.precision.upper()} cannot hold.")
+        raise BuildError(f"{name} overflows: it has a value that {port.precision.upper()} cannot hold.")
     return stored
 
 

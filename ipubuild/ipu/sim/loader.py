@@ -16,7 +16,7 @@ def load(sandbox: Sandbox, package: Package) -> None:
 
 
 def _tiles(sandbox: Sandbox, package: Package, first: int, end: int, _: int) -> None:
-    sandbox.refill(slice(first, end))
+    sandbox.fill(slice(first, end))
     for scatter in package.program.weights:
         rows = np.flatnonzero((scatter.tile >= first) & (scatter.tile < end))
         shapes = scatter.count[rows].astype(np.int64) << 32 | scatter.size[rows]

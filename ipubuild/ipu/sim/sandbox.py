@@ -71,10 +71,11 @@ class Sandbox:
             reason = " ".join(str(error).split())
             raise BuildError(f"Refused: the package's code does not load: {reason:.300}") from None
 
-    def refill(self, tiles: Ints | slice, address: int = chip.BASE, size: int = chip.TILE_BYTES) -> None:
-        """Makes a range of these tiles NaN."""
+    def fill(
+        self, tiles: Ints | slice, address: int = chip.BASE, size: int = chip.TILE_BYTES, halfword: int = _NAN
+    ) -> None:
         start = max(0, address - chip.BASE)
-        self._halves[tiles, start // 2 : (start + size) // 2] = _NAN
+        self._halves[tiles, start // 2 : (start + size) // 2] = halfword
 
     def put(self, table: Ints) -> tuple[Ints, int]:
         """Copies a table in. It gives the copy, and where that starts."""

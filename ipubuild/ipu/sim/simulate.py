@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ipubuild.ipu.chip.chip import TILE_BYTES
 from ipubuild.ipu.package.program import Package
@@ -18,19 +18,38 @@ class Simulator:
         require_room(package.program.tiles * TILE_BYTES)  # Before anything else can fail for want of it.
         self._package, self._refill = package, refill
         # By process: a forked one would share its parent's tiles, and might inherit a lock that is held.
-        self._devices: dict[int, Device] = {}
-        self._locks: dict[int, threading.Lock] = {}
+        self._devices: dict[int, tuple[Device, list[Arrays]]] = {}  # With the runs that made its state.
+        self._locks: dict[int, threading.RLock] = {}
 
     def run(self, batches: Sequence[Arrays]) -> Iterator[Arrays]:
-        """Each batch's outputs, in order."""
-        for inputs in batches:  # An index that is out of range must not wait for the runs before it.
-            port_values(self._package, host_values(self._package, inputs))
-        yield from map(self._run, batches)
+        """Each batch's outputs, in order. Each starts with no state."""
+        self.check(batches)
+        yield from (self._run(inputs, []) for inputs in batches)
 
-    def _run(self, inputs: Arrays) -> Arrays:
-        with self._locks.setdefault(os.getpid(), threading.Lock()):
+    def in_turn(self, runs: Iterable[Arrays]) -> Iterator[Arrays]:
+        """The first run starts with no state, and each of the others with that of the one before it."""
+        earlier: list[Arrays] = []
+        return (self._run(inputs, earlier) for inputs in runs)
+
+    def check(self, runs: Iterable[Arrays]) -> None:
+        """An index that is out of range must not wait for the runs before it."""
+        for inputs in runs:
+            port_values(self._package, host_values(self._package, inputs))
+
+    def lock(self) -> threading.RLock:
+        """Whoever holds it has the device to themselves."""
+        return self._locks.setdefault(os.getpid(), threading.RLock())
+
+    def _run(self, inputs: Arrays, earlier: list[Arrays]) -> Arrays:
+        with self.lock():
             # A device is kept only if its run ends. A kernel that traps does not give back its stack.
-            device = self._devices.pop(os.getpid(), None) or Device(self._package, self._refill)
+            kept = self._devices.pop(os.getpid(), None)
+            device, seen = kept or (Device(self._package, self._refill), None)
+            if seen is not earlier:  # The state is another caller's.
+                device.clear()
+                for each in earlier:
+                    device.run(each)
             outputs = device.run(inputs)
-            self._devices[os.getpid()] = device
+            earlier.append(inputs)
+            self._devices[os.getpid()] = device, earlier
             return outputs

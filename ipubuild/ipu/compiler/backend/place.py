@@ -16,6 +16,7 @@ from ipubuild.ipu.compiler.backend.constraints import Constraints, constraints_o
 from ipubuild.ipu.compiler.backend.placement import Placement, Slot
 from ipubuild.ipu.compiler.capacity import NoRoom, Shortage
 from ipubuild.ipu.compiler.low.ir import Buffer, Calls, Low
+from ipubuild.ipu.package.program import LASTING
 
 
 def place(low: Low, code_elements: int) -> Placement:
@@ -32,8 +33,8 @@ def place(low: Low, code_elements: int) -> Placement:
         return low.buffers[name].size
 
     orders: list[Callable[[str], tuple[int, int]]] = [
-        lambda name: (low.buffers[name].role != "parameter", -size(name)),
-        lambda name: (low.buffers[name].role != "parameter", -size(name) * span(name)),
+        lambda name: (low.buffers[name].role not in LASTING, -size(name)),
+        lambda name: (low.buffers[name].role not in LASTING, -size(name) * span(name)),
         lambda name: (-span(name), -size(name)),
     ]
     failures = []

@@ -27,11 +27,17 @@ def listing(graph: ir.Graph, shown: Shown = lambda node, attribute: True) -> str
         for each in node.carried:
             lines.append(f"    carried {each.name}: {list(each.shape)} = {each.initial}, then {each.yielded}")
         lines += [f"    invariant {name}" for name in node.invariant]
+        lines += [f"    input {each.name}: {list(each.shape)} = {_arrays(each)}" for each in node.inputs]
         lines += [f"    iterated {_operation(parameter, shown)}" for parameter in node.iterated]
         lines += [f"    {_operation(operation, shown)}" for operation in node.body]
+        lines += [f"    return {_arrays(each)} = {each.name}" for each in node.outputs]
     outputs = [*graph.outputs, *(f"{name}={value}" for name, value in graph.renamed)]
     lines += [f"return {', '.join(outputs)}", *(f"host {step}" for step in graph.ending.steps)]
     return "\n".join([*lines, *(f"output {name}={value}" for name, value in graph.ending.outputs)])
+
+
+def _arrays(stream: ir.Stream) -> str:
+    return ", ".join(name or "-" for name in stream.arrays)
 
 
 def _operation(node: ir.Operation, shown: Shown) -> str:

@@ -32,6 +32,9 @@ def final_uses(graph: ir.Graph) -> dict[str, list[Use]]:
         further = found[use.reader.name] if operator_of(use.reader).only_moves() else [use]
         known = found.setdefault(use.operand, [])
         known += [each for each in further if each not in known]
+    for stream, arrays in graph.streamed().items():
+        for name in arrays:
+            found[name] += found.get(stream, [])
     return found
 
 

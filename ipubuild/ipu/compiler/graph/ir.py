@@ -1,6 +1,7 @@
 """Graph nodes. Each node makes the value that bears its name, and names the values that it reads."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from attrs import evolve, field, frozen
@@ -102,10 +103,22 @@ class Carried:
 
 
 @frozen
+class Stream:
+    """A value of a Repeat that the host writes or reads in each iteration, as the next of `arrays`.
+
+    The host skips an output's iteration whose array has no name.
+    """
+
+    name: str
+    shape: Shape
+    arrays: tuple[str, ...]
+
+
+@frozen
 class Repeat:
     """Runs `body` `count` times.
 
-    It reads carried values, outer ones (`invariant`) and iterated parameters.
+    It reads carried values, outer ones (`invariant`), iterated parameters and `inputs`.
     """
 
     name: str
@@ -114,6 +127,8 @@ class Repeat:
     invariant: tuple[str, ...]
     iterated: tuple[Parameter, ...]
     body: tuple[Operation, ...]
+    inputs: tuple[Stream, ...] = ()
+    outputs: tuple[Stream, ...] = ()
 
 
 @frozen
@@ -122,7 +137,7 @@ class Graph:
 
     `host` has the steps by which the host works out some inputs from others, and `ending` those by which it
     works out outputs from the results. `modules` has the path of each operator and Repeat that an exporter
-    placed in a module.
+    placed in a module. `unrolled` says what kept layers that are alike out of a Repeat.
     """
 
     nodes: tuple[Operation | Repeat, ...]
@@ -131,6 +146,7 @@ class Graph:
     host: tuple[Step, ...] = ()
     modules: dict[str, tuple[str, ...]] = field(factory=dict, hash=False)
     ending: Ending = field(factory=Ending)
+    unrolled: str = ""
 
     def given(self) -> list[Input]:
         """The inputs that the user gives."""
@@ -139,7 +155,16 @@ class Graph:
 
     def results(self) -> dict[str, str]:
         """The values that the host reads, by the names that it knows them by."""
+        streams = [each for loop in self.loops() for each in loop.outputs]
+        return self.final() | {array: each.name for each in streams for array in each.arrays if array}
+
+    def final(self) -> dict[str, str]:
+        """The results that the host reads at the end of a run."""
         return {name: name for name in self.outputs} | dict(self.renamed)
+
+    def streamed(self) -> dict[str, tuple[str, ...]]:
+        """For each input of a Repeat, the graph's inputs that it stands for."""
+        return {each.name: each.arrays for loop in self.loops() for each in loop.inputs}
 
     def tensors(self) -> list[Tensor]:
         parameters = [node for node in self.operations() if isinstance(node, Parameter)]
@@ -153,12 +178,13 @@ class Graph:
 
     def shapes(self) -> dict[str, Shape]:
         """Those of all its values."""
-        variables = [each for loop in self.loops() for each in loop.carried]
-        return {each.name: each.shape for each in variables} | {n.name: n.shape for n in self.operations()}
+        variables = {each.name: each.shape for loop in self.loops() for each in loop.carried}
+        variables |= {each.name: each.shape for loop in self.loops() for each in loop.inputs}
+        return variables | {node.name: node.shape for node in self.operations()}
 
     def readers(self) -> dict[str, list[Apply | None]]:
         """For each value, an entry for each time that it is read. None is a Repeat, or the host."""
-        leaving = [*self.results().values()]
+        leaving = [*self.results().values(), *chain.from_iterable(self.streamed().values())]
         for loop in self.loops():
             leaving += loop.invariant
             leaving += [name for each in loop.carried for name in (each.initial, each.yielded)]

@@ -68,7 +68,7 @@ def _needed(graph: ir.Graph, flow: "_Flow", only_fp16: set[str]) -> Fp32:
 
 
 class _Flow:
-    """What is `live` depends on an input. A loop's variable is a move of its first value and its yield.
+    """What is `live` depends on an input. A loop's variable or input is a move of all that it stands for.
 
     `activations` round no worse for an operand in FP16. `addends` has each attention's mask in FP32.
     The host ranks the values `for_ending`, or makes integers of them.
@@ -78,9 +78,10 @@ class _Flow:
         nodes = {node.name: node for node in graph.applications()}
         operators = {name: ops.operator(node.op, node.attributes) for name, node in nodes.items()}
         carried = {each.name: (each.initial, each.yielded) for loop in graph.loops() for each in loop.carried}
+        variables: dict[str, Collection[str]] = {**carried, **graph.streamed()}
         self._ops = {name: node.op for name, node in nodes.items()}
         self._numerics: dict[str, Numerics] = {name: each.numerics for name, each in operators.items()}
-        self.operands: Edges = {name: node.operands for name, node in nodes.items()} | carried
+        self.operands: Edges = {name: node.operands for name, node in nodes.items()} | variables
         self.readers: dict[str, set[str]] = defaultdict(set)
         for name, operands in self.operands.items():
             for operand in operands:
@@ -88,7 +89,9 @@ class _Flow:
         inputs = {node.name for node in graph.nodes if isinstance(node, ir.Input)}
         self.live = _reached(inputs, self.readers)
         self.weights = graph.shapes().keys() - self.live
-        self.moves = {name for name, each in operators.items() if each.only_moves()} | carried.keys() | inputs
+        self.moves = (
+            {name for name, each in operators.items() if each.only_moves()} | variables.keys() | inputs
+        )
         self.activations = {
             name
             for name, each in operators.items()

@@ -14,6 +14,8 @@ from ipubuild.ipu.package import steps
 def verify(graph: ir.Graph) -> None:
     scope: dict[str, ir.Shape] = {}
     taken: set[str] = set()
+    results: dict[str, ir.Shape] = {}
+    given = {node.name: node.shape for node in graph.nodes if isinstance(node, ir.Input)}
 
     def define(name: str, shape: ir.Shape, scope: dict[str, ir.Shape]) -> None:
         _require(isinstance(name, str), "graph", f"a name must be a string, not {name!r:.60}")
@@ -50,6 +52,10 @@ def verify(graph: ir.Graph) -> None:
         inner = {name: _find(name, scope, node.name) for name in node.invariant}
         for carried in node.carried:
             define(carried.name, carried.shape, inner)
+        for stream in node.inputs:
+            shapes = [given.get(name) for name in stream.arrays]
+            _require(shapes == [stream.shape] * node.count, stream.name, "each iteration needs such an input")
+            define(stream.name, stream.shape, inner)
         for parameter in node.iterated:
             check(parameter, inner, node.count)
         for operation in node.body:
@@ -58,15 +64,23 @@ def verify(graph: ir.Graph) -> None:
         for carried in node.carried:
             ends = {_find(carried.initial, scope, node.name), _find(carried.yielded, inner, node.name)}
             _require(ends == {carried.shape}, carried.name, "a carried value must keep its shape")
+        for stream in node.outputs:
+            is_sound = (_find(stream.name, inner, node.name), len(stream.arrays)) == (
+                stream.shape,
+                node.count,
+            )
+            _require(is_sound, stream.name, "each iteration needs such an output")
+            results |= dict.fromkeys(filter(None, stream.arrays), stream.shape)
         scope.update({carried.name: carried.shape for carried in node.carried})
     _require(len(graph.results()) > 0, "graph", "it has no output")
-    for name, value in graph.results().items():
-        _find(value, scope, "graph outputs")
-        _require(name == value or name not in graph.outputs, name, "two outputs have this name")
+    for name, value in graph.final().items():
+        is_alone = name not in results and (name == value or name not in graph.outputs)
+        results[name] = _find(value, scope, "graph outputs")
+        _require(is_alone, name, "two outputs have this name")
     known = {node.name: node.shape for node in graph.given() if node.integer}
     steps.check(graph.host, known)
     known |= {step.name: step.shape for step in graph.host}
-    graph.ending.check(known, {name: scope[value] for name, value in graph.results().items()})
+    graph.ending.check(known, results)
     integers = inputs.integers(graph)
     for reader, operand, purpose in inputs.uses(graph):
         is_sound = purpose != "index" or operand in integers

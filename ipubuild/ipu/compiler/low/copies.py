@@ -53,7 +53,9 @@ class Batch:
                 self._stage(copy.site, f"{copy.site}/staging({name})", source, result, spans.select(staged))
         if copy.fills and len(holed := np.flatnonzero(covered[layout.first_replicas()] < result.sizes)):
             offsets, sizes = np.full((len(holed), 1), result.offset), result.sizes[holed, None]
-            zeroing = Calls(copy.site, _ZERO, (result.buffer,), result.tiles[holed], offsets, sizes, (0,))
+            zeroing = Calls(
+                copy.site, _ZERO, (result.buffer,), result.tiles[holed], offsets, sizes, (result.stride,)
+            )
             self.before.append(zeroing)
 
     def _stage(self, site: str, name: str, source: Place, result: Place, spans: Spans) -> None:
@@ -65,7 +67,7 @@ class Batch:
         starts -= starts[np.searchsorted(spans.destination, spans.destination)]
         room = np.full(len(result.tiles), round_up(int((starts + sizes).max()), PANEL_BYTES))
         self.buffers[name] = Buffer(result.value.operation, "transient", result.tiles, room)
-        staging = evolve(result, buffer=name, offset=0)
+        staging = evolve(result, buffer=name, offset=0, stride=0)
         first, rows = spans.source_offset - lead, np.ones_like(sizes)
         covering = evolve(spans, source_offset=first, destination_offset=starts, size=sizes, rows=rows)
         self.transfers.append(_transfers(site, source, staging, covering))
@@ -134,4 +136,6 @@ def _local(site: str, source: Place, result: Place, spans: Spans) -> Calls:
     replicas, tiles = result.value.layout.replicas, _replicas(result, spans.destination).ravel()
     offsets = np.column_stack(starts).repeat(replicas, axis=0)
     arguments = np.column_stack([spans.size, spans.rows, *strides]).repeat(replicas, axis=0)
-    return Calls(site, _COPY, (source.buffer, result.buffer), tiles, offsets, arguments, (source.stride, 0))
+    return Calls(
+        site, _COPY, (source.buffer, result.buffer), tiles, offsets, arguments, (source.stride, result.stride)
+    )

@@ -32,7 +32,9 @@ def expand(mid: Mid, geometry: GeometryCache | None = None) -> Expanded:
     inputs = [_host(name, "input", shape, places[name]) for name, shape in sorted(mid.inputs.items())]
     blocks = [ir.Block("", 1, tuple(inputs))]
     for region in mid.regions:
-        steps: list[ir.Step] = []
+        steps: list[ir.Step] = [
+            _host(each.name, "input", each.shape, places[each.name], each.arrays) for each in region.inputs
+        ]
         for step in batches(region.body, places):
             if isinstance(step, list):
                 batch = Batch(buffers, places, geometry, region.count > 1)
@@ -42,7 +44,7 @@ def expand(mid: Mid, geometry: GeometryCache | None = None) -> Expanded:
             elif isinstance(step, Compute):
                 steps.append(computes.lower(step, places))
             else:
-                steps.append(_host(step.site, "output", step.shape, places[step.value]))
+                steps.append(_host(step.site, "output", step.shape, places[step.value], step.arrays))
         blocks.append(ir.Block(region.name, region.count, tuple(steps)))
     everything = [step for block in blocks for step in block.steps]
     kept = tuple(block for block in blocks if block.steps)
@@ -59,11 +61,17 @@ def expand(mid: Mid, geometry: GeometryCache | None = None) -> Expanded:
 
 
 def _host(
-    name: str, direction: Literal["input", "output"], shape: tuple[int, ...], place: Place
+    name: str,
+    direction: Literal["input", "output"],
+    shape: tuple[int, ...],
+    place: Place,
+    arrays: tuple[str, ...] = (),
 ) -> ir.Access:
     shards, offsets = place.value.layout.shards, np.full(len(place.tiles), place.offset)
     columns = place.tiles, offsets, shards.row, shards.rows, shards.column, shards.columns
     tile, address, row, rows, column, widths = (each.astype(np.int32) for each in columns)
     assert place.value.precision != "fp8"
-    port = Port(name, direction, shape, tile, address, row, rows, column, widths, place.value.precision)
+    port = Port(
+        name, direction, shape, tile, address, row, rows, column, widths, place.value.precision, arrays
+    )
     return ir.Access(name, (place.buffer,), port)

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from ipubuild.ipu.chip.calls import Kernel
 from ipubuild.ipu.chip.chip import Ints
 from ipubuild.ipu.chip.formats import Precision
+from ipubuild.ipu.compiler.graph.ir import Stream
 from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap
 from ipubuild.ipu.package.host import Host
 
@@ -26,6 +27,7 @@ class Value:
     With `alias`, it has no storage of its own and lies `shift` bytes into that value's.
 
     A parameter with a `count` above one is a sequence that its Repeat reads through an advancing pointer.
+    So is such a `state`, which is a value that each run leaves for the next.
     """
 
     operation: str
@@ -33,7 +35,7 @@ class Value:
     owners: OwnerMap
     precision: Precision = "fp16"
     scale: int = 0
-    role: Literal["input", "parameter", "transient"] = "transient"
+    role: Literal["input", "parameter", "state", "transient"] = "transient"
     count: int = 1
     alias: str | None = None
     shift: int = 0
@@ -102,11 +104,12 @@ class Compute:
 
 @frozen
 class Probe:
-    """The host reads `value` here, as the graph value `site` of `shape`."""
+    """The host reads `value` here, as the graph value `site` of `shape`, or as the next of `arrays`."""
 
     site: str
     value: str
     shape: tuple[int, ...]
+    arrays: tuple[str, ...] = ()
 
     @property
     def operands(self) -> tuple[str, ...]:
@@ -124,13 +127,14 @@ Step = Copy | Compute | Probe
 class Repeat:
     """`carried` maps each loop variable to its yield, which is an alias of it.
 
-    Straight code is a nameless loop that runs once.
+    The host writes `inputs` before each iteration. Straight code is a nameless loop that runs once.
     """
 
     body: tuple[Step, ...]
     name: str = ""
     count: int = 1
     carried: dict[str, str] = field(factory=dict)
+    inputs: tuple[Stream, ...] = ()
 
 
 @frozen
@@ -152,7 +156,7 @@ class Origin:
 class Mid:
     """`inputs` has the shape of each value that the host writes. The outputs are the probes.
 
-    `weights` has the origin of each parameter.
+    `weights` has the origin of each parameter, and `state` the value that replaces each state.
     """
 
     tiles: int
@@ -161,6 +165,7 @@ class Mid:
     weights: dict[str, Origin]
     regions: tuple[Repeat, ...]
     host: Host = field(factory=Host)
+    state: dict[str, str] = field(factory=dict)
 
     @property
     def steps(self) -> list[Step]:

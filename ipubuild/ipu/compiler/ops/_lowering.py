@@ -86,3 +86,6 @@ class Lowering(Protocol):
 
     def lookup(self, table: Operand, indices: Operand) -> Operand:
         """The table's rows, as the host finds them."""
+
+    def window(self, x: Operand, axis: int, size: int) -> Operand:
+        """The last run's result without its first element along `axis`, and then `x`."""

@@ -7,6 +7,7 @@ from ipubuild.ipu.compiler.capacity import TENSOR_BYTES, USUAL_ROOM, Cause, NoRo
 from ipubuild.ipu.compiler.graph import inputs, ir
 from ipubuild.ipu.compiler.plan.choices import Choices
 from ipubuild.ipu.compiler.plan.recipe import Machine
+from ipubuild.ipu.compiler.totals import state
 
 
 def choose(graph: ir.Graph, machine: Machine, choices: Choices) -> tuple[int, int]:
@@ -26,7 +27,7 @@ def _room(graph: ir.Graph, machine: Machine) -> int:
     """It refuses at once a value that could never fit."""
     used = inputs.final_uses(graph)
     ahead = inputs.weights(graph)
-    weights = largest = 0
+    weights, largest = ceil_div(sum(state(graph).values()), machine.tiles), 0
     for node in graph.operations():
         if isinstance(node, ir.Apply) and node.name in ahead:
             continue

@@ -25,6 +25,7 @@ from ipubuild.ipu.compiler.plan.refine import (
     ownership,
     prefetch,
     residency,
+    state,
     yields,
 )
 from ipubuild.ipu.compiler.plan.rewrite import bias_gelu, folding, projections
@@ -54,6 +55,7 @@ def passes(setting: Setting) -> dict[str, Pass]:
         "balance": balance.balance,
         "prefetch": prefetch.prefetch,
         "yields": yields.settle,
+        "state": state.save,
         "donate": donation.donate,
     }
 

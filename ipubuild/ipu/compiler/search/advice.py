@@ -24,11 +24,12 @@ def advice(shortage: Shortage, graph: ir.Graph, settings: Settings, recipe_file:
     if shortage.cause == "tables":
         helps = {
             "more tiles": settings.tiles < chip.TILES,
-            "a Repeat for layers that are alike": not graph.loops(),
+            "a Repeat for layers that are alike": not (graph.loops() or graph.unrolled),
             f"fewer choices in {recipe_file}": recipe_file is not None,
             settings.smaller: bool(settings.smaller),
         }
-        return feasibility.sentence([remedy for remedy in helps if helps[remedy]], graph, settings)
+        remedies = feasibility.sentence([remedy for remedy in helps if helps[remedy]], graph, settings)
+        return f"{graph.unrolled}\n{remedies}".lstrip()
     peak = cache(partial(_peak, graph))
     present = Machine(settings.precision, settings.tiles)
 

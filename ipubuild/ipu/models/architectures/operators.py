@@ -15,6 +15,7 @@ def graph() -> Graph:
     ids = b.input("ids", (2, _TOKENS), integer=True)
     x = b.embedding("tokens", b.parameter("table", (50, _WIDTH)), ids)
     outputs = [*_attentions(b, x), *_rows(b, x), *_comparisons(b, x), _image(b)]
+    outputs.append(b.window("window", b.slice("newest", x, 1, 0, 1), axis=1, size=4))
     used = {node.op for node in b.finish(*outputs).operations() if isinstance(node, Apply)}
     # Every other operator, and so any new one, gets numbers of both signs, unless it has a pole among those.
     positive = b.add("positive", b.sigmoid("fraction", x), 0.5)

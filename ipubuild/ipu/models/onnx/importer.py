@@ -13,6 +13,9 @@ from ipubuild.core.errors import BuildError, prefixed, suggestion
 from ipubuild.ipu.chip.formats import LARGEST_FP16
 from ipubuild.ipu.compiler.graph.ir import Graph
 from ipubuild.ipu.models.onnx import modules, support, writer
+from ipubuild.ipu.models.onnx.arrays import reshape
+from ipubuild.ipu.models.onnx.caches import caches, present
+from ipubuild.ipu.models.onnx.decoder import Decoder, require_same_positions
 from ipubuild.ipu.models.onnx.file import FLOATS, STANDARD, File, digest, opset, type_of
 from ipubuild.ipu.models.onnx.operators import TABLE
 from ipubuild.ipu.models.onnx.operators.node import Node
@@ -20,6 +23,7 @@ from ipubuild.ipu.models.onnx.patterns import recognised
 from ipubuild.ipu.models.onnx.shapes import bound, check_declared
 from ipubuild.ipu.models.onnx.terms import Term, Terms
 from ipubuild.ipu.models.onnx.tidying import in_order, opset_of, tidied
+from ipubuild.ipu.package.decoding import LOGITS
 from ipubuild.ipu.package.steps import Array
 
 # What a node's faulty inputs or attributes can raise.
@@ -27,42 +31,63 @@ _FAULTS = (BuildError, ValueError, TypeError, IndexError, ArithmeticError, check
 _PASS_NO_MASK = ("MatMul", "Gemm", "Conv", "Shape", "Size")
 # ONNX Runtime's optimiser writes the first at any opset, and ONNX's checker refuses the second at opset 18.
 _CHECKED_AT = {"LayerNormalization": 17, "GroupNormalization": 21}
+_ODD_CONTEXTS = 11, 13  # Sizes that no other axis is likely to have.
 
 
 def imported(
-    file: File, sizes: Mapping[str, int], outputs: Sequence[str] = ()
+    file: File, sizes: Mapping[str, int], outputs: Sequence[str] = (), context: int = 0
 ) -> tuple[Graph, dict[str, str]]:
     """The graph, and the digest of each weight that it names.
 
-    `sizes` has the symbolic dimensions, and `outputs` those to keep, or none for all.
+    `sizes` has the symbolic dimensions, and `outputs` those to keep, or none for all. A decoder has a
+    `context` in their place.
     """
-    written, digests = _written(file, sizes, outputs, reads_weights=True)
+    written, digests = _written(file, sizes, outputs, context, reads_weights=True)
     return written, {tensor.name: digests[tensor.name] for tensor in written.tensors()}
 
 
-def outline(file: File, sizes: Mapping[str, int], outputs: Sequence[str] = ()) -> Graph:
+def outline(file: File, sizes: Mapping[str, int], outputs: Sequence[str] = (), context: int = 0) -> Graph:
     """The graph, with no tensor read unless it may be a mask, or a shape or the host needs its values."""
-    return _written(file, sizes, outputs, reads_weights=False)[0]
+    return _written(file, sizes, outputs, context, reads_weights=False)[0]
 
 
 def _written(
-    file: File, sizes: Mapping[str, int], outputs: Sequence[str], reads_weights: bool
+    file: File, sizes: Mapping[str, int], outputs: Sequence[str], context: int, reads_weights: bool
 ) -> tuple[Graph, dict[str, str]]:
     with prefixed(file.name):
         file = tidied(file)
+        if context:
+            return _of_decoder(file, context, reads_weights)
         declared = {each.name: each for each in file.model.graph.output}
         if unknown := [name for name in outputs if name not in declared]:
             hint = suggestion(unknown[0], declared)
             raise BuildError(f"`outputs` has {unknown[0]!r}, which is none of its outputs. {hint}")
-        nodes = in_order(file.model.graph, kept := [*outputs] or [*declared])
-        support.check_operators(file, nodes)
-        values = _Values(file, set() if reads_weights else _plain_weights(file, nodes))
+        nodes, values = _prepared(file, kept := [*outputs] or [*declared], reads_weights)
         given = file.inputs()
         shapes = bound(given, sizes)
         inputs = [values.input(each, shapes[each.name]) for each in given]
         values.run(nodes)
         results = {name: values.output(declared[name], sizes) for name in kept}
         return writer.graph([each for each in inputs if each.size], results), values.digests
+
+
+def _of_decoder(file: File, context: int, reads_weights: bool) -> tuple[Graph, dict[str, str]]:
+    def step(context: int, reads_weights: bool) -> tuple[Decoder, Term, dict[str, str]]:
+        nodes, values = _prepared(file, [LOGITS, *map(present, caches(file, 1))], reads_weights)
+        return *values.step(nodes, context), values.digests
+
+    decoder, logits, digests = step(context, reads_weights)
+    if not decoder.takes_positions:
+        require_same_positions(*(step(each, reads_weights=False)[1] for each in _ODD_CONTEXTS))
+    return writer.graph(decoder.inputs, {LOGITS: logits}), digests
+
+
+def _prepared(
+    file: File, outputs: Sequence[str], reads_weights: bool
+) -> tuple[list[onnx.NodeProto], "_Values"]:
+    nodes = in_order(file.model.graph, outputs)
+    support.check_operators(file, nodes)
+    return nodes, _Values(file, set() if reads_weights else _plain_weights(file, nodes))
 
 
 def _plain_weights(file: File, nodes: Sequence[onnx.NodeProto]) -> set[str]:
@@ -91,6 +116,7 @@ class _Values:
         self._file, self._tensors, self._opset = file, file.tensors(), opset(file.model)
         self._terms = Terms(lambda name: file.array(self._tensors[name]))
         self._named: dict[str, Term] = {}
+        self._decoder: Decoder | None = None
         self.digests: dict[str, str] = {}
         self._context = checker.C.CheckerContext()
         self._context.ir_version = onnx.IR_VERSION
@@ -113,6 +139,18 @@ class _Values:
                 results = self._branch(node) if node.op_type == "If" else self._results(node)
                 self._named |= zip(node.output, map(recognised, results), strict=False)
 
+    def step(self, nodes: Sequence[onnx.NodeProto], context: int) -> tuple[Decoder, Term]:
+        """Runs a decoder's nodes for one token, and gives its logits."""
+        with prefixed("its inputs", ValueError):
+            self._decoder = decoder = Decoder(self._file, self._terms, context)
+        self._named |= decoder.named
+        self.run(nodes)
+        with prefixed("its outputs", (ValueError, IndexError)):
+            decoder.finish(
+                logits := self._value(LOGITS), {name: self._value(name) for name in decoder.presents}
+            )
+            return decoder, reshape(logits, (1, 1, logits.size))
+
     def output(self, declared: onnx.ValueInfoProto, sizes: Mapping[str, int]) -> Term:
         with prefixed(f"the output {declared.name}", ValueError):
             term = self._value(declared.name)
@@ -132,8 +170,10 @@ class _Values:
         attributes = {each.name: self._attribute(each) for each in node.attribute}
         if "node" in inspect.signature(function).parameters:
             attributes["node"] = Node(self._terms, version, len(node.output))
-        results = function(*inputs, **attributes)
-        return [results] if isinstance(results, Term) else list(results)
+        decoder = self._decoder
+        made = function(*(decoder.operands(node.op_type, inputs) if decoder else inputs), **attributes)
+        results = [made] if isinstance(made, Term) else list(made)
+        return [decoder.result(node.op_type, each) for each in results] if decoder else results
 
     def _branch(self, node: onnx.NodeProto) -> list[Term]:
         """An If is no control flow if shapes and constants decide it."""

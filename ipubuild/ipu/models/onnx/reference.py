@@ -11,17 +11,25 @@ from onnx.reference import ReferenceEvaluator
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.host import cores
 from ipubuild.ipu.models.onnx import corrections
+from ipubuild.ipu.models.onnx.caches import BRANCH, MASK, caches, present
 from ipubuild.ipu.models.onnx.file import NARROW, File, graphs
 from ipubuild.ipu.models.onnx.shapes import bound
 from ipubuild.ipu.models.onnx.tidying import in_order, tidied
-from ipubuild.ipu.package.steps import Array
+from ipubuild.ipu.package import decoding
+from ipubuild.ipu.package.decoding import LOGITS, TOKEN
+from ipubuild.ipu.package.steps import Array, Shape
 
 Evaluate = Callable[[Mapping[str, Array]], dict[str, Array]]
 _REMEDY = "so give its right outputs in validate.expected"
 
 
-def evaluator(file: File, sizes: Mapping[str, int], outputs: Sequence[str] = ()) -> tuple[Evaluate, str]:
-    """A function that takes and gives arrays as a package does, and whose it is. It may change `file`."""
+def evaluator(
+    file: File, sizes: Mapping[str, int], outputs: Sequence[str] = (), context: int = 0
+) -> tuple[Evaluate, str]:
+    """A function that takes and gives arrays as a package does, and whose it is. It may change `file`.
+
+    With a `context`, it takes a sequence of tokens, and gives the logits after each.
+    """
     names = [*outputs] or [each.name for each in file.model.graph.output]
     runtime, whose, caveat = _runtime(), "ONNX Runtime", ""
     try:
@@ -32,17 +40,35 @@ def evaluator(file: File, sizes: Mapping[str, int], outputs: Sequence[str] = ())
         with prefixed(f"Neither ONNX Runtime nor {whose} can load {file.name}, {_REMEDY}", Exception):
             session = ReferenceEvaluator(file.model, new_ops=corrections.OPERATORS)
     given = file.inputs()
-    shapes = bound(given, sizes)
+    shapes = {} if context else bound(given, sizes)
     types = {each.name: helper.tensor_dtype_to_np_dtype(each.type.tensor_type.elem_type) for each in given}
 
+    def run(wanted: list[str], inputs: Mapping[str, Any]) -> list[Array]:
+        feeds = {name: np.asarray(inputs[name], type) for name, type in types.items()}
+        return [*map(np.atleast_1d, session.run(wanted, feeds))]
+
     def evaluate(inputs: Mapping[str, Array]) -> dict[str, Array]:
-        with prefixed(f"{whose} fails on {file.name}, {_REMEDY}", Exception), np.errstate(all="ignore"):
-            feeds = {
-                name: np.asarray(inputs.get(name, ()), types[name]).reshape(shapes[name]) for name in shapes
-            }
-            return dict(zip(names, map(np.atleast_1d, session.run(names, feeds)), strict=True))
+        with (
+            prefixed(f"{whose} fails on {file.name}{f', {_REMEDY}' * (not context)}", Exception),
+            np.errstate(all="ignore"),
+        ):
+            if context:
+                return {LOGITS: _decoded(run, caches(file, 0), inputs[TOKEN].ravel())}
+            shaped = {name: np.reshape(inputs.get(name, ()), shape) for name, shape in shapes.items()}
+            return dict(zip(names, run(names, shaped), strict=True))
 
     return evaluate, whose + caveat
+
+
+def _decoded(run: Callable[..., list[Array]], empty: Mapping[str, Shape], tokens: Array) -> Array:
+    """The cache grows with each token, as the file means it to."""
+    pasts, found = {name: np.zeros(shape) for name, shape in empty.items()}, []
+    for position, token in enumerate(tokens):
+        step = decoding.run(position, token) | {MASK: np.ones((1, position + 1)), BRANCH: [position > 0]}
+        logits, *presents = run([LOGITS, *map(present, pasts)], step | pasts)
+        pasts = dict(zip(pasts, presents, strict=True))
+        found.append(logits.ravel())
+    return np.stack(found)[None]
 
 
 def _runtime() -> Any:

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -32,24 +33,31 @@ def graph(inputs: Sequence[Term], outputs: Mapping[str, Term]) -> ir.Graph:
         ]
     )
     read = [term for term in needed if term.place in ("device", "either")]
-    if not (results := [*plain.values(), *read]):
+    if not (plain or read):
         raise BuildError(
             "its outputs are integers that need no work on the device, so there is nothing to compile"
         )
-    terms = upstream(results, lambda term: term.place != "host")
-    found = loops(terms, results)
+    terms = upstream([*plain.values(), *read], lambda term: term.place != "host")
+    found, unrolled = loops(terms)
     starts = {loop.layers[0][0]: loop for loop in found}
     rolled = {term for loop in found for layer in loop.layers for term in layer}
     writer = _Writer(inputs, [*outputs], _at_the_ends(terms, rolled))
+    results = {writer.name(f"{term.name}.result"): term for term in read}
+    writer.unread = plain | results
     for term in terms:
         if term in starts:
             writer.loop(starts[term])
         elif term not in rolled and not term.is_static:
             writer.value((term,))
-    renamed = [(name, writer.value((term,))) for name, term in plain.items()] + [*map(writer.result, read)]
+    renamed = [(name, writer.value((term,))) for name, term in writer.unread.items()]
+    for name, term in results.items():
+        writer.result(name, term)
     named = [(name, name if name in plain else writer.output(term)) for name, term in outputs.items()]
-    last = Ending(tuple(writer.ending), tuple(named)) if writer.ending else Ending()
-    written = ir.Graph(tuple(writer.nodes), (), tuple(renamed), tuple(writer.steps), writer.modules, last)
+    is_plain = not writer.ending and len(renamed) == len(plain)  # Or loops would put their outputs first.
+    last = Ending() if is_plain else Ending(tuple(writer.ending), tuple(named))
+    written = ir.Graph(
+        tuple(writer.nodes), (), tuple(renamed), tuple(writer.steps), writer.modules, last, unrolled
+    )
     verify(written)
     return written
 
@@ -66,6 +74,8 @@ def _at_the_ends(terms: Sequence[Term], rolled: set[Term]) -> set[Term]:
 
 
 class _Writer:
+    """`unread` has the results, by name, less those that the host reads in a loop."""
+
     def __init__(self, inputs: Sequence[Term], outputs: Sequence[str], in_fp16: set[Term]) -> None:
         self.nodes: list[ir.Operation | ir.Repeat] = [
             ir.Input(each.name, each.shape or (1,), (), not each.is_float, "" if each.is_float else each.type)
@@ -73,6 +83,7 @@ class _Writer:
         ]
         self.steps: list[Step] = []
         self.ending: list[Step] = []
+        self.unread: dict[str, Term] = {}
         self._after: dict[Term, str] = {}
         self.modules: dict[str, Module] = {}
         self._in_fp16, self._taken = in_fp16, {*outputs, *(each.name for each in inputs)}
@@ -95,11 +106,9 @@ class _Writer:
                 (self._body if len(last) > 1 else self.nodes).append(node)
         return self._names[wanted]
 
-    def result(self, term: Term) -> tuple[str, str]:
-        """Has the host read it, for the ending. It gives the names of the result and of its value."""
-        name = self._name(f"{term.name}.result")
+    def result(self, name: str, term: Term) -> None:
+        """Gives the ending a result."""
         self._after[term] = self._step(self.ending, term, "reshape", [name])
-        return name, self.value((term,))
 
     def output(self, end: Term) -> str:
         """Writes the steps of the ending that make it. The results that they read must have been named."""
@@ -109,13 +118,15 @@ class _Writer:
         return self._after.get(end) or self._step(self.ending, end, "cast", [self._host(end)])
 
     def loop(self, loop: Loop) -> None:
-        name, layers = self._name("layers"), list(zip(*loop.layers, strict=True))
+        name, layers = self.name("layers"), list(zip(*loop.layers, strict=True))
         self._loop = of_loop(name, len(loop.layers))
-        variables = [(self._name(f"{name}.x"), self.value((first,))) for first, _ in loop.carried]
+        variables = [(self.name(f"{name}.x"), self.value((first,))) for first, _ in loop.carried]
         for (variable, _), (first, at) in zip(variables, loop.carried, strict=True):
             self._names[first, *layers[at][:-1]] = variable
+        inputs = [self._input(name, each) for each in loop.inputs]
         for each in layers:
             self.value(each)
+        outputs = self._outputs(layers, {layers[at][-1] for _, at in loop.carried})
         carried = [
             ir.Carried(variable, first.shape or (1,), initial, self._names[layers[at]])
             for (variable, initial), (first, at) in zip(variables, loop.carried, strict=True)
@@ -126,22 +137,40 @@ class _Writer:
         # Another loop may have the same weights, and then needs parameters of its own.
         self._names = {each: written for each, written in self._names.items() if len(each) == 1}
         body, self._body = self._body, []
-        local = {each.name for each in (*body, *carried)}
+        local = {each.name for each in (*body, *carried)} | {each.name for each in inputs}
         invariant = sorted({operand for node in body for operand in node.operands} - local)
         iterated = tuple(node for node in body if isinstance(node, ir.Parameter))
         operations = tuple(node for node in body if not isinstance(node, ir.Parameter))
         if module := common(filter(None, (merged(term.module for term in each) for each in layers))):
             self.modules[name] = module
-        self.nodes.append(
-            ir.Repeat(name, len(loop.layers), tuple(carried), tuple(invariant), iterated, operations)
-        )
+        parts = tuple(carried), tuple(invariant), iterated, operations, tuple(inputs), tuple(outputs)
+        self.nodes.append(ir.Repeat(name, len(loop.layers), *parts))
+
+    def _input(self, loop: str, layers: Layers) -> ir.Stream:
+        arrays = tuple(self.value((each,)) for each in layers)
+        self._names[layers] = self.name(f"{loop}.input")
+        return ir.Stream(self._names[layers], layers[0].shape or (1,), arrays)
+
+    def _outputs(self, layers: Sequence[Layers], kept: set[Term]) -> list[ir.Stream]:
+        """The results among a loop's terms, but for those that are still there when it has ended."""
+        names: dict[Term, list[str]] = defaultdict(list)
+        for name, term in self.unread.items():
+            names[term] += [name] * (term not in kept)
+        streams = [
+            ir.Stream(self._names[each], each[0].shape or (1,), arrays)
+            for each in layers
+            for arrays in itertools.zip_longest(*(names[term] for term in each), fillvalue="")
+        ]
+        for name in filter(None, (name for each in streams for name in each.arrays)):
+            del self.unread[name]
+        return streams
 
     def _node(self, layers: Layers) -> ir.Operation:
         term = layers[0]
         shape = term.shape or (1,)
         if term.place == "host":
             return ir.Input(self._host(term), shape, (), not term.is_float)
-        name = self._name(term.name)
+        name = self.name(term.name)
         if term.op == "constant":
             return constant(name, term.known())
         if term.op == "tensor":
@@ -174,10 +203,10 @@ class _Writer:
     def _step(self, steps: list[Step], term: Term, op: str, operands: Sequence[str]) -> str:
         axes = term.attributes.get("axes", ()) if op == term.op else ()
         data = term.known().tobytes() if op == "constant" else b""
-        steps.append(Step(self._name(term.name), op, tuple(operands), term.shape, term.type, axes, data))
+        steps.append(Step(self.name(term.name), op, tuple(operands), term.shape, term.type, axes, data))
         return steps[-1].name
 
-    def _name(self, wanted: str) -> str:
+    def name(self, wanted: str) -> str:
         """A unique name, with none of the marks that part the names of sites."""
         plain = re.sub(r"[^\w]+", ".", wanted).strip(".") or "value"
         names = itertools.chain([plain], (f"{plain}_{number}" for number in itertools.count(2)))

@@ -1,62 +1,121 @@
 """What a graph means: an FP32 evaluation in numpy that shares no code with lowering or the kernels."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
+from attrs import define, field
 from numpy.typing import NDArray
 
 from ipubuild.core.errors import prefixed
-from ipubuild.ipu.compiler import ops
 from ipubuild.ipu.compiler.graph import ir
+from ipubuild.ipu.compiler.graph.inputs import operator_of
+from ipubuild.ipu.compiler.ops.window import Window
 from ipubuild.ipu.package import steps
 
 Array = NDArray[np.float32]
 Read = Callable[[ir.Tensor], NDArray[np.generic]]
 Multiply = Callable[[str, Array, Array], Array]
+Observe = Callable[[ir.Apply, Array], Array]
+_Values = dict[str, list[Array]]  # One for each run, or one that all the runs share.
+_TOGETHER = 32  # Runs whose values are in memory at once.
+
+
+def _exactly(site: str, left: Array, right: Array) -> Array:
+    return left @ right
+
+
+def _unchanged(node: ir.Apply, result: Array) -> Array:
+    return result
 
 
 def evaluate(
     graph: ir.Graph,
     read: Read,
     inputs: Mapping[str, Array],
-    multiply: Multiply = lambda site, left, right: left @ right,
-    observe: Callable[[ir.Apply, Array], Array] = lambda node, result: result,
+    multiply: Multiply = _exactly,
+    observe: Observe = _unchanged,
 ) -> dict[str, Array]:
     """The graph's outputs. `read` gives a tensor's selected rows.
 
     Every matrix product goes through `multiply`, with the name that its FP8 scale has. Every operator's
     result goes through `observe`, which may replace it.
     """
-    known = steps.run(graph.host, inputs)
-    values = {name: np.asarray(array, np.float32) for name, array in known.items()}
+    return Evaluator(graph, read, multiply, observe).together([inputs])[0]
 
-    def run(node: ir.Operation, iteration: int = 0) -> None:
+
+@define
+class Evaluator:
+    """Evaluates runs that follow one another, as a decoder's do. It keeps their state."""
+
+    graph: ir.Graph
+    read: Read
+    multiply: Multiply = _exactly
+    observe: Observe = _unchanged
+    _state: dict[tuple[str, int], Array] = field(factory=dict)
+    _runs: int = 1
+
+    def in_turn(self, runs: Sequence[Mapping[str, Array]]) -> list[dict[str, Array]]:
+        groups = (runs[start : start + _TOGETHER] for start in range(0, len(runs), _TOGETHER))
+        return [outputs for group in groups for outputs in self.together(group)]
+
+    def together(self, runs: Sequence[Mapping[str, Array]]) -> list[dict[str, Array]]:
+        """It takes each operator for all the runs before the next, so that it reads each weight once."""
+        self._runs, known = len(runs), [steps.run(self.graph.host, inputs) for inputs in runs]
+        values = {name: [np.asarray(each[name], np.float32) for each in known] for name in known[0]}
+        results: _Values = {}
+        for node in self.graph.nodes:
+            if isinstance(node, ir.Repeat):
+                results |= self._repeat(node, values)
+            elif not isinstance(node, ir.Input):
+                values[node.name] = self._operation(node, values, 0)
+        results |= {name: values[value] for name, value in self.graph.final().items()}
+        return [
+            steps.finish(
+                self.graph.ending, given, {name: each[run % len(each)] for name, each in results.items()}
+            )
+            for run, given in enumerate(known)
+        ]
+
+    def _repeat(self, loop: ir.Repeat, values: _Values) -> _Values:
+        """It adds to `values`, and gives the loop's outputs."""
+        results: _Values = {}
+        values |= {carried.name: values[carried.initial] for carried in loop.carried}
+        for iteration in range(loop.count):
+            values |= {each.name: values[each.arrays[iteration]] for each in loop.inputs}
+            for node in *loop.iterated, *loop.body:
+                values[node.name] = self._operation(node, values, iteration)
+            results |= {name: values[each.name] for each in loop.outputs if (name := each.arrays[iteration])}
+            values |= {carried.name: values[carried.yielded] for carried in loop.carried}
+        return results
+
+    def _operation(self, node: ir.Operation, values: _Values, iteration: int) -> list[Array]:
         if isinstance(node, ir.Parameter):
-            parts = [np.asarray(read(tensor), np.float32).ravel() for tensor in node.sources[iteration]]
-            values[node.name] = (np.concatenate(parts) if parts[1:] else parts[0]).reshape(node.shape)
-        elif isinstance(node, ir.Constant):
+            sources = node.sources[iteration % len(node.sources)]
+            parts = [np.asarray(self.read(tensor), np.float32).ravel() for tensor in sources]
+            return [(np.concatenate(parts) if parts[1:] else parts[0]).reshape(node.shape)]
+        if isinstance(node, ir.Constant):
             with np.errstate(over="ignore"):
-                values[node.name] = np.frombuffer(node.data, "<f8").astype(np.float32).reshape(node.shape)
-        elif isinstance(node, ir.Apply):
-            operands = [values[name] for name in node.operands]
-            values[node.name] = observe(node, _compute(node, operands, multiply))
+                return [np.frombuffer(node.data, "<f8").astype(np.float32).reshape(node.shape)]
+        assert isinstance(node, ir.Apply)
+        results = self._results(node, [values[name] for name in node.operands], iteration)
+        return [self.observe(node, each) for each in results]
 
-    for node in graph.nodes:
-        if not isinstance(node, ir.Repeat):
-            run(node)
-            continue
-        values.update({carried.name: values[carried.initial] for carried in node.carried})
-        for iteration in range(node.count):
-            for parameter in node.iterated:
-                run(parameter, iteration)
-            for operation in node.body:
-                run(operation)
-            values.update({carried.name: values[carried.yielded] for carried in node.carried})
-    return steps.finish(graph.ending, known, {name: values[value] for name, value in graph.results().items()})
+    def _results(self, node: ir.Apply, operands: list[list[Array]], iteration: int) -> Iterable[Array]:
+        runs, (first, *others) = max(map(len, operands)), operands
+        if isinstance(window := operator_of(node), Window):
+            key, results = (node.name, iteration), []
+            for run in range(self._runs):
+                self._state[key] = window.evaluate(first[run % len(first)], self._state.get(key))
+                results.append(self._state[key])
+            return results
+        if runs > 1 and node.op in ("gemm", "matmul") and [each.ndim for each in others[0]] == [2]:
+            return _compute(node, [np.stack(first), others[0][0]], self.multiply)
+        return [
+            _compute(node, [each[run % len(each)] for each in operands], self.multiply) for run in range(runs)
+        ]
 
 
 def _compute(node: ir.Apply, operands: list[Array], multiply: Multiply) -> Array:
     with prefixed(node.name), np.errstate(all="ignore"):
-        operator = ops.operator(node.op, node.attributes)
-        result = operator.result(operands, lambda suffix, x, y: multiply(node.name + suffix, x, y))
+        result = operator_of(node).result(operands, lambda suffix, x, y: multiply(node.name + suffix, x, y))
         return np.asarray(result, np.float32)

@@ -35,7 +35,7 @@ _SHORT_ROWS = 32 * 1024  # Bytes on a tile. No budget cuts rows that take less.
 class Draft:
     """`demands` has the bytes that each operator takes of a tile.
 
-    `sum_tiles` limits the tiles of some sums. `loop` is the Repeat that is being written.
+    `sum_tiles` limits the tiles of some sums. `loop` is the Repeat that is being written, of `iterations`.
 
     Values have only their own rotation and embedding here. `homes` says which of them hold weights, and
     `tables` names the blobs of the weights that the host holds.
@@ -46,12 +46,14 @@ class Draft:
     inputs: dict[str, host.Input]
     sum_tiles: Mapping[str, int]
     loop: str = ""
+    iterations: int = 1
     demands: list[int] = field(factory=list)
     parameters: dict[str, Static] = field(factory=dict)
     values: dict[str, Value] = field(factory=dict)
     homes: dict[str, Static] = field(factory=dict)
     tables: dict[tuple[Static, Precision], str] = field(factory=dict)
     lookups: list[host.Lookup] = field(factory=list)
+    state: dict[str, str] = field(factory=dict)
     steps: list[Step] = field(factory=list)
 
     @property

@@ -16,7 +16,9 @@ from ipubuild.ipu.chip.formats import Precision
 from ipubuild.ipu.compiler import ops
 from ipubuild.ipu.compiler.graph.ir import Shape
 from ipubuild.ipu.compiler.graph.nodes import constant
-from ipubuild.ipu.compiler.ops._base import broadcast
+from ipubuild.ipu.compiler.mid.ir import Value
+from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap
+from ipubuild.ipu.compiler.ops._base import broadcast, resized
 from ipubuild.ipu.compiler.ops._lowering import Expression, Measured
 from ipubuild.ipu.compiler.plan.lower import attention, fusion, lookups, products, stacks, statics
 from ipubuild.ipu.compiler.plan.lower.arrays import Operand, Pending, Stored, moved_last
@@ -25,7 +27,9 @@ from ipubuild.ipu.compiler.plan.lower.deferred import Deferred
 from ipubuild.ipu.compiler.plan.lower.draft import Work
 from ipubuild.ipu.compiler.plan.lower.rowwise import rowwise
 from ipubuild.ipu.compiler.plan.lower.softmax import Scoring
+from ipubuild.ipu.compiler.plan.lower.spreading import spread
 from ipubuild.ipu.compiler.plan.lower.views import View, concatenated, view_of
+from ipubuild.ipu.compiler.plan.prices import PAIRABLE_ROWS
 
 Source = TypeVar("Source", bound=View | Deferred)
 
@@ -187,6 +191,17 @@ class Lowering:
 
     def lookup(self, table: Operand, indices: Operand) -> Operand:
         return lookups.lookup(self.work, table, indices, self._precision)
+
+    def window(self, x: Operand, axis: int, size: int) -> Operand:
+        work, draft, shape = self.work, self.work.draft, resized(x.shape, axis, size)
+        newest = self.converted(x, self._precision).view()
+        whole = Layout((0, math.prod(shape[:-1])), (0, shape[-1]))
+        layout = spread(whole, work.tiles, self._precision, least_rows=PAIRABLE_ROWS)
+        kept = Value(work.operation, layout, OwnerMap(), self._precision, 0, "state", draft.iterations)
+        state = draft.define((work / "state").site, kept)
+        moved = concatenated([view_of(state, shape).sliced(axis, 1, size), newest], axis)
+        draft.state[state] = (work / "moved").copy(moved, layout)
+        return self._in_order(view_of(draft.state[state], shape))
 
     def _settings(self, expression: Expression) -> tuple[str, dict[str, float]]:
         """Numbers that the expression names are arguments. Other attributes go in the kernel's name."""

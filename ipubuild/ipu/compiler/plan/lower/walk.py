@@ -60,10 +60,10 @@ def _walked(source: graph.Graph, choices: Choices, setting: Setting, sum_tiles: 
         source.host,
         ending,
     )
-    mid = Mid(draft.tiles, draft.values, {}, {}, regions, host)
-    # An integer input that only the host reads takes no room on the device.
-    readers = mid.readers()
-    unread = {name for name in given if draft.is_integer(name) and not readers[name]}
+    mid = Mid(draft.tiles, draft.values, {}, {}, regions, host, draft.state)
+    # An integer input that only the host reads takes no room on the device, nor does one that is streamed.
+    readers, streamed = mid.readers(), {name for arrays in source.streamed().values() for name in arrays}
+    unread = {name for name in given if (draft.is_integer(name) or name in streamed) and not readers[name]}
     shapes = {name: each.shape for name, each in given.items() if name not in unread}
     shapes |= {each.name: (len(each.indices), each.columns) for each in draft.lookups}
     values = {
@@ -92,12 +92,12 @@ class _Walk:
                 written += self._repeat(node)
             else:
                 self._operation(node)
-        results = {} if self._diagnostic else self._source.results()
+        results = {} if self._diagnostic else self._source.final()
         for value in results.values():
             self._operand(self._draft.work(value), value).stored({})  # The host reads any grid.
         self._flush()
         for value in dict.fromkeys(results.values()):
-            names = [name for name in results if results[name] == value]
+            names = {name: () for name in results if results[name] == value}
             self._probe(self._draft.work(value) / "output", value, names)
         return (*written, Repeat(tuple(self._take())))
 
@@ -145,7 +145,9 @@ class _Walk:
             with draft.outside(before):
                 initial = self._converted(variable, carried.initial, self._precision(carried.name))
             self._held[carried.name] = loops.variable(variable, initial, before, carried.yielded in summed)
-        draft.loop = node.name
+        draft.loop, draft.iterations = node.name, node.count
+        for each in node.inputs:
+            self._input(work, each.name, each.shape)
         for operation in (*node.iterated, *node.body):
             self._operation(operation, is_iterated=operation in node.iterated)
         self._flush(but=[carried.yielded for carried in node.carried])
@@ -158,8 +160,14 @@ class _Walk:
             view = yielded.in_rows_along(row_axis).stored({layout.grid: 0}).view
             made_here = {result for step in draft.steps for result in step.results} - {*yields.values()}
             yields[variable.site] = (writer.fetch if view.whole in made_here else writer.copy)(view, layout)
-        draft.loop = ""
-        return [Repeat(tuple(before)), Repeat(tuple(self._take()), node.name, node.count, yields)]
+        for index, each in enumerate(() if self._diagnostic else node.outputs):
+            reader = (draft.work(each.name) / "output").at(index)
+            self._probe(reader, each.name, {reader.site: each.arrays})
+        draft.loop, draft.iterations = "", 1
+        return [
+            Repeat(tuple(before)),
+            Repeat(tuple(self._take()), node.name, node.count, yields, node.inputs),
+        ]
 
     def _operation(self, node: graph.Operation, is_iterated: bool = False) -> None:
         match node:
@@ -176,12 +184,15 @@ class _Walk:
         home = draft.choices.owners(("owners", "inputs", node.name), node.name, OwnerMap())
         work = Work(draft, node.name, home.size(draft.tiles))
         if isinstance(node, graph.Input):
-            own = self._precision(node.name)
-            layout = work.rows_of(math.prod(node.shape[:-1]), node.shape[-1], own)
-            draft.define(node.name, Value(node.name, layout, OwnerMap(), own, role="input"))
-            self._held[node.name] = Stored(view_of(node.name, node.shape), len(node.shape) - 1)
+            self._input(work, node.name, node.shape)
         else:
             self._held[node.name] = Lowering(work).weight(statics.given(node, node.name, loop)).held
+
+    def _input(self, work: Work, name: str, shape: graph.Shape) -> None:
+        own = self._precision(name)
+        layout = work.rows_of(math.prod(shape[:-1]), shape[-1], own)
+        self._draft.define(name, Value(work.operation, layout, OwnerMap(), own, role="input"))
+        self._held[name] = Stored(view_of(name, shape), len(shape) - 1)
 
     def _apply(self, node: graph.Apply) -> None:
         work, operands = self._draft.work(node.name), [self._held[name] for name in node.operands]
@@ -205,7 +216,7 @@ class _Walk:
         self._held[node.name] = held = self._put_off(node, result) if waits else result.stored()
         is_on_device = isinstance(held, Stored) and not held.static and not result.is_integer()
         if self._diagnostic and is_on_device:
-            self._probe(work / "probe", node.name, [node.name])
+            self._probe(work / "probe", node.name, {node.name: ()})
 
     def _project(self, node: graph.Columns) -> None:
         work, adding = self._draft.work(node.product), self._draft.work(node.adder)
@@ -234,7 +245,8 @@ class _Walk:
         self._waiting[node.name] = held.deferred
         return held
 
-    def _probe(self, work: Work, value: str, names: list[str]) -> None:
+    def _probe(self, work: Work, value: str, names: Mapping[str, tuple[str, ...]]) -> None:
+        """`names` has the arrays of each port, if it is a stream."""
         x = self._operand(work, value)
         is_in_order = math.prod(x.shape[x.row_axis + 1 :]) == 1  # To the host, axes of size 1 are nothing.
         view = x.stored().view if is_in_order else x.view()
@@ -244,7 +256,7 @@ class _Walk:
         if layout is None or layout.shape != (1, view.rows, view.shape[-1]):
             layout = work.rows_of(view.rows, view.shape[-1], self._draft.precision_of(view))
         held = work.fetch(view, evolve(layout, replicas=1))
-        self._draft.steps += [Probe(name, held, x.shape) for name in names]
+        self._draft.steps += [Probe(name, held, x.shape, arrays) for name, arrays in names.items()]
 
 
 def _after_products(nodes: Sequence[graph.Operation]) -> set[str]:

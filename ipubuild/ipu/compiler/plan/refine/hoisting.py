@@ -28,7 +28,10 @@ def hoist(mid: Mid, choices: Choices, setting: Setting) -> Mid:
     for index, loop in enumerate(regions):
         if loop.count == 1:
             continue
-        changing, yields = iterated | {*loop.carried}, {*loop.carried.values()}
+        changing, yields = (
+            iterated | {*loop.carried, *(each.name for each in loop.inputs)},
+            {*loop.carried.values()},
+        )
         before: list[Step] = []
         body: list[Step] = []
         for step in loop.body:
