@@ -49,8 +49,8 @@ with ipubuild.load(package) as model:
     assert "tokenizers" not in sys.modules, "tokenizers was imported before there was a text"
     found = {"the embeddings": model.texts(sentences[:3]).tolist()}
 found["the package"] = hashlib.sha256(package.read_bytes()).hexdigest()
-tokenizer = texts.compiled(read(package).preparation["tokenizer"])
-found |= {f"the ids of {text!a}": texts.token_ids(text, tokenizer).tolist() for text in sentences}
+tokenizer = texts.Tokenizer(read(package).preparation["tokenizer"], 64)
+found |= {f"the ids of {text!a}": tokenizer.encode(text)[0].tolist() for text in sentences}
 print(json.dumps(found))
 """
 

@@ -13,6 +13,7 @@ from ipubuild.core.output import protect_standard_streams
 from ipubuild.ipu.requirements import require
 
 _FAULT, _INTERRUPTED = 2, 130
+_TOKENS = 20
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -56,8 +57,13 @@ def _parser() -> argparse.ArgumentParser:
     # With nargs="*", argparse would refuse inputs that come after an option.
     run.add_argument("inputs", metavar="INPUT", type=Path, nargs="+", default=[], help=kinds).required = False
     run.add_argument("--text", nargs="+", action="extend", default=[], help="sentences, in place of INPUT")
+    pair = "two texts that go in together, such as a question and a passage; it may be repeated"
+    run.add_argument("--pair", nargs=2, metavar="TEXT", action="append", dest="text", help=pair)
+    run.add_argument("--truncate", action="store_true", help="cut each text that is too long for the model")
+    run.add_argument("--prompt", help="for a decoder: a text to continue, in place of INPUT and OUT.npy")
+    run.add_argument("--tokens", metavar="N", type=int, help=f"the most new tokens (default: {_TOKENS})")
     rows = "one row for each image or text"
-    run.add_argument("-o", "--output", metavar="OUT.npy", type=Path, required=True, help=rows)
+    run.add_argument("-o", "--output", metavar="OUT.npy", type=Path, help=rows)
     run.add_argument(
         "--refill", action="store_true", help="make each buffer NaN when its life ends, to show stale reads"
     )
@@ -116,11 +122,35 @@ def _init(options: argparse.Namespace) -> int:
 
 def _run(options: argparse.Namespace) -> int:
     require("`ipubuild run`")
-    from ipubuild.ipu.tasks.run import run
+    from ipubuild.ipu.tasks.run import generate, run
 
-    if bool(options.inputs) == bool(options.text):
-        raise BuildError("run takes either INPUT files or --text")
-    print(run(options.package, options.inputs, options.output, options.refill, options.text))
+    is_prompted = options.prompt is not None
+    if bool(options.inputs) + bool(options.text) + is_prompted != 1:
+        raise BuildError("run takes either INPUT files or --text, or for a decoder --prompt")
+    if is_prompted and (options.output or options.truncate):
+        raise BuildError("--prompt prints its text, and takes neither -o nor --truncate")
+    if is_prompted:
+        generate(
+            options.package,
+            options.prompt,
+            _TOKENS if options.tokens is None else options.tokens,
+            options.refill,
+        )
+    elif options.tokens is not None:
+        raise BuildError("--tokens needs --prompt")
+    elif options.output is None:
+        raise BuildError("run needs a file for the outputs; name one with -o OUT.npy")
+    else:
+        print(
+            run(
+                options.package,
+                options.inputs,
+                options.output,
+                options.refill,
+                options.text,
+                options.truncate,
+            )
+        )
     return 0
 
 

@@ -5,7 +5,7 @@ from checkpoints import SIZES
 from ipubuild.graph import GraphBuilder
 from ipubuild.ipu.compiler.graph.inputs import scaled
 from ipubuild.ipu.models.architectures import siglip
-from ipubuild.ipu.models.reference import agreement, calibration
+from ipubuild.ipu.models.reference import agreement, calibration, judgement
 
 RANDOM = np.random.default_rng(0)
 X, WEIGHT = RANDOM.normal(size=(2, 256, 256)).astype(np.float32)
@@ -47,8 +47,8 @@ def test_attention_has_sites_and_fp16_gemms_do_not():
 
 def judge(got, want, max_relative_error=1, max_error=None):
     found = agreement.compare(["first", "second"], {"y": np.array(got, float)}, {"y": np.array(want)})
-    return agreement.judge(
-        list(found), agreement.Limits(0.99, max_relative_error, max_relative_error, max_error)
+    return judgement.judge(
+        list(found), judgement.Limits(0.99, max_relative_error, max_relative_error, max_error)
     )
 
 

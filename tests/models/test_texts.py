@@ -16,7 +16,7 @@ GEMMA = {"tokenizer_class": "GemmaTokenizer", "pad_token": {"content": "<pad>"}}
 
 def ids(folder, text):
     tokenizer = source.of_folder(folder, "text").preparation["tokenizer"]
-    return texts.token_ids(text, texts.compiled(tokenizer)).tolist()
+    return texts.Tokenizer(tokenizer, 64).encode(text)[0].tolist()
 
 
 def batches(folder, files, task="validate"):
@@ -126,7 +126,7 @@ def test_a_fault_is_named(tmp_path, complaint):
 )
 def test_sentences_are_read_however_they_were_saved(tmp_path, content):
     (tmp_path / "s.txt").write_bytes(content)
-    assert texts.sentences(tmp_path / "s.txt") == ["a cat", "café"]
+    assert texts.in_file(tmp_path / "s.txt") == ["a cat", "café"]
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,7 @@ def test_sentences_are_read_however_they_were_saved(tmp_path, content):
 def test_a_file_that_has_no_sentences_is_refused(tmp_path, content, complaint):
     (tmp_path / "s.txt").write_bytes(content)
     with pytest.raises(BuildError, match=complaint):
-        texts.sentences(tmp_path / "s.txt")
+        texts.in_file(tmp_path / "s.txt")
 
 
 def test_sentences_and_token_ids_share_batches(tmp_path):

@@ -13,15 +13,17 @@ from ipubuild.core.tables import Table
 MAX_TILES = 1472
 MAX_BATCH = 1024
 MAX_DIMENSION = 2**24
+MAX_CONTEXT = 2**17
 MAX_SEED = 2**63 - 1
 BUILT_IN_GRAPHS = {
     name: f"ipubuild.ipu.models.architectures.{name}:graph" for name in ("mlp", "operators", "siglip", "vit")
 }
+POOLINGS = ("mean", "first")
 _MIN_COSINE = {"fp8": 0.99, "fp16": 0.9999}
 _PARTS = ("vision", "text")
 _SHARED_KEYS = ("precision", "batch", "tiles", "revision", "calibrate", "validate")
 _KEYS = {  # By kind of model. A rule is of the first kind that it names.
-    "onnx": ("onnx", "model", "shapes", "image", "outputs"),
+    "onnx": ("onnx", "model", "shapes", "image", "outputs", "text", "generate"),
     "model": ("model", "part"),
     "graph": ("graph", "config", "seed", "weights", "image"),
 }
@@ -48,6 +50,12 @@ class OnnxModel(NamedTuple):
     image: dict[str, Any]
     outputs: list[str]
     """Those to keep, or none for all."""
+    text: dict[str, Any]
+    """`[text]` and `[generate]` with all their keys, or nothing if the rule has neither."""
+
+    @property
+    def context(self) -> int:
+        return int(self.text.get("context", 0))
 
 
 class Rule(NamedTuple):
@@ -75,6 +83,8 @@ class Rule(NamedTuple):
 
     def smaller(self) -> str:
         """Says how to make the model's activations smaller, if there is a way."""
+        if isinstance(self.model, OnnxModel) and self.model.context:
+            return f"a smaller generate.context (now {self.model.context})"
         if isinstance(self.model, OnnxModel):
             sizes = ", ".join(f"{name} = {size}" for name, size in self.model.sizes.items() if size > 1)
             return f"smaller [shapes] (now {sizes})" if sizes else "an export with smaller inputs"
@@ -91,12 +101,14 @@ def parse(name: str, entries: dict[str, Any], root: Path) -> Rule:
     precision = table.require("precision", str).strip().lower()
     if precision not in _MIN_COSINE:
         raise table.fault("precision", f"is {precision!r}; it must be 'fp8' or 'fp16'")
-    part = table.get("part", str, "vision").strip().lower()
-    if part not in _PARTS:
-        raise table.fault("part", f"is {part!r}; it must be 'vision' or 'text'")
+    part = _choice(table, "part", _PARTS) or "vision"
     validate = table.table("validate").only(
-        "inputs", "expected", "min_cosine", "max_relative_error", "max_error"
+        "inputs", "expected", "metric", "min_agreement", "min_cosine", "max_relative_error", "max_error"
     )
+    if "generate" in entries and "expected" in validate.entries:
+        raise validate.fault(
+            "expected", "cannot be used with [generate]; a decoder is compared with its file"
+        )
     return Rule(
         name,
         root,
@@ -123,12 +135,28 @@ def _limits(validate: Table, precision: str) -> dict[str, float | None]:
     relative = validate.get("max_relative_error", float, 1.1 * at_that_angle)
     # A cosine speaks for a whole row, within which FP8's error is uneven.
     token = validate.get("max_relative_error", float, 3 * relative)
-    return {
+    limits = {
         "min_cosine": min_cosine,
         "max_relative_error": relative,
         "max_token_error": token,
         "max_error": validate.get("max_error", float, None),
     }
+    if _choice(validate, "metric", ("cosine", "top1")) != "top1":
+        if "min_agreement" in validate.entries:
+            raise validate.fault("min_agreement", 'needs metric = "top1"')
+        return limits
+    if not 0 < (agreement := validate.get("min_agreement", float, 1.0)) <= 1:
+        raise validate.fault("min_agreement", "must be above 0 and at most 1")
+    stated = {key: validate.get(key, float, None) for key in limits}
+    return stated | {"max_token_error": stated["max_relative_error"], "min_agreement": agreement}
+
+
+def _choice(table: Table, key: str, choices: tuple[str, ...]) -> str | None:
+    if key not in table.entries:
+        return None
+    if (chosen := table.require(key, str).strip().lower()) not in choices:
+        raise table.fault(key, f"is {chosen!r}; it must be {' or '.join(map(repr, choices))}")
+    return chosen
 
 
 def _model(table: Table, root: Path) -> HubModel | Path | GraphModel | OnnxModel:
@@ -149,15 +177,42 @@ def _onnx(table: Table, root: Path) -> OnnxModel:
     if "revision" in table.entries and "model" not in table.entries:
         raise table.fault("revision", "cannot be used with onnx, unless model names a hub id")
     home = _checkpoint(table, "model", root) if "model" in table.entries else root
-    file = expand_home(table.require("onnx", str).strip(), f"{table.file}: onnx")
-    if not file.name or ("model" in table.entries and (file.is_absolute() or ".." in file.parts)):
-        raise table.fault("onnx", "must name a file, and with model, one inside that repository or folder")
+    file = _file(table, "onnx", "model" in table.entries)
     shapes = table.table("shapes")
     sizes = {key: shapes.within(key, 0, 0, MAX_DIMENSION) for key in shapes.entries}
     outputs = list(dict.fromkeys(table.several("outputs", str, [])))
     if "outputs" in table.entries and not outputs:
         raise table.fault("outputs", "must name at least one output")
-    return OnnxModel(home, str(file), sizes, _plain(table, "image"), outputs)
+    return OnnxModel(home, file, sizes, _plain(table, "image"), outputs, _text(table))
+
+
+def _file(table: Table, key: str, is_confined: bool) -> str:
+    file = expand_home(table.require(key, str).strip(), table.where(key))
+    if not file.name or (is_confined and (file.is_absolute() or ".." in file.parts)):
+        raise table.fault(key, "must name a file, and with model, one inside that repository or folder")
+    return str(file)
+
+
+def _text(rule: Table) -> dict[str, Any]:
+    if not (tables := [name for name in ("generate", "text") if name in rule.entries]):
+        return {}
+    text = rule.table("text").only("tokenizer", "pooling", "normalize", "truncate")
+    generate, is_decoder = rule.table("generate").only("context", "end_tokens"), "generate" in tables
+    barred = [(rule, "shapes"), (rule, "outputs"), (text, "pooling"), (text, "normalize")] * is_decoder
+    for table, key in (rule, "image"), *barred:
+        if key in table.entries:
+            raise table.fault(key, f"cannot be used with [{tables[0]}]; remove one of them")
+    ends = generate.several("end_tokens", int, ()) if "end_tokens" in generate.entries else None
+    return {
+        "tokenizer": _file(text, "tokenizer", "model" in rule.entries) if "text" in tables else None,
+        "pooling": _choice(text, "pooling", POOLINGS),
+        "normalize": text.get("normalize", bool, False),
+        "truncate": text.get("truncate", bool, False),
+        "context": generate.within("context", generate.require("context", int), 2, MAX_CONTEXT)
+        if is_decoder
+        else 0,
+        "end_tokens": ends,
+    }
 
 
 def _checkpoint(table: Table, key: str, root: Path) -> HubModel | Path:

@@ -26,6 +26,8 @@ def _summary(package: Package, entries: list[profile.Entry]) -> dict[str, Any]:
         "host_lookups": {each.name: [each.rows, each.columns] for each in program.host.lookups},
         "outputs": {name: list(shape) for name, shape in program.outputs.items()},
         **_text(package.preparation),
+        **_pooling(package.preparation),
+        **_decoder(package, total.cycles),
         "modelled_cycles": total.cycles,
         "cycles_by_operation": {
             each.name: {"compute": each.cost.compute, "exchange": each.cost.exchange}
@@ -65,6 +67,18 @@ def _text(preparation: dict[str, Any]) -> dict[str, Any]:
     return {"tokenizer_bytes": len(tokenizer)} | {n: v for n, v in logits.items() if isinstance(v, float)}
 
 
+def _pooling(preparation: dict[str, Any]) -> dict[str, Any]:
+    return {name: preparation[name] for name in ("pooling", "normalize", "truncate") if preparation.get(name)}
+
+
+def _decoder(package: Package, cycles: int) -> dict[str, Any]:
+    if "end_tokens" not in package.preparation:
+        return {}
+    settings = {name: package.preparation.get(name) for name in ("context", "end_tokens")}
+    state = sum(each.size * len(each.tile) for each in package.program.state)
+    return settings | {"state_bytes": state, "modelled_cycles_per_token": cycles}
+
+
 def describe(package: Package, by: str = "operation", is_whole: bool = False) -> str:
     """Ends with a profile by `operation` or `module`, which folds its smallest rows unless `is_whole`."""
     entries = profile.entries(package)
@@ -73,12 +87,18 @@ def describe(package: Package, by: str = "operation", is_whole: bool = False) ->
     inputs, integers = facts["inputs"], facts["integer_inputs"]
     reserved = facts["reserved_bytes"]
     text = ", ".join(f"{name} {value:,}" for name, value in _text(package.preparation).items())
+    text += "".join(
+        f", {name} {value}".removesuffix(" True") for name, value in _pooling(package.preparation).items()
+    )
+    cache = "cache    {context} tokens in {state_bytes:,} B on the tiles; end tokens {end_tokens}"
+    is_decoder = "context" in facts
     lines = [
         *(f"input    {name} {shape}{' integers' * (name in integers)}" for name, shape in inputs.items()),
         *(f"output   {name} {shape}" for name, shape in facts["outputs"].items()),
         *(f"host     {step}" for step in facts["host_steps"]),
         *(f"host     {name} in a table of {shape}" for name, shape in facts["host_lookups"].items()),
         *([f"text     {text}"] if text else []),
+        *([cache.format_map(facts)] if is_decoder else []),
         f"tiles    {facts['tiles']}, the fullest using {facts['peak_tile_bytes']:,} of {chip.TILE_BYTES:,} B"
         f"; of those, {sum(reserved.values()):,} B are reserved",
         f"reserved {', '.join(f'{name} {size:,} B' for name, size in reserved.items())}, on every tile",
@@ -89,7 +109,8 @@ def describe(package: Package, by: str = "operation", is_whole: bool = False) ->
         f"{facts['peak_fragments']:,} fragments in {facts['peak_table_bytes']:,} B",
         f"link     {link['input']:,} B in and {link['output']:,} B out per run, "
         f"{link['weights']:,} B of weights once",
-        f"cycles   {cycles:,} modelled, not measured ({1000 * cycles / chip.CLOCK_HZ:.2f} ms at 1.5 GHz)",
+        f"cycles   {cycles:,} modelled{' for each token' * is_decoder}, not measured "
+        f"({1000 * cycles / chip.CLOCK_HZ:.2f} ms at 1.5 GHz)",
         "",
         *profile_text.lines(entries, by, is_whole),
     ]

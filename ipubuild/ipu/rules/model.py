@@ -193,13 +193,17 @@ def _actions(rule: Rule, model: Model, package: Stage, variables: Mapping[str, s
         "limits": rule.limits,
         "reference": model.reference,
     }
+    figures = ["cosine", *["agreement"] * ("min_agreement" in rule.limits)]
     validate = stage(
-        name, "validate", "stages.validate:validate", judged | standard, pool="verdict", figures=["cosine"]
+        name, "validate", "stages.validate:validate", judged | standard, pool="verdict", figures=figures
     )
     halting = planning | {"diagnostic": True}
     diagnostic = pipeline.package(f"{name}/diagnostic", halting, model)
     means: Any = model.centred["means"] if model.centred else {}
-    diagnosing = {"inputs": judged | {"planning": halting, "package": diagnostic, "means": means}}
+    diagnosing = {
+        "inputs": judged | {"planning": halting, "package": diagnostic, "means": means},
+        "validation": validate,
+    }
     saving = {"stage": calibrate, "scales": rule.beside("scales.json"), "means": rule.beside("means.json")}
     searched = _given(rule, model, variables)
 
@@ -234,7 +238,11 @@ def _actions(rule: Rule, model: Model, package: Stage, variables: Mapping[str, s
             "List what a recipe can name, and estimate each alternative",
             args={"planning": planning},
         ),
-        "diagnose": _action("diagnose:run", "Find the first operator that computes wrongly", args=diagnosing),
+        "diagnose": _action(
+            "diagnose:run",
+            "Find the first operator that computes wrongly, and rank the FP8 products",
+            args=diagnosing,
+        ),
         "dump": _action(
             "dump:run",
             "Print the output of stage=S",

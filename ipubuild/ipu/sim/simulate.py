@@ -3,8 +3,10 @@
 import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 from ipubuild.ipu.chip.chip import TILE_BYTES
+from ipubuild.ipu.package import decoding
 from ipubuild.ipu.package.program import Package
 from ipubuild.ipu.sim.device import Device
 from ipubuild.ipu.sim.host import Arrays, host_values, port_values
@@ -22,19 +24,20 @@ class Simulator:
         self._locks: dict[int, threading.RLock] = {}
 
     def run(self, batches: Sequence[Arrays]) -> Iterator[Arrays]:
-        """Each batch's outputs, in order. Each starts with no state."""
-        self.check(batches)
-        yield from (self._run(inputs, []) for inputs in batches)
+        """Each batch's outputs, in order. Each starts with no state. A decoder's may have many tokens."""
+        taken = [each.name for each in self._package.program.host.inputs]
+        sequences = [decoding.runs(inputs, taken) for inputs in batches]
+        for inputs in chain.from_iterable(sequences):  # An index out of range must not wait for other runs.
+            port_values(self._package, host_values(self._package, inputs))
+        for runs in sequences:
+            with self.lock():
+                outputs = [*self.in_turn(runs)]
+            yield decoding.joined(outputs)
 
     def in_turn(self, runs: Iterable[Arrays]) -> Iterator[Arrays]:
         """The first run starts with no state, and each of the others with that of the one before it."""
         earlier: list[Arrays] = []
         return (self._run(inputs, earlier) for inputs in runs)
-
-    def check(self, runs: Iterable[Arrays]) -> None:
-        """An index that is out of range must not wait for the runs before it."""
-        for inputs in runs:
-            port_values(self._package, host_values(self._package, inputs))
 
     def lock(self) -> threading.RLock:
         """Whoever holds it has the device to themselves."""

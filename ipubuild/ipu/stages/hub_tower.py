@@ -62,7 +62,7 @@ def _fetch_tokenizer(snapshot: hub.Snapshot) -> None:
     if not snapshot.fetch_one_of(layout.TOKENIZER) and not snapshot.fetch_one_of(layout.SENTENCEPIECE):
         raise BuildError(f"{snapshot.model}: the hub has no {layout.TOKENIZER}; name a folder that has one")
     snapshot.fetch_one_of(layout.TOKENIZER_CONFIG)
-    if not tokenizer.pad_token(snapshot.folder):
+    if not tokenizer.special_token(snapshot.folder, "pad"):
         snapshot.fetch_one_of(layout.SPECIAL_TOKENS)
 
 

@@ -22,10 +22,11 @@ from ipubuild.ipu.models.onnx.location import opened
 
 @frozen
 class Wanted:
-    """The rule's `[shapes]` and `outputs`."""
+    """The rule's `[shapes]`, `outputs` and `generate.context`."""
 
     sizes: dict[str, int]
     outputs: list[str]
+    context: int
 
 
 @frozen
@@ -62,11 +63,8 @@ def of_hub(
 
 
 def outline_of_hub(model: str, commit: str, onnx: str, wanted: Wanted, folders: dict[str, Any]) -> Graph:
-    return importer.outline(
-        opened({"model": model, "commit": commit, "onnx": onnx, **folders}, progress),
-        wanted.sizes,
-        wanted.outputs,
-    )
+    file = opened({"model": model, "commit": commit, "onnx": onnx, **folders}, progress)
+    return importer.outline(file, wanted.sizes, wanted.outputs, wanted.context)
 
 
 def only(family: dict[str, Source]) -> Source:
@@ -83,10 +81,10 @@ def _require_room_for_weights(file: File, wanted: Wanted, settings: Settings) ->
     """Most files have too few numbers to fill the tiles, and are spared a second import."""
     numbers = sum(math.prod(tensor.dims) for tensor in file.every_tensor())
     if numbers * BYTES["fp16"] > settings.tiles * TENSOR_BYTES:
-        require_room(importer.outline(file, wanted.sizes, wanted.outputs), settings)
+        require_room(importer.outline(file, wanted.sizes, wanted.outputs, wanted.context), settings)
 
 
 def _source(file: File, wanted: Wanted) -> Source:
-    imported, digests = importer.imported(file, wanted.sizes, wanted.outputs)
+    imported, digests = importer.imported(file, wanted.sizes, wanted.outputs, wanted.context)
     tensors: dict[str, Identity] = {name: Digested(each) for name, each in digests.items()}
     return Source(imported, tensors, digest_of(tensors), file.content())

@@ -8,9 +8,9 @@ from ipubuild.ipu.models.onnx.location import opened
 
 
 def evaluator(
-    location: Location, content: str, sizes: dict[str, int], outputs: list[str]
+    location: Location, content: str, sizes: dict[str, int], outputs: list[str], context: int
 ) -> tuple[reference.Evaluate, str]:
     file = opened(location, progress)
     if file.content() != content:
         raise BuildError(f"{file.name} changed since it was read; build again")
-    return reference.evaluator(file, sizes, outputs)
+    return reference.evaluator(file, sizes, outputs, context)

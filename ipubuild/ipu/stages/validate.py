@@ -11,8 +11,9 @@ from ipubuild.core.declare.results import Verdict, figure, progress
 from ipubuild.ipu.compiler.graph.ir import Graph
 from ipubuild.ipu.models.checkpoints.weights import Identity, Location, Reader
 from ipubuild.ipu.models.inputs import expected as saved_outputs
-from ipubuild.ipu.models.inputs import samples
-from ipubuild.ipu.models.reference import agreement, background
+from ipubuild.ipu.models.inputs import pooling, samples
+from ipubuild.ipu.models.inputs.preparation import for_inputs
+from ipubuild.ipu.models.reference import agreement, background, judgement
 from ipubuild.ipu.package.read import read
 from ipubuild.ipu.sim.sandbox import Overflow
 from ipubuild.ipu.sim.simulate import Simulator
@@ -32,6 +33,7 @@ class Reference:
     function: Callable[..., tuple[Callable[[dict[str, samples.Array]], dict[str, samples.Array]], str]]
     content: str
     sizes: dict[str, int]
+    context: int
 
 
 def validate(
@@ -44,7 +46,7 @@ def validate(
     files: dict[str, Path],
     expected: dict[str, Path],
     rule: str,
-    limits: agreement.Limits,
+    limits: judgement.Limits,
     reference: Reference | None,
 ) -> Verdict:
     batches = samples.for_graph(graph, files, preparation, rule, "validate")
@@ -52,12 +54,16 @@ def validate(
     simulator, inputs = Simulator(opened), [batch.inputs for batch in batches]
     computing: AbstractContextManager[Iterable[dict[str, samples.Array]]]
     shapes, against = opened.program.outputs, ""
+    taken = {each.name: each.shape for each in opened.program.host.inputs}
+    prepared = for_inputs(preparation, taken, rule)
     if expected:
-        against = "validate.expected"
-        images = opened.program.host.inputs[0].shape[0] if preparation else 1
+        against, first = "validate.expected", next(iter(taken.values()))
+        shapes, images = pooling.shapes(shapes, first, prepared), first[0] if preparation else 1
         computing = nullcontext(saved_outputs.for_batches(batches, expected, shapes, images))
     elif reference:
-        evaluate, against = reference.function(location, reference.content, reference.sizes, list(shapes))
+        evaluate, against = reference.function(
+            location, reference.content, reference.sizes, list(shapes), reference.context
+        )
         computing = nullcontext(map(evaluate, inputs))
     else:
         computing = background.evaluating(graph, reader(tensors, location, progress), inputs)
@@ -69,17 +75,17 @@ def validate(
                 results.append(outputs)
                 progress(len(results), 2 * len(batches), "simulating")
         except Overflow as error:
-            return Verdict(False, f"On {', '.join(batches[len(results)].labels)}, {error}")
+            labels = batches[len(results)].labels
+            return Verdict(False, f"On {', '.join(labels)}, {error}", {"worst": labels[0]})
         found: list[agreement.Agreement] = []
         for done, (batch, outputs, wanted) in enumerate(zip(batches, results, right, strict=True)):
-            # The copies that fill the last batch of images or texts have no expected outputs.
-            if expected:
-                outputs = {name: outputs[name][: len(array)] for name, array in wanted.items()}
-            found += agreement.compare(batch.labels, outputs, wanted)
+            found += agreement.of_batch(batch, prepared, outputs, wanted, is_pooled=bool(expected))
             progress(len(batches) + done + 1, 2 * len(batches), "comparing")
-    passed, summary, details = agreement.judge(found, limits)
+    passed, summary, details = judgement.judge(found, limits)
     figure("cosine", round(details["lowest_cosine"], 6))  # Further digits depend on BLAS.
+    if "agreement" in details:
+        figure("agreement", details["agreement"])
     on_noise = bool(location and batches[0].inputs and samples.are_seeded(files, preparation))
-    first, *more = summary.split("\n")
-    summary = "\n".join([first + f", against {against}" * bool(against), *more, *[_NOISE] * on_noise])
+    headline, *more = summary.split("\n")
+    summary = "\n".join([headline + f", against {against}" * bool(against), *more, *[_NOISE] * on_noise])
     return Verdict(passed, summary, details | {"on_noise": on_noise})

@@ -1,4 +1,4 @@
-"""What `ipubuild.load` returns: it runs a package from Python, on arrays, images or texts."""
+"""What `ipubuild.load` returns: it runs a package from Python, on arrays, images, texts or prompts."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,17 +7,21 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from attrs import evolve
 from numpy.typing import ArrayLike
 from PIL import Image
 
 from ipubuild.core.errors import BuildError, prefixed, suggestion
-from ipubuild.ipu.models.inputs import images, samples, texts
-from ipubuild.ipu.models.inputs.preparation import Preparation, Tokenization, for_inputs
+from ipubuild.ipu.models.inputs import images, pooling, samples, texts
+from ipubuild.ipu.models.inputs.arrays import checked
+from ipubuild.ipu.models.inputs.preparation import Generation, Preparation, Tokenization, for_inputs
 from ipubuild.ipu.models.inputs.samples import Array, Batch, Row
-from ipubuild.ipu.models.inputs.texts import Encoder
+from ipubuild.ipu.models.inputs.tokens import Reader
+from ipubuild.ipu.package.decoding import LOGITS, TOKEN
 from ipubuild.ipu.package.host import Input
 from ipubuild.ipu.package.read import read
 from ipubuild.ipu.sim.simulate import Simulator
+from ipubuild.ipu.tasks import generation
 
 Picture = str | os.PathLike[str] | Image.Image
 
@@ -25,10 +29,10 @@ Picture = str | os.PathLike[str] | Image.Image
 class Model:
     """`logit_scale` and `logit_bias` are the checkpoint's in the package of a text tower, or else None."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, refill: bool = False) -> None:
         package = read(path)
         self._path, self._inputs = path, package.program.host.inputs
-        self._simulator: Simulator | None = Simulator(package)
+        self._simulator: Simulator | None = Simulator(package, refill)
         self._outputs = package.program.outputs
         shapes = {each.name: each.shape for each in self._inputs}
         self._preparation = found = for_inputs(package.preparation, shapes, str(path))
@@ -42,8 +46,14 @@ class Model:
         self._simulator = None
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        """One run. The inputs and the outputs have the names and shapes that `ipubuild inspect` lists."""
-        names = [each.name for each in self._inputs]
+        """One run. The inputs and the outputs have the names and shapes that `ipubuild inspect` lists.
+
+        A decoder takes `input_ids` of `[1, tokens]` alone, and gives the logits after each token.
+        """
+        taken = self._inputs
+        if isinstance(self._preparation, Generation) and isinstance(inputs, Mapping):
+            taken = (self._sequence(inputs.get(TOKEN), self._preparation.context),)
+        names = [each.name for each in taken]
         if not isinstance(inputs, Mapping):
             raise BuildError(f"run takes a dict with an array for each input: {', '.join(names)}.")
         for name, given in inputs.items():
@@ -52,7 +62,7 @@ class Model:
                 raise BuildError(f"{self._path} has no input {name!r}. {suggestion(str(name), names)}")
         if missing := [name for name in names if name not in inputs]:
             raise BuildError(f"{self._path} also needs the input {' and '.join(missing)}.")
-        (outputs,) = self._simulated([{each.name: _array(inputs[each.name], each) for each in self._inputs}])
+        (outputs,) = self._open().run([{each.name: _array(inputs[each.name], each) for each in taken}])
         return outputs
 
     def images(self, pictures: Iterable[Picture]) -> Any:
@@ -62,36 +72,67 @@ class Model:
             raise BuildError(f"{self._path} takes no images. {self._advice()}")
         listed = [pictures] if isinstance(pictures, str | os.PathLike | Image.Image) else pictures
         rows = (Row(_pixels(each, index, preparation)) for index, each in enumerate(listed))
-        return self._by_row(list(samples.grouped(rows, self._inputs[0], preparation)))
+        return self._by_row(list(samples.grouped(rows, self._inputs, preparation)))
 
-    def texts(self, sentences: Iterable[str]) -> Any:
-        """An array with a row for each text."""
+    def texts(self, sentences: Iterable[texts.Text], truncate: bool = False) -> Any:
+        """An array with a row for each text, or pair of texts. `truncate` cuts those that are too long."""
         if not isinstance(self._preparation, Tokenization):
             raise BuildError(f"{self._path} takes no texts. {self._advice()}")
         listed = [sentences] if isinstance(sentences, str) else sentences
-        rows = (Row(texts.token_ids(each, self._tokenizer)) for each in listed)
-        return self._by_row(list(samples.grouped(rows, self._inputs[0], self._preparation)))
+        with texts.advising("Pass truncate=True to cut it."):
+            rows = [Row(self._reader.row(each, truncate)) for each in listed]
+        return self._by_row(list(samples.grouped(rows, self._inputs, self._preparation)))
+
+    def generate(self, prompt: str | ArrayLike, max_new_tokens: int) -> Any:
+        """Continues greedily. For a text it gives the new text, and for token ids a list of the new ids."""
+        with self._open().lock():
+            new = [*self._tokens(prompt, max_new_tokens)]
+        return self._reader.tokenizer.decode(new) if isinstance(prompt, str) else new
+
+    def stream(self, prompt: str | ArrayLike, max_new_tokens: int) -> Iterator[Any]:
+        """What `generate` gives, as it comes: pieces of text, or ids."""
+        new = self._tokens(prompt, max_new_tokens)
+        return generation.pieces(new, self._reader.tokenizer) if isinstance(prompt, str) else new
+
+    def _tokens(self, prompt: str | ArrayLike, count: int) -> Iterator[int]:
+        """After a text, the end token is left out."""
+        if not isinstance(settings := self._preparation, Generation):
+            raise BuildError(f"{self._path} is no decoder: its rule has no [generate]. {self._advice()}")
+        given = self._reader.tokenizer.encode(prompt)[0] if isinstance(prompt, str) else prompt
+        ids = generation.checked(given, count, settings, self._outputs[LOGITS][-1])
+        new = generation.tokens(self._open(), ids, count, settings.end_tokens)
+        return (each for each in new if not (isinstance(prompt, str) and each in settings.end_tokens))
 
     @cached_property
-    def _tokenizer(self) -> Encoder:
-        assert isinstance(self._preparation, Tokenization)
-        with prefixed(str(self._path)):
-            return texts.compiled(self._preparation.tokenizer)
+    def _reader(self) -> Reader:
+        assert isinstance(self._preparation, Tokenization | Generation)
+        return Reader(self._inputs, self._preparation, source=str(self._path))
+
+    def _sequence(self, given: Any, context: int) -> Input:
+        """A decoder's input, for so many tokens as it is given."""
+        with prefixed(f"The input {TOKEN} is not an array", (TypeError, ValueError)):
+            count = np.size(given)
+        if count > context:
+            raise BuildError(f"The input {TOKEN} has {count:,} tokens, and the context is {context:,}.")
+        return next(evolve(each, shape=(1, max(1, count))) for each in self._inputs if each.name == TOKEN)
 
     def _advice(self) -> str:
         if self._preparation is None:
-            return "Give its inputs to run()."
-        return "Use images()." if isinstance(self._preparation, Preparation) else "Use texts()."
+            return "Give its inputs to run(). For texts, its rule needs a tokenizer."
+        methods = {Preparation: "images", Tokenization: "texts", Generation: "generate"}
+        return f"Use {methods[type(self._preparation)]}()."
 
-    def _simulated(self, batches: Sequence[dict[str, Array]]) -> Iterator[dict[str, Array]]:
+    def _open(self) -> Simulator:
         if self._simulator is None:
             raise BuildError(f"{self._path} was closed at the end of its `with`; load it again.")
-        return self._simulator.run(batches)
+        return self._simulator
 
     def _by_row(self, batches: list[Batch]) -> Any:
-        results = list(self._simulated([batch.inputs for batch in batches]))
+        running = zip(batches, self._open().run([batch.inputs for batch in batches]), strict=True)
+        results = [pooling.pooled(outputs, batch.mask, self._preparation) for batch, outputs in running]
         if not results:  # No rows of this run are kept, but it gives the empty arrays their shapes.
-            results = [{name: np.zeros(shape, np.float32) for name, shape in self._outputs.items()}]
+            shapes = pooling.shapes(self._outputs, self._inputs[0].shape, self._preparation)
+            results = [{name: np.zeros(shape, np.float32) for name, shape in shapes.items()}]
         count = sum(len(batch.labels) for batch in batches)
         outputs = by_row(results, self._inputs[0].shape[0], count)
         return outputs if len(outputs) > 1 else next(iter(outputs.values()))
@@ -130,4 +171,4 @@ def _array(given: ArrayLike, taken: Input) -> Array:
         raise BuildError(f"{source} is {list(array.shape)}; the package takes {list(taken.shape)}.")
     stays_whole = array.dtype.kind in "biu" and taken.kind not in ("float", "mask")
     typed = array if stays_whole else array.astype(float)
-    return samples.checked(typed.reshape(taken.shape), taken, source)
+    return checked(typed.reshape(taken.shape), taken, source)

@@ -59,7 +59,7 @@ def describe(folder: Path, part: str = "vision") -> Description:
         text = config.parse(table, evolve(config.SIGLIP_TEXT, projection_size=width))
         content = tokenizer.read(folder, text.max_position_embeddings)
         with prefixed(str(folder)):
-            texts.compiled(content)
+            texts.Tokenizer(content, text.max_position_embeddings)
         return Description(name, asdict(text), Tokenization(content))
     if name == "siglip":
         sizes = config.parse(table, config.SIGLIP)

@@ -31,19 +31,20 @@ def read(folder: Path, length: int) -> bytes:
         return json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode()
 
 
-def pad_token(folder: Path) -> str | None:
-    """The one that the files beside `tokenizer.json` name."""
+def special_token(folder: Path, kind: str) -> str | None:
+    """The one that the files beside `tokenizer.json` name. `kind` is such as "pad"."""
+    key = f"{kind}_token"
     for name in layout.TOKENIZER_CONFIG, layout.SPECIAL_TOKENS:
         table = layout.optional(folder / name)
-        if isinstance(table.entries.get("pad_token"), dict):
-            return table.table("pad_token").require("content", str)
-        if token := table.get("pad_token", str, None):
+        if isinstance(table.entries.get(key), dict):
+            return table.table(key).require("content", str)
+        if token := table.get(key, str, None):
             return token
     return None
 
 
 def _pad(table: Table, folder: Path) -> dict[str, Any]:
-    token = pad_token(folder) or table.table("padding").get("pad_token", str, None)
+    token = special_token(folder, "pad") or table.table("padding").get("pad_token", str, None)
     if token is None:
         raise BuildError(
             f"{folder / layout.TOKENIZER_CONFIG} names no pad_token; "

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from ipubuild.core.errors import BuildError
-from ipubuild.ipu.models.inputs.samples import Array, Batch, read_arrays
+from ipubuild.ipu.models.inputs.arrays import read_arrays
+from ipubuild.ipu.models.inputs.samples import Array, Batch
 
 Shapes = Mapping[str, tuple[int, ...]]
 

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -15,11 +14,24 @@ from ipubuild.core.errors import BuildError
 from ipubuild.ipu.compiler.graph import inputs as graph_inputs
 from ipubuild.ipu.compiler.graph import ir
 from ipubuild.ipu.models.inputs import images, seeds, sentences, texts
-from ipubuild.ipu.models.inputs.preparation import Preparation, Tokenization, for_inputs, is_for_text
+from ipubuild.ipu.models.inputs.arrays import checked, read_arrays
+from ipubuild.ipu.models.inputs.preparation import (
+    MASK,
+    Generation,
+    Preparation,
+    Prepared,
+    Tokenization,
+    for_inputs,
+    is_for_text,
+    role_of,
+)
+from ipubuild.ipu.models.inputs.tokens import Reader
+from ipubuild.ipu.package.decoding import TOKEN
 from ipubuild.ipu.package.host import Input
 
 Array = NDArray[Any]
 _SEEDED_BATCHES = 4
+_SEEDED_TOKENS = 12
 # Validation's differ, so that scales are judged on inputs that they have not seen.
 _FIRST_SEED = {"calibrate": 0, "validate": 1000}
 _SENTENCES = {"calibrate": sentences.CALIBRATION, "validate": sentences.VALIDATION}
@@ -33,10 +45,12 @@ class Batch:
     """A name for each image or text, but none for the copies that fill the last batch. Or else one name."""
     files: tuple[str, ...] = ()
     """For each label, the name of the file that it came from."""
+    mask: Array | None = None
+    """Of texts, which tokens are not padding."""
 
 
 class Row(NamedTuple):
-    """One image's pixel values, or one text's token ids."""
+    """One image's pixel values, or what a `Reader` makes of one text."""
 
     values: Array
     label: str = ""
@@ -50,25 +64,34 @@ def for_graph(
     rule: str,
     task: Literal["calibrate", "validate"],
 ) -> list[Batch]:
-    """The batches in `files`. With no files, a text tower gets built-in sentences, and other graphs noise."""
-    if are_seeded(files, preparation):
-        numbers = range(_FIRST_SEED[task], _FIRST_SEED[task] + _SEEDED_BATCHES)
-        return [Batch(seeds.inputs(graph, seed), (f"seed {seed}",)) for seed in numbers]
+    """The batches in `files`. With none, a model with a tokenizer gets built-in sentences, others noise."""
     inputs = graph_inputs.described(graph)
     parsed = for_inputs(preparation, {each.name: each.shape for each in inputs}, rule)
-    if not files and isinstance(parsed, Tokenization):
-        tokenizer = texts.compiled(parsed.tokenizer)
-        rows = (Row(texts.token_ids(text, tokenizer), f"{text[:40]!r}") for text in _SENTENCES[task])
-        return list(grouped(rows, inputs[0], parsed))
-    return list(batches(dict(sorted(files.items())), inputs, parsed))
+    if are_seeded(files, preparation):
+        numbers = range(_FIRST_SEED[task], _FIRST_SEED[task] + _SEEDED_BATCHES)
+        return [Batch(_seeded(graph, seed, parsed), (f"seed {seed}",)) for seed in numbers]
+    if not files and isinstance(parsed, Tokenization | Generation):
+        reader = Reader(inputs, parsed, truncate=True)
+        return [
+            *grouped((Row(reader.row(text), texts.shown(text)) for text in _SENTENCES[task]), inputs, parsed)
+        ]
+    with texts.advising(f"Set text.truncate = true in {rule} to cut it."):
+        return list(batches(dict(sorted(files.items())), inputs, parsed))
 
 
 def are_seeded(files: Mapping[str, Path], preparation: dict[str, Any]) -> bool:
     return not files and not is_for_text(preparation)
 
 
+def _seeded(graph: ir.Graph, seed: int, preparation: Prepared) -> dict[str, Array]:
+    if not isinstance(preparation, Generation):
+        return seeds.inputs(graph, seed)
+    count = min(_SEEDED_TOKENS, preparation.context)
+    return {TOKEN: np.hstack([seeds.inputs(graph, seed * _SEEDED_TOKENS + at)[TOKEN] for at in range(count)])}
+
+
 def batches(
-    files: Mapping[str, Path], inputs: Sequence[Input], preparation: Preparation | Tokenization | None
+    files: Mapping[str, Path], inputs: Sequence[Input], preparation: Prepared, truncate: bool = False
 ) -> Iterator[Batch]:
     """`files` maps the names to report to the files to read."""
     if not inputs:
@@ -76,24 +99,32 @@ def batches(
     if preparation is None:
         for label, file in files.items():
             yield from _array_batches(label, file, inputs)
-    elif isinstance(preparation, Tokenization):
-        yield from grouped(_texts(files, inputs[0], preparation), inputs[0], preparation)
-    else:
+    elif isinstance(preparation, Preparation):
         rows = (
             row for label, file in files.items() for row in _pictures(label, file, inputs[0], preparation)
         )
-        yield from grouped(rows, inputs[0], preparation)
+        yield from grouped(rows, inputs, preparation)
+    else:
+        reader = Reader(inputs, preparation, truncate)
+        yield from grouped(
+            (row for each in files.items() for row in _texts(*each, reader)), inputs, preparation
+        )
 
 
-def grouped(rows: Iterable[Row], taken: Input, preparation: Preparation | Tokenization) -> Iterator[Batch]:
+def grouped(rows: Iterable[Row], inputs: Sequence[Input], preparation: Prepared) -> Iterator[Batch]:
     """Copies of its first row fill the last batch."""
-    rows, size = iter(rows), taken.shape[0]
+    rows, size = iter(rows), inputs[0].shape[0]
     while group := list(itertools.islice(rows, size)):
         values, labels, files = zip(*group, strict=True)
         filled = np.stack([*values, *values[:1] * (size - len(group))])
-        if isinstance(preparation, Preparation) and preparation.patch:
-            filled = images.patches(filled, preparation.patch)
-        yield Batch({taken.name: filled}, labels, files)
+        if isinstance(preparation, Tokenization):
+            arrays = {each.name: filled[:, role_of(each.name, inputs)] for each in inputs}
+            yield Batch(arrays, labels, files, filled[:, MASK] != 0)
+        elif isinstance(preparation, Preparation):
+            patch = preparation.patch
+            yield Batch({inputs[0].name: images.patches(filled, patch) if patch else filled}, labels, files)
+        else:
+            yield Batch({TOKEN: filled}, labels, files)
 
 
 def _pictures(label: str, file: Path, taken: Input, preparation: Preparation) -> Iterator[Row]:
@@ -112,18 +143,12 @@ def _pictures(label: str, file: Path, taken: Input, preparation: Preparation) ->
         yield Row(checked(picture[:, :covered, :covered], taken, file), f"{label}[{index}]", label)
 
 
-def _texts(files: Mapping[str, Path], taken: Input, tokenization: Tokenization) -> Iterator[Row]:
-    tokenizer, length = texts.compiled(tokenization.tokenizer), taken.shape[1]
-    for label, file in files.items():
-        if file.suffix.lower() in _ARRAYS:
-            ids = checked(read_arrays(file, [taken.name])[taken.name], taken, file)
-            if ids.ndim > 2 or ids.shape[-1:] != (length,):
-                raise BuildError(
-                    f"{file} holds {list(ids.shape)}; the model takes token ids as [N, {length}]"
-                )
-        else:
-            ids = np.stack([texts.token_ids(text, tokenizer) for text in texts.sentences(file)])
-        yield from (Row(row, f"{label}[{index}]", label) for index, row in enumerate(np.atleast_2d(ids)))
+def _texts(label: str, file: Path, reader: Reader) -> Iterator[Row]:
+    if file.suffix.lower() in _ARRAYS:
+        yield from (Row(row, f"{label}[{at}]", label) for at, row in enumerate(reader.rows_in(file)))
+        return
+    for at, text in enumerate(texts.in_file(file)):
+        yield Row(reader.row(text), f"{label}[{at}] {texts.shown(text)}", label)
 
 
 def _array_batches(label: str, file: Path, inputs: Sequence[Input]) -> Iterator[Batch]:
@@ -140,34 +165,3 @@ def _array_batches(label: str, file: Path, inputs: Sequence[Input]) -> Iterator[
     for run in range(runs):
         parts = {each.name: checked(array[run], each, file) for each, array in split.items()}
         yield Batch(parts, (f"{label}[{run}]",), (label,))
-
-
-def read_arrays(file: Path, names: list[str]) -> dict[str, Array]:
-    """A .npy file has one array, which gets the first name."""
-    try:
-        loaded = np.load(file, mmap_mode="r")
-        arrays = {names[0]: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except OSError as error:
-        raise BuildError(f"{file} cannot be read: {error.strerror}") from None
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile):
-        raise BuildError(f"{file} is not a whole .npy or .npz file of numbers") from None
-    if isinstance(loaded, np.ndarray) and len(names) > 1:
-        raise BuildError(f"{file} has one array; give a .npz file with {', '.join(names)}")
-    for name in names:
-        if name not in arrays:
-            raise BuildError(f"{file} has no array {name!r}; give a .npz file with {', '.join(names)}")
-        if arrays[name].dtype.kind not in "biuf" or not arrays[name].size:
-            raise BuildError(f"{file} holds {arrays[name].size} values of {arrays[name].dtype} for {name}")
-    return arrays
-
-
-def checked(array: Array, taken: Input, source: Path | str) -> Array:
-    """The array as the host takes it. `source` is what errors say that it came from."""
-    if taken.kind != "integer" and array.dtype.kind != "f":
-        raise BuildError(
-            f"{source} holds {array.size} values of {array.dtype}; the model takes prepared float32 values"
-        )
-    if fault := taken.fault(array):
-        raise BuildError(f"{source} holds {fault}")
-    with np.errstate(over="ignore"):
-        return np.array(array, np.int64 if taken.kind == "integer" else np.float32, order="C")

@@ -1,9 +1,13 @@
-"""Turns sentences into a text tower's input."""
+"""Turns texts into tokens, and tokens into text."""
 
 import codecs
+import json
 import re
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,30 +15,101 @@ from numpy.typing import NDArray
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.files import read_file
 
-Encoder = Callable[[str], list[int]]
+Text = str | Sequence[str]  # One, or a pair.
+_SHOWN = 80  # Characters of a text.
 
 
-def compiled(tokenizer: bytes) -> Encoder:
-    """`tokenizer` is the content of a `tokenizer.json`."""
-    from tokenizers import Tokenizer
+class Tokenizer:
+    """`content` is that of a `tokenizer.json`, and `length` the most tokens that the model takes."""
 
-    # Before version 1, the library raises a bare Exception, and a Tokenizer encodes without being compiled.
-    with prefixed("the tokenizer cannot be used", Exception):
-        parsed = Tokenizer.from_str(tokenizer.decode())
-        ready = parsed.compile() if hasattr(parsed, "compile") else parsed
-    return lambda text: ready.encode(text).ids
+    def __init__(self, content: bytes, length: int) -> None:
+        self._content, self._length = content, length
+        self._compiled = cache(self._compile)
+        self._compiled(False)
+
+    def encode(self, text: Text, truncate: bool = False) -> NDArray[np.int64]:
+        """Two rows: the tokens' ids, and their types."""
+        tokens = self._encoded(text, False)
+        if truncate and tokens.shape[1] > self._length:
+            tokens = self._encoded(text, True)
+        if not tokens.size:
+            raise BuildError(f"The text {shown(text)} has no tokens.")
+        if (count := tokens.shape[1]) > self._length:
+            raise _TooLong(
+                f"The text {shown(text)} has {count:,} tokens, and the model takes {self._length:,}."
+            )
+        return tokens
+
+    def decode(self, ids: Sequence[int]) -> str:
+        with prefixed("The tokenizer cannot decode the model's tokens", Exception):
+            return str(self._compiled(False)[0].decode(ids))
+
+    def id_of(self, token: str) -> int | None:
+        found: int | None = self._compiled(False)[0].token_to_id(token)
+        return found
+
+    def _encoded(self, text: Text, cuts: bool) -> NDArray[np.int64]:
+        parts = [*text] if isinstance(text, tuple | list) and len(text) == 2 else [text]
+        if not all(isinstance(each, str) for each in parts):
+            raise BuildError(f"A text must be a string or a pair of strings, not {text!r:.60}.")
+        tokenizer, takes_pairs = self._compiled(cuts)
+        with prefixed(f"The text {text!a:.60} cannot be tokenized", Exception):
+            "".join(map(str, parts)).encode()  # Python holds an argument's bad UTF-8 as lone surrogates.
+            encoded = tokenizer.encode(text) if takes_pairs else tokenizer.encode(*parts)
+        return np.array([encoded.ids, encoded.type_ids], np.int64)
+
+    def _compile(self, cuts: bool) -> tuple[Any, bool]:
+        """The library's tokenizer, and whether it takes a pair as one argument."""
+        import tokenizers
+
+        # Before version 1, the library raises a bare Exception, and a Tokenizer needs no compiling.
+        with prefixed("the tokenizer cannot be used", Exception):
+            content = self._content.decode()
+            if cuts:
+                cutting = {
+                    "max_length": self._length,
+                    "strategy": "LongestFirst",
+                    "stride": 0,
+                    "direction": "Right",
+                }
+                content = json.dumps(json.loads(content) | {"truncation": cutting})
+            parsed = tokenizers.Tokenizer.from_str(content)
+            return (parsed.compile(), True) if hasattr(parsed, "compile") else (parsed, False)
 
 
-def token_ids(text: str, tokenizer: Encoder) -> NDArray[np.int64]:
+class _TooLong(BuildError):
+    pass
+
+
+@contextmanager
+def advising(remedy: str) -> Iterator[None]:
+    """Adds to the error of a text that is too long, as each caller asks to truncate in its own way."""
+    try:
+        yield
+    except _TooLong as error:
+        raise BuildError(f"{error} {remedy}") from None
+
+
+def shown(text: Text) -> str:
     if not isinstance(text, str):
-        raise BuildError(f"A text must be a string, not {text!r:.60}.")
-    with prefixed(f"The text {text!a:.60} cannot be tokenized", Exception):
-        text.encode()  # Python holds the bytes of an argument that is not UTF-8 as lone surrogates.
-        return np.array(tokenizer(text), np.int64)
+        return " with ".join(map(shown, text))
+    return repr(text if len(text) <= _SHOWN else text[: _SHOWN - 3] + "...")
 
 
-def sentences(file: Path) -> list[str]:
-    """One for each line that is not blank, without the space around it."""
+def in_file(file: Path) -> Sequence[Text]:
+    """One for each line. In a .tsv file, a tab parts a pair."""
+    if file.suffix.lower() != ".tsv":
+        return _lines(file)
+    rows = [[part.strip() for part in line.split("\t")] for line in _lines(file)]
+    if odd := next((row for row in rows if len(row) > 2), None):
+        raise BuildError(
+            f"{file} has {len(odd)} columns after {shown(odd[0])}; give one text or two on each line"
+        )
+    return [row if row[1:] else row[0] for row in rows]
+
+
+def _lines(file: Path) -> list[str]:
+    """Those that are not blank, without the space around them."""
     try:
         content = read_file(file, may_be_pipe=True)
         is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))

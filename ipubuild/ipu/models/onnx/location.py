@@ -1,37 +1,54 @@
 """Finds an ONNX file again, in a folder or on the hub, for the stages that need its values."""
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
+from onnx import ModelProto, TensorProto
 
-from ipubuild.core.errors import BuildError
+from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.ipu.compiler.graph import ir
 from ipubuild.ipu.models.checkpoints import hub
 from ipubuild.ipu.models.checkpoints.weights import Digested, Identity, Location, Read, finite, snapshot
 from ipubuild.ipu.models.onnx.file import File, digest, read
+from ipubuild.ipu.models.onnx.index import initializers
 from ipubuild.ipu.models.onnx.tidying import tidied
 
 
 def opened(location: Location, progress: hub.Progress) -> File:
     """`location` has the file's name as `onnx`, and its folder or its hub repository."""
-    name, is_local = location["onnx"], "folder" in location
-    find = Path(location["folder"]).joinpath if is_local else snapshot(location, progress).with_file
-    return read(find(name), name, lambda beside: find(posixpath.join(posixpath.dirname(name), beside)))
+    return read(*_found(location, progress))
 
 
 def reader(identities: Mapping[str, Identity], location: Location, progress: hub.Progress) -> Read:
     """As the reader of checkpoints, it checks that each tensor is the one that the source stage saw."""
-    file = tidied(opened(location, progress))
-    tensors = file.tensors()
+    path, name, beside = _found(location, progress)
+    changed = f"{name} changed since it was read; build again"
+    with prefixed(changed, (ValueError, LookupError)):
+        encoded, file = initializers(path), File(name, ModelProto(), beside)
+    others = cache(lambda: tidied(read(path, name, beside)).tensors())  # In nodes and branches, or sparse.
 
     def load(tensor: ir.Tensor) -> NDArray[Any]:
-        named = f"{tensor.name} in {file.name}"
-        array = file.array(tensors[tensor.name]) if tensor.name in tensors else None
-        if array is None or Digested(digest(array)) != identities[tensor.name]:
-            raise BuildError(f"{named} changed since it was read; build again")
-        return finite(array if array.dtype.kind == "f" else array.astype("float32"), named)
+        with prefixed(changed, (DecodeError, KeyError)):
+            array = file.array(
+                TensorProto.FromString(encoded[tensor.name])
+                if tensor.name in encoded
+                else others()[tensor.name]
+            )
+        if Digested(digest(array)) != identities[tensor.name]:
+            raise BuildError(f"{tensor.name} in {changed}")
+        return finite(
+            array if array.dtype.kind == "f" else array.astype("float32"), f"{tensor.name} in {name}"
+        )
 
     return load
+
+
+def _found(location: Location, progress: hub.Progress) -> tuple[Path, str, Callable[[str], Path]]:
+    name, is_local = location["onnx"], "folder" in location
+    find = Path(location["folder"]).joinpath if is_local else snapshot(location, progress).with_file
+    return find(name), name, lambda beside: find(posixpath.join(posixpath.dirname(name), beside))

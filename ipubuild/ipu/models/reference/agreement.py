@@ -1,22 +1,30 @@
-"""How close a package's outputs are to the reference's, and whether that is close enough."""
+"""How close a package's outputs are to the reference's."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from attrs import asdict, frozen
+from attrs import frozen
 from numpy.typing import NDArray
 
 from ipubuild.core.errors import BuildError
 from ipubuild.ipu.chip.formats import LARGEST_FP16
+from ipubuild.ipu.models.inputs.pooling import pooled
+from ipubuild.ipu.models.inputs.preparation import Prepared
+from ipubuild.ipu.models.inputs.samples import Batch
+
+Array = NDArray[Any]
+_MOST_SHOWN = 8  # Values of one row.
 
 
 @frozen
-class Limits:
-    min_cosine: float
-    max_relative_error: float
-    max_token_error: float
-    max_error: float | None = None
+class Labels:
+    """How many a row has, each of so many `classes`, and how many are `wrong`. `fault` shows the first."""
+
+    count: int
+    classes: int
+    wrong: int
+    fault: str
 
 
 @frozen
@@ -31,77 +39,102 @@ class Agreement:
     token_error: float = 0.0
     """The largest such error of a vector along the last axis, taken as no smaller than their RMS."""
     is_reference_finite: bool = True
+    values: str = ""
+    """Shows the row, or its worst element."""
+    labels: Labels = Labels(0, 0, 0, "")
+
+
+def of_batch(
+    batch: Batch,
+    preparation: Prepared,
+    outputs: Mapping[str, Array],
+    wanted: Mapping[str, Array],
+    is_pooled: bool = False,
+) -> list[Agreement]:
+    """Compares what a user would get, without the copies that fill a batch. `is_pooled` is of `wanted`."""
+    outputs = pooled(outputs, batch.mask, preparation)
+    wanted = wanted if is_pooled else pooled(wanted, batch.mask, preparation)
+    if preparation:
+        size, real = len(next(iter(batch.inputs.values()))), len(batch.labels)
+        rows = {name: len(each) // size * real for name, each in outputs.items() if len(each) % size == 0}
+        outputs, wanted = (
+            {name: side[name][: rows.get(name)] for name in wanted} for side in (outputs, wanted)
+        )
+    return [*compare(batch.labels, outputs, wanted, batch.mask)]
 
 
 def compare(
-    labels: Sequence[str], outputs: Mapping[str, NDArray[Any]], expected: Mapping[str, NDArray[Any]]
+    labels: Sequence[str],
+    outputs: Mapping[str, Array],
+    expected: Mapping[str, Array],
+    mask: Array | None = None,
 ) -> Iterator[Agreement]:
     """One for each row of each output's first axis. Rows past the labels go by the first label.
 
-    For integers, the cosine is the share that is right, and the relative error the share that is not.
+    Of an output with a vector for each token, only the tokens that `mask` has count.
     """
     for name, wanted in expected.items():
         if outputs[name].size != wanted.size:
             raise BuildError(f"{name} is {list(outputs[name].shape)}, and should be {list(wanted.shape)}.")
-        rows = len(wanted) if wanted.ndim > 1 else 1
-        pairs = [np.asarray(side, np.float64).reshape(rows, -1) for side in (outputs[name], wanted)]
-        for row, (got, want) in enumerate(zip(*pairs, strict=True)):
-            label = labels[row] if row < len(labels) else labels[0]
-            if outputs[name].dtype.kind != "f":  # Labels are no nearer for being neighbours.
-                wrong = float((got != want).mean())
-                yield Agreement(label, name, 1 - wrong, float(np.abs(got - want).max()), wrong)
-                continue
-            # What a mask has rightly hidden would swamp the errors of the rest.
-            is_hidden = (want < -LARGEST_FP16) & np.isclose(got, want, 1e-5, 0)
-            got, want = (np.where(is_hidden, 0, each) for each in (got, want))
-            if not (np.isfinite(got).all() and np.isfinite(want).all()):
-                yield Agreement(
-                    label, name, -1.0, None, None, is_reference_finite=bool(np.isfinite(want).all())
-                )
-                continue
-            size, right_size, missed = (float(np.linalg.norm(each)) for each in (got, want, got - want))
-            cosine = min(1.0, got @ want / (size * right_size)) if size * right_size else float(not missed)
-            relative = missed / right_size if right_size else None if missed else 0.0
-            tokens = _token_error(got, want, wanted.shape[-1]) if right_size else 0.0
-            yield Agreement(label, name, float(cosine), float(np.abs(got - want).max()), relative, tokens)
+        sides = np.atleast_2d(outputs[name].reshape(wanted.shape), wanted)
+        for row, (got, want) in enumerate(zip(*sides, strict=True)):
+            if mask is not None and want.shape[:-1] == mask.shape[1:] and row < len(mask):
+                got, want = got[mask[row]], want[mask[row]]
+            of_row = _of_floats if got.dtype.kind == "f" else _of_integers
+            yield of_row(
+                labels[row] if row < len(labels) else labels[0], name, got.astype(float), want.astype(float)
+            )
 
 
-def _token_error(got: NDArray[Any], want: NDArray[Any], width: int) -> float:
-    missed, sizes = (np.linalg.norm(each.reshape(-1, width), axis=1) for each in (got - want, want))
-    return float((missed / np.maximum(sizes, np.sqrt(np.square(sizes).mean()))).max())
-
-
-def judge(found: list[Agreement], limits: Limits) -> tuple[bool, str, dict[str, Any]]:
-    """Whether it passes, a summary, and the details as JSON."""
-    worst = min(found, key=lambda each: each.cosine)
-    details: dict[str, Any] = {"lowest_cosine": worst.cosine, "rows": [asdict(each) for each in found]}
-    for each in found:
-        if each.error is None:
-            where = "on the device alone" if each.is_reference_finite else "in the reference itself"
-            summary = f"{each.output} holds a NaN or an infinity for {each.input}, {where}"
-            return False, summary, details | {"largest_error": None, "largest_relative_error": None}
-    error, furthest = max(each.error or 0 for each in found), max(found, key=_relative)
-    limit = "" if limits.max_error is None else f" (at most {limits.max_error:g} allowed)"
-
-    def place(each: Agreement) -> str:
-        return each.input + f" in {each.output}" * any(other.output != each.output for other in found)
-
-    summary = (
-        f"lowest cosine {worst.cosine:.6f} on {place(worst)} (at least {limits.min_cosine:g} needed), "
-        f"largest relative error {_relative(furthest):.4g} on {place(furthest)} "
-        f"(at most {limits.max_relative_error:.4g} allowed), "
-        f"largest absolute error {error:.4g}{limit}, over {len({each.input for each in found})} inputs"
+def _of_integers(label: str, name: str, got: Array, want: Array) -> Agreement:
+    """Labels are no nearer for being neighbours, so the cosine is the share that is right."""
+    wrong, values = int(np.count_nonzero(got != want)), _values(got, want)
+    share, labels = wrong / got.size, Labels(got.size, 2, wrong, values)
+    return Agreement(
+        label, name, 1 - share, float(np.abs(got - want).max()), share, values=values, labels=labels
     )
-    passed = worst.cosine >= limits.min_cosine and _relative(furthest) <= limits.max_relative_error
-    token = max(found, key=lambda each: each.token_error)
-    if passed and token.token_error > limits.max_token_error:
-        passed = False
-        allowed = f"at most {limits.max_token_error:.4g} allowed"
-        summary += f"\nOne token of {place(token)} is out by {token.token_error:.4g} ({allowed})."
-    passed &= limits.max_error is None or error <= limits.max_error
-    details |= {"largest_error": error, "largest_relative_error": furthest.relative_error}
-    return passed, summary, details
 
 
-def _relative(found: Agreement) -> float:
-    return np.inf if found.relative_error is None else found.relative_error
+def _of_floats(label: str, name: str, got: Array, want: Array) -> Agreement:
+    labels = _labels(got, want)
+    # What a mask has rightly hidden would swamp the errors of the rest.
+    is_hidden = (want < -LARGEST_FP16) & np.isclose(got, want, 1e-5, 0)
+    got, want = (np.where(is_hidden, 0, each) for each in (got, want))
+    if not (np.isfinite(got).all() and np.isfinite(want).all()):
+        return Agreement(label, name, -1.0, None, None, is_reference_finite=bool(np.isfinite(want).all()))
+    size, right_size, missed = (float(np.linalg.norm(each)) for each in (got, want, got - want))
+    cosine = (
+        min(1.0, float(np.vdot(got, want)) / (size * right_size)) if size * right_size else float(not missed)
+    )
+    relative = missed / right_size if right_size else None if missed else 0.0
+    tokens, error = _token_error(got, want) if right_size else 0.0, float(np.abs(got - want).max())
+    return Agreement(label, name, cosine, error, relative, tokens, True, _values(got, want), labels)
+
+
+def _token_error(got: Array, want: Array) -> float:
+    missed, sizes = (np.linalg.norm(each, axis=-1) for each in (got - want, want))
+    return float(np.max(missed / np.maximum(sizes, np.sqrt(np.square(sizes).mean()))))
+
+
+def _labels(got: Array, want: Array) -> Labels:
+    """The classes are the last axis, or the channels of an image. Of classes that tie, any is right."""
+    got, want = (np.moveaxis(each, 0, -1) if each.ndim > 2 else each for each in (got, want))
+    wrong = np.take_along_axis(want, got.argmax(-1, keepdims=True), -1) < want.max(-1, keepdims=True)
+    at = np.unravel_index(wrong.argmax(), wrong.shape)[:-1]
+    pair = [int(each[at].argmax()) for each in (got, want)]
+    fault = (
+        f"{f'at {[*map(int, at)]} ' * (wrong.size > 1)}has the label {pair[0]}, and should have {pair[1]}. "
+        f"Their scores are {_listed(got[at][pair])}, and should be {_listed(want[at][pair])}"
+    )
+    return Labels(wrong.size, want.shape[-1], int(wrong.sum()), fault)
+
+
+def _values(got: Array, want: Array) -> str:
+    if got.size <= _MOST_SHOWN:
+        return f"is {_listed(got)}, and should be {_listed(want)}"
+    at = np.unravel_index(np.abs(got - want).argmax(), got.shape)
+    return f"has {got[at]:.5g} at {[*map(int, at)]}, and should have {want[at]:.5g}"
+
+
+def _listed(values: Array) -> str:
+    return f"[{', '.join(f'{each:.5g}' for each in values.ravel())}]"

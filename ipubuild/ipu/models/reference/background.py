@@ -22,8 +22,7 @@ def evaluating(
     graph: ir.Graph, read: fp32.Read, inputs: Sequence[Mapping[str, fp32.Array]]
 ) -> Iterator[Iterator[dict[str, fp32.Array]]]:
     """Gives the outputs in order. One input to a core is quickest, as only products can use several."""
-    if _weight_bytes(graph) <= memory() // _SHARE_FOR_WEIGHTS:
-        read = cache(read)
+    read = cached(graph, read)
     threads = max(1, min(_MAX_THREADS, cores(), len(inputs), memory() // _THREAD_BYTES))
     pool = ThreadPoolExecutor(threads)
     try:
@@ -31,6 +30,10 @@ def evaluating(
             yield pool.map(partial(fp32.evaluate, graph, read), inputs)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def cached(graph: ir.Graph, read: fp32.Read) -> fp32.Read:
+    return cache(read) if _weight_bytes(graph) <= memory() // _SHARE_FOR_WEIGHTS else read
 
 
 def _weight_bytes(graph: ir.Graph) -> int:

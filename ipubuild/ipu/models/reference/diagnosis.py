@@ -9,7 +9,7 @@ from attrs import define, field, frozen
 from ipubuild.ipu.chip.formats import LARGEST_FP16
 from ipubuild.ipu.compiler.graph import ir
 from ipubuild.ipu.models.reference.calibration import rounded
-from ipubuild.ipu.models.reference.fp32 import Array, Read, evaluate
+from ipubuild.ipu.models.reference.fp32 import Array, Evaluator, Read
 
 TOLERANCE = 0.03  # Absolute and relative.
 FP8_STEP = 0.125  # Attention rounds values of its own to FP8, where the reference may round the other way.
@@ -40,10 +40,12 @@ class Diagnosis:
     _losses: dict[str, float] = field(factory=dict)
     _next: tuple[str, int, Array] | None = None
 
-    def run(self, graph: ir.Graph, read: Read, inputs: Mapping[str, Array]) -> list[Finding]:
+    def run(self, graph: ir.Graph, read: Read, *runs: Mapping[str, Array]) -> list[Finding]:
         """It stops at the first fault."""
+        evaluator = Evaluator(graph, read, self._multiply, self._observe)
         with suppress(_Found), np.errstate(all="ignore"):
-            evaluate(graph, read, inputs, self._multiply, self._observe)
+            for inputs in runs:
+                evaluator.together([inputs])
         return self.findings
 
     def _multiply(self, site: str, left: Array, right: Array) -> Array:

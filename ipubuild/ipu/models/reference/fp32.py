@@ -10,7 +10,7 @@ from ipubuild.core.errors import prefixed
 from ipubuild.ipu.compiler.graph import ir
 from ipubuild.ipu.compiler.graph.inputs import operator_of
 from ipubuild.ipu.compiler.ops.window import Window
-from ipubuild.ipu.package import steps
+from ipubuild.ipu.package import decoding, steps
 
 Array = NDArray[np.float32]
 Read = Callable[[ir.Tensor], NDArray[np.generic]]
@@ -35,12 +35,17 @@ def evaluate(
     multiply: Multiply = _exactly,
     observe: Observe = _unchanged,
 ) -> dict[str, Array]:
-    """The graph's outputs. `read` gives a tensor's selected rows.
+    """The graph's outputs. `read` gives a tensor's selected rows. A decoder takes any number of tokens.
 
     Every matrix product goes through `multiply`, with the name that its FP8 scale has. Every operator's
     result goes through `observe`, which may replace it.
     """
-    return Evaluator(graph, read, multiply, observe).together([inputs])[0]
+    evaluator, runs = (
+        Evaluator(graph, read, multiply, observe),
+        decoding.runs(inputs, [each.name for each in graph.given()]),
+    )
+    groups = (runs[start : start + _TOGETHER] for start in range(0, len(runs), _TOGETHER))
+    return decoding.joined([outputs for group in groups for outputs in evaluator.together(group)])
 
 
 @define
@@ -53,10 +58,6 @@ class Evaluator:
     observe: Observe = _unchanged
     _state: dict[tuple[str, int], Array] = field(factory=dict)
     _runs: int = 1
-
-    def in_turn(self, runs: Sequence[Mapping[str, Array]]) -> list[dict[str, Array]]:
-        groups = (runs[start : start + _TOGETHER] for start in range(0, len(runs), _TOGETHER))
-        return [outputs for group in groups for outputs in self.together(group)]
 
     def together(self, runs: Sequence[Mapping[str, Array]]) -> list[dict[str, Array]]:
         """It takes each operator for all the runs before the next, so that it reads each weight once."""

@@ -53,7 +53,7 @@ class Judge:
     def miss(self, trial: Trial) -> Miss | None:
         """None if it is accurate enough."""
         verdict = self.context.engine.load(self.validation(trial.name, trial.recipe), Verdict)
-        cosine = verdict.details["lowest_cosine"]
+        cosine = verdict.details.get("lowest_cosine", -1.0)  # A run that overflows has none.
         if not verdict.passed:
             self.context.say(f"  It fails the rule's own limits: {verdict.summary}")
             return Miss(cosine, self.limits)
