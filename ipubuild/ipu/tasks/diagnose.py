@@ -1,6 +1,6 @@
 """`diagnose:T`: runs a package that halts after each operator, and names the first one to go wrong.
 
-If none does, it ranks the FP8 products by the error that each adds.
+It also ranks the FP8 products by the error that each adds.
 """
 
 import json
@@ -15,14 +15,14 @@ from ipubuild.core.declare.results import Verdict, progress
 from ipubuild.core.declare.stage import Stage
 from ipubuild.core.errors import BuildError
 from ipubuild.core.tasks.context import Context
-from ipubuild.ipu.compiler.graph.ir import Graph, Repeat
+from ipubuild.ipu.compiler.graph.ir import Graph
 from ipubuild.ipu.models import means
 from ipubuild.ipu.models.checkpoints.weights import Identity, Location, Reader
 from ipubuild.ipu.models.inputs import samples
 from ipubuild.ipu.models.inputs.preparation import for_inputs
 from ipubuild.ipu.models.reference import agreement, judgement, ranking
 from ipubuild.ipu.models.reference.background import cached
-from ipubuild.ipu.models.reference.diagnosis import Diagnosis
+from ipubuild.ipu.models.reference.diagnosis import Diagnosis, Finding
 from ipubuild.ipu.models.reference.fp32 import Read
 from ipubuild.ipu.package import decoding
 from ipubuild.ipu.package.read import read
@@ -60,28 +60,33 @@ def run(context: Context, inputs: Mapping[str, Any], validation: Stage) -> None:
     weights = means.reader(given.means, given.reader(given.tensors, given.location, progress))
     weights = cached(given.planning.graph, weights)
     context.say(f"Running the input that validates worst, one operator at a time: {worst}.")
-    _trace(context, given, batch, weights, in_fp8)
-    if in_fp8:
+    findings = _traced(given, batch, weights, in_fp8)
+    context.say(_table(findings))
+    wrong = next((each for each in findings if each.fault), None)
+    if not wrong:
+        context.say(f"All {len(findings)} results agree with FP32.")
+    if in_fp8 and (not wrong or wrong.is_of_fp8):
         _rank(context, given, batch, worst, weights, in_fp8)
+    if wrong:
+        looped = any(
+            node.name == wrong.operator for loop in given.planning.graph.loops() for node in loop.body
+        )
+        when = f" in iteration {wrong.iteration}" if looped else ""
+        raise BuildError(f"{wrong.operator} is the first operator to go wrong{when}: {wrong.fault}")
 
 
-def _trace(
-    context: Context, given: _Inputs, batch: samples.Batch, weights: Read, in_fp8: dict[str, int]
-) -> None:
+def _traced(given: _Inputs, batch: samples.Batch, weights: Read, in_fp8: dict[str, int]) -> list[Finding]:
     graph, device = given.planning.graph, Device(read(given.package))
     runs = decoding.runs(batch.inputs, [each.name for each in graph.given()])[:_MOST_RUNS]
-    findings = Diagnosis(chain.from_iterable(map(device.trace, runs)), in_fp8).run(graph, weights, *runs)
+    return Diagnosis(chain.from_iterable(map(device.trace, runs)), in_fp8).run(graph, weights, *runs)
+
+
+def _table(findings: list[Finding]) -> str:
     worst: dict[str, float] = {}
     for finding in findings:
         worst[finding.operator] = max(finding.error, worst.get(finding.operator, 0))
     width = max(map(len, worst), default=0)
-    context.say("\n".join(f"{name:{width}}  {error:4.0%} of the tolerance" for name, error in worst.items()))
-    if findings and (last := findings[-1]).fault:
-        loops = [node for node in graph.nodes if isinstance(node, Repeat)]
-        looped = any(node.name == last.operator for loop in loops for node in loop.body)
-        when = f" in iteration {last.iteration}" if looped else ""
-        raise BuildError(f"{last.operator} is the first operator to go wrong{when}: {last.fault}")
-    context.say(f"All {len(findings)} results agree with FP32.")
+    return "\n".join(f"{name:{width}}  {error:4.0%} of the tolerance" for name, error in worst.items())
 
 
 def _rank(
@@ -104,5 +109,5 @@ def _rank(
     if names := ranking.worst(found):
         entries = ",\n".join(f'  {json.dumps(name)}: {{"precision": "fp16"}}' for name in names)
         file = given.planning.recipe_file
-        context.say(f"These entries in {file} keep the worst in FP16, and should about halve the error:")
+        context.say(f"These entries in {file} keep the worst in FP16:")
         context.say(f'{{"plans": {{\n{entries}\n}}}}')

@@ -18,12 +18,13 @@ MOST_FP8_LOSS = 0.25  # With a scale that suits it, a product loses a few hundre
 
 @frozen
 class Finding:
-    """`error` is the worst element's, as a share of what it is allowed."""
+    """`error` is the worst element's, as a share of what it is allowed. FP8 itself may be the `fault`."""
 
     operator: str
     iteration: int
     error: float
     fault: str | None
+    is_of_fp8: bool
 
 
 class _Found(Exception):
@@ -78,7 +79,9 @@ class Diagnosis:
         elif losses and losses[site := max(losses, key=losses.__getitem__)] > MOST_FP8_LOSS:
             scale = self.scales[site]
             fault = f"FP8 at scale {scale:+} puts {site} out by {losses[site]:.0%}. Calibrate again."
-        self.findings.append(Finding(node.name, iteration, float(errors[at]), fault))
+        self.findings.append(
+            Finding(node.name, iteration, float(errors[at]), fault, bool(fault and errors[at] <= 1))
+        )
         if fault:
             raise _Found
         return got
