@@ -70,8 +70,8 @@ def sentence_model(head="", outputs="float[b,t,32] hidden", **tensors):
         word = Gather(table:40x32, input_ids)   kind = Gather(kinds:2x32, token_type_ids)   x = Add(word, kind)
         q = MatMul(x, wq:32x32)   k = Transpose<perm=[0,2,1]>(x)   s = MatMul(q, k)
         keys = Unsqueeze(attention_mask, #[1])   seen = Cast<to=9>(keys)   t = Where(seen, s, #-3.4e38)
-        p = Softmax(t)   mixed = MatMul(p, x)   up = MatMul(mixed, wup:32x32)   down = MatMul(up, wdown:32x32)
-        hidden = Add(x, down)
+        p = Softmax(t)   mixed = MatMul(p, x)   up = MatMul(mixed, wup:32x48)   down = MatMul(up, wdown:48x32)
+        y = Add(x, down)   bent = Tanh(mixed)   mild = MatMul(bent, wmild:32x32)   hidden = Add(y, mild)
     """
     inputs = "int64[b,t] input_ids, int64[b,t] attention_mask, int64[b,t] token_type_ids"
     return model(f"({inputs}) => ({outputs})", body + head, **tensors)

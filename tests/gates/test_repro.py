@@ -85,6 +85,8 @@ def gated(tmp_path_factory):
 
 @pytest.mark.parametrize("plant", SHOWN)
 def test_the_gate_names_the_stage_and_shows_what_differs(gated, plant):
+    if plant == "date" and not shutil.which("faketime"):
+        pytest.skip("faketime is not installed")
     checks = json.loads(gated.read("build/gate.json"))["checks"]
     check, repro, _ = (each for each in checks if each["target"] == plant)
     assert check["status"] == "passed"

@@ -143,7 +143,7 @@ def test_sentences_and_token_ids_share_batches(tmp_path):
     (tmp_path / "a.txt").write_text("a cat\n")
     np.savez(tmp_path / "b.npz", input_ids=np.arange(12, dtype=np.uint8).reshape(2, 6))
     first, second = batches(tmp_path, {"a": tmp_path / "a.txt", "b": tmp_path / "b.npz"})
-    assert (first.labels, second.labels) == (("a[0]", "b[0]"), ("b[1]",))
+    assert (first.labels, second.labels) == (("a[0] 'a cat'", "b[0]"), ("b[1]",))
     assert first.inputs["input_ids"].tolist() == [[3, 4, 1, 1, 1, 1], [0, 1, 2, 3, 4, 5]]
     np.save(tmp_path / "c.npy", np.zeros((2, 5), int))
     with pytest.raises(BuildError, match=r"takes token ids as \[N, 6\]"):

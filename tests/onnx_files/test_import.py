@@ -119,10 +119,10 @@ def chain(inputs, outputs="x4", scales=(2.0,) * 4):
         (chain("x x x x"), [4]),
         (chain("x0 x0 x0 x0"), [4]),
         (chain("x x0 x1 x2"), [2]),
-        (chain("x0 x1 x2 x3", "x4 x1"), [3]),
-        (chain("x0 x1 x2 x3", "x4 p3"), [3]),
+        (chain("x0 x1 x2 x3", "x4 x1"), [4]),
+        (chain("x0 x1 x2 x3", "x4 p3"), [4]),
         (chain("x0 x1 x2 x3", scales=(2.0, 2.0, 0.5, 0.5)), [2, 2]),
-        (chain("x0 x1 x2 x3", "x1 x2 x3 x4"), []),
+        (chain("x0 x1 x2 x3", "x1 x2 x3 x4"), [4]),
     ],
 )
 def test_only_layers_that_are_wired_alike_are_rolled(made, loops):

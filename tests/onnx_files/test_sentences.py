@@ -146,11 +146,11 @@ def test_labels_may_agree_where_logits_do_not_and_a_failure_shows_both(project):
     assert "3 of 3" in validate(right * 3, 'metric = "top1"\nmax_error = 0.01')
 
 
-def test_diagnose_ranks_the_product_that_fp8_harms_first_and_its_entries_mend_it(project):
+def test_diagnose_ranks_the_product_that_fp8_harms_and_its_entries_mend_it(project):
     """What `up` makes is large, and nearly all of it cancels in `down`."""
     random = np.random.default_rng(0)
-    shared, down = random.normal(size=(32, 1)) * 3, random.normal(size=(32, 32)) / 6
-    weights = {"wup": np.eye(32) + shared, "wdown": down - down.mean(axis=0)}
+    shared, down = random.normal(size=(32, 1)) * 3, random.normal(size=(48, 32)) / 6
+    weights = {"wup": np.eye(32, 48) + shared, "wdown": down - down.mean(axis=0)}
     made = sentence_model(
         HEAD, "float[b,3] logits", **{name: each.astype("f4") for name, each in weights.items()}
     )
@@ -163,7 +163,7 @@ def test_diagnose_ranks_the_product_that_fp8_harms_first_and_its_entries_mend_it
     said = project.doit("diagnose:t", status=1)
     assert f"one operator at a time: {worst}" in said
     recipe = re.search(r'\{"plans".*?\n\}\}', said, re.DOTALL)[0]
-    assert json.loads(recipe)["plans"]["down"] == {"precision": "fp16"}
+    assert json.loads(recipe)["plans"] == {"down": {"precision": "fp16"}}
     project.write({"rules/t.recipe.json": recipe})
     project.doit("validate:t")
 

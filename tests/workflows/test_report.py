@@ -66,7 +66,7 @@ def test_it_shows_the_last_build_that_did_work_and_the_verdict(project):
     project.doit("validate:vit", status=1)
     page = report(project, "vit")
     assert page.timeline() == expected | {"validate": ("failed", "not built here before")}
-    assert "failed vit/validate lowest cosine 0.99" in page.text("verdicts")
+    assert re.search(r"failed vit/validate .* lowest cosine 0\.99.* For seed", page.text("verdicts"))
     assert page.text("status") == "failed"
     assert not re.search(r"\b(src|href)=(?!.#)|url\(|@import", project.read("build/vit.report.html"))
 

@@ -65,7 +65,7 @@ def test_a_failed_validation_replaces_the_page_that_passed(project, visit):
     project.doit("validate:vit", "report:vit", status=1)
     page = visit(project, "vit")
     assert text(page, "status") == "failed" and "failed" in page.title()
-    assert "failed vit/validate lowest cosine" in text(page, "verdicts")
+    assert re.search("failed vit/validate .* lowest cosine", text(page, "verdicts"))
     assert "passed" not in page.inner_text("body")
 
 
