@@ -67,8 +67,8 @@ def greedy(made, prompt, count):
 def sentence_model(head="", outputs="float[b,t,32] hidden", **tensors):
     """Every token attends to those that are not padding."""
     body = """
-        word = Gather(table:40x32, input_ids)   kind = Gather(kinds:2x32, token_type_ids)   x = Add(word, kind)
-        q = MatMul(x, wq:32x32)   k = Transpose<perm=[0,2,1]>(x)   s = MatMul(q, k)
+        word = Gather(table:40x32, input_ids)   kind = Gather(kinds:2x32, token_type_ids)
+        x = Add(word, kind)   q = MatMul(x, wq:32x32)   k = Transpose<perm=[0,2,1]>(x)   s = MatMul(q, k)
         keys = Unsqueeze(attention_mask, #[1])   seen = Cast<to=9>(keys)   t = Where(seen, s, #-3.4e38)
         p = Softmax(t)   mixed = MatMul(p, x)   up = MatMul(mixed, wup:32x48)   down = MatMul(up, wdown:48x32)
         y = Add(x, down)   bent = Tanh(mixed)   mild = MatMul(bent, wmild:32x32)   hidden = Add(y, mild)

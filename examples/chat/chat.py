@@ -10,6 +10,9 @@ TURN = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"  # As SmolLM2 w
 with ipubuild.load(Path(__file__).parent / "build/chat/chat.ipupkg") as model:
     print("Ask something. Ctrl-D ends.", file=sys.stderr)
     for question in filter(None, map(str.strip, sys.stdin)):
-        for piece in model.stream(TURN.format(question), max_new_tokens=100):
-            print(piece, end="", flush=True)
+        try:
+            for piece in model.stream(TURN.format(question), max_new_tokens=100):
+                print(piece, end="", flush=True)
+        except ipubuild.BuildError as error:
+            print(error, end="")
         print("\n")

@@ -126,7 +126,7 @@ def test_a_fault_is_named(tmp_path, complaint):
 )
 def test_sentences_are_read_however_they_were_saved(tmp_path, content):
     (tmp_path / "s.txt").write_bytes(content)
-    assert texts.in_file(tmp_path / "s.txt") == ["a cat", "café"]
+    assert [*texts.in_file(tmp_path / "s.txt").values()] == ["a cat", "café"]
 
 
 @pytest.mark.parametrize(

@@ -237,6 +237,12 @@ def test_it_calibrates_on_sentences_and_validates_on_ids(project):
     assert json.loads(project.read("rules/t.scales.json"))["inputs"] == ["said.txt"]
 
 
+def test_a_rule_that_lacks_generate_or_has_an_impossible_end_is_told_so(project):
+    project.write({"rules/t.toml": RULE + "end_tokens = 40", "rules/u.toml": RULE.partition("[")[0]})
+    assert "end_tokens has 40, and the model's ids are from 0 to 39" in project.doit("build:t", status=1)
+    assert "to generate text with this decoder" in project.doit("build:u", status=1)
+
+
 def test_with_no_tokenizer_it_takes_ids(project):
     project.write({"rules/t.toml": RULE})
     assert "seed 100" in project.doit("validate:t")
@@ -259,5 +265,9 @@ def test_the_chat_example_answers(tmp_path):
     project.write({"rules/chat.toml": "tiles = 8\n" + project.read("rules/chat.toml")})
     project.doit("build")
     chat = [sys.executable, project.root / "chat.py"]
-    said = subprocess.run(chat, input="w7 w8\n", text=True, capture_output=True, check=True).stdout
-    assert said.split() == words(wanted[: wanted.index(wanted[-1])]).split() != []
+    said = subprocess.run(
+        chat, input="w7 w8\n" + "w7 " * 200, text=True, capture_output=True, check=True
+    ).stdout
+    answer, refusal = said.strip().split("\n\n")
+    assert "would pass the context of 256" in refusal
+    assert answer.split() == words(wanted[: wanted.index(wanted[-1])]).split() != []

@@ -104,9 +104,9 @@ def test_the_command_line_takes_texts_pairs_and_files(built, tmp_path, capsys):
             ["run", str(built.root / "build/t/t.ipupkg"), *map(str, arguments), "-o", str(output)]
         )
 
-    output, wanted = tmp_path / "out.npy", ["w7", ("w20 w21", "w22"), "w9"]
-    (tmp_path / "a.tsv").write_bytes("w7\r\nw20 w21\tw22\r\n\r\nw9".encode("utf-8-sig"))
-    for arguments in ["--text", "w7", "--pair", "w20 w21", "w22", "--text", "w9"], [tmp_path / "a.tsv"]:
+    output, wanted = tmp_path / "out.npy", ["w7", ("", "w22"), "w9"]
+    (tmp_path / "a.tsv").write_bytes("w7\r\n\tw22\r\n\r\nw9".encode("utf-8-sig"))
+    for arguments in ["--text", "w7", "--pair", "", "w22", "--text", "w9"], [tmp_path / "a.tsv"]:
         assert run(*arguments) == 0
         assert error(np.load(output), wanted) < 0.005
     assert run("--text", LONG) == 2
@@ -118,7 +118,8 @@ def test_validation_takes_texts_and_pooled_expected_outputs(project):
     files = '[validate]\ninputs = "a.tsv"\nexpected = "a.npy"\n'
     project.write({"rules/t.toml": POOLED + files, "a.tsv": f"w7\nw20\tw22\n{LONG}\n"})
     np.save(project.root / "a.npy", [*map(embedding, ["w7", ("w20", "w22"), LONG.removesuffix(" w13")])])
-    assert "Set text.truncate = true in rules/t.toml" in project.doit("validate:t", status=1)
+    said = project.doit("validate:t", status=1)
+    assert "at a.tsv:3 has 9 tokens, and the model takes 8. Set text.truncate = true in rules/t.toml" in said
     project.write({"rules/t.toml": POOLED + "truncate = true\n" + files})
     assert "over 3 inputs" in project.doit("validate:t")
 
@@ -189,11 +190,35 @@ def test_a_faulty_tokenizer_is_named(project, files, complaint):
             "text.pooling needs an output with a vector for each token",
         ),
         (model("(float[b,t,32] x) => (float y)", "y = MatMul(x, w:32x32)"), "The graph takes x [2, 8, 32]"),
+        (
+            model("(int64[b,t] ids) => (float y)", "x = Gather(e:40x32, ids)  y = MatMul(x, w:32x1)"),
+            "needs vectors",
+        ),
     ],
 )
 def test_a_model_that_does_not_suit_its_table_is_refused(project, made, complaint):
     save(project.root / "model", made)
     assert complaint in project.doit("build:t", status=1)
+
+
+def test_attention_that_would_see_the_padding_is_refused_unless_it_should(project):
+    body = "x = Gather(e:40x32, ids)  k = Transpose<perm=[0,2,1]>(x)  s = MatMul(x, k)"
+    body += "  p = Softmax(s)  y = MatMul(p, x)"
+    save(project.root / "model", model("(int64[b,t] ids) => (float y)", body))
+    assert "padding would change its results" in project.doit("build:t", status=1)
+    project.write({"rules/t.toml": POOLED + "unmasked = true"})
+    assert "warning" not in project.doit("validate:t")
+
+
+def test_positions_start_where_the_rule_says_if_they_may_not_start_at_zero(project):
+    inputs, places = "int64[b,t] ids, int64[b,t] mask, int64[b,t] position_ids", np.eye(16, dtype="f4")
+    made = model(f"({inputs}) => (float y)", "y = Gather(places, position_ids)", places=places)
+    save(project.root / "model", made, config={"pad_token_id": 1})
+    assert "Set text.first_position" in project.doit("build:t", status=1)
+    project.write({"rules/t.toml": RULE + "first_position = 2"})
+    project.build()
+    with loaded(project) as package:
+        assert package.texts("w7")[0, :3].argmax(axis=1).tolist() == [2, 3, 4]
 
 
 @pytest.mark.parametrize(

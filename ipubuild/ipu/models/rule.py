@@ -20,6 +20,7 @@ BUILT_IN_GRAPHS = {
 }
 POOLINGS = ("mean", "first")
 _MIN_COSINE = {"fp8": 0.99, "fp16": 0.9999}
+_NOT_FOR_DECODERS = ("pooling", "normalize", "unmasked", "first_position")
 _PARTS = ("vision", "text")
 _SHARED_KEYS = ("precision", "batch", "tiles", "revision", "calibrate", "validate")
 _KEYS = {  # By kind of model. A rule is of the first kind that it names.
@@ -196,9 +197,9 @@ def _file(table: Table, key: str, is_confined: bool) -> str:
 def _text(rule: Table) -> dict[str, Any]:
     if not (tables := [name for name in ("generate", "text") if name in rule.entries]):
         return {}
-    text = rule.table("text").only("tokenizer", "pooling", "normalize", "truncate")
+    text = rule.table("text").only("tokenizer", "truncate", *_NOT_FOR_DECODERS)
     generate, is_decoder = rule.table("generate").only("context", "end_tokens"), "generate" in tables
-    barred = [(rule, "shapes"), (rule, "outputs"), (text, "pooling"), (text, "normalize")] * is_decoder
+    barred = [(rule, "shapes"), (rule, "outputs"), *((text, key) for key in _NOT_FOR_DECODERS)] * is_decoder
     for table, key in (rule, "image"), *barred:
         if key in table.entries:
             raise table.fault(key, f"cannot be used with [{tables[0]}]; remove one of them")
@@ -208,6 +209,10 @@ def _text(rule: Table) -> dict[str, Any]:
         "pooling": _choice(text, "pooling", POOLINGS),
         "normalize": text.get("normalize", bool, False),
         "truncate": text.get("truncate", bool, False),
+        "unmasked": text.get("unmasked", bool, False),
+        "first_position": text.within("first_position", 0, 0, MAX_DIMENSION)
+        if "first_position" in text.entries
+        else None,
         "context": generate.within("context", generate.require("context", int), 2, MAX_CONTEXT)
         if is_decoder
         else 0,

@@ -63,12 +63,10 @@ def model(rule: Rule, given: OnnxModel) -> Model:
 def _text_files(rule: Rule, given: OnnxModel, home: Path) -> dict[str, Any]:
     """The tokenizer, and the settings beside the model, beside the tokenizer and in the `model` folder."""
     tokenizer = given.text.get("tokenizer")
-    folders = [(home / name).parent for name in (given.file, tokenizer) if name] + [home] * (
-        home != rule.root
-    )
-    homes = [
-        Files(each, layout.TEXT_SETTINGS, optional=layout.TEXT_SETTINGS) for each in dict.fromkeys(folders)
-    ]
+    folders = [(home / name).parent for name in (given.file, tokenizer) if name]
+    folders += [home] if home != rule.root else []
+    names = layout.TEXT_SETTINGS
+    homes = [Files(each, names, optional=names) for each in dict.fromkeys(folders)]
     return {"tokenizer": tokenizer and File(home / tokenizer), "homes": homes}
 
 

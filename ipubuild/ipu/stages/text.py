@@ -10,12 +10,20 @@ from attrs import frozen
 from ipubuild.core.declare.results import progress, warn
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.tables import read_json
-from ipubuild.ipu.compiler.graph.ir import Graph
+from ipubuild.ipu.compiler.graph.ir import Graph, Shape
 from ipubuild.ipu.models.checkpoints import hub, layout
 from ipubuild.ipu.models.checkpoints.tokenizer import special_token
 from ipubuild.ipu.models.inputs import pooling
-from ipubuild.ipu.models.inputs.preparation import MASK, Generation, Tokenization, for_inputs, role_of
+from ipubuild.ipu.models.inputs.preparation import (
+    MASK,
+    POSITIONS,
+    Generation,
+    Tokenization,
+    for_inputs,
+    role_of,
+)
 from ipubuild.ipu.models.inputs.texts import Tokenizer
+from ipubuild.ipu.package.decoding import LOGITS
 
 _USUAL = {"pad": ("[PAD]", "<pad>"), "eos": ("<|endoftext|>", "</s>", "<eos>")}
 
@@ -28,6 +36,8 @@ class Wanted:
     pooling: str | None
     normalize: bool
     truncate: bool
+    unmasked: bool
+    first_position: int | None
     context: int
     end_tokens: list[int] | None
 
@@ -59,33 +69,66 @@ def of_files(
                 homes, Tokenizer(content, 0), document.table("padding").get("pad_token", str, None)
             )
     if wanted.context:
-        ends = found.ends() if wanted.end_tokens is None else wanted.end_tokens
-        if not ends and wanted.end_tokens is None:
+        with prefixed(rule):
+            return Generation(wanted.context, _ends(found, wanted, graph), content, wanted.truncate).as_json()
+    assert content
+    pad = found.pad()
+    settings = wanted.first_position or 0, wanted.pooling, wanted.normalize, wanted.truncate
+    prepared = Tokenization(content, None, None, pad or 0, *settings)
+    for_inputs(prepared.as_json(), {node.name: node.shape for node in graph.given()}, rule)
+    with prefixed(rule):
+        _check_outputs(prepared, graph)
+        _check_inputs(wanted, graph, pad)
+    return prepared.as_json()
+
+
+def _ends(found: "_Special", wanted: Wanted, graph: Graph) -> list[int]:
+    if wanted.end_tokens is None:
+        if not (ends := found.ends()):
             warn(
                 "no file beside the model names its end token. Set generate.end_tokens, to [] if it has none."
             )
-        return Generation(wanted.context, sorted({*ends}), content, wanted.truncate).as_json()
-    assert content
-    pad = found.pad()
-    entries = Tokenization(
-        content, None, None, pad or 0, wanted.pooling, wanted.normalize, wanted.truncate
-    ).as_json()
-    _check(entries, graph, rule, has_pad=pad is not None)
-    return entries
+        return sorted({*ends})
+    size = _outputs(graph)[LOGITS][-1]
+    if outside := [each for each in wanted.end_tokens if not 0 <= each < size]:
+        raise BuildError(
+            f"generate.end_tokens has {outside[0]}, and the model's ids are from 0 to {size - 1:,}"
+        )
+    return sorted({*wanted.end_tokens})
 
 
-def _check(entries: dict[str, Any], graph: Graph, rule: str, has_pad: bool) -> None:
-    inputs, shapes = {node.name: node.shape for node in graph.given()}, graph.shapes()
-    prepared = for_inputs(entries, inputs, rule)
-    with prefixed(rule):
-        outputs = graph.ending.shapes({name: shapes[value] for name, value in graph.results().items()})
-        pooling.shapes(outputs, next(iter(inputs.values())), prepared)
-    if MASK not in [role_of(name, inputs) for name in inputs]:
-        if not has_pad:
-            raise BuildError(
-                f"{rule}: the model takes no attention mask, and its tokenizer has no token to pad with"
-            )
-        warn("the model takes no attention mask, so it sees the padding after each text.")
+def _outputs(graph: Graph) -> dict[str, Shape]:
+    shapes = graph.shapes()
+    return graph.ending.shapes({name: shapes[value] for name, value in graph.results().items()})
+
+
+def _check_outputs(prepared: Tokenization, graph: Graph) -> None:
+    taken = graph.given()[0].shape
+    for name, shape in pooling.shapes(_outputs(graph), taken, prepared).items():
+        if prepared.normalize and (len(shape) < 2 or shape[-1] == 1):
+            raise BuildError(f"text.normalize needs vectors, and {name} is {list(shape)}")
+
+
+def _check_inputs(wanted: Wanted, graph: Graph, pad: int | None) -> None:
+    roles = [role_of(node.name, graph.given()) for node in graph.given()]
+    if POSITIONS in roles and pad == 1 and wanted.first_position is None:
+        raise BuildError(
+            "the model takes positions and pads with the id 1, as RoBERTa does, which counts them from 2. "
+            "Set text.first_position to 2, or to 0"
+        )
+    if MASK in roles:
+        return
+    if pad is None:
+        raise BuildError("the model takes no attention mask, and its tokenizer has no token to pad with")
+    attentions = [node.attributes for node in graph.applications() if node.op == "attention"]
+    if wanted.unmasked or (attentions and all(each["causal"] or each["masks"] for each in attentions)):
+        return
+    if attentions:
+        raise BuildError(
+            "the model takes no attention mask, so padding would change its results. Export it with one or, "
+            "if it was trained on padded texts, set text.unmasked = true"
+        )
+    warn("the model takes no attention mask, so it sees the padding. If it should, set text.unmasked = true.")
 
 
 @frozen

@@ -21,6 +21,9 @@ from ipubuild.ipu.sim.simulate import Simulator
 _NOISE = (
     "These real weights were judged on seeded noise, which says little. Name real inputs in validate.inputs."
 )
+_DIAGNOSE = (
+    "The target's diagnose task looks for the operator at fault, and ranks FP8 products by their errors."
+)
 
 
 @frozen
@@ -79,7 +82,12 @@ def validate(
             return Verdict(False, f"On {', '.join(labels)}, {error}", {"worst": labels[0]})
         found: list[agreement.Agreement] = []
         for done, (batch, outputs, wanted) in enumerate(zip(batches, results, right, strict=True)):
-            found += agreement.of_batch(batch, prepared, outputs, wanted, is_pooled=bool(expected))
+            outputs = agreement.delivered(outputs, batch, prepared)
+            if expected:  # It has nothing for the copies, even of an output with several rows for each image.
+                outputs = {name: outputs[name][: len(array)] for name, array in wanted.items()}
+            else:
+                wanted = agreement.delivered(wanted, batch, prepared)
+            found += agreement.compare(batch.labels, outputs, wanted, batch.mask)
             progress(len(batches) + done + 1, 2 * len(batches), "comparing")
     passed, summary, details = judgement.judge(found, limits)
     figure("cosine", round(details["lowest_cosine"], 6))  # Further digits depend on BLAS.
@@ -87,5 +95,12 @@ def validate(
         figure("agreement", details["agreement"])
     on_noise = bool(location and batches[0].inputs and samples.are_seeded(files, preparation))
     headline, *more = summary.split("\n")
-    summary = "\n".join([headline + f", against {against}" * bool(against), *more, *[_NOISE] * on_noise])
+    summary = "\n".join(
+        [
+            headline + f", against {against}" * bool(against),
+            *more,
+            *[_NOISE] * on_noise,
+            *[_DIAGNOSE] * (not passed),
+        ]
+    )
     return Verdict(passed, summary, details | {"on_noise": on_noise})

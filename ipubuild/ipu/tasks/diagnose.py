@@ -96,7 +96,8 @@ def _rank(
     prepared = for_inputs(given.preparation, shapes, given.rule)
 
     def error(outputs: ranking.Outputs, exact: ranking.Outputs) -> float:
-        rows = agreement.of_batch(batch, prepared, outputs, exact)
+        got, wanted = (agreement.delivered(each, batch, prepared) for each in (outputs, exact))
+        rows = agreement.compare(batch.labels, got, wanted, batch.mask)
         return max(judgement.relative(each) for each in rows if each.input == label)
 
     context.say(

@@ -111,10 +111,10 @@ class Model:
     def _sequence(self, given: Any, context: int) -> Input:
         """A decoder's input, for so many tokens as it is given."""
         with prefixed(f"The input {TOKEN} is not an array", (TypeError, ValueError)):
-            count = np.size(given)
-        if count > context:
-            raise BuildError(f"The input {TOKEN} has {count:,} tokens, and the context is {context:,}.")
-        return next(evolve(each, shape=(1, max(1, count))) for each in self._inputs if each.name == TOKEN)
+            shape = (1, 1) if given is None else np.shape(given)
+        if shape[:-1] != (1,) or not 0 < shape[1] <= context:
+            raise BuildError(f"The input {TOKEN} is {list(shape)}; the package takes [1, at most {context}].")
+        return next(evolve(each, shape=shape) for each in self._inputs if each.name == TOKEN)
 
     def _advice(self) -> str:
         if self._preparation is None:

@@ -46,6 +46,7 @@ class Tokenization:
     logit_scale: float | None = None
     logit_bias: float | None = None
     pad_id: int = 0
+    first_position: int = 0
     pooling: str | None = None
     normalize: bool = False
     truncate: bool = False
@@ -112,6 +113,7 @@ def _tokenization(table: Table, inputs: dict[str, tuple[int, ...]]) -> Tokenizat
         table.get("logit_scale", float, None),
         table.get("logit_bias", float, None),
         table.within("pad_id", 0, 0, MAX_DIMENSION),
+        table.within("first_position", 0, 0, MAX_DIMENSION),
         pooling,
         table.get("normalize", bool, False),
         table.get("truncate", bool, False),

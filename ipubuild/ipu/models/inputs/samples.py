@@ -147,8 +147,8 @@ def _texts(label: str, file: Path, reader: Reader) -> Iterator[Row]:
     if file.suffix.lower() in _ARRAYS:
         yield from (Row(row, f"{label}[{at}]", label) for at, row in enumerate(reader.rows_in(file)))
         return
-    for at, text in enumerate(texts.in_file(file)):
-        yield Row(reader.row(text), f"{label}[{at}] {texts.shown(text)}", label)
+    for at, (line, text) in enumerate(texts.in_file(file).items()):
+        yield Row(reader.row(text, where=f"{file.name}:{line}"), f"{label}[{at}] {texts.shown(text)}", label)
 
 
 def _array_batches(label: str, file: Path, inputs: Sequence[Input]) -> Iterator[Batch]:

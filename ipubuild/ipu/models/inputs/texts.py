@@ -27,16 +27,17 @@ class Tokenizer:
         self._compiled = cache(self._compile)
         self._compiled(False)
 
-    def encode(self, text: Text, truncate: bool = False) -> NDArray[np.int64]:
-        """Two rows: the tokens' ids, and their types."""
+    def encode(self, text: Text, truncate: bool = False, where: str = "") -> NDArray[np.int64]:
+        """Two rows: the tokens' ids, and their types. `where` is the text's place, for errors."""
+        where = where and f" at {where}"
         tokens = self._encoded(text, False)
         if truncate and tokens.shape[1] > self._length:
             tokens = self._encoded(text, True)
         if not tokens.size:
-            raise BuildError(f"The text {shown(text)} has no tokens.")
+            raise BuildError(f"The text {shown(text)}{where} has no tokens.")
         if (count := tokens.shape[1]) > self._length:
-            raise _TooLong(
-                f"The text {shown(text)} has {count:,} tokens, and the model takes {self._length:,}."
+            raise (BuildError if truncate else _TooLong)(
+                f"The text {shown(text)}{where} has {count:,} tokens, and the model takes {self._length:,}."
             )
         return tokens
 
@@ -96,20 +97,19 @@ def shown(text: Text) -> str:
     return repr(text if len(text) <= _SHOWN else text[: _SHOWN - 3] + "...")
 
 
-def in_file(file: Path) -> Sequence[Text]:
-    """One for each line. In a .tsv file, a tab parts a pair."""
-    if file.suffix.lower() != ".tsv":
-        return _lines(file)
-    rows = [[part.strip() for part in line.split("\t")] for line in _lines(file)]
-    if odd := next((row for row in rows if len(row) > 2), None):
-        raise BuildError(
-            f"{file} has {len(odd)} columns after {shown(odd[0])}; give one text or two on each line"
-        )
-    return [row if row[1:] else row[0] for row in rows]
+def in_file(file: Path) -> dict[int, Text]:
+    """By the numbers of their lines. In a .tsv file, a tab parts a pair."""
+    found: dict[int, Text] = {}
+    for number, line in _lines(file).items():
+        parts = [each.strip() for each in (line.split("\t") if file.suffix.lower() == ".tsv" else [line])]
+        if parts[2:]:
+            raise BuildError(f"{file}:{number} has {len(parts)} columns; give one text or two on each line")
+        found[number] = parts if parts[1:] else parts[0]
+    return found
 
 
-def _lines(file: Path) -> list[str]:
-    """Those that are not blank, without the space around them."""
+def _lines(file: Path) -> dict[int, str]:
+    """Those that are not blank."""
     try:
         content = read_file(file, may_be_pipe=True)
         is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -121,7 +121,7 @@ def _lines(file: Path) -> list[str]:
     if "\0" in text:
         raise BuildError(f"{file} is not UTF-8 text; the model takes a file with a sentence on each line")
     # Files that were joined have a byte order mark at the start of each.
-    lines = (line.removeprefix("\ufeff").strip() for line in re.split("[\r\n]", text))
-    if found := [line for line in lines if line]:
+    lines = (line.removeprefix("\ufeff") for line in re.split("\r\n?|\n", text))
+    if found := {number: line for number, line in enumerate(lines, 1) if line.strip()}:
         return found
     raise BuildError(f"{file} has no sentences; put one on each line")

@@ -52,8 +52,8 @@ class Reader:
         with prefixed(self._source):
             return Tokenizer(self._preparation.tokenizer, self._length)
 
-    def row(self, text: Text, truncate: bool = False) -> Array:
-        ids, types = self.tokenizer.encode(text, truncate or self._truncate)
+    def row(self, text: Text, truncate: bool = False, where: str = "") -> Array:
+        ids, types = self.tokenizer.encode(text, truncate or self._truncate, where)
         return self._padded({IDS: ids, TYPES: types})
 
     def rows_in(self, file: Path) -> list[Array]:
@@ -77,7 +77,8 @@ class Reader:
         if isinstance(self._preparation, Generation):
             return given[IDS]
         count, rows = len(given[IDS]), np.zeros((POSITIONS + 1, self._length), np.int64)
-        rows[IDS], rows[MASK, :count], rows[POSITIONS] = self._preparation.pad_id, 1, np.arange(self._length)
+        rows[IDS], rows[MASK, :count] = self._preparation.pad_id, 1
+        rows[POSITIONS] = self._preparation.first_position + np.arange(self._length)
         for role, values in given.items():
             rows[role, :count] = values
         return rows

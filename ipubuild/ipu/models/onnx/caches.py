@@ -9,18 +9,18 @@ from ipubuild.ipu.package.steps import Shape
 
 MASK, BRANCH = "attention_mask", "use_cache_branch"
 AGAIN = "export it with `optimum-cli export onnx --task text-generation-with-past`"
-_PAST, _PRESENT = "past_key_values.", "present."
+PAST, _PRESENT = "past_key_values.", "present."
 
 
 def present(past: str) -> str:
-    return _PRESENT + past.removeprefix(_PAST)
+    return _PRESENT + past.removeprefix(PAST)
 
 
 def caches(file: File, tokens: int) -> dict[str, Shape]:
     """The shape of each input that is a cache, when it holds so many tokens. It refuses any other file."""
     inputs = {each.name: each for each in file.inputs()}
-    if not (pasts := [name for name in inputs if name.startswith(_PAST)]):
-        raise BuildError(f"[generate] needs a decoder with inputs such as {_PAST}0.key; {AGAIN}")
+    if not (pasts := [name for name in inputs if name.startswith(PAST)]):
+        raise BuildError(f"[generate] needs a decoder with inputs such as {PAST}0.key; {AGAIN}")
     names = {*inputs, *(each.name for each in file.model.graph.output)}
     if missing := [name for name in (TOKEN, MASK, LOGITS, *map(present, pasts)) if name not in names]:
         raise BuildError(f"[generate] needs a decoder that has {missing[0]}; {AGAIN}")

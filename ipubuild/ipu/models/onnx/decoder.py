@@ -59,11 +59,8 @@ class Decoder:
         """A node's output. What joins a cache and a new token is a window."""
         if op_type == "Range" and not self.takes_positions and term.number() == self._context - 1:
             return cast(self._slot, term.type)
-        if (
-            term.op == "concat"
-            and len(term.operands) == 2
-            and (name := self._pasts.get(_moved(term.operands[0])))
-        ):
+        joins = term.op == "concat" and len(term.operands) == 2
+        if joins and (name := self._pasts.get(_moved(term.operands[0]))):
             newest, (axis,) = term.operands[1], term.attributes["axes"]
             term = self._windows[name] = newest.apply("window", axis=axis, size=term.shape[axis])
         return term
@@ -112,9 +109,8 @@ class Decoder:
         if not full.is_static or mask.shape[-1:] != slots.shape:
             return mask
         for count in np.linspace(1, self._context - 1, _TRIED_POSITIONS, dtype=int):
-            if not np.array_equal(
-                padded(count).known(), np.where(count < slots, full.known(), empty.known())
-            ):
+            chosen = np.where(count < slots, full.known(), empty.known())
+            if not np.array_equal(padded(count).known(), chosen):
                 return mask
         self._terms.name, self._terms.module = MASK, ()
         return select(self._on_device, full, empty)
@@ -144,7 +140,6 @@ def _replaced(end: Term, changes: Mapping[Term, Term]) -> Term:
     new = dict(changes)
     for term in upstream([end], lambda each: each not in changes and each.place in ("host", "either")):
         if not new.keys().isdisjoint(term.operands):
-            new[term] = term.terms.apply(
-                term.op, [new.get(each, each) for each in term.operands], term.attributes
-            )
+            operands = [new.get(each, each) for each in term.operands]
+            new[term] = term.terms.apply(term.op, operands, term.attributes)
     return new.get(end, end)

@@ -32,18 +32,15 @@ def reader(identities: Mapping[str, Identity], location: Location, progress: hub
         encoded, file = initializers(path), File(name, ModelProto(), beside)
     others = cache(lambda: tidied(read(path, name, beside)).tensors())  # In nodes and branches, or sparse.
 
-    def load(tensor: ir.Tensor) -> NDArray[Any]:
+    def stored(name: str) -> TensorProto:
         with prefixed(changed, (DecodeError, KeyError)):
-            array = file.array(
-                TensorProto.FromString(encoded[tensor.name])
-                if tensor.name in encoded
-                else others()[tensor.name]
-            )
+            return TensorProto.FromString(encoded[name]) if name in encoded else others()[name]
+
+    def load(tensor: ir.Tensor) -> NDArray[Any]:
+        array, named = file.array(stored(tensor.name)), f"{tensor.name} in {name}"
         if Digested(digest(array)) != identities[tensor.name]:
-            raise BuildError(f"{tensor.name} in {changed}")
-        return finite(
-            array if array.dtype.kind == "f" else array.astype("float32"), f"{tensor.name} in {name}"
-        )
+            raise BuildError(f"{named} changed since it was read; build again")
+        return finite(array if array.dtype.kind == "f" else array.astype("float32"), named)
 
     return load
 

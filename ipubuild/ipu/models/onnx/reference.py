@@ -42,16 +42,14 @@ def evaluator(
     given = file.inputs()
     shapes = {} if context else bound(given, sizes)
     types = {each.name: helper.tensor_dtype_to_np_dtype(each.type.tensor_type.elem_type) for each in given}
+    failure = f"{whose} fails on {file.name}" + f", {_REMEDY}" * (not context)
 
     def run(wanted: list[str], inputs: Mapping[str, Any]) -> list[Array]:
         feeds = {name: np.asarray(inputs[name], type) for name, type in types.items()}
         return [*map(np.atleast_1d, session.run(wanted, feeds))]
 
     def evaluate(inputs: Mapping[str, Array]) -> dict[str, Array]:
-        with (
-            prefixed(f"{whose} fails on {file.name}{f', {_REMEDY}' * (not context)}", Exception),
-            np.errstate(all="ignore"),
-        ):
+        with prefixed(failure, Exception), np.errstate(all="ignore"):
             if context:
                 return {LOGITS: _decoded(run, caches(file, 0), inputs[TOKEN].ravel())}
             shaped = {name: np.reshape(inputs.get(name, ()), shape) for name, shape in shapes.items()}

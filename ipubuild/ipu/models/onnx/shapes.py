@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 import onnx
 
 from ipubuild.core.errors import BuildError, suggestion
+from ipubuild.ipu.models.onnx.caches import PAST
 from ipubuild.ipu.package.steps import Shape
 
 
@@ -17,7 +18,12 @@ def bound(inputs: Iterable[onnx.ValueInfoProto], sizes: Mapping[str, int]) -> di
     if unbound := sorted(symbols.keys() - sizes.keys()):
         keys = [key if re.fullmatch(r"[\w-]+", key, re.ASCII) else f'"{key}"' for key in unbound]
         lines = [f"{key} = ...  # in {symbols[dim]}" for key, dim in zip(keys, unbound, strict=True)]
-        raise BuildError("\n  ".join(["some dimensions have no size. Add to the rule:", "[shapes]", *lines]))
+        complaint = "\n  ".join(["some dimensions have no size. Add to the rule:", "[shapes]", *lines])
+        is_decoder = any(name.startswith(PAST) for name in dimensions)
+        raise BuildError(
+            complaint
+            + "\nOr, to generate text with this decoder:\n  [generate]\n  context = ..." * is_decoder
+        )
     return {
         name: tuple(sizes[dim] if isinstance(dim, str) else dim for dim in dims)
         for name, dims in dimensions.items()

@@ -44,23 +44,11 @@ class Agreement:
     labels: Labels = Labels(0, 0, 0, "")
 
 
-def of_batch(
-    batch: Batch,
-    preparation: Prepared,
-    outputs: Mapping[str, Array],
-    wanted: Mapping[str, Array],
-    is_pooled: bool = False,
-) -> list[Agreement]:
-    """Compares what a user would get, without the copies that fill a batch. `is_pooled` is of `wanted`."""
-    outputs = pooled(outputs, batch.mask, preparation)
-    wanted = wanted if is_pooled else pooled(wanted, batch.mask, preparation)
-    if preparation:
-        size, real = len(next(iter(batch.inputs.values()))), len(batch.labels)
-        rows = {name: len(each) // size * real for name, each in outputs.items() if len(each) % size == 0}
-        outputs, wanted = (
-            {name: side[name][: rows.get(name)] for name in wanted} for side in (outputs, wanted)
-        )
-    return [*compare(batch.labels, outputs, wanted, batch.mask)]
+def delivered(outputs: Mapping[str, Array], batch: Batch, preparation: Prepared) -> dict[str, Array]:
+    """What a user would get: pooled, and without the copies that fill a batch."""
+    size = len(next(iter(batch.inputs.values()))) if preparation else None
+    found = pooled(outputs, batch.mask, preparation)
+    return {name: each[: len(batch.labels)] if len(each) == size else each for name, each in found.items()}
 
 
 def compare(
