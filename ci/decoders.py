@@ -14,11 +14,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 from tokenizers import Tokenizer
 
 import ipubuild
 from examples import ROOT, require, run
+from ipubuild.ipu.models.onnx.reference import onnx_runtime
 
 PROMPTS = ["Once upon a time", "The capital of France is", "def fibonacci(n):"]
 TOKENS = 20
@@ -71,7 +71,7 @@ def measure(folder, project):
     _, cold = timed(packed, project)
     tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
     prompts = [tokenizer.encode(each).ids for each in PROMPTS]
-    session = onnxruntime.InferenceSession(model / "model.onnx")
+    session = onnx_runtime().InferenceSession(model / "model.onnx")
     wanted, theirs = timed(lambda: [greedy(session, each) for each in prompts])
     with ipubuild.load(project / "build/t/t.ipupkg") as package:
         package.generate(prompts[0], 1)  # This loads the device.
@@ -88,7 +88,6 @@ def measure(folder, project):
 
 
 if __name__ == "__main__":
-    onnxruntime.disable_telemetry_events()
     for name in sys.argv[1:] or sys.exit(__doc__):
         with tempfile.TemporaryDirectory() as temporary:
             measure(Path(name), Path(temporary))

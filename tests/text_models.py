@@ -4,9 +4,10 @@ import json
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx_models import model
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+
+from ipubuild.ipu.models.onnx.reference import onnx_runtime
 
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "<|im_start|>", "<|im_end|>"]
 WORDS = [*SPECIAL, *(f"w{number}" for number in range(len(SPECIAL), 40))]
@@ -51,7 +52,7 @@ def decoder(layers=3, positions="input", window=10**6, edit=lambda text: text, *
 
 def greedy(made, prompt, count):
     """ONNX Runtime's new tokens, and its logits after every token."""
-    session = onnxruntime.InferenceSession(made.SerializeToString())
+    session = onnx_runtime().InferenceSession(made.SerializeToString())
     names = [each.name for each in session.get_inputs()]
     pasts = {name: np.zeros((1, 4, 0, 8), np.float32) for name in names if "past" in name}
     ids, rows = [*prompt], []

@@ -6,7 +6,6 @@ import shutil
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from compiling import relative_error
 from onnx_models import model
@@ -18,6 +17,7 @@ from ipubuild import cli
 from ipubuild.core.errors import BuildError
 from ipubuild.ipu.models import rule
 from ipubuild.ipu.models.onnx.index import initializers
+from ipubuild.ipu.models.onnx.reference import onnx_runtime
 
 START = 'model = "model"\nonnx = "model.onnx"\nprecision = "fp16"\ntiles = 8\n'
 RULE = START + '[shapes]\nb = 2\nt = 8\n[text]\ntokenizer = "tokenizer.json"\n'
@@ -37,7 +37,7 @@ def unpadded(text, made=None):
         "attention_mask": encoded.attention_mask,
         "token_type_ids": encoded.type_ids,
     }
-    session = onnxruntime.InferenceSession((made or sentence_model()).SerializeToString())
+    session = onnx_runtime().InferenceSession((made or sentence_model()).SerializeToString())
     return session.run(None, {name: np.array([each]) for name, each in inputs.items()})[0][0]
 
 

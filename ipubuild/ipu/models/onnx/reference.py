@@ -31,7 +31,7 @@ def evaluator(
     With a `context`, it takes a sequence of tokens, and gives the logits after each.
     """
     names = [*outputs] or [each.name for each in file.model.graph.output]
-    runtime, whose, caveat = _runtime(), "ONNX Runtime", ""
+    runtime, whose, caveat = onnx_runtime(), "ONNX Runtime", ""
     try:
         session = _session(runtime, file)
     except Exception as error:  # Its errors have no common class.
@@ -69,7 +69,8 @@ def _decoded(run: Callable[..., list[Array]], empty: Mapping[str, Shape], tokens
     return np.stack(found)[None]
 
 
-def _runtime() -> Any:
+def onnx_runtime() -> Any:
+    """The module, with its telemetry off."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It reads this as it is imported.
     os.environ["ORT_LOAD_CONFIG_FROM_MODEL"] = "0"
     try:
