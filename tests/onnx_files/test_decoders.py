@@ -19,6 +19,7 @@ from tokenizers import Tokenizer, decoders, models
 import ipubuild
 from ipubuild import cli
 from ipubuild.core.errors import BuildError
+from ipubuild.graph import GraphBuilder
 from ipubuild.ipu.models.inputs import texts
 from ipubuild.ipu.models.onnx import importer
 from ipubuild.ipu.models.onnx.file import File
@@ -89,8 +90,22 @@ def test_a_context_past_fp16s_integers_hides_exactly_the_empty_slots():
     assert relative_error(got["logits"][0], greedy(made, PROMPT, 1)[1]) < 0.01
 
 
-def test_what_crosses_the_link_does_not_grow_with_the_context():
-    short, long = (summary(compiled(decoder(), context)[2])["host_link_bytes"] for context in (4, 32))
+def test_state_outlives_a_run_in_turn_and_is_zero_for_each_new_call():
+    b = GraphBuilder()
+    graph = b.finish(last=b.window("window", b.input("x", (1, 16)), axis=0, size=3))
+    result = planned(graph)
+    simulator = Simulator(packaged(result.mid)[1], refill=True)
+    runs = [{"x": np.full((1, 16), value)} for value in (1.0, 2.0, 3.0, 4.0)]
+    in_turn = [each["last"][:, 0].tolist() for each in simulator.in_turn(runs)]
+    assert in_turn == [[0, 0, 1], [0, 1, 2], [1, 2, 3], [2, 3, 4]]
+    assert [each["last"][:, 0].tolist() for each in simulator.run(runs[:2])] == [[0, 0, 1], [0, 0, 2]]
+
+
+@pytest.mark.parametrize("filled", ["Cast<to=9>(attention_mask)", "Cast<to=9>(twice)"])
+def test_what_crosses_the_link_does_not_grow_with_the_context(filled):
+    floats = f"once = Cast<to=1>(attention_mask)   twice = Add(once, once)   filled = {filled}"
+    made = decoder(edit=lambda text: text.replace("filled = Cast<to=9>(attention_mask)", floats))
+    short, long = (summary(compiled(made, context)[2])["host_link_bytes"] for context in (4, 32))
     assert (short["input"], short["output"]) == (long["input"], long["output"])
     assert long["output"] == 40 * 2
 

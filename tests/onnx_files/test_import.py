@@ -234,3 +234,9 @@ def test_a_package_with_a_malformed_step_is_refused(change):
     first, *others = program.host.steps
     with pytest.raises(BuildError, match="host's step"):
         check_form(evolve(program, host=evolve(program.host, steps=(evolve(first, **change), *others))))
+
+
+def test_nonzero_of_constants_repeats_elements_as_torchs_repeat_interleave_does():
+    body = "at = NonZero(seen)  pairs = Transpose(at)  picked = GatherND(x, pairs)  y = Tanh(picked)"
+    made = model("(float[3,2,16] x) => (float y)", body, seen=np.array([[1, 1], [0, 0], [1, 0]], bool))
+    assert error(made, {"x": noise(3, 2, 16)}) < 0.005

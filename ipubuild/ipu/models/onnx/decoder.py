@@ -5,7 +5,6 @@ slot, so that sliding windows and biases by distance are right as the file has t
 """
 
 from collections.abc import Mapping, Sequence
-from functools import cache
 
 import numpy as np
 
@@ -82,9 +81,11 @@ class Decoder:
             raise BuildError(f"its logits are {logits.type} {list(logits.shape)} for one token; {AGAIN}")
         for term in every:
             self._check_table(term)
-        moved = cache(self._off_the_link)
-        for term in (each for each in every if each.place != "host"):
-            term.operands = tuple(moved(each) if each.place == "host" else each for each in term.operands)
+        on_device = upstream([logits], lambda term: term.place != "host")
+        written = dict.fromkeys(each for term in on_device for each in term.operands if each.place == "host")
+        moved = {each: self._off_the_link(each) for each in written}
+        for term in on_device:
+            term.operands = tuple(moved.get(each, each) for each in term.operands)
 
     def _check_table(self, term: Term) -> None:
         if term.op in ("embedding", "gather") and term.operands[1].place == "host":
@@ -113,7 +114,9 @@ class Decoder:
             if not np.array_equal(padded(count).known(), chosen):
                 return mask
         self._terms.name, self._terms.module = MASK, ()
-        return select(self._on_device, full, empty)
+        made = select(self._on_device, full, empty)
+        made.place = "either"  # Booleans would be the host's.
+        return made
 
 
 def require_same_positions(first: Term, second: Term) -> None:

@@ -11,7 +11,7 @@ from ipubuild.ipu.models.onnx.operators import TABLE
 
 CONTROL_FLOW = "It has control flow, and a package runs a fixed sequence. Export one path, with fixed shapes."
 MAX_PARTS = 4096  # Outputs of one node.
-_HOST_ONLY = ("CumSum", "Mod", "ReduceProd")
+_HOST_ONLY = ("CumSum", "Mod", "NonZero", "ReduceProd")
 _KINDS = {
     r"Quant|\bQLinear|\bQAttention|\bQGemm|Integer|NBits|Bnb4": (
         "It is quantised. Use the model in FP32 or FP16: calibrate makes FP8 from that."

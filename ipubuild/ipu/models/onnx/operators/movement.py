@@ -169,6 +169,7 @@ TABLE: dict[str, Callable[..., Any]] = {
     "Gather": lambda x, indices, axis=0: gather(x, indices, axis),
     "GatherElements": gather_elements,
     "GatherND": _gather_nd,
+    "NonZero": lambda x: x.terms.constant(np.argwhere(x.known()).T.astype(np.int64)),
     "Pad": _pad,
     "Range": _range,
     "Reshape": _reshape,
