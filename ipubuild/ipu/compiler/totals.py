@@ -45,7 +45,7 @@ def totals(graph: ir.Graph, precision: str) -> Totals:
 
 def state(graph: ir.Graph) -> dict[str, int]:
     """The bytes that each window keeps between runs."""
-    counts = {node.name: loop.count for loop in graph.loops() for node in loop.body}
+    counts = graph.counts()
     windows = (node for node in graph.applications() if node.op == "window")
     return {node.name: math.prod(node.shape) * counts.get(node.name, 1) * BYTES["fp16"] for node in windows}
 

@@ -68,9 +68,7 @@ def run(context: Context, inputs: Mapping[str, Any], validation: Stage) -> None:
     if in_fp8 and (not wrong or wrong.is_of_fp8):
         _rank(context, given, batch, worst, weights, in_fp8)
     if wrong:
-        looped = any(
-            node.name == wrong.operator for loop in given.planning.graph.loops() for node in loop.body
-        )
+        looped = wrong.operator in given.planning.graph.counts()
         when = f" in iteration {wrong.iteration}" if looped else ""
         raise BuildError(f"{wrong.operator} is the first operator to go wrong{when}: {wrong.fault}")
 

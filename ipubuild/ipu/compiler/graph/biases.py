@@ -35,7 +35,7 @@ class Centrable:
 
 def centrable(graph: ir.Graph) -> dict[str, Centrable]:
     """By name, the left operands of FP8 products that can be centred with no further pass over them."""
-    flow, counts = _Dataflow(graph), {node.name: loop.count for loop in graph.loops() for node in loop.body}
+    flow, counts = _Dataflow(graph), graph.counts()
     found = {name: flow.centrable(name, counts.get(name, 1)) for name in flow.nodes}
     return {name: each for name, each in found.items() if each}
 

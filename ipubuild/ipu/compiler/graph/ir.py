@@ -162,6 +162,10 @@ class Graph:
         """The results that the host reads at the end of a run."""
         return {name: name for name in self.outputs} | dict(self.renamed)
 
+    def counts(self) -> dict[str, int]:
+        """How many times each operation in a Repeat's body runs."""
+        return {node.name: loop.count for loop in self.loops() for node in loop.body}
+
     def streamed(self) -> dict[str, tuple[str, ...]]:
         """For each input of a Repeat, the graph's inputs that it stands for."""
         return {each.name: each.arrays for loop in self.loops() for each in loop.inputs}

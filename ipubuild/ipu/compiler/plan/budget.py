@@ -15,7 +15,7 @@ def choose(graph: ir.Graph, machine: Machine, choices: Choices) -> tuple[int, in
     room = _room(graph, machine)
     present = max(0, choices.asked.get(("budget",)) or room)
     asked = choices.count(("budget",), "", None, (None, present * 9 // 8, present * 3 // 2))
-    counts = {node.name: loop.count for loop in graph.loops() for node in loop.body}
+    counts = graph.counts()
     products = sum(
         counts.get(node.name, 1) for node in graph.applications() if inputs.operator_of(node).multiplies
     )

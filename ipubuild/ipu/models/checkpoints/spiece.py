@@ -1,15 +1,14 @@
 """Reads a SentencePiece model, which is all that transformers saves of SigLIP's tokenizer."""
 
 import base64
-import io
 import struct
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.files import read_file
 from ipubuild.core.tables import Table
+from ipubuild.ipu.models.checkpoints.protobuf import fields
 
 # Numbers from sentencepiece_model.proto: the fields of a model, a piece, a trainer and a normalizer.
 _PIECES, _TRAINER, _NORMALIZER = 1, 2, 3
@@ -17,19 +16,18 @@ _TEXT, _SCORE, _KIND = 1, 2, 3
 _ALGORITHM, _BYTE_FALLBACK = 3, 35
 _CHARACTER_MAP = 2
 _UNIGRAM, _UNKNOWN = 1, 2
-_FIXED_SIZES = {1: 8, 5: 4}  # By wire type.
 _FAULTS = (OSError, ValueError, LookupError, TypeError, struct.error)
 
 
 def converted(file: Path, settings: Table) -> Table:
     """What its `tokenizer.json` would hold. `settings` is the `tokenizer_config.json`."""
     with prefixed(f"{file} is not a whole SentencePiece model", _FAULTS):
-        model = _fields(read_file(file))
-        trainer, pieces = _fields(model[_TRAINER][0]), [_fields(piece) for piece in model[_PIECES]]
+        model = fields(read_file(file))
+        trainer, pieces = fields(model[_TRAINER][0]), [fields(piece) for piece in model[_PIECES]]
         words = [str(piece[_TEXT][0], "utf-8") for piece in pieces]
         scores = [struct.unpack("<f", piece[_SCORE][0])[0] for piece in pieces]
         unknown = [piece[_KIND] for piece in pieces].index([_UNKNOWN])
-        mapped = base64.b64encode(b"".join(_fields(model[_NORMALIZER][0])[_CHARACTER_MAP])).decode()
+        mapped = base64.b64encode(b"".join(fields(model[_NORMALIZER][0])[_CHARACTER_MAP])).decode()
         end = words.index("</s>")
     if trainer[_ALGORITHM] not in ([], [_UNIGRAM]):
         raise BuildError(f"{file} is not a unigram model, as SigLIP's is; put a tokenizer.json beside it")
@@ -64,28 +62,3 @@ def converted(file: Path, settings: Table) -> Table:
 def _added_tokens(by_id: Table) -> list[dict[str, Any]]:
     with prefixed(f"{by_id.file}: added_tokens_decoder", ValueError):
         return [by_id.table(key).entries | {"id": int(key)} for key in sorted(by_id.entries, key=int)]
-
-
-def _fields(message: bytes) -> defaultdict[int, list[Any]]:
-    """The values of each field of a protocol buffer, as integers or as bytes."""
-    stream, found = io.BytesIO(message), defaultdict[int, list[Any]](list)
-    while stream.tell() < len(message):
-        field, wire = divmod(_integer(stream), 8)
-        if wire == 0:
-            found[field].append(_integer(stream))
-            continue
-        size = _integer(stream) if wire == 2 else _FIXED_SIZES[wire]
-        if stream.tell() + size > len(message):
-            raise ValueError("it is cut short")
-        found[field].append(stream.read(size))
-    return found
-
-
-def _integer(stream: io.BytesIO) -> int:
-    value = 0
-    for shift in range(0, 70, 7):
-        (byte,) = stream.read(1)
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            break
-    return value

@@ -3,7 +3,7 @@
 import onnx
 
 from ipubuild.core.errors import BuildError
-from ipubuild.ipu.models.onnx.file import File
+from ipubuild.ipu.models.onnx.file import File, declared_sizes
 from ipubuild.ipu.package.decoding import LOGITS, POSITION, TOKEN
 from ipubuild.ipu.package.steps import Shape
 
@@ -28,19 +28,15 @@ def caches(file: File, tokens: int) -> dict[str, Shape]:
         raise BuildError(
             f"[generate] has nothing to give the input {unknown[0]}. It runs only a lone decoder"
         )
-    if any(size not in (None, 1) for size in _sizes(inputs[TOKEN])):
+    if any(size not in (None, 1) for size in declared_sizes(inputs[TOKEN])):
         raise BuildError(f"[generate] gives one token at a time, and {TOKEN} has a fixed size; {AGAIN}")
     return {name: _shape(inputs[name], tokens) for name in pasts}
 
 
 def _shape(past: onnx.ValueInfoProto, tokens: int) -> Shape:
-    batch, *sizes = _sizes(past) or [None]
+    batch, *sizes = declared_sizes(past) or [None]
     if sizes.count(None) != 1:
         raise BuildError(
             f"besides the batch, the tokens must be the one free dimension of {past.name}; {AGAIN}"
         )
     return batch or 1, *(size or tokens for size in sizes)
-
-
-def _sizes(given: onnx.ValueInfoProto) -> list[int | None]:
-    return [dim.dim_value if dim.dim_value > 0 else None for dim in given.type.tensor_type.shape.dim]

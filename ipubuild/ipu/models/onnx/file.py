@@ -132,6 +132,11 @@ def branches(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [each.g for each in node.attribute if each.HasField("g")]
 
 
+def declared_sizes(value: onnx.ValueInfoProto) -> list[int | None]:
+    """None is a free dimension."""
+    return [dim.dim_value if dim.dim_value > 0 else None for dim in value.type.tensor_type.shape.dim]
+
+
 def type_of(code: int) -> str:
     """Narrower floats are widened, as the compiler chooses the precisions."""
     name: str = TensorProto.DataType.Name(code).lower()

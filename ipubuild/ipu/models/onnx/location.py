@@ -28,7 +28,7 @@ def reader(identities: Mapping[str, Identity], location: Location, progress: hub
     """As the reader of checkpoints, it checks that each tensor is the one that the source stage saw."""
     path, name, beside = _found(location, progress)
     changed = f"{name} changed since it was read; build again"
-    with prefixed(changed, (ValueError, LookupError)):
+    with prefixed(changed, (ValueError, LookupError, TypeError)):
         encoded, file = initializers(path), File(name, ModelProto(), beside)
     others = cache(lambda: tidied(read(path, name, beside)).tensors())  # In nodes and branches, or sparse.
 

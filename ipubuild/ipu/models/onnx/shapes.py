@@ -7,6 +7,7 @@ import onnx
 
 from ipubuild.core.errors import BuildError, suggestion
 from ipubuild.ipu.models.onnx.caches import PAST
+from ipubuild.ipu.models.onnx.file import declared_sizes
 from ipubuild.ipu.package.steps import Shape
 
 
@@ -43,7 +44,7 @@ def _dimensions(given: onnx.ValueInfoProto) -> list[int | str]:
 
 def check_declared(output: onnx.ValueInfoProto, shape: Shape, sizes: Mapping[str, int]) -> None:
     """Converters leave out a shape that they do not know, and forget an output when they free the batch."""
-    declared = [dim.dim_value if dim.dim_value > 0 else None for dim in output.type.tensor_type.shape.dim]
+    declared = declared_sizes(output)
     agree = (
         wanted in (None, size) or size in sizes.values()
         for wanted, size in zip(declared, shape, strict=False)

@@ -58,9 +58,8 @@ def _histogram(left: Array, right: Array) -> NDArray[np.float64]:
     right_energy = np.einsum("...kj,...kj->...k", right, right)[..., None, :]
     histogram = np.zeros(2**15)
     for operand, weight in ((left, right_energy), (right.swapaxes(-1, -2), left_energy)):
-        if (
-            4 * np.count_nonzero(kept := operand != 0) < kept.size
-        ):  # A cache is mostly zeros, which lose nothing.
+        kept = operand != 0
+        if 4 * np.count_nonzero(kept) < kept.size:  # A cache is mostly zeros, which lose nothing.
             operand, weight = operand[kept], np.broadcast_to(weight, kept.shape)[kept]
         runs = np.nditer(
             [operand.view(np.int32), weight],

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ipubuild.core.errors import prefixed
 from ipubuild.ipu.compiler.graph import ir
 from ipubuild.ipu.compiler.graph.inputs import operator_of
+from ipubuild.ipu.compiler.ops._base import Operator
 from ipubuild.ipu.compiler.ops.window import Window
 from ipubuild.ipu.package import decoding, steps
 
@@ -20,10 +21,6 @@ _Values = dict[str, list[Array]]  # One for each run, or one that all the runs s
 _TOGETHER = 32  # Runs whose values are in memory at once.
 
 
-def _exactly(site: str, left: Array, right: Array) -> Array:
-    return left @ right
-
-
 def _unchanged(node: ir.Apply, result: Array) -> Array:
     return result
 
@@ -32,29 +29,28 @@ def evaluate(
     graph: ir.Graph,
     read: Read,
     inputs: Mapping[str, Array],
-    multiply: Multiply = _exactly,
-    observe: Observe = _unchanged,
+    multiply: Multiply = lambda site, left, right: left @ right,
 ) -> dict[str, Array]:
     """The graph's outputs. `read` gives a tensor's selected rows. A decoder takes any number of tokens.
 
-    Every matrix product goes through `multiply`, with the name that its FP8 scale has. Every operator's
-    result goes through `observe`, which may replace it.
+    Every matrix product goes through `multiply`, with the name that its FP8 scale has.
     """
-    evaluator, runs = (
-        Evaluator(graph, read, multiply, observe),
-        decoding.runs(inputs, [each.name for each in graph.given()]),
-    )
+    evaluator = Evaluator(graph, read, multiply)
+    runs = decoding.runs(inputs, [each.name for each in graph.given()])
     groups = (runs[start : start + _TOGETHER] for start in range(0, len(runs), _TOGETHER))
     return decoding.joined([outputs for group in groups for outputs in evaluator.together(group)])
 
 
 @define
 class Evaluator:
-    """Evaluates runs that follow one another, as a decoder's do. It keeps their state."""
+    """Evaluates runs that follow one another, as a decoder's do. It keeps their state.
+
+    Every operator's result goes through `observe`, which may replace it.
+    """
 
     graph: ir.Graph
     read: Read
-    multiply: Multiply = _exactly
+    multiply: Multiply
     observe: Observe = _unchanged
     _state: dict[tuple[str, int], Array] = field(factory=dict)
     _runs: int = 1
@@ -103,20 +99,21 @@ class Evaluator:
 
     def _results(self, node: ir.Apply, operands: list[list[Array]], iteration: int) -> Iterable[Array]:
         runs, (first, *others) = max(map(len, operands)), operands
-        if isinstance(window := operator_of(node), Window):
+        if isinstance(operator := operator_of(node), Window):
             key, results = (node.name, iteration), []
             for run in range(self._runs):
-                self._state[key] = window.evaluate(first[run % len(first)], self._state.get(key))
+                self._state[key] = operator.evaluate(first[run % len(first)], self._state.get(key))
                 results.append(self._state[key])
             return results
         if runs > 1 and node.op in ("gemm", "matmul") and [each.ndim for each in others[0]] == [2]:
-            return _compute(node, [np.stack(first), others[0][0]], self.multiply)
+            return _compute(node.name, operator, [np.stack(first), others[0][0]], self.multiply)
         return [
-            _compute(node, [each[run % len(each)] for each in operands], self.multiply) for run in range(runs)
+            _compute(node.name, operator, [each[run % len(each)] for each in operands], self.multiply)
+            for run in range(runs)
         ]
 
 
-def _compute(node: ir.Apply, operands: list[Array], multiply: Multiply) -> Array:
-    with prefixed(node.name), np.errstate(all="ignore"):
-        result = operator_of(node).result(operands, lambda suffix, x, y: multiply(node.name + suffix, x, y))
+def _compute(name: str, operator: Operator, operands: list[Array], multiply: Multiply) -> Array:
+    with prefixed(name), np.errstate(all="ignore"):
+        result = operator.result(operands, lambda suffix, x, y: multiply(name + suffix, x, y))
         return np.asarray(result, np.float32)
