@@ -11,7 +11,7 @@ from ipubuild.ipu.compiler.graph.ir import Graph
 from ipubuild.ipu.models import means, means_file
 from ipubuild.ipu.models.checkpoints.weights import Identity, Location, Reader, digest_of
 from ipubuild.ipu.models.inputs import samples
-from ipubuild.ipu.models.reference import background, calibration, centres
+from ipubuild.ipu.models.reference import calibration, centres
 from ipubuild.ipu.stages.centre import on_means
 
 
@@ -46,7 +46,7 @@ def calibrate(
             progress(done, len(batches), f"batches for {task}")
             yield batch
 
-    read = background.cached(graph, reader(tensors, location, progress))
+    read = reader(tensors, location, progress)
     rows = graph.given()[0].shape[0] if preparation else 1
     tried = centres.measure(graph, read, ((each.inputs, len(each.labels)) for each in counted("means")), rows)
     kept = {name: each.means for name, each in tried.items() if each.is_worthwhile}
