@@ -245,3 +245,16 @@ def test_the_index_finds_each_initializer_as_protobuf_does(built):
     file = built.root / "model/model.onnx"
     found = {name: onnx.TensorProto.FromString(each) for name, each in initializers(file).items()}
     assert found == {each.name: each for each in onnx.load(file).graph.initializer}
+
+
+def test_two_inputs_that_would_get_the_same_mask_are_refused(project):
+    inputs = "int64[b,t] ids, int64[b,t] attention_mask, int64[b,t] global_attention_mask"
+    save(project.root / "model", model(f"({inputs}) => (float y)", "y = Gather(e:40x32, ids)"))
+    assert "and global_attention_mask [2, 8]" in project.doit("build:t", status=1)
+
+
+def test_a_row_that_is_all_padding_is_compared_whole(project):
+    project.write({"rules/t.toml": RULE + '[validate]\ninputs = "a.npz"'})
+    ids = np.arange(16).reshape(2, 8)
+    np.savez(project.root / "a.npz", input_ids=ids, attention_mask=ids < 5, token_type_ids=0 * ids)
+    assert "over 2 inputs" in project.doit("validate:t")

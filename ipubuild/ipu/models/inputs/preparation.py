@@ -100,10 +100,10 @@ def role_of(name: str, inputs: Sized) -> int:
 
 def _tokenization(table: Table, inputs: dict[str, tuple[int, ...]]) -> Tokenization:
     roles, shapes = [role_of(name, inputs) for name in inputs], {*inputs.values()}
-    if [len(shape) for shape in shapes] != [2] or roles.count(IDS) != 1:
+    if [len(shape) for shape in shapes] != [2] or IDS not in roles or len({*roles}) < len(roles):
         taken = " and ".join(f"{name} {list(shape)}" for name, shape in inputs.items())
         raise BuildError(
-            f"{table.file}: the tokenizer makes [batch, tokens] of ids, and of a mask, token types and "
+            f"{table.file}: the tokenizer makes [batch, tokens] of ids, and of one mask, token types and "
             f"positions for inputs that are named so. The graph takes {taken}"
         )
     if (pooling := table.get("pooling", str, None)) not in (None, *POOLINGS):

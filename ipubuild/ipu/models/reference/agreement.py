@@ -59,14 +59,14 @@ def compare(
 ) -> Iterator[Agreement]:
     """One for each row of each output's first axis. Rows past the labels go by the first label.
 
-    Of an output with a vector for each token, only the tokens that `mask` has count.
+    Of an output with a vector for each token, only the tokens that `mask` has count, if it has any.
     """
     for name, wanted in expected.items():
         if outputs[name].size != wanted.size:
             raise BuildError(f"{name} is {list(outputs[name].shape)}, and should be {list(wanted.shape)}.")
         sides = np.atleast_2d(outputs[name].reshape(wanted.shape), wanted)
         for row, (got, want) in enumerate(zip(*sides, strict=True)):
-            if mask is not None and want.shape[:-1] == mask.shape[1:] and row < len(mask):
+            if mask is not None and want.shape[:-1] == mask.shape[1:] and mask[row : row + 1].any():
                 got, want = got[mask[row]], want[mask[row]]
             of_row = _of_floats if got.dtype.kind == "f" else _of_integers
             yield of_row(
