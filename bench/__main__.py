@@ -13,7 +13,6 @@ import platform
 import tempfile
 from pathlib import Path
 
-from bench.measure import yardstick
 from ipubuild.core.host import cores
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -41,7 +40,6 @@ def main():
         parser.error("--runs must be at least 1.")
     options.rule = options.rule.resolve()
     print(f"Medians of {options.runs} runs, on {machine()}.")
-    print(f"The yardstick is {yardstick():.2f} s: one thread converts 428 M floats to FP8.")
     for name in options.sections or known:
         print(f"\n## {name}", flush=True)
         with tempfile.TemporaryDirectory(prefix="ipubuild-bench-") as folder:
