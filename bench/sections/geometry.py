@@ -11,7 +11,7 @@ from bench.measure import heading, row
 from ipubuild.ipu.compiler.geometry_cache import GeometryCache
 from ipubuild.ipu.compiler.low.expand import expand
 from ipubuild.ipu.compiler.low.footprint import table_bound
-from ipubuild.ipu.compiler.search.estimate import estimate
+from ipubuild.ipu.compiler.search.estimate import Estimator
 
 WORKLOADS = {
     "MLP, batch 2, Repeat 3": lambda: workloads.mid_of(workloads.blocks(2, 3), "fp8"),
@@ -36,7 +36,7 @@ def measure(name, runs):
         lambda: expand(mid, GeometryCache(capacity=0)),
         lambda: expand(mid, GeometryCache()),
         lambda: expand(mid, GeometryCache.restored(saved)),
-        lambda: estimate(mid, geometry),
+        lambda: Estimator(geometry).cycles(mid),
         lambda: table_bound(steps, mid.tiles),
     ]
     times = [f"{milliseconds(work)} ms" for work in works]

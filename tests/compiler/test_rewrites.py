@@ -18,7 +18,7 @@ from ipubuild.ipu.compiler.mid.layout import Layout, OwnerMap
 from ipubuild.ipu.compiler.plan import prices
 from ipubuild.ipu.compiler.plan.choices import RecipeError
 from ipubuild.ipu.compiler.plan.recipe import Recipe, parse
-from ipubuild.ipu.compiler.search.estimate import estimate
+from ipubuild.ipu.compiler.search.estimate import Estimator
 from ipubuild.ipu.package.costs import modelled_cycles
 from ipubuild.ipu.package.host import Host, Input
 from ipubuild.ipu.package.program import Calls
@@ -104,7 +104,7 @@ def base():
 def test_a_recipe_can_undo_each_choice_which_costs_cycles_and_packs_no_weights(base, undone):
     other = so400m(undone)
     assert other.recipe == parse(undone) == parse(other.recipe.as_json())
-    assert estimate(other.mid, GEOMETRY) > estimate(base.mid, GEOMETRY)
+    assert Estimator(GEOMETRY).cycles(other.mid) > Estimator(GEOMETRY).cycles(base.mid)
     assert other.weights == base.weights
 
 
@@ -188,7 +188,11 @@ def test_a_norm_in_parts_costs_a_whole_one_on_each_part_and_more(parts):
 
 def test_the_schedule_keeps_so400m_near_the_bound_of_its_busiest_lanes(base):
     low = expand(base.mid, GEOMETRY).low
-    assert modelled_cycles(schedule(low, place(low, 2))) < 1.015 * estimate(base.mid, GEOMETRY) < 7_000_000
+    assert (
+        modelled_cycles(schedule(low, place(low, 2)))
+        < 1.015 * Estimator(GEOMETRY).cycles(base.mid)
+        < 7_000_000
+    )
 
 
 @pytest.mark.parametrize(("heads", "depth", "padded"), [(2, 24, 32), (4, 20, 32), (2, 72, 80), (8, 10, 10)])
@@ -241,6 +245,8 @@ def test_the_planner_the_estimate_and_the_schedule_price_a_transfer_alike(words,
     mid = Mid(5, values, {"x": (rows, 64)}, {}, (Repeat(steps),), Host((Input("x", (rows, 64)),)))
     low = expand(mid).low
     phase = 600 + 52 + 4 * max(22, 8 * rows)
-    assert (652 + planner, estimate(mid, GEOMETRY), modelled_cycles(schedule(low, place(low, 1)))) == (
-        phase,
-    ) * 3
+    assert (
+        652 + planner,
+        Estimator(GEOMETRY).cycles(mid),
+        modelled_cycles(schedule(low, place(low, 1))),
+    ) == (phase,) * 3

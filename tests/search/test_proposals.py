@@ -13,7 +13,7 @@ from ipubuild.ipu.compiler.mid.ir import Mid
 from ipubuild.ipu.compiler.plan.choices import Decision
 from ipubuild.ipu.compiler.plan.recipe import Machine, parse
 from ipubuild.ipu.compiler.search import proposals
-from ipubuild.ipu.compiler.search.estimate import estimate
+from ipubuild.ipu.compiler.search.estimate import Estimator
 from ipubuild.ipu.compiler.search.fabric import Fabric
 from ipubuild.ipu.compiler.search.mappings import Transposition, best_transposition, relabelled
 from ipubuild.ipu.compiler.search.problem import Problem
@@ -109,7 +109,7 @@ def test_candidates_are_ranked_distinct_and_promise_a_gain():
     found = propose(problem, parse(poor), Transposition(8, 2, 1), Precisions(), Experience()).candidates
     estimates = [candidate.estimate for candidate in found]
     assert estimates == sorted(estimates)
-    assert estimates[-1] == estimate(planned(GRAPH, 8, "fp8", poor).mid, GeometryCache()) - 1
+    assert estimates[-1] == Estimator(GeometryCache()).cycles(planned(GRAPH, 8, "fp8", poor).mid) - 1
     assert found[-1].change.startswith("transpose")
     programs = [
         {repr(planned(GRAPH, 8, "fp8", recipe, drop_stale=True).mid) for recipe in each.recipes}

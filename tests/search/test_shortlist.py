@@ -6,13 +6,16 @@ from compiling import planned
 from ipubuild.ipu.chip import chip
 from ipubuild.ipu.compiler.geometry_cache import GeometryCache
 from ipubuild.ipu.compiler.graph.builder import GraphBuilder
+from ipubuild.ipu.compiler.mid.layout import OwnerMap
 from ipubuild.ipu.compiler.plan.recipe import Machine, parse
+from ipubuild.ipu.compiler.search.estimate import Estimator
 from ipubuild.ipu.compiler.search.failures import repeats
 from ipubuild.ipu.compiler.search.mappings import Transposition
 from ipubuild.ipu.compiler.search.problem import Problem
 from ipubuild.ipu.compiler.search.proposals import Precisions
 from ipubuild.ipu.compiler.search.room import may_fit
-from ipubuild.ipu.compiler.search.shortlist import Experience, propose
+from ipubuild.ipu.compiler.search.shares import Share
+from ipubuild.ipu.compiler.search.shortlist import Experience, propose, sift
 from ipubuild.ipu.compiler.search.widening import widenings
 
 POOR = {name: {"grid": [1, 1, 1]} for name in "abcd"}
@@ -125,3 +128,23 @@ def test_as_many_products_are_widened_as_fit_and_then_each_alone(monkeypatch):
     monkeypatch.setattr(Problem, "fits", fits)
     problem = Problem(chain(), Machine("fp8", 1), dict.fromkeys(POOR, -4), GeometryCache())
     assert [len(each.undoing) for each in widenings(problem, parse({}))] == [2, 1, 1, 1]
+
+
+@pytest.mark.parametrize("fits", [True, False])
+def test_the_shares_of_a_round_find_between_them_what_is_hopeless(fits):
+    problem, recipe = Problem(chain(), Machine("fp16", 2), {}, GeometryCache()), parse({"plans": POOR})
+    whole = proposed(POOR, fits=fits)
+    parts = [sift(problem, recipe, Precisions(), Experience(), fits, Share(index, 3)) for index in range(3)]
+    assert all(parts)
+    assert sorted(hopeless := [key for part in parts for key in part]) == sorted(whole.hopeless)
+    assert proposed(POOR, fits=fits, hopeless=tuple(hopeless)) == whole
+
+
+def test_an_edit_costs_the_same_beside_the_incumbent_as_alone():
+    problem = Problem(chain(), Machine("fp16", 4), {}, GeometryCache())
+    incumbent, _ = problem.tried(parse({}))
+    edits = [{path: other} for path, made in incumbent.decisions.items() for other in made.others]
+    edits.append({("owners", "results", "b:product"): OwnerMap(1)})
+    tried = [problem.tried(incumbent.recipe.edited(edit)) for edit in edits]
+    assert [cost for _, cost in tried] == [Estimator(GeometryCache()).cycles(each.mid) for each, _ in tried]
+    assert len({cost for _, cost in tried}) > 3

@@ -7,6 +7,7 @@ from ipubuild.core import codec
 from ipubuild.ipu.compiler.geometry import Pairing, pair
 from ipubuild.ipu.compiler.mid.ir import Windows
 from ipubuild.ipu.compiler.mid.layout import Layout
+from ipubuild.ipu.compiler.remembering import remembered
 
 _Entries = list[tuple[str, Pairing]]
 
@@ -25,8 +26,7 @@ class GeometryCache:
     misses: int = 0
 
     def pair(self, source: Layout, destination: Layout, windows: Windows, element: int) -> Pairing:
-        views = [source.canonical(), destination.canonical()]
-        key = blake3(repr((views, element)).encode() + windows.data).hexdigest()
+        key = _key(source, destination, windows, element)
         if key in self.entries:
             self.hits += 1
             self.entries[key] = self.entries.pop(key)
@@ -57,3 +57,9 @@ class GeometryCache:
 
     def __str__(self) -> str:
         return f"geometry: {self.hits} hits, {self.misses} misses, {self.retained / 1e6:.1f} MB"
+
+
+@remembered
+def _key(source: Layout, destination: Layout, windows: Windows, element: int) -> str:
+    views = [source.canonical(), destination.canonical()]
+    return blake3(repr((views, element)).encode() + windows.data).hexdigest()

@@ -1,6 +1,9 @@
 """The stages that find a search's candidates."""
 
+from itertools import chain
 from typing import Any
+
+from attrs import evolve
 
 from ipubuild.core.declare.results import Memo, note, progress
 from ipubuild.ipu.compiler.graph.ir import Graph
@@ -9,8 +12,25 @@ from ipubuild.ipu.compiler.search import shortlist
 from ipubuild.ipu.compiler.search.mappings import Transposition
 from ipubuild.ipu.compiler.search.problem import Problem
 from ipubuild.ipu.compiler.search.proposals import Precisions
+from ipubuild.ipu.compiler.search.shares import Share
 from ipubuild.ipu.compiler.search.widening import Widening, widenings
 from ipubuild.ipu.stages.expand import kept_geometry
+
+
+def sift(
+    graph: Graph,
+    machine: Machine,
+    scales: dict[str, int],
+    recipe: dict[str, Any],
+    precisions: Precisions,
+    experience: shortlist.Experience,
+    fits: bool,
+    share: Share,
+    memo: Memo,
+) -> list[str]:
+    with kept_geometry(memo) as geometry:
+        problem = Problem(graph, machine, scales, geometry)
+        return shortlist.sift(problem, parse(recipe), precisions, experience, fits, share, progress)
 
 
 def propose(
@@ -23,8 +43,11 @@ def propose(
     precisions: Precisions,
     experience: shortlist.Experience,
     fits: bool,
+    sifted: list[list[str]],
     memo: Memo,
 ) -> shortlist.Round:
+    """`sifted` has what `sift` found hopeless. It only saves time."""
+    experience = evolve(experience, hopeless=(*experience.hopeless, *chain(*sifted)))
     with kept_geometry(memo) as geometry:
         problem, incumbent = Problem(graph, machine, scales, geometry, code_elements), parse(recipe)
         found = shortlist.propose(problem, incumbent, transposition, precisions, experience, fits, progress)

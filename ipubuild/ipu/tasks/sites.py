@@ -4,9 +4,13 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from attrs import asdict
+
+from ipubuild.core.declare.stage import Stage
 from ipubuild.core.tasks.context import Context
 from ipubuild.ipu import pipeline
 from ipubuild.ipu.compiler.plan.recipe import plain, shown
+from ipubuild.ipu.compiler.search.shares import Share, shares
 from ipubuild.ipu.stages.alternatives import Alternatives, Estimate
 from ipubuild.ipu.stages.plan import Planning
 
@@ -17,11 +21,7 @@ def run(context: Context, planning: Mapping[str, Any]) -> None:
     """Entries that name nothing are passed over, since this is how their author finds the right names."""
     given = context.engine.load(planning, Planning)
     planned = given.planned(drop_stale=True)
-    args = {"planning": planning, "memo": pipeline.GEOMETRY}
-    estimating = pipeline.stage(
-        context.target.name, "alternatives", "stages.alternatives:estimate", args, pool="candidate"
-    )
-    found = context.engine.load(estimating, Alternatives)
+    found = _alternatives(context, planning, shares(given.graph, context.jobs))
     assert found.present
     values = planned.mid.values
     names = ["", *(node.name for node in given.graph.operations())]
@@ -41,6 +41,20 @@ def run(context: Context, planning: Mapping[str, Any]) -> None:
         f"Estimated: {found.present.cycles:,} cycles, and {found.present.size:,} B on the fullest tile.",
     ]
     context.say("\n".join([*sections, *notes]))
+
+
+def _alternatives(context: Context, planning: Mapping[str, Any], shares: list[Share]) -> Alternatives:
+    def estimating(share: Share) -> Stage:
+        args = {"planning": planning, "share": asdict(share), "memo": pipeline.GEOMETRY}
+        name = f"alternatives{share.index}"
+        return pipeline.stage(
+            context.target.name, name, "stages.alternatives:estimate", args, pool="candidate"
+        )
+
+    parts = context.engine.load(list(map(estimating, shares)), list[Alternatives])
+    return Alternatives(
+        parts[0].present, {path: each for part in parts for path, each in part.others.items()}
+    )
 
 
 def _against(estimate: Estimate | None, present: Estimate) -> str:

@@ -1,5 +1,7 @@
 """Gives each storage root a buffer, and each value its place in one."""
 
+from functools import reduce
+
 import numpy as np
 from attrs import frozen
 
@@ -38,7 +40,7 @@ def allocate(mid: Mid) -> tuple[dict[str, Buffer], dict[str, Place]]:
             pointer = bindings[name].pointer
             stride = mid.values[pointer].size if pointer else 0
             places[name] = Place(member, root, lead + bindings[name].origin, tiles, sizes, stride)
-        sizes = np.max([_end(places[name]) for name in names], axis=0)
+        sizes = reduce(np.maximum, [_end(places[name]) for name in names])
         role = "output" if root in outputs and value.role == "transient" else value.role
         buffers[root] = Buffer(value.operation, role, tiles, sizes, max(lead, ALIGNMENT))
     return buffers, places

@@ -43,7 +43,10 @@ class Value:
     @property
     def size(self) -> int:
         """The bytes of its largest shard."""
-        return int(self.layout.shard_bytes(self.precision).max())
+        return self.layout.most_bytes(self.precision)
+
+    def on(self, owners: OwnerMap) -> "Value":
+        return self if owners == self.owners else evolve(self, owners=owners)
 
 
 @frozen

@@ -10,10 +10,12 @@ from attrs import evolve, frozen
 
 from ipubuild.ipu.chip.chip import Ints, ceil_div
 from ipubuild.ipu.chip.formats import Precision, matrix_bytes
+from ipubuild.ipu.compiler.remembering import remembered
 
 Cuts = tuple[int, ...]  # The edges of the parts of an axis, from 0 to its size.
 
 
+@remembered
 def cut(size: int, parts: int, grain: int = 1) -> Cuts:
     """At most `parts` even parts, none empty, that start at multiples of `grain`."""
     units = ceil_div(size, grain)
@@ -21,6 +23,7 @@ def cut(size: int, parts: int, grain: int = 1) -> Cuts:
     return tuple(np.minimum(size, np.arange(parts + 1) * units // parts * grain).tolist())
 
 
+@remembered
 def refine(cuts: Cuts, parts: int, grain: int = 1) -> Cuts:
     """Cuts each part again."""
     inner = {size: cut(size, parts, grain)[1:] for size in {stop - start for start, stop in pairwise(cuts)}}
@@ -67,7 +70,7 @@ class Layout:
         groups = self.groups // self.stack
         return {"g": groups, "r": len(self.rows) - 1, "c": len(self.columns) - 1, "x": self.replicas}
 
-    @property
+    @cached_property
     def owners(self) -> int:
         return math.prod(self.counts.values())
 
@@ -75,6 +78,7 @@ class Layout:
     def grid(self) -> tuple[int, int]:
         return self.counts["r"], self.counts["c"]
 
+    @remembered
     def canonical(self) -> "Layout":
         """An axis of one part has no place in the order of owners."""
         order = "".join(axis for axis in self.order if self.counts[axis] > 1)
@@ -91,14 +95,20 @@ class Layout:
         first = group * self.stack * self.rows[-1] + rows[row]
         return Shards(first, np.diff(rows)[row], columns[column], np.diff(columns)[column])
 
+    @remembered
     def first_replicas(self) -> Ints:
         """For each owner, the first that holds the same shard."""
         owners, stride = np.arange(self.owners), self.stride("x")
         return owners - owners // stride % self.replicas * stride
 
+    @remembered
     def shard_bytes(self, precision: Precision) -> Ints:
         shards = self.shards
         return self.stack * matrix_bytes(shards.rows, shards.columns, precision)
+
+    @remembered
+    def most_bytes(self, precision: Precision) -> int:
+        return int(self.shard_bytes(precision).max())
 
     def __str__(self) -> str:
         grid = " ".join(f"{axis}{self.counts[axis]}" for axis in self.order if self.counts[axis] > 1)
@@ -119,6 +129,7 @@ class OwnerMap:
     def size(self, device: int) -> int:
         return device if self.embedding is None else len(self.embedding)
 
+    @remembered
     def tiles(self, owners: int, device: int) -> Ints:
         places = (np.arange(owners) + self.rotation) % self.size(device)
         return places if self.embedding is None else np.array(self.embedding)[places]

@@ -4,23 +4,25 @@ import numpy as np
 
 from ipubuild.core.errors import BuildError
 from ipubuild.ipu.chip.chip import Ints
-from ipubuild.ipu.chip.formats import panel_width
+from ipubuild.ipu.chip.formats import Precision, panel_width
 from ipubuild.ipu.chip.kernels import gemm
-from ipubuild.ipu.compiler.mid.ir import Compute, Copy, Mid, Value
+from ipubuild.ipu.compiler.mid.ir import Compute, Copy, Mid, Value, Windows
+from ipubuild.ipu.compiler.mid.layout import Layout
 from ipubuild.ipu.compiler.mid.storage import bind
+from ipubuild.ipu.compiler.remembering import remembered
 
 
 def verify(mid: Mid, verified: Mid | None = None) -> None:
     """Checks what holds after every pass. It skips the values and copies that `verified` has too."""
     known = verified.values if verified else {}
-    changed = {name for name, value in mid.values.items() if _form(value) != _form(known.get(name))}
+    new = {name: value for name, value in mid.values.items() if value is not known.get(name)}
+    changed = {name for name, value in new.items() if _form(value) != _form(known.get(name))}
     sound = {id(step) for step in verified.steps} if verified else set()
-    for name, value in mid.values.items():
-        if value is not known.get(name):
-            fault = value.owners.fault(value.layout.owners, mid.tiles)
-            _require(fault is None, name, f"its owner map does not serve: {fault}")
+    for name, value in new.items():
+        fault = value.owners.fault(value.layout.owners, mid.tiles)
+        _require(fault is None, name, f"its owner map does not serve: {fault}")
         if name in changed:
-            _cuts(name, value)
+            _cuts(name, value.layout, value.precision)
     ready = {name for name, value in mid.values.items() if value.role != "transient"}
     for region in mid.regions:
         outer = set(ready)
@@ -58,10 +60,11 @@ def _form(value: Value | None) -> object:
     return value and (value.layout, value.precision, value.scale, value.alias, value.shift)
 
 
-def _cuts(name: str, value: Value) -> None:
-    for cuts in (value.layout.rows, value.layout.columns):
+@remembered
+def _cuts(name: str, layout: Layout, precision: Precision) -> None:
+    for cuts in (layout.rows, layout.columns):
         _require(cuts[0] == 0 and np.diff(cuts).min() > 0, name, "it has an empty shard")
-    inside = any(edge % panel_width(value.precision) for edge in value.layout.columns[:-1])
+    inside = any(edge % panel_width(precision) for edge in layout.columns[:-1])
     _require(not inside, name, "it is cut inside a panel")
 
 
@@ -75,15 +78,20 @@ def _copy(mid: Mid, copy: Copy) -> None:
         read, written = ((0, each.size) for each in (source, result))
         hazard = bind(mid.values, name).overlaps(read, bind(mid.values, copy.site), written)
         _require(not hazard, copy.site, f"it overlaps its source {name}")
-        source_row, source_column, row, column, rows, columns = table = windows.table
-        fits = _inside(source, source_row, source_column, rows, columns) & _inside(
-            result, row, column, rows, columns
-        )
-        _require(fits.all(), copy.site, f"the window {table[:, fits.argmin()].tolist()} leaves a matrix")
+        _windows(copy.site, windows, source.layout, result.layout)
 
 
-def _inside(value: Value, row: Ints, column: Ints, rows: Ints, columns: Ints) -> Ints:
-    groups, height, width = value.layout.shape
+@remembered
+def _windows(site: str, windows: Windows, source: Layout, result: Layout) -> None:
+    source_row, source_column, row, column, rows, columns = table = windows.table
+    fits = _inside(source, source_row, source_column, rows, columns) & _inside(
+        result, row, column, rows, columns
+    )
+    _require(fits.all(), site, f"the window {table[:, fits.argmin()].tolist()} leaves a matrix")
+
+
+def _inside(layout: Layout, row: Ints, column: Ints, rows: Ints, columns: Ints) -> Ints:
+    groups, height, width = layout.shape
     is_sound = (row >= 0) & (column >= 0) & (rows > 0) & (columns > 0)
     inside: Ints = is_sound & (row + rows <= groups * height) & (column + columns <= width)
     return inside

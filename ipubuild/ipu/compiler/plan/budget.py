@@ -7,6 +7,7 @@ from ipubuild.ipu.compiler.capacity import TENSOR_BYTES, USUAL_ROOM, Cause, NoRo
 from ipubuild.ipu.compiler.graph import inputs, ir
 from ipubuild.ipu.compiler.plan.choices import Choices
 from ipubuild.ipu.compiler.plan.recipe import Machine
+from ipubuild.ipu.compiler.remembering import remembered
 from ipubuild.ipu.compiler.totals import state
 
 
@@ -15,14 +16,19 @@ def choose(graph: ir.Graph, machine: Machine, choices: Choices) -> tuple[int, in
     room = _room(graph, machine)
     present = max(0, choices.asked.get(("budget",)) or room)
     asked = choices.count(("budget",), "", None, (None, present * 9 // 8, present * 3 // 2))
-    counts = graph.counts()
-    products = sum(
-        counts.get(node.name, 1) for node in graph.applications() if inputs.operator_of(node).multiplies
-    )
-    allowance = max(0, room) * 2 // 3 // max(1, products)
+    allowance = max(0, room) * 2 // 3 // max(1, _products(graph))
     return (room, allowance) if asked is None else (asked, allowance * (asked >= room))
 
 
+@remembered
+def _products(graph: ir.Graph) -> int:
+    counts = graph.counts()
+    return sum(
+        counts.get(node.name, 1) for node in graph.applications() if inputs.operator_of(node).multiplies
+    )
+
+
+@remembered
 def _room(graph: ir.Graph, machine: Machine) -> int:
     """It refuses at once a value that could never fit."""
     used = inputs.final_uses(graph)

@@ -1,7 +1,6 @@
 """Ranks the ways to cut a matrix product into rows x columns x inner parts, by the chip's cycle formulas."""
 
-from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from attrs import frozen
@@ -12,9 +11,19 @@ from ipubuild.ipu.chip.exchange import SMALLEST_PRICE
 from ipubuild.ipu.chip.formats import PANEL_BYTES, Precision, panel_width
 from ipubuild.ipu.compiler.geometry import enumerate_runs
 from ipubuild.ipu.compiler.plan.prices import PAIRABLE_ROWS, PHASE
+from ipubuild.ipu.compiler.remembering import remembered
 
 Grid = tuple[int, ...]
 _KEPT = 5
+
+
+class Price(NamedTuple):
+    """What a product takes on one grid. See the methods of Problem."""
+
+    held: int
+    cycles: int
+    operand_cycles: tuple[int, int]
+    shares_right: bool
 
 
 @frozen
@@ -42,6 +51,11 @@ class Problem:
         `with_sum` puts first those that cut the inner axis.
         """
         return list(_ranked(self, tiles, budget, with_sum))
+
+    @remembered
+    def price(self, grid: Grid) -> Price:
+        left, right, is_right = self.operand_cycles(parts := np.array(grid))
+        return Price(int(self.held(parts)), int(self.cycles(parts)), (int(left), int(right)), bool(is_right))
 
     def cycles(self, grids: Any) -> Any:
         """From the sending of its operands to the sending of its sum."""
@@ -74,7 +88,7 @@ class Problem:
         return [ceil_div(units, parts) for units, parts in zip(self.units, grid, strict=True)]
 
 
-@lru_cache(1024)  # A search plans the same products again and again.
+@remembered
 def _ranked(problem: Problem, tiles: int, budget: int, with_sum: bool) -> tuple[Grid, ...]:
     grids = np.ones((0, 1), np.int64)
     for units in problem.units:
@@ -89,6 +103,7 @@ def _ranked(problem: Problem, tiles: int, budget: int, with_sum: bool) -> tuple[
     return tuple(map(tuple, grids[:, best].T.tolist()))
 
 
+@remembered
 def useful_parts(units: int, tiles: int) -> Ints:
     """The counts that make the largest part smaller, each with the next even one, which can be paired."""
     parts = np.arange(1, min(units, tiles) + 1)

@@ -30,9 +30,12 @@ from ipubuild.ipu.compiler.plan.refine import (
 )
 from ipubuild.ipu.compiler.plan.rewrite import bias_gelu, folding, projections
 from ipubuild.ipu.compiler.plan.setting import Setting
+from ipubuild.ipu.compiler.remembering import remembered
 from ipubuild.ipu.compiler.weights import WeightSet
 
 _NOT_IN_DIAGNOSIS = ("parallel_reductions", "reduction_groups", "disjoint_copy_sources", "cast_storage")
+
+_verify_graph = remembered(verify_graph)
 
 Program = Graph | Lowered | Mid
 Pass = Callable[[Any, Choices], Program]
@@ -116,14 +119,19 @@ def run(
         choices = Choices(recipe, machine.tiles)
         made = change(program, choices)
         before, program = program, made.mid if isinstance(made, Lowered) else made
-        if isinstance(program, Mid):
-            verify_mid.verify(program, before if isinstance(before, Mid) else None)
-        elif program != before:
-            verify_graph(program)
+        if program != before:
+            _verify(program, before)
         yield Progress(name, made, choices.made)
     assert isinstance(program, Mid)
     verify_mid.verify_complete(program)
     balance.check_room(program)
+
+
+def _verify(program: Graph | Mid, verified: Graph | Mid) -> None:
+    if isinstance(program, Mid):
+        verify_mid.verify(program, verified if isinstance(verified, Mid) else None)
+    else:
+        _verify_graph(program)
 
 
 def _fitted(source: Graph, recipe: Recipe, attempt: Callable[[Recipe], list[Progress]]) -> list[Progress]:

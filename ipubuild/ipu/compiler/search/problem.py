@@ -1,6 +1,7 @@
 """What stays the same throughout a search, and the estimates of a recipe that follow from it."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 from attrs import field, frozen
@@ -12,7 +13,7 @@ from ipubuild.ipu.compiler.graph.ir import Graph
 from ipubuild.ipu.compiler.low.memory import memory
 from ipubuild.ipu.compiler.plan.planner import Planned, plan
 from ipubuild.ipu.compiler.plan.recipe import Machine, Recipe
-from ipubuild.ipu.compiler.search.estimate import estimate
+from ipubuild.ipu.compiler.search.estimate import Estimator
 from ipubuild.ipu.compiler.search.room import may_fit
 
 
@@ -28,6 +29,10 @@ class Problem:
     room: int | None = None
     _fitting: dict[str, bool] = field(factory=dict, init=False)
 
+    @cached_property
+    def _estimator(self) -> Estimator:
+        return Estimator(self.geometry)
+
     def planned(self, recipe: Recipe) -> Planned:
         return plan(self.graph, self.machine, self.scales, recipe, drop_stale=True)
 
@@ -37,7 +42,7 @@ class Problem:
 
     def cost(self, planned: Planned) -> int:
         """Cycles. Any byte of excess counts for more."""
-        return (self.excess(planned) << 32) + estimate(planned.mid, self.geometry)
+        return (self.excess(planned) << 32) + self._estimator.cycles(planned.mid)
 
     def tried(self, recipe: Recipe) -> tuple[Planned, int] | None:
         try:

@@ -1,6 +1,6 @@
 """Plans and estimates every proposal, and ranks those that promise fewer cycles than the incumbent."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 
 from attrs import evolve, frozen
 
@@ -15,6 +15,7 @@ from ipubuild.ipu.compiler.search.mappings import Transposition, relabelled
 from ipubuild.ipu.compiler.search.neighbourhoods import Neighbourhoods
 from ipubuild.ipu.compiler.search.problem import Problem, identity
 from ipubuild.ipu.compiler.search.proposals import Edit, Precisions
+from ipubuild.ipu.compiler.search.shares import Progress, Share, counted
 
 
 @frozen
@@ -47,27 +48,44 @@ def propose(
     precisions: Precisions,
     experience: Experience,
     fits: bool = True,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = lambda done, total: None,
 ) -> Round:
     """Unless the incumbent `fits`, saving memory counts for more than saving cycles."""
     incumbent = problem.planned(recipe)
-    if not fits:
-        problem = evolve(problem, room=min(USUAL_ROOM, int(memory(incumbent.mid).max()) * 15 // 16))
-    ranking, near = _Ranking(problem, incumbent, experience.failed), Neighbourhoods(incumbent)
-    offered, hopeless = list(proposals.series(incumbent, precisions)), []
-    for done, series in enumerate(offered):
-        key = near.key(edits := list(filter(ranking.allows, series)))
-        if edits and (key in experience.hopeless or not ranking.consider(edits)):
+    ranking, hopeless = _Ranking(problem, incumbent, experience.failed, fits), []
+    for key, edits in counted(ranking.offered(precisions), progress):
+        if key in experience.hopeless or not ranking.consider(edits):
             hopeless.append(key)
-        progress(done + 1, len(offered))
     ranking.join()
     ranking.transpose(transposition)
     for_the_reader = _alternatives(incumbent), _inputs(incumbent)
     return Round(incumbent.recipe.as_json(), ranking.candidates(), *for_the_reader, tuple(hopeless))
 
 
+def sift(
+    problem: Problem,
+    recipe: Recipe,
+    precisions: Precisions,
+    experience: Experience,
+    fits: bool,
+    share: Share,
+    progress: Progress = lambda done, total: None,
+) -> list[str]:
+    """The keys that `propose` would find hopeless, among one share of the proposals.
+
+    Most are hopeless, so finding them is most of a round's work, and several processes can do that.
+    """
+    ranking = _Ranking(problem, problem.planned(recipe), experience.failed, fits)
+    unknown = [(key, edits) for key, edits in ranking.offered(precisions) if key not in experience.hopeless]
+    return [key for key, edits in counted(share.of(unknown), progress) if not any(ranking.gains(edits))]
+
+
 class _Ranking:
-    def __init__(self, problem: Problem, incumbent: Planned, failed: Sequence[Sequence[str]]) -> None:
+    def __init__(
+        self, problem: Problem, incumbent: Planned, failed: Sequence[Sequence[str]], fits: bool
+    ) -> None:
+        if not fits:
+            problem = evolve(problem, room=min(USUAL_ROOM, int(memory(incumbent.mid).max()) * 15 // 16))
         self._problem, self._incumbent, self._recipe = problem, incumbent, incumbent.recipe
         self._to_beat, self._excess = problem.cost(incumbent), problem.excess(incumbent)
         # An entry that has since won is not what made an edit fail.
@@ -79,8 +97,14 @@ class _Ranking:
     def allows(self, edit: Edit) -> bool:
         return not repeats(proposals.entries(edit), self._suspects)
 
-    def consider(self, series: list[Edit]) -> bool:
-        """Whether any of these promises a gain, even one that does not fit.
+    def offered(self, precisions: Precisions) -> list[tuple[str, list[Edit]]]:
+        """Each series less the edits that have failed, with its neighbourhood key."""
+        near, every = Neighbourhoods(self._incumbent), proposals.series(self._incumbent, precisions)
+        allowed = (list(filter(self.allows, series)) for series in every)
+        return [(near.key(edits), edits) for edits in allowed if edits]
+
+    def gains(self, series: list[Edit]) -> Iterator[tuple[Edit, Planned, int]]:
+        """Those that promise a gain, even one that does not fit.
 
         The series ends once two in a row promise none, and the second is the slower.
         """
@@ -90,14 +114,20 @@ class _Ranking:
                 continue
             planned, cost = tried
             if cost < self._to_beat:
-                self._offer(edit, planned, cost)
-                flip = proposals.twin(edit, planned, self._problem.graph)
-                if flip and (twin := self._tried(edit | flip)):
-                    self._offer(edit | flip, *twin)
+                yield edit, planned, cost
             elif costs and self._to_beat <= costs[-1] < cost and self._problem.room is None:
-                break
+                return
             costs.append(cost)
-        return any(cost < self._to_beat for cost in costs)
+
+    def consider(self, series: list[Edit]) -> bool:
+        """Offers its gains, and says whether it has any."""
+        gains = list(self.gains(series))
+        for edit, planned, cost in gains:
+            self._offer(edit, planned, cost)
+            flip = proposals.twin(edit, planned, self._problem.graph)
+            if flip and (twin := self._tried(edit | flip)):
+                self._offer(edit | flip, *twin)
+        return bool(gains)
 
     def join(self) -> None:
         """Joins the edits that gain together, so that one attempt can take many."""

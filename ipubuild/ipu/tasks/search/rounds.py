@@ -9,6 +9,7 @@ from ipubuild.core.tasks.context import Context
 from ipubuild.ipu.compiler.search.candidates import Candidate
 from ipubuild.ipu.compiler.search.checkpoint import Checkpoint
 from ipubuild.ipu.compiler.search.proposals import Precisions
+from ipubuild.ipu.compiler.search.shares import Share
 from ipubuild.ipu.compiler.search.shortlist import Experience, Round
 from ipubuild.ipu.tasks.search.accuracy import Judge
 from ipubuild.ipu.tasks.search.trials import Trial
@@ -28,6 +29,7 @@ class Search:
     propose_mappings: bool
     precisions: Precisions
     judge: Judge | None = None
+    shares: Sequence[Share] = ()
 
     def slimmed(self, state: Checkpoint) -> Iterator[Checkpoint]:
         """Until the incumbent fits, each round takes the fastest edits that save enough, or the leanest."""
@@ -59,6 +61,7 @@ class Search:
         incumbent = evolve(self.baseline, name=f"{self.context.target.name}/{step}", recipe=state.recipe)
         stage = incumbent.proposals(
             with_mapping=self.propose_mappings and fits,
+            shares=self.shares,
             precisions=asdict(self.precisions),
             experience=asdict(state.experience() if fits else Experience()),
             fits=fits,

@@ -18,6 +18,7 @@ from ipubuild.ipu.compiler.plan.recipe import parse, plain
 from ipubuild.ipu.compiler.search.candidates import Document
 from ipubuild.ipu.compiler.search.checkpoint import Checkpoint, Improvement, context_of
 from ipubuild.ipu.compiler.search.proposals import Precisions
+from ipubuild.ipu.compiler.search.shares import shares
 from ipubuild.ipu.stages import variant
 from ipubuild.ipu.stages.plan import Planning
 from ipubuild.ipu.stages.variant import Given
@@ -50,7 +51,8 @@ def run(
     problem = {"graph": planning["graph"], "machine": plain(start.machine), "scales": start.scales}
     baseline = Trial(f"{name}/start", problem, state.recipe, shown, start.smaller)
     with _evaluator(context, baseline) as evaluator:
-        search = Search(context, evaluator, baseline, steps, mapping is None, precisions, judge)
+        divided = shares(start.graph, context.jobs)
+        search = Search(context, evaluator, baseline, steps, mapping is None, precisions, judge, divided)
         if (cycles := baseline.cycles(context.engine)) is None:
             state = _fitting(search, state, file)
             cycles = evolve(baseline, name=f"{name}/fitted", recipe=state.recipe).cycles(context.engine)

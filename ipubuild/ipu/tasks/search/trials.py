@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-from attrs import frozen
+from attrs import asdict, frozen
 
 from ipubuild.core.declare.inputs import Unkeyed
 from ipubuild.core.declare.stage import Stage
@@ -13,6 +13,7 @@ from ipubuild.core.errors import Infeasible
 from ipubuild.core.events import StageFailed
 from ipubuild.core.tasks.context import Context
 from ipubuild.ipu import pipeline
+from ipubuild.ipu.compiler.search.shares import Share
 
 T = TypeVar("T")
 
@@ -40,8 +41,14 @@ class Trial:
         """None if it does not fit."""
         return _if_feasible(engine, self.stages()["cycles"], int)
 
-    def proposals(self, with_mapping: bool, **settings: Any) -> Stage:
-        """The stage that opens a round with this as its incumbent."""
+    def proposals(self, with_mapping: bool, shares: Sequence[Share], **settings: Any) -> Stage:
+        """The stage that opens a round with this as its incumbent. Several shares are first sifted apart."""
+        sifting = {**self.problem, "recipe": self.recipe, "memo": pipeline.GEOMETRY, **settings}
+        settings["sifted"] = [
+            self._stage(f"sift{share.index}", "stages.search:sift", sifting | {"share": asdict(share)})
+            for share in shares
+            if share.count > 1
+        ]
         stages = self.stages()
         placed = {"mid": stages["plan"]["mid"], "low": stages["expand"]["low"], "placement": stages["place"]}
         remap = self._stage("remap", "compiler.search.mappings:best_transposition", placed)

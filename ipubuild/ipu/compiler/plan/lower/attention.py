@@ -20,6 +20,7 @@ from ipubuild.ipu.compiler.plan.lower.views import View, concatenated
 from ipubuild.ipu.compiler.plan.prices import (
     Shard,
 )
+from ipubuild.ipu.compiler.remembering import remembered
 
 _KEY_BLOCKS = (512, 256, 128, 64)
 
@@ -101,6 +102,7 @@ def attention(work: Work, q: View, k: View, v: Values, scoring: Scoring) -> View
     return mixed.taken_by_group(2, np.add.outer(leads, np.arange(width))) if width < v.width else mixed
 
 
+@remembered
 def _in_whole_panels(q: View, k: View) -> tuple[View, View]:
     """Heads that start inside panels would be copied a row at a time, so each keeps its place in its panels.
 

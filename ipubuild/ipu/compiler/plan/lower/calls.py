@@ -7,21 +7,17 @@ from functools import cached_property
 import numpy as np
 from attrs import frozen
 
-from ipubuild.core.errors import prefixed
-from ipubuild.ipu.chip import formulas, kernels
-from ipubuild.ipu.chip.calls import COLUMN, DOWN, ELEMENT, MATRIX, PARTIALS, ROW, TILED, Kernel
-from ipubuild.ipu.chip.chip import WORD, Ints, ceil_div
-from ipubuild.ipu.chip.exchange import SMALLEST_PRICE
-from ipubuild.ipu.chip.formats import BYTES, PANEL_BYTES, Precision
+from ipubuild.ipu.chip.calls import MATRIX, PARTIALS, Kernel
+from ipubuild.ipu.chip.chip import Ints
+from ipubuild.ipu.chip.formats import Precision
 from ipubuild.ipu.compiler.mid.layout import Layout
 from ipubuild.ipu.compiler.plan.grids import Grid
 from ipubuild.ipu.compiler.plan.lower.deferred import Deferred, Wish
 from ipubuild.ipu.compiler.plan.lower.draft import Work
+from ipubuild.ipu.compiler.plan.lower.forms import Form
 from ipubuild.ipu.compiler.plan.lower.sums import Sum
 from ipubuild.ipu.compiler.plan.lower.views import View
-from ipubuild.ipu.compiler.plan.prices import PAIRABLE_ROWS, PHASE, Shard, lane, largest_shard, regrouping
-
-_LARGEST_KEPT = 4096  # Bytes on a tile. A tiled row that takes more is not expected to stay resident.
+from ipubuild.ipu.compiler.plan.prices import PHASE, Shard, largest_shard, regrouping
 
 
 @frozen
@@ -65,30 +61,27 @@ class Call:
         precisions = [*(reading.precision for reading in self.readings), self.precision]
         return [name for name, each in zip(self.kernel.operands, precisions, strict=True) if each == "fp32"]
 
-    def whole(self) -> Kernel:
-        """The kernel, for the precisions that its operands have."""
-        return kernels.in_fp32(self.kernel, self.fp32_operands)
-
-    def in_parts(self) -> tuple[Kernel, Kernel]:
-        measure, merge = kernels.in_parts(self.kernel)
-        measured = ["x"] * (self.readings[0].precision == "fp32")
-        return kernels.in_fp32(measure, measured), kernels.in_fp32(merge, self.fp32_operands)
+    @cached_property
+    def form(self) -> Form:
+        draft, extents = self.work.draft, tuple(reading.extent for reading in self.readings)
+        partials = (largest_shard(self.sum.blocks), self.sum.count) if self.sum else (None, 1)
+        room = self.work.tiles, draft.grain, draft.setting.allowance
+        return Form(
+            self.kernel, extents, tuple(self.fp32_operands), self.precision, self.sizes, *room, *partials
+        )
 
     @property
     def sizes(self) -> tuple[int, int]:
         """The rows of a group, and the columns."""
         return math.prod(self.shape[:-1]) // self.groups, self.shape[-1]
 
-    @property
+    @cached_property
     def sum(self) -> Sum | None:
         """The one that it does itself."""
         return next((each.source for each in self.readings if isinstance(each.source, Sum)), None)
 
     def having(self, *extents: str) -> list[Reading]:
         return [reading for reading in self.readings if reading.extent in extents]
-
-    def shards(self, grids: Sequence[Grid]) -> Shard:
-        return self.work.shards_of(grids, *self.sizes)
 
     def layout(self, grid: Grid) -> Layout:
         """That of an operand which is on this grid already, if there is one."""
@@ -99,51 +92,17 @@ class Call:
         )
         return next(there, None) or self.work.on_grid(grid, *self.sizes, self.groups)
 
-    def held(self, grids: Sequence[Grid]) -> Ints:
-        """The bytes that a tile holds."""
-        shard, matrices = self.shards(grids), len(self.having(MATRIX, TILED))
-        if not self.sum:
-            return self._bytes(shard, matrices + 1)
-        rows, columns, _ = largest_shard(self.sum.blocks)  # The partials are sent before the result is made.
-        beside = np.maximum(2 * rows * columns, 2 * shard.size)
-        held: Ints = self._bytes(shard, matrices + self.sum.count) + beside
-        return held
-
     def cycles(self, grids: Sequence[Grid]) -> Ints:
         """Those of its calls, and of making and bringing its operands."""
-        rows, columns, _ = shard = self.shards(grids)
-        down, across = np.array(grids).T
-        total, moves = self._calls(self.whole(), shard), np.zeros(len(grids), bool)
-        if self.kernel.whole_rows and across.max() > 1:
-            parts = [self._calls(each, shard, across) for each in self.in_parts()]
-            total = np.where(
-                across > 1, sum(parts) + PHASE + across * lane(shard._replace(columns=16), shard), total
-            )
+        total, moves = self.form.cycles(grids), np.zeros(len(grids), bool)
         for reading in self.having(MATRIX, PARTIALS):
             if isinstance(reading.source, Deferred) and not reading.source.written:
-                total += reading.source.costs(grids)
+                total = total + reading.source.costs(grids)
             else:
                 moving = ~self._stays(reading, grids)
-                total, moves = total + moving * self._moving(reading, shard), moves | moving
-        # A tiled row is multicast, to pairs if it can be. With spare memory, the loader repeats it.
-        tiling = 2 * rows * columns // np.where((down % 2) | (rows < PAIRABLE_ROWS), 1, 2)
-        pieces = ceil_div(
-            rows * ceil_div(self.sizes[1], 16), self.work.tiles
-        )  # Those that each tile receives.
-        is_made = pieces * PANEL_BYTES > min(_LARGEST_KEPT, 2 * self.work.draft.setting.allowance)
-        tiling += is_made * WORD * SMALLEST_PRICE * np.maximum(pieces, np.minimum(rows, 2 * PAIRABLE_ROWS))
-        total += (self._bytes(shard, 0) + tiling * len(self.having(TILED))) // WORD
+                total, moves = total + moving * self._moving(reading, self.form.shards(grids)), moves | moving
         cycles: Ints = total + PHASE * moves
         return cycles
-
-    def _bytes(self, shard: Shard, matrices: Ints | int) -> Ints:
-        """Those of so many matrices, and of its vectors."""
-        (rows, columns, _), vectors, narrow = shard, len(self.having(ROW)), len(self.having(COLUMN, ELEMENT))
-        size: Ints = (
-            BYTES["fp32" if self.fp32_operands else "fp16"] * columns * (rows * matrices + vectors)
-            + PANEL_BYTES * rows * narrow
-        )
-        return size + 2 * self.sizes[0] * len(self.having(DOWN))
 
     def _stays(self, reading: Reading, grids: Sequence[Grid]) -> Ints:
         layout = reading.present()
@@ -161,12 +120,3 @@ class Call:
             source if reading.view().whole else source._replace(parts=0), shard, precision=reading.precision
         )
         return moving
-
-    def _calls(self, kernel: Kernel, shard: Shard, parts: Ints | int = 1) -> Ints:
-        count = self.sum.count if self.sum else 1
-        known = {"rows": shard.rows, "columns": shard.columns, "parts": parts, "count": count}
-        arguments = np.ones((len(shard.rows), len(kernel.arguments)), np.int64)
-        for index, (name, _) in enumerate(kernel.arguments):
-            arguments[:, index] = known.get(name.rpartition("_")[2], 1)
-        with prefixed(f"the kernel {kernel.name}", ValueError):
-            return formulas.priced(kernel, arguments, np.zeros((len(arguments), len(kernel.operands))))

@@ -4,13 +4,12 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-import numpy as np
 from attrs import define, evolve, field, frozen
 
 from ipubuild.core.errors import BuildError
 from ipubuild.ipu.chip import cycles
 from ipubuild.ipu.chip.calls import Kernel
-from ipubuild.ipu.chip.chip import ceil_div, round_up
+from ipubuild.ipu.chip.chip import ceil_div
 from ipubuild.ipu.chip.exchange import SMALLEST_PRICE
 from ipubuild.ipu.chip.formats import PANEL_BYTES, Precision, panel_width
 from ipubuild.ipu.compiler.capacity import TENSOR_BYTES, Cause, NoRoom, Shortage
@@ -22,9 +21,10 @@ from ipubuild.ipu.compiler.plan.grids import Grid
 from ipubuild.ipu.compiler.plan.lower.spreading import by_rows, spread
 from ipubuild.ipu.compiler.plan.lower.statics import Static
 from ipubuild.ipu.compiler.plan.lower.views import View, view_of
-from ipubuild.ipu.compiler.plan.prices import PAIRABLE_ROWS, Shard
+from ipubuild.ipu.compiler.plan.prices import PAIRABLE_ROWS, Shard, shards_on
 from ipubuild.ipu.compiler.plan.recipe import Path
 from ipubuild.ipu.compiler.plan.setting import Format, Setting
+from ipubuild.ipu.compiler.remembering import remembered
 from ipubuild.ipu.package import host
 
 _DIRECT_FRAGMENTS = 1024  # Past this many parts of panels on a tile, an Automatic copy is staged.
@@ -100,8 +100,8 @@ class Draft:
         if name in self.values:
             raise BuildError(f"{name}: this name is also that of a work site. Rename it.")
         value = evolve(value, layout=value.layout.canonical())
-        sizes = value.layout.shard_bytes(value.precision) * value.count
-        if (needed := int(sizes.max())) > TENSOR_BYTES:
+        if (needed := value.size * value.count) > TENSOR_BYTES:
+            sizes = value.layout.shard_bytes(value.precision)
             tile = int(value.owners.tiles(len(sizes), self.tiles)[sizes.argmax()])
             cause: Cause = "weights" if value.role == "parameter" else "values"
             detail = f"That is one shard of {name}."
@@ -221,8 +221,7 @@ class Work:
     def rows_of(self, rows: int, columns: int, precision: Precision = "fp16") -> Layout:
         """Whole rows, unless they are so long that an operator could not hold a few shards of them."""
         layout, budget = by_rows(1, rows, columns, self.tiles), self.draft.row_budget
-        size = layout.shard_bytes(precision).max()
-        if 4 * size <= budget:
+        if 4 * layout.most_bytes(precision) <= budget:
             return layout
         return evolve(layout, columns=cut(columns, self.tiles // layout.owners, self.draft.grain))
 
@@ -234,8 +233,7 @@ class Work:
 
     def shards_of(self, grids: Sequence[Grid], rows: int, columns: int) -> Shard:
         """The largest that `on_grid` gives for each."""
-        down, across = np.array(grids).T
-        return Shard(ceil_div(rows, down), round_up(ceil_div(columns, across), self.draft.grain), down)
+        return shards_on(grids, rows, columns, self.draft.grain)
 
     def fetch(self, view: View, layout: Layout, owners: OwnerMap | None = None) -> str:
         """A value that holds `view` in `layout`: its source if that does, or else a copy."""
@@ -287,6 +285,7 @@ class Work:
         )
 
 
+@remembered
 def _staging_pays(source: Layout, windows: Windows, result: Value) -> bool:
     """Parts of panels go a row at a time, which may crowd the tables or take longer than local copies."""
     _, source_column, _, column, rows, columns = windows.table

@@ -6,7 +6,6 @@ Each piece is then one multicast. Operands take each step together, so that thei
 
 import math
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,15 @@ from ipubuild.ipu.compiler.plan.lower.deferred import Wish
 from ipubuild.ipu.compiler.plan.lower.draft import Draft, Work
 from ipubuild.ipu.compiler.plan.lower.spreading import cheapest, spread
 from ipubuild.ipu.compiler.plan.lower.views import View, view_of
-from ipubuild.ipu.compiler.plan.prices import PAIRABLE_ROWS, PHASE, Shard, largest_shard, regrouping
+from ipubuild.ipu.compiler.plan.prices import (
+    PAIRABLE_ROWS,
+    PHASE,
+    Shard,
+    largest_shard,
+    regrouping,
+    shards_on,
+)
+from ipubuild.ipu.compiler.remembering import remembered
 
 _UNPACKED_FRAGMENTS = 128  # A block that would be multicast in more fragments than this is packed first.
 _PACKING_ROWS = (None, 0, 32, 64, 128, 256)  # None leaves it to the planner, and 0 is no packing.
@@ -65,14 +72,19 @@ def prepared(*operands: Operand) -> list[Operand]:
 
 def wish_of(work: Work, layout: Layout, precision: Precision) -> Wish:
     """The grids from which an operand can be sent to `layout`, with what it takes to cast and send it."""
+    return _wish(layout, precision, work.tiles, work.draft.grain)
+
+
+@remembered
+def _wish(layout: Layout, precision: Precision, tiles: int, grain: int) -> Wish:
     (_, rows, columns), blocks = layout.shape, layout.counts["r"]
-    across = useful_parts(ceil_div(columns, work.draft.grain), work.tiles)
-    most = np.minimum(rows, work.tiles // across)
+    across = useful_parts(ceil_div(columns, grain), tiles)
+    most = np.minimum(rows, tiles // across)
     fine = most // blocks * blocks  # So that each shard is a piece of one block.
     tall = np.minimum(fine, blocks * max(1, rows // blocks // PAIRABLE_ROWS))
     pairs = zip(np.concatenate([tall, fine, most]).tolist(), 3 * across.tolist(), strict=True)
     grids: list[Grid] = [grid for grid in dict.fromkeys(pairs) if grid[0]]
-    shards = work.shards_of(grids, rows, columns)
+    shards = shards_on(grids, rows, columns, grain)
     costs = _sending(shards, layout, precision) + (precision == "fp8") * _casting(shards)
     return dict(zip(grids, costs.tolist(), strict=True))
 
@@ -88,15 +100,18 @@ class Route:
     casts: bool
 
     @property
+    @remembered
     def direct(self) -> int:
         casting = self.casts * _casting(largest_shard(self.blocks))
         return int(_sending(self.source, self.blocks, "fp16" if self.casts else self.precision) + casting)
 
     @property
+    @remembered
     def packed(self) -> int:
         return int(self._by_way_of(largest_shard(self.pieces)))
 
-    @cached_property
+    @property
+    @remembered
     def pieces(self) -> Layout:
         return cheapest(self.blocks, self.tiles, self._by_way_of, self.precision)
 
@@ -110,6 +125,7 @@ def is_paired(layout: Layout) -> bool:
     return layout.replicas % 2 == 0 and layout.stride("x") == 1 and widest(layout.rows) >= PAIRABLE_ROWS
 
 
+@remembered
 def _sending(source: Shard, layout: Layout, precision: Precision) -> Any:
     """The cycles, beside the barrier, of sending shards like `source` to the blocks of `layout`."""
     block = largest_shard(layout)

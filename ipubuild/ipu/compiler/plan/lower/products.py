@@ -24,6 +24,7 @@ from ipubuild.ipu.compiler.plan.prices import (
     Shard,
 )
 from ipubuild.ipu.compiler.plan.setting import Format
+from ipubuild.ipu.compiler.remembering import remembered
 
 _MOST_PASSES = 64
 _USUAL_PASSES = (1, 2, 3, 4, 6, 8)
@@ -41,6 +42,7 @@ class ProductPlan:
     paired: str = "left"
     unchecked: bool = False
 
+    @remembered
     def layouts(self, problem: Problem) -> tuple[Layout, Layout, Layout]:
         """Those of the left operand, the right operand and the partial products."""
         groups, rows, columns, inner = astuple(problem)[:4]
@@ -61,28 +63,28 @@ def choose_plan(
     budget, role = work.draft.budget, name.removeprefix(work.operation).split("/")[1:]
 
     def plan_of(grid: Grid) -> ProductPlan:
-        return ProductPlan(format, grid, "right" if problem.operand_cycles(np.array(grid))[2] else "left")
+        return ProductPlan(format, grid, "right" if problem.price(grid).shares_right else "left")
 
     def cost(grid: Grid) -> tuple[int, int]:
-        total, ideal = problem.cycles(np.array(grid)), problem.operand_cycles(np.array(grid))
+        held, total, ideal, _ = problem.price(grid)
         for source, blocks, least in zip(sources, plan_of(grid).layouts(problem), ideal, strict=False):
             if isinstance(source, Deferred):
                 total += source.cheapest(wish_of(work, blocks, format.precision)) - least
             elif source:
                 route = Route(source, blocks, work.tiles, format.precision, False)
                 total += min(route.direct, route.packed) - least
-        return max(0, problem.held(grid) - budget), total
+        return max(0, held - budget), total
 
     ranked = problem.ranked(work.tiles, budget)
     # Packing can make up for any source, so only the grids that are close to the first need be weighed.
-    alone = problem.cycles(np.array(ranked).T)
+    alone = np.array([problem.price(grid).cycles for grid in ranked])
     close = np.flatnonzero(alone <= alone[0] + 2 * PHASE)[-1] + 1
     if any(sources) and close > 1:
         ranked[:close] = sorted(ranked[:close], key=cost)
     names_sum = work.draft.choices.names_sum(work.operation, *role)
     preferred = problem.ranked(work.tiles, budget, True)[0] if names_sum and ranked[0][2] == 1 else ()
     plan = plan_of(grid := work.choose_grid(name, ranked, problem.units, problem.groups, preferred))
-    work.draft.demands.append(int(problem.held(grid)))
+    work.draft.demands.append(problem.price(grid).held)
     sides = ("left", "right") if grid[0] > 1 and grid[1] > 1 else ()
     return evolve(plan, paired=work.pick(("plans", name, "paired"), plan.paired, sides))
 
@@ -123,7 +125,7 @@ def _choose_passes(work: Work, problem: Problem) -> int:
 
     def held(passes: int) -> int:
         part = evolve(problem, rows=ceil_div(problem.rows, passes))
-        return int(part.held(part.ranked(work.tiles, draft.budget)[0]))
+        return part.price(part.ranked(work.tiles, draft.budget)[0]).held
 
     default = 1
     if draft.choices.asked.get(("budget",)) is not None:

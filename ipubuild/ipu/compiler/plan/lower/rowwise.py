@@ -20,11 +20,9 @@ from ipubuild.ipu.compiler.plan.lower.sums import Sum
 from ipubuild.ipu.compiler.plan.lower.views import View, view_of
 from ipubuild.ipu.compiler.plan.prices import (
     PAIRABLE_ROWS,
-    PHASE,
-    Shard,
-    regrouping,
     sending_on,
 )
+from ipubuild.ipu.compiler.remembering import remembered
 
 _KEPT = 3
 _EXCESS = 1 << 32  # What a byte beyond the budget counts for, beside a cycle.
@@ -49,7 +47,7 @@ class _Chooser:
     def costs(self, grids: Sequence[Grid]) -> Ints:
         """It is either computed in a grid, or computed in one of its own and moved."""
         there = self._scores(self.calls, grids).min(axis=0)
-        moved = (self._own_scores[:, None] + self._regrouping(self._grids, grids)).min(axis=0)
+        moved = (self._own_scores[:, None] + self.calls[0].form.regrouping(self._grids, grids)).min(axis=0)
         costs: Ints = np.where(list(map(self._allows, grids)), np.minimum(there, moved), moved) % _EXCESS
         return costs
 
@@ -60,17 +58,17 @@ class _Chooser:
             dict.fromkeys(
                 [
                     *self._grids,
-                    *self._finest(math.gcd(*(grid[0] for grid in wish)) or 1),
+                    *_finest(self._units, self._tiles, math.gcd(*(grid[0] for grid in wish)) or 1),
                     *filter(self._allows, wish),
                 ]
             )
         )
         scores = self._scores(calls, grids)
         if wish:
-            moving = (self._regrouping(grids, [*wish]) + list(wish.values())).min(axis=1)
+            moving = (first.form.regrouping(grids, [*wish]) + list(wish.values())).min(axis=1)
             scores += np.minimum(moving, [wish.get(grid, _EXCESS) for grid in grids])
         elif is_sent_on:
-            scores += sending_on(first.shards(grids))
+            scores += sending_on(first.form.shards(grids))
         if producer := next((call.sum.work for call in calls if call.sum), None):
             fused = _fuses_sum(producer, bool(calls[scores.min(axis=1).argmin()].sum))
             kept = [index for index, call in enumerate(calls) if bool(call.sum) == fused]
@@ -79,7 +77,7 @@ class _Chooser:
         grid = work.choose_grid(work.name, ranked, self._units, first.groups)
         own = scores[:, grids.index(grid)] if grid in grids else self._scores(calls, [grid])
         call = calls[int(own.argmin())]
-        work.draft.demands.append(int(call.held([grid])[0]))
+        work.draft.demands.append(int(call.form.held([grid])[0]))
         return call, call.layout(grid)
 
     @cached_property
@@ -102,15 +100,8 @@ class _Chooser:
         blocks = [each.sum.blocks.counts["r"] for each in self.calls if each.sum][:1]
         # Tiles can receive a vector as a pair if the rows have an even number of parts.
         steps = dict.fromkeys([*blocks, *(grid[0] for grid in present[:1]), 2, 1])
-        return list(dict.fromkeys(chain(filter(self._allows, present), *map(self._finest, steps))))
-
-    def _finest(self, step: int) -> list[Grid]:
-        """For each useful number of columns, the lowest shards whose number is a multiple of `step`."""
-        rows, across = self._units[0], useful_parts(self._units[1], self._tiles)
-        down = np.minimum(rows, self._tiles // across) // step * step
-        down, across = down[down > 0], across[down > 0]
-        fewest = round_up(ceil_div(np.array(rows), ceil_div(rows, down)), step)  # Whose shards are no taller.
-        return list(zip(fewest.tolist(), across.tolist(), strict=True))
+        finest = (_finest(self._units, self._tiles, step) for step in steps)
+        return list(dict.fromkeys(chain(filter(self._allows, present), *finest)))
 
     @cached_property
     def _own_scores(self) -> Ints:
@@ -121,15 +112,18 @@ class _Chooser:
         """By call and grid. Memory beyond the budget counts first, and then cycles."""
         budget = self.work.draft.row_budget
         return np.array(
-            [_EXCESS * np.maximum(0, call.held(grids) - budget) + call.cycles(grids) for call in calls]
+            [_EXCESS * np.maximum(0, call.form.held(grids) - budget) + call.cycles(grids) for call in calls]
         )
 
-    def _regrouping(self, sources: Sequence[Grid], destinations: Sequence[Grid]) -> Ints:
-        """By source and destination."""
-        source, destination = map(self.calls[0].shards, (sources, destinations))
-        by_source = Shard(*(each[:, None] for each in source))
-        cycles: Ints = PHASE + regrouping(by_source, destination, precision=self.calls[0].precision)
-        return cycles
+
+@remembered
+def _finest(units: Grid, tiles: int, step: int) -> list[Grid]:
+    """For each useful number of columns, the lowest shards whose number is a multiple of `step`."""
+    rows, across = units[0], useful_parts(units[1], tiles)
+    down = np.minimum(rows, tiles // across) // step * step
+    down, across = down[down > 0], across[down > 0]
+    fewest = round_up(ceil_div(np.array(rows), ceil_div(rows, down)), step)  # Whose shards are no taller.
+    return list(zip(fewest.tolist(), across.tolist(), strict=True))
 
 
 def _fuses_sum(producer: Work, default: bool) -> bool:
@@ -153,7 +147,7 @@ def _open_layout(work: Work, call: Call) -> Layout | None:
 
 
 def _write(work: Work, role: str, call: Call, layout: Layout) -> View:
-    kernel, arguments, readings = call.whole(), dict(call.arguments), call.readings
+    kernel, arguments, readings = call.form.whole(), dict(call.arguments), call.readings
     for reading in call.having(MATRIX):
         reading.view({layout.grid: 0} if call.groups == 1 else {})
     tiled = {id(reading): _tiled(reading, layout) for reading in call.having(TILED)}
@@ -162,7 +156,7 @@ def _write(work: Work, role: str, call: Call, layout: Layout) -> View:
         arguments["count"] = call.sum.count
     if kernel.whole_rows and (parts := layout.counts["c"]) > 1:
         # The other operands share the phase of the statistics.
-        (measure, kernel), arguments["parts"] = call.in_parts(), parts
+        (measure, kernel), arguments["parts"] = call.form.in_parts(), parts
         x, each = _fetch(readings[0], layout), evolve(layout, columns=cut(8 * parts, parts))
         measured = work.draft.view((work / "statistics").compute(measure, [x], each, "fp32"))
         operands = [x, *(_fetch(reading, layout) for reading in readings[1:])]

@@ -9,11 +9,13 @@ from ipubuild.ipu.chip.chip import Ints, ceil_div
 from ipubuild.ipu.chip.formats import PANEL_BYTES, Precision, panel_width
 from ipubuild.ipu.compiler.mid.layout import Layout, cut, refine, widest
 from ipubuild.ipu.compiler.plan.prices import Shard
+from ipubuild.ipu.compiler.remembering import remembered
 
 _SMALLEST = 256  # Bytes. Smaller pieces would cost more in tables than they save.
 _FRAGMENT = 8  # What one more transfer for a block is worth, in bytes of its largest piece.
 
 
+@remembered
 def spread(
     blocks: Layout, tiles: int, precision: Precision, piece_rows: int | None = None, least_rows: int = 1
 ) -> Layout:
@@ -60,6 +62,7 @@ def by_rows(groups: int, rows: int, columns: int, tiles: int) -> Layout:
     return Layout(cut(rows, tiles // groups), (0, columns), groups)
 
 
+@remembered
 def beside(layout: Layout, one_row: bool = False, columns: int | None = None) -> Layout:
     """On the same owners: a single row, or rows of these `columns`, for all the shards that share them."""
     shared = "r" * one_row + "c" * (columns is not None)

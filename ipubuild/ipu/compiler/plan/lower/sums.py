@@ -21,6 +21,7 @@ from ipubuild.ipu.compiler.plan.prices import (
     regrouping,
     sending_on,
 )
+from ipubuild.ipu.compiler.remembering import remembered
 
 
 @frozen(eq=False)
@@ -31,7 +32,7 @@ class Sum:
     partials: str
     count: int
 
-    @property
+    @cached_property
     def blocks(self) -> Layout:
         layout = self.work.draft.values[self.partials].layout
         return evolve(layout, groups=layout.groups // self.count)
@@ -49,23 +50,12 @@ class Sum:
     @cached_property
     def _pieces(self) -> Layout:
         work, blocks = self.work, self.blocks
-        groups, rows, columns = blocks.shape
-        tiles = max(groups, min(work.tiles, work.draft.sum_tiles.get((work / "sum").site, work.tiles)))
-        whole = Layout((0, rows), (0, columns), groups)
-        # Its reader will have it sent on.
-        return cheapest(
-            blocks if blocks.owners <= tiles else whole,
-            tiles,
-            lambda piece: self._cycles(piece) + sending_on(piece),
-        )
-
-    def _cycles(self, piece: Shard) -> Any:
-        gathering = regrouping(largest_shard(self.blocks), piece, self.count)
-        return PHASE + gathering + cycles.partial_sum(piece.size, self.count)
+        tiles = min(work.tiles, work.draft.sum_tiles.get((work / "sum").site, work.tiles))
+        return _pieces(blocks, self.count, max(blocks.groups, tiles))
 
     def _costs(self, grids: Sequence[Grid]) -> Ints:
         piece, shards = largest_shard(self._pieces), self.work.shards_of(grids, *self.blocks.shape[1:])
-        costs: Ints = self._cycles(piece) + PHASE + regrouping(piece, shards)
+        costs: Ints = _cycles(self.blocks, self.count, piece) + PHASE + regrouping(piece, shards)
         return costs
 
     def _write(self) -> View:
@@ -73,3 +63,16 @@ class Sum:
         stacked = self.stacked(work / "partials", self._pieces)
         total = (work / "sum").compute(kernels.SUM, [stacked], self._pieces, arguments=arguments)
         return work.draft.view(total)
+
+
+@remembered
+def _pieces(blocks: Layout, count: int, tiles: int) -> Layout:
+    """Where to add them up. The sum's reader will have it sent on."""
+    groups, rows, columns = blocks.shape
+    cut = blocks if blocks.owners <= tiles else Layout((0, rows), (0, columns), groups)
+    return cheapest(cut, tiles, lambda piece: _cycles(blocks, count, piece) + sending_on(piece))
+
+
+@remembered
+def _cycles(blocks: Layout, count: int, piece: Shard) -> Any:
+    return PHASE + regrouping(largest_shard(blocks), piece, count) + cycles.partial_sum(piece.size, count)

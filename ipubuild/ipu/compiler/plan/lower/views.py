@@ -10,21 +10,24 @@ from attrs import evolve, frozen
 from ipubuild.ipu.chip.chip import Ints
 from ipubuild.ipu.compiler.graph.ir import Shape
 from ipubuild.ipu.compiler.mid.ir import Windows
+from ipubuild.ipu.compiler.remembering import remembered
 
 
-@frozen
+@frozen(eq=False)
 class View:
     """An array whose last axis is made of segments, each `width` elements of one row of a matrix.
 
     `table` has the shape [..., segments, 3], and gives each segment's source, row and column. The source -1
     is zeros.
+
+    Views compare by identity. The same methods on the same `view_of` give the same one, in any plan.
     """
 
     sources: tuple[str, ...]
     table: Ints
     width: int
 
-    @property
+    @cached_property
     def shape(self) -> Shape:
         return (*self.table.shape[:-2], self.table.shape[-2] * self.width)
 
@@ -32,26 +35,33 @@ class View:
     def rows(self) -> int:
         return math.prod(self.shape[:-1])
 
+    @remembered
     def narrowed(self, *sizes: int) -> "View":
         """The same array, in segments whose width divides all of `sizes`."""
         width = math.gcd(self.width, *sizes)
+        if width == self.width:
+            return self
         table = self.table.repeat(self.width // width, axis=-2)
         table[..., 2] += np.arange(table.shape[-2]) * width % self.width
         return View(self.sources, table, width)
 
+    @remembered
     def reshaped(self, *shape: int) -> "View":
         fine = self.narrowed(shape[-1])
         return evolve(fine, table=fine.table.reshape(*shape[:-1], shape[-1] // fine.width, 3))
 
+    @remembered
     def broadcast(self, shape: Shape) -> "View":
         return evolve(self, table=np.broadcast_to(self.table, (*shape[:-1], shape[-1] // self.width, 3)))
 
+    @remembered
     def sliced(self, axis: int, start: int, stop: int) -> "View":
         if axis < len(self.shape) - 1:
             return evolve(self, table=self.table.take(range(start, stop), axis))
         fine = self.narrowed(start, stop)
         return evolve(fine, table=fine.table[..., start // fine.width : stop // fine.width, :])
 
+    @remembered
     def taken(self, axis: int, indices: Ints) -> "View":
         """The index -1 gives zeros."""
         fine = self
@@ -64,32 +74,33 @@ class View:
         np.moveaxis(table, axis, 0)[indices < 0, ..., 0] = -1
         return evolve(fine, table=table)
 
+    @remembered
     def taken_by_group(self, axis: int, indices: Ints) -> "View":
         """As `taken`, with a row of indices for each element of the first axis."""
         kinds, kind = np.unique(indices, axis=0, return_inverse=True)
         every = concatenated([self.taken(axis, each) for each in kinds], 0)
         return every.taken(0, kind.ravel() * len(indices) + np.arange(len(indices)))
 
+    @remembered
     def rearranged(self, axes: Sequence[int]) -> "View":
         """Any order of the axes. It leaves segments of one element, which are slow to copy."""
         fine = self.narrowed(1)
         return evolve(fine, table=fine.table.transpose(*axes, len(axes)))
 
+    @remembered
     def permuted(self, *axes: int) -> "View":
         """`axes` orders all but the last axis."""
         return evolve(self, table=self.table.transpose(*axes, len(axes), len(axes) + 1))
 
+    @remembered
     def windows(self, groups: int, height: int) -> dict[str, Windows]:
         """The blocks that put this array, as `groups` matrices, at the tops of matrices of `height` rows."""
         if self.whole and (groups == 1 or groups * height == self.rows):
             return {self.whole: Windows.of((0, 0, 0, 0, self.rows, self.shape[-1]))}
-        return self.blocks if groups == 1 or groups * height == self.rows else self._blocks(groups, height)
+        is_one = groups == 1 or groups * height == self.rows
+        return self._blocks(1, self.rows) if is_one else self._blocks(groups, height)
 
-    @cached_property
-    def blocks(self) -> dict[str, Windows]:
-        """Its windows as one matrix."""
-        return self._blocks(1, self.rows)
-
+    @remembered
     def _blocks(self, groups: int, height: int) -> dict[str, Windows]:
         table = self.table.reshape(self.rows, -1, 3)
         steps = np.diff(table, axis=1)
@@ -125,14 +136,23 @@ class View:
         return self.sources[source[0, 0]] if in_order and source.min() == source.max() >= 0 else None
 
 
+@remembered
 def view_of(name: str, shape: Shape) -> View:
-    rows = np.arange(math.prod(shape[:-1]), dtype=np.int32)
-    return View((name,), np.stack([0 * rows, rows, 0 * rows], -1).reshape(*shape[:-1], 1, 3), shape[-1])
+    return View((name,), _in_order(math.prod(shape[:-1])).reshape(*shape[:-1], 1, 3), shape[-1])
 
 
+@remembered
+def _in_order(rows: int) -> Ints:
+    table = np.zeros((rows, 3), np.int32)
+    table[:, 1] = np.arange(rows, dtype=np.int32)
+    return table
+
+
+@remembered
 def concatenated(parts: Sequence[View], axis: int) -> View:
     sources = tuple(sorted({name for part in parts for name in part.sources}))
     fine = [part.narrowed(*(other.width for other in parts)) for part in parts]
-    for part in fine:
-        part.table[..., 0] = np.array([*map(sources.index, part.sources), -1])[part.table[..., 0]]
-    return View(sources, np.concatenate([part.table for part in fine], axis), fine[0].width)
+    table = np.concatenate([part.table for part in fine], axis)
+    renumbered = [np.array([*map(sources.index, part.sources), -1])[part.table[..., 0]] for part in fine]
+    table[..., 0] = np.concatenate(renumbered, axis)
+    return View(sources, table, fine[0].width)

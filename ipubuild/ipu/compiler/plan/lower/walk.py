@@ -25,9 +25,12 @@ from ipubuild.ipu.compiler.plan.lower.sums import Sum
 from ipubuild.ipu.compiler.plan.lower.views import view_of
 from ipubuild.ipu.compiler.plan.refine import grouping
 from ipubuild.ipu.compiler.plan.setting import Setting
+from ipubuild.ipu.compiler.remembering import remembered
 from ipubuild.ipu.compiler.weights import WeightSet
 from ipubuild.ipu.package.host import Host
 from ipubuild.ipu.package.steps import Ending
+
+_described, _needing_fp32 = remembered(inputs.described), remembered(precision.needed)
 
 
 @frozen
@@ -49,7 +52,7 @@ def lower(source: graph.Graph, choices: Choices, setting: Setting) -> Lowered:
 
 
 def _walked(source: graph.Graph, choices: Choices, setting: Setting, sum_tiles: Mapping[str, int]) -> Lowered:
-    given = {each.name: each for each in inputs.described(source, computed=True)}
+    given = {each.name: each for each in _described(source, computed=True)}
     draft = Draft(setting, choices, given, sum_tiles)
     regions = _Walk(source, draft).regions()
     users = {node.name for node in source.given()}
@@ -67,7 +70,7 @@ def _walked(source: graph.Graph, choices: Choices, setting: Setting, sum_tiles: 
     shapes = {name: each.shape for name, each in given.items() if name not in unread}
     shapes |= {each.name: (len(each.indices), each.columns) for each in draft.lookups}
     values = {
-        name: value if value.role == "transient" else evolve(value, owners=draft.home_of(value.operation))
+        name: value if value.role == "transient" else value.on(draft.home_of(value.operation))
         for name, value in draft.values.items()
         if name not in unread
     }
@@ -79,7 +82,7 @@ class _Walk:
     def __init__(self, source: graph.Graph, draft: Draft) -> None:
         self._source, self._draft, self._diagnostic = source, draft, draft.setting.diagnostic
         self._held: dict[str, Stored | Pending] = {}
-        self._readers, self._fp32 = source.only_readers(), precision.needed(source)
+        self._readers, self._fp32 = source.only_readers(), _needing_fp32(source)
         self._narrowed: dict[
             tuple[str, str], Stored | Pending
         ] = {}  # By value, and by the loop that made it.

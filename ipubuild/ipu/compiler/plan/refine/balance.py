@@ -6,6 +6,7 @@ from attrs import evolve
 from ipubuild.ipu.compiler.capacity import TENSOR_BYTES, NoRoom, Shortage
 from ipubuild.ipu.compiler.mid.ir import Mid, Value
 from ipubuild.ipu.compiler.plan.choices import Choices
+from ipubuild.ipu.compiler.remembering import remembered
 
 _OFFSETS = 128
 
@@ -16,17 +17,27 @@ def balance(mid: Mid, choices: Choices) -> Mid:
     A parameter that a kernel reads where it lies cannot move.
     """
     sizes = {name: _bytes(value) for name, value in mid.values.items() if value.role == "parameter"}
-    offsets = np.unique(np.arange(_OFFSETS) * mid.tiles // _OFFSETS)
-    heights, values = np.zeros(mid.tiles, np.int64), dict(mid.values)
     pinned = mid.computed_on()
-    for name in sorted(sizes, key=lambda name: (name not in pinned, -sizes[name], name)):
-        owners, turns = values[name].owners, offsets[:1] if name in pinned else offsets
-        home = owners.tiles(owners.size(mid.tiles), mid.tiles)
-        tiles = home.take(np.add.outer(turns, np.arange(values[name].layout.owners)), mode="wrap")
-        best = int(heights[tiles].max(axis=1).argmin())
-        heights[tiles[best]] = heights[tiles[best]].max() + sizes[name]
-        values[name] = evolve(values[name], owners=owners.rotated(int(turns[best]), mid.tiles))
-    return evolve(mid, values=values)
+    names = sorted(sizes, key=lambda name: (name not in pinned, -sizes[name], name))
+    rotated = _rotated([(mid.values[name], name in pinned) for name in names], mid.tiles)
+    return evolve(mid, values=mid.values | dict(zip(names, rotated, strict=True)))
+
+
+@remembered
+def _rotated(parameters: list[tuple[Value, bool]], device: int) -> list[Value]:
+    """Each in turn goes where the tiles are least full, unless it is pinned."""
+    offsets = np.unique(np.arange(_OFFSETS) * device // _OFFSETS)
+    heights, rotated = np.zeros(device, np.int64), []
+    for value, is_pinned in parameters:
+        home = value.owners.tiles(value.owners.size(device), device)
+        turns = offsets[:1] if is_pinned else offsets
+        twice = np.tile(home, 2)  # So that each rotation's tiles are one slice.
+        starts, owners = turns % len(home), value.layout.owners
+        fullest = np.maximum.reduceat(heights[twice], np.column_stack([starts, starts + owners]).ravel())[::2]
+        best = fullest.argmin()
+        heights[twice[starts[best] : starts[best] + owners]] = fullest[best] + _bytes(value)
+        rotated.append(value.on(value.owners.rotated(int(turns[best]), device)))
+    return rotated
 
 
 def check_room(mid: Mid) -> None:

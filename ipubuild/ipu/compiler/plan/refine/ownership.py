@@ -21,7 +21,7 @@ def assign(mid: Mid, choices: Choices) -> Mid:
                 owners, operands = values[step.site].owners, list(step.operands)
                 for index, name in enumerate(operands):
                     if name in free:
-                        values[name] = evolve(values[name], owners=owners)
+                        values[name] = values[name].on(owners)
                     elif not same_tiles(values[name], values[step.site], mid.tiles):
                         operands[index] = site = f"{step.site}/operand{index}"
                         value, operation = values[name], values[step.site].operation
@@ -54,7 +54,7 @@ def _place_results(mid: Mid, choices: Choices, step: Step, values: dict[str, Val
     if not all(same_tiles(stated[0], other, mid.tiles) for other in stated):
         raise RecipeError(paths[-1], f"conflicts with the home of {step.site}, which the same call writes.")
     for name in step.results:
-        values[name] = evolve(values[name], owners=next(iter(asked.values()), default))
+        values[name] = values[name].on(next(iter(asked.values()), default))
     return step.results if asked else ()
 
 

@@ -6,7 +6,6 @@ They are then computed as the weights times the tokens, which spares attention t
 from collections.abc import Iterator
 from functools import cached_property
 
-import numpy as np
 from attrs import evolve, frozen
 
 from ipubuild.ipu.chip import cycles
@@ -72,8 +71,8 @@ class _Costs:
         return max(turned, self._best(self.plain, plain_tiles)) if plain_tiles else turned
 
     def _best(self, problem: Problem, tiles: int) -> tuple[int, int]:
-        grid = np.array(problem.ranked(tiles, self.budget)[0])
-        return max(0, int(problem.held(grid)) - self.budget), int(problem.cycles(grid))
+        price = problem.price(problem.ranked(tiles, self.budget)[0])
+        return max(0, price.held - self.budget), price.cycles
 
 
 def split(graph: ir.Graph, choices: Choices, setting: Setting) -> ir.Graph:
