@@ -5,7 +5,6 @@ import re
 import shutil
 
 import numpy as np
-import onnx
 import pytest
 from compiling import relative_error
 from onnx_models import model
@@ -16,7 +15,6 @@ import ipubuild
 from ipubuild import cli
 from ipubuild.core.errors import BuildError
 from ipubuild.ipu.models import rule
-from ipubuild.ipu.models.onnx.index import initializers
 from ipubuild.ipu.models.onnx.reference import onnx_runtime
 
 START = 'model = "model"\nonnx = "model.onnx"\nprecision = "fp16"\ntiles = 8\n'
@@ -239,12 +237,6 @@ def test_positions_start_where_the_rule_says_if_they_may_not_start_at_zero(proje
 def test_a_bad_rule_is_refused(tmp_path, entries, complaint):
     with pytest.raises(BuildError, match=complaint):
         rule.parse("t", {"onnx": "m.onnx", "precision": "fp16"} | entries, tmp_path)
-
-
-def test_the_index_finds_each_initializer_as_protobuf_does(built):
-    file = built.root / "model/model.onnx"
-    found = {name: onnx.TensorProto.FromString(each) for name, each in initializers(file).items()}
-    assert found == {each.name: each for each in onnx.load(file).graph.initializer}
 
 
 def test_two_inputs_that_would_get_the_same_mask_are_refused(project):

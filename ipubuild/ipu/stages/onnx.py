@@ -17,7 +17,7 @@ from ipubuild.ipu.models.checkpoints.weights import Digested, Identity, digest_o
 from ipubuild.ipu.models.onnx import importer
 from ipubuild.ipu.models.onnx.beside import inside
 from ipubuild.ipu.models.onnx.file import File, read
-from ipubuild.ipu.models.onnx.location import opened
+from ipubuild.ipu.models.onnx.location import found
 
 
 @frozen
@@ -57,13 +57,13 @@ def of_files(model: Path, beside: dict[str, Path], wanted: Wanted, name: str) ->
 def of_hub(
     model: str, commit: str, onnx: str, wanted: Wanted, folders: dict[str, Any], settings: Settings
 ) -> Source:
-    file = opened({"model": model, "commit": commit, "onnx": onnx, **folders}, progress)
+    file = read(*found({"model": model, "commit": commit, "onnx": onnx, **folders}, progress))
     _require_room_for_weights(file, wanted, settings)
     return _source(file, wanted)
 
 
 def outline_of_hub(model: str, commit: str, onnx: str, wanted: Wanted, folders: dict[str, Any]) -> Graph:
-    file = opened({"model": model, "commit": commit, "onnx": onnx, **folders}, progress)
+    file = read(*found({"model": model, "commit": commit, "onnx": onnx, **folders}, progress))
     return importer.outline(file, wanted.sizes, wanted.outputs, wanted.context)
 
 

@@ -11,7 +11,8 @@ import numpy as np
 from ipubuild.core.errors import BuildError
 from ipubuild.ipu.models.onnx.arrays import cast, reshape, select
 from ipubuild.ipu.models.onnx.caches import AGAIN, BRANCH, MASK, caches, present
-from ipubuild.ipu.models.onnx.file import File, digest, type_of
+from ipubuild.ipu.models.onnx.file import File, type_of
+from ipubuild.ipu.models.onnx.stored import digest
 from ipubuild.ipu.models.onnx.terms import Term, Terms, upstream
 from ipubuild.ipu.package.decoding import POSITION, TOKEN
 from ipubuild.ipu.package.steps import Shape

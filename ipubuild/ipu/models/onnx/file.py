@@ -17,6 +17,7 @@ from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.ipu.models.checkpoints.layout import refuse_lfs_pointer
+from ipubuild.ipu.models.onnx.stored import DAMAGE, ITSELF, PLAIN_TYPES, without_values
 from ipubuild.ipu.package.steps import TYPES
 
 MAX_BYTES = 2**31 - 1  # What protobuf can hold.
@@ -30,17 +31,16 @@ _AGAIN = "download or export it again"
 
 @frozen
 class File:
-    """`name` is for errors. `beside` finds external data, by its path from the model's folder."""
+    """`name` is for errors. `beside` finds `ITSELF`, or external data by its path from that."""
 
     name: str
     model: onnx.ModelProto
     beside: Callable[[str], Path]
-    digest: str = ""
 
     def content(self) -> str:
         """A digest of the file and its external data."""
-        others = [blake3().update_mmap(self.beside(name)).hexdigest() for name in self.external()]
-        return blake3(" ".join([self.digest, *others]).encode()).hexdigest()
+        digests = [blake3().update_mmap(self.beside(name)).hexdigest() for name in (ITSELF, *self.external())]
+        return blake3(" ".join(digests).encode()).hexdigest()
 
     def tensors(self) -> dict[str, TensorProto]:
         """The initializers, and the tensors of Constant nodes, by the names that nodes read them by."""
@@ -58,13 +58,19 @@ class File:
         return [each for each in graph.input if each.name not in stored]
 
     def external(self) -> list[str]:
+        """The other files that it needs."""
+        return [name for name in self.locations() if name != ITSELF]
+
+    def locations(self) -> list[str]:
         return sorted({self._location(each) for each in self.every_tensor() if uses_external_data(each)})
 
     def array(self, tensor: TensorProto) -> NDArray[Any]:
         with prefixed(f"{self.name}: the tensor {tensor.name} is damaged", (ValueError, TypeError, KeyError)):
             if uses_external_data(tensor):
                 data = self._read(tensor)
-                tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+                if tensor.data_type in PLAIN_TYPES:
+                    return data.view(PLAIN_TYPES[tensor.data_type]).reshape(tensor.dims)
+                tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data.tobytes())
             return numpy_helper.to_array(tensor)
 
     def every_tensor(self) -> Iterator[TensorProto]:
@@ -85,30 +91,27 @@ class File:
             )
         return location
 
-    def _read(self, tensor: TensorProto) -> bytes:
+    def _read(self, tensor: TensorProto) -> NDArray[np.uint8]:
         file, where = self.beside(self._location(tensor)), ExternalDataInfo(tensor)
         start, size = where.offset or 0, file.stat().st_size
         whole = math.prod(tensor.dims) * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
         length = whole if where.length is None else where.length
         if not 0 <= start <= start + length <= size:
             raise BuildError(f"{file} is truncated: it lacks the data of {tensor.name}; {_AGAIN}")
-        with file.open("rb") as stream:
-            stream.seek(start)
-            return stream.read(length)
+        return np.fromfile(file, np.uint8, length, offset=start)
 
 
 def read(path: Path, name: str, beside: Callable[[str], Path]) -> File:
     if path.stat().st_size > MAX_BYTES:
         raise BuildError(f"{name} is larger than ONNX's limit of 2 GiB; export it with external data")
     refuse_lfs_pointer(path, name, "the model")
-    content = path.read_bytes()
     try:
-        model = onnx.load_model_from_string(content)
-    except DecodeError:
+        model = onnx.load_model_from_string(without_values(path))
+    except (DecodeError, *DAMAGE):
         model = onnx.ModelProto()
     if not model.graph.output:
         raise BuildError(f"{name} is not an ONNX model, or is truncated; {_AGAIN}")
-    return File(name, model, beside, blake3(content).hexdigest())
+    return File(name, model, lambda location: path if location == ITSELF else beside(location))
 
 
 def opset(model: onnx.ModelProto) -> int:
@@ -144,9 +147,3 @@ def type_of(code: int) -> str:
         kind = ", which quantised models use," if name.startswith(("float", "int", "uint")) else ""
         raise ValueError(f"the type {name}{kind} is not supported")
     return FLOATS.get(code, name)
-
-
-def digest(array: NDArray[Any]) -> str:
-    """Identifies a tensor wherever it is saved."""
-    hasher = blake3(f"{array.dtype.name} {array.shape}".encode())
-    return hasher.update(np.ravel(array).view(np.uint8).data).hexdigest()

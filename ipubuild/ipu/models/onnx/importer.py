@@ -16,11 +16,12 @@ from ipubuild.ipu.models.onnx import modules, support, writer
 from ipubuild.ipu.models.onnx.arrays import reshape
 from ipubuild.ipu.models.onnx.caches import caches, present
 from ipubuild.ipu.models.onnx.decoder import Decoder, require_same_positions
-from ipubuild.ipu.models.onnx.file import FLOATS, STANDARD, File, digest, opset, type_of
+from ipubuild.ipu.models.onnx.file import FLOATS, STANDARD, File, opset, type_of
 from ipubuild.ipu.models.onnx.operators import TABLE
 from ipubuild.ipu.models.onnx.operators.node import Node
 from ipubuild.ipu.models.onnx.patterns import recognised
 from ipubuild.ipu.models.onnx.shapes import bound, check_declared
+from ipubuild.ipu.models.onnx.stored import digest
 from ipubuild.ipu.models.onnx.terms import Term, Terms
 from ipubuild.ipu.models.onnx.tidying import in_order, opset_of, tidied
 from ipubuild.ipu.package.decoding import LOGITS

@@ -88,7 +88,7 @@ def _session(runtime: Any, file: File) -> Any:
     options = runtime.SessionOptions()
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = cores(), 4
-    if names := file.external():
+    if names := file.locations():
         contents = [np.fromfile(file.beside(name), np.uint8) for name in names]
         options.add_external_initializers_from_files_in_memory(names, contents, [*map(len, contents)])
     return runtime.InferenceSession(file.model.SerializeToString(), options, ["CPUExecutionProvider"])

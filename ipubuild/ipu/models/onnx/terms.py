@@ -11,7 +11,7 @@ import numpy as np
 from attrs import define, field
 
 from ipubuild.ipu.compiler import folding, ops
-from ipubuild.ipu.models.onnx.file import digest
+from ipubuild.ipu.models.onnx.stored import digest
 from ipubuild.ipu.package import steps
 from ipubuild.ipu.package.modules import Module
 from ipubuild.ipu.package.steps import Array, Shape
