@@ -87,3 +87,25 @@ def test_one_wrong_token_among_thousands_fails_and_a_tiny_one_need_not_be_exact(
 def test_an_error_limit_catches_what_a_cosine_cannot():
     assert judge([[2, 2], [0, 0]], [[1, 1], [0, 0]])[0]
     assert not judge([[2, 2], [0, 0]], [[1, 1], [0, 0]], max_error=0.5)[0]
+
+
+def product_errors(x, y):
+    builder = GraphBuilder()
+    product = builder.matmul("product", builder.input("x", x.shape), builder.input("y", y.shape))
+    return calibration.measure(builder.finish(product), None, [{"x": x, "y": y}])["product"]
+
+
+@pytest.mark.parametrize("shared", [0, 1])
+def test_an_operand_that_a_batch_shares_counts_as_if_each_had_a_copy(shared):
+    operands = [X.reshape(4, 256, 64) * np.arange(1, 5)[:, None, None], WEIGHT.reshape(4, 64, 256) / 20]
+    operands[shared] = operands[shared][0]
+    once = product_errors(*operands)
+    operands[shared] = np.stack([operands[shared]] * 4)
+    assert once == pytest.approx(product_errors(*operands), rel=1e-6)
+
+
+def test_rows_and_columns_of_zeros_change_no_error():
+    x, y = X.reshape(2, 128, 256), np.zeros((2, 256, 64), np.float32)
+    y[0, 10:30, 5:9], y[1, 20:40, 7:11] = WEIGHT[:20, :4], WEIGHT[:20, 4:8]
+    assert product_errors(x, y) == pytest.approx(product_errors(x[..., 10:40], y[:, 10:40, 5:11]), rel=1e-6)
+    assert not product_errors(x, 0 * y).any()

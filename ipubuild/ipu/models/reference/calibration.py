@@ -54,22 +54,31 @@ def _histogram(left: Array, right: Array) -> NDArray[np.float64]:
     An element's error is multiplied by a row or column of the other operand, so it counts with the energy
     of that. The total is divided by the product's energy, so that loud layers do not drown quiet ones.
     """
+    left, right = map(_unrepeated, (left, right))
+    if 4 * np.count_nonzero(kept := right != 0) < kept.size:  # A cache is mostly zeros, which lose nothing.
+        kept = kept.any(axis=tuple(range(kept.ndim - 2)))
+        inner, columns = np.flatnonzero(kept.any(axis=1)), np.flatnonzero(kept.any(axis=0))
+        left, right = left[..., inner], right[..., inner[:, None], columns]
     left_energy = np.einsum("...ik,...ik->...k", left, left)[..., None, :]
     right_energy = np.einsum("...kj,...kj->...k", right, right)[..., None, :]
-    histogram = np.zeros(2**15)
-    for operand, weight in ((left, right_energy), (right.swapaxes(-1, -2), left_energy)):
-        kept = operand != 0
-        if 4 * np.count_nonzero(kept) < kept.size:  # A cache is mostly zeros, which lose nothing.
-            operand, weight = operand[kept], np.broadcast_to(weight, kept.shape)[kept]
+    signed, batch = np.zeros(2**16), range(-min(left.ndim, right.ndim), -2)
+    for operand, energy in ((left, right_energy), (right.swapaxes(-1, -2), left_energy)):
+        # An operand that a batch shares is binned once, with the energy of the whole batch.
+        shared = tuple(axis for axis in batch if operand.shape[axis] == 1)
         runs = np.nditer(
-            [operand.view(np.int32), weight],
+            [operand[..., None].view("<u2")[..., 1], energy.sum(shared, np.float64, keepdims=True)],
             ["external_loop", "buffered", "zerosize_ok"],
             op_dtypes=[np.intp, np.float64],
             buffersize=_RUN,
         )
-        for bits, weights in runs:
-            histogram += np.bincount(bits >> 16 & 0x7FFF, weights, 2**15)
-    return histogram / (float((left_energy * right_energy).sum()) or 1)
+        for top_half, weights in runs:
+            np.add.at(signed, top_half, weights)
+    return (signed[: 2**15] + signed[2**15 :]) / (float((left_energy * right_energy).sum()) or 1)
+
+
+def _unrepeated(matrices: Array) -> Array:
+    """Undoes a broadcast along the batch."""
+    return matrices[tuple(slice(None if stride else 1) for stride in matrices.strides[:-2])]
 
 
 def _errors(histogram: NDArray[np.float64]) -> NDArray[np.float64]:
