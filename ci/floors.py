@@ -36,7 +36,7 @@ TESTS = {
     "safetensors": "models/test_checkpoints.py",
     "scikit-image": "models/test_photos.py",
     "system-calls": "engine/test_filter.py",
-    "threadpoolctl": "models/test_background.py",
+    "threadpoolctl": "models/test_parallel.py",
     "time-machine": "gates/test_repro.py::test_inputs_outside_the_project_are_found_and_nothing_is_left",
     "tokenizers": "models/test_texts.py",
     "urllib3": "remote/test_sharing.py::test_credentials_are_sent",

@@ -46,9 +46,9 @@ def changes(project):
     project.revert()
     yield "back to the first state", set(), ""
     project.flip(r"text_model\..*weight")
-    yield "only the text tower", {"source"}, ".safetensors"
+    yield "only the text tower", set(), ""
     project.save_again()
-    yield "the same tensors saved again", {"source"}, ".safetensors"
+    yield "the same tensors saved again", {"describe", "source"}, ".safetensors"
 
 
 def measure(folder, rule):

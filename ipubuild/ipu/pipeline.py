@@ -28,8 +28,10 @@ class Model:
     outline: Stage | Callable[[], Any]
     """It gives the graph as far as shapes tell, and needs no weights."""
     reader: Function = _CHECKPOINTS
-    reference: Mapping[str, Any] | None = None
-    """What `validate` compares with, in place of the graph's own meaning."""
+    imported: dict[str, Any] | None = None
+    """How the graph came from an ONNX file. `validate` compares with that, and not with the graph."""
+    single: Stage | None = None
+    """The graph for one image or text, if the batch is several that do not affect each other."""
     centred: Stage | None = None
     """In FP8, the graph to plan and its means."""
 

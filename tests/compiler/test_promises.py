@@ -49,7 +49,7 @@ def test_a_trace_finds_no_fact_that_their_keys_lack(folder, monkeypatch):
                     kind in ("import", "distribution")
                     and f"library {DISTRIBUTIONS.get(top, top)}" in job.manifest
                 )
-                is_keyed |= stage.name == "m/validate" and fact in OF_THE_REFERENCE
+                is_keyed |= stage.name == "m/reference" and fact in OF_THE_REFERENCE
                 lacking |= (
                     set() if is_keyed or re.fullmatch("|".join(HARMLESS), fact) else {(stage.function, fact)}
                 )

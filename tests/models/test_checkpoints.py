@@ -1,6 +1,7 @@
 """Checkpoints as people really have them."""
 
 import json
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -26,9 +27,9 @@ def read_probe(found, location):
 
 
 def load(folder):
-    found = source.of_folder(folder)
+    found = tower.describe(folder)
     tower.build(found.architecture, found.sizes, 1, found.shapes, "rules/t.toml")
-    return read_probe(found, {"folder": folder})
+    return read_probe(source.of_folder(folder, "vision"), {"folder": folder})
 
 
 def edit_json(file, **changes):
@@ -49,7 +50,7 @@ def test_every_way_of_saving_a_tower_gives_one_source(tmp_path):
     ]
     text = json.dumps(json.loads((folders[-1] / "config.json").read_text()), indent=1).replace("\n", "\r\n")
     (folders[-1] / "config.json").write_text(text, "utf-8-sig")
-    first, *others = map(source.of_folder, folders)
+    first, *others = [(tower.describe(each), source.of_folder(each, "vision")) for each in folders]
     assert others == [first] * 4
 
 
@@ -60,7 +61,7 @@ def test_tensors_keep_their_values(tmp_path, dtype):
 
 
 def test_a_vit_takes_its_own_defaults_and_its_labels(tmp_path):
-    found = source.of_folder(save_vit(tmp_path, labels=7))
+    found = tower.describe(save_vit(tmp_path, labels=7))
     assert (found.sizes["hidden_act"], found.sizes["layer_norm_eps"]) == ("gelu", 1e-12)
     assert found.preparation["resample"] == 2
     assert tower.build("vit", found.sizes, 3, found.shapes, "").nodes[-1].shape == (3, 1, 7)
@@ -68,7 +69,7 @@ def test_a_vit_takes_its_own_defaults_and_its_labels(tmp_path):
 
 @pytest.mark.parametrize(("pooler", "more"), [(0, []), (36, ["pooler_output"])])
 def test_a_headless_vit_has_a_pooler_if_one_was_saved(tmp_path, pooler, more):
-    found = source.of_folder(save_headless_vit(tmp_path, pooler))
+    found = tower.describe(save_headless_vit(tmp_path, pooler))
     graph = tower.build(found.architecture, found.sizes, 1, found.shapes, "")
     assert list(graph.results()) == ["last_hidden_state", *more]
 
@@ -79,13 +80,13 @@ def test_a_headless_vit_has_a_pooler_if_one_was_saved(tmp_path, pooler, more):
 def test_a_nested_image_processor_outranks_the_other_file(tmp_path, processor, mean):
     (save_siglip(tmp_path) / "preprocessor_config.json").write_text('{"image_mean": 0.75}')
     (tmp_path / "processor_config.json").write_text(json.dumps(processor))
-    assert source.of_folder(tmp_path).preparation["mean"] == [mean] * 3
+    assert tower.describe(tmp_path).preparation["mean"] == [mean] * 3
 
 
 def test_an_adapter_beside_the_weights_is_a_warning(tmp_path, monkeypatch):
-    monkeypatch.setattr(source, "warn", (warnings := []).append)
+    monkeypatch.setattr(tower, "warn", (warnings := []).append)
     (save_siglip(tmp_path) / "adapter_model.safetensors").touch()
-    source.of_folder(tmp_path)
+    tower.describe(tmp_path)
     assert "Merge the adapter" in warnings[0]
 
 
@@ -148,7 +149,7 @@ def test_a_fault_gets_one_line(tmp_path, complaint):
 
 
 def test_a_tensor_that_changed_after_the_source_stage_is_refused(tmp_path):
-    found = source.of_folder(save_siglip(tmp_path))
+    found = source.of_folder(save_siglip(tmp_path), "vision")
     with_probe(np.ones((1, 1, 36), np.float32))(tmp_path)
     with pytest.raises(BuildError, match="changed since it was read"):
         read_probe(found, {"folder": tmp_path})
@@ -174,19 +175,20 @@ def snapshot(tmp_path, monkeypatch):
 def test_a_cached_hub_model_loads_offline(snapshot, monkeypatch):
     monkeypatch.setattr(hub_tower, "warn", (warnings := []).append)
     with pytest.raises(BuildError, match=r" processor_config\.json is not in the hub's cache"):
-        hub_tower.source("acme/tiny", COMMIT, hub.folders(snapshot))
-    found = hub_tower.source("acme/tiny", COMMIT, hub.folders(snapshot), may_assume=True)
+        hub_tower.describe("acme/tiny", COMMIT, hub.folders(snapshot))
+    found = hub_tower.describe("acme/tiny", COMMIT, hub.folders(snapshot), may_assume=True)
     assert found.preparation["mean"] == [0.1, 0.2, 0.3]
     assert "could not be asked for processor_config.json" in warnings[0]
     location = {"model": "acme/tiny", "commit": COMMIT, **hub.folders(snapshot)}
-    assert (read_probe(found, location) == siglip_tensors()[PROBE]).all()
+    tensors = source.of_hub("acme/tiny", COMMIT, hub.folders(snapshot), "vision")
+    assert (read_probe(tensors, location) == siglip_tensors()[PROBE]).all()
 
 
 @pytest.mark.parametrize("name", ["preprocessor_config.json", "model-1.safetensors"])
 def test_a_file_that_was_never_downloaded_is_not_taken_to_be_absent(snapshot, name):
     (snapshot / name).unlink()
     with pytest.raises(BuildError, match=f"{name} is not in the hub's cache"):
-        hub_tower.source("acme/tiny", COMMIT, hub.folders(snapshot), may_assume=True)
+        hub_tower.describe("acme/tiny", COMMIT, hub.folders(snapshot), may_assume=True)
 
 
 def test_a_revision_is_resolved_by_a_file_in_a_subfolder(snapshot):
@@ -206,18 +208,17 @@ def test_an_unpinned_id_is_resolved_once_and_recorded(snapshot, tmp_path):
         saved.commit(unpinned, rule.HubModel("acme/tiny", "v2"))
 
 
-def shards_of(folder):
-    return {
-        file.name: section_digests(file, sections.starts(file), 2) for file in folder.glob("*.safetensors")
-    }
+def shards_of(folder, part=None):
+    starts = partial(sections.starts, partial(sections.is_of, part))
+    return {file.name: section_digests(file, starts(file), 2) for file in folder.glob("*.safetensors")}
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
 def test_the_digests_that_key_a_file_spare_the_source_from_reading_it(tmp_path, monkeypatch, dtype):
     tensors = {name: tensor.astype(dtype) for name, tensor in siglip_tensors().items()}
-    read = source.of_folder(save_siglip(tmp_path, tensors, shards=2))
+    read = source.of_folder(save_siglip(tmp_path, tensors, shards=2), "vision")
     monkeypatch.delattr(checkpoint.Stored, "chunks")
-    assert source.of_folder(tmp_path, shards=shards_of(tmp_path)) == read
+    assert source.of_folder(tmp_path, "vision", shards_of(tmp_path, "vision")) == read
 
 
 def test_every_byte_of_a_file_is_in_its_sections_however_it_is_damaged(tmp_path):

@@ -15,12 +15,12 @@ GEMMA = {"tokenizer_class": "GemmaTokenizer", "pad_token": {"content": "<pad>"}}
 
 
 def ids(folder, text):
-    tokenizer = source.of_folder(folder, "text").preparation["tokenizer"]
+    tokenizer = tower.describe(folder, "text").preparation["tokenizer"]
     return texts.Tokenizer(tokenizer, 64).encode(text)[0].tolist()
 
 
 def batches(folder, files, task="validate"):
-    found = source.of_folder(save_both_towers(folder), "text")
+    found = tower.describe(save_both_towers(folder), "text")
     graph = tower.build(found.architecture, found.sizes, 2, found.shapes, "")
     return samples.for_graph(graph, files, found.preparation, "", task)
 
@@ -79,20 +79,19 @@ def test_a_sentencepiece_model_serves_in_place_of_tokenizer_json(tmp_path):
 
 
 def test_a_tower_saved_alone_is_the_same_but_has_no_logit_scale(tmp_path):
-    whole = source.of_folder(save_both_towers(tmp_path), "text")
+    whole = tower.describe(save_both_towers(tmp_path), "text")
     assert (whole.preparation["logit_scale"], whole.preparation["logit_bias"]) == (4.5, -12)
+    weights = source.of_folder(tmp_path, "text")
     tensors = {name: each for name, each in both_towers().items() if name.startswith("text_model.")}
-    alone = source.of_folder(
-        save(tmp_path, tensors, TEXT_SIZES | {"model_type": "siglip_text_model"}), "text"
-    )
-    assert (alone.sizes, alone.tensors) == (whole.sizes, whole.tensors)
+    alone = tower.describe(save(tmp_path, tensors, TEXT_SIZES | {"model_type": "siglip_text_model"}), "text")
+    assert (alone.sizes, source.of_folder(tmp_path, "text")) == (whole.sizes, weights)
     assert alone.preparation["logit_scale"] is None
 
 
 def test_the_projection_is_as_wide_as_the_tower_by_default(tmp_path):
     config = {"model_type": "siglip", "text_config": TEXT_SIZES | {"projection_size": None}}
     (save_both_towers(tmp_path) / "config.json").write_text(json.dumps(config))
-    assert source.of_folder(tmp_path, "text").sizes["projection_size"] == 24
+    assert tower.describe(tmp_path, "text").sizes["projection_size"] == 24
 
 
 FAULTS = {
@@ -111,7 +110,7 @@ FAULTS = {
 def test_a_fault_is_named(tmp_path, complaint):
     FAULTS[complaint](save_both_towers(tmp_path))
     with pytest.raises(BuildError, match=complaint):
-        source.of_folder(tmp_path, "text")
+        tower.describe(tmp_path, "text")
 
 
 @pytest.mark.parametrize(

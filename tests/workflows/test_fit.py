@@ -106,5 +106,6 @@ def test_a_large_checkpoint_is_refused_before_it_is_hashed(folder, kind):
     rule = 'model = "saved"\n' if kind == "tower" else 'weights = "saved"\ngraph = "mlp"\n'
     config = "config = {tokens = 1, width = 36, hidden = 4000, layers = 3}" * (kind == "graph")
     folder.write({"rules/t.toml": f'{rule}precision = "fp16"\ntiles = 1\n{config}'})
-    assert "t/room: The model does not fit" in folder.doit("build:t", status=1)
+    refusing = "describe" if kind == "tower" else "room"
+    assert f"t/{refusing}: The model does not fit" in folder.doit("build:t", status=1)
     assert "That is its weights alone." in folder.doit("fit:t", status=1)

@@ -198,14 +198,14 @@ def test_each_tower_fetches_its_own_files_from_a_mirror(build, server):
     server.refusal = 404
     (save_both_towers(server.folder) / "preprocessor_config.json").write_text('{"resample": 1}')
     (server.folder / "processor_config.json").write_text('{"image_processor": {"resample": 0}}')
-    assert "preparation/resample  0" in build('model = "acme/tiny"', "dump:t", "stage=source")
+    assert "preparation/resample  0" in build('model = "acme/tiny"', "dump:t", "stage=describe")
     assert "tokenizer.json" not in server.asked
     build('model = "acme/tiny"\npart = "text"', "t/weights")
 
 
 def test_an_image_processor_that_was_assumed_offline_is_no_hit_online(build, project, server):
     (server.folder / "preprocessor_config.json").write_text('{"resample": 1}')
-    server.refusal, dump = 404, ('model = "acme/tiny"', "dump:t", "stage=source")
+    server.refusal, dump = 404, ('model = "acme/tiny"', "dump:t", "stage=describe")
     build(*dump)
     shutil.rmtree(project.store)  # Now only the files that an earlier release fetched are here.
     (server.folder / "processor_config.json").write_text('{"image_processor": {"resample": 0}}')

@@ -80,20 +80,30 @@ def test_a_text_tower_is_calibrated_and_validated_on_sentences(project):
     assert json.loads(project.read("rules/text.scales.json"))["inputs"] == ["s.txt"]
 
 
+def test_packages_of_any_batch_share_one_reference(project):
+    assert "over 6 inputs" in project.doit("validate:text")
+    assert "reference" in project.ran()
+    for settings in "batch = 1", "batch = 4", "batch = 2\ntiles = 5":
+        rule = f'precision = "fp16"\nmodel = "weights"\npart = "text"\n{settings}\n'
+        project.write({"rules/text.toml": rule + "tiles = 4" * ("tiles" not in rule)})
+        assert "over 6 inputs" in project.doit("validate:text")
+        assert project.ran() & {"reference", "validate"} == {"validate"}
+
+
 def test_each_tower_is_rebuilt_only_for_what_is_its_own(project):
     def ran(changes=(), **settings):
         tensors.update({name: tensors[name] + 1 for name in changes})
         save_both_towers(project.root / "weights", tensors, **settings)
-        return [project.build(target) - {"source"} for target in ("text", "vision")]
+        return [project.build(target) for target in ("text", "vision")]
 
     tensors = both_towers()
-    assert ran(["text_model.head.bias"]) == [{"weights/shared", "package"}, set()]
-    assert ran(["vision_model.head.probe"]) == [set(), {"weights/folded", "package"}]
-    assert ran(["logit_bias"]) == [{"package"}, set()]
-    assert ran(pad_token="<pad>") == [{"package"}, set()]
+    assert ran(["text_model.head.bias"]) == [{"source", "weights/shared", "package"}, set()]
+    assert ran(["vision_model.head.probe"]) == [set(), {"source", "weights/folded", "package"}]
+    assert ran(["logit_bias"]) == [{"describe", "package"}, set()]
+    assert ran(pad_token="<pad>") == [{"describe", "package"}, set()]
     before = shutil.copy(package(project, "text"), project.root / "before.ipupkg")
     project.write({"weights/tokenizer.json": project.read("weights/tokenizer.json").replace("cat", "cow")})
-    assert [project.build("text"), project.build("vision")] == [{"source", "package"}, set()]
+    assert [project.build("text"), project.build("vision")] == [{"describe", "package"}, set()]
     assert cli.main(["diff", str(before), str(package(project, "text"))]) == 1
 
 

@@ -68,6 +68,7 @@ def test_every_stage_can_be_dumped(project):
         "leaner": "",
         "package": "tiles    64",
         "calibrate": '"encoder.up": ',
+        "reference": " bytes  ",
         "validate": '"lowest_cosine": 0.99',
     }
     printed = []

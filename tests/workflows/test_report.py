@@ -54,7 +54,7 @@ def report(project, target, *before, status=0):
 def test_it_shows_the_last_build_that_did_work_and_the_verdict(project):
     page = report(project, "vit")
     stages = page.timeline()
-    assert stages.pop("validate") == ("not run", None)
+    assert stages.pop("reference") == stages.pop("validate") == ("not run", None)
     assert set(stages.values()) == {("ran", "not built here before")}
     assert "not run vit/validate" in page.text("verdicts") and page.text("status") == "built"
 
@@ -65,7 +65,8 @@ def test_it_shows_the_last_build_that_did_work_and_the_verdict(project):
     project.write({"rules/vit.toml": project.read("rules/vit.toml") + "[validate]\nmin_cosine = 0.9999\n"})
     project.doit("validate:vit", status=1)
     page = report(project, "vit")
-    assert page.timeline() == expected | {"validate": ("failed", "not built here before")}
+    judged = {"reference": ("ran", "not built here before"), "validate": ("failed", "not built here before")}
+    assert page.timeline() == expected | judged
     assert re.search(r"failed vit/validate .* lowest cosine 0\.99.* For seed", page.text("verdicts"))
     assert page.text("status") == "failed"
     assert not re.search(r"\b(src|href)=(?!.#)|url\(|@import", project.read("build/vit.report.html"))

@@ -153,7 +153,8 @@ def test_the_shipped_rule_uses_every_operator_and_kernel_file_and_diff_names_a_c
 
 
 @pytest.mark.parametrize(
-    ("edited", "ran"), [("plan/lower/walk.py", {"plan"}), ("ops/tanh.py", {"graph", "plan", "validate"})]
+    ("edited", "ran"),
+    [("plan/lower/walk.py", {"plan"}), ("ops/tanh.py", {"graph", "plan", "reference", "validate"})],
 )
 def test_a_verdict_outlasts_a_refactor_of_the_planner_and_not_one_of_an_operator(project, edited, ran):
     own(project, "fp16")

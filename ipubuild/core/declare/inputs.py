@@ -32,10 +32,12 @@ class Sections:
 
     `starts` gives a label for each offset at which a file is cut. A digest is of the label and then the
     bytes. They arrive as `{file: {"START STOP LABEL": digest}}`, and the stage may also read the files.
+    A section whose label is None has an empty digest: it is not read, and the stage must not read it.
     """
 
     files: Files
-    starts: Callable[[Path], Mapping[int, str]]
+    starts: Callable[[Path], Mapping[int, str | None]]
+    name: str = ""  # Digests are remembered under it, so two ways to cut one file need two names.
 
 
 @dataclass(frozen=True)

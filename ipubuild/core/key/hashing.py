@@ -91,7 +91,7 @@ class Hasher:
         for pattern in dict.fromkeys([*files.patterns, *files.optional]):
             for each in self._matching(self._root / files.folder, pattern, (), pattern in files.optional):
                 if not each.real:
-                    status, digests = self._read(SECTIONS, each.path, digests_of)
+                    status, digests = self._read(SECTIONS + sections.name, each.path, digests_of)
                     found[each.name] = SectionedFile(each.path, stamp_of(status), digests)
         return found
 

@@ -25,7 +25,7 @@ SECTIONS = "sections of files"
 CODE = f"code for {sys.implementation.cache_tag}"
 SITES = "distributions"
 LIBRARIES = "installations"
-BY_PATH = {FILES, CHECKSUMS, SECTIONS, CODE, SITES, LIBRARIES}
+BY_PATH = FILES, CHECKSUMS, SECTIONS, CODE, SITES, LIBRARIES  # How their names start.
 ARRIVALS = "arrivals"
 FORGOTTEN = "forgotten"
 FAILURES = "failures"
@@ -63,7 +63,7 @@ class History:
             sections[section] = {
                 name: value
                 for name, value in entries.items()
-                if value is not None and (section not in BY_PATH or os.access(name, os.F_OK))
+                if value is not None and (not section.startswith(BY_PATH) or os.access(name, os.F_OK))
             }
         write_note(self._lease, self._note, sections)
 

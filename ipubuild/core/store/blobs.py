@@ -36,9 +36,10 @@ class Blobs:
         self.root = lease.disk.root / "blobs"
 
     def put(self, data: bytes, kind: Kind = "bytes") -> Blob:
-        return self.put_chunks((data[at : at + CHUNK] for at in range(0, len(data), CHUNK)), kind)
+        view = memoryview(data)
+        return self.put_chunks((view[at : at + CHUNK] for at in range(0, len(data), CHUNK)), kind)
 
-    def put_chunks(self, chunks: Iterable[bytes], kind: Kind = "bytes") -> Blob:
+    def put_chunks(self, chunks: Iterable[bytes | memoryview], kind: Kind = "bytes") -> Blob:
         """Stores a stream. A copy that is already there is replaced, as it may be damaged."""
         rest = iter(chunks)
         head = b""

@@ -31,12 +31,13 @@ def file_digest(path: Path) -> Digest:
     return Digest(hasher.hexdigest())
 
 
-def section_digests(path: Path, starts: Mapping[int, str], threads: int) -> dict[str, Digest]:
-    """Of each label followed by its bytes, by "START STOP LABEL". Whatever `starts` is, they cover it all."""
+def section_digests(path: Path, starts: Mapping[int, str | None], threads: int) -> dict[str, Digest]:
+    """Of each label followed by its bytes, by "START STOP LABEL". They cover all but the labels of None."""
     from concurrent.futures import ThreadPoolExecutor
 
     def digest(start: int, stop: int) -> tuple[str, Digest]:
-        label = starts.get(start, "")
+        if (label := starts.get(start, "")) is None:
+            return f"{start} {stop}", Digest("")
         hasher = blake3(label.encode())
         with path.open("rb") as file:
             file.seek(start)

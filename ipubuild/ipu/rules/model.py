@@ -69,19 +69,31 @@ def _model(rule: Rule) -> Model:
             found, location = _weights_of_graph(rule, model.weights, outline)
             built = call("graph", "graph:build", shapes=found["shapes"], settings=settings)
         return Model(built, found["tensors"], location, model.image, rule_file, outline)
-    if isinstance(model, Path):
-        args = {"folder": _files(model, layout.PATTERNS[rule.part]), "part": rule.part}
-        outline = graph("outline", "tower:outline_of_folder", batch=rule.batch, **args)
-        found = _source(rule, "source:of_folder", **args, **_shards(rule, model, outline))
-        location = Unkeyed({"folder": model, "part": rule.part})
-    else:
-        args, location = _on_hub(rule, model, (layout.CONFIG,), part=rule.part)
-        outline = graph("outline", "hub_tower:outline", batch=rule.batch, **args)
+
+    def describe(function: str, args: Mapping[str, Any]) -> Stage:
         refusing = {"batch": Unkeyed(rule.batch), "rule": rule_file, "settings": settings}
-        found = _source(rule, "hub_tower:source", **args, **refusing)
-    described = {field: found[field] for field in ("architecture", "sizes", "shapes")}
-    built = graph("graph", "tower:build", batch=rule.batch, settings=settings, **described)
-    return Model(built, found["tensors"], location, found["preparation"], rule_file, outline)
+        named = f"stages.{function}:describe"
+        return stage(rule.name, "describe", named, {**args, **refusing}, pool="weights", split=True)
+
+    part = rule.part
+    if isinstance(model, Path):
+        args = {"folder": _files(model, layout.PATTERNS[part]), "part": part}
+        outline = graph("outline", "tower:outline_of_folder", batch=rule.batch, **args)
+        headers = _sections(model, f"that describe {part}", partial(sections.describes, part))
+        tower = describe("tower", args | {"headers": headers})
+        found = _source(rule, "source:of_folder", part=part, room=tower["room"], **_shards(model, part))
+        location = Unkeyed({"folder": model, "part": part})
+    else:
+        args, location = _on_hub(rule, model, (layout.CONFIG,), part=part)
+        outline = graph("outline", "hub_tower:outline", batch=rule.batch, **args)
+        tower = describe("hub_tower", args)
+        pinned = {name: args[name] for name in args if name != "may_assume"}
+        found = _source(rule, "source:of_hub", room=tower["room"], **pinned)
+    described = {field: tower[field] for field in ("architecture", "sizes", "shapes")}
+    build = partial(graph, settings=settings, **described)
+    built = build("graph", "tower:build", batch=rule.batch)
+    single = build("reference/graph", "tower:build", batch=1) if rule.batch > 1 else None
+    return Model(built, found["tensors"], location, tower["preparation"], rule_file, outline, single=single)
 
 
 def _source(rule: Rule, function: str, /, **args: Any) -> Stage:
@@ -93,10 +105,12 @@ def _weights_of_graph(
 ) -> tuple[Stage, Unkeyed | Lazy]:
     """The source stage, and where its tensors are."""
     if isinstance(checkpoint, Path):
-        files, shards = _files(checkpoint, [layout.INDEX]), _shards(rule, checkpoint, outline)
-        return _source(rule, "source:of_weights", folder=files, **shards), Unkeyed({"folder": checkpoint})
+        # They are hashed before the source stage runs, so if they are large, another first checks for room.
+        room = {"room": _room(rule, outline)} if layout.tensor_bytes(checkpoint) > _QUICKLY_HASHED else {}
+        found = _source(rule, "source:of_folder", **_shards(checkpoint, None), **room)
+        return found, Unkeyed({"folder": checkpoint})
     args, location = _on_hub(rule, checkpoint, (layout.CONFIG, layout.INDEX, layout.TENSORS))
-    return _source(rule, "source:of_hub_weights", room=_room(rule, outline), **args), location
+    return _source(rule, "source:of_hub", room=_room(rule, outline), **args), location
 
 
 def _on_hub(rule: Rule, model: HubModel, names: Sequence[str], **part: str) -> tuple[dict[str, Any], Lazy]:
@@ -109,13 +123,16 @@ def _on_hub(rule: Rule, model: HubModel, names: Sequence[str], **part: str) -> t
     return args, Lazy(lambda: Unkeyed({"commit": commit(), **named, **folders}))
 
 
-def _shards(rule: Rule, folder: Path, outline: Stage) -> dict[str, Any]:
-    """The inputs for a folder's tensors.
+def _shards(folder: Path, part: str | None) -> dict[str, Any]:
+    """The inputs for a folder's tensors, or for just one tower's."""
+    shards = _sections(folder, f"of {part or 'all'}", partial(sections.is_of, part))
+    return {"folder": _files(folder, [layout.INDEX]), "shards": shards}
 
-    They are hashed before the source stage runs, so if they are large, another stage first checks for room.
-    """
-    shards = {"shards": Sections(Files(folder, (), optional=[layout.SHARDS]), sections.starts)}
-    return shards | ({"room": _room(rule, outline)} if layout.tensor_bytes(folder) > _QUICKLY_HASHED else {})
+
+def _sections(folder: Path, name: str, is_wanted: Callable[[str], bool]) -> Sections:
+    """The headers of a folder's files, and the tensors whose keys are wanted."""
+    files = Files(folder, (), optional=[layout.SHARDS])
+    return Sections(files, partial(sections.starts, is_wanted), f", the tensors {name}")
 
 
 def _room(rule: Rule, outline: Stage) -> Stage:
@@ -170,6 +187,19 @@ def _planning(rule: Rule, model: Model, variables: Mapping[str, str]) -> dict[st
     return given | ({"recipe_file": Unkeyed(variables["state"])} if "state" in files else {})
 
 
+def _reference(rule: Rule, model: Model, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """The inputs of `validate` that give the right outputs. They depend on no package."""
+    if model.imported:
+        args = {name: inputs[name] for name in inputs if name not in ("tensors", "reader")}
+        function, args = "stages.onnx_reference:of_file", args | model.imported
+    else:
+        function, args = "stages.reference:of_graph", {**inputs, "graph": model.single or model.graph}
+    return {
+        "reference": stage(rule.name, "reference", function, args, pool="weights"),
+        "singly": bool(model.single),
+    }
+
+
 def _action(function: str, doc: str, **settings: Any) -> Action:
     return Action(doc, f"ipubuild.ipu.tasks.{function}", **settings)
 
@@ -184,19 +214,17 @@ def _actions(rule: Rule, model: Model, package: Stage, variables: Mapping[str, s
 
     sampled = model.inputs() | {"files": files(patterns.for_calibration, rule.calibration_inputs)}
     calibrate = stage(name, "calibrate", "stages.calibrate:calibrate", sampled, shared=False)
-    judged = model.inputs() | {
-        "package": package,
-        "files": files(patterns.for_validation, rule.validation_inputs),
-    }
+    judged = model.inputs() | {"files": files(patterns.for_validation, rule.validation_inputs)}
     standard = {
+        **{field: judged[field] for field in ("graph", "preparation", "files", "rule")},
+        "package": package,
         "expected": files(patterns.expected, rule.expected_outputs),
         "limits": rule.limits,
-        "reference": model.reference,
+        "has_real_weights": bool(model.location),
+        **({} if rule.expected_outputs else _reference(rule, model, judged)),
     }
     figures = ["cosine", *["agreement"] * ("min_agreement" in rule.limits)]
-    validate = stage(
-        name, "validate", "stages.validate:validate", judged | standard, pool="verdict", figures=figures
-    )
+    validate = stage(name, "validate", "stages.validate:validate", standard, pool="verdict", figures=figures)
     halting = planning | {"diagnostic": True}
     diagnostic = pipeline.package(f"{name}/diagnostic", halting, model)
     means: Any = model.centred["means"] if model.centred else {}

@@ -47,17 +47,12 @@ def model(rule: Rule, given: OnnxModel) -> Model:
         outline = partial(_outline, path, given)
         location = Unkeyed({"folder": path.parent, "onnx": path.name})
         reading, beside = "of_files", _text_files(rule, given, given.home)
-    reference = {
-        "function": Function("ipubuild.ipu.stages.onnx_reference:evaluator"),
-        "content": source["content"],
-        "sizes": given.sizes,
-        "context": given.context,
-    }
+    origin = {"content": source["content"], **wanted}
     graph = step("graph", "graph", imported=source["graph"], settings=settings)
     reader = Function("ipubuild.ipu.models.onnx.location:reader")
     texts = {"wanted": given.text, "graph": graph, "rule": rule_file, **beside}
     preparation = stage(rule.name, "text", f"stages.text:{reading}", texts) if given.text else given.image
-    return Model(graph, source["tensors"], location, preparation, rule_file, outline, reader, reference)
+    return Model(graph, source["tensors"], location, preparation, rule_file, outline, reader, origin)
 
 
 def _text_files(rule: Rule, given: OnnxModel, home: Path) -> dict[str, Any]:

@@ -9,10 +9,9 @@ from ipubuild.ipu.compiler.graph.ir import Graph
 from ipubuild.ipu.models.architectures import description
 from ipubuild.ipu.models.checkpoints import hub, layout, tokenizer
 from ipubuild.ipu.stages import tower
-from ipubuild.ipu.stages.source import Source, of_tower
 
 
-def source(
+def describe(
     model: str,
     commit: str,
     folders: dict[str, Path],
@@ -21,7 +20,7 @@ def source(
     batch: int = 1,
     rule: str = "",
     settings: Settings | None = None,
-) -> Source:
+) -> tower.Tower:
     """`may_assume` is in the key, so what was assumed offline is never a hit for a build that can ask.
 
     The last three are only for refusing a model that cannot fit.
@@ -29,7 +28,7 @@ def source(
     snapshot = _configured(model, commit, folders, part, may_assume)
     described = description.describe(snapshot.folder, part)
     require_room(tower.outline(described, batch, rule), settings)
-    return of_tower(snapshot.with_tensors(), part, described, None)
+    return tower.with_shapes(described, snapshot.with_tensors(), part)
 
 
 def outline(

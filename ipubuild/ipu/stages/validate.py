@@ -1,19 +1,16 @@
 """Judges a package: runs it on the simulator, and compares the results with the right ones."""
 
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from attrs import frozen
-
 from ipubuild.core.declare.results import Verdict, figure, progress
 from ipubuild.ipu.compiler.graph.ir import Graph
-from ipubuild.ipu.models.checkpoints.weights import Identity, Location, Reader
 from ipubuild.ipu.models.inputs import expected as saved_outputs
 from ipubuild.ipu.models.inputs import pooling, samples
 from ipubuild.ipu.models.inputs.preparation import for_inputs
-from ipubuild.ipu.models.reference import agreement, background, judgement
+from ipubuild.ipu.models.reference import agreement, judgement
+from ipubuild.ipu.models.reference.outputs import Outputs, Reference
 from ipubuild.ipu.package.read import read
 from ipubuild.ipu.sim.sandbox import Overflow
 from ipubuild.ipu.sim.simulate import Simulator
@@ -26,74 +23,52 @@ _DIAGNOSE = (
 )
 
 
-@frozen
-class Reference:
-    """A model's own evaluator, for one that was imported. `function` takes its location and the rest.
-
-    It gives the evaluator, and what the verdict should say of that.
-    """
-
-    function: Callable[..., tuple[Callable[[dict[str, samples.Array]], dict[str, samples.Array]], str]]
-    content: str
-    sizes: dict[str, int]
-    context: int
-
-
 def validate(
     package: Path,
     graph: Graph,
-    tensors: dict[str, Identity],
-    location: Location,
-    reader: Reader,
     preparation: dict[str, Any],
     files: dict[str, Path],
     expected: dict[str, Path],
     rule: str,
     limits: judgement.Limits,
-    reference: Reference | None,
+    has_real_weights: bool,
+    reference: Reference | None = None,
+    singly: bool = False,
 ) -> Verdict:
+    """It has `expected` or a `reference`. With `singly`, that took one image or text at a time."""
     batches = samples.for_graph(graph, files, preparation, rule, "validate")
     opened = read(package)
-    simulator, inputs = Simulator(opened), [batch.inputs for batch in batches]
-    computing: AbstractContextManager[Iterable[dict[str, samples.Array]]]
-    shapes, against = opened.program.outputs, ""
     taken = {each.name: each.shape for each in opened.program.host.inputs}
     prepared = for_inputs(preparation, taken, rule)
-    if expected:
-        against, first = "validate.expected", next(iter(taken.values()))
-        shapes, images = pooling.shapes(shapes, first, prepared), first[0] if preparation else 1
-        computing = nullcontext(saved_outputs.for_batches(batches, expected, shapes, images))
-    elif reference:
-        evaluate, against = reference.function(
-            location, reference.content, reference.sizes, list(shapes), reference.context
-        )
-        computing = nullcontext(map(evaluate, inputs))
+    right: Iterable[Outputs]
+    if reference:
+        against, right = reference.whose, reference.grouped(batches) if singly else reference.runs
     else:
-        computing = background.evaluating(graph, reader(tensors, location, progress), inputs)
-    with computing as right:
-        results = []
-        progress(0, 2 * len(batches), "simulating")
-        try:
-            for outputs in simulator.run(inputs):
-                results.append(outputs)
-                progress(len(results), 2 * len(batches), "simulating")
-        except Overflow as error:
-            labels = batches[len(results)].labels
-            return Verdict(False, f"On {', '.join(labels)}, {error}", {"worst": labels[0]})
-        found: list[agreement.Agreement] = []
-        for done, (batch, outputs, wanted) in enumerate(zip(batches, results, right, strict=True)):
-            outputs = agreement.delivered(outputs, batch, prepared)
-            if expected:  # It has nothing for the copies, even of an output with several rows for each image.
-                outputs = {name: outputs[name][: len(array)] for name, array in wanted.items()}
-            else:
-                wanted = agreement.delivered(wanted, batch, prepared)
-            found += agreement.compare(batch.labels, outputs, wanted, batch.mask)
-            progress(len(batches) + done + 1, 2 * len(batches), "comparing")
+        against, first = "validate.expected", next(iter(taken.values()))
+        shapes = pooling.shapes(opened.program.outputs, first, prepared)
+        right = saved_outputs.for_batches(batches, expected, shapes, first[0] if preparation else 1)
+    results = []
+    progress(0, len(batches), "simulating")
+    try:
+        for outputs in Simulator(opened).run([batch.inputs for batch in batches]):
+            results.append(outputs)
+            progress(len(results), len(batches), "simulating")
+    except Overflow as error:
+        labels = batches[len(results)].labels
+        return Verdict(False, f"On {', '.join(labels)}, {error}", {"worst": labels[0]})
+    found: list[agreement.Agreement] = []
+    for batch, outputs, wanted in zip(batches, results, right, strict=True):
+        outputs = agreement.delivered(outputs, batch, prepared)
+        if reference:
+            wanted = agreement.delivered(wanted, batch, prepared)
+        else:  # It has nothing for the copies, even of an output with several rows for each image.
+            outputs = {name: outputs[name][: len(array)] for name, array in wanted.items()}
+        found += agreement.compare(batch.labels, outputs, wanted, batch.mask)
     passed, summary, details = judgement.judge(found, limits)
     figure("cosine", round(details["lowest_cosine"], 6))  # Further digits depend on BLAS.
     if "agreement" in details:
         figure("agreement", details["agreement"])
-    on_noise = bool(location and batches[0].inputs and samples.are_seeded(files, preparation))
+    on_noise = bool(has_real_weights and batches[0].inputs and samples.are_seeded(files, preparation))
     headline, *more = summary.split("\n")
     summary = "\n".join(
         [

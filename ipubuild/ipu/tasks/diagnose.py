@@ -21,9 +21,9 @@ from ipubuild.ipu.models.checkpoints.weights import Identity, Location, Reader
 from ipubuild.ipu.models.inputs import samples
 from ipubuild.ipu.models.inputs.preparation import for_inputs
 from ipubuild.ipu.models.reference import agreement, judgement, ranking
-from ipubuild.ipu.models.reference.background import cached
 from ipubuild.ipu.models.reference.diagnosis import Diagnosis, Finding
 from ipubuild.ipu.models.reference.fp32 import Read
+from ipubuild.ipu.models.reference.parallel import cached
 from ipubuild.ipu.package import decoding
 from ipubuild.ipu.package.read import read
 from ipubuild.ipu.sim.device import Device

@@ -1,6 +1,6 @@
 """Finds and reads the tensors of a safetensors checkpoint."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +13,10 @@ from safetensors import SafetensorError, safe_open
 from ipubuild.core.errors import BuildError
 from ipubuild.ipu.compiler.graph import ir
 from ipubuild.ipu.models.checkpoints import layout
-from ipubuild.ipu.models.checkpoints.sections import FLOATS, entries, label
+from ipubuild.ipu.models.checkpoints.sections import FLOATS, LOGITS, entries, is_of, label
 
 _CHUNK = 1 << 20
-LOGITS = ("logit_scale", "logit_bias")
 _TOWER_PREFIXES = ("siglip.", "vision_model.", "text_model.", "vit.")
-_OF_OTHER_TOWER = {"vision": {"text_model", *LOGITS}, "text": {"vision_model", *LOGITS}}
 
 
 @frozen
@@ -61,18 +59,27 @@ class Stored:
         return np.asarray(values.astype(np.uint32) << 16).view(np.float32) if self.dtype == "BF16" else values
 
 
-def tensors(folder: Path, part: str | None = None) -> dict[str, Stored]:
+def tensors(folder: Path, part: str | None = None, only: Container[str] | None = None) -> dict[str, Stored]:
     """The folder's tensors by name. With `part`, just that tower's, without a whole model's prefix."""
     found: dict[str, Stored] = {}
     for file in (folder / name for name in layout.require_tensors(folder)):
-        for tensor in _listed(file):
-            if part and _OF_OTHER_TOWER[part].intersection(tensor.key.split(".")):
+        for key, *where in _listed(file):
+            name = _without_prefix(key) if part else key
+            if (only is not None and name not in only) or not is_of(part, key):
                 continue
-            name = _without_prefix(tensor.key) if part else tensor.key
             if name in found:
                 raise BuildError(f"{name} is in {found[name].file} and again in {file.name}; keep one")
-            found[name] = tensor
+            found[name] = Stored(file, key, *where)
     return dict(sorted(found.items()))
+
+
+def weights(folder: Path, part: str | None = None) -> dict[str, Stored]:
+    """Those of `tensors` that are floats. It refuses a checkpoint that is quantised."""
+    stored = tensors(folder, part)
+    for name, tensor in stored.items():
+        if name.endswith("weight") and not tensor.readable:
+            raise BuildError(f"{tensor.key} in {tensor.file} is {tensor.dtype}; use F32, F16 or BF16 weights")
+    return {name: tensor for name, tensor in stored.items() if tensor.readable}
 
 
 def logits(folder: Path) -> dict[str, float]:
@@ -93,11 +100,11 @@ def _without_prefix(key: str) -> str:
     return key
 
 
-def _listed(file: Path) -> list[Stored]:
+def _listed(file: Path) -> list[tuple[Any, ...]]:
     try:
         layout.refuse_lfs_pointer(file, str(file), "the weights")
         safe_open(file, "numpy")  # It checks the header, but does not say where a tensor lies.
-        return [Stored(file, *entry) for entry in entries(file)]
+        return list(entries(file))
     except OSError as error:
         raise BuildError(f"{file} cannot be read ({error.strerror}); download or copy it again") from None
     except SafetensorError as error:

@@ -51,7 +51,7 @@ def reader(identities: Mapping[str, Identity], location: Location, progress: hub
     if location:
         is_local = "folder" in location
         folder = Path(location["folder"]) if is_local else snapshot(location, progress).with_tensors()
-        stored = checkpoint.tensors(folder, location.get("part"))
+        stored = checkpoint.tensors(folder, location.get("part"), identities)
         if gone := identities.keys() - stored.keys():
             raise BuildError(f"{min(gone)} left {folder} since it was read; build again")
 

@@ -1,4 +1,4 @@
-"""Evaluates a graph on several inputs side by side, while the caller does other work."""
+"""Evaluates a graph on several inputs side by side."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
