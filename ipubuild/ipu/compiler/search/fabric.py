@@ -20,13 +20,31 @@ Score = tuple[int, float]  # The largest load, then how unevenly the lanes are l
 
 
 @frozen
+class _Uses:
+    """An entry for each resource that each transfer loads. A cell is one resource of one of `owners`."""
+
+    transfer: Ints
+    cell: Ints
+    owners: int
+
+    def loads(self, words: Ints) -> Ints:
+        cells = total_by(self.cell, words[self.transfer], self.owners * _RESOURCES)
+        return cells.reshape(self.owners, _RESOURCES)
+
+
+@frozen
 class _Multicast:
-    """A copy's pairable transfers, and their addresses."""
+    """A copy's transfers: what they load, by sender and by audience, and which of them are pairable."""
 
     copy: Transfers
-    source: Ints
-    destination: Ints
+    sent: _Uses
+    heard: _Uses
     pairable: Ints
+
+    def loads(self, words: Ints) -> Ints:
+        loads = self.sent.loads(words)
+        loads[self.copy.receivers] += self.heard.loads(words)[:, None]
+        return loads
 
 
 class Fabric:
@@ -36,8 +54,8 @@ class Fabric:
         for block in low.blocks:
             for step in block.steps:
                 if isinstance(step, Exchange):
-                    copies = [_addressed(copy, placement) for copy in step.copies]
-                    loads = np.sum([self._loads(each, price(each.copy.words)) for each in copies], axis=0)
+                    copies = [_addressed(copy, placement, low.tiles) for copy in step.copies]
+                    loads = np.sum([each.loads(price(each.copy.words)) for each in copies], axis=0)
                     multicasts = [each for each in copies if each.pairable.any()]
                     self._phases.append((block.count, loads, multicasts))
         self._unpaired = [_score(loads) for _, loads, _ in self._phases]
@@ -65,34 +83,30 @@ class Fabric:
             return None
         paired = multicast.pairable & whole[copy.audience] & (partner[copy.sender] < self._tiles)
         halves = copy.words // 2 * paired
-        saving = self._loads(multicast, halves)
+        saving = multicast.loads(halves)
         saving[:, _SEND] -= total_by(partner[copy.sender], halves, self._tiles + 1)[:-1]
         return saving
 
-    def _loads(self, multicast: _Multicast, words: Ints) -> Ints:
-        copy = multicast.copy
-        size = chip.WORD * copy.words.astype(np.int64)
-        loads = _by_resource(copy.sender, self._tiles, _SEND, multicast.source, size, words)
-        heard = _by_resource(copy.audience, len(copy.receivers), _RECEIVE, multicast.destination, size, words)
-        loads[copy.receivers] += heard[:, None]
-        return loads
 
-
-def _addressed(copy: Transfers, placement: Placement) -> _Multicast:
+def _addressed(copy: Transfers, placement: Placement, tiles: int) -> _Multicast:
     source = placement.slots[copy.source].address + copy.source_offset
     destination = placement.slots[copy.destination].address + copy.destination_offset
     able = pairable(copy.words, source | destination) & (copy.receivers.shape[1] % 2 == 0)
-    return _Multicast(copy, source, destination, able)
+    size = chip.WORD * copy.words.astype(np.int64)
+    sent = _uses(copy.sender, tiles, _SEND, source, size)
+    return _Multicast(
+        copy, sent, _uses(copy.audience, len(copy.receivers), _RECEIVE, destination, size), able
+    )
 
 
-def _by_resource(owner: Ints, owners: int, lane: int, address: Ints, size: Ints, words: Ints) -> Ints:
-    base, length = owner.astype(np.int64) * _RESOURCES, owners * _RESOURCES
-    loads, previous = total_by(base + lane, words, length), np.full(len(owner), -1)
+def _uses(owner: Ints, owners: int, lane: int, address: Ints, size: Ints) -> _Uses:
+    resources = [np.full(len(owner), lane)]
     for byte in (0, np.minimum(size - 1, chip.ELEMENT), size - 1):  # A transfer meets three elements at most.
-        element = (chip.element_span(address + byte, address + byte + 1)[0] - chip.BASE) // chip.ELEMENT
-        loads += total_by(base + _FIRST_ELEMENT + element, words * (element != previous), length)
-        previous = element
-    return loads.reshape(owners, _RESOURCES)
+        start = chip.element_span(address + byte, address + byte + 1)[0]
+        resources.append(_FIRST_ELEMENT + (start - chip.BASE) // chip.ELEMENT)
+    is_new = np.diff(resources, axis=0, prepend=-1) != 0
+    cells = owner.astype(np.int64) * _RESOURCES + resources
+    return _Uses(is_new.nonzero()[1], cells[is_new], owners)
 
 
 def _score(loads: Ints) -> Score:

@@ -143,9 +143,9 @@ def view_of(name: str, shape: Shape) -> View:
 
 @remembered
 def _in_order(rows: int) -> Ints:
-    table = np.zeros((rows, 3), np.int32)
-    table[:, 1] = np.arange(rows, dtype=np.int32)
-    return table
+    table = np.zeros((3, rows), np.int32)  # Zeros that are never written take no memory.
+    table[1] = np.arange(rows, dtype=np.int32)
+    return table.T
 
 
 @remembered
