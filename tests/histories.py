@@ -7,6 +7,7 @@ import signal
 import sys
 import time
 from collections import Counter
+from contextlib import contextmanager
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -15,6 +16,7 @@ from unittest import mock
 from projects import Folder, install, is_alive, shape, shell, wait_until
 
 from ipubuild import BuildError, Files, Stage, Target
+from ipubuild.core import observed
 from ipubuild.core.store import leads, upkeep
 from ipubuild.core.store.blob import leaves
 from ipubuild.core.store.disk import remove
@@ -118,7 +120,7 @@ class Checkout(Folder):
 
     def __init__(self, top, state):
         super().__init__(top / "project", {"dodo.py": DODO, "work.py": WORK, "data/a.txt": ""})
-        self.top, self.state = top, {}
+        self.top, self.state, self.snapshots = top, {}, {}
         install(top / "site", "outer", "1", "from inner import VALUE", ["inner"])
         for name, value in state.items():
             self.set(name, value)
@@ -178,22 +180,49 @@ class Checkout(Folder):
                 self.write({"rules/lucky.toml": rule})
 
     def deliver(self, names):
-        """Returns the keys of the stages that ran, by name, and the error if there was one."""
+        """Returns the keys of the stages that ran, by name, and the error if there was one.
+
+        Like doit, it keeps what it observed if there would be nothing left to do.
+        """
         space = {"Files": Files, "Stage": Stage, "Target": Target}
         exec(PYTHON, space)
+        observed.begin()
+        with self.environment(), self.open(space["python"], space["far"]) as context:
+            failure, self.written = "", set()
+            try:
+                for name in names:
+                    if not context.engine.delivery(target := context.project.target(name)).is_current():
+                        self.written.add(name)
+                        context.engine.deliver(target)
+            except BuildError as error:
+                failure = str(error)
+            is_kept = not failure and context.engine.is_all_kept()
+            self.reported = rows = context.finish()["stages"]
+        if is_kept and (answers := observed.answers()):
+            noted = [[*question, answer] for question, answer in answers.items()]
+            self.snapshots[tuple(names)] = self.variables(), noted, {row["name"]: row["key"] for row in rows}
+        observed.give_up()
+        return {row["name"]: row["key"] for row in rows if row["outcome"] == "ran"}, failure
+
+    @contextmanager
+    def environment(self):
         with (
             mock.patch.object(sys, "path", [str(self.top / "site"), *sys.path]),
             mock.patch.dict(os.environ, self.variables()),
-            self.open(space["python"], space["far"]) as context,
         ):
-            failure = ""
-            try:
-                for name in names:
-                    context.engine.deliver(context.project.target(name))
-            except BuildError as error:
-                failure = str(error)
-            rows = context.finish()["stages"]
-        return {row["name"]: row["key"] for row in rows if row["outcome"] == "ran"}, failure
+            yield
+
+    def check_quick_no_ops(self):
+        """Wherever a snapshot holds, a full build must find the same keys and do nothing. It counts those."""
+        count = 0
+        for names, (variables, noted, keys) in list(self.snapshots.items()):
+            with self.environment():
+                holds = variables == self.variables() and observed.still_hold(noted)
+            if holds:
+                assert self.deliver(names) == ({}, "") and not self.written, names
+                assert {row["name"]: row["key"] for row in self.reported} == keys
+                count += 1
+        return count
 
     def variables(self):
         return {"HISTORY_MODE": self.state["variable"]} if self.state["variable"] else {}
@@ -295,10 +324,11 @@ def play(top, seed, events):
         assert not fresh.deliver([target])[1]
         return shape(fresh.root / "build" / target)
 
-    while played.total() < events:
+    while played.total() - played["quick no-ops"] < events:
         for event in chance.choices(list(EVENTS), list(EVENTS.values()), k=chance.randint(1, 6)):
             checkout.disturb(event, chance)
             played[event] += 1
+            played["quick no-ops"] += checkout.check_quick_no_ops()
         whole = checkout.whole_keys()
         ran, failure = checkout.deliver(SETTINGS)
         assert not {name for name, key in ran.items() if key in whole}, (seed, played.total())
@@ -310,6 +340,9 @@ def play(top, seed, events):
             expected = clean(target, *map(state.get, settings))
             assert shape(checkout.root / "build" / target) == expected, (seed, played.total(), target)
         assert not [*checkout.store.glob("sessions/*"), *checkout.root.glob("build/*.staging")]
+        time.sleep(0.05)  # No snapshot vouches for a file that has only just been written.
+        for target in chance.sample(list(SETTINGS), 3):
+            checkout.deliver([target])
     return played
 
 

@@ -7,10 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from ipubuild.core import observed
 from ipubuild.core.declare.stage import Stage
 from ipubuild.core.errors import BuildError, listed
 from ipubuild.core.store.blob import Key, Tree
 from ipubuild.core.store.records import Record
+
+UNCHANGED = "unchanged"  # The reason for keeping the result that this checkout last used.
 
 
 class StageFailed(BuildError):
@@ -131,4 +134,5 @@ class Listener:
         """A line that belongs to no stage, such as how far a download has got."""
 
     def warn(self, message: str) -> None:
+        observed.give_up()  # The next build may have to say it again.
         print(f"warning: {message}", file=sys.stderr)

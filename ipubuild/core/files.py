@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ipubuild.core import observed
 from ipubuild.core.errors import BuildError
 
 POLL_EVERY = 0.01  # Seconds.
@@ -21,7 +22,7 @@ def is_inside(name: str) -> bool:
 
 def is_environment(folder: Path) -> bool:
     """Whether it is a virtual or a conda environment."""
-    return any(os.access(folder / name, os.F_OK) for name in ("pyvenv.cfg", "conda-meta"))
+    return any(observed.exists(folder / name) for name in ("pyvenv.cfg", "conda-meta"))
 
 
 def environment_of(path: Path, root: Path) -> Path | None:
@@ -35,6 +36,8 @@ def expand_home(name: str, where: str) -> Path:
     """Expands a leading `~` or `~user`. `where` is the setting that gave the path."""
     if "\0" in name:
         raise BuildError(f"{where}: a path cannot hold a null character.")
+    if name.startswith("~"):
+        observed.home(name.partition("/")[0][1:])
     try:
         return Path(name).expanduser()
     except RuntimeError:
@@ -46,11 +49,13 @@ def read_file(path: Path, *, may_be_pipe: bool = False) -> bytes:
 
     `may_be_pipe` admits a shell's `<(...)`. A pipe that has no writer then reads as empty.
     """
-    mode = path.stat().st_mode
+    mode = observed.stat(path).st_mode
     if not (stat.S_ISREG(mode) or (may_be_pipe and stat.S_ISFIFO(mode))):
         raise OSError(
             errno.EINVAL, "Is a directory" if stat.S_ISDIR(mode) else "Not a regular file", str(path)
         )
+    if stat.S_ISFIFO(mode):
+        observed.give_up()
     with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
         os.set_blocking(file.fileno(), True)
         return file.read()

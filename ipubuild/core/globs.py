@@ -3,10 +3,13 @@
 import fnmatch
 import os
 import re
+import stat
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+from ipubuild.core import observed
 
 _WILD = re.compile(r"[*?[]")
 _QUOTED = re.compile(r"\[([*?[])\]")
@@ -32,7 +35,7 @@ def matches(top: Path, pattern: str, generated: Container[Path], *, whole: bool 
 
     Wildcards pass over hidden names, and over what builds write unless the pattern starts there.
     """
-    if not _WILD.search(pattern) and not pattern.endswith("/") and (path := top / pattern).is_file():
+    if not _WILD.search(pattern) and not pattern.endswith("/") and observed.is_file(path := top / pattern):
         return [Found(os.path.normpath(pattern), path, None)]  # A `foreach` table asks this for each file.
     found = _search(top, pattern, generated, whole)
     # Unlike `*` and `?`, brackets do not match themselves, and a real name may have them.
@@ -79,7 +82,7 @@ def matches_but(top: Path, pattern: str, generated: Container[Path], exclude: Se
     if not exclude:
         return matches(top, pattern, generated)
     is_excluded = taking_in(exclude)
-    skipped = _Skipped(generated, top.resolve(), is_excluded)
+    skipped = _Skipped(generated, observed.resolved(top), is_excluded)
     return [each for each in matches(top, pattern, skipped) if not is_excluded(each.name)]
 
 
@@ -93,10 +96,12 @@ def _search(top: Path, pattern: str, generated: Container[Path], whole: bool) ->
     plain = next((at for at, part in enumerate(parts) if _is_wild(part)), len(parts))
     start = unquoted(os.path.join("", *parts[:plain]))  # noqa: PTH118
     name, path, takes_files = os.path.normpath(start), top / start, not pattern.endswith("/")
-    if path.is_dir():
-        search = _Search(Found(name, path, path.resolve()), parts[plain:], generated, whole, takes_files)
+    if observed.is_dir(path):
+        search = _Search(
+            Found(name, path, observed.resolved(path)), parts[plain:], generated, whole, takes_files
+        )
         return {each.name: each for each in search.found()}
-    is_match = plain == len(parts) and takes_files and _exists(path)
+    is_match = plain == len(parts) and takes_files and _kind(path)
     return {name: Found(name, path, None)} if is_match else {}
 
 
@@ -193,15 +198,15 @@ class _Search:
 
     def _read(self, place: _Place) -> Iterator[tuple[str, _Place | None]]:
         steps = {at: self._steps[at] for at in place.due if at < len(self._steps)}
-        for name, entry in sorted(_entries(place.real, [step.name for step in steps.values()]).items()):
+        for name, kind in sorted(_entries(place.real, [step.name for step in steps.values()]).items()):
             if not (passed := [at for at, step in steps.items() if step.accepts(name)]):
                 continue
-            is_indirect = entry.is_symlink() or name == ".."
-            if not (os.path.isdir(entry) if is_indirect else entry.is_dir()):  # noqa: PTH112
+            is_indirect = kind == "link" or name == ".."
+            if not (observed.is_dir(place.real / name) if is_indirect else kind == "folder"):
                 if not self._final.isdisjoint(passed):
                     yield name, None
                 continue
-            real = Path(entry).resolve() if is_indirect else place.real / name
+            real = observed.resolved(place.real / name) if is_indirect else place.real / name
             is_loop = is_indirect and _leads_back(real, (place.real, self._first.real))
             if name == ".." or not (is_loop or real in self._generated):
                 yield name, self._place(real, {at if steps[at].repeats else at + 1 for at in passed})
@@ -242,26 +247,24 @@ def _is_lasting(name: str) -> bool:
     return name != "__pycache__"
 
 
-def _entries(folder: Path, names: list[str | None]) -> dict[str, os.DirEntry[str] | Path]:
-    """Looks for these names in a folder. None asks for all that it holds."""
-    entries: dict[str, os.DirEntry[str] | Path] = {}
-    if None in names:
-        with os.scandir(folder) as listing:
-            entries |= {each.name: each for each in listing if not _is_editor_lock(each)}
-    return entries | {name: folder / name for name in names if name and _exists(folder / name)}
+def _entries(folder: Path, names: list[str | None]) -> dict[str, str]:
+    """Returns the kind of each of these names that a folder has. None asks for all that it holds."""
+    listed = observed.entries(folder) if None in names else {}
+    entries = {name: kind for name, kind in listed.items() if not _is_editor_lock(folder, name, kind)}
+    return entries | {name: kind for name in names if name and (kind := _kind(folder / name))}
 
 
-def _is_editor_lock(entry: os.DirEntry[str]) -> bool:
-    return entry.name[0] == "." and entry.is_symlink() and not os.access(entry, os.F_OK)
+def _is_editor_lock(folder: Path, name: str, kind: str) -> bool:
+    return name[0] == "." and kind == "link" and not observed.exists(folder / name)
 
 
 def _leads_back(real: Path, route: tuple[Path, ...]) -> bool:
     return any(each.is_relative_to(real) for each in route)
 
 
-def _exists(path: Path) -> bool:
+def _kind(path: Path) -> str | None:
     try:
-        path.lstat()
+        mode = observed.lstat(path).st_mode
     except (FileNotFoundError, NotADirectoryError, ValueError):
-        return False
-    return True
+        return None
+    return "link" if stat.S_ISLNK(mode) else "folder" if stat.S_ISDIR(mode) else "file"

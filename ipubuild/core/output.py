@@ -20,6 +20,10 @@ def protect_standard_streams() -> None:
             stream.reconfigure(errors="backslashreplace")
 
 
+def print_error(message: str) -> None:
+    sys.stderr.write(f"error: {message.rstrip()}\n")
+
+
 def printable(text: str) -> str:
     """Escapes the bytes of a file's name that are not UTF-8, as the standard streams do."""
     return text.encode(errors="backslashreplace").decode()

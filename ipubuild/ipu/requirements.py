@@ -1,7 +1,6 @@
 """Whether the compiler can run. The distribution `ipubuild-core` has its source, but not its libraries."""
 
-from importlib.util import find_spec
-
+from ipubuild.core import observed
 from ipubuild.core.errors import BuildError, listed
 
 # A package with no tokenizer does without `tokenizers`.
@@ -18,11 +17,11 @@ MODULES = (
 
 
 def is_installed() -> bool:
-    return all(map(find_spec, MODULES))
+    return all(map(observed.module, MODULES))
 
 
 def require(what: str) -> None:
-    if missing := [name for name in MODULES if not find_spec(name)]:
+    if missing := [name for name in MODULES if not observed.module(name)]:
         raise BuildError(
             f"{what} needs the compiler, whose libraries are not installed: {listed(missing, 3)}. "
             "Run `pip uninstall ipubuild-core`, and then `pip install` ipubuild's checkout, wheel or git URL."

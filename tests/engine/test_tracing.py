@@ -479,8 +479,7 @@ def test_the_processor_counts_if_a_program_is_told_to_use_it(folder, monkeypatch
     folder.write({"script": f"({script}) >/dev/null; : >o"})
     traced(folder, ". ./script", inputs=["script"], **settings)
     assert [folder.build(), folder.build()] == [{"s"}, set()]
-    (other := folder.root.with_name("cpuinfo")).write_text("flags\t: sse2\n")
-    monkeypatch.setattr(outside_facts, "CPU_INFO", other)
+    monkeypatch.setattr("ipubuild.core.observed.processor", lambda: ["flags\t: sse2"])
     outside_facts.processor.cache_clear()
     try:
         assert bool(folder.build()) == counts

@@ -47,6 +47,10 @@ class Project:
                 self._targets[name] = self._makers[name]()
             return self._targets[name]
 
+    def in_use(self) -> list[str]:
+        """The names of the targets that have been asked for."""
+        return list(self._targets)
+
     def targets(self, on_error: Callable[[str], None] = lambda _: None) -> list[Target]:
         """All but those whose rules are broken."""
         found = []

@@ -176,6 +176,10 @@ class Engine:
         self.workspace.look_afresh()
         self._states.reopen({done.stage for done in self.results().values() if self._steps.is_outdated(done)})
 
+    def is_all_kept(self) -> bool:
+        """Whether the next build would keep every result, and say nothing of any."""
+        return all(map(self._steps.is_kept, self.results().values()))
+
     def seconds(self, stage: Stage) -> float:
         return self._steps.seconds(stage)
 

@@ -9,14 +9,16 @@ import stat
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import count
+from functools import cached_property
+from itertools import count, starmap
 from pathlib import Path
 
+from ipubuild.core import observed
 from ipubuild.core.declare.target import Target
-from ipubuild.core.files import is_inside, read_file
+from ipubuild.core.files import is_inside
 from ipubuild.core.key.content import FileContent, blob_of, files_of, parents_of, write_file
-from ipubuild.core.key.hashing import tick
 from ipubuild.core.key.resolver import Results, Workspace, resolve
+from ipubuild.core.observed import tick
 from ipubuild.core.run.locks import Locks
 from ipubuild.core.store.blob import Blob, digest_of
 from ipubuild.core.store.cache import Cache
@@ -43,11 +45,7 @@ class Delivery:
         return {name: entry for name, entry in self._files.items() if not self._is_current(name, entry)}
 
     def is_current(self) -> bool:
-        try:
-            is_listed = read_file(_listing(self.folder)) == _encoded(self._marks())
-        except OSError:
-            is_listed = not self._files
-        return is_listed and not self._staging.exists() and not self.stale()
+        return self._is_listed() and not self.stale()
 
     def update(self, cache: Cache, locks: Locks, warn: Callable[[str], None]) -> list[str]:
         """Nothing in the folder changes until every new file is complete and checked."""
@@ -64,7 +62,22 @@ class Delivery:
                 self._install(stale, _Aside(self.folder, warn))
             finally:
                 remove(self._staging)
+        if observed.answers() and not (self._is_listed() and all(starmap(self._is_current, stale.items()))):
+            observed.give_up()
         return list(stale)
+
+    def _is_listed(self) -> bool:
+        """Whether the last delivery was of these files, and came to its end."""
+        if _mode(self._staging):
+            return False
+        try:
+            return _read_listing(self.folder) == self._list_of_files
+        except OSError:
+            return not self._files
+
+    @cached_property
+    def _list_of_files(self) -> bytes:
+        return _encoded(self._marks())
 
     def _install(self, stale: dict[str, FileContent], aside: "_Aside") -> None:
         """Lists each file before it arrives and until it has gone, so that none ever seems the user's."""
@@ -97,15 +110,15 @@ class Delivery:
         (self._staging / "list").replace(_listing(self.folder))
 
     def _is_current(self, name: str, entry: FileContent) -> bool:
-        path, wanted = self.folder / name, blob_of(entry)
+        path, wanted = f"{self.folder}/{name}", blob_of(entry)
         if _is_behind_link(self.folder, name):
             return False
         try:
-            status = path.lstat()
+            status = observed.delivered(path)
         except OSError:  # If it is no mere absence, writing the file will say so.
             return False
         if stat.S_ISLNK(status.st_mode):
-            return wanted.kind == "link" and digest_of(os.fsencode(path.readlink())) == wanted.digest
+            return wanted.kind == "link" and digest_of(os.fsencode(Path(path).readlink())) == wanted.digest
         if wanted.kind in ("link", "folder"):
             return wanted.kind == "folder" and stat.S_ISDIR(status.st_mode)
         return (
@@ -113,7 +126,7 @@ class Delivery:
             and status.st_size == wanted.size
             and bool(status.st_mode & stat.S_IXUSR) == (wanted.kind == "executable")
             and os.access(path, os.R_OK)
-            and self._hasher.digest(str(path), status) == wanted.digest
+            and self._hasher.digest(path, status) == wanted.digest
         )
 
     def _make_way(self, name: str, marks: list[str], aside: "_Aside") -> None:
@@ -196,6 +209,12 @@ def _listing(folder: Path) -> Path:
     return folder.with_name(f".{folder.name}.delivered")
 
 
+def _read_listing(folder: Path) -> bytes:
+    if not stat.S_ISREG(_mode(listing := _listing(folder))):
+        raise FileNotFoundError
+    return listing.read_bytes()
+
+
 def _encoded(marks: Marks) -> bytes:
     """Earlier releases read only `files`."""
     names = sorted(marks)
@@ -204,7 +223,7 @@ def _encoded(marks: Marks) -> bytes:
 
 def _delivered(folder: Path, digest: Digester) -> Marks:
     try:
-        listing = json.loads(read_file(_listing(folder)))
+        listing = json.loads(_read_listing(folder))
         if "digests" not in listing:
             return {name: _presumed(folder, name, digest) for name in listing["files"] if is_inside(name)}
         pairs = zip(listing["files"], listing["digests"], strict=True)
@@ -249,7 +268,14 @@ def _parents(folder: Path, name: str) -> list[Path]:
 
 
 def _is_behind_link(folder: Path, name: str) -> bool:
-    return any(os.path.islink(f"{folder}/{parent}") for parent in parents_of(name))  # noqa: PTH114
+    return any(stat.S_ISLNK(_mode(f"{folder}/{parent}")) for parent in parents_of(name))
+
+
+def _mode(path: Path | str) -> int:
+    try:
+        return observed.delivered(path).st_mode
+    except (OSError, ValueError):
+        return 0
 
 
 def _holds_anything(path: Path, mark: str) -> bool:

@@ -199,4 +199,5 @@ class Lookup:
         if not record and (record := self._store.records.find(key, stage.pool)):
             self._store.add(record, stage.pool)
             self._publish(stage, record)
+            return self._store.records.use(key, stage.pool)
         return record

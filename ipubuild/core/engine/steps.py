@@ -13,7 +13,7 @@ from ipubuild.core.engine.lookup import Lookup, Miss
 from ipubuild.core.engine.policy import Policy
 from ipubuild.core.engine.states import Entry, State, States, Unsettled
 from ipubuild.core.errors import BuildError, listed, prefixed, suggestion
-from ipubuild.core.events import Done, Listener, StageFailed
+from ipubuild.core.events import UNCHANGED, Done, Listener, StageFailed
 from ipubuild.core.key import facts
 from ipubuild.core.key.manifest import job_of
 from ipubuild.core.key.resolver import Forerunner, Job, resolve
@@ -110,6 +110,22 @@ class Steps:
             found = self._lookup.find(done.stage, job, remote=False, dry_run=True)
             return isinstance(found, Miss) or found.key != done.key
         return True
+
+    def is_kept(self, done: Done) -> bool:
+        """Looks up again a result that is new here, as the next build will. A verdict is always repeated."""
+        stage = done.stage
+        if stage.is_verdict or DOUBT in done.record.manifest:
+            return False
+        if done.outcome == "local" and done.reason == UNCHANGED:
+            return True
+        with suppress(BuildError, OSError, Unsettled):
+            if stage.trace:
+                found = self._lookup.find(stage, self.job(stage), remote=False)
+                record = found.record if isinstance(found, Done) else None
+            else:
+                record = self._store.records.use(done.key, stage.pool)
+            return record is not None and (record.key, record.created) == (done.key, done.record.created)
+        return False
 
     def announce(self, done: Done) -> None:
         """Puts a result in the checkout's history, and repeats its warning and any log that is new here."""

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from ipubuild.core import globs
-from ipubuild.core.key.hashing import stamp_of
 from ipubuild.core.key.resolver import Workspace
+from ipubuild.core.observed import stamp_of
 
 # By path, or by `pattern_name`: its state as the build found it, or None if that was not noted.
 Snapshot = dict[str, str | None]

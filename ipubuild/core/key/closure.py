@@ -4,15 +4,14 @@ First-party means ipubuild itself, and any module that is neither Python's own n
 Nothing is imported to find this out.
 """
 
-import importlib.util
 import sys
 import threading
 from dataclasses import dataclass, field
-from importlib.machinery import EXTENSION_SUFFIXES, PathFinder
-from os.path import isdir, isfile
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import NamedTuple
 
+from ipubuild.core import observed
 from ipubuild.core.errors import BuildError
 from ipubuild.core.key import syntax
 from ipubuild.core.key.content import SourceFile
@@ -85,8 +84,8 @@ class Code:
                 pending.append(parent)
             if last == syntax.EVERY:
                 folders = outer.folders if (outer := self._module(parent)) else ()
-                paths = [path for folder in folders for path in folder.iterdir()]
-                names = {path.name.partition(".")[0] for path in paths} - {"__init__", "__pycache__"}
+                files = [file for folder in folders for file in observed.names(folder, "*")]
+                names = {file.partition(".")[0] for file in files} - {"__init__", "__pycache__"}
                 pending += [f"{parent}.{each}" for each in sorted(names) if each.isidentifier()]
             elif module := self._module(name):
                 closure.libraries.update(module.libraries)
@@ -109,13 +108,8 @@ class Code:
             return own
         if name in sys.stdlib_module_names or name == "__main__":
             return Module()
-        # Not by way of sys.modules, which may hold a namesake from another project.
-        spec = PathFinder.find_spec(name, [str(self._root), *sys.path])
-        if spec is None or spec.origin is None:
-            spec = (importlib.util.find_spec(name) if spec is None or name == "ipubuild" else None) or spec
-        if spec is None:
+        if not (places := list(map(Path, observed.module(name, self._root) or ()))):
             return None
-        places = [Path(place) for place in spec.submodule_search_locations or [spec.origin or ""]]
         owners = self.libraries.owners
         libraries = [each for place in places for each in owners.get(f"{place.parent}/{name}", ())]
         if libraries and name != "ipubuild":
@@ -127,12 +121,12 @@ class Code:
         last = name.rpartition(".")[2]
         stems = [f"{folder}/{last}" for folder in folders]  # Most are absent, and a Path is slow to make.
         for stem in stems:
-            if isfile(f"{stem}/__init__.py"):  # noqa: PTH113
+            if observed.is_file(f"{stem}/__init__.py"):
                 return self._read(Path(stem, "__init__.py"), name)._replace(folders=(Path(stem),))
             for suffix in (*EXTENSION_SUFFIXES, ".py"):
-                if isfile(stem + suffix):  # noqa: PTH113
+                if observed.is_file(stem + suffix):
                     return self._read(Path(stem + suffix), name.rpartition(".")[0])
-        portions = tuple(map(Path, filter(isdir, stems)))
+        portions = tuple(map(Path, filter(observed.is_dir, stems)))
         return Module(folders=portions) if portions else None
 
     def _read(self, path: Path, package: str) -> Module:

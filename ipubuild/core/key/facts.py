@@ -5,12 +5,12 @@ the key that it gives here can only be that of a run which looked at just those 
 they are now.
 """
 
-import os
 from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from ipubuild.core import observed
 from ipubuild.core.declare.stage import Command, Stage
 from ipubuild.core.errors import BuildError
 from ipubuild.core.globs import taking_in
@@ -89,7 +89,7 @@ def overlooked(facts: Iterable[str], stage: Stage, root: Path, but: Container[st
         if name not in but
         and name.partition("/")[0] not in (".git", "build")
         and not name.rpartition("/")[2].startswith("README")  # Cargo looks for one, and does not read it.
-        and os.access(f"{root}/{name}", os.F_OK)
+        and observed.exists(f"{root}/{name}")
         and not taking_in(stage.args["inputs"].exclude)(name)
     )
 

@@ -2,24 +2,23 @@
 
 import os
 import stat
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, TypeVar, cast
 
-from ipubuild.core import globs
+from ipubuild.core import globs, observed
 from ipubuild.core.declare.inputs import Files, Sections
 from ipubuild.core.errors import BuildError
 from ipubuild.core.host import cores
 from ipubuild.core.key.content import LocalFile, LocalFolder
 from ipubuild.core.key.history import CHECKSUMS, FILES, SECTIONS, History
 from ipubuild.core.key.work_tree import WorkTree
+from ipubuild.core.observed import is_settled, stamp_of
 from ipubuild.core.store.blob import Blob, Digest, digest_of
 from ipubuild.core.store.records import canonical
 from ipubuild.core.store.streams import file_digest, section_digests
 
 T = TypeVar("T")
-SECOND = 10**9
 Search = tuple[Path, str, tuple[str, ...]]  # A folder, a pattern, and the patterns to leave out.
 
 
@@ -29,20 +28,6 @@ class SectionedFile(NamedTuple):
     digests: dict[str, Digest]
 
 
-def stamp_of(status: os.stat_result) -> str:
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino} {status.st_dev}"
-
-
-def tick(status: os.stat_result) -> int:
-    """For how many nanoseconds after a change another could leave the same times on the file."""
-    return 2 * SECOND if status.st_ctime_ns % SECOND == 0 else SECOND // 20
-
-
-def is_settled(status: os.stat_result) -> bool:
-    """Whether any change from now on must give another stamp."""
-    return time.time_ns() - status.st_ctime_ns > tick(status)
-
-
 class Hasher:
     def __init__(
         self, history: History, root: Path, generated: tuple[Path, ...], work_tree: WorkTree | None
@@ -50,7 +35,7 @@ class Hasher:
         self.work_tree = work_tree
         self._history = history
         self._root = root
-        self._generated = {Path(os.path.realpath(folder)) for folder in generated}
+        self._generated = set(map(observed.resolved, generated))
         # All that it was asked for, as it last found them: what `watch:T` looks out for.
         self.stamps: dict[str, str | None] = {}
         self.matches: dict[Search, list[globs.Found]] = {}
@@ -100,16 +85,16 @@ class Hasher:
         files: list[LocalFile] = []
 
         def described(each: Path, is_file: bool) -> list[str]:
-            real = Path(os.path.realpath(each)).name if each.is_symlink() else each.name
+            real = observed.resolved(each).name if observed.is_link(each) else each.name
             if not is_file:  # An SDK's dangling links are no error.
-                return [real, "folder" if each.is_dir() else "other"]
+                return [real, "folder" if observed.is_dir(each) else "other"]
             files.append(local := self.file(each))
             return [real, local.blob.digest, local.blob.kind]
 
         listing: object
-        if path.is_dir():
+        if observed.is_dir(path):
             inside = self._matching(path, ".")[1:]
-            listing = {each.name: described(each.path, each.path.is_file()) for each in inside}
+            listing = {each.name: described(each.path, observed.is_file(each.path)) for each in inside}
         else:
             listing = described(path, is_file=True)
         return digest_of(canonical(listing)), files
@@ -120,7 +105,7 @@ class Hasher:
     def _read(self, section: str, path: Path, work_out: Callable[[Path], T]) -> tuple[os.stat_result, T]:
         self.stamps[str(path)] = ""
         try:
-            status = path.stat()
+            status = observed.stat(path)
             if not stat.S_ISREG(status.st_mode):
                 raise BuildError(f"{self.shown(path)} is not a file.")
             found = self._remembered(section, str(path), status, work_out)
@@ -139,6 +124,8 @@ class Hasher:
             digest = work_out(path := Path(name))
             if settled and stamp_of(path.stat()) == stamp:
                 self._history.set(section, name, [stamp, digest])
+            else:
+                observed.give_up()
         return cast(T, digest)
 
     def _matching(

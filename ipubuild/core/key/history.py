@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ipubuild.core.declare.stage import Family, Node, Stage
-from ipubuild.core.events import Arrival, Done, Failure
+from ipubuild.core.events import UNCHANGED, Arrival, Done, Failure
 from ipubuild.core.key.reasons import differences
 from ipubuild.core.store.blob import Key, digest_of
 from ipubuild.core.store.notes import read_note, write_note
@@ -40,7 +40,7 @@ class History:
         # Relative, so that a checkout that moves with its store is still itself.
         self.checkout = digest_of(os.fsencode(os.path.relpath(root, store.disk.root)))[:32]
         self._note = f"projects/{self.checkout}-{VERSION}"
-        self._sections: dict[str, dict[str, Any]] = read_note(self._lease, self._note)
+        self._sections: dict[str, dict[str, Any]] = read_note(self._lease, self._note, is_observed=True)
         self._changes: dict[tuple[str, str], Any] = {}
 
     def get(self, section: str, name: str) -> Any:
@@ -55,7 +55,7 @@ class History:
         """Lays this build's changes over whatever overlapping builds have saved since it began."""
         if not self._changes:
             return
-        sections = read_note(self._lease, self._note)
+        sections = read_note(self._lease, self._note, is_observed=True)
         changes, self._changes = self._changes, {}
         for (section, name), value in list(changes.items()):
             sections.setdefault(section, {})[name] = value
@@ -65,7 +65,7 @@ class History:
                 for name, value in entries.items()
                 if value is not None and (not section.startswith(BY_PATH) or os.access(name, os.F_OK))
             }
-        write_note(self._lease, self._note, sections)
+        write_note(self._lease, self._note, sections, is_observed=True)
 
     def arrival(self, name: str) -> Arrival | None:
         return Arrival(**saved) if (saved := self.get(ARRIVALS, name)) else None
@@ -111,7 +111,7 @@ class History:
         return "it changed, and its last record has gone"
 
     def why_kept(self, stage: Stage, key: Key) -> str:
-        return "unchanged" if self._had(stage, key) else "already in the store"
+        return UNCHANGED if self._had(stage, key) else "already in the store"
 
     def note(self, done: Done) -> bool:
         """Returns whether the result is new to this checkout."""

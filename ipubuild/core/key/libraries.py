@@ -10,11 +10,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from ipubuild.core import observed
 from ipubuild.core.errors import BuildError, suggestion
 from ipubuild.core.key.content import LocalFile
-from ipubuild.core.key.hashing import Hasher, is_settled, stamp_of
+from ipubuild.core.key.hashing import Hasher
 from ipubuild.core.key.history import LIBRARIES, SITES, History
 from ipubuild.core.key.labels import shown
+from ipubuild.core.observed import is_settled, stamp_of
 from ipubuild.core.store.blob import digest_of
 
 # What an installer writes for itself, or with the paths of this machine in it.
@@ -106,7 +108,7 @@ class Libraries:
 
     @cached_property
     def _real_sites(self) -> list[tuple[Path, str]]:
-        return [(site, f"{site.resolve()}/") for site, installed in self._sites.items() if installed]
+        return [(site, f"{observed.real(site)}/") for site, installed in self._sites.items() if installed]
 
     def _content(self, name: str) -> tuple[set[str], str]:
         """Only a file that is newer than the RECORD, or has another size, is read to see if it differs."""
@@ -115,13 +117,13 @@ class Libraries:
 
             files, edited = set[str](), dict[str, str]()
             for record in (each.record.path for each in self._installed(name) if each.record.path.exists()):
-                site, installed = record.parent.parent.resolve(), record.stat().st_mtime_ns
+                site, installed = observed.real(record.parent.parent), observed.stat(record).st_mtime_ns
                 lines = (line for line in _text(record).splitlines() if not _LOCAL.match(line))
                 for file, checksum, size in (row for row in csv.reader(lines) if len(row) == 3):
                     files.add(path := f"{site}/{file}")
                     found = "absent"
                     with suppress(OSError):
-                        status = os.stat(path)  # noqa: PTH116
+                        status = observed.stat(path)
                         is_untouched = status.st_mtime_ns <= installed and str(status.st_size) == size
                         found = checksum if is_untouched else self._hasher.checksum(path, status)
                     edited |= {file: found} if found != checksum else {}
@@ -141,7 +143,7 @@ class Libraries:
         """For each folder of Python's path, the top-level names that each `.dist-info` there lists."""
         sites: dict[Path, dict[str, list[str]]] = {}
         for folder in (Path(entry).absolute() for entry in sys.path):
-            if os.path.isdir(folder):  # noqa: PTH112
+            if observed.names(folder, "*.dist-info"):
                 status = folder.stat()
                 known_stamp, installed = self._history.get(SITES, str(folder)) or (None, {})
                 if stamp_of(status) != known_stamp:
@@ -165,7 +167,7 @@ class Libraries:
             version = folder.stem.partition("-")[2]
             identity = f"{version} #{digest_of(ascii(files).encode())[:16]}"
             requirements = _REQUIREMENT.findall(_text(folder / "METADATA").partition("\n\n")[0])
-            published = not (folder / "direct_url.json").exists() and _PUBLISHED.search(
+            published = not observed.exists(folder / "direct_url.json") and _PUBLISHED.search(
                 _text(folder / "WHEEL")
             )
             release = f"{version} {published[1]} {os.uname().machine}" if published else identity
@@ -179,7 +181,7 @@ def _name(folder: str) -> str:
 
 
 def _text(path: Path) -> str:
-    return path.read_text("utf-8", "replace") if path.exists() else ""
+    return path.read_text("utf-8", "replace") if observed.exists(path) else ""
 
 
 def _distributions(site: Path) -> dict[str, list[str]]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from ipubuild.core import observed
 from ipubuild.core.declare.inputs import Files, Tool
 from ipubuild.core.declare.results import Memo
 from ipubuild.core.declare.stage import Command, Stage
@@ -54,7 +55,9 @@ def job_of(stage: Stage, workspace: Workspace, results: Results) -> Job:
         resolver.allow_any_python()
     for target in _outside_links(job.stored):
         with prefixed(f"It needs a link to {target}"):
-            resolver.resolve(Tool(target) if target.is_file() or target.is_dir() else None, str(target))
+            resolver.resolve(
+                Tool(target) if observed.is_file(target) or observed.is_dir(target) else None, str(target)
+            )
     if stage.trace:
         _trace(job, stage, workspace)
     if workspace.work_setting and (stage.trace or isinstance(stage.function, Command)):

@@ -1,26 +1,22 @@
 """How things outside a stage's place stand now, as text for a manifest."""
 
 import os
-import pwd
-import re
 import stat
 import sys
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from ipubuild.core.key.hashing import Hasher, stamp_of
+from ipubuild.core import observed
+from ipubuild.core.key.hashing import Hasher
 from ipubuild.core.key.labels import shown
 from ipubuild.core.key.working_folder import ABSENT
+from ipubuild.core.observed import stamp_of
 from ipubuild.core.trace.accesses import BYTECODE, PROCESSOR, Accesses, is_kernels, listing_of
 
 LOADER_CACHE = "/etc/ld.so.cache"
 # The subject of a fact may start at one of these.
 ANCHORS = {"{environment}": sys.prefix, "{python}": sys.base_prefix}
-CPU_INFO = Path("/proc/cpuinfo")
-_CPU_FIELD = re.compile(
-    r"^(?:vendor_id|cpu family|model|flags|Features|CPU (?:implementer|part))\s*:.*", re.M
-)
 
 
 class Outside:
@@ -32,9 +28,9 @@ class Outside:
         if kind == "variable":  # By digest alone, as it may be a secret.
             return shown(self._environ.get(subject), limit=0)
         if kind == "checkout":
-            return shown(os.path.realpath(self._root), limit=0)
+            return shown(observed.real(self._root), limit=0)
         if kind == "home":
-            return ABSENT if (home := listed_home()) is None else shown(home, limit=0)
+            return ABSENT if (home := observed.home()) is None else shown(home, limit=0)
         if kind == PROCESSOR:
             return processor()
         path = subject if subject[:1] == "/" else self._located(subject)
@@ -73,15 +69,15 @@ class Outside:
     def _located(self, subject: str) -> str:
         start, slash, rest = subject.partition("/")
         if start in ANCHORS:
-            return os.path.realpath(ANCHORS[start]) + slash + rest
-        return os.path.normpath(f"{os.path.realpath(self._root)}/{subject}")
+            return observed.real(ANCHORS[start]) + slash + rest
+        return os.path.normpath(f"{observed.real(self._root)}/{subject}")
 
     def _path(self, path: str, has_mode: bool) -> str:
         """In a checkout or an environment, a mode shows only the umask of whoever made it."""
-        status = os.lstat(path)
+        status = observed.lstat(path)
         if stat.S_ISLNK(status.st_mode):
             self._hasher.stamps[path] = None
-            return f"link to {os.readlink(path)}"  # noqa: PTH115
+            return f"link to {observed.readlink(path)}"
         mode = _permissions(path, status) if has_mode else "755" if status.st_mode & stat.S_IXUSR else "644"
         if not stat.S_ISREG(status.st_mode):
             return f"folder {mode}" if stat.S_ISDIR(status.st_mode) else "special"
@@ -91,9 +87,9 @@ class Outside:
             return f"{status.st_size} bytes, dated {status.st_mtime_ns}, {mode}"
 
     def _listing(self, path: str) -> str:
-        self._hasher.stamps[path] = stamp_of(os.stat(path))  # noqa: PTH116
+        self._hasher.stamps[path] = stamp_of(observed.stat(path))
         names = listing_of(path)
-        if path == os.path.realpath(self._root):  # The first build makes it.
+        if path == observed.real(self._root):  # The first build makes it.
             names.pop("build", None)
         return shown(names, limit=0)
 
@@ -101,16 +97,7 @@ class Outside:
 @cache
 def processor() -> str:
     """Stands for the processor's model and features. If none are listed, it stands for this machine."""
-    fields = set(_CPU_FIELD.findall(CPU_INFO.read_text())) if CPU_INFO.exists() else None
-    return shown(sorted(fields or os.uname()), limit=0)
-
-
-def listed_home() -> str | None:
-    """Java and ssh ask the list of users for the home folder, and ignore HOME."""
-    try:
-        return pwd.getpwuid(os.getuid()).pw_dir
-    except KeyError:
-        return None
+    return shown(observed.processor() or sorted(os.uname()), limit=0)
 
 
 def _permissions(path: str, status: os.stat_result) -> str:

@@ -4,7 +4,6 @@ import importlib
 import json
 import os
 import pickle
-import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ipubuild.core import observed
 from ipubuild.core.declare.inputs import Built, File, Files, Function, Lazy, Merged, Sections, Tool, Unkeyed
 from ipubuild.core.declare.project import Project
 from ipubuild.core.declare.results import Memo
@@ -139,7 +139,7 @@ class Workspace:
         importlib.invalidate_caches()
         self.code = Code(self.root, self.hasher, self.history)
         self.tool = cache(self.hasher.tool)
-        self.locate, self.real = cache(self._locate), cache(Path.resolve)
+        self.locate, self.real = cache(self._locate), cache(observed.resolved)
         self.lazy: dict[Lazy, Any] = {}
         self.look_again()
 
@@ -150,16 +150,16 @@ class Workspace:
         self.inputs: dict[Search, dict[str, LocalFile]] = {}
 
     def _locate(self, tool: str) -> Path:
-        found = None if "/" in tool else shutil.which(tool, path=self.environ.get("PATH"))
+        found = None if "/" in tool else observed.which(tool, self.environ.get("PATH", os.defpath))
         path = self.root / expand_home(found or tool, f"The tool {tool!r}")
         with prefixed(f"Cannot look for the tool {tool!r}", OSError):
-            if not path.exists():
+            if not (observed.exists(path) or path.exists()):  # The second says why it cannot look.
                 raise BuildError(f"The tool {tool!r} is neither on PATH nor a file or folder.")
         return path
 
     def _where(self, paths: tuple[Path, ...], from_root: bool) -> str:
         """Returns a digest of where these really are."""
-        real = [Path(os.path.realpath(path)) for path in paths]
+        real = list(map(observed.resolved, paths))
         return shown(list(map(self.hasher.shown if from_root else str, real)), limit=0)
 
 

@@ -5,12 +5,12 @@ at the tool's *anchor*, so they hold wherever it is installed.
 """
 
 import os
-import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from ipubuild.core import observed
 from ipubuild.core.declare import placeholders
 from ipubuild.core.declare.inputs import Tool
 from ipubuild.core.declare.stage import Stage
@@ -33,9 +33,9 @@ def add(stage: Stage, resolver: Resolver) -> None:
     job, workspace, toolbox = resolver.job, resolver.workspace, resolver.job.toolbox
     for label, tool in declared(stage).items():
         path, name = workspace.locate(str(tool.name)), label.partition(".")[2]
-        if name and path.is_dir():
+        if name and observed.is_dir(path):
             path = workspace.real(path)
-        if name and stage.trace and path.is_dir():
+        if name and stage.trace and observed.is_dir(path):
             toolbox.anchors[f"{{{label}}}"] = path
             job.manifest[f"folder {label}"] = "as far as it is read"
         else:
@@ -49,14 +49,14 @@ def add(stage: Stage, resolver: Resolver) -> None:
 
 
 def folder_of_programs(tool: Path) -> Path:
-    return tool / "bin" if (tool / "bin").is_dir() else tool
+    return tool / "bin" if observed.is_dir(tool / "bin") else tool
 
 
 def _among(program: str, tools: list[Path]) -> str | None:
     for tool in () if "/" in program else tools:
-        if tool.name == program and tool.is_file():
+        if tool.name == program and observed.is_file(tool):
             return str(tool)
-        if found := shutil.which(program, path=folder_of_programs(tool)):
+        if found := observed.which(program, folder_of_programs(tool)):
             return found
     return None
 
@@ -75,7 +75,7 @@ def _add_homes_of_rust(resolver: Resolver) -> None:
 
 def _rustup_choice(file: Path, places: Path) -> list[object]:
     """Returns the settings that choose a stage's toolchain. The rest is about the user's other projects."""
-    settings = Table(read_toml(file) if file.exists() else {}, str(file))
+    settings = Table(read_toml(file) if observed.exists(file) else {}, str(file))
     overrides = settings.table("overrides").each(str)
     return [
         *(settings.get(name, str, "") for name in ("default_toolchain", "default_host_triple")),
@@ -86,8 +86,10 @@ def _rustup_choice(file: Path, places: Path) -> list[object]:
 @cache
 def _behind(tool: Path) -> set[str]:
     """Returns which of cargo and rustup a tool starts. Each of rustup's proxies is a link to it."""
-    program = folder_of_programs(tool) / "cargo" if tool.is_dir() else tool
+    program = folder_of_programs(tool) / "cargo" if observed.is_dir(tool) else tool
     with suppress(OSError):
-        if program.samefile(program.resolve().with_name("rustup")):
+        if os.path.samestat(
+            observed.stat(program), observed.stat(observed.resolved(program).with_name("rustup"))
+        ):
             return {"cargo", "rustup"}
-    return {program.name} if program.exists() else set()
+    return {program.name} if observed.exists(program) else set()

@@ -17,10 +17,6 @@ if TYPE_CHECKING:
 LINE_EVERY = 5.0  # Seconds between a stage's plain lines of progress.
 
 
-def print_error(message: str) -> None:
-    sys.stderr.write(f"error: {message.rstrip()}\n")
-
-
 class Console(Listener):
     """Under another reporter, such as `-r json`, it is `quiet`, and prints only what it is asked to say."""
 

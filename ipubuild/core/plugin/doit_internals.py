@@ -20,7 +20,6 @@ import doit.runner
 from doit.exceptions import InvalidDodoFile, InvalidTask, TaskError, TaskFailed
 
 from ipubuild.core.errors import BuildError
-from ipubuild.core.scheduler import Scheduler
 
 KNOWN = "0.37"  # As in pyproject.toml.
 FOUND = ".".join(map(str, doit.__version__[:2]))
@@ -44,6 +43,13 @@ class Invocation:
         self._dodo = Path(options.get("dodoFile", "dodo.py"))
         self.reporter = options.get("reporter")
         self.selection: list[str] | None = command.sel_tasks  # Tasks and their arguments. None means all.
+        self.database: str = options.get("dep_file", "")
+        # Whether it runs just the tasks that are out of date, and prints what happens.
+        self.is_plain_run: bool = (
+            command.name == "run"
+            and options["backend"] == "ipubuild"
+            and not (self.always or options["single"] or isinstance(options["outfile"], str))
+        )
 
     @staticmethod
     def current() -> "Invocation | None":
@@ -67,6 +73,13 @@ class Invocation:
 
     def tasks(self) -> dict[str, Any]:
         return {task.name: task for task in self._command.task_list}
+
+    def outline(self) -> list[Any]:
+        """All about its tasks that decides which of them the command needs."""
+        return [
+            [task.name, task.targets, sorted(task.file_dep), dependencies(task), is_delayed(task)]
+            for task in self._command.task_list
+        ]
 
     def names_so_far(self) -> Iterable[str]:
         """During a run, the name of every task, with those that delayed tasks have made by now."""
@@ -99,6 +112,8 @@ class _Runner(doit.runner.MThreadRunner):  # type: ignore[misc]
     """Gives doit's ready tasks to ipubuild's scheduler. Any but a stage is urgent, as it has no estimate."""
 
     def run_tasks(self, dispatcher: Any) -> None:
+        from ipubuild.core.scheduler import Scheduler  # A quick no-op does without it.
+
         self._run_tasks_init(dispatcher)
         scheduler = Scheduler[Any](
             self.num_process, lambda node: self.execute_task(node.task), _readers, _seconds

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ipubuild.core import globs
+from ipubuild.core import globs, observed
 from ipubuild.core.declare.inputs import File, Files, Function, Lazy, Merged, Sections, Tool
 from ipubuild.core.declare.project import Project
 from ipubuild.core.declare.stage import Output, Stage
@@ -25,14 +25,14 @@ class Makers:
     def __init__(self, project: Project, imports: Callable[[str], Collection[str]]) -> None:
         """`imports` gives the names of the modules that a module may import, directly or not."""
         self._root, self._imports = str(project.root), imports
-        self._real_folder = cache(os.path.realpath)
+        self._real_folder = cache(observed.real)
         self._of_pattern, self._of_tool = cache(self._matching), cache(self._finding)
-        self._build = self._real(f"{self._root}/build")
+        self._build = observed.real(f"{self._root}/build")
         self._made = {f"{self._build}/{name}": f"build:{name}" for name in project.names()}
         self._modules: dict[str, str] = {}  # The task for each path that may be a module's, less its suffix.
         for path, task in project.made.items():
             self._made[self._real(path)] = task
-            if _MODULE.search(path) or not (Path(path).suffix or os.path.isfile(path)):  # noqa: PTH113
+            if _MODULE.search(path) or not (Path(path).suffix or observed.is_file(path)):
                 self._modules[_MODULE.sub("", path)] = task
         self._of_python = [task for path, task in project.made.items() if _MODULE.search(path)]
         on_path = {self._real(os.path.join(self._root, each)) for each in sys.path}  # noqa: PTH118
@@ -101,8 +101,8 @@ class Makers:
     def _real(self, path: str) -> str:
         """Most inputs share their folders, and few are links."""
         folder, name = os.path.split(path)
-        if name in ("", ".", "..") or os.path.islink(path):  # noqa: PTH114
-            return os.path.realpath(path)
+        if name in ("", ".", "..") or observed.is_link(path):
+            return observed.real(path)
         return f"{self._real_folder(folder).rstrip('/')}/{name}"
 
 
@@ -114,6 +114,6 @@ def _merge(more: Found, found: Found) -> None:
 def _takes_in(wildcards: Sequence[str], path: str, names: Sequence[str]) -> bool:
     """Says whether they could match a target, or what it holds. Until it exists, it may be a folder."""
     is_match, further = globs.would_match(wildcards, names)
-    if is_match or os.path.lexists(path):
-        return is_match or (bool(further) and os.path.isdir(path))  # noqa: PTH112
+    if is_match or observed.lexists(path):
+        return is_match or (bool(further) and observed.is_dir(path))
     return bool(further) and not ("**" in further and globs.is_like_a_file(path))

@@ -5,7 +5,7 @@ from typing import Any
 from doit.exceptions import UnmetDependency
 from doit.reporter import ConsoleReporter
 
-from ipubuild.core.plugin.console import print_error
+from ipubuild.core.output import print_error
 from ipubuild.core.plugin.doit_internals import OwnTask
 
 

@@ -3,6 +3,7 @@
 import fnmatch
 from typing import Any
 
+from ipubuild.core import observed
 from ipubuild.core.errors import BuildError, suggestion
 from ipubuild.core.plugin import doit_internals
 from ipubuild.core.plugin.doit_internals import OwnTask, dependencies, is_delayed, may_yet_make
@@ -40,6 +41,8 @@ def select(tasks: Tasks) -> list[OwnTask]:
         _refuse_shared_variables("cache:gc", selected, tasks)
     tasks.order.refuse_cycles(selected)
     needed = tasks.needed = tasks.order.with_dependencies(selected)
+    if rest or not all(name in tasks.own and name not in tasks.actions for name in needed):
+        observed.give_up()  # Only stages and deliveries are known to do nothing when nothing has changed.
     tasks.reports.expect(needed)
     tasks.session.only_reports = all(name in tasks.reports.targets or name == "report" for name in selected)
     tasks.session.only_asks = tasks.asking.issuperset(selected)

@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ipubuild.core import observed
 from ipubuild.core.declare.project import Project
 from ipubuild.core.engine import unshared
 from ipubuild.core.engine.build import Engine
@@ -21,13 +22,13 @@ from ipubuild.core.files import write_atomically
 from ipubuild.core.plugin.console import Console
 from ipubuild.core.plugin.doit_internals import Invocation
 from ipubuild.core.plugin.reporter import Reporter
+from ipubuild.core.plugin.snapshot import LAST_RUN
 from ipubuild.core.tasks.catalog import THROWAWAY, WATCH_REPORT
 from ipubuild.core.tasks.context import Context, opened
 
 if TYPE_CHECKING:
     from ipubuild.core.engine.explain import Forecast
 
-_REPORT = "build/last-run.json"
 _OUTCOMES = {"ran": "ran", "local": "kept", "remote": "fetched", "failed": "failed"}
 
 
@@ -76,6 +77,8 @@ class Session:
     def task_ended(self, name: str, has_changed_files: bool, failure: str | None) -> None:
         if failure is not None:
             self.failed_tasks[name] = failure
+        if has_changed_files and not name.startswith("build:"):
+            observed.give_up()
         self.project.has_run_tasks |= has_changed_files
         with self._opening:
             if self._context and has_changed_files:
@@ -86,6 +89,12 @@ class Session:
         with suppress(BuildError, OSError):  # It may not have been generated yet.
             return self._open(is_early=True).engine.workspace.code.closure(module).names
         return {module, module.partition(".")[0]}
+
+    def next_no_op(self) -> dict[str, Any] | None:
+        """Returns the report that the same command would now give, provided that it would do nothing."""
+        if not self._context or self._watcher or self._is_throwaway or observed.answers() is None:
+            return None
+        return self._context.as_no_op() if self.concerns_targets and self.engine.is_all_kept() else None
 
     def close(self) -> None:
         self.console.close()
@@ -125,7 +134,7 @@ class Session:
         if not self.invocation.runs or self.only_asks or not (self.concerns_targets or any(report.values())):
             return
         # A report stands for the last build only if it had something to build.
-        file, rows = self.project.root / _REPORT, report["stages"]
+        file, rows = self.project.root / LAST_RUN, report["stages"]
         has_built = any(row["outcome"] in ("ran", "remote") and "passed" not in row for row in rows)
         try:
             if has_built or not self.only_reports or not file.exists():

@@ -12,7 +12,7 @@ from ipubuild.core.declare.walk import Members, mentioned, walk
 from ipubuild.core.engine.deliver import STALE, clean
 from ipubuild.core.engine.policy import PULL
 from ipubuild.core.errors import BuildError, listed, prefixed, suggestion
-from ipubuild.core.events import StageFailed
+from ipubuild.core.events import UNCHANGED, StageFailed
 from ipubuild.core.plugin.doit_internals import OwnTask
 from ipubuild.core.plugin.order import Order
 from ipubuild.core.plugin.reports import Reports
@@ -37,6 +37,7 @@ class Tasks:
         self.needed: set[str] = set()  # The tasks that the command asks for, with all that they depend on.
         self.builders: list[str] = []  # Tasks that may make any target's stages.
         self.asking: set[str] = set()  # Tasks that only say what builds did or would do.
+        self.delivered: list[str] = []  # The targets whose folders have been found or brought up to date.
         self.order = Order(session, self.ordinary, self.own)
         self.reports = Reports(session, self.targets)
         self._conclusions: list[OwnTask] = []  # Deliveries and checks, which speak for the stages' bytes.
@@ -309,7 +310,7 @@ class Tasks:
         if done.record.passed is False:
             raise BuildError(f"{done.verdict()}\n{self.session.project.how_to_debug(stage)}")
         if done.record.passed:
-            is_old_log = isinstance(stage.function, Command) and done.reason == "unchanged"
+            is_old_log = isinstance(stage.function, Command) and done.reason == UNCHANGED
             self.session.console.say(done.verdict(with_summary=not is_old_log))
         return done.log
 
@@ -327,6 +328,7 @@ class Tasks:
         if not self.session.invocation.runs:
             steps = [step for step in self.session.forecast.of_target(target) if step.fate != "kept"]
             return f"{steps[0].name} {steps[0].fate}: {steps[0].reason}" if steps else ""
+        self.delivered.append(target.name)
         if self.session.invocation.always or not self.session.engine.delivery(target).is_current():
             return STALE
         self.session.console.remark(f"build/{target.name}/ is up to date.")

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ipubuild.core import globs
+from ipubuild.core import globs, observed
 from ipubuild.core.declare.inputs import Files, Lazy
 from ipubuild.core.errors import BuildError, listed, prefixed
 from ipubuild.core.files import is_inside
@@ -13,9 +13,9 @@ from ipubuild.core.store.policy import load_policy
 
 def files(root: Path, patterns: Sequence[str], targets: Iterable[str] = ()) -> list[str]:
     """In the order of the patterns, and then of their names. Those among ordinary tasks' `targets` count."""
-    coming = [path for path in targets if globs.is_like_a_file(path) and not os.path.lexists(path)]
+    coming = [path for path in targets if globs.is_like_a_file(path) and not observed.lexists(path)]
     coming = [os.path.relpath(path, root) for path in coming if path.startswith(f"{root}/")]
-    generated = {(root / "build").resolve(), load_policy(root).store.resolve()}
+    generated = {observed.resolved(root / "build"), observed.resolved(load_policy(root).store)}
     names: list[str] = []
     if not patterns:
         raise BuildError("it has no pattern.")

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from ipubuild.core import observed
 from ipubuild.core.declare.compiler import Compiler
 from ipubuild.core.declare.project import Project
 from ipubuild.core.declare.target import Target
@@ -19,7 +20,8 @@ def load_project(
     """`own` are the targets that the project's dodo.py declares."""
     makers: dict[str, Callable[[], Target]] = {}
     project = Project(root, makers, variables, _checked(compilers))
-    makers |= {path.stem: partial(_target, path, project) for path in (root / "rules").glob("[!.]*.toml")}
+    rules = [root / "rules" / name for name in observed.names(root / "rules", "[!.]*.toml")]
+    makers |= {path.stem: partial(_target, path, project) for path in rules}
     for target in own:
         if not isinstance(target, Target):
             raise BuildError(f"ipubuild.tasks takes Targets, not {target!r}.")
@@ -42,6 +44,8 @@ def _target(path: Path, project: Project) -> Target:
         with prefixed(f"rules/{path.name}"):
             return replace(commands.target(path.stem, entries, project), settings=settings)
     for compiler in project.compilers:
+        if not type(compiler).__module__.startswith("ipubuild."):
+            observed.give_up()  # It may look at anything.
         if target := compiler.target(path.stem, entries, project.root, project.variables):
             if not isinstance(target, Target) or target.name != path.stem:
                 raise BuildError(f"{type(compiler).__name__}.target must return a Target named {path.stem}.")

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from ipubuild.core import observed
 from ipubuild.core.declare.stage import Stage
 from ipubuild.core.errors import listed
 from ipubuild.core.key import facts
-from ipubuild.core.key.outside import LOADER_CACHE, listed_home
+from ipubuild.core.key.outside import LOADER_CACHE
 from ipubuild.core.key.resolver import Job, Workspace
 from ipubuild.core.run.protocol import Reads
 from ipubuild.core.store.records import DOUBT
@@ -78,7 +79,7 @@ class OutsideFacts:
         for name, places in self._job.places.items():
             if any(has_neighbours(each) or has_neighbours(each.resolve()) for each in places):
                 self.names.add(f"place {name}")
-        if USERS in self._found.read and (home := listed_home()) is not None and f"\0{home}/" in near:
+        if USERS in self._found.read and (home := observed.home()) is not None and f"\0{home}/" in near:
             self.names.add("home")
 
     def add_links_in_tools(self, tools: dict[str, str]) -> None:

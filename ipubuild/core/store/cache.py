@@ -1,6 +1,5 @@
 """A project's local store, with the team's remote behind it if there is one."""
 
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ipubuild.core import observed
 from ipubuild.core.errors import prefixed
 from ipubuild.core.store.blob import Blob
 from ipubuild.core.store.blobs import MissingBlob
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ipubuild.core.store.remote.remote import Remote
 
 STREAMED = 64 << 20  # Enough chunks to fill the line alone.
+NO_TRAFFIC = {"downloaded_bytes": 0, "uploaded_bytes": 0}
 Say = Callable[[str], None]
 
 
@@ -38,7 +39,7 @@ class Cache:
         self.policy = policy = load_policy(root)
         settings = load_settings(policy, root)
         settings = replace(settings, trusted=trusted or settings.trusted)
-        self.folder = Path(os.path.realpath(store or policy.store))
+        self.folder = observed.resolved(store or policy.store)
         with prefixed(f"Cannot use the store at {self.folder}", OSError):
             self.store = Store(self.folder, policy.pools, settings.trusted, policy.work, policy.places)
         self.opened: Remote | None = None
@@ -101,7 +102,7 @@ class Cache:
     def finish(self) -> dict[str, int]:
         """Waits for the uploads, unless Ctrl-C is being handled, and gives the traffic."""
         if not self.opened:
-            return {"downloaded_bytes": 0, "uploaded_bytes": 0}
+            return NO_TRAFFIC
         self.opened.finish(abandon=isinstance(sys.exception(), KeyboardInterrupt))
         link = self.opened.link
         return {"downloaded_bytes": link.downloaded_bytes, "uploaded_bytes": link.uploaded_bytes}

@@ -4,20 +4,27 @@ import json
 from contextlib import suppress
 from typing import Any
 
+from ipubuild.core import observed
 from ipubuild.core.store.blob import digest_of
 from ipubuild.core.store.lease import Lease
 
 
-def read_note(lease: Lease, name: str) -> dict[str, Any]:
+def read_note(lease: Lease, name: str, *, is_observed: bool = False) -> dict[str, Any]:
+    """A note `is_observed` if it can give a build something to do."""
+    path, data = lease.disk.root / name, b""
     with suppress(FileNotFoundError):
-        checksum, _, body = (lease.disk.root / name).read_bytes().partition(b"\n")
-        if checksum == digest_of(body).encode():
-            return dict(json.loads(body))
-    return {}
+        data = path.read_bytes()
+    if is_observed:
+        observed.stored(path, data)
+    checksum, _, body = data.partition(b"\n")
+    return dict(json.loads(body)) if checksum == digest_of(body).encode() else {}
 
 
-def write_note(lease: Lease, name: str, content: dict[str, Any]) -> None:
+def write_note(lease: Lease, name: str, content: dict[str, Any], *, is_observed: bool = False) -> None:
     body = json.dumps(content).encode()
     data = f"{digest_of(body)}\n".encode() + body
     with suppress(OSError):
-        lease.disk.write(lease.disk.root / name, data, lease.folder, durable=False)
+        lease.disk.write(path := lease.disk.root / name, data, lease.folder, durable=False)
+        if is_observed:
+            observed.forget("stored", path)
+            observed.stored(path, data)

@@ -6,6 +6,7 @@ import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
+from ipubuild.core import observed
 from ipubuild.core.errors import BuildError
 from ipubuild.core.files import expand_home
 from ipubuild.core.places import USUAL_BASE
@@ -63,7 +64,7 @@ class Policy(NamedTuple):
 def load_policy(root: Path) -> Policy:
     path, defaults = root / "cache" / "policy.toml", tomllib.loads(DEFAULT_TEXT)
     # A remote's URL may hold a password, and may have been written in the wrong place.
-    table = Table(read_toml(path) if os.path.lexists(path) else {}, str(path), is_secret=True)
+    table = Table(read_toml(path) if observed.lexists(path) else {}, str(path), is_secret=True)
     table.check_version(table.entries.get("version", 1), newest=1)
     table.only("version", "store", "work", "salt", "anonymous", "pool", "remote")
     if not (folder := table.get("store", str, defaults["store"])).strip():
@@ -93,7 +94,8 @@ def _work(root: Path, setting: str, where: str) -> Path:
     """Chooses a folder for stages outside the project, where a tool that searches upward finds none of it."""
     places = [expand_home(setting, where)] if setting else [os.environ.get("TMPDIR", ""), "/tmp", "/var/tmp"]
     for place in places:
-        folder = Path(os.path.realpath(root / place))
-        if not folder.is_relative_to(root.resolve()) and (setting or os.access(folder, os.W_OK | os.X_OK)):
+        folder = observed.resolved(root / place)
+        is_writable = observed.is_dir(folder) and os.access(folder, os.W_OK | os.X_OK)
+        if not folder.is_relative_to(observed.real(root)) and (setting or is_writable):
             return folder
     raise BuildError(f"{where} must name a folder outside the project, for stages to run in.")

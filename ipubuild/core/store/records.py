@@ -4,11 +4,11 @@ import io
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ipubuild.core import observed
 from ipubuild.core.store.blob import (
     Blob,
     Key,
@@ -145,27 +145,30 @@ class Records:
     def find(self, key: Key, pool: str) -> Record | None:
         """Looks in `pool` and then in the others, and leaves no trace."""
         for candidate in sorted(self._pools_with(key), key=lambda other: other != pool):
-            if record := self._believed(key, candidate):
+            if record := self._believed(self.read(f"{self.root}/{candidate}/{key}")):
                 return record
         return None
 
     def use(self, key: Key, pool: str) -> Record | None:
         """Leases a key with its blobs, and renews the life of its record in `pool`."""
         self.lease.hold([key])
-        if record := self._believed(key, pool):
+        observed.stored(path := f"{self.root}/{pool}/{key}", data := _content(path))
+        if record := self._believed(Record.decode(data, key)):
             self.renew(key, pool)
         return record
 
     def renew(self, key: Key, pool: str) -> None:
-        with suppress(OSError):
-            os.utime(f"{self.root}/{pool}/{key}")
+        observed.renew(f"{self.root}/{pool}/{key}")
 
     def put(self, record: Record, pool: str, *, durable: bool = True) -> None:
         """Call it once the blobs are stored. A key has one result, so copies in other pools follow."""
         self.lease.hold([record.key])
         data, durable = record.encode(), durable and record.signer is None  # A remote's can be fetched again.
         for name in {pool, *self._pools_with(record.key)}:
-            self.lease.disk.write(self.path(record.key, name), data, self.lease.folder, durable=durable)
+            self.lease.disk.write(
+                path := self.path(record.key, name), data, self.lease.folder, durable=durable
+            )
+            observed.forget("stored", path)
 
     def revoke(self, times: Mapping[Key, Revoked]) -> None:
         """Drops the results that these revocations cover."""
@@ -187,16 +190,20 @@ class Records:
         """Each miss asks this more than once, and a Path costs more to make than to look up."""
         return [pool for pool in self.pools if os.access(f"{self.root}/{pool}/{key}", os.F_OK)]
 
-    def _believed(self, key: Key, pool: str) -> Record | None:
+    def _believed(self, record: Record | None) -> Record | None:
         """What was fetched before the trusted keys were listed, or under one since removed, is a miss."""
-        if (record := self.read(f"{self.root}/{pool}/{key}")) is None or self.is_revoked(record):
+        if record is None or self.is_revoked(record):
             return None
         return None if self._trusted and record.signer not in (None, *self._trusted) else record
 
     @staticmethod
     def read(path: Path | str) -> Record | None:
-        try:
-            with io.FileIO(path) as file:
-                return Record.decode(file.readall(), Key(os.fspath(path).rpartition("/")[2]))
-        except FileNotFoundError:
-            return None
+        return Record.decode(_content(path), Key(os.fspath(path).rpartition("/")[2]))
+
+
+def _content(path: Path | str) -> bytes:
+    try:
+        with io.FileIO(path) as file:
+            return file.readall()
+    except FileNotFoundError:
+        return b""

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
+from ipubuild.core import observed
 from ipubuild.core.errors import prefixed
 from ipubuild.core.places import USUAL_BASE
 from ipubuild.core.store import claims, lease
@@ -94,6 +95,7 @@ class Store(AbstractContextManager["Store"]):
                     collect_within_gate(self.blobs, self.records, self.pools)
                 alive.close()
                 lease.sweep(self.disk)
+                observed.names(self.disk.root / "sessions", "*")  # One that comes later may need sweeping.
 
     def _account(self) -> bool:
         """Adds this session's counts to the store's, and says whether a collection is due."""

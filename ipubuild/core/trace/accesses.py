@@ -5,6 +5,8 @@ import os
 import stat
 from dataclasses import dataclass, field
 
+from ipubuild.core import observed
+
 BYTECODE = "__pycache__"
 PROCESSOR = "processor"  # The name of a fact.
 # A path's kind, and then what any change to it would alter. It may be cut short, to ignore the rest.
@@ -92,18 +94,13 @@ def matches(first: Status, now: Status) -> bool:
 def listing_of(folder: str) -> Listing:
     """It leaves out the files that come with use: Python's bytecode, and doit's and ipubuild's notes."""
     try:
-        with os.scandir(folder) as entries:
-            return {
-                each.name: "link" if each.is_symlink() else "folder" if each.is_dir() else "file"
-                for each in entries
-                if not is_bookkeeping(each.name)
-            }
+        return {name: kind for name, kind in observed.entries(folder).items() if not is_bookkeeping(name)}
     except OSError:
         return {}
 
 
 def is_bookkeeping(name: str) -> bool:
-    return name in (BYTECODE, "last-run.json") or name.startswith(".doit.db")
+    return name in (BYTECODE, "last-run.json", ".snapshots") or name.startswith(".doit.db")
 
 
 def is_kernels(path: str) -> bool:

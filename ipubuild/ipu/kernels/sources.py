@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from ipubuild.core import observed
 from ipubuild.core.errors import BuildError
 
 
@@ -12,7 +13,7 @@ def sources_of(file: str) -> dict[str, bytes]:
     pending = {file}
     while pending:
         name = pending.pop()
-        if not (path := Path(__file__).with_name(name)).is_file():
+        if not observed.is_file(path := Path(__file__).with_name(name)):
             raise BuildError(f"A kernel needs {name}, and there is no such file in {path.parent}.")
         sources[name] = text = path.read_bytes()
         pending |= {found.decode() for found in re.findall(rb'(?m)^\s*#\s*include\s*"([^"]+)"', text)}

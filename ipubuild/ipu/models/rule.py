@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ipubuild.core import observed
 from ipubuild.core.errors import BuildError, suggestion
 from ipubuild.core.files import expand_home
 from ipubuild.core.tables import Table
@@ -225,7 +226,7 @@ def _checkpoint(table: Table, key: str, root: Path) -> HubModel | Path:
     model = table.require(key, str).strip()
     revision = table.get("revision", str, "main").strip()
     folder = root / expand_home(model, f"{table.file}: {key}")
-    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model, re.ASCII) and not folder.exists():
+    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model, re.ASCII) and not observed.exists(folder):
         return HubModel(model, revision)
     return folder
 

@@ -1,12 +1,12 @@
 """The JSON files beside a rule: its calibration, its recipe, and the commit of an unpinned hub id."""
 
 import json
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ipubuild.core import observed
 from ipubuild.core.errors import BuildError
 from ipubuild.core.files import expand_home, write_atomically
 from ipubuild.core.tables import Table, read_json
@@ -33,7 +33,7 @@ def calibrated_on(rule: Rule) -> str | None:
 def centred_on(rule: Rule) -> str | None:
     """The digest of the means that the scales were measured with, if any operand is centred."""
     digest = _calibration(rule).get("means", str, None)
-    if digest is not None and not (rule.root / rule.beside("means.json")).is_file():
+    if digest is not None and not observed.is_file(rule.root / rule.beside("means.json")):
         raise BuildError(
             f"{rule.beside('means.json')} is missing, and {rule.beside('scales.json')} needs it. "
             f"Restore it, or run calibrate:{rule.name}."
@@ -48,7 +48,7 @@ def recipe(rule: Rule, variant: str | None) -> Table:
         return read_json(file, variant, strict=True, may_be_pipe=True)
     shown = rule.beside("recipe.json")
     file = rule.root / shown
-    return read_json(file, shown, strict=True) if os.path.lexists(file) else Table({}, shown)
+    return read_json(file, shown, strict=True) if observed.lexists(file) else Table({}, shown)
 
 
 def commit(rule: Rule, model: HubModel, names: Sequence[str] = (layout.CONFIG,)) -> str:
@@ -60,7 +60,7 @@ def commit(rule: Rule, model: HubModel, names: Sequence[str] = (layout.CONFIG,))
         return model.revision.lower()
     wanted = {"model": model.id, "revision": model.revision}
     file = rule.root / rule.beside("revision.json")
-    if os.path.lexists(file) and wanted.items() <= (table := _read(rule, "revision.json")).entries.items():
+    if observed.lexists(file) and wanted.items() <= (table := _read(rule, "revision.json")).entries.items():
         if not _COMMIT.fullmatch(pinned := table.require("commit", str)):
             raise table.fault("commit", "must be 40 hexadecimal digits; delete the file to resolve it again")
         return pinned.lower()
@@ -75,7 +75,7 @@ def write(file: Path, entries: dict[str, Any]) -> None:
 
 
 def _calibration(rule: Rule) -> Table:
-    if not os.path.lexists(rule.root / rule.beside("scales.json")):
+    if not observed.lexists(rule.root / rule.beside("scales.json")):
         raise BuildError(
             f"{rule.beside('toml')} asks for fp8 and has no saved scales. "
             f"Run calibrate:{rule.name} to write {rule.beside('scales.json')}."

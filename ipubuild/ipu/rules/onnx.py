@@ -1,10 +1,10 @@
 """The stages that come before the plan for a rule with `onnx`."""
 
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from ipubuild.core import observed
 from ipubuild.core.declare.inputs import File, Files, Function, Lazy, Unkeyed
 from ipubuild.core.declare.stage import Family, Stage
 from ipubuild.core.errors import BuildError, prefixed
@@ -77,6 +77,6 @@ def _outline(path: Path, given: OnnxModel) -> Any:
 
 
 def _with_onnx(value: Any) -> Any:
-    if not find_spec("onnx"):
+    if not observed.module("onnx"):
         raise BuildError("ONNX files need the onnx package; run `pip install 'ipubuild[onnx]'`")
     return value

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ipubuild.core import observed
 from ipubuild.core.errors import BuildError
 from ipubuild.ipu.models.checkpoints import layout
 
@@ -39,9 +40,9 @@ def lacks_processor_offline(cache: Path, model: str, commit: str) -> bool:
     """Whether we are offline, and the cache has an image processor that a file it lacks might outrank."""
     offline = os.environ.get("HF_HUB_OFFLINE") or os.environ.get("TRANSFORMERS_OFFLINE", "")
     files, absent = (cache / _folder_name(model) / kind / commit for kind in ("snapshots", ".no_exist"))
-    is_known = (files / layout.PROCESSOR).exists() or (absent / layout.PROCESSOR).exists()
+    is_known = observed.exists(files / layout.PROCESSOR) or observed.exists(absent / layout.PROCESSOR)
     is_offline = offline.upper() in ("1", "ON", "YES", "TRUE")
-    return is_offline and (files / layout.PREPROCESSOR).exists() and not is_known
+    return is_offline and observed.exists(files / layout.PREPROCESSOR) and not is_known
 
 
 def resolve(cache: Path, model: str, revision: str, *names: str) -> str:

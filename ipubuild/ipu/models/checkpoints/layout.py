@@ -1,8 +1,8 @@
 """Which files of a checkpoint's folder matter."""
 
-import os
 from pathlib import Path
 
+from ipubuild.core import observed
 from ipubuild.core.errors import BuildError
 from ipubuild.core.tables import Table, read_json
 
@@ -34,7 +34,7 @@ def required(file: Path) -> Table:
 
 def optional(file: Path) -> Table:
     """The table is empty if there is no such file."""
-    return required(file) if os.path.lexists(file) else Table({}, file.name)
+    return required(file) if observed.lexists(file) else Table({}, file.name)
 
 
 def refuse_lfs_pointer(file: Path, shown: str, content: str) -> None:
@@ -44,10 +44,10 @@ def refuse_lfs_pointer(file: Path, shown: str, content: str) -> None:
 
 
 def tensor_files(folder: Path) -> list[str]:
-    if os.path.lexists(folder / TENSORS):
+    if observed.lexists(folder / TENSORS):
         return [TENSORS]
-    if not os.path.lexists(folder / INDEX):
-        return sorted(file.name for file in folder.glob(SHARDS) if not file.name.startswith("."))
+    if not observed.lexists(folder / INDEX):
+        return [name for name in observed.names(folder, SHARDS) if not name.startswith(".")]
     shards = read_json(folder / INDEX, str(folder / INDEX)).table("weight_map")
     names = sorted({shards.require(tensor, str) for tensor in shards.entries})
     for name in names:
@@ -59,14 +59,14 @@ def tensor_files(folder: Path) -> list[str]:
 def tensor_bytes(folder: Path) -> int:
     """The size of the folder's safetensors files, or 0 if they cannot be listed."""
     try:
-        return sum(file.stat().st_size for file in folder.glob(SHARDS))
+        return sum(observed.stat(folder / name).st_size for name in observed.names(folder, SHARDS))
     except OSError:
         return 0
 
 
 def require_tensors(folder: Path) -> list[str]:
     """`tensor_files`, or the reason why there are none."""
-    if not folder.is_dir():
+    if not observed.is_dir(folder):
         raise BuildError(
             f"{folder} is not a folder; name the checkpoint's folder, or a hub id as 'owner/name'"
         )

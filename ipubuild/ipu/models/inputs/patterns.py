@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-from ipubuild.core import globs
+from ipubuild.core import globs, observed
 from ipubuild.core.errors import BuildError, prefixed, suggestion
 from ipubuild.ipu.models.rule import GraphModel, OnnxModel, Rule
 
@@ -57,7 +57,7 @@ def _matches(rule: Rule, pattern: str, where: str) -> dict[str, Path]:
     with prefixed(f"{where}: cannot look for {pattern!r}", OSError):
         found = globs.matches(rule.root, pattern, (), whole=False)
     start = "./" if pattern.startswith("./") else ""
-    if matches := {start + each.name: each.path for each in sorted(found) if each.path.is_file()}:
+    if matches := {start + each.name: each.path for each in sorted(found) if observed.is_file(each.path)}:
         return matches
     raise BuildError(f"{where}: no file matches {pattern!r}")
 

@@ -2,13 +2,15 @@
 
 from pathlib import Path
 
+from ipubuild.core import observed
 from ipubuild.core.errors import BuildError
 
 
 def inside(model: Path, name: str) -> Path:
     """A link may lead to where the model's own leads, as those in the hub's cache do."""
     file = model.parent / name
-    if not any(map(file.resolve().is_relative_to, (model.parent.resolve(), model.resolve().parent))):
+    homes = observed.resolved(model.parent), observed.resolved(model).parent
+    if not any(map(observed.resolved(file).is_relative_to, homes)):
         raise BuildError(
             f"{file} is a link that leads out of the model's folder; put the data beside the model"
         )

@@ -1,0 +1,119 @@
+"""The quick no-op. A build that leaves nothing to do saves all that it observed, in `build/.snapshots/`.
+
+While all of that is as it was, the same command would find nothing to do, so it reads no rule and keys no
+stage. This module is all that such a command imports, so it stays light.
+"""
+
+import hashlib
+import io
+import json
+import os
+import pickle
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ipubuild.core import observed
+from ipubuild.core.errors import BuildError
+from ipubuild.core.files import write_atomically
+from ipubuild.core.plugin.doit_internals import Invocation
+
+if TYPE_CHECKING:
+    from ipubuild.core.declare.target import Target
+
+LAST_RUN = Path("build/last-run.json")
+LIFETIME = 86400  # Seconds. A full build then sees to the store's daily collection.
+_FOLDER = Path("build/.snapshots")
+_LOADED = time.time_ns()
+
+
+class Snapshot:
+    def __init__(self, invocation: Invocation, targets: Sequence["Target"], compilers: Sequence[Any]) -> None:
+        """Make it before any task is added to the command."""
+        declared = {getattr(each, "name", ""): _digest_of_target(each) for each in targets}
+        self.opaque = {name for name, digest in declared.items() if not digest}  # These may look at anything.
+        command = [invocation.selection, sorted(invocation.variables.items())]
+        process = [
+            sys.executable,
+            sys.version,
+            sys.path,
+            os.uname(),
+            os.getuid(),
+            os.getgid(),
+            os.getgroups(),
+        ]
+        project = [Path.cwd(), invocation.outline(), declared, len(targets), list(map(type, compilers))]
+        self._given = _digest(ascii([command, process, project, sorted(os.environb.items())]).encode())
+        self._file = _FOLDER / _digest(ascii(command).encode())
+        self._invocation = invocation
+
+    def replay(self) -> bool:
+        """If nothing has changed, says and writes what a full no-op would, and returns True."""
+        started = time.monotonic()
+        try:
+            with self._file.open("rb") as file:
+                given, checksum = file.readline().decode().split()
+                if given != self._given or not 0 <= time.time() - os.fstat(file.fileno()).st_mtime < LIFETIME:
+                    return False
+                body = file.read()
+            if _digest(body) != checksum:
+                return False
+            noted, _, report = body.partition(b"\n")
+            targets, count, answers = json.loads(noted)
+            if not observed.still_hold(answers):
+                return False
+            if not LAST_RUN.is_file() or LAST_RUN.read_bytes() != report:
+                write_atomically(LAST_RUN, report.decode(), durable=False)
+        except (OSError, ValueError, LookupError, BuildError):
+            return False
+        lines = [f"build/{name}/ is up to date." for name in targets]
+        lines += [f"Stages: {count} kept, in {time.monotonic() - started:.2f} s."] if count else []
+        print(*lines, sep="\n", file=self._invocation.stream(), flush=True)
+        return True
+
+    def save(self, targets: list[str], report: dict[str, Any]) -> None:
+        """`report` is what a no-op would now write in last-run.json."""
+        _observe_own_code()
+        if (answers := observed.answers()) is None:
+            return
+        noted = [targets, len(report["stages"]), [(*question, text) for question, text in answers.items()]]
+        body = f"{json.dumps(noted)}\n{json.dumps(report)}\n"
+        with suppress(BuildError, OSError):
+            write_atomically(self._file, f"{self._given} {_digest(body.encode())}\n{body}", durable=False)
+            for other in _FOLDER.iterdir():
+                if time.time() - other.stat().st_mtime > LIFETIME:
+                    other.unlink()
+
+
+def _observe_own_code() -> None:
+    """A file that changed since ipubuild was loaded may not be the code that ran."""
+    for module in list(sys.modules.values()):
+        if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str):
+            with suppress(OSError):
+                if observed.stat(file).st_ctime_ns > _LOADED:
+                    observed.give_up()
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def _digest_of_target(target: "Target") -> str:
+    """Returns "" unless it is plain data, as a user's function or class may depend on anything."""
+    with suppress(pickle.PicklingError, TypeError, AttributeError, RecursionError):
+        _PlainPickler(stream := io.BytesIO()).dump(target)
+        return _digest(stream.getvalue())
+    return ""
+
+
+class _PlainPickler(pickle.Pickler):
+    """Its bytes are only ever hashed."""
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = value if isinstance(value, type) else type(value)
+        if not kind.__module__.startswith(("ipubuild.core.declare.", "pathlib")):
+            raise pickle.PicklingError
+        return NotImplemented
