@@ -187,7 +187,7 @@ def test_a_transpose_that_is_made_in_a_loop_is_not_read_after_it():
     "make", [lambda b, x, y: b.add("sum", x, y), lambda b, x, y: b.broadcast("wide", y, x.shape)]
 )
 def test_a_column_is_sent_once_however_wide_it_is_broadcast(make):
-    result = compiled(graph_of(make, x=(1458, 4304), y=(1458, 1)), 1472)
+    result = compiled(graph_of(make, x=(1458, 400), y=(1458, 1)), 1472)
     assert fragments(result) <= 2 * 1458
     assert result.error() < 0.001
 

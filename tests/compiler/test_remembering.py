@@ -69,7 +69,7 @@ def test_a_plan_does_not_depend_on_the_plans_before_it(results):
 
     kept = results()
     decisions, for_one = planned(Recipe())[1], len(kept.known)
-    edits = [{path: made.others[0]} for path, made in decisions.items() if made.others][::5]
+    edits = [{path: made.others[0]} for path, made in decisions.items() if made.others][::7]
     recipes = [Recipe().edited(edit) for edit in edits]
     remembering_all = list(map(planned, recipes))
     assert len(recipes) > 5

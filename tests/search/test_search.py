@@ -16,6 +16,18 @@ from ipubuild.ipu.package.costs import modelled_cycles
 from ipubuild.ipu.package.read import read
 
 STATE, RECIPE, PACKAGE = "build/t.search.json", "rules/t.recipe.json", "build/t/t.ipupkg"
+LONG = 'graph = "long:graph"\nseed = 0\nprecision = "fp16"\ntiles = 4\n'
+LONG_GRAPH = """
+    from ipubuild.graph import GraphBuilder
+
+    def graph():
+        b = GraphBuilder()
+        x = b.gemm("product", b.input("x", (16, 64)), b.parameter("weight", (64, 64)))
+        for index in range(24):
+            x = b.reshape(f"view{index}", x, (16, 64))
+        return b.finish(x)
+"""
+POOR_GRID = {"plans": {"product": {"grid": [1, 1, 1]}}}
 
 
 def outcome(project):
@@ -205,10 +217,26 @@ def test_a_lost_scheduler_is_a_clear_error(copy, tmp_path):
         cluster(tmp_path) as (address, [scheduler]),
         running(project.root, "doit", "search:t", f"scheduler={address}") as search,
     ):
-        read_until(search, "done  t/round1/propose")
+        read_until(search, "Attempt 0")  # It has connected, and has no call open that must first time out.
         scheduler.kill()
         printed = search.communicate(timeout=120)[0]
     assert search.returncode == 1
     assert f"The scheduler at {address} was lost" in printed
     assert "Traceback" not in printed
     assert "write it like tcp://" in project.doit("search:t", "scheduler=bogus://127.0.0.1", status=1)
+
+
+def test_sites_and_search_say_the_same_when_two_processes_share_the_work(copy):
+    project = copy()
+    said = {}
+    for jobs in "2", "1":
+        project.write({"rules/t.toml": LONG, "long.py": LONG_GRAPH, RECIPE: json.dumps(POOR_GRID)})
+        alternatives = re.findall(r"(?m)^ +or .*", project.doit("-n", jobs, "sites:t"))
+        assert ("alternatives1" in project.ran()) == (jobs == "2")
+        project.doit("-n", jobs, "search:t", "steps=1")
+        assert ("round1/sift1" in project.ran()) == (jobs == "2")
+        said[jobs] = alternatives, state(project)
+        (project.root / STATE).unlink()
+    assert said["1"] == said["2"]
+    assert said["1"][0]
+    assert said["1"][1]["hopeless"]
