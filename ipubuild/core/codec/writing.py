@@ -35,16 +35,17 @@ def unstructure(value: Any, annotation: Any = None, where: str = "") -> Any:
 
 
 def pack(plain: Any, *, is_escaped: bool = False) -> bytes:
-    payload: list[bytes] = []
+    payload: list[bytes | memoryview] = []
     size = 0
 
     def place(leaf: Any) -> dict[str, Any]:
         if isinstance(leaf, bytes):
             return locate(leaf, {"_bytes": len(leaf)})
         little = leaf.dtype.newbyteorder("<")
-        return locate(leaf.astype(little, copy=False).tobytes(), {"_array": little.str, "shape": leaf.shape})
+        data = leaf.astype(little, copy=False).ravel().view("u1").data
+        return locate(data, {"_array": little.str, "shape": leaf.shape})
 
-    def locate(data: bytes, header: dict[str, Any]) -> dict[str, Any]:
+    def locate(data: bytes | memoryview, header: dict[str, Any]) -> dict[str, Any]:
         nonlocal size
         at, padding = size, bytes(-len(data) % ALIGNMENT)
         payload.extend((data, padding))

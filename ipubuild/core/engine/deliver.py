@@ -23,7 +23,7 @@ from ipubuild.core.run.locks import Locks
 from ipubuild.core.store.blob import Blob, digest_of
 from ipubuild.core.store.cache import Cache
 from ipubuild.core.store.disk import remove
-from ipubuild.core.store.streams import file_digest
+from ipubuild.core.store.streams import file_digest, uncache
 
 STALE = "missing or different"
 _FOLDER = "folder"
@@ -58,6 +58,7 @@ class Delivery:
                 arriving = cache.arriving([entry for entry in stale.values() if isinstance(entry, Blob)])
                 for name, entry in stale.items():
                     download = arriving.pop(blob_of(entry), None)
+                    uncache(self.folder / name)
                     write_file(entry, self._staging / "files" / name, cache.store.blobs, download)
                 self._install(stale, _Aside(self.folder, warn))
             finally:

@@ -30,6 +30,7 @@ from ipubuild.core.key.typed import Typed
 from ipubuild.core.run.outputs import store_result
 from ipubuild.core.store.blob import Blob, Tree, inline_blob, leaves
 from ipubuild.core.store.blobs import Blobs
+from ipubuild.core.store.streams import gathered
 from ipubuild.core.typeinfo import ANY, SETS, TAG, Shape, shape_of
 
 
@@ -139,7 +140,7 @@ class _Loader:
 
     def _content(self, value: Blob | LocalFile, shape: Shape, where: str) -> Any:
         kind = blob_of(value).kind
-        data = b"".join(chunks_of(value, self.blobs))
+        data = gathered(chunks_of(value, self.blobs))
         if kind != "value":
             admitted = {member.origin for member in shape.members or [shape]}
             if shape.origin is bytes or (kind != "text" and admitted & {bytes, Any}):

@@ -13,7 +13,7 @@ from blake3 import blake3
 from ipubuild.core.store.blob import INLINE_LIMIT, Blob, Digest, Kind, checked_digest, inline_blob
 from ipubuild.core.store.disk import unique_name
 from ipubuild.core.store.lease import Lease
-from ipubuild.core.store.streams import CHUNK, LARGE, file_chunks, read_ahead, synced_digest
+from ipubuild.core.store.streams import CHUNK, LARGE, file_chunks, gathered, read_ahead, synced_digest
 
 CANNOT_WRITE = "Cannot write to the store"
 FORMS = ("", ".zst", ".parts")
@@ -136,7 +136,7 @@ class Blobs:
         return bool(parts) and all(part.size < blob.size and self.has(part) for part in parts)
 
     def read(self, blob: Blob) -> bytes:
-        return b"".join(self.chunks(blob))
+        return gathered(self.chunks(blob))
 
     def chunks(self, blob: Blob, arriving: Iterable[bytes] | None = None) -> Iterator[bytes]:
         """Streams a blob, or its download. Trust none of it until that has ended without MissingBlob."""

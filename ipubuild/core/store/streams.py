@@ -1,6 +1,7 @@
 """Reads, hashes and clones files, with a second thread where the size repays it."""
 
 import fcntl
+import io
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,6 +22,13 @@ def file_chunks(path: Path) -> Iterator[bytes]:
     with path.open("rb", buffering=0) as file:
         while chunk := file.read(CHUNK):
             yield chunk
+
+
+def gathered(chunks: Iterable[bytes]) -> bytes:
+    """Joins chunks without holding them all beside the result."""
+    buffer = io.BytesIO()
+    buffer.writelines(chunks)
+    return buffer.getvalue()
 
 
 def file_digest(path: Path) -> Digest:
@@ -72,6 +80,17 @@ def read_ahead(chunks: Iterable[bytes]) -> Iterator[bytes]:
         while (chunk := coming.result()) is not None:
             coming = thread.submit(next, rest, None)
             yield chunk
+
+
+def uncache(path: Path) -> None:
+    """Frees the memory that caches a large file which is about to be replaced, for its successor to reuse.
+
+    In a virtual machine, memory that has long been free can take four times as long to fill.
+    """
+    with suppress(OSError):
+        if sys.platform == "linux" and path.is_file() and path.stat().st_size > LARGE:
+            with path.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def reflink(source: Path, file: BinaryIO) -> bool:

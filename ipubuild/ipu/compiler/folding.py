@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ipubuild.core.errors import prefixed
 from ipubuild.ipu.compiler import ops
 from ipubuild.ipu.compiler.graph import ir
+from ipubuild.ipu.compiler.ops._base import Movement
 
 Array = NDArray[Any]
 _RUN = 1 << 16  # Products made at a time, so that they stay in the cache.
@@ -20,11 +21,12 @@ def value(nodes: Sequence[ir.Operation], read: Callable[[ir.Tensor], Array]) -> 
     for node in nodes:
         if isinstance(node, ir.Apply):
             with prefixed(node.name), np.errstate(all="ignore"):
-                # `multiply` widens its own operands, which spares a copy of a large matrix.
-                kind = None if node.op in ("gemm", "matmul") else np.float64
-                operands = [np.asarray(values[name], kind) for name in node.operands]
                 operator = ops.operator(node.op, node.attributes)
-                result = np.asarray(operator.result(operands, multiply), np.float64)
+                # A large matrix is spared a wider copy if it is only moved, and `multiply` widens its own.
+                moves = isinstance(operator, Movement)
+                kind = None if moves or node.op in ("gemm", "matmul") else np.float64
+                operands = [np.asarray(values[name], kind) for name in node.operands]
+                result = np.asarray(operator.result(operands, multiply), None if moves else np.float64)
         elif isinstance(node, ir.Parameter):
             parts = [read(tensor).ravel() for tensor in node.sources[0]]
             result = np.concatenate(parts) if parts[1:] else parts[0]
@@ -32,7 +34,7 @@ def value(nodes: Sequence[ir.Operation], read: Callable[[ir.Tensor], Array]) -> 
             assert isinstance(node, ir.Constant)
             result = np.frombuffer(node.data, "<f8")
         values[node.name] = result.reshape(node.shape)
-    return np.asarray(values[nodes[-1].name], np.float64)
+    return values[nodes[-1].name]
 
 
 def multiply(suffix: str, left: Array, right: Array) -> Array:

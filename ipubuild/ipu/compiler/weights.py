@@ -1,5 +1,6 @@
 """The weights stage: tensors to matrices in panel order. It knows no grid, tile or address."""
 
+import io
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ from attrs import frozen
 from numpy.typing import NDArray
 
 from ipubuild.core.errors import BuildError
-from ipubuild.ipu.chip.formats import DTYPES, PANEL_BYTES, Precision, to_f143, to_panels
+from ipubuild.ipu.chip.formats import DTYPES, LARGEST_FP16, PANEL_BYTES, Precision, to_f143, to_panels
 from ipubuild.ipu.compiler.graph.ir import Operation, Parameter, Tensor
 
 Read = Callable[[Tensor], NDArray[Any]]
@@ -46,7 +47,9 @@ class WeightSet:
 def pack(weights: WeightSet, read: Read, fold: Fold | None = None) -> bytes:
     """`fold` computes the homes that are not plain."""
     read = _once(read, weights.tensors())
-    return b"".join(_packed(home, read, fold).data for home in weights.homes)
+    blob = io.BytesIO()
+    blob.writelines(_packed(home, read, fold).data for home in weights.homes)
+    return blob.getvalue()
 
 
 def _once(read: Read, tensors: Sequence[Tensor]) -> Read:
@@ -68,8 +71,9 @@ def _packed(home: Home, read: Read, fold: Fold | None) -> NDArray[Any]:
     else:
         assert fold
         parts = [_encode_folded(fold(home.nodes, read), home)]
-    padding = np.zeros(math.prod(home.shape) - sum(part.size for part in parts), parts[0].dtype)
-    matrix = np.concatenate([*(part.ravel() for part in parts), padding]).reshape(home.shape)
+    if padding := math.prod(home.shape) - sum(part.size for part in parts):
+        parts.append(np.zeros(padding, parts[0].dtype))
+    matrix = (np.concatenate(parts, axis=None) if parts[1:] else parts[0].ravel()).reshape(home.shape)
     return np.ascontiguousarray(to_panels(matrix).view(f"V{PANEL_BYTES}"))  # A panel's row moves at once.
 
 
@@ -77,12 +81,9 @@ def _encode(what: str, values: NDArray[Any], home: Home) -> NDArray[Any]:
     if home.precision == "fp8":
         return to_f143(values, home.scale)
     with np.errstate(over="ignore"):
-        stored = values.astype(DTYPES[home.precision])
-    if (
-        home.precision == "fp16"
-        and not np.isfinite(stored).all()
-        and (np.isinf(stored) & np.isfinite(values)).any()
-    ):
+        stored = values.astype(DTYPES[home.precision], copy=False)
+    may_overflow = home.precision == "fp16" and max(values.max(), -values.min()) > LARGEST_FP16
+    if may_overflow and (np.isinf(stored) & np.isfinite(values)).any():
         raise BuildError(f"{what} has a value that FP16 cannot hold (the largest is 65504).")
     return stored
 

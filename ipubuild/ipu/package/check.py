@@ -1,6 +1,7 @@
 """Refuses a well-formed program that the chip could not run."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from attrs import frozen
@@ -11,7 +12,8 @@ from ipubuild.ipu.chip.chip import WORD, Ints, element_span
 from ipubuild.ipu.chip.exchange import loops_back, whole_pairs
 from ipubuild.ipu.chip.formats import SCALES, matrix_bytes
 from ipubuild.ipu.package.costs import total_table_usage
-from ipubuild.ipu.package.program import Calls, Phase, Port, Program, Symbol, Transfers
+from ipubuild.ipu.package.parallel import on_every_core
+from ipubuild.ipu.package.program import Calls, Phase, Port, Program, Step, Symbol, Transfers
 from ipubuild.ipu.package.receives import ends_of_runs, heard, runs
 
 _ARGUMENTS = {"size": range(1, chip.TILE_BYTES + 1), "scale": SCALES}
@@ -51,21 +53,24 @@ def check(program: Program, code_bytes: int = 0) -> None:
             rows.need_data("a shard", starts, sizes, chip.ALIGNMENT, borrow=False)
     for symbol in program.state:
         _state(program, symbol)
-    for block in program.blocks:
-        for step in block.steps:
-            if isinstance(step, Calls):
-                for iteration in range(block.count if any(step.strides) else 1):
-                    _calls(program, step, iteration)
-            elif isinstance(step, Phase):
-                _phase(program, step, block.count)
-            else:
-                rows = _Rows(program, step.name, step.tile)
-                rows.need_data("a shard", step.address, _shard_bytes(step), chip.ALIGNMENT, borrow=False)
+    counts = [block.count for block in program.blocks for _ in block.steps]
+    on_every_core(partial(_step, program), program.steps, counts)
 
 
 def check_code(room: int, code_bytes: int) -> None:
     if code_bytes + chip.FETCH_AHEAD > room:
         raise BuildError(f"Refused: {code_bytes:,} B of code run into the tables.")
+
+
+def _step(program: Program, step: Step, count: int) -> None:
+    if isinstance(step, Calls):
+        for iteration in range(count if any(step.strides) else 1):
+            _calls(program, step, iteration)
+    elif isinstance(step, Phase):
+        _phase(program, step, count)
+    else:
+        rows = _Rows(program, step.name, step.tile)
+        rows.need_data("a shard", step.address, _shard_bytes(step), chip.ALIGNMENT, borrow=False)
 
 
 def _support(program: Program) -> None:

@@ -1,11 +1,13 @@
 """Cycles and memory, counted from a program's tables alone."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from ipubuild.ipu.chip import chip, exchange, formulas
 from ipubuild.ipu.chip.chip import Ints, total_by
+from ipubuild.ipu.package.parallel import on_every_core
 from ipubuild.ipu.package.program import Block, Calls, Phase, Program
 from ipubuild.ipu.package.receives import by_tile, ends_of_runs, heard, runs
 
@@ -86,7 +88,10 @@ def _continuing(phase: Phase, tiles: int) -> Ints:
 
 def total_table_usage(program: Program) -> Ints:
     steps = [step for step in program.steps if isinstance(step, Calls | Phase)]
-    return sum((table_usage(step, program.tiles) for step in steps), np.zeros((3, program.tiles), np.int64))
+    return sum(
+        on_every_core(partial(table_usage, tiles=program.tiles), steps),
+        np.zeros((3, program.tiles), np.int64),
+    )
 
 
 def reserved(program: Program) -> dict[str, range]:

@@ -25,10 +25,12 @@ def constraints_of(low: Low) -> Constraints:
     touched = [(block.count, [step.buffers for step in block.steps]) for block in low.blocks]
     lives = lifetimes(low.buffers, touched)
     first, last = np.array([lives[name] for name in names]).T
-    present = np.zeros((len(names), low.tiles), np.float32)
+    present = np.zeros((len(names), low.tiles), bool)
     for name, buffer in low.buffers.items():
-        present[index[name], buffer.tiles] = 1
-    together = (present @ present.T > 0) & (first[:, None] <= last) & (first <= last[:, None])
+        present[index[name], buffer.tiles] = True
+    bits = np.packbits(present, axis=1)
+    meet = np.array([(bits & row).any(axis=1) for row in bits])
+    together = meet & (first[:, None] <= last) & (first <= last[:, None])
     apart, streamed = np.zeros_like(together), set()
     for step in low.steps:
         if isinstance(step, Calls) and step.kernel.kind == "gemm":
