@@ -12,16 +12,16 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 import onnx
 from tokenizers import Tokenizer
 
+sys.path.insert(0, str(Path(__file__).parents[1]))
 import ipubuild
+from bench.inference import TOKENS, greedy
 from examples import ROOT, require, run
 from ipubuild.ipu.models.onnx.reference import onnx_runtime
 
 PROMPTS = ["Once upon a time", "The capital of France is", "def fibonacci(n):"]
-TOKENS = 20
 RULE = """
 model = "model"
 onnx = "model.onnx"
@@ -34,19 +34,6 @@ text.tokenizer = "tokenizer.json"
 def timed(function, *arguments):
     started = time.monotonic()
     return function(*arguments), time.monotonic() - started
-
-
-def greedy(session, prompt):
-    """It takes the prompt a token at a time, as a package does."""
-    caches = [each for each in session.get_inputs() if each.name.startswith("past")]
-    pasts = {each.name: np.zeros((1, each.shape[1], 0, each.shape[3]), np.float32) for each in caches}
-    ids, taken = [*prompt], [each.name for each in session.get_inputs()]
-    for at in range(len(prompt) + TOKENS - 1):
-        step = {"input_ids": [[ids[at]]], "attention_mask": [[1] * (at + 1)], "position_ids": [[at]]} | pasts
-        logits, *presents = session.run(None, {name: np.asarray(step[name]) for name in taken})
-        pasts = dict(zip(pasts, presents, strict=True))
-        ids += [int(logits.argmax())] * (at + 1 == len(ids))
-    return ids[len(prompt) :]
 
 
 def packed(project):

@@ -98,7 +98,7 @@ def packaged(mid, sets=(), read=None, geometry=None):
     blobs = {name: np.frombuffer(weights.pack(sets[name], read, folding.value), np.uint8) for name in sets}
     if read:
         check_blobs(program.room().weights, {name: len(blob) for name, blob in blobs.items()})
-    return expanded.low, Package(program, linked.code, blobs, {}, linked.digests)
+    return expanded.low, Package(program, linked.code, blobs, {}, linked.digests, generated=linked.generated)
 
 
 def compiled(graph, *arguments, geometry=None, **options):

@@ -35,7 +35,7 @@ def save(package, file):
     program = codec.encode(package.program)
     blobs = {name: blob.tobytes() for name, blob in sorted(package.weights.items())}
     sections = {name: _section(blob) for name, blob in blobs.items()}
-    described = package.preparation, package.kernels, package.operations
+    described = package.preparation, package.kernels, package.operations, package.generated
     head = write(_section(program), package.code, sections, *described)
     file.unlink(missing_ok=True)
     file.write_bytes(b"".join([head, program, *blobs.values()]))

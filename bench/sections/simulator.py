@@ -1,54 +1,84 @@
-"""One image on the simulator, beside torch's FP32 forward pass on the same cores."""
+"""The simulator beside the last release's, and beside ONNX Runtime in FP32 on the same cores."""
 
-import os
+import json
 import shutil
-import subprocess
-import sys
+from functools import partial
+from importlib.util import find_spec
 from statistics import median
 
 import numpy as np
 from PIL import Image
 
-from bench.measure import heading, row, timed, yardstick
-from bench.project import Project
+from bench import exports, inference
+from bench.measure import DOIT, heading, row, timed, timed_output
+from bench.release import CHECKOUT, COMMIT, in_turn, release
 from ipubuild.core.host import cores
 
-RUN = [sys.executable, "-c", "from ipubuild.cli import main; raise SystemExit(main())", "run"]
-FORWARD = """import statistics, sys, time, torch, transformers
-model = transformers.SiglipVisionModel.from_pretrained("checkpoint").float().eval()
-pixels = torch.rand(1, 3, model.config.image_size, model.config.image_size)
-seconds = []
-with torch.inference_mode():
-    for _ in range(1 + int(sys.argv[1])):
-        started = time.monotonic()
-        model(pixel_values=pixels)
-        seconds.append(time.monotonic() - started)
-print(statistics.median(seconds[1:]), torch.__version__, torch.get_num_threads())
-"""
-
-
-def python_with_torch():
-    probe = "from importlib.util import find_spec as f; exit(not (f('torch') and f('transformers')))"
-    pythons = filter(None, [sys.executable, shutil.which("python3")])
-    return next((python for python in pythons if subprocess.call([python, "-c", probe]) == 0), None)
+PROMPT = [6403, 1980, 253, 655]  # "Once upon a time"
+FIRST = "`load` and the first run"
 
 
 def run(folder, options):
-    project = Project(folder / "project", options.rule)
-    project.build()
-    pixels = np.random.default_rng(0).integers(0, 256, (480, 640, 3), np.uint8)
-    Image.fromarray(pixels).save(folder / "image.png")
-    command = [*RUN, project.root / "build/t/t.ipupkg", "image.png", "-o", "out.npy"]
-    ours = median(timed(command, folder) for _ in range(options.runs))
-    heading(f"One image through {options.rule.stem}", "Seconds", "Yardsticks")
-    row(f"`ipubuild run` on {cores()} cores, from start to exit", ours, ours / yardstick())
-    if not (python := python_with_torch()):
-        row("torch with transformers", "not installed", "")
+    siglip(folder, options)
+    heading("Model", "Measure", "Simulator, s", "ONNX Runtime, s", "Ratio")
+    random = np.random.default_rng(0)
+    ids = random.integers(1000, 20_000, (16, 128))
+    texts = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    pixels = {"pixel_values": random.standard_normal((1, 3, 224, 224), np.float32)}
+    for export, inputs in (exports.BERT, texts), (exports.RESNET, pixels), (exports.SMOL, {"prompt": PROMPT}):
+        beside_onnx_runtime(export, inputs, folder / export.name, options.runs)
+
+
+def siglip(folder, options):
+    """Each version runs the package that it built."""
+    image, name = folder / "image.png", options.rule.stem
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (480, 640, 3), np.uint8)).save(image)
+    commands, loads = [], []
+    for version in CHECKOUT, release():
+        project = folder / version.name
+        shutil.copytree(version.root / "rules", project / "rules")
+        shutil.copy(version.root / "dodo.py", project)
+        timed([*version.doit, f"build:{name}"], project)
+        package = project / f"build/{name}/{name}.ipupkg"
+        commands.append(partial(timed, [*version.cli, "run", package, image, "-o", "out.npy"], project))
+        loads.append((version.python, package, image))
+    heading(f"One image through `{name}`", "Checkout, s", f"{COMMIT}, s", "Ratio")
+    ours, theirs = in_turn(options.runs, *commands)
+    row("`ipubuild run`, from start to exit", ours, theirs, ours / theirs)
+    for measure, ours, theirs in zip(
+        (FIRST, "a later run"), *first_and_later(options.runs, loads), strict=True
+    ):
+        row(measure, ours, theirs, ours / theirs)
+
+
+def beside_onnx_runtime(export, inputs, project, runs):
+    if not (has_peer := find_spec("onnxruntime")) or not export.project(project):
+        row(export.title, exports.UNAVAILABLE if has_peer else "onnxruntime is not installed", "", "", "")
         return
-    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-    offline |= {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-    command = [python, "-c", FORWARD, str(options.runs)]
-    seconds, version, threads = subprocess.check_output(command, cwd=project.root, env=offline).split()
-    name = f"torch {version.decode()} in FP32 on {int(threads)} threads, the forward pass alone"
-    row(name, float(seconds), float(seconds) / yardstick())
-    print(f"\nThe simulator takes {ours / float(seconds):.1f} times as long.")
+    timed([*DOIT, "build:t"], project)
+    np.savez(file := project / "inputs.npz", **inputs)
+    loads = [(CHECKOUT.python, project / model, file) for model in ("build/t/t.ipupkg", "model/model.onnx")]
+    measures = FIRST, "a later run"
+    if "prompt" in inputs:
+        measures = (
+            "`load` and the first `generate`",
+            f"a later one, of {len(PROMPT)} + {inference.TOKENS} tokens",
+        )
+    for measure, ours, theirs in zip(measures, *first_and_later(runs, loads), strict=True):
+        row(export.title, measure, f"{ours:.3f}", f"{theirs:.3f}", ours / theirs)
+    shutil.rmtree(project)
+
+
+def first_and_later(runs, loads):
+    """For each Python, model and inputs in turn, the median seconds of a process's first and later runs."""
+    later = {each: [] for each in loads}
+
+    def first(python, model, inputs):
+        command = [python, "-P", inference.__file__, model, inputs]
+        printed = timed_output(command, model.parent, {"CORES": str(cores())})[1]
+        seconds, then = json.loads(printed.splitlines()[0])
+        later[python, model, inputs].append(then)
+        return seconds
+
+    firsts = in_turn(runs, *(partial(first, *each) for each in loads))
+    return zip(firsts, map(median, later.values()), strict=True)

@@ -94,7 +94,12 @@ def _package(name: str, stages: Mapping[str, Stage], model: Model, **more: Any) 
         f"{name}/weights", plan["contents"], partial(_weights, name, plan, model), may_wait=False
     )
     parts = {"program": schedule["program"], "room": schedule["room"], "weights": weights}
-    parts |= {"code": link["code"], "kernels": link["digests"], "inputs": plan["inputs"]}
+    parts |= {
+        "code": link["code"],
+        "kernels": link["digests"],
+        "generated": link["generated"],
+        "inputs": plan["inputs"],
+    }
     head = {"operations": plan["operations"], "preparation": model.preparation, "rule": model.rule}
     return stage(name, "package", "stages.package:package", parts | head | more, pool="package")
 

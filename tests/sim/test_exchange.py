@@ -7,9 +7,11 @@ from ipubuild.ipu.chip import chip
 from ipubuild.ipu.chip.calls import KERNEL_MEMORY
 from ipubuild.ipu.kernels.toolchain import link
 from ipubuild.ipu.package.program import Phase, Transfers
-from ipubuild.ipu.sim import exchange
+from ipubuild.ipu.sim import exchange, native
+from ipubuild.ipu.sim.dispatch import Dispatch
 from ipubuild.ipu.sim.sandbox import Sandbox
-from ipubuild.ipu.sim.settings import Settings
+from ipubuild.ipu.sim.settings import Settings, instruction_sets
+from ipubuild.ipu.sim.work import run_in_sandbox
 
 TILES, SENDS, ITERATION = 6, 40, 2
 
@@ -39,7 +41,9 @@ def one_by_one(phase, tiles):
     [(0x70000, 64, False), (0xA0000, 0, True), (0x80000, 0x10000, True)],
     ids=["apart", "sends what it receives", "does so in a later iteration"],
 )
-def test_a_phase_moves_what_its_transfers_say(monkeypatch, source, stride, is_ordered):
+@pytest.mark.parametrize("cpu", ["wasm", *instruction_sets()[:1]])
+def test_a_phase_moves_what_its_transfers_say(monkeypatch, source, stride, is_ordered, cpu):
+    monkeypatch.setattr("ipubuild.ipu.sim.dispatch._TASK_BYTES", 1)
     monkeypatch.setattr("ipubuild.ipu.sim.threads._THREAD_BYTES", 1)
     random, sandbox = (
         np.random.default_rng(0),
@@ -54,5 +58,10 @@ def test_a_phase_moves_what_its_transfers_say(monkeypatch, source, stride, is_or
         tiles[:] = expected = random.integers(256, size=tiles.shape, dtype=np.uint8)
         one_by_one(phase := Phase("phase", tables), expected)
         moves = exchange.moves(phase, ITERATION + 1)
-        sandbox.run(exchange.prepare(sandbox, phase.site, moves)(ITERATION))
+        rounds = [(exchange.MoveStep(sandbox, phase.site, each), ITERATION) for each in moves]
+        if cpu == "wasm":
+            run_in_sandbox(sandbox, rounds)
+        else:
+            built = native._built(frozenset(), cpu)[0]
+            Dispatch(sandbox, native.Library(built.work, built.move, {}), rounds).run()
         assert np.array_equal(tiles, expected) and moves[0].is_ordered == is_ordered

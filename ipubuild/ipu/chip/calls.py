@@ -14,6 +14,8 @@ PARTIALS = f"count * {MATRIX}"
 # In these two, {} is the operand's name.
 TILED = "fp16({}_rows, columns)"  # A row that is repeated for all the rows of the tallest shard.
 DOWN = "fp16(1, {}_columns)"  # A row that has an element for each row of the whole matrix.
+LOADS = {MATRIX: "MATRIX", ROW: "ROW", COLUMN: "COLUMN", ELEMENT: "ELEMENT"}  # The macros of elementwise.c.
+LOADS |= {PARTIALS: "PARTIALS", TILED: "TILED", DOWN: "DOWN"}
 SIZES = {"rows": "size", "columns": "size"}
 _SLOTS = 4  # A call has room for at least this many operands, and as many arguments.
 
@@ -27,10 +29,14 @@ def _pairs(entries: Mapping[str, str] | Iterable[tuple[str, str]]) -> Pairs:
 
 @frozen
 class Source:
-    """A file in kernels/, and the macros that it is compiled with."""
+    """A file in kernels/, and the macros that it is compiled with.
+
+    A generated kernel has `values`: the C expressions of value0, value1 and so on. The last is its result.
+    """
 
     file: str
     macros: Pairs = field(default=(), converter=_pairs)
+    values: tuple[str, ...] = ()
 
 
 @frozen

@@ -1,11 +1,11 @@
-"""The kernels that the planner calls itself. An operator describes any other in its own file."""
+"""The built-in kernels. A new operator may also describe one in its own file."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
 
 from attrs import evolve
 
-from ipubuild.ipu.chip.calls import DOWN, MATRIX, PARTIALS, ROW, SIZES, TILED, Kernel, Source
+from ipubuild.ipu.chip.calls import COLUMN, DOWN, MATRIX, PARTIALS, ROW, SIZES, TILED, Kernel, Source
 from ipubuild.ipu.chip.formats import Precision
 
 _STATISTICS = "fp32(rows, 2)"
@@ -67,6 +67,22 @@ STATISTICS = _measuring("statistics", "layernorm(rows, padded(x_columns)) + soft
 MOMENTS = _measuring("moments", "half_layernorm(rows, padded(x_columns))")
 
 
+def _by_rows(
+    name: str, reads: dict[str, str], out: str, arguments: dict[str, str], cycles: str, kind: str = ""
+) -> Kernel:
+    kernel = _kernel(name, reads, out, arguments, cycles)
+    return evolve(kernel, kind=kind, whole_rows=True, uses_statistics=True)
+
+
+_NORM = MATRIX, SIZES | {"epsilon": "float"}, "layernorm(rows, padded(columns))", "norm"
+LAYERNORM = _by_rows("layernorm", {"x": MATRIX, "gain": ROW, "bias": ROW}, *_NORM)
+RMSNORM = _by_rows("rmsnorm", {"x": MATRIX, "gain": ROW}, *_NORM)
+ROW_SOFTMAX = evolve(
+    _by_rows("row_softmax", {"x": MATRIX}, MATRIX, SIZES, "softmax(rows, padded(columns))"),
+    keeps_padding=False,
+)
+
+
 def variant(kernel: Kernel, **switches: bool) -> Kernel:
     """Compiled with a macro for each switch, and named after those that are on."""
     assert kernel.source
@@ -91,7 +107,7 @@ def in_fp32(kernel: Kernel, operands: Collection[str]) -> Kernel:
         reads=reads,
         writes=writes,
         cycles=re.sub(r"padded\(\w+\)", r"2 * \g<0>", kernel.cycles),
-        source=Source(kernel.source.file, {**dict(kernel.source.macros), "FP32": str(bits)}),
+        source=evolve(kernel.source, macros=(*kernel.source.macros, ("FP32", str(bits)))),
     )
 
 
@@ -136,6 +152,14 @@ def stack(maximum: bool) -> Kernel:
     return variant(_kernel("stack", dict(SUM.reads), MATRIX, arguments, cycles), maximum=maximum)
 
 
+def reduce(maximum: bool) -> Kernel:
+    """The sum or the maximum of each row, times a multiplier."""
+    arguments = {"rows": "size", "x_columns": "size", "multiplier": "float"}
+    cycles = "layernorm(rows, padded(x_columns))"
+    kernel = _by_rows("reduce", {"x": "fp16(rows, x_columns)"}, COLUMN, arguments, cycles)
+    return variant(kernel, maximum=maximum)
+
+
 def in_parts(kernel: Kernel) -> tuple[Kernel, Kernel]:
     """For a kernel that uses statistics: one that measures a part of each row, and one that merges them.
 
@@ -152,11 +176,12 @@ def in_parts(kernel: Kernel) -> tuple[Kernel, Kernel]:
     )
 
 
-def elementwise(name: str, extents: Sequence[str], numbers: Iterable[str] = ()) -> Kernel:
-    """The operands and arguments of a generated kernel. It still lacks a price and a source."""
+def elementwise(name: str, extents: Sequence[str], numbers: Iterable[str], values: Iterable[str]) -> Kernel:
+    """A generated kernel. It still lacks a price."""
     reads = {f"x{index}": extent.format(f"x{index}") for index, extent in enumerate(extents)}
     arguments = SIZES | dict.fromkeys(numbers, "float") | ({"count": "size"} if PARTIALS in extents else {})
     for operand, extent in zip(reads, extents, strict=True):
         arguments |= {f"{operand}_rows": "size"} if extent == TILED else {}
         arguments |= {f"{operand}_columns": "size", "first_row": "integer"} if extent == DOWN else {}
-    return Kernel(name, reads, {"out": MATRIX}, arguments, "", "elementwise", keeps_padding=True)
+    source = Source("elementwise.c", values=tuple(values))
+    return evolve(_kernel("elementwise", reads, MATRIX, arguments, ""), name=name, source=source)

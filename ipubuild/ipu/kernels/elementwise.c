@@ -7,7 +7,7 @@
 #define ELEMENT(name) splat(LOAD(name, 1, 0, 0, 1)[0])
 #define NUMBER(name) splat(call->name)
 #define TILED(name) load_halves(call->name + half_at(call->name##_rows, row, column))
-#define DOWN(name) splat(load_halves(call->name + (call->first_row + row) / 4 * 8)[(call->first_row + row) % 4])
+#define DOWN(name) splat(load_halves(call->name + (call->first_row + row) / LANES * 2 * LANES)[(call->first_row + row) % LANES])
 #define PARTIALS(name) summed(call->name + half_at(rows, row, column), rows * panels(columns, 16) * 32, call->count)
 
 INLINE Floats summed(const byte *first, int stride, int count) {
@@ -18,7 +18,7 @@ INLINE Floats summed(const byte *first, int stride, int count) {
 
 KERNEL {
     int rows = call->rows, columns = call->columns;
-    for (int row = 0; row < rows; row++)
-        for (int column = 0; column < 16 * panels(columns, 16); column += 4)
+    for (int column = 0; column < 16 * panels(columns, 16); column += LANES)
+        for (int row = 0; row < rows; row++)
             STORE(out, rows, row, column, columns, EXPRESSION);
 }

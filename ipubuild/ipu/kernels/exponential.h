@@ -3,7 +3,7 @@
 
 // e^x to about one part in a million, with x held to [-80, 80]. NaN stays NaN.
 INLINE Floats exponential(Floats x) {
-    x = (Floats)wasm_f32x4_pmin(wasm_f32x4_pmax((v128_t)x, (v128_t)splat(-80)), (v128_t)splat(80));
+    x = at_most(at_least(x, -80), 80);
     Floats shifted = x * 1.44269504f + 0x1.8p23f;  // Its low bits are the nearest power of two.
     Floats power = shifted - 0x1.8p23f;
     Floats r = x - power * 0.693359375f + power * 2.12194440e-4f;

@@ -1,12 +1,10 @@
-// Functions of four FP32 values, for elementwise expressions. There is no libm, and so no host's own.
+// Functions of vectors of FP32 values, for elementwise expressions. There is no libm, and so no host's own.
 #pragma once
 #include "exponential.h"
 
-#define NAN __builtin_nanf("")
-
-INLINE Floats square_root(Floats x) { return (Floats)wasm_f32x4_sqrt((v128_t)x); }
-INLINE Floats whole_part(Floats x) { return (Floats)wasm_f32x4_trunc((v128_t)x); }
-INLINE Floats rounded_down(Floats x) { return (Floats)wasm_f32x4_floor((v128_t)x); }
+INLINE Floats square_root(Floats x) { return __builtin_elementwise_sqrt(x); }
+INLINE Floats whole_part(Floats x) { return __builtin_elementwise_trunc(x); }
+INLINE Floats rounded_down(Floats x) { return __builtin_elementwise_floor(x); }
 INLINE Floats with_sign(Floats magnitude, Floats x) { return (Floats)((Ints)magnitude | ((Ints)x & INT32_MIN)); }
 
 INLINE Floats sigmoid(Floats x) { return 1 / (1 + natural_exp(-x)); }
@@ -29,7 +27,7 @@ INLINE Floats log_one_plus(Floats x) {
 // sin(x + half_turns * pi). Whole half turns come off in double precision, which tells them apart up to 2^40.
 INLINE Floats sine(Floats x, double half_turns) {
     Floats r;
-    for (int lane = 0; lane < 4; lane++) {
+    for (int lane = 0; lane < LANES; lane++) {
         double all = x[lane] * 0.31830988618379067 + half_turns, whole = __builtin_rint(all);
         r[lane] = (all - whole) * (__builtin_rint(whole / 2) == whole / 2 ? 3.141592653589793 : -3.141592653589793);
     }

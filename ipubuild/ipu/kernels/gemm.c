@@ -1,57 +1,76 @@
 // out[rows, columns] = left[rows, inner] x right[columns, inner] transposed, summed in FP32 and rounded once.
+// Four lanes each sum every fourth product, and are then added in pairs. So a vector serves LANES / 4 columns.
 #include "tile.h"
 
-#if FP8
-enum { WIDTH = 32 };
-#define load load_f143
-#else
-enum { WIDTH = 16 };
-#define load load_halves
-#endif
-enum { BLOCK = 2 };  // Rows of four accumulators: what the host's registers hold without spilling.
+enum { WIDTH = FP8 ? 32 : 16 };  // The values that a row has in a panel.
 
-INLINE Floats pair_sums(Floats a, Floats b) {
-    return __builtin_shufflevector(a, b, 0, 2, 4, 6) + __builtin_shufflevector(a, b, 1, 3, 5, 7);
+// Those widen to FOURS times four lanes. A target may have a closer packing, which its multiply_add understands.
+#ifndef FOURS
+#define FOURS (WIDTH / 4)
+INLINE void widen_cell(Four *to, const byte *cell) {
+    UNROLLED for (int i = 0; i < WIDTH; i += LANES)
+        *(Floats *)(to + i / 4) = FP8 ? load_f143(cell + i) : load_halves(cell + 2 * i);
 }
+#endif
 
-// Widens `count` rows from `first` on, interleaved four values at a time. Rows past the end repeat the last.
-static void widen_rows(Floats *to, const byte *from, int rows, int depth, int first, int count) {
-    for (int r = 0; r < count; r++)
-        for (int panel = 0; panel < depth; panel++) {
-            const byte *cell = from + (panel * rows + (first + r < rows ? first + r : rows - 1)) * 32;
-            for (int i = 0; i < WIDTH / 4; i++) to[(panel * WIDTH / 4 + i) * count + r] = load(cell + i * 128 / WIDTH);
+#define EVEN(lane) 2 * lane
+#define ODD(lane) 2 * lane + 1
+#define OF_FOUR(lane) lane % 4
+#define shuffle(a, b, f) __builtin_shufflevector(a, b, EACH_LANE(f))
+#define ALIGNED __attribute__((aligned(sizeof(Floats))))
+
+INLINE Floats pair_sums(Floats a, Floats b) { return shuffle(a, b, EVEN) + shuffle(a, b, ODD); }
+
+// Lays the right operand out as [column / LANES][panel][FOURS][column % LANES].
+INLINE void widen_right(Four *to, const byte *from, int columns, int depth) {
+    for (int panel = 0; panel < depth; panel++)
+        for (int first = 0; first < columns; first += LANES) {
+            Four *group = to + (first * depth + panel * LANES) * FOURS, cell[FOURS] ALIGNED;
+            ROLLED for (int column = 0; column < LANES; column++, from += 32) {
+                widen_cell(cell, from);
+                UNROLLED for (int i = 0; i < FOURS; i++) group[i * LANES + column] = cell[i];
+            }
         }
 }
 
-// BLOCK rows by four columns. In a function of its own, the host keeps the sums in registers.
-static __attribute__((noinline)) void dot_products(Floats *out, const Floats *left, const Floats *right, int steps) {
+// Lays `count` rows from `first` on out as [panel][row][FOURS]. Rows past the end repeat the first.
+INLINE void widen_left(Four *to, const byte *from, int rows, int depth, int first, int count) {
+    from += 32 * first;
+    for (int panel = 0; panel < depth; panel++, from += 32 * rows)
+        UNROLLED for (int r = 0; r < count; r++, to += FOURS) widen_cell(to, from + 32 * (first + r < rows ? r : 0));
+}
+
+// `count` rows by LANES columns.
+INNER_LOOP void dot_products(Floats *out, const Four *left, const Floats *right, int depth, int count) {
     Floats sums[BLOCK][4] = {0};
-    const Floats *end = right + 4 * steps;
-#pragma clang loop unroll(disable)
-    do {
-#pragma clang loop unroll(full)
-        for (int i = 0; i < 4 * BLOCK; i++) sums[i / 4][i % 4] += left[i / 4] * right[i % 4];
-        left += BLOCK;
-    } while ((right += 4) != end);
-#pragma clang loop unroll(full)
-    for (int r = 0; r < BLOCK; r++) out[r] = pair_sums(pair_sums(sums[r][0], sums[r][1]), pair_sums(sums[r][2], sums[r][3]));
+    for (int panel = 0; panel < depth; panel++, left += count * FOURS)
+        for (int step = 0; step < FOURS; step++, right += 4)
+            UNROLLED for (int i = 0; i < 4; i++)
+                UNROLLED for (int r = 0; r < count; r++) {
+                    Four x = left[r * FOURS + step];
+                    sums[r][i] = multiply_add(sums[r][i], shuffle(x, x, OF_FOUR), right[i]);
+                }
+    UNROLLED for (int r = 0; r < count; r++)
+        out[r] = pair_sums(pair_sums(sums[r][0], sums[r][1]), pair_sums(sums[r][2], sums[r][3]));
+}
+
+INLINE void multiply_rows(const Call *call, Four *left, const Four *right, int first, int count) {
+    int rows = call->rows, columns = 16 * panels(call->columns, 16), depth = panels(call->left_columns, WIDTH);
+    float scale = power_of_two(2 * call->scale);
+    widen_left(left, call->left, rows, depth, first, count);
+    for (int column = 0; column < columns; column += LANES) {
+        byte *out = call->out + half_at(rows, first, column);
+        Floats results[BLOCK];
+        dot_products(results, left, (Floats *)(right + column * depth * FOURS), depth, count);
+        UNROLLED for (int r = 0; r < count; r++)
+            if (first + r < rows) store_halves(out + 32 * r, results[r] * scale);
+    }
 }
 
 KERNEL {
-    int rows = call->rows, columns = 16 * panels(call->columns, 16);
-    int depth = panels(call->left_columns, WIDTH), steps = depth * WIDTH / 4;
-    float scale = power_of_two(2 * call->scale);
-    byte *out = call->out;
-    Floats left[steps][BLOCK], right[columns / 4][steps][4], results[columns / 4][BLOCK];
-    for (int group = 0; group < columns / 4; group++)
-        widen_rows(right[group][0], call->right, columns, depth, 4 * group, 4);
-
-    for (int row = 0; row < rows; row += BLOCK) {
-        widen_rows(left[0], call->left, rows, depth, row, BLOCK);
-        for (int group = 0; group < columns / 4; group++)
-            dot_products(results[group], left[0], right[group][0], steps);
-        for (int r = 0; r < BLOCK && row + r < rows; r++)
-            for (int group = 0; group < columns / 4; group++)
-                store_halves(out + half_at(rows, row + r, 4 * group), results[group][r] * scale);
-    }
+    int rows = call->rows, columns = 16 * panels(call->columns, 16), depth = panels(call->left_columns, WIDTH), row = 0;
+    Four left[depth * BLOCK * FOURS] ALIGNED, right[columns * depth * FOURS] ALIGNED;
+    widen_right(right, call->right, columns, depth);
+    for (; BLOCK > 2 && rows - row >= BLOCK - 1; row += BLOCK) multiply_rows(call, left, right, row, BLOCK);
+    for (; row < rows; row += 2) multiply_rows(call, left, right, row, 2);
 }

@@ -3,11 +3,11 @@
 
 KERNEL {
     int rows = call->rows, columns = call->x_columns;
-    Floats x[4 * panels(columns, 16)];
+    Floats x[row_vectors(columns)];
     for (int row = 0; row < rows; row++) {
         load_row(x, call->x, rows, row, columns);
         Statistics all = row_statistics(call, x, row, columns);
-        for (int column = 0; column < 16; column += 4)
+        for (int column = 0; column < 16; column += LANES)
             STORE(out, rows, row, column, 1, splat((MAXIMUM ? all.highest : all.sum) * call->multiplier));
     }
 }

@@ -5,29 +5,34 @@
 // `squares` is the sum of (x - mean)^2, and `exponentials` that of e^(x - highest). It fills one panel.
 typedef struct { float count, sum, mean, squares, highest, exponentials, unused[2]; } Statistics;
 
-// Widens a row into `to`, which needs room for a multiple of 16 columns. It is in the first operand's precision.
+INLINE int row_vectors(int columns) { return 16 / LANES * panels(columns, 16); }
+
+// Widens a row into `to`, which needs room for its row_vectors. It is in the first operand's precision.
 INLINE void load_row(Floats *to, const byte *x, int rows, int row, int columns) {
-    for (int i = 0; i < 4 * panels(columns, 16); i++) to[i] = load_either(x, FP32 & 1, rows, row, 4 * i, columns);
+    for (int i = 0; i < row_vectors(columns); i++) to[i] = load_either(x, FP32 & 1, rows, row, LANES * i, columns);
 }
 
 // e^(x - highest). It is 1 at the highest even if that is infinite, so that a part that is all hidden does no harm.
 INLINE Floats relative(Floats x, float highest) { return choose(x == highest, splat(1), exponential(x - highest)); }
 
 INLINE Statistics measured(const Floats *x, int columns) {
-    int vectors = panels(columns, 4);
-    Floats sum = {0}, excess = {0}, squares = {0}, exponentials = {0}, lanes = splat(x[0][0]);
-    for (int i = 0; i < vectors; i++) sum += x[i];
-    // The sum's rounding may be larger than the row's spread, so the mean counts from an element.
-    for (int i = 0; i < vectors; i++) excess += choose(inside(4 * i, columns), x[i] - x[0][0], splat(0));
-    float mean = x[0][0] + total(excess) / columns;
+    int vectors = panels(columns, LANES);
+    Four sum = {0}, excess = {0}, squares = {0}, exponentials = {0};
+    Floats lanes = splat(x[0][0]);
     for (int i = 0; i < vectors; i++) {
-        Floats centred = choose(inside(4 * i, columns), x[i] - mean, splat(0));
-        squares += centred * centred;
+        Ints is_inside = inside(LANES * i, columns);
+        sum = accumulated(sum, choose(is_inside, x[i], splat(0)));
+        // The sum's rounding may be larger than the row's spread, so the mean counts from an element.
+        excess = accumulated(excess, choose(is_inside, x[i] - x[0][0], splat(0)));
+        lanes = maximum(lanes, choose(is_inside, x[i], lanes));
     }
-    for (int i = 0; i < vectors; i++) lanes = maximum(lanes, choose(inside(4 * i, columns), x[i], lanes));
-    lanes = maximum(lanes, __builtin_shufflevector(lanes, lanes, 2, 3, 0, 1));
-    float highest = maximum(lanes, splat(lanes[1]))[0];
-    for (int i = 0; i < vectors; i++) exponentials += choose(inside(4 * i, columns), relative(x[i], highest), splat(0));
+    float mean = x[0][0] + total(excess) / columns, highest = __builtin_reduce_maximum(lanes);
+    for (int i = 0; i < vectors; i++) {
+        Ints is_inside = inside(LANES * i, columns);
+        Floats centred = choose(is_inside, x[i] - mean, splat(0));
+        squares = accumulated(squares, centred * centred);
+        exponentials = accumulated(exponentials, choose(is_inside, relative(x[i], highest), splat(0)));
+    }
     return (Statistics){columns, total(sum), mean, total(squares), highest, total(exponentials)};
 }
 
@@ -38,7 +43,7 @@ INLINE Statistics merged(const byte *statistics, int rows, int row, int parts) {
     float excess = 0;
     for (const Statistics *part = first; part < end; part += rows) {
         all.count += part->count, all.sum += part->sum, excess += part->count * (part->mean - first->mean);
-        all.highest = maximum(splat(all.highest), splat(part->highest))[0];
+        all.highest = __builtin_elementwise_maximum(all.highest, part->highest);
     }
     all.mean = first->mean + excess / all.count;
     for (const Statistics *part = first; part < end; part += rows) {

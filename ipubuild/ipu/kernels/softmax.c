@@ -27,25 +27,27 @@ INLINE Floats score(const Call *call, int row, int column) {
 }
 
 KERNEL {
-    int rows = call->rows, columns = call->columns;
-    int vectors = FP8 ? 8 * panels(columns, 32) : 4 * panels(columns, 16), used = panels(columns, 4);
-    Floats x[vectors];
+    int rows = call->rows, columns = call->columns, used = panels(columns, LANES), width = FP8 ? 32 : 16;
+    Floats x[used];
     for (int row = 0; row < rows; row++) {
-        Floats lanes = splat(-0x1.fffffep127f), sum = {0};
+        Floats lanes = splat(-0x1.fffffep127f);
         for (int i = 0; i < used; i++) {
-            x[i] = score(call, row, 4 * i);
+            x[i] = score(call, row, LANES * i);
             lanes = choose(x[i] > lanes, x[i], lanes);
         }
-        float highest = lanes[0];
-        for (int lane = 1; lane < 4; lane++) highest = lanes[lane] > highest ? lanes[lane] : highest;
-        for (int i = 0; i < used; i++) sum += x[i] = choose(x[i] != HIDDEN, exponential(x[i] - highest), splat(0));
-        float denominator = total(sum), scale = denominator == 0 ? 0 : power_of_two(-call->scale) / denominator;
-        for (int i = 0; i < vectors; i++) {
-            Floats probabilities = i < used ? x[i] * scale : splat(0);
-            if (FP8) store_f143(call->out + f143_at(rows, row, 4 * i), probabilities);
-            else store_halves(call->out + half_at(rows, row, 4 * i), probabilities);
+        float highest = __builtin_reduce_maximum(lanes) + 0.f;  // Whichever zero came first, this is the positive one.
+        Four sum = {0};
+        for (int i = 0; i < used; i++) {
+            x[i] = choose(x[i] != HIDDEN, exponential(x[i] - highest), splat(0));
+            sum = accumulated(sum, x[i]);
         }
-        float statistics[8] = {highest, denominator};
-        __builtin_memcpy(call->statistics + 32 * row, statistics, 32);
+        float denominator = total(sum), scale = denominator == 0 ? 0 : power_of_two(-call->scale) / denominator;
+        for (int column = 0; column < width * panels(columns, width); column += LANES) {
+            Floats probabilities = column < columns ? x[column / LANES] * scale : splat(0);
+            probabilities = choose(inside(column, columns), probabilities, splat(0));
+            if (FP8) store_f143(call->out + f143_at(rows, row, column), probabilities);
+            else store_halves(call->out + half_at(rows, row, column), probabilities);
+        }
+        store_eight(call->statistics + 32 * row, (float[8]){highest, denominator});
     }
 }

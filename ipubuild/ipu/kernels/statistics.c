@@ -2,9 +2,10 @@
 #include "rows.h"
 
 KERNEL {
-    Floats x[4 * panels(call->x_columns, 16)];
+    Floats x[row_vectors(call->x_columns)];
     for (int row = 0; row < call->rows; row++) {
         load_row(x, call->x, call->rows, row, call->x_columns);
-        ((Statistics *)call->out)[row] = measured(x, call->x_columns);
+        Statistics part = measured(x, call->x_columns);
+        store_eight(call->out + 32 * row, (float *)&part);
     }
 }

@@ -3,13 +3,24 @@
 // The toolchain defines FIELDS from the kernel's description, so `call` has its operands and arguments by name.
 // A matrix is stored as [panel][row][32 bytes], and the padding in its last panel is zero.
 // Arithmetic is IEEE FP32 in a fixed order, so that every host computes the same bits.
+//
+// A vector has LANES values: 4 in WebAssembly, and 8 or 16 in the simulator's native code. No result may depend on that.
 #pragma once
 #include <stdint.h>
-#include <wasm_simd128.h>
+
+#if LANES == 16
+#define EACH_LANE(f) f(0), f(1), f(2), f(3), f(4), f(5), f(6), f(7), f(8), f(9), f(10), f(11), f(12), f(13), f(14), f(15)
+#elif LANES == 8
+#define EACH_LANE(f) f(0), f(1), f(2), f(3), f(4), f(5), f(6), f(7)
+#else
+#define LANES 4
+#define EACH_LANE(f) f(0), f(1), f(2), f(3)
+#endif
 
 typedef uint8_t byte;
-typedef float Floats __attribute__((vector_size(16)));
-typedef int32_t Ints __attribute__((vector_size(16)));
+typedef float Floats __attribute__((vector_size(4 * LANES), may_alias));
+typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
+typedef float Four __attribute__((vector_size(16), may_alias));
 typedef struct { FIELDS } Call;
 
 // FP32 has a bit for each operand that is in FP32. Only kernels that use LOAD and STORE are given any.
@@ -18,9 +29,10 @@ typedef struct { FIELDS } Call;
 #endif
 #define IS_FP32(name) (FP32 >> __builtin_offsetof(Call, name) / sizeof(byte *) & 1)
 #define INFINITY __builtin_inff()
+#define NAN __builtin_nanf("")
 #define INLINE static inline __attribute__((always_inline))
-#define QUOTED(name) #name
-#define EXPORT(name) __attribute__((export_name(QUOTED(name)))) void name
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#define ROLLED _Pragma("clang loop unroll(disable)")
 #ifdef CLEARED
 #define KERNEL \
     INLINE void body(const Call *call); \
@@ -33,43 +45,29 @@ typedef struct { FIELDS } Call;
 #endif
 
 INLINE int panels(int columns, int width) { return (columns + width - 1) / width; }
-INLINE Floats splat(float x) { return (Floats){x, x, x, x}; }
+INLINE Floats splat(float x) { return x - (Floats){0}; }
 INLINE Floats choose(Ints mask, Floats yes, Floats no) { return (Floats)((mask & (Ints)yes) | (~mask & (Ints)no)); }
-INLINE Floats maximum(Floats x, Floats y) { return (Floats)wasm_f32x4_max((v128_t)x, (v128_t)y); }  // NaN wins.
-INLINE Floats minimum(Floats x, Floats y) { return (Floats)wasm_f32x4_min((v128_t)x, (v128_t)y); }
-INLINE Floats absolute(Floats x) { return (Floats)wasm_f32x4_abs((v128_t)x); }
-INLINE float total(Floats x) { return (x[0] + x[1]) + (x[2] + x[3]); }
-INLINE float from_bits(int32_t bits) { return ((Floats)(Ints){bits})[0]; }
-INLINE float power_of_two(int exponent) { return from_bits((127 + exponent) << 23); }
-// Which of the four columns from `column` on are not padding.
-INLINE Ints inside(int column, int columns) { return (Ints){0, 1, 2, 3} + column < columns; }
+INLINE Floats maximum(Floats x, Floats y) { return __builtin_elementwise_maximum(x, y); }  // NaN wins.
+INLINE Floats minimum(Floats x, Floats y) { return __builtin_elementwise_minimum(x, y); }
+INLINE Floats at_least(Floats x, float low) { return choose(x < low, splat(low), x); }  // NaN stays NaN.
+INLINE Floats at_most(Floats x, float high) { return choose(high < x, splat(high), x); }
+INLINE Floats absolute(Floats x) { return __builtin_elementwise_abs(x); }
+INLINE float power_of_two(int exponent) { return __builtin_bit_cast(float, (127 + exponent) << 23); }
+// Which of the columns from `column` on are not padding.
+INLINE Ints inside(int column, int columns) { return (Ints){EACH_LANE()} + column < columns; }
 // The byte offsets of an element in a matrix of `rows` rows.
-INLINE int half_at(int rows, int row, int column) { return (column / 16 * rows + row) * 32 + column % 16 * 2; }
-INLINE int f143_at(int rows, int row, int column) { return (column / 32 * rows + row) * 32 + column % 32; }
-INLINE int float_at(int rows, int row, int column) { return (column / 8 * rows + row) * 32 + column % 8 * 4; }
+INLINE int half_at(int rows, int row, int column) { return ((column >> 4) * rows + row) * 32 + (column & 15) * 2; }
+INLINE int f143_at(int rows, int row, int column) { return ((column >> 5) * rows + row) * 32 + (column & 31); }
+INLINE int float_at(int rows, int row, int column) { return ((column >> 3) * rows + row) * 32 + (column & 7) * 4; }
 
-INLINE void clear_padding(byte *x, int is_fp32, int rows, int columns) {
-    for (int column = columns; column % (is_fp32 ? 8 : 16); column++)
-        for (int row = 0; row < rows; row++) {
-            if (is_fp32) *(float *)(x + float_at(rows, row, column)) = 0;
-            else *(uint16_t *)(x + half_at(rows, row, column)) = 0;
-        }
+// A sum along a row has four parts, each of every fourth value, however long a vector is.
+INLINE Four accumulated(Four sum, Floats x) {
+    UNROLLED for (int i = 0; i < LANES / 4; i++) sum += ((Four *)&x)[i];
+    return sum;
 }
+INLINE float total(Four x) { return (x[0] + x[1]) + (x[2] + x[3]); }
 
-// Stops the run, as the chip can. The simulator knows this trap, a float that is no integer, from all others.
-INLINE void trap_overflow(Ints overflows) {
-    if (__builtin_expect(wasm_v128_any_true((v128_t)overflows), 0))
-        __asm__ volatile("f32.const infinity\n i32.trunc_f32_s\n drop");
-}
-
-// Widens magnitudes that have `mantissa` bits and an exponent with `bias`. No FP32 subnormal arises.
-INLINE Floats widen(Ints magnitude, int mantissa, int bias) {
-    Floats normal = (Floats)((magnitude << (23 - mantissa)) + ((127 - bias) << 23));
-    Floats small = __builtin_convertvector(magnitude, Floats) * power_of_two(1 - bias - mantissa);
-    return choose(magnitude < (1 << mantissa), small, normal);
-}
-
-// The inverse of widen, rounding to nearest even.
+// Rounds magnitudes to nearest even, in a format that has `mantissa` bits and an exponent with `bias`.
 INLINE Ints narrow(Floats magnitude, int mantissa, int bias) {
     int dropped = 23 - mantissa;
     Ints bits = (Ints)magnitude - ((127 - bias) << 23);
@@ -79,10 +77,14 @@ INLINE Ints narrow(Floats magnitude, int mantissa, int bias) {
     return (Ints)choose(magnitude < power_of_two(1 - bias), (Floats)small, (Floats)normal);
 }
 
-INLINE Floats load_halves(const byte *at) {
-    Ints bits = (Ints)wasm_u32x4_load16x4(at), magnitude = bits & 0x7fff;
-    Ints special = (magnitude >= 0x7c00) & 0x7f800000;
-    return (Floats)((Ints)widen(magnitude, 10, 15) | special | (bits & 0x8000) << 16);
+#include "target.h"
+
+INLINE void clear_padding(byte *x, int is_fp32, int rows, int columns) {
+    for (int column = columns; column % (is_fp32 ? 8 : 16); column++)
+        for (int row = 0; row < rows; row++) {
+            if (is_fp32) *(float *)(x + float_at(rows, row, column)) = 0;
+            else *(uint16_t *)(x + half_at(rows, row, column)) = 0;
+        }
 }
 
 // A finite value that would become infinite traps, unless the kernel leaves that to its reader.
@@ -90,41 +92,42 @@ INLINE void store_halves(byte *at, Floats x) {
 #if !UNCHECKED
     trap_overflow((absolute(x) >= 65520) & (absolute(x) < INFINITY));
 #endif
-    Ints magnitude = narrow((Floats)wasm_f32x4_pmin(wasm_f32x4_abs((v128_t)x), (v128_t)splat(65536)), 10, 15);
-    Ints bits = (Ints)choose(x == x, (Floats)(magnitude | ((Ints)x >> 16 & 0x8000)), (Floats)((Ints){0} + 0x7e00));
-    wasm_v128_store64_lane(at, wasm_u16x8_narrow_i32x4((v128_t)bits, (v128_t)bits), 0);
-}
-
-// Stores four columns of a matrix, with zeros for those that are padding.
-INLINE void store_columns(byte *matrix, int rows, int row, int column, int columns, Floats x) {
-    store_halves(matrix + half_at(rows, row, column), (Floats)(inside(column, columns) & (Ints)x));
-}
-
-// Four columns of an operand in FP16 or FP32. Either may be asked for up to a multiple of 16.
-#define LOAD(name, ...) load_either(call->name, IS_FP32(name), __VA_ARGS__)
-#define STORE(name, ...) store_either(call->name, IS_FP32(name), __VA_ARGS__)
-
-INLINE Floats load_either(const byte *x, int is_fp32, int rows, int row, int column, int columns) {
-    if (!is_fp32) return load_halves(x + half_at(rows, row, column));
-    return column < columns ? (Floats)wasm_v128_load(x + float_at(rows, row, column)) : splat(0);
-}
-
-INLINE void store_either(byte *out, int is_fp32, int rows, int row, int column, int columns, Floats x) {
-    if (!is_fp32) store_columns(out, rows, row, column, columns, x);
-    else if (column < 8 * panels(columns, 8))
-        wasm_v128_store(out + float_at(rows, row, column), (v128_t)(inside(column, columns) & (Ints)x));
-}
-
-INLINE Floats load_f143(const byte *at) {
-    Ints bits = (Ints)wasm_u32x4_extend_low_u16x8(wasm_u16x8_extend_low_u8x16(wasm_v128_load32_zero(at)));
-    return (Floats)((Ints)widen(bits & 0x7f, 3, 8) | (bits & 0x80) << 24 | (bits == 0x80));
+    store_rounded(at, x);
 }
 
 // Saturates at 240. There is one zero, and 0x80 is NaN.
 INLINE void store_f143(byte *at, Floats x) {
-    Ints magnitude = narrow((Floats)wasm_f32x4_pmin(wasm_f32x4_abs((v128_t)x), (v128_t)splat(240)), 3, 8);
+    Ints magnitude = narrow(at_most(absolute(x), 240), 3, 8);
     Ints code = magnitude | ((Ints)x >> 24 & 0x80 & (magnitude != 0));
-    v128_t bits = (v128_t)choose(x == x, (Floats)code, (Floats)((Ints){0} + 0x80));
-    bits = wasm_u16x8_narrow_i32x4(bits, bits);
-    wasm_v128_store32_lane(at, wasm_u8x16_narrow_i16x8(bits, bits), 0);
+    store_bytes(at, (Ints)choose(x == x, (Floats)code, (Floats)((Ints){0} + 0x80)));
+}
+
+// Stores one row of an FP32 panel. Which NaN an operation gives depends on the host, so only one is ever stored.
+INLINE void store_eight(byte *at, const float *x) {
+    for (int i = 0; i < 8; i++) ((float *)at)[i] = x[i] == x[i] ? x[i] : NAN;
+}
+
+// A vector of an operand's columns, in FP16 or FP32. Either may be asked for up to a multiple of 16.
+#define LOAD(name, ...) load_either(call->name, IS_FP32(name), __VA_ARGS__)
+#define STORE(name, ...) store_either(call->name, IS_FP32(name), __VA_ARGS__)
+
+enum { PIECE = LANES < 8 ? LANES : 8 };  // The part of a vector that lies in one FP32 panel.
+
+INLINE Floats load_either(const byte *from, int is_fp32, int rows, int row, int column, int columns) {
+    if (!is_fp32) return load_halves(from + half_at(rows, row, column));
+    Floats x = {0};
+    UNROLLED for (int lane = 0; lane < LANES; lane += PIECE)
+        if (column + lane < columns)
+            __builtin_memcpy((float *)&x + lane, from + float_at(rows, row, column + lane), 4 * PIECE);
+    return x;
+}
+
+// It stores zeros in the padding.
+INLINE void store_either(byte *to, int is_fp32, int rows, int row, int column, int columns, Floats x) {
+    x = choose(inside(column, columns), x, splat(0));
+    if (!is_fp32) return store_halves(to + half_at(rows, row, column), x);
+    x = choose(x == x, x, splat(NAN));
+    UNROLLED for (int lane = 0; lane < LANES; lane += PIECE)
+        if (column + lane < 8 * panels(columns, 8))
+            __builtin_memcpy(to + float_at(rows, row, column + lane), (float *)&x + lane, 4 * PIECE);
 }

@@ -14,7 +14,11 @@ KERNEL {
     int rows = call->x_rows, columns = call->x_columns;
     const byte *x = call->x;
     byte *out = call->out;
-    for (int row = 0; row < WIDTH * panels(rows, WIDTH); row++)
-        for (int column = 0; column < columns; column++)
-            *(Element *)(out + element_at(columns, column, row)) = row < rows ? *(Element *)(x + element_at(rows, row, column)) : 0;
+    for (int first = 0; first < rows; first += WIDTH)
+        for (int column = 0; column < columns; column++) {
+            const Element *from = (const Element *)(x + element_at(rows, first, column));
+            Element *to = (Element *)(out + element_at(columns, column, first));
+            if (first + WIDTH <= rows) UNROLLED for (int i = 0; i < WIDTH; i++) to[i] = from[i * WIDTH];
+            else ROLLED for (int i = 0; i < WIDTH; i++) to[i] = first + i < rows ? from[i * WIDTH] : 0;
+        }
 }

@@ -26,3 +26,4 @@ class Index:
     preparation: dict[str, Any]
     kernels: dict[str, str] = field(factory=dict)
     operations: tuple[Operation, ...] = ()
+    generated: dict[str, tuple[str, ...]] = field(factory=dict)

@@ -227,7 +227,10 @@ class Program:
 
 @frozen
 class Package:
-    """`preparation` says how an image or a text becomes the input. `kernels` has a digest of each."""
+    """`preparation` says how an image or a text becomes the input. `kernels` has a digest of each.
+
+    `generated` has the `values` of each generated kernel's Source.
+    """
 
     program: Program
     code: bytes
@@ -235,4 +238,5 @@ class Package:
     preparation: dict[str, Any]
     kernels: dict[str, str] = field(factory=dict)
     operations: tuple[Operation, ...] = ()
+    generated: dict[str, tuple[str, ...]] = field(factory=dict)
     version: int = VERSION

@@ -59,7 +59,8 @@ def _read(path: Path) -> Package:
     check_form(program)
     check_operations(index.operations)
     check_blobs(program.room().weights, {name: len(blob) for name, blob in weights.items()})
-    return Package(program, index.code, weights, index.preparation, index.kernels, index.operations, version)
+    described = index.preparation, index.kernels, index.operations, index.generated
+    return Package(program, index.code, weights, *described, version)
 
 
 def _decoded(data: Ints, kind: type[T], name: str, is_version1: bool = False) -> T:

@@ -24,9 +24,10 @@ def write(
     preparation: dict[str, Any],
     kernels: dict[str, str],
     operations: tuple[Operation, ...],
+    generated: dict[str, tuple[str, ...]],
 ) -> bytes:
     """The package is this, followed by the encoded program and by the weight blobs in order of name."""
     sections = {name: Section(blob.digest, blob.size) for name, blob in weights.items()}
     tables = Section(program.digest, program.size)
-    index = codec.encode(Index(tables, code, sections, preparation, kernels, operations))
+    index = codec.encode(Index(tables, code, sections, preparation, kernels, operations, generated))
     return HEADER.pack(MAGIC, VERSION, len(index), blake3(index).digest()) + index

@@ -1,37 +1,48 @@
 """Runs a package: loads its weights once, then its tile programs and exchange tables for each input."""
 
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ipubuild.ipu.chip.formats import DTYPES, from_panels, matrix_bytes, to_panels
 from ipubuild.ipu.package.check import check
 from ipubuild.ipu.package.program import LASTING, Calls, Package, Phase, Port, Symbol
 from ipubuild.ipu.package.steps import finish
-from ipubuild.ipu.sim import exchange, loader, native
+from ipubuild.ipu.sim import exchange, loader, native, ports
 from ipubuild.ipu.sim.calls import CallStep
+from ipubuild.ipu.sim.dispatch import Dispatch
 from ipubuild.ipu.sim.host import Arrays, Written, host_values, port_values
-from ipubuild.ipu.sim.sandbox import Round, Sandbox, locate
-from ipubuild.ipu.sim.settings import from_environment
+from ipubuild.ipu.sim.sandbox import Sandbox
+from ipubuild.ipu.sim.settings import Settings, from_environment
+from ipubuild.ipu.sim.work import Round, Work, run_in_sandbox
 
 Floats = NDArray[np.float32]
-Work = Callable[[int], list[Round]]
-"""A step. It is called with its loop's iteration when the steps before it have ended."""
 
 
 class Device:
-    """With `refill`, a buffer becomes NaN when its life ends, so that any later read of it shows."""
+    """With `refill`, a buffer becomes NaN when its life ends, so that any later read of it shows.
 
-    def __init__(self, package: Package, refill: bool = False) -> None:
+    It expects so many `runs`, and builds native code once those made and expected would repay that.
+    """
+
+    def __init__(self, package: Package, refill: bool = False, runs: int = 1) -> None:
         self._package, program, settings = package, package.program, from_environment()
+        self._cpu, self._runs_to_repay = settings.cpu, native.runs_that_repay(program, settings.cpu)
+        self._dispatches: dict[int, Dispatch] = {}
         with ThreadPoolExecutor(1) as thread:
-            building = thread.submit(native.library_for, program, settings.cpu)
-            check(program, len(package.code))
+            if runs >= self._runs_to_repay:
+                thread.submit(native.build, package, settings.cpu)  # `expect` finds it, or reports its fault.
+            self._load(refill, settings)
+        self.expect(runs)
+        self.clear()
+
+    def _load(self, refill: bool, settings: Settings) -> None:
+        package, program = self._package, self._package.program
+        check(program, len(package.code))
         moves = [
             exchange.moves(step, block.count) if isinstance(step, Phase) else []
             for block in program.blocks
@@ -40,32 +51,19 @@ class Device:
         calls = [step for step in program.steps if isinstance(step, Calls)]
         table_bytes = sum(each.table.nbytes for tables in moves for each in tables)
         table_bytes += sum(len(step.tile) * step.kernel.call_bytes for step in calls)
-        self._sandbox = sandbox = Sandbox(package.code, program.tiles, table_bytes, settings)
-        loader.load(sandbox, package)
-        library = building.result()
-        twins = native.twins(package, library, sandbox.threads.number) if library else {}
+        self._sandbox = Sandbox(package.code, program.tiles, table_bytes, settings)
+        self._stretches = self._between_ports(moves, refill)
+        loader.load(self._sandbox, package)
 
-        def prepare(step: Calls | Phase | Port, now: int, looped: bool) -> Work | Port:
-            if isinstance(step, Calls):
-                return CallStep(sandbox, step, twins.get(step.kernel), looped)
-            return exchange.prepare(sandbox, step.site, moves[now]) if isinstance(step, Phase) else step
-
-        self._blocks: list[tuple[int, list[Work | Port]]] = []
-        dying = [symbol for symbol in program.symbols if refill and symbol.role not in LASTING]
-        start = 0
-        for block in program.blocks:
-            steps: list[Work | Port] = []
-            for now, step in enumerate(block.steps, start):
-                steps.append(prepare(step, now, block.count > 1))
-                # What a loop was given must outlast all its iterations.
-                steps += [
-                    partial(self._refill, symbol, block.count - 1 if symbol.first < start else 0)
-                    for symbol in dying
-                    if symbol.last == now
-                ]
-            self._blocks.append((block.count, steps))
-            start += len(block.steps)
-        self.clear()
+    def expect(self, runs: int) -> None:
+        """Prepares for so many more runs."""
+        if runs < self._runs_to_repay:
+            return
+        self._runs_to_repay = math.inf
+        if library := native.library_for(self._package, self._cpu):
+            for index, (rounds, _, _) in enumerate(self._stretches):
+                if rounds:
+                    self._dispatches[index] = Dispatch(self._sandbox, library, rounds)
 
     def clear(self) -> None:
         """Forgets the runs so far."""
@@ -82,43 +80,57 @@ class Device:
         return self._halting(port_values(self._package, host_values(self._package, inputs)))
 
     def _halting(self, values: Written) -> Iterator[tuple[str, int, Floats]]:
-        waiting: list[tuple[Work, int]] = []
-        for count, steps in self._blocks:
-            for iteration, step in product(range(count), steps):
-                if not isinstance(step, Port):
-                    waiting.append((step, iteration))
-                    continue
-                self._finish(waiting)
-                if step.direction == "input":
-                    self._write(step, values[step.name, step.array(iteration)])
-                elif name := step.array(iteration):
-                    yield name, iteration, self._read(step)
-        self._finish(waiting)
+        self.expect(1)
+        self._runs_to_repay -= 1
+        for index, (rounds, port, iteration) in enumerate(self._stretches):
+            if index in self._dispatches:
+                self._dispatches[index].run()
+            elif rounds:
+                run_in_sandbox(self._sandbox, rounds)
+            if port and port.direction == "input":
+                ports.write(self._sandbox.bytes, port, values[port.name, port.array(iteration)])
+            elif port and (name := port.array(iteration)):
+                yield name, iteration, ports.read(self._sandbox.bytes, port)
 
-    def _finish(self, waiting: list[tuple[Work, int]]) -> None:
-        """Runs the steps that lie between two ports, and empties their list."""
-        if waiting:
-            self._sandbox.run(each for step, iteration in waiting for each in step(iteration))
-            waiting.clear()
+    def _between_ports(
+        self, moves: Sequence[Sequence[exchange.Moves]], refill: bool
+    ) -> list[tuple[list[Round], Port | None, int]]:
+        """A whole run: the rounds that come before each port, that port, and its loop's iteration."""
+        program, sandbox = self._package.program, self._sandbox
+        dying = [symbol for symbol in program.symbols if refill and symbol.role not in LASTING]
+        stretches: list[tuple[list[Round], Port | None, int]] = []
+        rounds: list[Round] = []
+        start = 0
+        for block in program.blocks:
+            steps: list[Work | Port] = []
+            for now, step in enumerate(block.steps, start):
+                if isinstance(step, Phase):
+                    steps += [exchange.MoveStep(sandbox, step.site, each) for each in moves[now]]
+                else:
+                    steps.append(step if isinstance(step, Port) else CallStep(sandbox, step, block.count > 1))
+                # What a loop was given must outlast all its iterations.
+                steps += [
+                    _Refill(sandbox, symbol, block.count - 1 if symbol.first < start else 0)
+                    for symbol in dying
+                    if symbol.last == now
+                ]
+            for iteration, each in product(range(block.count), steps):
+                if isinstance(each, Port):
+                    stretches.append((rounds, each, iteration))
+                    rounds = []
+                else:
+                    rounds.append((each, iteration))
+            start += len(block.steps)
+        return [*stretches, (rounds, None, 0)]
 
-    def _refill(self, symbol: Symbol, first_iteration: int, iteration: int) -> list[Round]:
-        if iteration >= first_iteration:
-            self._sandbox.fill(symbol.tile, symbol.address, symbol.size)
-        return []
 
-    def _write(self, port: Port, array: NDArray[Any]) -> None:
-        for stored, block in self._shards(port, array.reshape(-1, port.width)):
-            stored[:] = to_panels(block).ravel()
+class _Refill(Work):
+    """It has one row."""
 
-    def _read(self, port: Port) -> Floats:
-        array = np.full(port.shape, np.nan, np.float32)
-        for stored, block in self._shards(port, array.reshape(-1, port.width)):
-            block[:] = from_panels(stored, *block.shape)
-        return array
+    def __init__(self, sandbox: Sandbox, symbol: Symbol, first_iteration: int) -> None:
+        super().__init__(sandbox, symbol.name, np.zeros((1, 1), np.int32), np.zeros(1, int), np.ones(1, int))
+        self._symbol, self._first_iteration = symbol, first_iteration
 
-    def _shards(self, port: Port, matrix: NDArray[Any]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
-        """Each shard's SRAM, beside its block of `matrix`."""
-        table = [locate(port.tile, port.address), port.row, port.rows, port.column, port.columns]
-        for start, row, rows, column, columns in np.transpose(table).tolist():
-            stored = self._sandbox.bytes[start : start + matrix_bytes(rows, columns, port.precision)]
-            yield stored.view(DTYPES[port.precision]), matrix[row : row + rows, column : column + columns]
+    def in_sandbox(self, first: int, end: int, iteration: int, thread: int) -> None:
+        if iteration >= self._first_iteration:
+            self.sandbox.fill(self._symbol.tile, self._symbol.address, self._symbol.size)

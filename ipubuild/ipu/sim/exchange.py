@@ -1,7 +1,6 @@
 """Turns an exchange phase into tables of moves."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 from attrs import frozen
@@ -9,9 +8,12 @@ from attrs import frozen
 from ipubuild.ipu.chip.chip import Ints
 from ipubuild.ipu.package.program import Phase, Transfers
 from ipubuild.ipu.package.receives import ends_of_runs, heard, runs
-from ipubuild.ipu.sim.sandbox import Round, Sandbox, locate
+from ipubuild.ipu.sim.native import Library
+from ipubuild.ipu.sim.sandbox import Sandbox, locate
+from ipubuild.ipu.sim.work import Work
 
 _MOVE_BYTES = 64  # What a move costs besides its own bytes.
+_MOST_GROUPS = 1024
 
 
 @frozen
@@ -30,19 +32,22 @@ def moves(phase: Phase, iterations: int) -> list[Moves]:
     return [Moves(table) for table in tables if len(table)]
 
 
-def prepare(sandbox: Sandbox, site: str, tables: Sequence[Moves]) -> Callable[[int], list[Round]]:
-    """A function that gives the phase's rounds, for its loop's iteration."""
-    loop, rounds = sandbox.loop(), []
-    for each in tables:
-        table, start = sandbox.put(each.table)
-        parts = [(0, len(table))] if each.is_ordered else sandbox.threads.split(table[:, 3] + _MOVE_BYTES)
-        row_bytes = table[0].nbytes
-        rounds.append([(start + first * row_bytes, start + end * row_bytes) for first, end in parts])
+class MoveStep(Work):
+    def __init__(self, sandbox: Sandbox, site: str, moves: Moves) -> None:
+        table = moves.table
+        firsts = np.arange(0, len(table), len(table) if moves.is_ordered else 1 + len(table) // _MOST_GROUPS)
+        sizes = np.add.reduceat(table[:, 3] + _MOVE_BYTES, firsts, dtype=np.int64)
+        super().__init__(sandbox, f"the exchange {site}", table, firsts, sizes)
+        self._loop = sandbox.loop()
+        self._copy, self._start = sandbox.reserve(table.shape)
 
-    return lambda iteration: [
-        Round(f"the exchange {site}", [partial(loop, *each, iteration) for each in ranges])
-        for ranges in rounds
-    ]
+    def in_sandbox(self, first: int, end: int, iteration: int, thread: int) -> None:
+        self._copy[first:end] = self.table[first:end]
+        size = self.table[0].nbytes
+        self._loop(self._start + first * size, self._start + end * size, iteration, thread)
+
+    def function(self, library: Library) -> Callable[..., int]:
+        return library.move
 
 
 def _may_send_what_it_receives(transfers: Sequence[Transfers], iterations: int) -> bool:

@@ -2,17 +2,21 @@
 
 from collections.abc import Mapping
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
 from ipubuild.ipu.chip.chip import TILE_BYTES, Ints
 from ipubuild.ipu.package.program import Package, Scatter
 from ipubuild.ipu.sim.sandbox import Sandbox, locate
+from ipubuild.ipu.sim.threads import Rounds
 
 
 def load(sandbox: Sandbox, package: Package) -> None:
-    parts = sandbox.threads.split(np.full(package.program.tiles, TILE_BYTES))
-    sandbox.threads.run([[partial(_tiles, sandbox, package, *part) for part in parts]])
+    tiles, threads = package.program.tiles, sandbox.threads
+    count = min(tiles, threads.tasks_for(tiles * TILE_BYTES))
+    parts = pairwise(tiles * part // count for part in range(count + 1))
+    threads.run(Rounds([[partial(_tiles, sandbox, package, *part) for part in parts]], threads.number))
 
 
 def _tiles(sandbox: Sandbox, package: Package, first: int, end: int, _: int) -> None:

@@ -3,11 +3,11 @@
 Each thread has a wasmtime store, and so a stack of its own. They share all the memory above the stack.
 """
 
+import math
 import platform
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import wasmtime
@@ -20,7 +20,7 @@ from ipubuild.ipu.chip.chip import Ints
 from ipubuild.ipu.sim import memory
 from ipubuild.ipu.sim.loops import LOOPS
 from ipubuild.ipu.sim.settings import Settings
-from ipubuild.ipu.sim.threads import Task, Threads
+from ipubuild.ipu.sim.threads import Job, Rounds, Threads
 
 Loop = Callable[[int, int, int, int], object]
 """One of the functions in LOOPS. After their three arguments, it takes the number of its thread."""
@@ -29,14 +29,6 @@ _PAGE = 1 << 16
 _NAN = 0xFF80  # NaN as FP16 and as FP32. Its low byte is F143's only NaN.
 _AVX512 = ("avx512f", "avx512vl", "avx512dq", "avx512vbmi", "avx512bitalg")
 _UNUSED_FEATURES = {"avx2": _AVX512, "baseline": (*_AVX512, "avx", "avx2", "fma")}
-
-
-class Round(NamedTuple):
-    """Tasks that may run side by side. `subject` names them in an error, and `operator` in an overflow."""
-
-    subject: str
-    tasks: list[Task]
-    operator: str = ""
 
 
 class Overflow(BuildError):
@@ -66,7 +58,8 @@ class Sandbox:
         self._linked: dict[str | None, list[wasmtime.Func]] = {}
         try:
             module = wasmtime.Module(engine, code)
-            self.run(Round("the start of its code", [partial(each.load, module)]) for each in self._stores)
+            starts = Rounds(([partial(each.load, module)] for each in self._stores), threads)
+            self.run(starts, lambda _: ("the start of its code", ""))
         except wasmtime.WasmtimeError as error:
             reason = " ".join(str(error).split())
             raise BuildError(f"Refused: the package's code does not load: {reason:.300}") from None
@@ -77,12 +70,10 @@ class Sandbox:
         start = max(0, address - chip.BASE)
         self._halves[tiles, start // 2 : (start + size) // 2] = halfword
 
-    def put(self, table: Ints) -> tuple[Ints, int]:
-        """Copies a table in. It gives the copy, and where that starts."""
-        start, self._free = self._free, self._free + 4 * table.size
-        copy = self.bytes[start : self._free].view("<i4").reshape(table.shape)
-        copy[:] = table
-        return copy, start
+    def reserve(self, shape: tuple[int, ...]) -> tuple[Ints, int]:
+        """Room for a table, and where that starts."""
+        start, self._free = self._free, self._free + 4 * math.prod(shape)
+        return self.bytes[start : self._free].view("<i4").reshape(shape), start
 
     def loop(self, kernel: str | None = None) -> Loop:
         """The loop that calls a kernel, or else the one that moves bytes."""
@@ -91,30 +82,27 @@ class Sandbox:
         stores, functions = self._stores, self._linked[kernel]
         return lambda start, end, third, thread: functions[thread](stores[thread].store, start, end, third)
 
-    def run(self, rounds: Iterable[Round]) -> None:
-        """Each round must end within the time limit."""
-        subject = operator = ""
+    def run(self, job: Job, describe: Callable[[int], tuple[str, str]]) -> None:
+        """Each round must end within the time limit. Native code reports an overflow as FloatingPointError.
 
-        def tasks() -> Iterator[list[Task]]:
-            nonlocal subject, operator
-            for each in rounds:
-                subject, operator = each.subject, each.operator
-                yield each.tasks
-
+        `describe` names a round in an error, and gives the operator that its overflow is blamed on.
+        """
         for each in self._stores:
             each.store.set_epoch_deadline(1)
         try:
-            self.threads.run(tasks(), self._timeout)
-        except wasmtime.Trap as trap:
-            if operator and trap.trap_code == wasmtime.TrapCode.INTEGER_OVERFLOW:  # See kernels/tile.h.
-                raise Overflow(
-                    f"{operator} overflows: it makes a value past FP16's largest, 65504, where the device "
-                    "must store FP16. Check the inputs' scale, or scale down what leads up to it."
-                ) from None
-            raise BuildError(f"Refused: {subject} stopped: {trap.message:.600}") from None
+            self.threads.run(job, self._timeout)
+        except (wasmtime.Trap, FloatingPointError) as error:
+            subject, operator = describe(job.round)
+            overflow = wasmtime.TrapCode.INTEGER_OVERFLOW  # See kernels/target.h.
+            if isinstance(error, wasmtime.Trap) and not (operator and error.trap_code == overflow):
+                raise BuildError(f"Refused: {subject} stopped: {error.message:.600}") from None
+            raise Overflow(
+                f"{operator} overflows: it makes a value past FP16's largest, 65504, where the device "
+                "must store FP16. Check the inputs' scale, or scale down what leads up to it."
+            ) from None
         except TimeoutError:
             raise BuildError(
-                f"Refused: {subject} did not end within {self._timeout:g} s. "
+                f"Refused: {describe(job.round)[0]} did not end within {self._timeout:g} s. "
                 "IPUBUILD_SIM_TIMEOUT sets that limit, in seconds."
             ) from None
 

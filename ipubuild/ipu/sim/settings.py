@@ -11,8 +11,10 @@ from ipubuild.core.errors import BuildError
 from ipubuild.core.host import cores
 
 # The x86 instruction sets that native kernels are built for, best first, with the features that each needs.
+_AVX512 = ("avx512f", "avx512bw", "avx512dq", "avx512vl")
 FEATURES = {
-    "avx512": ("avx512f", "avx512bw", "avx512dq", "avx512vl"),
+    "avx512bf16": (*_AVX512, "avx512bf16"),
+    "avx512": _AVX512,
     "avx2": ("avx2", "fma3", "f16c"),
 }
 _CPUS = ("auto", "wasm", "baseline", *FEATURES)
@@ -45,6 +47,12 @@ def instruction_sets() -> list[str]:
     """Those of FEATURES that this processor has. numpy has also checked that the system allows them."""
     found = {name.lower() for name, is_there in __cpu_features__.items() if is_there}
     return [name for name, needed in FEATURES.items() if found.issuperset(needed)]
+
+
+def fastest_instruction_set() -> str:
+    """BF16 was measured to pay only on AMD's processors. Intel's recent ones are known by their FP16."""
+    is_intel = __cpu_features__.get("AVX512FP16")
+    return next(name for name in instruction_sets() if not (is_intel and name == "avx512bf16"))
 
 
 def _seconds(text: str) -> float:

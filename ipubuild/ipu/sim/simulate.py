@@ -29,25 +29,31 @@ class Simulator:
         sequences = [decoding.runs(inputs, taken) for inputs in batches]
         for inputs in chain.from_iterable(sequences):  # An index out of range must not wait for other runs.
             port_values(self._package, host_values(self._package, inputs))
+        expected = sum(map(len, sequences))
         for runs in sequences:
             with self.lock():
-                outputs = [*self.in_turn(runs)]
+                outputs = [*self.in_turn(runs, expected)]
+            expected -= len(runs)
             yield decoding.joined(outputs)
 
-    def in_turn(self, runs: Iterable[Arrays]) -> Iterator[Arrays]:
-        """The first run starts with no state, and each of the others with that of the one before it."""
+    def in_turn(self, runs: Iterable[Arrays], expected: int = 1) -> Iterator[Arrays]:
+        """The first run starts with no state, and each of the others with that of the one before it.
+
+        `expected` is a guess at the runs to come, by which the device decides whether to build native code.
+        """
         earlier: list[Arrays] = []
-        return (self._run(inputs, earlier) for inputs in runs)
+        return (self._run(inputs, earlier, expected - len(earlier)) for inputs in runs)
 
     def lock(self) -> threading.RLock:
         """Whoever holds it has the device to themselves."""
         return self._locks.setdefault(os.getpid(), threading.RLock())
 
-    def _run(self, inputs: Arrays, earlier: list[Arrays]) -> Arrays:
+    def _run(self, inputs: Arrays, earlier: list[Arrays], expected: int) -> Arrays:
         with self.lock():
             # A device is kept only if its run ends. A kernel that traps does not give back its stack.
             kept = self._devices.pop(os.getpid(), None)
-            device, seen = kept or (Device(self._package, self._refill), None)
+            device, seen = kept or (Device(self._package, self._refill, expected), None)
+            device.expect(expected)
             if seen is not earlier:  # The state is another caller's.
                 device.clear()
                 for each in earlier:

@@ -17,6 +17,7 @@ def package(
     room: Room,
     code: bytes,
     kernels: dict[str, str],
+    generated: dict[str, tuple[str, ...]],
     operations: tuple[Operation, ...],
     weights: dict[str, Blob],
     inputs: dict[str, tuple[int, ...]],
@@ -34,5 +35,7 @@ def package(
     check_code(room.code, len(code))
     check_blobs(room.weights, {name: blob.size for name, blob in weights.items()})
     parsed = for_inputs(preparation, inputs, rule)
-    head = write.write(program, code, weights, parsed.as_json() if parsed else {}, kernels, operations)
+    head = write.write(
+        program, code, weights, parsed.as_json() if parsed else {}, kernels, operations, generated
+    )
     return Joined((head, program, *(weights[name] for name in sorted(weights))))

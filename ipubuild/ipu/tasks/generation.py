@@ -38,7 +38,7 @@ def tokens(simulator: Simulator, prompt: Sequence[int], count: int, ends: Sequen
     """Up to `count` new ones. An end token is the last."""
     ids = [*prompt]  # It grows while its runs are taken.
     runs = (decoding.run(*each) for each in enumerate(ids if count else ()))
-    for seen, outputs in enumerate(simulator.in_turn(runs), 1):
+    for seen, outputs in enumerate(simulator.in_turn(runs, len(prompt) + count), 1):
         if seen < len(prompt):
             continue
         if np.isnan(logits := outputs[decoding.LOGITS]).any():

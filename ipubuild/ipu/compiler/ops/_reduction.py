@@ -6,22 +6,9 @@ from typing import ClassVar
 import numpy as np
 from attrs import frozen
 
-from ipubuild.ipu.chip.calls import COLUMN, Kernel, Source
-from ipubuild.ipu.chip.kernels import variant
+from ipubuild.ipu.chip import kernels
 from ipubuild.ipu.compiler.ops._base import Operator, axis_of, require
 from ipubuild.ipu.compiler.ops._lowering import Lowering, Operand, Shape
-
-KERNEL = Kernel(
-    "reduce",
-    reads={"x": "fp16(rows, x_columns)"},
-    writes={"out": COLUMN},
-    arguments={"rows": "size", "x_columns": "size", "multiplier": "float"},
-    cycles="layernorm(rows, padded(x_columns))",
-    whole_rows=True,
-    uses_statistics=True,
-    keeps_padding=True,
-    source=Source("reduce.c"),
-)
 
 
 @frozen
@@ -47,7 +34,7 @@ class Reduction(Operator):
         depth, width = math.prod(x.shape[axis] for axis in axes - {last}), x.shape[last]
         stack = x.transposed(*order).reshaped(depth, math.prod(x.shape) // depth // width, width)
         if last in axes and width > 1:
-            stack = work.rowwise(variant(KERNEL, maximum=maximum), stack, multiplier=1 / width if mean else 1)
+            stack = work.rowwise(kernels.reduce(maximum), stack, multiplier=1 / width if mean else 1)
         result = work.reduced(stack, maximum=maximum, multiplier=1 / depth if mean else 1)
         kept = result.reshaped(*(1 if axis in axes else x.shape[axis] for axis in order))
         return kept.transposed(*np.argsort(order).tolist()).reshaped(*self.shape(x.shape))

@@ -5,22 +5,9 @@ from typing import Any
 import numpy as np
 from attrs import frozen
 
-from ipubuild.ipu.chip.calls import MATRIX, ROW, SIZES, Kernel, Source
+from ipubuild.ipu.chip import kernels
 from ipubuild.ipu.compiler.ops._base import Array, Operator, require
 from ipubuild.ipu.compiler.ops._lowering import Lowering, Operand, Shape
-
-KERNEL = Kernel(
-    "layernorm",
-    reads={"x": MATRIX, "gain": ROW, "bias": ROW},
-    writes={"out": MATRIX},
-    arguments=SIZES | {"epsilon": "float"},
-    cycles="layernorm(rows, padded(columns))",
-    kind="norm",
-    whole_rows=True,
-    uses_statistics=True,
-    keeps_padding=True,
-    source=Source("layernorm.c"),
-)
 
 
 @frozen
@@ -40,4 +27,4 @@ class LayerNorm(Operator):
         return centred / np.sqrt(np.square(centred).mean(axis=-1, keepdims=True) + self.epsilon) * gain + bias
 
     def lower(self, work: Lowering, x: Operand, gain: Operand, bias: Operand) -> Operand:
-        return work.rowwise(KERNEL, x, gain, bias, epsilon=self.epsilon)
+        return work.rowwise(kernels.LAYERNORM, x, gain, bias, epsilon=self.epsilon)

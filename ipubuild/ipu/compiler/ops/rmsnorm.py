@@ -3,16 +3,11 @@
 from typing import Any
 
 import numpy as np
-from attrs import evolve, frozen
+from attrs import frozen
 
-from ipubuild.ipu.chip.calls import MATRIX, ROW, Source
-from ipubuild.ipu.compiler.ops import layernorm
+from ipubuild.ipu.chip import kernels
 from ipubuild.ipu.compiler.ops._base import Array, Operator, require
 from ipubuild.ipu.compiler.ops._lowering import Lowering, Operand, Shape
-
-KERNEL = evolve(
-    layernorm.KERNEL, name="rmsnorm", reads={"x": MATRIX, "gain": ROW}, source=Source("rmsnorm.c")
-)
 
 
 @frozen
@@ -31,4 +26,4 @@ class RmsNorm(Operator):
         return x / np.sqrt(np.square(x).mean(axis=-1, keepdims=True) + self.epsilon) * gain
 
     def lower(self, work: Lowering, x: Operand, gain: Operand) -> Operand:
-        return work.rowwise(KERNEL, x, gain, epsilon=self.epsilon)
+        return work.rowwise(kernels.RMSNORM, x, gain, epsilon=self.epsilon)

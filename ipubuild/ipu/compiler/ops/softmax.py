@@ -5,20 +5,9 @@ from typing import Any
 import numpy as np
 from attrs import frozen
 
-from ipubuild.ipu.chip.calls import MATRIX, SIZES, Kernel, Source
+from ipubuild.ipu.chip import kernels
 from ipubuild.ipu.compiler.ops._base import Array, Operator, axis_of, moved
 from ipubuild.ipu.compiler.ops._lowering import Lowering, Operand, Shape
-
-KERNEL = Kernel(
-    "row_softmax",
-    reads={"x": MATRIX},
-    writes={"out": MATRIX},
-    arguments=SIZES,
-    cycles="softmax(rows, padded(columns))",
-    whole_rows=True,
-    uses_statistics=True,
-    source=Source("row_softmax.c"),
-)
 
 
 @frozen
@@ -35,4 +24,4 @@ class Softmax(Operator):
         return weights / weights.sum(self.axis, keepdims=True)
 
     def lower(self, work: Lowering, x: Operand) -> Operand:
-        return moved(work.rowwise(KERNEL, moved(x, self.axis, -1)), -1, self.axis)
+        return moved(work.rowwise(kernels.ROW_SOFTMAX, moved(x, self.axis, -1)), -1, self.axis)

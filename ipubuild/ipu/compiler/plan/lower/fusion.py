@@ -1,6 +1,7 @@
 """Generates one kernel for a tree of elementwise operators, with FP32 between them."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import product
@@ -9,7 +10,7 @@ import numpy as np
 from attrs import define, evolve, field, frozen
 from blake3 import blake3
 
-from ipubuild.ipu.chip.calls import COLUMN, DOWN, ELEMENT, MATRIX, PARTIALS, ROW, TILED, Source
+from ipubuild.ipu.chip.calls import ELEMENT, LOADS, MATRIX, PARTIALS, ROW, TILED
 from ipubuild.ipu.chip.chip import ceil_div
 from ipubuild.ipu.chip.formats import BYTES, Precision
 from ipubuild.ipu.chip.kernels import elementwise
@@ -26,8 +27,7 @@ _MOST_TERMS = 16
 _MOST_INPUTS = 8
 _MANY_REPEATS = 32
 _LONGEST_NAME = 40
-_MACROS = {MATRIX: "MATRIX", ROW: "ROW", COLUMN: "COLUMN", ELEMENT: "ELEMENT"}  # Those of elementwise.c.
-_MACROS |= {PARTIALS: "PARTIALS", TILED: "TILED", DOWN: "DOWN"}
+_NAME = re.compile(r"(?<![\w.])\w+")
 
 
 @frozen(eq=False)
@@ -115,10 +115,9 @@ class _Code:
     _variables: dict[object, str] = field(factory=dict)
 
     def call(self, term: Term, shape: tuple[int, ...]) -> Call:
-        result = self.of(term, self.work)
-        source = Source("elementwise.c", {"EXPRESSION": f"({{ {' '.join(self.lines)} {result}; }})"})
-        kernel = elementwise(self.name(), [each.extent for each in self.readings], self.numbers)
-        kernel = evolve(kernel, cycles=self._price(), source=source)
+        self.of(term, self.work)
+        kernel = elementwise(self.name(), [each.extent for each in self.readings], self.numbers, self.lines)
+        kernel = evolve(kernel, cycles=self._price())
         return Call(self.work, kernel, shape, self.readings, self.numbers, self.groups, term.precision)
 
     def of(self, part: Term | Leaf | float, work: Work) -> str:
@@ -130,7 +129,7 @@ class _Code:
         key = id(part.identity), part.extent
         if key not in self._variables:
             reading = self._reading(part, work)
-            self._variables[key] = self._line(f"{_MACROS[reading.extent]}(x{len(self.readings)})")
+            self._variables[key] = self._line(f"{LOADS[reading.extent]}(x{len(self.readings)})")
             self.readings.append(reading)
         return self._variables[key]
 
@@ -183,17 +182,15 @@ class _Code:
 
     def _term(self, term: Term, work: Work) -> str:
         given = {name: self.of(each, work / _role(term, name)) for name, each in term.inputs.items()}
-        named = " ".join(f"Floats {name} = {variable};" for name, variable in given.items())
         self.terms.append(term)
-        value = f"({{ {named} {term.expression.text}; }})"
+        value = _NAME.sub(lambda name: given.get(name[0], name[0]), term.expression.text)
         self._variables[term] = self._line(value, f"{term.label} {given}")
         return self._variables[term]
 
     def _line(self, value: str, outline: str = "") -> str:
-        variable = f"value{len(self.lines)}"
-        self.lines.append(f"Floats {variable} = {value};")
+        self.lines.append(value)
         self._outline.append(outline or value)
-        return variable
+        return f"value{len(self.lines) - 1}"
 
 
 def _role(term: Term, name: str) -> str:
