@@ -27,11 +27,12 @@ def book(
     following = upcoming[:, -1] + 1
     upcoming[upcoming >= stops[:, None]] = count
     # One more transfer, on a lane that is never free, fills the empty places.
-    free = np.append(sender_free_at, _NEVER).astype(np.int32)
+    free = np.append(sender_free_at, _NEVER).astype(np.int64)
     lane = np.append(sender[order], len(sender_free_at)).astype(np.intp)
     partner = np.append((sender ^ paired)[order], len(sender_free_at)).astype(np.intp)
     lanes = lane[upcoming]
-    shift, duration = int(paired.any()), duration[order]
+    flat_upcoming, flat_lanes = upcoming.ravel(), lanes.ravel()  # One index is far quicker than two.
+    shift, duration = int(paired.any()), duration[order].astype(np.int64)
     slack = int(np.median(duration)) // 2
     to_send = total_by(lane[:-1], duration, len(free))
     to_receive = total_by(audience[order], duration, len(receiver_free_at))
@@ -39,33 +40,35 @@ def book(
     waiting = np.where(upcoming[:, 0] < count, receiver_free_at, _NEVER)
     times = np.empty(count, np.int32)
     while (now := waiting.min()) < _NEVER:
-        active = np.flatnonzero(waiting <= now + slack)
-        ready = free.take(offered := lanes.take(active, axis=0))
+        (active,) = (waiting <= now + slack).nonzero()
+        ready = free[offered := lanes.take(active, axis=0)]
         if shift:
-            ready = np.maximum(ready, free[partner[upcoming[active]]])
-        ready = np.maximum(ready, receiver_free_at[active, None])
-        column = (ready * _WORK - to_send.take(offered)).argmin(axis=1)
-        waiting[active] = start = ready[np.arange(len(active)), column]
-        won = _least(lanes[active, column] >> shift, start * _WORK - to_receive[active])
-        won &= start <= min(now + slack, _NEVER - 1)
-        active, column, start = active[won], column[won], start[won]
-        booked = upcoming[active, column]
-        times[order[booked]] = start
-        to_send[lane[booked]] -= duration[booked]
-        to_receive[active] -= duration[booked]
-        end = start + duration[booked]
-        waiting[active] = receiver_free_at[active] = free[lane[booked]] = free[partner[booked]] = end
-        later = np.where(following[active] < stops[active], following[active], count)
-        upcoming[active, column], lanes[active, column] = later, lane[later]
-        following[active] += 1
+            np.maximum(ready, free[partner[upcoming.take(active, axis=0)]], out=ready)
+        np.maximum(ready, receiver_free_at[active][:, None], out=ready)
+        column = (ready * _WORK - to_send[offered]).argmin(axis=1)
+        waiting[active] = start = ready.ravel()[np.arange(0, ready.size, _LOOKAHEAD) + column]
+        place = active * _LOOKAHEAD + column
+        won = _least(flat_lanes[place] >> shift, start * _WORK - to_receive[active], len(free))
+        (won,) = (won & (start <= min(now + slack, _NEVER - 1))).nonzero()
+        active, place, start = active[won], place[won], start[won]
+        booked, sending, later = flat_upcoming[place], flat_lanes[place], following[active]
+        times[booked], cycles = start, duration[booked]
+        to_send[sending] -= cycles
+        to_receive[active] -= cycles
+        waiting[active] = receiver_free_at[active] = free[sending] = free[partner[booked]] = start + cycles
+        following[active] = later + 1
+        later[later >= stops[active]] = count
+        flat_upcoming[place], flat_lanes[place] = later, lane[later]
     sender_free_at[:] = free[:-1]
+    times[order] = times.copy()
     return times
 
 
-def _least(lane: Ints, rank: Ints) -> Ints:
+def _least(lane: Ints, rank: Ints, lanes: int) -> Ints:
     """Marks the claim of least rank on each lane, and the first of equal ones."""
     claims = rank * len(rank) + np.arange(len(rank))
-    best = np.full(lane.max() + 1, claims.max())
+    best = np.empty(lanes, np.int64)
+    best[lane] = claims
     np.minimum.at(best, lane, claims)
     won: Ints = claims == best[lane]
     return won
