@@ -6,43 +6,64 @@ import re
 import shutil
 import sys
 import tomllib
-from pathlib import Path
 
-import ipubuild
-from bench.measure import DOIT, timed
+from bench.measure import timed
+from bench.release import CHECKOUT, ROOT
+from ipubuild.core.store.streams import file_digest
 from ipubuild.init import init
 from ipubuild.ipu.models.checkpoints import hub, layout
 
-PLACE = "ipubuild/ipu/compiler/backend/place.py"
 REFACTOR = "\n\ndef _refactored():\n    return 1\n"
 LAYER = r"vision_model\.encoder\.layers\.1\.mlp\.fc1\.weight"
 
 
+def _checkpoint(root, rule):
+    entries = tomllib.loads(rule.read_text())
+    if (folder := rule.parent.parent / entries["model"]).is_dir():
+        return folder
+    snapshot = hub.Snapshot(
+        hub.folders(root)["cache"], entries["model"], entries["revision"], lambda *_: None
+    )
+    for name in layout.CONFIG, layout.PROCESSOR, layout.PREPROCESSOR:
+        snapshot.fetch_one_of(name)
+    return snapshot.with_tensors()
+
+
+def empty(root):
+    for name in "cache/store", "build":
+        shutil.rmtree(root / name, ignore_errors=True)
+
+
+def warm(folder):
+    """Reads its files, and finishes all writes, so that no build waits for the disk on another's account."""
+    for file in folder.iterdir():
+        file_digest(file)
+    os.sync()
+
+
 class Project:
-    def __init__(self, root, rule):
-        self.root = root
+    def __init__(self, root, rule, version=CHECKOUT, beside=None):
+        """It shares the checkpoint of the project `beside`. Each version has its own copy of our rules."""
+        self.root, self.version = root, version
         list(init(root))
-        source = Path(ipubuild.__file__).parent
-        shutil.copytree(source, root / "ipubuild", ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(
+            version.root / "ipubuild", root / "ipubuild", ignore=shutil.ignore_patterns("__pycache__")
+        )
+        if beside:
+            shutil.copytree(beside.root / "checkpoint", root / "checkpoint", copy_function=os.link)
+        else:
+            shutil.copytree(_checkpoint(root, rule), root / "checkpoint", copy_function=shutil.copyfile)
+        rule = version.root / "rules" / rule.name if rule.parent == ROOT / "rules" else rule
         text = rule.read_text()
-        entries = tomllib.loads(text)
-        checkpoint = rule.parent.parent / entries["model"]
-        if not checkpoint.is_dir():
-            cache = hub.folders(root)["cache"]
-            snapshot = hub.Snapshot(cache, entries["model"], entries["revision"], lambda *_: None)
-            for name in layout.CONFIG, layout.PROCESSOR, layout.PREPROCESSOR:
-                snapshot.fetch_one_of(name)
-            checkpoint = snapshot.with_tensors()
-        shutil.copytree(checkpoint, root / "checkpoint", copy_function=shutil.copyfile)
         for name in "t", "second":
             (root / f"rules/{name}.toml").write_text(re.sub(r"(?m)^model *=.*", 'model = "checkpoint"', text))
-            for beside in rule.parent.glob(f"{rule.stem}.*.json"):
-                shutil.copy(beside, root / "rules" / beside.name.replace(rule.stem, name, 1))
+            for saved in rule.parent.glob(f"{rule.stem}.*.json"):
+                shutil.copy(saved, root / "rules" / saved.name.replace(rule.stem, name, 1))
         self.originals = {}
         self.stages = {}
 
-    def build(self, target="t"):
-        seconds = timed([*DOIT, f"build:{target}"], self.root)
+    def build(self, target="t", variables=()):
+        seconds = timed([*self.version.doit, f"build:{target}", *variables], self.root)
         return self.ran(), seconds
 
     def ran(self):

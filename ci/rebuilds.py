@@ -14,8 +14,9 @@ import tomllib
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from bench.project import LAYER, PLACE, REFACTOR, Project
+from bench.project import LAYER, REFACTOR, Project
 
+PLACE = "ipubuild/ipu/compiler/backend/place.py"
 TIMING = "ipubuild/ipu/compiler/backend/timing.py"  # A helper that only `schedule` reaches.
 KERNEL, HEADER = "ipubuild/ipu/kernels/layernorm.c", "ipubuild/ipu/kernels/functions.h"
 

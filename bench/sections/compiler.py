@@ -1,14 +1,14 @@
-"""A cold build of a SigLIP target, and the rebuild after each kind of change."""
+"""A cold build of a SigLIP target, and the rebuild after each change, in turn with the last release."""
 
 import json
 import os
-import shutil
 import sys
 from collections import defaultdict
 from statistics import median
 
-from bench.measure import DOIT, heading, peak_memory, row, timed, yardstick
-from bench.project import LAYER, PLACE, REFACTOR, Project
+from bench.measure import heading, peak_memory, row
+from bench.project import LAYER, REFACTOR, Project, empty, warm
+from bench.release import release
 from ipubuild.core.rules.project import load_project
 from ipubuild.core.tasks.context import opened
 from ipubuild.ipu.compiler.graph.ir import Graph
@@ -33,12 +33,7 @@ def another_plan(root, operator):
     return json.dumps(recipe.edited({path: decision.others[0]}).as_json())
 
 
-def empty(root):
-    for name in "cache/store", "build":
-        shutil.rmtree(root / name, ignore_errors=True)
-
-
-def changes(project):
+def changes(project, recipes):
     """Makes each change to the first state, and yields its name, a stage that must run, and variables.
 
     A build with no name only sets the scene.
@@ -47,11 +42,11 @@ def changes(project):
     yield "cold build, empty store", "package", []
     yield None, None, []
     yield "no-op", None, []
-    project.append(PLACE, REFACTOR)
+    project.append(next(project.root.glob("ipubuild/**/backend/place.py")), REFACTOR)
     yield "a placement refactor with the same result", "place", []
     project.revert()
-    for operator, words in OPERATORS.items():
-        (project.root / "other.json").write_text(another_plan(project.root, operator))
+    for words, recipe in recipes.items():
+        (project.root / "other.json").write_text(recipe)
         yield f"one operator's plan changed: {words}", "schedule", ["recipe=other.json"]
         if packed := sorted(name for name in project.ran() if name.startswith("weights/")):
             sys.exit(f"Changing {words} must pack no weights, but ran {', '.join(packed)}.")
@@ -61,25 +56,41 @@ def changes(project):
     project.flip(LAYER)
 
 
+def timings(project, recipes):
+    """Yields each change, its seconds, and how many stages ran."""
+    warm(project.root / "checkpoint")
+    for change, wanted, variables in changes(project, recipes):
+        os.sync()  # So that no build pays for earlier writes.
+        ran, seconds = project.build(variables=variables)
+        if wanted not in (ran or {None}):
+            sys.exit(f"{change}: expected {wanted or 'nothing'} to run, not {sorted(ran)}.")
+        if change:
+            yield change, seconds, len(ran)
+
+
 def run(folder, options):
-    project = Project(folder / "project", options.rule)
-    pss, rss = peak_memory(project.build)
-    package = project.root / "build/t/t.ipupkg"
+    ours = Project(folder / "checkout", options.rule)
+    projects = Project(folder / "release", options.rule, release(), beside=ours), ours
+    peaks = [peak_memory(project.build) for project in projects]
+    package = ours.root / "build/t/t.ipupkg"
     size, weights = package.stat().st_size, sum(map(len, read(package).weights.values()))
+    recipes = {words: another_plan(ours.root, operator) for operator, words in OPERATORS.items()}
     seconds, stages = defaultdict(list), {}
-    for _ in range(options.runs):
-        for change, wanted, variables in changes(project):
-            os.sync()  # So that no build pays for earlier writes.
-            seconds[change].append(timed([*DOIT, "build:t", *variables], project.root))
-            stages[change] = project.ran()
-            if wanted not in (stages[change] or {None}):
-                sys.exit(f"{change}: expected {wanted or 'nothing'} to run, not {sorted(stages[change])}.")
-    del seconds[None]
-    cold = median(next(iter(seconds.values())))
-    heading(f"Work on {options.rule.stem}", "Seconds", "Yardsticks", "Of cold", "Stages run")
-    for change, times in seconds.items():
-        taken = median(times)
-        row(change, taken, taken / yardstick(), f"{taken / cold:.0%}", len(stages[change]))
-    print(f"\nPeak memory of one cold build, over all processes: {pss / 1e9:.2f} GB (Pss).")
-    print(f"Counting shared pages once for each process, it is {rss / 1e9:.2f} GB (Rss).")
-    print(f"The package is {size / 1e6:.1f} MB, which is {(size - weights) / 1e6:.1f} MB beyond its weights.")
+    for turn in range(options.runs):
+        for project in projects[:: -1 if turn % 2 else 1]:
+            for change, taken, count in timings(project, recipes):
+                seconds[change, project].append(taken)
+                stages |= {change: count} if project is ours else {}
+    names = [f"{project.version.name}, s" for project in projects]
+    heading(f"Work on {options.rule.stem}", *names, "Ratio", "Stages run")
+    for change, count in stages.items():
+        before, after = (median(seconds[change, project]) for project in projects)
+        row(change, before, after, after / before, count)
+    heading(
+        "Peak memory of a cold build, over all processes", "Pss, GB", "Rss, which counts shared pages again"
+    )
+    for project, (pss, rss) in zip(projects, peaks, strict=True):
+        row(project.version.name, pss / 1e9, rss / 1e9)
+    print(
+        f"\nThe package is {size / 1e6:.1f} MB, which is {(size - weights) / 1e6:.1f} MB beyond its weights."
+    )
