@@ -85,13 +85,19 @@ CALLS = (
     _TASK
     + r"""
 int NAME(byte *memory, const Task *task) {
+    const int words = OPERANDS + ARGUMENTS;
     has_overflowed = 0;
     for (long index = task->first; index < task->end; index++) {
-        const int *row = task->table + index * (OPERANDS + ARGUMENTS);
+        const int *row = task->table + index * words;
         union { Call call; struct { byte *operands[OPERANDS]; int arguments[ARGUMENTS]; }; } record;
         for (int i = 0; i < OPERANDS; i++)
             record.operands[i] = memory + row[i] + task->iteration * task->strides[i];
         for (int i = 0; i < ARGUMENTS; i++) record.arguments[i] = row[OPERANDS + i];
+        if (index + 4 < task->end)  // A short call ends before the next one's bytes have come.
+            for (int i = 0; i < OPERANDS; i++) {
+                byte *later = memory + row[4 * words + i] + task->iteration * task->strides[i];
+                for (int at = 0; at < 512; at += 64) __builtin_prefetch(later + at);
+            }
         kernel(&record.call);
     }
     return !has_overflowed;
