@@ -6,9 +6,11 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
+from ipubuild.core import threads
 from ipubuild.core.declare.walk import in_order
 
 T = TypeVar("T")
@@ -66,7 +68,7 @@ class Scheduler(Generic[T]):
 
     def start(self) -> None:
         for _ in range(min(self.free, len(self))):
-            threading.Thread(target=self._run, args=(self.pop(),), daemon=True).start()
+            threads.start(partial(self._run, self.pop()))
             self.running += 1
 
     def wait(self) -> tuple[T, Any] | None:
@@ -89,6 +91,8 @@ class Scheduler(Generic[T]):
             self._events.put((item, self._work(item)))
         except BaseException as error:
             self._events.put(error)
+        finally:
+            del _THREAD.events
 
 
 @contextmanager

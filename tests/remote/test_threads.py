@@ -1,7 +1,7 @@
 import threading
 from queue import SimpleQueue
 
-from ipubuild.core.store.remote import threads
+from ipubuild.core import threads
 
 
 def test_work_that_hangs_holds_up_neither_other_work_nor_exit():

@@ -33,7 +33,7 @@ class Outside:
             return ABSENT if (home := observed.home()) is None else shown(home, limit=0)
         if kind == PROCESSOR:
             return processor()
-        path = subject if subject[:1] == "/" else self._located(subject)
+        path = subject if subject[:1] == "/" or kind == "loader" else self._located(subject)
         return self._state(kind, subject, self._twin(path))
 
     def in_tool(self, kind: str, path: str) -> str:

@@ -192,6 +192,9 @@ class Resolver:
             raise BuildError(f"The input {name} is circular, or nested too deeply.") from None
 
     def _resolve(self, value: Any, where: str) -> Resolved:
+        if type(value) is Blob:  # A delivery may have thousands.
+            self._literals.declared += 1
+            return self._stored(value, where)
         if not isinstance(value, _DECLARED):
             return self._literals.resolve(value, where)
         self._literals.declared += 1
@@ -209,8 +212,6 @@ class Resolver:
                 if value not in (known := workspace.lazy):
                     known[value] = {} if value.is_recheck and not workspace.project.has_run_tasks else make()
                 return self._resolve(known[value], where)
-            case Blob():
-                return self._stored(value, where)
             case File(path):
                 local = workspace.hasher.file(workspace.root / path)
                 return self._file(local, f"{quoted(local.path.name)} (as {where})")
@@ -296,7 +297,12 @@ class Resolver:
         return Given({name: files[name].digests for name in sorted(files)})
 
     def _merge(self, folders: Any) -> dict[str, Any]:
-        resolved = (resolve(folder, self.workspace, self.results).inputs for folder in folders)
+        resolved = (
+            self.results(each)
+            if isinstance(each, Stage)
+            else resolve(each, self.workspace, self.results).inputs
+            for each in folders
+        )
         return by_name(entry for folder in resolved for entry in files_of(folder).items())
 
 

@@ -65,7 +65,7 @@ def _spare_the_collector(invocation: Invocation) -> None:
     gc.freeze()
     has_tasks = bool(invocation.tasks())  # Ordinary ones may count on it to close their files.
     if not has_tasks:
-        gc.set_threshold(1_000_000)
+        gc.set_threshold(5_000_000)
     atexit.register(lambda: gc.unfreeze() if has_tasks or _has_open_files() else gc.freeze())
 
 

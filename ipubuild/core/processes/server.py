@@ -78,10 +78,17 @@ def open_channel(control: socket.socket, locks: Sequence[int] = ()) -> socket.so
     return ours
 
 
+def next_channel(control: socket.socket) -> list[int]:
+    """Returns the descriptors of a channel and of its locks, or none once the build has hung up."""
+    if received := socket.recv_fds(control, 1, MOST_DESCRIPTORS)[1]:
+        os.set_inheritable(received[0], False)
+    return received
+
+
 @contextmanager
-def supervised(control: socket.socket, locks: Sequence[int]) -> Iterator[Connection]:
-    """A channel to a new supervisor. On an error, such as Ctrl-C, it waits for that to end its processes."""
-    with open_channel(control, locks) as channel, Connection(os.dup(channel.fileno())) as connection:
+def supervised(channel: socket.socket) -> Iterator[Connection]:
+    """Talks to a supervisor. On an error, such as Ctrl-C, it waits for that to end its processes."""
+    with channel, Connection(os.dup(channel.fileno())) as connection:
         try:
             yield connection
         except BaseException:
@@ -109,12 +116,11 @@ def serve(descriptor: int, handle: Handler) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     gc.freeze()  # Or each child's collector would walk, and so copy, all that it inherits.
     control = socket.socket(fileno=descriptor)
-    while received := socket.recv_fds(control, 1, MOST_DESCRIPTORS)[1]:
+    while received := next_channel(control):
 
         def answer(received: list[int] = received) -> None:
             control.close()
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            os.set_inheritable(received[0], False)
             handle(received[0], received[1:])
 
         fork(answer)

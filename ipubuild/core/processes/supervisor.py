@@ -6,7 +6,6 @@ import select
 import signal
 import socket
 import struct
-import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -14,6 +13,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
+from ipubuild.core import threads
 from ipubuild.core.processes import descendants, usage
 from ipubuild.core.processes.mounts import Mount, mount
 from ipubuild.core.processes.server import fork
@@ -24,6 +24,7 @@ from ipubuild.core.trace.tracer import Tracer, filter_and_call
 LINGER = 0.1  # Seconds in which what a finished child left behind, such as a `tee`, may end by itself.
 SAMPLE_EVERY = 0.25  # Seconds between looks at the memory of processes that run side by side.
 _MESSAGE = 1 << 16
+_STOPPING = signal.SIGTERM, signal.SIGHUP, signal.SIGINT
 
 
 class Setup(NamedTuple):
@@ -33,6 +34,9 @@ class Setup(NamedTuple):
     ignored: Sequence[str] = ()  # Folders that the tracer need not look into.
     outputs: Sequence[str] = ()  # Real paths, which what the child leaves behind may still be writing.
     mounts: Sequence[Mount] = ()  # Any others, in order.
+
+    def all_mounts(self) -> list[Mount]:
+        return [*self.mounts, *[Mount(self.storage, self.place)] * (self.storage != self.place)]
 
 
 class Ending(NamedTuple):
@@ -51,20 +55,22 @@ def supervise(work: Callable[[], object], channel: int, setup: Setup) -> Ending 
     """
     descendants.adopt_orphans()
     is_mounted = setup.storage != setup.place
-    if wanted := [*setup.mounts, *[Mount(setup.storage, setup.place)] * is_mounted]:
+    if wanted := setup.all_mounts():
         mount(wanted)
     ours, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
     with theirs:
         child = fork(lambda: _begin(work, theirs, setup.is_traced))
     tracer = None
-    if setup.is_traced:
-        error, listeners, _, _ = socket.recv_fds(ours, _MESSAGE, 1)
-        if not listeners:
-            raise pickle.loads(error)
-        (tracer := Tracer(str(setup.place), setup.ignored, is_mounted)).start(listeners[0], child)
-    ending = _watch(child, channel, setup)
-    with suppress(BlockingIOError):
-        raise pickle.loads(ours.recv(_MESSAGE, socket.MSG_DONTWAIT))
+    with ours:
+        if setup.is_traced:
+            error, listeners, _, _ = socket.recv_fds(ours, _MESSAGE, 1)
+            if not listeners:
+                raise pickle.loads(error)
+            os.set_inheritable(listeners[0], False)
+            (tracer := Tracer(str(setup.place), setup.ignored, is_mounted)).start(listeners[0], child)
+        ending = _watch(child, channel, setup)
+        with suppress(BlockingIOError):
+            raise pickle.loads(ours.recv(_MESSAGE, socket.MSG_DONTWAIT))
     if ending and tracer:
         return ending._replace(accesses=tracer.finish(), is_displaced=tracer.is_displaced)
     return ending
@@ -92,10 +98,10 @@ def _begin(work: Callable[[], object], supervisor: socket.socket, is_traced: boo
 
 def _watch(child: int, channel: int, setup: Setup) -> Ending | None:
     events: SimpleQueue[Ending | None] = SimpleQueue()
-    for number in signal.SIGTERM, signal.SIGHUP, signal.SIGINT:
-        signal.signal(number, lambda *_: events.put(None))
-    threading.Thread(target=lambda: events.put(_wait(child)), daemon=True).start()
-    threading.Thread(target=lambda: events.put(_hung_up(channel)), daemon=True).start()
+    usual = {number: signal.signal(number, lambda *_: events.put(None)) for number in _STOPPING}
+    earlier_seconds, earlier_largest = usage.of_ended()
+    threads.start(lambda: events.put(_wait(child)))
+    threads.start(lambda: events.put(_hung_up(channel)))
     ending, peak = _first_event(events)
     if not descendants.have_ended(LINGER if ending else 0):
         if ending and not ending.code and setup.outputs:
@@ -106,7 +112,10 @@ def _watch(child: int, channel: int, setup: Setup) -> Ending | None:
         descendants.kill_after(descendants.GRACE)
     _signal_group(child, signal.SIGKILL)
     seconds, largest = usage.of_ended()
-    return ending and ending._replace(cpu_seconds=seconds, peak_rss=max(peak, largest))
+    for number, handler in usual.items():
+        signal.signal(number, handler)
+    peak = max(peak, largest if largest > earlier_largest else 0, ending.peak_rss if ending else 0)
+    return ending and ending._replace(cpu_seconds=seconds - earlier_seconds, peak_rss=peak)
 
 
 def _first_event(events: SimpleQueue[Ending | None]) -> tuple[Ending | None, int]:
@@ -132,9 +141,9 @@ def _wait_for_writers(outputs: Sequence[str], may_wait: Callable[[], bool]) -> s
 def _wait(child: int) -> Ending | None:
     with suppress(ChildProcessError):
         while True:
-            pid, status = os.wait()
+            pid, status, used = os.wait3(0)
             if pid == child:
-                return Ending(os.waitstatus_to_exitcode(status))
+                return Ending(os.waitstatus_to_exitcode(status), peak_rss=usage.most_held(used))
     return None
 
 

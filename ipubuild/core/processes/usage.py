@@ -13,7 +13,11 @@ _PROPORTIONAL = re.compile(r"^Pss: +(\d+) kB", re.MULTILINE)
 def of_ended() -> tuple[float, int]:
     """Returns the CPU seconds of all that have ended, and the most bytes that any one of them held."""
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return usage.ru_utime + usage.ru_stime, most_held(usage)
+
+
+def most_held(usage: resource.struct_rusage) -> int:
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def held_together() -> int:

@@ -24,9 +24,7 @@ def reads(stage: Stage, job: Job, room: Room, found: Accesses, workspace: Worksp
     gathered = OutsideFacts(stage, job, found, workspace)
     anchors = {name: f"{path}/" for name, path in job.toolbox.anchors.items()}
     given = {name: places[-1] for name, places in job.places.items() if name.startswith(("program", "tools"))}
-    tools = {
-        name: f"{os.path.realpath(path)}/" for name, path in given.items() if f"{{{name}}}" not in anchors
-    }
+    tools = {name: f"{workspace.real(path)}/" for name, path in given.items() if f"{{{name}}}" not in anchors}
     covered = (*tools.values(), *_keyed_otherwise(found, anchors, room))
     paths = gathered.paths(
         lambda path: f"{path}/".startswith(covered),
@@ -151,7 +149,7 @@ def within(paths: Iterable[str], work: Path, folder: WorkingFolder) -> list[str]
 
 def _refuse_undeclared(paths: Iterable[str], job: Job, workspace: Workspace) -> None:
     """An environment that is installed in the project, such as `.venv`, is as good as outside it."""
-    root = workspace.root.resolve()
+    root = workspace.real(workspace.root)
     inside = [Path(path) for path in paths if path.startswith(f"{root}/") and BYTECODE not in path]
     if not inside or not workspace.project.names():  # A cluster's worker has no project.
         return

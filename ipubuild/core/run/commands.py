@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 from ipubuild.core.declare import placeholders
@@ -30,7 +31,7 @@ from ipubuild.core.run.environment import UMASK
 from ipubuild.core.run.monitor import Monitor
 from ipubuild.core.run.outputs import store_outputs
 from ipubuild.core.run.protocol import Displaced, Inconclusive, Killed, Result, Room, Unwritten, ending
-from ipubuild.core.run.writeback import writing_back
+from ipubuild.core.run.writeback import SYNC_EVERY, writing_back
 from ipubuild.core.store.blob import Blob
 from ipubuild.core.store.blobs import Blobs
 from ipubuild.core.store.disk import remove
@@ -53,13 +54,14 @@ class Commands:
         words, variables = self.prepare(stage, job, room)
         blobs = Blobs(self._lease, [room.work])
         setup = setup._replace(outputs=[str(inside.work / name) for name in outputs])
-        with (
-            writing_back([room.work / name for name in outputs], blobs),
-            prefixed(f"Cannot start {words[0]}", (OSError, ValueError)),
-        ):
-            ended = self.programs.run(
-                words, inside.work, variables, inside.log, UMASK, locks, monitor.wait, setup
-            )
+
+        def wait(connection: Connection) -> None:
+            if not connection.poll(SYNC_EVERY):  # Most short commands are spared a thread.
+                with writing_back([room.work / name for name in outputs], blobs):
+                    monitor.wait(connection)
+
+        with prefixed(f"Cannot start {words[0]}", (OSError, ValueError)):
+            ended = self.programs.run(words, inside.work, variables, inside.log, UMASK, locks, wait, setup)
         if ended is None:
             raise Killed(f"`{shlex.join(run)}` was interrupted.")
         if ended.is_displaced:

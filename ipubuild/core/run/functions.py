@@ -49,7 +49,9 @@ class Functions:
             on_import = seen
         with (
             suppress(EOFError, ConnectionError, pickle.UnpicklingError),
-            supervised(self._template(stage, job, bool(on_import) or not stage.trace), locks) as worker,
+            supervised(
+                open_channel(self._template(stage, job, bool(on_import) or not stage.trace), locks)
+            ) as worker,
         ):
             worker.send(setup)
             worker.send(request)

@@ -10,6 +10,7 @@ from ipubuild.core import observed
 from ipubuild.core.declare.stage import Stage
 from ipubuild.core.errors import listed
 from ipubuild.core.key import facts
+from ipubuild.core.key.content import parents_of
 from ipubuild.core.key.outside import LOADER_CACHE
 from ipubuild.core.key.resolver import Job, Workspace
 from ipubuild.core.run.protocol import Reads
@@ -37,7 +38,9 @@ class OutsideFacts:
     def paths(self, is_covered: Callable[[str], bool], ends: Iterable[Path | str]) -> list[str]:
         """Returns the paths that need a fact. What only lies on the way to the `ends` decides nothing."""
         found = self._found
-        on_the_way = {str(folder) for end in map(Path, ends) for folder in (end, *end.parents)}
+        on_the_way = {"/"}.union(
+            *({end, *parents_of(end)} for end in (str(each).rstrip("/") for each in ends))
+        )
         left_out = HOST_FILES.union(self._bytecode, *(found.passed.get(link, ()) for link in HOST_FILES))
 
         def is_outside(path: str) -> bool:
@@ -67,8 +70,8 @@ class OutsideFacts:
 
     def add_places(self, paths: Iterable[str]) -> None:
         """A tool finds things by where it lies. If it read any near it, one elsewhere will not do."""
-        near = "".join(f"\0{path}/" for path in paths)
-        starts = [self._workspace.root.resolve(), Path(os.path.realpath(os.path.expanduser("~")))]  # noqa: PTH111
+        near, real = "".join(f"\0{path}/" for path in paths), self._workspace.real
+        starts = [real(self._workspace.root), real(Path(os.path.expanduser("~")))]  # noqa: PTH111
 
         def has_neighbours(place: Path) -> bool:
             # Tools search upward from the stage's place, so what lies in /tmp itself is no neighbour.
@@ -77,7 +80,7 @@ class OutsideFacts:
             return f"\0{folder}/".replace("//", "/") in near
 
         for name, places in self._job.places.items():
-            if any(has_neighbours(each) or has_neighbours(each.resolve()) for each in places):
+            if any(has_neighbours(each) or has_neighbours(real(each)) for each in places):
                 self.names.add(f"place {name}")
         if USERS in self._found.read and (home := observed.home()) is not None and f"\0{home}/" in near:
             self.names.add("home")

@@ -6,6 +6,7 @@ adding to a lease holds it shared. So a name is either leased before a collectio
 """
 
 import fcntl
+import io
 import os
 import sys
 import threading
@@ -59,7 +60,7 @@ class Lease:
         return self.folder / "lease"
 
     def hold(self, names: Iterable[str]) -> None:
-        with gate(self.disk, shared=True), self.file.open("ab", buffering=0) as file:
+        with gate(self.disk, shared=True), io.FileIO(self.file, "a") as file:
             file.write("".join(f"{name}\n" for name in names).encode())
 
     def size(self) -> int:

@@ -4,6 +4,7 @@ import io
 import json
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -160,8 +161,8 @@ class Records:
     def renew(self, key: Key, pool: str) -> None:
         observed.renew(f"{self.root}/{pool}/{key}")
 
-    def put(self, record: Record, pool: str, *, durable: bool = True) -> None:
-        """Call it once the blobs are stored. A key has one result, so copies in other pools follow."""
+    def put(self, record: Record, pool: str, *, durable: bool = True) -> int:
+        """Call it once the blobs are stored. Copies in other pools follow. It returns the record's size."""
         self.lease.hold([record.key])
         data, durable = record.encode(), durable and record.signer is None  # A remote's can be fetched again.
         for name in {pool, *self._pools_with(record.key)}:
@@ -169,6 +170,7 @@ class Records:
                 path := self.path(record.key, name), data, self.lease.folder, durable=durable
             )
             observed.forget("stored", path)
+        return len(data)
 
     def revoke(self, times: Mapping[Key, Revoked]) -> None:
         """Drops the results that these revocations cover."""
@@ -187,8 +189,15 @@ class Records:
         return self.root.glob("*/*")
 
     def _pools_with(self, key: Key) -> list[str]:
-        """Each miss asks this more than once, and a Path costs more to make than to look up."""
-        return [pool for pool in self.pools if os.access(f"{self.root}/{pool}/{key}", os.F_OK)]
+        """Each miss asks this more than once, and most pools of most stores are empty."""
+        with suppress(FileNotFoundError):
+            used = os.listdir(self.root)  # noqa: PTH208
+            return [
+                pool
+                for pool in self.pools
+                if pool in used and os.access(f"{self.root}/{pool}/{key}", os.F_OK)
+            ]
+        return []
 
     def _believed(self, record: Record | None) -> Record | None:
         """What was fetched before the trusted keys were listed, or under one since removed, is a miss."""

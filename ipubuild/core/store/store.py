@@ -48,9 +48,9 @@ class Store(AbstractContextManager["Store"]):
         self.close()
 
     def add(self, record: Record, pool: str, *, durable: bool = True) -> None:
-        self.records.put(record, pool, durable=durable)
+        own = self.records.put(record, pool, durable=durable)
         size = sum(blob.size for _, blob in leaves(record.outputs)) + (record.log.size if record.log else 0)
-        self.count(pool, size=size + self.records.path(record.key, pool).stat().st_size)
+        self.count(pool, size=own + size)
 
     def count(self, pool: str, **amounts: int) -> None:
         with self._counting:

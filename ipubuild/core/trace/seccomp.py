@@ -113,6 +113,7 @@ class Listener:
                 continue
             except FileNotFoundError:
                 if self._has_no_callers():
+                    os.close(self._descriptor)
                     return
                 self.was_interrupted = True
                 continue

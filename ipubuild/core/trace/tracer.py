@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
+from ipubuild.core import threads
 from ipubuild.core.places import PLACE, PLACE_PREFIX
 from ipubuild.core.trace import calls, disks, messages, seccomp, signals
 from ipubuild.core.trace.accesses import MISSING, PROCESSOR, Accesses, Status
@@ -78,16 +79,17 @@ class Tracer:
         self._paused: set[int] = set()
         self._plain_folders: set[bytes] = set()
         self._signals, self._is_nested = signals.Signals(self._memory), False
-        self._noting = threading.Lock()
+        self._noting, self._is_finished = threading.Lock(), False
 
     def start(self, listener: int, first: int) -> None:
         """Answers calls in a thread. `first` is the id of the stage's first process."""
         self._first, self._listener = first, seccomp.Listener(listener)
-        threading.Thread(target=self._answer, args=[self._listener], daemon=True).start()
+        threads.start(partial(self._answer, self._listener))
 
     def finish(self) -> Accesses:
         """Returns what it saw. The stage's processes must have gone."""
-        self._noting.acquire()
+        with self._noting:
+            self._is_finished = True
         found = self._found
         found.servers |= self._sockets.others()
         if self._listener and self._listener.was_interrupted and (name := self._signals.interrupting()):
@@ -134,6 +136,8 @@ class Tracer:
         for identity, thread, number, architecture, arguments in listener.calls():
             doubt = ""
             with self._noting:
+                if self._is_finished:
+                    return
                 try:
                     if architecture != ours:
                         raise Unknown("it ran code for another architecture")

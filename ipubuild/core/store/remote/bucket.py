@@ -11,7 +11,8 @@ from typing import Any
 from obstore.exceptions import BaseError, GenericError
 from obstore.store import from_url
 
-from ipubuild.core.store.remote import aws, threads
+from ipubuild.core import threads
+from ipubuild.core.store.remote import aws
 from ipubuild.core.store.remote.backend import (
     ABANDON,
     LAYOUT,

@@ -1,5 +1,6 @@
 """A remote that is a shared folder. It needs an atomic rename, and no locks."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,7 +25,7 @@ class FolderBackend:
 
     def get(self, name: str) -> Iterator[bytes]:
         try:
-            with (self._root / name).open("rb", buffering=0) as file:
+            with io.FileIO(f"{self._root}/{name}") as file:
                 while piece := file.read(PIECE):
                     yield piece
         except FileNotFoundError as error:
@@ -45,11 +46,12 @@ class FolderBackend:
             temporary.replace(path)
 
     def delete(self, name: str) -> None:
-        (self._root / name).unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self._root}/{name}")  # noqa: PTH108
 
     def listing(self, folder: str, alive: Alive) -> Iterator[Listed]:
         self._top.stat()  # A share that is not mounted is not an empty one.
-        for path in (self._root / folder).iterdir() if (self._root / folder).exists() else ():
+        for path in os.scandir(self._root / folder) if (self._root / folder).exists() else ():
             with suppress(FileNotFoundError):
                 found = path.stat()
                 alive()

@@ -3,17 +3,19 @@
 import random
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from ipubuild.core.store.remote import threads
+from ipubuild.core import threads
 from ipubuild.core.store.remote.backend import THREADS, Backend, Busy, Fault, Listed, NoRemote, Unsupported
 from ipubuild.core.store.remote.settings import BUCKETS, Settings
 
-T = TypeVar("T")
+T, U = TypeVar("T"), TypeVar("U")
 BACKOFF = (0.05, 0.15, 0.45)  # Seconds before each retry.
 BUSY_BACKOFF = (0.25, 0.5, 1, 2, 4, 8, 8, 8)  # If the remote is busy. Jitter adds up to half as much again.
 LONGEST_WAIT = 60  # Seconds that one request may pause in all, whatever the remote asks for.
@@ -36,6 +38,8 @@ class Link:
         self._backend: Backend | None = None
         self._buffered: dict[object, int] = {}  # By upload that has been sent, and not yet answered.
         self._has_been_busy = False
+        self._unanswered: set[Future[Any]] = set()
+        self._thread = threading.local()
         self._heard = self._remarked = time.monotonic()
 
     def get(self, name: str, limit: int) -> bytes | None:
@@ -95,6 +99,34 @@ class Link:
                 self.abandon()
                 raise
 
+    def map(self, function: Callable[[U], T], items: Iterable[U]) -> list[T]:
+        """Calls a function that makes requests for each item, on a few threads, and stops at an error.
+
+        This thread watches over those, which spares each request a thread of its own.
+        """
+        pending, results = deque(enumerate(items)), dict[int, T]()
+
+        def work() -> None:
+            self._thread.is_watched = True
+            try:
+                for at, item in _drained(pending):
+                    results[at] = function(item)
+            finally:
+                pending.clear()
+                self._thread.is_watched = False
+
+        outcomes = [Future[None]() for _ in range(min(THREADS, len(pending)))]
+        for outcome in outcomes:
+            threads.start(partial(_settle, outcome, work))
+        try:
+            self._watch(outcomes)
+        except KeyboardInterrupt:
+            self.abandon()
+            raise
+        for outcome in outcomes:
+            outcome.result()
+        return [results[at] for at in range(len(results))]
+
     def _call(self, request: Callable[[Backend], T], *, writing: bool = False) -> T:
         backoff, busy_backoff, waited = list(BACKOFF), list(BUSY_BACKOFF), 0.0
         while True:
@@ -127,28 +159,35 @@ class Link:
         return result
 
     def _attempt(self, request: Callable[[Backend], T]) -> Future[T]:
-        """The request gets a thread that can be left behind, as a name server or a mount can hang."""
+        """The request needs a thread that can be left behind, as a name server or a mount can hang."""
         backend = self._connected()
         outcome: Future[T] = Future()
-        looked, silence = time.monotonic(), 0.0
 
         def work() -> None:
-            try:
-                outcome.set_result(request(backend))
-            except BaseException as error:
-                outcome.set_exception(error)
+            self._unanswered.add(outcome)
+            _settle(outcome, partial(request, backend))
+            self._unanswered.discard(outcome)
 
-        threads.start(work)
-        while not wait([outcome], _TICK).done:
+        if getattr(self._thread, "is_watched", False):
+            work()
+        else:
+            threads.start(work)
+            self._watch([outcome])
+        return outcome
+
+    def _watch(self, outcomes: list[Future[T]]) -> None:
+        """Waits for them all, unless the remote falls silent or has failed."""
+        looked, silence = time.monotonic(), 0.0
+        while wait(outcomes, _TICK).not_done:
             # Requests share the line, so one that is starved is no outage while another moves.
             patience = self._settings.timeout + sum(self._buffered.copy().values()) // SLOWEST
             # A long tick is this process's doing: parsing a large record stops all its threads.
             before, looked = looked, time.monotonic()
-            silence = 0 if self._heard > before else silence + min(looked - before, 4 * _TICK)
+            is_heard = self._heard > before or not self._unanswered
+            silence = 0 if is_heard else silence + min(looked - before, 4 * _TICK)
             if silence > patience:
                 self.fault = self.fault or f"it was silent for {patience:g} s"
             self.check()
-        return outcome
 
     def _pause(self, seconds: float, *, writing: bool) -> None:
         end = time.monotonic() + seconds
@@ -182,6 +221,19 @@ class Link:
                 self.fault = str(fault)
                 raise
             return self._backend
+
+
+def _settle(outcome: Future[T], work: Callable[[], T]) -> None:
+    try:
+        outcome.set_result(work())
+    except BaseException as error:
+        outcome.set_exception(error)
+
+
+def _drained(shared: deque[T]) -> Iterator[T]:
+    with suppress(IndexError):
+        while True:
+            yield shared.popleft()
 
 
 def _backend(settings: Settings) -> Backend:

@@ -65,8 +65,7 @@ class Slots:
             return Content(None if _has_too_many_values(body) else parse(line, body, key), chunks)
 
     def _joined(self, chunks: list[Blob]) -> bytes:
-        with self._link.pool() as threads:
-            pieces = list(threads.map(self._chunk, chunks))
+        pieces = self._link.map(self._chunk, chunks)
         return b"".join(pieces) if all(pieces) else b""
 
     def _chunk(self, chunk: Blob) -> bytes:

@@ -49,9 +49,8 @@ class Survey:
             for entry in (earlier.entries if earlier else ())
             if earlier and earlier.files[entry.name] == self.files.get(entry.name)
         }
-        with link.pool() as threads:
-            names = [name for name in self.files if name.startswith(RESULTS)]
-            self.entries: list[RemoteResult] = [entry for entry in threads.map(self._entry, names) if entry]
+        names = [name for name in self.files if name.startswith(RESULTS)]
+        self.entries: list[RemoteResult] = [entry for entry in link.map(self._entry, names) if entry]
 
     def layout(self, blob: Blob, depth: int = DEPTH) -> list[tuple[str, Blob]] | None:
         """The objects that a reader would take for a blob, chunks in order. None if one is missing."""
@@ -142,11 +141,10 @@ def verify(link: Link, *, repair: bool) -> tuple[int, dict[str, str]]:
         for name, blob in survey.layout(whole) or ()
         if name.startswith(LISTS)
     }
-    with link.pool() as threads:
-        verdicts = threads.map(lambda name: _chunk_is_sound(link, name), chunks)
-        faults = {name: "damaged" for name, is_sound in zip(chunks, verdicts, strict=True) if not is_sound}
-        wrong = threads.map(lambda blob: _adds_up_wrongly(link, survey, blob), lists)
-        faults |= {f"{LISTS}/{blob.digest}": "damaged" for blob, bad in zip(lists, wrong, strict=True) if bad}
+    verdicts = link.map(lambda name: _chunk_is_sound(link, name), chunks)
+    faults = {name: "damaged" for name, is_sound in zip(chunks, verdicts, strict=True) if not is_sound}
+    wrong = link.map(lambda blob: _adds_up_wrongly(link, survey, blob), lists)
+    faults |= {f"{LISTS}/{blob.digest}": "damaged" for blob, bad in zip(lists, wrong, strict=True) if bad}
     damaged = set(faults)
     for entry in survey.entries:
         if entry.record is None:
@@ -187,14 +185,12 @@ def _drop_incomplete(link: Link, earlier: Survey) -> None:
 
 
 def _drop_dangling(link: Link, pointers: list[str], kept: set[Key]) -> None:
-    with link.pool() as threads:
-        keys = threads.map(lambda name: latest.read(link, name)[0], pointers)
-        _delete(link, [name for name, key in zip(pointers, keys, strict=True) if key not in kept])
+    keys = link.map(lambda name: latest.read(link, name)[0], pointers)
+    _delete(link, [name for name, key in zip(pointers, keys, strict=True) if key not in kept])
 
 
 def _delete(link: Link, names: Iterable[str]) -> None:
-    with link.pool() as threads:
-        list(threads.map(link.delete, names))
+    link.map(link.delete, names)
 
 
 def _stored(record: Record) -> list[Blob]:
@@ -202,10 +198,9 @@ def _stored(record: Record) -> list[Blob]:
 
 
 def _without_inline(record: Record) -> Record:
-    """A survey holds every record of the remote, and could not hold every small file too."""
-    return replace(
-        record, outputs={name: blob for name, blob in leaves(record.outputs) if blob.inline is None}
-    )
+    """A survey holds every record of the remote, and could not hold every small file and manifest too."""
+    outputs = {name: blob for name, blob in leaves(record.outputs) if blob.inline is None}
+    return replace(record, outputs=outputs, manifest=record.manifest if leads.is_lead(record) else {})
 
 
 def _digest(name: str) -> Digest:
