@@ -15,13 +15,15 @@ from ipubuild.core import threads
 from ipubuild.core.store.remote.backend import THREADS, Backend, Busy, Fault, Listed, NoRemote, Unsupported
 from ipubuild.core.store.remote.settings import BUCKETS, Settings
 
-T, U = TypeVar("T"), TypeVar("U")
+T = TypeVar("T")
+U = TypeVar("U")
 BACKOFF = (0.05, 0.15, 0.45)  # Seconds before each retry.
 BUSY_BACKOFF = (0.25, 0.5, 1, 2, 4, 8, 8, 8)  # If the remote is busy. Jitter adds up to half as much again.
 LONGEST_WAIT = 60  # Seconds that one request may pause in all, whatever the remote asks for.
 REMARK_EVERY = 5.0
 SLOWEST = 100_000  # Bytes a second at which an upload may drain, unseen, from the buffers on its way.
 _TICK = 0.05
+_BRISK = 100  # Items in a tick. A thread that does as many hardly waits, so more would only get in its way.
 
 
 class Link:
@@ -115,10 +117,16 @@ class Link:
                 pending.clear()
                 self._thread.is_watched = False
 
-        outcomes = [Future[None]() for _ in range(min(THREADS, len(pending)))]
-        for outcome in outcomes:
-            threads.start(partial(_settle, outcome, work))
+        def started() -> Future[None]:
+            threads.start(partial(_settle, outcome := Future[None](), work))
+            return outcome
+
+        outcomes, done = [started()], -_BRISK
         try:
+            while len(results) - done >= _BRISK:
+                done = len(results)
+                wait(outcomes, _TICK)
+            outcomes += [started() for _ in range(min(THREADS - 1, len(pending)))]
             self._watch(outcomes)
         except KeyboardInterrupt:
             self.abandon()
