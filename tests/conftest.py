@@ -1,8 +1,28 @@
+import compileall
 import sys
+from pathlib import Path
+from unittest import mock
 
 import pytest
 from cards import Carded
 from projects import CHAIN, Folder
+
+import ipubuild
+from ipubuild.core.key import closure, syntax
+from ipubuild.core.run.imports import kept_code
+from ipubuild.core.store.streams import file_digest
+
+
+def pytest_sessionstart(session):
+    """Tests write no bytecode, so each build would otherwise parse and compile all of ipubuild again."""
+    if hasattr(session.config, "workerinput"):
+        return
+    top, analyser = Path(ipubuild.__file__).parent, file_digest(Path(syntax.__file__))
+    with mock.patch.object(sys, "dont_write_bytecode", False):
+        compileall.compile_dir(top, quiet=2)
+        for path in top.rglob("*.py"):
+            kept_code(str(path), source := path.read_bytes())
+            closure.analysed(source, path, ".".join(path.parent.relative_to(top.parent).parts), analyser)
 
 
 @pytest.fixture(autouse=True)

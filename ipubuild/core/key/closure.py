@@ -9,9 +9,9 @@ import threading
 from dataclasses import dataclass, field
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ipubuild.core import observed
+from ipubuild.core import observed, pycache
 from ipubuild.core.errors import BuildError
 from ipubuild.core.key import syntax
 from ipubuild.core.key.content import SourceFile
@@ -136,7 +136,17 @@ class Code:
         known = self._history.get(CODE, str(path))
         if not known or known[:3] != [digest, package, self._analyser]:
             text = path.read_bytes()
-            known = [digest_of(text), package, self._analyser, *syntax.analyse(text, path, package)]
+            known = [digest_of(text), package, self._analyser, *analysed(text, path, package, self._analyser)]
             self._history.set(CODE, str(path), known)
         analysis = Analysis(*known[3:])
         return Module(SourceFile(path, known[0], analysis.fingerprint), analysis)
+
+
+def analysed(source: bytes, path: Path, package: str, analyser: str) -> tuple[Any, ...]:
+    """Parsing all of ipubuild would take a quarter of a fresh clone's build."""
+
+    def analyse() -> tuple[Any, ...]:
+        return tuple(syntax.analyse(source, path, package))
+
+    is_ours = package.partition(".")[0] == "ipubuild"  # A project's own folders get no __pycache__.
+    return pycache.kept(path, "syntax", (source, package, analyser), analyse) if is_ours else analyse()

@@ -1,19 +1,19 @@
 """Holds a worker's imports to its key: it runs the sources that were hashed, and tells what else it seeks."""
 
-import marshal
 import re
 import sys
 import sysconfig
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from importlib.util import MAGIC_NUMBER, spec_from_file_location
+from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import CodeType
-from typing import Any, cast
+from typing import Any
 
 from blake3 import blake3
 
+from ipubuild.core import pycache
 from ipubuild.core.trace.messages import NO_MODULE, tell, untraced
 
 KEPT = ("ipubuild.core.processes.", "ipubuild.core.trace.")  # A supervisor sends and receives their classes.
@@ -154,25 +154,13 @@ class _Loader(SourceFileLoader):
             ):
                 self.imports.edited.add(self.path)
             if fullname.partition(".")[0] == "ipubuild":  # A project's own folders get no __pycache__.
-                return self._cached(source)
-        return self._compiled(source)
+                return kept_code(self.path, source)
+        return _compiled(self.path, source)
 
-    def _compiled(self, source: bytes) -> CodeType:
-        return compile(source, self.path, "exec", dont_inherit=True, optimize=0)
 
-    def _cached(self, source: bytes) -> CodeType:
-        """Its file of bytecode starts with a digest of the source and of the rest."""
+def kept_code(path: str, source: bytes) -> CodeType:
+    return pycache.kept(Path(path), "stage", (path, source), lambda: _compiled(path, source))
 
-        def digest(bytecode: bytes) -> bytes:
-            return blake3(MAGIC_NUMBER + marshal.dumps((self.path, source, bytecode), 2)).digest()
 
-        path = Path(self.path)
-        cache = str(path.parent / "__pycache__" / f"{path.stem}.{sys.implementation.cache_tag}.stage.pyc")
-        with suppress(OSError):
-            data = self.get_data(cache)
-            if data[: blake3.digest_size] == digest(bytecode := data[blake3.digest_size :]):
-                return cast(CodeType, marshal.loads(bytecode))
-        code = self._compiled(source)
-        if not sys.dont_write_bytecode and not sys.pycache_prefix:
-            self.set_data(cache, digest(bytecode := marshal.dumps(code)) + bytecode)
-        return code
+def _compiled(path: str, source: bytes) -> CodeType:
+    return compile(source, path, "exec", dont_inherit=True, optimize=0)
