@@ -276,7 +276,7 @@ def test_the_bytecode_of_ipubuilds_own_stages_is_used_only_for_the_same_source(f
 
     def built():
         folder.doit("-a", "build:t", PYTHONDONTWRITEBYTECODE="")
-        (bytecode,) = folder.root.glob("ipubuild/__pycache__/own.*")
+        (bytecode,) = folder.root.glob("ipubuild/__pycache__/own.*.stage.pyc")
         return folder.read("build/t/out"), bytecode, bytecode.stat().st_mtime_ns
 
     first = built()

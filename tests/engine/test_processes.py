@@ -4,13 +4,15 @@ import fcntl
 import os
 import signal
 import sys
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
+from pathlib import Path
 
 import pytest
 from projects import is_alive, shell, wait_until
 
 from ipubuild import BuildError, Stage, Target
-from ipubuild.core.processes.supervisor import _hung_up
+from ipubuild.core.processes.programs import Programs
+from ipubuild.core.processes.supervisor import Setup, _hung_up
 from ipubuild.core.run.runner import _resource
 from ipubuild.core.store import lease
 
@@ -296,3 +298,20 @@ def test_every_stage_finds_what_a_fresh_import_leaves(folder, on_import, express
     folder.write({"work.py": work})
     folder.build(Target("t", {name: Stage(name, "work:run", {"n": ord(name)}) for name in "abc"}), jobs=1)
     assert len({folder.read(f"build/t/{name}") for name in "abc"}) == 1
+
+
+def test_a_supervisor_that_stays_counts_each_run_alone_and_may_be_killed(tmp_path):
+    def run(code):
+        words = [sys.executable, "-S", "-c", f"import os; print(os.getppid(), os.listdir('/dev/fd')); {code}"]
+        ending = programs.run(words, tmp_path, {}, tmp_path / "log", setup=Setup(is_traced=True))
+        return ending, (tmp_path / "log").read_text().splitlines()[-1]
+
+    with closing(Programs()) as programs:
+        (large, first), (small, second) = run("sum(b'1' * 200_000_000)"), run("")
+        assert first == second
+        assert small.peak_rss < 200e6 < large.peak_rss and small.cpu_seconds < large.cpu_seconds
+        os.kill(supervisor := int(first.split()[0]), signal.SIGKILL)
+        wait_until(lambda: not Path(f"/proc/{supervisor}").exists())
+        ending, third = run("")
+        assert ending.code == 0 and third != first
+    assert not is_alive(int(third.split()[0]))

@@ -1,7 +1,14 @@
+import os
 import threading
+import time
 from queue import SimpleQueue
 
+import pytest
+
 from ipubuild.core import threads
+from ipubuild.core.store.remote.backend import Fault
+from ipubuild.core.store.remote.link import Link
+from ipubuild.core.store.remote.settings import Settings
 
 
 def test_work_that_hangs_holds_up_neither_other_work_nor_exit():
@@ -27,3 +34,17 @@ def test_threads_are_used_again():
         threads.start(lambda: ran.put(threading.current_thread()))
         seen.add(ran.get(timeout=60))
     assert len(seen) < 200
+
+
+def test_many_requests_keep_their_order_and_stop_at_an_error_or_a_silence(tmp_path):
+    link = Link(Settings(str(tmp_path), True, frozenset(), (), 0.2, {}, None, False), print)
+    assert link.map(lambda number: time.sleep(0.01) or number, range(50)) == list(range(50))
+    asked = []
+    with pytest.raises(ZeroDivisionError):
+        link.map(lambda number: asked.append(number) or 1 / number, range(1000))
+    assert asked == [0]
+    assert link.map(time.sleep, [0.4]) == [None]  # A pause between requests is no silence of the remote's.
+    (tmp_path / "v1").mkdir()
+    os.mkfifo(tmp_path / "v1/hangs")
+    with pytest.raises(Fault, match="silent"):
+        link.map(lambda name: link.get(name, 1), ["hangs"])

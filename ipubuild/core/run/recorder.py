@@ -17,8 +17,6 @@ from ipubuild.core.store.cache import Cache
 from ipubuild.core.store.records import Record, Revoked
 from ipubuild.core.trace import disks
 
-_WORTH_SYNCING = 1.0  # Seconds.
-
 
 class Recorder:
     def __init__(self, cache: Cache, workspace: Workspace) -> None:
@@ -67,8 +65,7 @@ class Recorder:
             )
             for name, blob in result.memos.items():
                 memos.keep(self._store, job.memos[name], blob)
-            # A record that a power cut damages is a miss, so a quick run is not worth a sync.
-            self._store.add(record, stage.pool, durable=stage.is_verdict or seconds > _WORTH_SYNCING)
+            self._store.add(record, stage.pool)
         return record
 
     def refuse_inconclusive(self, stage: Stage, room: Room, result: Result) -> None:
