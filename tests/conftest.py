@@ -1,5 +1,7 @@
 import compileall
+import os
 import sys
+import tempfile
 from pathlib import Path
 from unittest import mock
 
@@ -13,10 +15,13 @@ from ipubuild.core.run.imports import kept_code
 from ipubuild.core.store.streams import file_digest
 
 
+@pytest.hookimpl(tryfirst=True)  # Before pytest-xdist starts its workers.
 def pytest_sessionstart(session):
     """Tests write no bytecode, so each build would otherwise parse and compile all of ipubuild again."""
     if hasattr(session.config, "workerinput"):
         return
+    session.config.add_cleanup((kernels := tempfile.TemporaryDirectory()).cleanup)
+    os.environ["IPUBUILD_TEST_KERNELS"] = kernels.name
     top, analyser = Path(ipubuild.__file__).parent, file_digest(Path(syntax.__file__))
     with mock.patch.object(sys, "dont_write_bytecode", False):
         compileall.compile_dir(top, quiet=2)

@@ -77,12 +77,12 @@ def replace_record(folder):
 
 
 def damage_snapshot(folder):
-    (file,) = folder.root.glob("build/.snapshots/*")
+    (file,) = folder.root.glob("build/.snapshots/[!.]*")
     file.write_text(file.read_text().replace("in.txt", "on.txt"))
 
 
 def age_snapshot(folder):
-    os.utime(*folder.root.glob("build/.snapshots/*"), (0, time.time() - LIFETIME))
+    os.utime(*folder.root.glob("build/.snapshots/[!.]*"), (0, time.time() - LIFETIME))
 
 
 @pytest.mark.parametrize(
@@ -121,9 +121,9 @@ def test_the_command_and_its_environment_count(chain):
 @pytest.mark.parametrize("words", ["-a build:t", "lock:t gate", "repro:t", "-r zero build:t", "explain:t"])
 def test_only_a_plain_build_uses_it(chain, words):
     built = once_built(chain)
-    saved = list(built.root.glob("build/.snapshots/*"))
+    saved = list(built.root.glob("build/.snapshots/[!.]*"))
     assert not build(built, *words.split())
-    assert list(built.root.glob("build/.snapshots/*")) == saved
+    assert list(built.root.glob("build/.snapshots/[!.]*")) == saved
 
 
 def test_it_renews_the_life_of_results_and_leads(chain):
@@ -209,7 +209,7 @@ def test_the_kernel_sees_a_full_no_op_look_at_nothing_that_its_snapshot_lacks(fo
         ending = programs.run(words, folder.root, os.environ | variables, tmp_path / "log", setup=setup)
     assert ending.code == 0 and " ran" not in (tmp_path / "log").read_text()
 
-    (file,) = folder.root.glob("build/.snapshots/*")
+    (file,) = folder.root.glob("build/.snapshots/[!.]*")
     asked, listed = set(), {str(tmp_path / "site")}
     for probe, *arguments, _ in json.loads(file.read_text().splitlines()[1])[2]:
         paths = [Path(folder.root, each) for each in arguments[:1]]

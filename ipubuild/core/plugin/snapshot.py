@@ -82,6 +82,7 @@ class Snapshot:
         noted = [targets, len(report["stages"]), [(*question, text) for question, text in answers.items()]]
         body = f"{json.dumps(noted)}\n{json.dumps(report)}\n"
         with suppress(BuildError, OSError):
+            write_atomically(_FOLDER / ".gitignore", "*\n", durable=False)  # build/ may hold sources too.
             write_atomically(self._file, f"{self._given} {_digest(body.encode())}\n{body}", durable=False)
             for other in _FOLDER.iterdir():
                 if time.time() - other.stat().st_mtime > LIFETIME:
