@@ -13,7 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 UNAVAILABLE = "not exported: it needs `optimum-cli` on PATH, and the hub"
-_RULE = 'model = "model"\nonnx = "model.onnx"\nprecision = "{precision}"\n'
+_RULE = 'model = "model"\nonnx = "model.onnx"\nprecision = "fp16"\n'
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,14 @@ class Export:
             self._export(optimum, folder)
         return folder if folder.exists() else None
 
-    def project(self, root: Path, precision: str = "fp16") -> Path | None:
+    def project(self, root: Path) -> Path | None:
         """Makes `root` a project whose target `t` builds it, or returns None if it is unavailable."""
         if not (folder := self.folder()):
             return None
         shutil.copytree(folder, root / "model")
         shutil.copy(ROOT / "examples/chat/dodo.py", root)
         (root / "rules").mkdir()
-        (root / "rules/t.toml").write_text(_RULE.format(precision=precision) + self.settings)
+        (root / "rules/t.toml").write_text(_RULE + self.settings)
         return root
 
     def _export(self, optimum: str, folder: Path) -> None:

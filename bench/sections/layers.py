@@ -1,4 +1,4 @@
-"""Cold builds of one vision transformer at two depths: planning should not grow, and weights linearly."""
+"""Cold builds of one vision transformer at two depths, in turn. Only the weights grow with the depth."""
 
 import json
 import shutil
@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import median
 
 from bench.measure import DOIT, heading, row, timed
+from bench.project import empty
 
 RULE = """graph = "siglip"
 seed = 0
@@ -25,7 +26,7 @@ GROUPS = {"planning": ("graph", "plan", "expand", "place", "schedule"), "weights
 
 
 def cold(root):
-    shutil.rmtree(root / "cache", ignore_errors=True)
+    empty(root)
     whole = timed([*DOIT, "build:t"], root)
     seconds = Counter()
     for stage in json.loads((root / "build/last-run.json").read_text())["stages"]:
@@ -37,6 +38,12 @@ def run(folder, options):
     shutil.copy(Path(__file__).parents[2] / "examples/cc/dodo.py", folder)
     (folder / "rules").mkdir()
     heading("Layers", "Graph to schedule, s", "Weights stages in all, s", "Cold build, s")
-    for layers in 6, 60:
-        (folder / "rules/t.toml").write_text(RULE.format(layers=layers))
-        row(layers, *map(median, zip(*(cold(folder) for _ in range(options.runs)), strict=True)))
+    found = {layers: [] for layers in (6, 60)}
+    for _ in range(options.runs):
+        for layers, runs in found.items():
+            (folder / "rules/t.toml").write_text(RULE.format(layers=layers))
+            runs.append(cold(folder))
+    shallow, deep = (list(map(median, zip(*runs, strict=True))) for runs in found.values())
+    for layers, seconds in zip(found, (shallow, deep), strict=True):
+        row(layers, *seconds)
+    row("Ratio", *(more / fewer for fewer, more in zip(shallow, deep, strict=True)))

@@ -40,7 +40,7 @@ def builds(folder, export, runs):
         rule.write_text(
             "".join(line for line in rule.read_text().splitlines(True) if "tokenizer" not in line)
         )
-    is_known = subprocess.run([*release().doit, "fit:t"], cwd=root, capture_output=True).returncode == 0
+    is_known = subprocess.run([*release().doit, "t/graph"], cwd=root, capture_output=True).returncode == 0
     versions = [*[release()] * is_known, CHECKOUT]
     compare(f"{export.title}, cold", runs, [partial(cold, version, root) for version in versions])
     shutil.rmtree(root)
