@@ -6,7 +6,6 @@ tests/plugin/test_snapshot.py has the kernel check that nothing goes round them.
 """
 
 import fnmatch
-import io
 import os
 import stat as modes
 import sys
@@ -155,16 +154,16 @@ def _processor() -> list[str]:
 
 
 def _checksum(path: str) -> int:
-    total = 0
-    with suppress(FileNotFoundError), io.FileIO(path) as file:
-        while chunk := file.read(1 << 16):
+    try:
+        total, descriptor = 0, os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        return 0
+    try:
+        while chunk := os.read(descriptor, 1 << 16):
             total = zlib.crc32(chunk, total)
-    return total
-
-
-def _renew(path: str) -> None:
-    with suppress(OSError):
-        os.utime(path)
+        return total
+    finally:
+        os.close(descriptor)
 
 
 _lstat = _probe("lstat", os.lstat, _status)
@@ -179,7 +178,7 @@ which = _probe("which", _which)
 module = _probe("module", _module)  # Where a top-level module or package is, trying one more folder first.
 home = _probe("home", _home)  # As the list of users has it.
 processor = _probe("processor", _processor)  # The lines that give its model and its features.
-renew = _probe("renew", _renew)  # Dates a file of the store now, as its last use.
+renew = _probe("renew", os.utime)  # Dates a file of the store now, as its last use.
 
 
 def lstat(path: Name) -> os.stat_result:

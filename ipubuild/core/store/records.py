@@ -159,7 +159,8 @@ class Records:
         return record
 
     def renew(self, key: Key, pool: str) -> None:
-        observed.renew(f"{self.root}/{pool}/{key}")
+        with suppress(OSError):
+            observed.renew(f"{self.root}/{pool}/{key}")
 
     def put(self, record: Record, pool: str, *, durable: bool = True) -> int:
         """Call it once the blobs are stored. Copies in other pools follow. It returns the record's size."""
