@@ -21,6 +21,7 @@ T = TypeVar("T")
 Name = str | Path
 Question = tuple[str, ...]  # The name of a probe, and its arguments.
 SECOND = 10**9
+OF_THE_SHELL = ("OLDPWD", "SHLVL", "_")  # A snapshot holds to all variables but these, which never stay.
 
 _probes: dict[str, tuple[Callable[..., Any], Callable[[Any], str]]] = {}
 _answers: dict[Question, str] | None = None
@@ -169,6 +170,7 @@ def _checksum(path: str) -> int:
 _lstat = _probe("lstat", os.lstat, _status)
 _followed = _probe("stat", os.stat, _status)
 _delivered = _probe("delivered", os.lstat, _status)
+_variable = _probe("variable", os.getenv)
 _probe("stored", _checksum)
 readlink: Callable[[Name], str] = _probe("readlink", os.readlink)
 real: Callable[[Name], str] = _probe("real", os.path.realpath)
@@ -193,6 +195,12 @@ def _settled(status: os.stat_result) -> os.stat_result:
     if _answers is not None and modes.S_ISREG(status.st_mode) and not is_settled(status):
         give_up()
     return status
+
+
+def variable(name: str) -> None:
+    """Notes that a key has it."""
+    if name in OF_THE_SHELL:
+        _variable(name)
 
 
 def delivered(path: Name) -> os.stat_result:

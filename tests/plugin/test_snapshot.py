@@ -95,6 +95,8 @@ def age_snapshot(folder):
         (lambda folder: folder.doit("forget", "t/twice"), {"twice"}),
         (lambda folder: shutil.rmtree(folder.store), {"upper", "twice"}),
         (lambda folder: (folder.store / "sessions/killed").mkdir(), set()),
+        (lambda folder: folder.store.parent.chmod(0o700), set()),
+        (lambda folder: folder.write({"new.py": ""}), set()),
         (replace_record, {"twice"}),
         (damage_snapshot, set()),
         (age_snapshot, set()),
@@ -249,3 +251,22 @@ def test_the_kernel_sees_a_full_no_op_look_at_nothing_that_its_snapshot_lacks(fo
     assert not {path for path in unknown(ending.accesses.listed, listed) if not path.startswith(package)} - {
         str(folder.root)
     }
+
+
+def test_the_shell_s_own_variables_count_only_for_a_stage_that_asks_for_them(chain):
+    built = once_built(chain)
+    assert build(built, OLDPWD="/elsewhere", SHLVL="9")
+    built.write({"rules/t.toml": shell("s", "echo $OLDPWD >out", outputs=["out"], env=["OLDPWD"])})
+    for folder in "/usr", "/etc":
+        assert not build(built, OLDPWD=folder) and built.read("build/t/out") == f"{folder}\n"
+
+
+def test_a_package_that_comes_to_hide_a_library_s_module_is_in_the_key(folder, tmp_path):
+    target = 'Target("t", {"out": Stage("t/s", "work:value")})'
+    work = "import outer\ndef value() -> str:\n    return outer.VALUE"
+    folder.write({"dodo.py": OWN.format(target), "work.py": work})
+    install(tmp_path / "site", "outer", "1", "VALUE = 'installed'")
+    for value in "installed", "added", "edited":
+        folder.write({} if value == "installed" else {"../site/outer/__init__.py": f"VALUE = {value!r}"})
+        build(folder, PYTHONPATH=str(tmp_path / "site"))
+        assert folder.read("build/t/out") == value

@@ -22,6 +22,8 @@ from ipubuild.core.key.libraries import Libraries
 from ipubuild.core.key.syntax import Analysis
 from ipubuild.core.store.blob import digest_of
 
+_SUFFIXES = (*EXTENSION_SUFFIXES, ".py")
+
 
 @dataclass
 class Closure:
@@ -112,9 +114,16 @@ class Code:
             return None
         owners = self.libraries.owners
         libraries = [each for place in places for each in owners.get(f"{place.parent}/{name}", ())]
-        if libraries and name != "ipubuild":
+        if libraries and name != "ipubuild" and not self._hides_library(places[0], name):
             return Module(libraries=tuple(self.libraries.with_requirements(libraries).items()))
         return self._within(tuple(place.parent for place in places), name)
+
+    def _hides_library(self, place: Path, name: str) -> bool:
+        """Whether what Python finds is a namesake of the library's own module, which no installer listed."""
+        if sum(observed.exists(f"{place.parent}/{name}{suffix}") for suffix in ("", *_SUFFIXES)) < 2:
+            return False
+        file = place / "__init__.py" if observed.is_dir(place) else place
+        return not self.libraries.covering(observed.real(file), is_file=True)
 
     def _within(self, folders: tuple[Path, ...], name: str) -> Module | None:
         """Searches as Python does: a package, then a module, and failing those a namespace package."""
@@ -123,7 +132,7 @@ class Code:
         for stem in stems:
             if observed.is_file(f"{stem}/__init__.py"):
                 return self._read(Path(stem, "__init__.py"), name)._replace(folders=(Path(stem),))
-            for suffix in (*EXTENSION_SUFFIXES, ".py"):
+            for suffix in _SUFFIXES:
                 if observed.is_file(stem + suffix):
                     return self._read(Path(stem + suffix), name.rpartition(".")[0])
         portions = tuple(map(Path, filter(observed.is_dir, stems)))

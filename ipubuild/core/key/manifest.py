@@ -65,6 +65,7 @@ def job_of(stage: Stage, workspace: Workspace, results: Results) -> Job:
     if stage.cpu:
         manifest[PROCESSOR] = processor()
     for name in stage.env:  # By digest alone, as it may be a secret.
+        observed.variable(name)
         manifest[f"environment {name}"] = shown(workspace.environ.get(name), limit=0)
     for name in stage.figures:
         pattern = stage.figures[name] if isinstance(stage.figures, Mapping) else None

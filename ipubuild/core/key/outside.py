@@ -26,6 +26,7 @@ class Outside:
     def state(self, fact: str) -> str:
         kind, _, subject = fact.partition(" ")
         if kind == "variable":  # By digest alone, as it may be a secret.
+            observed.variable(subject)
             return shown(self._environ.get(subject), limit=0)
         if kind == "checkout":
             return shown(observed.real(self._root), limit=0)

@@ -46,7 +46,8 @@ class Snapshot:
             os.getgroups(),
         ]
         project = [Path.cwd(), invocation.outline(), declared, len(targets), list(map(type, compilers))]
-        self._given = _digest(ascii([command, process, project, sorted(os.environb.items())]).encode())
+        variables = sorted(item for item in os.environ.items() if item[0] not in observed.OF_THE_SHELL)
+        self._given = _digest(ascii([command, process, project, variables]).encode())
         self._file = _FOLDER / _digest(ascii(command).encode())
         self._invocation = invocation
 
@@ -77,6 +78,7 @@ class Snapshot:
     def save(self, targets: list[str], report: dict[str, Any]) -> None:
         """`report` is what a no-op would now write in last-run.json."""
         _observe_own_code()
+        observed.is_dir(LAST_RUN.parent)
         if (answers := observed.answers()) is None:
             return
         noted = [targets, len(report["stages"]), [(*question, text) for question, text in answers.items()]]
@@ -91,6 +93,7 @@ class Snapshot:
 
 def _observe_own_code() -> None:
     """A file that changed since ipubuild was loaded may not be the code that ran."""
+    observed.names(".", "*.py")  # A new one may hide a module of Python's.
     for module in list(sys.modules.values()):
         if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str):
             with suppress(OSError):

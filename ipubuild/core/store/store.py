@@ -95,7 +95,11 @@ class Store(AbstractContextManager["Store"]):
                     collect_within_gate(self.blobs, self.records, self.pools)
                 alive.close()
                 lease.sweep(self.disk)
-                observed.names(self.disk.root / "sessions", "*")  # One that comes later may need sweeping.
+        observed.names(
+            sessions := self.disk.root / "sessions", "*"
+        )  # One that comes later may need sweeping.
+        for folder in sessions, self.disk.root.parent:  # Their modes say whether a build can use the store.
+            observed.is_dir(folder)
 
     def _account(self) -> bool:
         """Adds this session's counts to the store's, and says whether a collection is due."""
