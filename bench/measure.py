@@ -1,4 +1,4 @@
-"""What the benchmark's sections share: running a command, its time and memory, the yardstick, and tables."""
+"""What the benchmark's sections share: running a command, its time and memory, and tables."""
 
 import os
 import subprocess
@@ -7,11 +7,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
-
-import ml_dtypes
-import numpy as np
 
 DOIT = [sys.executable, "-m", "doit"]
 
@@ -32,20 +28,6 @@ def timed_output(command, folder, environment=(), **options):
     if done.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
     return seconds, done.stdout + done.stderr
-
-
-@cache
-def yardstick():
-    """Seconds for one thread to scale, clip and convert 428 M floats to FP8, as many as SigLIP has weights.
-
-    A time that is given in yardsticks depends less on the machine, and on the day.
-    """
-    block = np.random.default_rng(0).standard_normal(4_280_000, np.float32)
-    largest = float(ml_dtypes.finfo(ml_dtypes.float8_e4m3fnuz).max)
-    started = time.monotonic()
-    for _ in range(100):
-        np.clip(block * np.float32(16), -largest, largest).astype(ml_dtypes.float8_e4m3fnuz)
-    return time.monotonic() - started
 
 
 def peak_memory(work):
