@@ -4,11 +4,12 @@ import json
 import os
 import sys
 from collections import defaultdict
+from functools import partial
 from statistics import median
 
-from bench.measure import heading, peak_memory, row
+from bench.measure import DOIT, heading, peak_memory, row, timed
 from bench.project import LAYER, REFACTOR, Project, empty, warm
-from bench.release import release
+from bench.release import in_turn, release
 from ipubuild.core.rules.project import load_project
 from ipubuild.core.tasks.context import opened
 from ipubuild.ipu.compiler.graph.ir import Graph
@@ -68,6 +69,17 @@ def timings(project, recipes):
             yield change, seconds, len(ran)
 
 
+def no_op_beside_plain_doit(project, root, runs):
+    """Plain doit has a single task, which is up to date."""
+    root.mkdir()
+    task = {"actions": ["cp dodo.py copy"], "file_dep": ["dodo.py"], "targets": ["copy"]}
+    (root / "dodo.py").write_text(f"def task_copy():\n    return {task}\n")
+    builds = partial(timed, [*DOIT, "build:t"], project.root), partial(timed, DOIT, root)
+    in_turn(2, *builds)
+    ours, plain = in_turn(5 * runs, *builds)
+    print(f"\nThe no-op takes {ours:.3f} s, which is {ours / plain:.2f} times plain doit's {plain:.3f} s.")
+
+
 def run(folder, options):
     ours = Project(folder / "checkout", options.rule)
     projects = Project(folder / "release", options.rule, release(), beside=ours), ours
@@ -86,6 +98,7 @@ def run(folder, options):
     for change, count in stages.items():
         before, after = (median(seconds[change, project]) for project in projects)
         row(change, before, after, after / before, count)
+    no_op_beside_plain_doit(ours, folder / "plain", options.runs)
     heading(
         "Peak memory of a cold build, over all processes", "Pss, GB", "Rss, which counts shared pages again"
     )
