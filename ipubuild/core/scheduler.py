@@ -6,11 +6,9 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
-from ipubuild.core import threads
 from ipubuild.core.declare.walk import in_order
 
 T = TypeVar("T")
@@ -68,7 +66,7 @@ class Scheduler(Generic[T]):
 
     def start(self) -> None:
         for _ in range(min(self.free, len(self))):
-            threads.start(partial(self._run, self.pop()))
+            threading.Thread(target=self._run, args=(self.pop(),), daemon=True).start()
             self.running += 1
 
     def wait(self) -> tuple[T, Any] | None:
@@ -91,8 +89,6 @@ class Scheduler(Generic[T]):
             self._events.put((item, self._work(item)))
         except BaseException as error:
             self._events.put(error)
-        finally:
-            del _THREAD.events
 
 
 @contextmanager

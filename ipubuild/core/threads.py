@@ -1,4 +1,7 @@
-"""Threads that are used again, and can be left hanging. Python waits at exit for those of an executor."""
+"""Threads that are used again, and can be left hanging. Python waits at exit for those of an executor.
+
+Landlock confines a thread for good, so a user's task must never run on one of these.
+"""
 
 import os
 import threading

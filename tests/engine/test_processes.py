@@ -11,6 +11,7 @@ import pytest
 from projects import is_alive, shell, wait_until
 
 from ipubuild import BuildError, Stage, Target
+from ipubuild.core.processes import mounts
 from ipubuild.core.processes.programs import Programs
 from ipubuild.core.processes.supervisor import Setup, _hung_up
 from ipubuild.core.run.runner import _resource
@@ -301,15 +302,17 @@ def test_every_stage_finds_what_a_fresh_import_leaves(folder, on_import, express
 
 
 def test_a_supervisor_that_stays_counts_each_run_alone_and_may_be_killed(tmp_path):
-    def run(code):
+    def run(code, **settings):
         words = [sys.executable, "-S", "-c", f"import os; print(os.getppid(), os.listdir('/dev/fd')); {code}"]
-        ending = programs.run(words, tmp_path, {}, tmp_path / "log", setup=Setup(is_traced=True))
+        ending = programs.run(words, tmp_path, {}, tmp_path / "log", setup=Setup(is_traced=True, **settings))
         return ending, (tmp_path / "log").read_text().splitlines()[-1]
 
     with closing(Programs()) as programs:
         (large, first), (small, second) = run("sum(b'1' * 200_000_000)"), run("")
         assert first == second
         assert small.peak_rss < 200e6 < large.peak_rss and small.cpu_seconds < large.cpu_seconds
+        if mounts.are_allowed(tmp_path):  # A process with threads cannot enter a user namespace.
+            assert run("", mounts=[mounts.Mount(tmp_path, tmp_path)])[1].split()[0] != first.split()[0]
         os.kill(supervisor := int(first.split()[0]), signal.SIGKILL)
         wait_until(lambda: not Path(f"/proc/{supervisor}").exists())
         ending, third = run("")

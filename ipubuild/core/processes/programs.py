@@ -48,7 +48,7 @@ class Programs:
         variables = {os.fsencode(name): os.fsencode(text) for name, text in environ.items()}
         words = list(map(os.fsencode, arguments))
         reply: Ending | Exception | None = None
-        with suppress(EOFError, ConnectionError), supervised(self._channel(locks)) as supervisor:
+        with suppress(EOFError, ConnectionError), supervised(self._channel(locks, setup)) as supervisor:
             supervisor.send((setup, words, bytes(folder), variables, bytes(log), umask))
             wait(supervisor)
             reply, stays = supervisor.recv()
@@ -63,9 +63,10 @@ class Programs:
         while self._idle:
             self._idle.pop().close()
 
-    def _channel(self, locks: Sequence[int]) -> socket.socket:
-        with suppress(IndexError, ConnectionError), self._idle.pop() as last:
-            return open_channel(last, locks)
+    def _channel(self, locks: Sequence[int], setup: Setup) -> socket.socket:
+        if not setup.all_mounts():  # Those need a process that has no threads yet.
+            with suppress(IndexError, ConnectionError), self._idle.pop() as last:
+                return open_channel(last, locks)
         return open_channel(self._server.control(), locks)
 
 
