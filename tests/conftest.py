@@ -21,6 +21,7 @@ def pytest_sessionstart(session):
     if hasattr(session.config, "workerinput"):
         return
     session.config.add_cleanup((kernels := tempfile.TemporaryDirectory()).cleanup)
+    os.environ["OPENBLAS_THREAD_TIMEOUT"] = "18"  # Or its idle threads spin in each process that has numpy.
     os.environ["IPUBUILD_TEST_KERNELS"] = kernels.name
     top, analyser = Path(ipubuild.__file__).parent, file_digest(Path(syntax.__file__))
     with mock.patch.object(sys, "dont_write_bytecode", False):
