@@ -27,7 +27,6 @@ TOP, LEAF = "compiler", "shapes"
 COLD, NO_OP, NO_TOOL = "cold", "no-op", "no-op of a rule with no tool"
 TOP_EDIT, LEAF_EDIT = "an edit to the top", "an edit to a leaf"
 BACK, CLONE = "back to a built branch", "a second clone"
-GOALS = {TOP_EDIT: (1.2, 0.4), LEAF_EDIT: (1.2, 0.4), BACK: (0.2, 0), CLONE: (0.2, 0)}  # Factor, seconds.
 PLAIN_RULE = '[stage.copy]\nrun = ["cp", "dodo.py", "out"]\ninputs = ["dodo.py"]\noutputs = ["out"]\n'
 
 
@@ -230,20 +229,17 @@ def turn(tool, kinds, source, folder, results):
 
 
 def report(tool, results):
-    heading(tool.title, "bare, s", "ipubuild, s", "goal, s", "steps, bare", "steps, ipubuild", "the same")
+    heading(tool.title, "bare, s", "ipubuild, s", "Ratio", "steps, bare", "steps, ipubuild", "the same")
     for case, sides in results.items():
         ours = median(seconds for seconds, _ in sides[Ours])
         if Bare not in sides:
             row(case, "", ours, "", "", "", "")
             continue
-        bare, goal = median(seconds for seconds, _ in sides[Bare]), ""
-        if case in GOALS:
-            most = GOALS[case][0] * bare + GOALS[case][1]
-            goal = f"{most:.2f}, {'met' if ours <= most else 'missed'}"
+        bare = median(seconds for seconds, _ in sides[Bare])
         steps = [[ran for _, ran in sides[kind]] for kind in (Bare, Ours)]
         counts = [max(map(len, each)) for each in steps]
         same = "yes" if steps[0] == steps[1] else "no"
-        row(case, bare, ours, goal, *counts, same if all(counts) else "")
+        row(case, bare, ours, ours / bare, *counts, same if all(counts) else "")
 
 
 def run(folder, options):

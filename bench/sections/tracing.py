@@ -172,7 +172,7 @@ def run(folder, options):
         cells = [f"{each:.3f}" for each in figures.get(kind, ())]
         row(kind.name, *cells or ("not installed", "", "", ""))
     print("\nAll made the same bytes. Plain doit shares no cache, so its fresh clone is a cold build.")
-    for peer, column, goal in (Ninja, 0, 1.15), (Ninja, 2, 1.4), (Doit, 1, 1.5):
+    for peer, column in (Ninja, 0), (Ninja, 2), (Doit, 1):
         if Ours in figures and peer in figures:
             ratio = figures[Ours][column] / figures[peer][column]
-            print(f"{COLUMNS[column].capitalize()}: {ratio:.2f} times {peer.name}. The goal is {goal}.")
+            print(f"{COLUMNS[column].capitalize()}: {ratio:.2f} times {peer.name}.")

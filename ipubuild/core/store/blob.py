@@ -29,7 +29,7 @@ class Blob:
 Tree: TypeAlias = "Blob | Mapping[str, Tree]"
 
 
-def digest_of(data: bytes) -> Digest:
+def digest_of(data: bytes | memoryview) -> Digest:
     return Digest(blake3(data).hexdigest())
 
 

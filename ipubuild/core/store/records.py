@@ -116,11 +116,11 @@ class Record:
     @staticmethod
     def decode(data: bytes, key: Key) -> "Record | None":
         """None unless the data is a sound record of this very key."""
-        checksum, _, body = data.partition(b"\n")
-        if checksum != digest_of(body).encode():
+        body = memoryview(data)[(start := data.find(b"\n") + 1) :]  # Very many small files make it large.
+        if data[:start] != f"{digest_of(body)}\n".encode():
             return None
         try:
-            fields = json.loads(body.decode())
+            fields = json.loads(str(body, "utf-8"))
             if fields["version"] != VERSION or fields["key"] != key:
                 return None
             fields["outputs"] = tree_from_json(fields["outputs"])
