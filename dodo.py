@@ -6,7 +6,6 @@ import sys
 import ipubuild
 
 DOIT_CONFIG = ipubuild.doit_config() | {"default_tasks": ["build"]}
-WORKERS = DOIT_CONFIG["num_process"] * 3 // 2  # Many tests spend their time waiting for a timeout.
 
 
 def task_ipubuild():
@@ -16,7 +15,7 @@ def task_ipubuild():
 def task_test():
     """Run the test suite"""
     return {
-        "actions": [[sys.executable, "-m", "pytest", "-q", "-n", str(WORKERS), "--dist", "worksteal"]],
+        "actions": [[sys.executable, "-m", "pytest", "-q", "-n", "auto"]],
         "verbosity": 2,
         "io": {"capture": False},
     }
