@@ -139,6 +139,7 @@ def _module(name: str, first: Name = "") -> list[str] | None:
 
 
 def _home(user: str = "") -> str | None:
+    """That in the list of users, which Java and ssh ask whatever HOME says."""
     import pwd
 
     with suppress(KeyError):
@@ -221,7 +222,8 @@ def forget(probe: str, path: Name) -> None:
         noted.pop((probe, str(path)), None)
 
 
-def _mode(look: Callable[[Name], os.stat_result], path: Name) -> int:
+def mode(look: Callable[[Name], os.stat_result], path: Name) -> int:
+    """It is 0 if nothing can be seen there."""
     try:
         return look(path).st_mode
     except (OSError, ValueError):
@@ -229,23 +231,23 @@ def _mode(look: Callable[[Name], os.stat_result], path: Name) -> int:
 
 
 def exists(path: Name) -> bool:
-    return bool(_mode(stat, path))
+    return bool(mode(stat, path))
 
 
 def lexists(path: Name) -> bool:
-    return bool(_mode(lstat, path))
+    return bool(mode(lstat, path))
 
 
 def is_file(path: Name) -> bool:
-    return modes.S_ISREG(_mode(stat, path))
+    return modes.S_ISREG(mode(stat, path))
 
 
 def is_dir(path: Name) -> bool:
-    return modes.S_ISDIR(_mode(stat, path))
+    return modes.S_ISDIR(mode(stat, path))
 
 
 def is_link(path: Name) -> bool:
-    return modes.S_ISLNK(_mode(lstat, path))
+    return modes.S_ISLNK(mode(lstat, path))
 
 
 def resolved(path: Name) -> Path:

@@ -273,10 +273,7 @@ def _is_behind_link(folder: Path, name: str) -> bool:
 
 
 def _mode(path: Path | str) -> int:
-    try:
-        return observed.delivered(path).st_mode
-    except (OSError, ValueError):
-        return 0
+    return observed.mode(observed.delivered, path)
 
 
 def _holds_anything(path: Path, mark: str) -> bool:

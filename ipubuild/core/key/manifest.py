@@ -7,14 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from ipubuild.core import observed
-from ipubuild.core.declare.inputs import Files, Merged, Tool
+from ipubuild.core.declare.inputs import Files, Tool
 from ipubuild.core.declare.results import Memo
 from ipubuild.core.declare.stage import Command, Stage
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.files import environment_of, is_inside
 from ipubuild.core.globs import taking_in, unquoted
 from ipubuild.core.key import tools
-from ipubuild.core.key.content import Given, LocalFolder, Resolved, blob_of, files_of
+from ipubuild.core.key.content import LocalFolder, Resolved, blob_of, files_of
 from ipubuild.core.key.labels import shown
 from ipubuild.core.key.outside import processor
 from ipubuild.core.key.resolver import Job, Resolver, Results, Workspace, resolve
@@ -178,12 +178,9 @@ def _command_inputs(stage: Stage, resolver: Resolver) -> dict[str, Resolved]:
     if not stage.trace and not stage.subject:
         needed = resolver.resolve(stage.args["needs"], "needs")
         return {"inputs": resolver.resolve(files, "inputs"), "needs": needed}
-    folder = workspace.hasher.folder(files, workspace.inputs)
-    job.files = list(folder.files.values())
-    if stage.args["needs"] == Merged([]):  # As for most compiles of a large project.
-        return {"inputs": folder, "needs": Given({})}
     needs = resolve(stage.args["needs"], workspace, resolver.results)
-    job.files, job.stored = job.files + needs.files, needs.stored
+    folder = workspace.hasher.folder(files, workspace.inputs)
+    job.files, job.stored = [*folder.files.values(), *needs.files], needs.stored
     return {"inputs": folder, "needs": needs.inputs}
 
 

@@ -95,9 +95,8 @@ class Store(AbstractContextManager["Store"]):
                     collect_within_gate(self.blobs, self.records, self.pools)
                 alive.close()
                 lease.sweep(self.disk)
-        observed.names(
-            sessions := self.disk.root / "sessions", "*"
-        )  # One that comes later may need sweeping.
+        sessions = self.disk.root / "sessions"
+        observed.names(sessions, "*")  # One that comes later may need sweeping.
         for folder in sessions, self.disk.root.parent:  # Their modes say whether a build can use the store.
             observed.is_dir(folder)
 

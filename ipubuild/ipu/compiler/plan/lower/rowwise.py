@@ -18,10 +18,7 @@ from ipubuild.ipu.compiler.plan.lower.draft import Work
 from ipubuild.ipu.compiler.plan.lower.spreading import beside
 from ipubuild.ipu.compiler.plan.lower.sums import Sum
 from ipubuild.ipu.compiler.plan.lower.views import View, view_of
-from ipubuild.ipu.compiler.plan.prices import (
-    PAIRABLE_ROWS,
-    sending_on,
-)
+from ipubuild.ipu.compiler.plan.prices import PAIRABLE_ROWS, sending_on
 from ipubuild.ipu.compiler.remembering import remembered
 
 _KEPT = 3
