@@ -13,8 +13,8 @@ import histories
 
 def main(events, seed=0):
     with tempfile.TemporaryDirectory() as folder:
-        played = histories.play(Path(folder), int(seed), int(events))
-    print(f"{played.total():,} events, and every build equalled a clean one: {dict(played)}")
+        played, checked = histories.play(Path(folder), int(seed), int(events))
+    print(f"{played.total():,} events, and every build equalled a clean one: {dict(played | checked)}")
 
 
 if __name__ == "__main__":

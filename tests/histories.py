@@ -1,5 +1,6 @@
 """Plays a seeded history of edits, losses, upgrades and signals. Each build must equal a clean one."""
 
+import json
 import os
 import random
 import shutil
@@ -17,6 +18,8 @@ from projects import Folder, install, is_alive, shape, shell, wait_until
 
 from ipubuild import BuildError, Files, Stage, Target
 from ipubuild.core import observed
+from ipubuild.core.declare.walk import walk
+from ipubuild.core.engine.standing import Standing
 from ipubuild.core.store import leads, upkeep
 from ipubuild.core.store.blob import leaves
 from ipubuild.core.store.disk import remove
@@ -111,6 +114,8 @@ SETTINGS = {
     },
     "lucky": {"luck": ("good 1", "good 2", "good 3", "bad")},
 }
+# The settings that are stages' own input files.
+OWN_FILES = {"chain": "ab", "shapes": ["source"], "python": ["extra"], "traced": ["used", "one", "two"]}
 EVENTS = {"chain": 12, "shapes": 18, "python": 12, "lucky": 10, "traced": 30, "far": 24, "made": 40}
 EVENTS |= {"evict": 8, "collect": 8, "damage": 10, "delete": 10, "lose": 8, "interrupt": 4, "kill": 4}
 
@@ -179,16 +184,20 @@ class Checkout(Folder):
                 rule += shell("judge", "grep -q good noise", needs=["noise"], pool="verdict")
                 self.write({"rules/lucky.toml": rule})
 
-    def deliver(self, names):
+    def deliver(self, names, notes=None, unedited=None):
         """Returns the keys of the stages that ran, by name, and the error if there was one.
 
-        Like doit, it keeps what it observed if there would be nothing left to do.
+        Like doit, it keeps what it observed if there would be nothing left to do. After an edit, it takes the
+        `notes` that still hold, and the stages that are `unedited`.
         """
         space = {"Files": Files, "Stage": Stage, "Target": Target}
         exec(PYTHON, space)
-        observed.begin()
+        observed.begin(notes)
         with self.environment(), self.open(space["python"], space["far"]) as context:
             failure, self.written = "", set()
+            context.engine.take_as_read(standing := Standing(unedited))
+            for node, needs, *_ in walk(list(map(context.project.outputs, names))):
+                standing.admit(node, needs)
             try:
                 for name in names:
                     if not context.engine.delivery(target := context.project.target(name)).is_current():
@@ -197,10 +206,10 @@ class Checkout(Folder):
             except BuildError as error:
                 failure = str(error)
             is_kept = not failure and context.engine.is_all_kept()
-            self.reported = rows = context.finish()["stages"]
-        if is_kept and (answers := observed.answers()):
-            noted = [[*question, answer] for question, answer in answers.items()]
-            self.snapshots[tuple(names)] = self.variables(), noted, {row["name"]: row["key"] for row in rows}
+            rows, saved = context.finish()["stages"], context.engine.as_saved()
+            self.keys = {row["name"]: row["key"] for row in rows}
+        if is_kept and (notes := observed.notes()):
+            self.snapshots[tuple(names)] = json.dumps([self.variables(), notes, saved])
         observed.give_up()
         return {row["name"]: row["key"] for row in rows if row["outcome"] == "ran"}, failure
 
@@ -212,17 +221,25 @@ class Checkout(Folder):
         ):
             yield
 
-    def check_quick_no_ops(self):
-        """Wherever a snapshot holds, a full build must find the same keys and do nothing. It counts those."""
-        count = 0
-        for names, (variables, noted, keys) in list(self.snapshots.items()):
+    def check_snapshots(self):
+        """After a quick no-op or a narrow build, a full one must find the same keys and do nothing.
+
+        It gives the kind of each that it checks.
+        """
+        for names, snapshot in list(self.snapshots.items()):
+            variables, notes, saved = json.loads(snapshot)
             with self.environment():
-                holds = variables == self.variables() and observed.still_hold(noted)
-            if holds:
-                assert self.deliver(names) == ({}, "") and not self.written, names
-                assert {row["name"]: row["key"] for row in self.reported} == keys
-                count += 1
-        return count
+                edited = observed.drop_changed(notes) if variables == self.variables() else None
+            if edited is None:
+                continue
+            keys = {name: row["key"] for name, (row, _) in saved.items()}
+            if edited:
+                assert not self.deliver(names, notes, {name: saved[name] for name in saved.keys() - edited})[
+                    1
+                ]
+                keys = self.keys
+            assert self.deliver(names) == ({}, "") and not self.written and self.keys == keys, names
+            yield "narrow builds" if edited else "quick no-ops"
 
     def variables(self):
         return {"HISTORY_MODE": self.state["variable"]} if self.state["variable"] else {}
@@ -311,8 +328,8 @@ class Checkout(Folder):
 
 
 def play(top, seed, events):
-    """Returns how often each kind of event happened."""
-    chance, played = random.Random(seed), Counter()
+    """Returns how often each kind of event happened, and each use of a snapshot."""
+    chance, played, checked = random.Random(seed), Counter(), Counter()
     start = {name: values[0] for settings in SETTINGS.values() for name, values in settings.items()}
     checkout = Checkout(top / "played", start)
     checkout.deliver(SETTINGS)
@@ -324,11 +341,11 @@ def play(top, seed, events):
         assert not fresh.deliver([target])[1]
         return shape(fresh.root / "build" / target)
 
-    while played.total() - played["quick no-ops"] < events:
+    while played.total() < events:
         for event in chance.choices(list(EVENTS), list(EVENTS.values()), k=chance.randint(1, 6)):
             checkout.disturb(event, chance)
             played[event] += 1
-            played["quick no-ops"] += checkout.check_quick_no_ops()
+            checked.update(checkout.check_snapshots())
         whole = checkout.whole_keys()
         ran, failure = checkout.deliver(SETTINGS)
         assert not {name for name, key in ran.items() if key in whole}, (seed, played.total())
@@ -343,7 +360,10 @@ def play(top, seed, events):
         time.sleep(0.05)  # No snapshot vouches for a file that has only just been written.
         for target in chance.sample(list(SETTINGS), 3):
             checkout.deliver([target])
-    return played
+        checkout.deliver([target := chance.choice(list(OWN_FILES))])
+        checkout.set(name := chance.choice(OWN_FILES[target]), chance.choice(SETTINGS[target][name]))
+        checked.update(checkout.check_snapshots())
+    return played, checked
 
 
 def _overturn(checkout, failure):

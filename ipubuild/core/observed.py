@@ -3,6 +3,8 @@
 Reading rules, keying, lookup and delivery ask these functions, and never the operating system. A file may be
 read directly once `stat` has been asked about it. If every answer is the same later, so is the build.
 tests/plugin/test_snapshot.py has the kernel check that nothing goes round them.
+
+An answer concerns the whole build, unless it was asked for `apart`, on behalf of certain stages.
 """
 
 import fnmatch
@@ -11,41 +13,70 @@ import stat as modes
 import sys
 import time
 import zlib
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 Name = str | Path
-Question = tuple[str, ...]  # The name of a probe, and its arguments.
+Answers = dict[str, str]  # By the name of a probe and its arguments, with null characters between.
+Notes = dict[str, tuple[dict[str, None], Answers]]  # For each part: the stages that read it, and its answers.
+WHOLE = ""  # The part that every stage reads.
 SECOND = 10**9
 OF_THE_SHELL = ("OLDPWD", "SHLVL", "_")  # A snapshot holds to all variables but these, which never stay.
 
 _probes: dict[str, tuple[Callable[..., Any], Callable[[Any], str]]] = {}
-_answers: dict[Question, str] | None = None
+_notes: Notes | None = None
+_part = ContextVar("part", default=WHOLE)
 
 
-def begin() -> None:
-    global _answers
-    _answers = {}
+def begin(standing: Notes | None = None) -> None:
+    """`standing` is what an earlier build noted, as far as that still holds."""
+    global _notes
+    _notes = standing or {WHOLE: ({}, {})}
 
 
 def give_up() -> None:
     """The build has seen something that cannot be asked for again, or that may change unnoticed."""
-    global _answers
-    _answers = None
+    global _notes
+    _notes = None
 
 
-def answers() -> dict[Question, str] | None:
+def notes() -> Notes | None:
     """Returns all that was noted since `begin`, or None if that does not tell the whole story."""
-    return _answers
+    return _notes
 
 
-def still_hold(noted: Iterable[list[str]]) -> bool:
-    """Asks each question again. An item is a question followed by its answer."""
-    for name, *arguments, answer in noted:
+@contextmanager
+def apart(part: str, reader: str) -> Iterator[None]:
+    """What is asked meanwhile concerns only the stages that enter this part. No other may use the answers.
+
+    A `reader` is a stage's name. Without one, the answers concern the whole build.
+    """
+    part = part if reader else WHOLE
+    if (noted := _notes) is not None:
+        noted.setdefault(part, ({}, {}))[0][reader] = None
+    token = _part.set(part)
+    try:
+        yield
+    finally:
+        _part.reset(token)
+
+
+def drop_changed(noted: Notes) -> set[str] | None:
+    """Removes the parts that no longer hold, and returns their readers. None stands for every stage."""
+    if not _still_hold(noted[WHOLE][1]):
+        return None
+    changed = [part for part, (_, answers) in noted.items() if part != WHOLE and not _still_hold(answers)]
+    return {reader for part in changed for reader in noted.pop(part)[0]}
+
+
+def _still_hold(answers: Answers) -> bool:
+    for question, answer in answers.items():
+        name, *arguments = question.split("\0")
         ask, describe = _probes[name]
         try:
             if describe(ask(*arguments)) != answer:
@@ -70,8 +101,11 @@ def is_settled(status: os.stat_result) -> bool:
     return time.time_ns() - status.st_ctime_ns > tick(status)
 
 
-def _note(question: Question, answer: str) -> None:
-    if (noted := _answers) is not None and noted.setdefault(question, answer) != answer:
+def _note(question: tuple[str, ...], answer: str) -> None:
+    if (noted := _notes) is None:
+        return
+    text = "\0".join(question)
+    if text.count("\0") >= len(question) or noted[_part.get()][1].setdefault(text, answer) != answer:
         give_up()
 
 
@@ -85,7 +119,7 @@ def _probe(name: str, ask: Callable[..., T], describe: Callable[[T], str] = asci
 
     @wraps(ask)
     def noting(*arguments: Name) -> T:
-        if _answers is None:
+        if _notes is None:
             return ask(*arguments)
         question = (name, *map(str, arguments))
         try:
@@ -174,6 +208,7 @@ _delivered = _probe("delivered", os.lstat, _status)
 _variable = _probe("variable", os.getenv)
 _probe("stored", _checksum)
 readlink: Callable[[Name], str] = _probe("readlink", os.readlink)
+is_link: Callable[[Name], bool] = _probe("link", os.path.islink)  # No edit to a file changes the answer.
 real: Callable[[Name], str] = _probe("real", os.path.realpath)
 entries = _probe("entries", _entries)  # For each name in a folder: "link", "folder" or "file".
 names = _probe("names", _names)  # Those in a folder that match a pattern.
@@ -193,7 +228,7 @@ def stat(path: Name) -> os.stat_result:
 
 
 def _settled(status: os.stat_result) -> os.stat_result:
-    if _answers is not None and modes.S_ISREG(status.st_mode) and not is_settled(status):
+    if _notes is not None and modes.S_ISREG(status.st_mode) and not is_settled(status):
         give_up()
     return status
 
@@ -212,14 +247,14 @@ def delivered(path: Name) -> os.stat_result:
 
 def stored(path: Name, data: bytes) -> None:
     """Notes what a record or a note of the store holds. One that is absent holds nothing."""
-    if _answers is not None:
+    if _notes is not None:
         _note(("stored", str(path)), ascii(zlib.crc32(data)))
 
 
 def forget(probe: str, path: Name) -> None:
     """The build has changed it, so an earlier answer no longer counts."""
-    if (noted := _answers) is not None:
-        noted.pop((probe, str(path)), None)
+    if (noted := _notes) is not None:
+        noted[WHOLE][1].pop(f"{probe}\0{path}", None)
 
 
 def mode(look: Callable[[Name], os.stat_result], path: Name) -> int:
@@ -244,10 +279,6 @@ def is_file(path: Name) -> bool:
 
 def is_dir(path: Name) -> bool:
     return modes.S_ISDIR(mode(stat, path))
-
-
-def is_link(path: Name) -> bool:
-    return modes.S_ISLNK(mode(lstat, path))
 
 
 def resolved(path: Name) -> Path:

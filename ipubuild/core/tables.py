@@ -1,17 +1,15 @@
-"""Reads the TOML and JSON that users write, and checks its tables. Each complaint names the file and the key.
-
-Every no-op build runs this, so it imports only the standard library.
-"""
+"""Reads the TOML and JSON that users write, and checks its tables. A complaint names the file and key."""
 
 import json
 import math
 import re
-import tomllib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
+
+import tomli
 
 from ipubuild.core.errors import BuildError, suggestion
 from ipubuild.core.files import TOO_DEEP, check_depth, read_file
@@ -28,8 +26,6 @@ KINDS: dict[type, str] = {
     list: "a list",
     dict: "a table",
 }
-# tomllib's time and memory grow with the square of a dotted key's length, so it is given no long one.
-_LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){1000}""")
 # Not `=======`, which may underline a heading in a string.
 _CONFLICT_MARKER = re.compile(r"^(?:<{7,}|\|{7,}|>{7,})(?!\S)", re.MULTILINE)
 
@@ -124,11 +120,9 @@ def read_toml(path: Path) -> dict[str, Any]:
 def parse_toml(content: bytes, shown: str) -> dict[str, Any]:
     with _reading(shown):
         text = content.decode("utf-8-sig")
-        if _LONG_KEY.search(text):
-            raise BuildError(f"{shown} {TOO_DEEP}")
         try:
-            entries = tomllib.loads(text)
-        except tomllib.TOMLDecodeError:
+            entries = tomli.loads(text)
+        except tomli.TOMLDecodeError:
             if marker := _CONFLICT_MARKER.search(text):
                 line = text.count("\n", 0, marker.start()) + 1
                 raise BuildError(f"{shown} has a merge conflict marker on line {line}.") from None

@@ -111,5 +111,5 @@ def test_a_family_follows_its_new_list(folder, tmp_path):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_any_history_ends_as_a_clean_build_would_and_runs_nothing_needless(tmp_path, seed):
-    played = histories.play(tmp_path, seed, 60)
-    assert played.pop("quick no-ops") > 10 and played.total() >= 60
+    played, checked = histories.play(tmp_path, seed, 60)
+    assert played.total() >= 60 and checked["quick no-ops"] > 10 and checked["narrow builds"] > 5

@@ -213,7 +213,8 @@ def test_the_kernel_sees_a_full_no_op_look_at_nothing_that_its_snapshot_lacks(fo
 
     (file,) = folder.root.glob("build/.snapshots/[!.]*")
     asked, listed = set(), {str(tmp_path / "site")}
-    for probe, *arguments, _ in json.loads(file.read_text().splitlines()[1])[2]:
+    notes = json.loads(file.read_text().splitlines()[1])[2]
+    for probe, *arguments in (each.split("\0") for _, answers in notes.values() for each in answers):
         paths = [Path(folder.root, each) for each in arguments[:1]]
         paths = [Path(each, arguments[0]) for each in arguments[1].split(":")] if probe == "which" else paths
         forms = [(each, each.parent.resolve() / each.name, each.resolve()) for each in paths]

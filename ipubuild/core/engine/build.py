@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from ipubuild.core.declare.project import Project
 from ipubuild.core.declare.stage import Family, Node, Stage, verdicts_among
 from ipubuild.core.declare.target import Target
-from ipubuild.core.declare.walk import Members, Visit, distinct, walk
+from ipubuild.core.declare.walk import Members, Visit, distinct, mentioned, walk
 from ipubuild.core.engine import loop
 from ipubuild.core.engine.deliver import Delivery
 from ipubuild.core.engine.lookup import Lookup
 from ipubuild.core.engine.policy import BUILD, UP_TO_DATE, Fetch, Policy
+from ipubuild.core.engine.standing import Saved, Standing, saved_form
 from ipubuild.core.engine.states import State, Unsettled
 from ipubuild.core.engine.steps import Steps
 from ipubuild.core.errors import BuildError, prefixed
@@ -22,6 +23,7 @@ from ipubuild.core.key.content import Resolved
 from ipubuild.core.key.history import History
 from ipubuild.core.key.resolver import Job, Workspace, resolve
 from ipubuild.core.run.locks import Locks
+from ipubuild.core.store.blob import Tree
 from ipubuild.core.store.blobs import MissingBlob
 from ipubuild.core.store.cache import Cache
 from ipubuild.core.store.disk import unique_name
@@ -132,19 +134,23 @@ class Engine:
 
     def delivery(self, target: Target) -> Delivery:
         """Settles a target, and returns what build/T/ should hold."""
-        return loop.use(self._steps, target.outputs, partial(self._delivery, target))
+        return loop.use(self._steps, (), partial(self._delivery, target))
 
-    def deliver(self, target: Target) -> list[str]:
-        """Brings build/T/ up to date, and returns the names of the files that it wrote."""
+    def deliver(self, target: Target, due: Delivery | None = None) -> list[str]:
+        """Brings build/T/ up to date, and returns the names of the files that it wrote.
+
+        `due` is what `delivery` has just given. It is worked out again if any result was ever withdrawn.
+        """
         written: dict[str, None] = {}
 
         def write() -> None:
             self._require_withdrawn()
-            names = self._delivery(target).update(self._cache, self._locks, self._listener.warn)
+            delivery = due if due and not self.withdrawals() else self._delivery(target)
+            names = delivery.update(self._cache, self._locks, self._listener.warn)
             written.update(dict.fromkeys(names))
 
         with prefixed(f"Cannot write build/{target.name}", (OSError, UnicodeError)):
-            loop.use(self._steps, target.outputs, write)
+            loop.use(self._steps, (), write)
         return list(written)
 
     def forecast(self, fetch: Fetch = "records") -> "Forecast":
@@ -180,6 +186,18 @@ class Engine:
         """Whether the next build would keep every result, and say nothing of any."""
         return all(map(self._steps.is_kept, self.results().values()))
 
+    def take_as_read(self, standing: Standing) -> None:
+        """Call it before any stage is settled."""
+        self._states.standing = standing
+
+    def unread(self) -> Saved:
+        """Returns the standing stages that the build has had no cause to settle."""
+        return self._states.standing.saved(but=self._states)
+
+    def as_saved(self) -> Saved:
+        """Returns all the stages of the build, for a snapshot."""
+        return {**self.unread(), **{stage.name: saved_form(done) for stage, done in self.results().items()}}
+
     def seconds(self, stage: Stage) -> float:
         return self._steps.seconds(stage)
 
@@ -213,7 +231,15 @@ class Engine:
         return resolve(value, self.workspace, partial(self._states.outputs, passed=False))
 
     def _delivery(self, target: Target) -> Delivery:
-        return Delivery(target, self.workspace, self._states.outputs)
+        states, standing = self._states, self._states.standing
+
+        def outputs(node: Node) -> Tree:
+            return (node not in states and standing.outputs(node)) or states.outputs(node)
+
+        nodes = mentioned(target.outputs, self._steps.outputs_of)
+        if pending := [node for node in nodes if node not in standing and node not in states]:
+            raise Unsettled(*pending)
+        return Delivery(target, self.workspace, outputs)
 
     def _launcher(self) -> "Launcher":
         """Makes it on first use, so that a no-op imports nothing that runs stages."""

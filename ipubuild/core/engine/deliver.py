@@ -63,7 +63,7 @@ class Delivery:
                 self._install(stale, _Aside(self.folder, warn))
             finally:
                 remove(self._staging)
-        if observed.answers() and not (self._is_listed() and all(starmap(self._is_current, stale.items()))):
+        if observed.notes() and not (self._is_listed() and all(starmap(self._is_current, stale.items()))):
             observed.give_up()
         return list(stale)
 
@@ -284,6 +284,7 @@ def _discard(path: Path, mark: str) -> None:
     """Removes a file, a link or an empty folder."""
     with suppress(OSError):
         path.rmdir() if mark == _FOLDER else path.unlink()
+        observed.forget("delivered", path)
 
 
 def _prune(folder: Path, name: str) -> None:

@@ -2,12 +2,13 @@
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from ipubuild.core.declare.stage import Family, Node, Stage
 from ipubuild.core.declare.walk import Members, OutputsOf, Visit, walk
+from ipubuild.core.engine.standing import Standing
 from ipubuild.core.errors import BuildError
 from ipubuild.core.events import Done, StageFailed
 from ipubuild.core.scheduler import stepping_aside
@@ -57,11 +58,12 @@ class States:
     """Any thread may call it. `node in states` says whether the node is settled.
 
     A result is *withdrawn* if it was revoked, or was lost and came back with other bytes. All that was built
-    on it is then OPEN again.
+    on it is then OPEN again, and no stage stands on a snapshot's word any more.
     """
 
     def __init__(self, outputs_of: OutputsOf, records: Records) -> None:
         self.withdrawn: dict[Node, None] = {}  # What must be settled again, in the order of the graph.
+        self.standing = Standing()  # These are OPEN until a stage reads them.
         self._withdrawals = 0
         self._outputs_of, self._records = outputs_of, records
         self._entries: dict[Node, Entry] = {}
@@ -129,10 +131,13 @@ class States:
                 self._entries[stage] = Entry(State.DONE, self[stage].done)
             return is_found
 
-    def lose(self, digests: Iterable[Digest], remakes: Counter[Stage]) -> list[Stage]:
+    def lose(self, digests: Sequence[Digest], remakes: Counter[Stage]) -> list[Stage]:
         """Makes the stages that gave these blobs LOST, and returns them. The reader keeps `remakes`."""
         with self._change:
             makers: dict[Stage, None] = {}
+            if self.standing and not all(map(self._maker, digests)):
+                self.doubt_standing()  # A delivery lacks a file of theirs, so it needs their records.
+                return []
             for digest in digests:
                 if (maker := self._maker(digest)) is None or remakes[maker] >= MOST_REMAKES:
                     raise BuildError(
@@ -149,8 +154,15 @@ class States:
         with self._change:
             if self._revoked is not (revoked := self._records.revoked):
                 self._revoked = revoked
+                if not revoked.keys().isdisjoint(self.standing.keys()):
+                    self.doubt_standing()
                 self.withdraw(lambda done: self._records.is_revoked(done.record))
             return self._withdrawals
+
+    def doubt_standing(self) -> None:
+        """A standing stage's result may have gone. All that rests on the snapshot is then checked again."""
+        with self._change:
+            self._withdraw(set())
 
     def withdraw(self, is_withdrawn: Callable[[Done], bool]) -> None:
         with self._change:
@@ -181,6 +193,7 @@ class States:
 
     def _withdraw(self, stale: set[Node]) -> None:
         self._withdrawals += 1
+        self.standing.clear()
         self._reopen(stale, self.withdrawn)
 
     def _reopen(self, stale: set[Node], used: dict[Node, None]) -> None:

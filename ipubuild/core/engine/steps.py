@@ -200,6 +200,10 @@ class Steps:
             return Entry(State.FAILED, error=failure)
 
     def _settled(self, stage: Stage, entry: Entry, policy: Policy) -> Entry:
+        if (key := self.states.standing.key(stage)) and not entry.done:
+            if record := self._store.records.use(key, stage.pool):
+                return Entry(State.DONE, Done(stage, "local", UNCHANGED, record))
+            self.states.doubt_standing()
         job, lost, asks = self.job(stage), entry.state is State.LOST, policy.fetch != "nothing"
         if not policy.save:
             self.unsaved[stage] = job

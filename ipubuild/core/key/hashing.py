@@ -57,14 +57,17 @@ class Hasher:
     def remember(self, path: Path, status: os.stat_result, digest: Digest) -> None:
         self._history.set(FILES, str(path), [stamp_of(status), digest])
 
-    def folder(self, files: Files, known: dict[Search, dict[str, LocalFile]] | None = None) -> LocalFolder:
+    def folder(
+        self, files: Files, reader: str, known: dict[Search, dict[str, LocalFile]] | None = None
+    ) -> LocalFolder:
         """`known` has the files of each pattern that need not be looked for again, and gets the others'."""
         top, known = self._root / files.folder, {} if known is None else known
         found: dict[str, LocalFile] = {}
         for pattern in (*files.patterns, *files.optional):
-            if not known.get(search := (top, pattern, tuple(files.exclude))):
-                matching = self._matching(*search, is_optional=pattern in files.optional)
-                known[search] = {each.name: self.file(each.path) for each in matching if not each.real}
+            with observed.apart(repr((str(top), pattern, *files.exclude)), reader):
+                if not known.get(search := (top, pattern, tuple(files.exclude))):
+                    matching = self._matching(*search, is_optional=pattern in files.optional)
+                    known[search] = {each.name: self.file(each.path) for each in matching if not each.real}
             found |= known[search]
         return LocalFolder(top, dict(sorted(found.items())))
 

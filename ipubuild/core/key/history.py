@@ -12,7 +12,7 @@ from ipubuild.core.declare.stage import Family, Node, Stage
 from ipubuild.core.events import UNCHANGED, Arrival, Done, Failure
 from ipubuild.core.key.reasons import differences
 from ipubuild.core.store.blob import Key, digest_of
-from ipubuild.core.store.notes import read_note, write_note
+from ipubuild.core.store.notes import decoded, encoded_note, read_note, write_note
 from ipubuild.core.store.records import DOUBT, Record
 from ipubuild.core.store.store import Store
 
@@ -40,7 +40,9 @@ class History:
         # Relative, so that a checkout that moves with its store is still itself.
         self.checkout = digest_of(os.fsencode(os.path.relpath(root, store.disk.root)))[:32]
         self._note = f"projects/{self.checkout}-{VERSION}"
-        self._sections: dict[str, dict[str, Any]] = read_note(self._lease, self._note, is_observed=True)
+        self._loaded = encoded_note(self._lease, self._note, is_observed=True)
+        self._sections: dict[str, dict[str, Any]] = decoded(self._loaded)
+        self._has_grown = False
         self._changes: dict[tuple[str, str], Any] = {}
 
     def get(self, section: str, name: str) -> Any:
@@ -48,22 +50,25 @@ class History:
 
     def set(self, section: str, name: str, value: Any) -> None:
         """None removes the entry."""
-        if self.get(section, name) != value:
+        if (before := self.get(section, name)) != value:
+            self._has_grown |= before is None
             self._sections.setdefault(section, {})[name] = self._changes[section, name] = value
 
     def save(self) -> None:
         """Lays this build's changes over whatever overlapping builds have saved since it began."""
         if not self._changes:
             return
-        sections = read_note(self._lease, self._note, is_observed=True)
+        saved = encoded_note(self._lease, self._note, is_observed=True)
+        sections = self._sections.copy() if saved == self._loaded else decoded(saved)
         changes, self._changes = self._changes, {}
         for (section, name), value in list(changes.items()):
             sections.setdefault(section, {})[name] = value
         for section, entries in sections.items():
+            may_be_gone = self._has_grown and section.startswith(BY_PATH)
             sections[section] = {
                 name: value
-                for name, value in entries.items()
-                if value is not None and (not section.startswith(BY_PATH) or os.access(name, os.F_OK))
+                for name, value in entries.copy().items()
+                if value is not None and (not may_be_gone or os.access(name, os.F_OK))
             }
         write_note(self._lease, self._note, sections, is_observed=True)
 

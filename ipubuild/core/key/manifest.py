@@ -29,7 +29,7 @@ _LINK = inline_blob(b"", "link")  # In a working folder, one that the first key 
 
 
 def job_of(stage: Stage, workspace: Workspace, results: Results) -> Job:
-    resolver = Resolver(workspace, results)
+    resolver = Resolver(workspace, results, stage.name)
     job, manifest = resolver.job, resolver.job.manifest
     memos = {name: value for name, value in stage.args.items() if isinstance(value, Memo)}
     names = sorted(stage.args.keys() - memos)
@@ -179,7 +179,7 @@ def _command_inputs(stage: Stage, resolver: Resolver) -> dict[str, Resolved]:
         needed = resolver.resolve(stage.args["needs"], "needs")
         return {"inputs": resolver.resolve(files, "inputs"), "needs": needed}
     needs = resolve(stage.args["needs"], workspace, resolver.results)
-    folder = workspace.hasher.folder(files, workspace.inputs)
+    folder = workspace.hasher.folder(files, stage.name, workspace.inputs)
     job.files, job.stored = [*folder.files.values(), *needs.files], needs.stored
     return {"inputs": folder, "needs": needs.inputs}
 

@@ -177,8 +177,9 @@ def resolve(value: Any, workspace: Workspace, results: Results) -> Job:
 class Resolver:
     """One pass over an input gives both what the stage is handed and the ingredients that stand for it."""
 
-    def __init__(self, workspace: Workspace, results: Results) -> None:
-        self.workspace = workspace
+    def __init__(self, workspace: Workspace, results: Results, reader: str = "") -> None:
+        """`reader` names the stage whose inputs these are."""
+        self.workspace, self.reader = workspace, reader
         self.results = results
         self.job = Job(workspace.code)
         self._literals = Literals(self.job.manifest, self._resolve)
@@ -213,12 +214,13 @@ class Resolver:
                     known[value] = {} if value.is_recheck and not workspace.project.has_run_tasks else make()
                 return self._resolve(known[value], where)
             case File(path):
-                local = workspace.hasher.file(workspace.root / path)
+                with observed.apart(self.reader, self.reader):
+                    local = workspace.hasher.file(workspace.root / path)
                 return self._file(local, f"{quoted(local.path.name)} (as {where})")
             case LocalFile():
                 return self._file(value, where)
             case Files():
-                folder = workspace.hasher.folder(value)
+                folder = workspace.hasher.folder(value, self.reader)
                 job.folders.append(folder.path)
                 job.manifest[f"folder {where}"] = "files"
                 for name, local in folder.files.items():

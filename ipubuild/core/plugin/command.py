@@ -13,6 +13,7 @@ from doit.exceptions import InvalidDodoFile
 from ipubuild.core import observed
 from ipubuild.core.declare.compiler import Compiler
 from ipubuild.core.declare.target import Target
+from ipubuild.core.engine.standing import Standing
 from ipubuild.core.errors import BuildError
 from ipubuild.core.output import print_error
 from ipubuild.core.plugin.console import Console
@@ -22,6 +23,7 @@ from ipubuild.core.plugin.session import Session
 from ipubuild.core.plugin.snapshot import Snapshot
 from ipubuild.core.plugin.tasks import Tasks
 from ipubuild.core.rules.project import load_project
+from ipubuild.core.store.cache import NO_TRAFFIC
 
 _FAILED, _SIGNALLED = 1, 128
 
@@ -35,7 +37,7 @@ def carry_out(
 ) -> int | None:
     """Returns the exit status. It saves the `snapshot` if the same command would now do nothing."""
     if snapshot:
-        observed.begin()
+        observed.begin(snapshot.notes)
         observed.exists(invocation.database)  # It says which tasks are ignored.
     try:
         project = load_project(Path.cwd(), invocation.variables, targets, compilers())
@@ -44,13 +46,15 @@ def carry_out(
             for task in invocation.tasks().values()
             for file in task.targets
         }
-        session = Session(project, invocation)
+        session = Session(project, invocation, Standing(snapshot.unedited if snapshot else None))
         with _interruptible(session.console), closing(session):
             status = _run(tasks := Tasks(session), execute)
             is_known = snapshot and snapshot.opaque.isdisjoint(project.in_use())
             no_op = session.next_no_op() if is_known and not status else None
-        if snapshot and no_op:
-            snapshot.save(tasks.delivered, no_op)
+        if snapshot and no_op is not None:
+            report = {"stages": [row for row, _ in no_op.values()]} | NO_TRAFFIC
+            outputs = [outputs for _, outputs in no_op.values()] if tasks.may_narrow else []
+            snapshot.save(tasks.delivered, report, outputs)
         return status
     except BuildError as error:
         raise InvalidDodoFile(str(error)) from None

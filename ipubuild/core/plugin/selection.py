@@ -45,6 +45,7 @@ def select(tasks: Tasks) -> list[OwnTask]:
         observed.give_up()  # Only stages and deliveries are known to do nothing when nothing has changed.
     tasks.reports.expect(needed)
     tasks.session.only_reports = all(name in tasks.reports.targets or name == "report" for name in selected)
+    tasks.session.only_delivers = all(name.partition(":")[0] == "build" for name in selected)
     tasks.session.only_asks = tasks.asking.issuperset(selected)
     tasks.session.consults_team = not tasks.consulting.isdisjoint(needed)
     tasks.session.from_empty = not tasks.from_empty.isdisjoint(needed)

@@ -16,6 +16,7 @@ from ipubuild.core import observed
 from ipubuild.core.declare.project import Project
 from ipubuild.core.engine import unshared
 from ipubuild.core.engine.build import Engine
+from ipubuild.core.engine.standing import Saved, Standing
 from ipubuild.core.errors import BuildError
 from ipubuild.core.events import failed_row
 from ipubuild.core.files import write_atomically
@@ -33,7 +34,8 @@ _OUTCOMES = {"ran": "ran", "local": "kept", "remote": "fetched", "failed": "fail
 
 
 class Session:
-    def __init__(self, project: Project, invocation: Invocation) -> None:
+    def __init__(self, project: Project, invocation: Invocation, standing: Standing) -> None:
+        self.standing = standing
         self.project = project
         self.invocation = invocation
         self.concerns_targets = False
@@ -43,6 +45,7 @@ class Session:
         self.failed_families: dict[str, str] = {}  # The reason for each, by its name.
         self.failed_tasks: dict[str, str] = {}  # Likewise.
         self.only_reports = False  # Whether `report:T` is all that the command asks for.
+        self.only_delivers = False  # Likewise for `build:T`.
         self.only_asks = False  # Likewise for `explain:T` and `log:T`.
         is_ours = invocation.reporter is Reporter
         self.console = Console(
@@ -90,11 +93,11 @@ class Session:
             return self._open(is_early=True).engine.workspace.code.closure(module).names
         return {module, module.partition(".")[0]}
 
-    def next_no_op(self) -> dict[str, Any] | None:
-        """Returns the report that the same command would now give, provided that it would do nothing."""
-        if not self._context or self._watcher or self._is_throwaway or observed.answers() is None:
+    def next_no_op(self) -> Saved | None:
+        """Returns the stages that the same command would now keep, provided that it would do nothing."""
+        if not self._context or self._watcher or self._is_throwaway or observed.notes() is None:
             return None
-        return self._context.as_no_op() if self.concerns_targets and self.engine.is_all_kept() else None
+        return self.engine.as_saved() if self.concerns_targets and self.engine.is_all_kept() else None
 
     def close(self) -> None:
         self.console.close()
@@ -116,6 +119,7 @@ class Session:
             if not self._context:
                 opening = opened(self.project, self.console, self.invocation.jobs, self.invocation.always)
                 self._context = replace(self._closing.enter_context(opening), say=self.console.say)
+                self._context.engine.take_as_read(self.standing)
             if not is_early and not self._is_ready:
                 self._is_ready = True
                 workspace = self._context.engine.workspace

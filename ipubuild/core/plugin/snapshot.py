@@ -1,7 +1,8 @@
 """The quick no-op. A build that leaves nothing to do saves all that it observed, in `build/.snapshots/`.
 
 While all of that is as it was, the same command would find nothing to do, so it reads no rule and keys no
-stage. This module is all that such a command imports, so it stays light.
+stage. This module is all that such a command imports, so it stays light. If only some stages' input files
+have changed, the snapshot still vouches for the other stages: see engine/standing.py.
 """
 
 import hashlib
@@ -50,6 +51,10 @@ class Snapshot:
         self._given = _digest(ascii([command, process, project, variables]).encode())
         self._file = _FOLDER / _digest(ascii(command).encode())
         self._invocation = invocation
+        # After an edit: what still holds, the stages whose input files do, and when a build last keyed all.
+        self.notes: observed.Notes | None = None
+        self.unedited: dict[str, list[Any]] = {}
+        self._keyed_at: float | None = None
 
     def replay(self) -> bool:
         """If nothing has changed, says and writes what a full no-op would, and returns True."""
@@ -57,14 +62,20 @@ class Snapshot:
         try:
             with self._file.open("rb") as file:
                 given, checksum = file.readline().decode().split()
-                if given != self._given or not 0 <= time.time() - os.fstat(file.fileno()).st_mtime < LIFETIME:
+                keyed_at = os.fstat(file.fileno()).st_mtime
+                if given != self._given or not 0 <= time.time() - keyed_at < LIFETIME:
                     return False
                 body = file.read()
             if _digest(body) != checksum:
                 return False
-            noted, _, report = body.partition(b"\n")
-            targets, count, answers = json.loads(noted)
-            if not observed.still_hold(answers):
+            noted, outputs, report = body.split(b"\n", 2)
+            targets, count, notes = json.loads(noted)
+            if (edited := observed.drop_changed(notes)) is None:
+                return False
+            if edited:
+                pairs = zip(json.loads(report)["stages"], json.loads(outputs), strict=False)
+                self.unedited = {row["name"]: [row, made] for row, made in pairs if row["name"] not in edited}
+                self.notes, self._keyed_at = (notes, keyed_at) if self.unedited else (None, None)
                 return False
             if not LAST_RUN.is_file() or LAST_RUN.read_bytes() != report:
                 write_atomically(LAST_RUN, report.decode(), durable=False)
@@ -75,17 +86,19 @@ class Snapshot:
         print(*lines, sep="\n", file=self._invocation.stream(), flush=True)
         return True
 
-    def save(self, targets: list[str], report: dict[str, Any]) -> None:
-        """`report` is what a no-op would now write in last-run.json."""
+    def save(self, targets: list[str], report: dict[str, Any], outputs: list[Any]) -> None:
+        """`report` is a no-op's last-run.json. Given their `outputs`, its stages can outlast an edit."""
         _observe_own_code()
         observed.is_dir(LAST_RUN.parent)
-        if (answers := observed.answers()) is None:
+        if (notes := observed.notes()) is None:
             return
-        noted = [targets, len(report["stages"]), [(*question, text) for question, text in answers.items()]]
-        body = f"{json.dumps(noted)}\n{json.dumps(report)}\n"
+        lines = [targets, len(report["stages"]), notes], outputs, report
+        body = "".join(f"{json.dumps(line)}\n" for line in lines)
         with suppress(BuildError, OSError):
             write_atomically(_FOLDER / ".gitignore", "*\n", durable=False)  # build/ may hold sources too.
             write_atomically(self._file, f"{self._given} {_digest(body.encode())}\n{body}", durable=False)
+            if self._keyed_at:  # Or what no stage needs any more would pile up, and be renewed for ever.
+                os.utime(self._file, (self._keyed_at, self._keyed_at))
             for other in _FOLDER.iterdir():
                 if time.time() - other.stat().st_mtime > LIFETIME:
                     other.unlink()

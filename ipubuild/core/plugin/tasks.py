@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from ipubuild.core.declare.stage import Command, Family, Node, Stage
 from ipubuild.core.declare.target import Action, Target
 from ipubuild.core.declare.walk import Members, mentioned, walk
-from ipubuild.core.engine.deliver import STALE, clean
+from ipubuild.core.engine.deliver import STALE, Delivery, clean
 from ipubuild.core.engine.policy import PULL
 from ipubuild.core.errors import BuildError, listed, prefixed, suggestion
 from ipubuild.core.events import UNCHANGED, StageFailed
@@ -41,9 +41,11 @@ class Tasks:
         self.order = Order(session, self.ordinary, self.own)
         self.reports = Reports(session, self.targets)
         self._conclusions: list[OwnTask] = []  # Deliveries and checks, which speak for the stages' bytes.
+        self._due: dict[str, Delivery] = {}  # For each target whose folder has been found out of date.
         self._written: set[str] = set()  # The deliveries that wrote a file.
         self._outputs_of = session.project.outputs
         self._nodes: set[Node] = set()
+        self._standing: set[Node] = set()  # Those that the snapshot vouched for. They have no tasks.
         self._watched: set[str] = set()  # The tasks `watch:T` that were added apart from their targets.
         self._may_wait = False  # Whether any stage may wait for a task that is no stage.
         self._wanted: set[str] = set()  # Such tasks. Their targets may have none yet.
@@ -62,7 +64,9 @@ class Tasks:
         if taken := sorted(target.actions.keys() & {"build", *catalog.FOR_EVERY_TARGET}):
             raise BuildError(f"{taken[0]}:{name} is ipubuild's own task. Rename the target's action.")
         actions = {**catalog.FOR_EVERY_TARGET, **target.actions}
-        self._add_nodes([target.outputs, [action.needs for action in actions.values()]], target)
+        self._add_nodes(
+            [target.outputs, [action.needs for action in actions.values()]], target, may_stand=True
+        )
         work, why = partial(self._deliver, target), partial(self._why_deliver, target)
         needs, tidy, doc = self._names(target.outputs), partial(self._clean, name), f"Write build/{name}/"
         if is_base:
@@ -134,6 +138,11 @@ class Tasks:
                 for kind in self.in_turn, self.editing, self.asking:
                     kind.update([verb] if kind.intersection(names) else [])
 
+    @property
+    def may_narrow(self) -> bool:
+        """Whether an edit can reach stages only through their needs, and all are there to be delivered."""
+        return not self.order.awaited and self.session.only_delivers
+
     def owner(self, task: str) -> Target | None:
         """Returns a task's target. A stage goes by its name, as a target built on it may have added it."""
         return self.targets.get(f"build:{task.partition('/')[0]}") or self.targets.get(task)
@@ -187,12 +196,19 @@ class Tasks:
         return task
 
     def _names(self, value: Any) -> list[str]:
-        return list(dict.fromkeys(node.name for node in mentioned(value, self._outputs_of)))
+        return self._with_tasks(mentioned(value, self._outputs_of))
 
-    def _add_nodes(self, value: Any, target: Target) -> None:
+    def _with_tasks(self, nodes: Iterable[Node]) -> list[str]:
+        return list(dict.fromkeys(node.name for node in nodes if node not in self._standing))
+
+    def _add_nodes(self, value: Any, target: Target, may_stand: bool = False) -> None:
         for node, needs, _, _ in walk(value, self._outputs_of, skip=self._nodes):
+            self._nodes.add(node)
+            if may_stand and self.session.standing.admit(node, needs):
+                self._standing.add(node)
+                continue
             settings: dict[str, Any] = {"subtask_of": "stages"}  # Only `doit list --all` shows it.
-            before = [need.name for need in needs]
+            before = self._with_tasks(needs)
             if isinstance(node, Stage):
                 work, why = partial(self._ensure, node), partial(self._why_ensure, node)
                 settings |= {"doc": node.description(), "meta": {"pool": node.pool}}
@@ -201,7 +217,6 @@ class Tasks:
                 settings |= {"doc": "A family of stages", "members": partial(self._members, node, target)}
                 task = OwnTask(node.name, None, partial(self._why_forecast, node), before, **settings)
             self._add(task, node, [*target.variables, "scheduler"])
-            self._nodes.add(node)
             if isinstance(node, Stage):
                 self._wanted.update(awaited := self.order.note(node))
             self._may_wait |= bool(awaited) if isinstance(node, Stage) else node.may_wait
@@ -329,13 +344,17 @@ class Tasks:
             steps = [step for step in self.session.forecast.of_target(target) if step.fate != "kept"]
             return f"{steps[0].name} {steps[0].fate}: {steps[0].reason}" if steps else ""
         self.delivered.append(target.name)
-        if self.session.invocation.always or not self.session.engine.delivery(target).is_current():
+        if self.session.invocation.always:
+            return STALE
+        if not (delivery := self.session.engine.delivery(target)).is_current():
+            self._due[target.name] = delivery
             return STALE
         self.session.console.remark(f"build/{target.name}/ is up to date.")
         return ""
 
     def _deliver(self, target: Target) -> None:
-        names, where = listed(self.session.engine.deliver(target), 1), f"build/{target.name}/"
+        written = self.session.engine.deliver(target, self._due.pop(target.name, None))
+        names, where = listed(written, 1), f"build/{target.name}/"
         self._written.update([f"build:{target.name}"] if names else [])
         self.session.console.remark(f"Wrote {where}{names}" if names else f"{where} is up to date.")
 

@@ -4,6 +4,7 @@ import os
 import time
 from dataclasses import replace
 
+from ipubuild.core import observed
 from ipubuild.core.declare.stage import Command, Stage
 from ipubuild.core.errors import BuildError, prefixed
 from ipubuild.core.key.resolver import Job, Workspace
@@ -110,7 +111,8 @@ class Recorder:
         # A command was given checked copies of its files. All else was read where it lies.
         hasher = self._workspace.hasher
         files = [] if isinstance(stage.function, Command) else job.files
-        paths = [local.path for local in files if hasher.file(local.path) != local]
+        with observed.apart(stage.name, stage.name):
+            paths = [local.path for local in files if hasher.file(local.path) != local]
         for sections, before in job.sections:
             now = hasher.sections(sections)
             paths += [file.path for name, file in before.items() if now.get(name) != file]

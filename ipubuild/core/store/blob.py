@@ -64,10 +64,10 @@ def _stays_inside(name: str, link: Blob) -> bool:
     return is_plain and climbs < len(PurePosixPath(name).parts)
 
 
-def tree_to_json(tree: Tree) -> Any:
+def tree_to_json(tree: Tree, *, with_inline: bool = True) -> Any:
     if not isinstance(tree, Blob):
-        return {name: tree_to_json(child) for name, child in tree.items()}
-    if tree.inline is None:
+        return {name: tree_to_json(child, with_inline=with_inline) for name, child in tree.items()}
+    if tree.inline is None or not with_inline:
         return [tree.kind, tree.digest, tree.size]
     return [tree.kind, binascii.b2a_base64(tree.inline, newline=False).decode()]
 

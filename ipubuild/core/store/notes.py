@@ -9,13 +9,21 @@ from ipubuild.core.store.blob import digest_of
 from ipubuild.core.store.lease import Lease
 
 
-def read_note(lease: Lease, name: str, *, is_observed: bool = False) -> dict[str, Any]:
+def read_note(lease: Lease, name: str) -> dict[str, Any]:
+    return decoded(encoded_note(lease, name))
+
+
+def encoded_note(lease: Lease, name: str, *, is_observed: bool = False) -> bytes:
     """A note `is_observed` if it can give a build something to do."""
     path, data = lease.disk.root / name, b""
     with suppress(FileNotFoundError):
         data = path.read_bytes()
     if is_observed:
         observed.stored(path, data)
+    return data
+
+
+def decoded(data: bytes) -> dict[str, Any]:
     checksum, _, body = data.partition(b"\n")
     return dict(json.loads(body)) if checksum == digest_of(body).encode() else {}
 

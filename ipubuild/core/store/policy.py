@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from ipubuild.core import observed
 from ipubuild.core.errors import BuildError
 from ipubuild.core.files import expand_home
 from ipubuild.core.places import USUAL_BASE
-from ipubuild.core.tables import Table, read_toml
+from ipubuild.core.tables import Table, parse_toml, read_toml
 from ipubuild.core.units import AGES, SIZES, quantity
 
 DEFAULT_TEXT = """\
@@ -62,7 +61,7 @@ class Policy(NamedTuple):
 
 
 def load_policy(root: Path) -> Policy:
-    path, defaults = root / "cache" / "policy.toml", tomllib.loads(DEFAULT_TEXT)
+    path, defaults = root / "cache" / "policy.toml", parse_toml(DEFAULT_TEXT.encode(), "the defaults")
     # A remote's URL may hold a password, and may have been written in the wrong place.
     table = Table(read_toml(path) if observed.lexists(path) else {}, str(path), is_secret=True)
     table.check_version(table.entries.get("version", 1), newest=1)

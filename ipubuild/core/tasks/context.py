@@ -9,9 +9,9 @@ from typing import Any
 from ipubuild.core.declare.project import Project
 from ipubuild.core.declare.target import Target
 from ipubuild.core.engine.build import Engine
-from ipubuild.core.events import UNCHANGED, Done, Listener, failed_row
+from ipubuild.core.events import Listener, failed_row
 from ipubuild.core.host import cores
-from ipubuild.core.store.cache import NO_TRAFFIC, Cache
+from ipubuild.core.store.cache import Cache
 
 
 @dataclass(frozen=True)
@@ -36,16 +36,11 @@ class Context:
         assert self.target_name is not None
         return self.project.target(self.target_name)
 
-    def as_no_op(self) -> dict[str, Any]:
-        """What `finish` would give if every result had been kept."""
-        results = self.engine.results().values()
-        rows = [Done(done.stage, "local", UNCHANGED, done.record).row() for done in results]
-        return {"stages": rows} | NO_TRAFFIC
-
     def finish(self) -> dict[str, Any]:
         """Ends the build, and gives what goes in build/last-run.json."""
         self.engine.close()
-        rows = [done.row() for done in self.engine.results().values()]
+        rows = [row for row, _ in self.engine.unread().values()]
+        rows += [done.row() for done in self.engine.results().values()]
         for node, error in self.engine.failures().items():
             rows.append(failed_row(node.name, str(error), error.seconds))
         return {"stages": rows} | self.cache.finish()
