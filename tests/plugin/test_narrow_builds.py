@@ -5,7 +5,6 @@ import os
 import shutil
 import time
 
-import pytest
 from projects import DODO, Folder, shape, shell
 
 COUNTS = """
@@ -103,15 +102,22 @@ def test_an_output_that_comes_to_clash_with_a_standing_stage_s_is_refused(folder
     assert "Two different files are named c/one" in folder.doit("build:t", status=1)
 
 
-@pytest.mark.parametrize("lost", ["build/t/both", "cache/store/v1/records/program"])
-def test_what_a_standing_stage_loses_during_the_build_is_made_again(folder, lost):
-    rule = RULE + shell(
-        "d", "cat a b a >d", inputs=["c.in"], needs=["a", "b", "c"], outputs=["d"], deliver=True
-    )
-    built(folder, rule)
-    folder.write({"c.in": f"rm -r {folder.root / lost}; mkdir -p {folder.store}/records/program; echo >two"})
+def test_a_standing_stage_s_file_that_goes_during_the_build_is_delivered_again(folder):
+    built(folder).write({"c.in": f"rm {folder.root}/build/t/both; echo >two"})
     keyed(folder)
-    assert folder.read("build/t/both") == "ahbh" and folder.rows.keys() == {*ALL, "d"}
+    assert folder.read("build/t/both") == "ahbh" and folder.rows.keys() == ALL
+
+
+def test_a_standing_result_that_goes_and_comes_back_otherwise_reaches_all_its_readers(folder, tmp_path):
+    rule = RULE + shell("luck", f"cat {tmp_path}/luck >luck", outputs=["luck"], trace=False)
+    rule += shell("first", "cp luck first", needs=["luck"], outputs=["first"])
+    rule += shell("second", "cp luck second", needs=["luck", "c"], outputs=["second"])
+    (tmp_path / "luck").write_text("bad")
+    key = built(folder, rule).rows["luck"]["key"]
+    (tmp_path / "luck").write_text("good")
+    folder.write({"c.in": f"rm {folder.store}/records/program/{key}; echo >two"})
+    keyed(folder)
+    assert folder.read("build/t/first") == folder.read("build/t/second") == "good"
 
 
 def test_a_revocation_that_a_narrow_build_hears_of_reaches_a_standing_stage(tmp_path):
