@@ -7,6 +7,7 @@ import pytest
 from projects import CHAIN, shell
 
 from ipubuild import Action, BuildError, Target
+from ipubuild.core.engine.standing import Standing
 from ipubuild.core.plugin import usage
 from ipubuild.core.plugin.tasks import Tasks
 from ipubuild.core.rules.project import load_project
@@ -68,7 +69,11 @@ def test_every_variable_of_a_built_in_task_has_an_example_and_a_description(fold
     folder.write({"rules/m.toml": MODEL, "rules/t.toml": CHAIN})
     invocation = SimpleNamespace(tasks=dict, variables={}, runs=False)
     project = load_project(folder.root, {}, (), [Ipu()])
-    tasks = Tasks(SimpleNamespace(project=project, invocation=invocation, imports=lambda module: {module}))
+    tasks = Tasks(
+        SimpleNamespace(
+            standing=Standing(), project=project, invocation=invocation, imports=lambda module: {module}
+        )
+    )
     for name in project.names():
         tasks.add_target(name)
     tasks.add_groups()
