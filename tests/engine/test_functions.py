@@ -1,6 +1,7 @@
 """Stages that are Python functions."""
 
 import os
+import platform
 import py_compile
 import sys
 from pathlib import Path
@@ -309,3 +310,40 @@ def test_a_file_in_sections_is_keyed_on_all_of_them_and_may_not_change_during_a_
     folder.write({"data": "edit me"})
     with pytest.raises(BuildError, match="data changed while it ran"):
         folder.build(built)
+
+
+def test_sections_that_are_new_here_are_hashed_beside_other_stages(folder):
+    dodo = """
+    import threading
+    from ipubuild import Files, Stage, Target, doit_config, tasks
+    from ipubuild.core.declare.inputs import Sections
+
+    DOIT_CONFIG = doit_config()
+
+    def starts(_):
+        print("in a job:", threading.current_thread() is not threading.main_thread())
+        return {}
+
+    def task_ipubuild():
+        stage = Stage("t/s", "work:run", {"cut": Sections(Files(".", ["data"]), starts)})
+        return tasks(Target("t", {"out": stage}))
+    """
+    folder.write({"dodo.py": dodo, "work.py": "def run(cut: dict) -> str:\n    return ''", "data": "abc"})
+    said = folder.doit("-n", "2", "build:t")
+    assert "in a job: True" in said and "in a job: False" not in said
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_freed_memory_is_used_again_without_new_pages(folder):
+    work = """
+    from resource import RUSAGE_SELF, getrusage
+
+    def run() -> str:
+        for _ in range(3):
+            before = getrusage(RUSAGE_SELF).ru_minflt
+            [bytearray(2 << 20) for _ in range(8)]
+        return str(getrusage(RUSAGE_SELF).ru_minflt - before)
+    """
+    folder.write({"work.py": work})
+    folder.build(target("work:run"))
+    assert int(folder.read("build/t/out")) < 100

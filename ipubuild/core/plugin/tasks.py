@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TextIO
 
+from ipubuild.core.declare.inputs import Sections
 from ipubuild.core.declare.stage import Command, Family, Node, Stage
 from ipubuild.core.declare.target import Action, Target
 from ipubuild.core.declare.walk import Members, mentioned, walk
@@ -314,7 +315,12 @@ class Tasks:
         if not self.session.invocation.runs:
             return self._why_forecast(stage)
         self.session.concerns_targets = True
-        done = self.session.engine.keep(stage)
+        engine = self.session.engine
+        if any(isinstance(arg, Sections) for arg in stage.args.values()) and not engine.history.arrival(
+            stage.name
+        ):
+            return "not built here before"  # Its large files are then hashed in a job, and hold up no other.
+        done = engine.keep(stage)
         if done is None or done.record.passed is False or self.session.invocation.always:
             return "not in the local store"
         self._ensure(stage)

@@ -6,6 +6,7 @@ server, one for each environment (has imported cattrs, and numpy unless the stag
       worker
 """
 
+import ctypes
 import importlib
 import os
 import random
@@ -27,15 +28,24 @@ from ipubuild.core.run.imports import Imports
 
 PRELOADED = ("attrs", "blake3", "cattrs", "cattrs.gen", "zstandard")
 NUMPY = ("numpy", "numpy.typing")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
 
 
 def main(control: int) -> None:
+    _reuse_freed_memory()
     for name in (*PRELOADED, *(NUMPY if os.environ.pop(environment.WITH_NUMPY, "") else ())):
         with suppress(ModuleNotFoundError):
             importlib.import_module(name)
     environment.vary_environment()
     supervisor.prepare()
     run_server(control, _template)
+
+
+def _reuse_freed_memory() -> None:
+    """Starts glibc at the limits that it works up to. Below them, each large array faults in new pages."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
 def _template(control: int, _: list[int]) -> None:
