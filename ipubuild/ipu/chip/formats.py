@@ -14,6 +14,7 @@ DTYPES: dict[Precision, str] = {"fp16": "<f2", "fp32": "<f4"}
 PANEL_BYTES = 32
 LARGEST_FP16 = 65504
 SCALES = range(-16, 16)
+_INFINITY = 0x7F80  # The top half of an FP32 one. Those above it are NaN.
 _RUN = 1 << 16  # Values converted at a time, so that temporaries stay in the cache.
 
 
@@ -61,8 +62,8 @@ def _f143_codes(scale: int) -> NDArray[np.uint8]:
     """By the top half of an FP32. Importing ml_dtypes for this would take longer than packing six layers."""
     exponent, mantissa = np.divmod(np.arange(128), 8)
     levels = np.ldexp(mantissa + 8.0 * (exponent > 0), np.maximum(exponent, 1) - 11 + scale)
-    values = (np.arange(1 << 16, dtype=np.uint32) << 16).view(np.float32)
-    between = (levels[:-1] + levels[1:]).astype(np.float32) / 2
-    below, above = (np.searchsorted(between, np.abs(values), side) for side in ("left", "right"))
-    codes = np.where(below % 2, above, below)
-    return np.where(np.isnan(values), 128, codes + 128 * (np.signbit(values) & (codes > 0))).astype(np.uint8)
+    ties = ((levels[:-1] + levels[1:]) / 2).astype(np.float32).view(np.uint32) >> 16
+    firsts = ties + np.arange(1, 128) % 2  # An odd code starts just past its tie.
+    counts = np.diff(firsts, prepend=0, append=[_INFINITY + 1, 1 << 15])
+    positive = np.arange(129, dtype=np.uint8).repeat(counts)  # The code 128 is NaN.
+    return np.concatenate([positive, np.where(positive, positive | 128, 0)])

@@ -1,6 +1,5 @@
 """The weights stage: tensors to matrices in panel order. It knows no grid, tile or address."""
 
-import io
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -47,9 +46,7 @@ class WeightSet:
 def pack(weights: WeightSet, read: Read, fold: Fold | None = None) -> bytes:
     """`fold` computes the homes that are not plain."""
     read = _once(read, weights.tensors())
-    blob = io.BytesIO()
-    blob.writelines(_packed(home, read, fold).data for home in weights.homes)
-    return blob.getvalue()
+    return b"".join([_packed(home, read, fold).data for home in weights.homes])
 
 
 def _once(read: Read, tensors: Sequence[Tensor]) -> Read:

@@ -41,11 +41,11 @@ def book(
     times = np.empty(count, np.int32)
     while (now := waiting.min()) < _NEVER:
         (active,) = (waiting <= now + slack).nonzero()
-        ready = free[offered := lanes.take(active, axis=0)]
+        ready = free.take(offered := lanes.take(active, axis=0))
         if shift:
-            np.maximum(ready, free[partner[upcoming.take(active, axis=0)]], out=ready)
+            np.maximum(ready, free.take(partner.take(upcoming.take(active, axis=0))), out=ready)
         np.maximum(ready, receiver_free_at[active][:, None], out=ready)
-        column = (ready * _WORK - to_send[offered]).argmin(axis=1)
+        column = (ready * _WORK - to_send.take(offered)).argmin(axis=1)
         waiting[active] = start = ready.ravel()[np.arange(0, ready.size, _LOOKAHEAD) + column]
         place = active * _LOOKAHEAD + column
         won = _least(flat_lanes[place] >> shift, start * _WORK - to_receive[active], len(free))
