@@ -28,12 +28,12 @@ class Alternatives:
 
 
 def estimate(planning: Planning, share: Share, memo: Memo) -> Alternatives:
-    """Only those of one share of the decisions."""
+    """Only those of one share of the decisions. The first share also has the present plan's."""
     planned, others = planning.planned(drop_stale=True), {}
     decisions = [(path, made) for path, made in planned.decisions.items() if made.others or made.leaner]
     with kept_geometry(memo) as geometry:
         problem = Problem(planning.graph, planning.machine, planning.scales, geometry)
-        present = _estimate(problem, planned.recipe)
+        present = None if share.index else _estimate(problem, planned.recipe)
         for path, made in counted(share.of(decisions), partial(progress, what="choices")):
             recipes = [planned.recipe.edited({path: value}) for value in (*made.others, *made.leaner)]
             others[shown(path)] = [_estimate(problem, recipe) for recipe in recipes]
