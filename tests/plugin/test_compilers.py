@@ -67,6 +67,23 @@ def test_it_describes_compares_and_charts_its_files(project):
     assert "<dt>&lt;words&gt;</dt><dd>many</dd>" in page
 
 
+def test_it_reads_a_delivered_file_that_stays_right_and_else_one_copy(project):
+    def files_read(then="pass"):
+        noting = f"print(file, file=open('read', 'a')); {then}\n        "
+        dodo = DODO.replace('return {"loud', noting + 'return {"loud')
+        project.write({"dodo.py": dodo.replace("section = ", noting + "section = "), "read": ""})
+        project.doit("report:t")
+        assert "<section id='shout'>A B</section>" in project.read("build/t.report.html")
+        return project.read("read").splitlines()
+
+    project.doit("build:t")
+    delivered = str(project.root / "build/t/t.loud")
+    assert files_read() == [delivered] * 2
+    first, copy, again = files_read(f"__import__('pathlib').Path({delivered!r}).write_text('X Y')")
+    assert first == delivered != copy == again
+    assert delivered not in files_read()
+
+
 @pytest.mark.parametrize(
     "right, wrong, task, complaint",
     [

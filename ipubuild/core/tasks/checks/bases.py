@@ -78,7 +78,7 @@ def digest_at(engine: Engine, path: Path, follow: bool = False) -> str:
 def measured(context: Context, target: Target, built: Build) -> BySource:
     """Returns the figures of a base's files, and of those of the target's stages that have results there."""
     files = {name: path for name, path in built.files.items() if path.is_file()}
-    found = figures.of_files(context.project.compilers, files, files.__getitem__)
+    found = figures.of_files(context.project.compilers, files, lambda name, reader: reader(files[name]))
     own = {visit.node.name for visit in context.engine.graph(target.judged, across_targets=False)}
     others = tuple(f"{name}/" for name in context.project.names() if name != target.name)
     for name, row in (built.rows or {}).items():

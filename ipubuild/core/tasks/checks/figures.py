@@ -14,6 +14,8 @@ from ipubuild.core.output import printable
 from ipubuild.core.tasks.checks.products import Products, without_verdicts
 from ipubuild.core.tasks.context import Context
 
+Read = Callable[[str, Callable[[Path], dict[str, int]]], dict[str, int]]
+
 
 class Measured(NamedTuple):
     figures: BySource  # A failed verdict's are among them.
@@ -44,7 +46,7 @@ def look_up(context: Context, products: Products, undeclared: bool = True) -> Me
     target = products.target
     context.engine.settle(stages := givers(context, target, undeclared), PULL)
     results = context.engine.results()
-    figures = of_files(products.compilers, products.files, lambda name: products.path(products.files[name]))
+    figures = of_files(products.compilers, products.files, products.read)
     for visit in context.engine.graph([without_verdicts(target.outputs), stages], across_targets=False):
         if isinstance(visit.node, Stage) and (done := results.get(visit.node)) and done.record.figures:
             figures.setdefault(source_of(done.stage.name, target.name), {}).update(done.record.figures)
@@ -59,11 +61,11 @@ def source_of(stage: str, target: str) -> str:
     return printable(stage.removeprefix(f"{target}/"))
 
 
-def of_files(compilers: Sequence[Compiler], names: Collection[str], path: Callable[[str], Path]) -> BySource:
-    """`path` is asked only for the files that a compiler may read, as it may fetch them."""
+def of_files(compilers: Sequence[Compiler], names: Collection[str], read: Read) -> BySource:
+    """`read` is asked only for the files that a compiler may read, as it may fetch them."""
     found: BySource = {}
     for compiler in compilers:
         for name in names:
-            if name.endswith(compiler.suffix) and (figures := compiler.figures(path(name))):
+            if name.endswith(compiler.suffix) and (figures := read(name, compiler.figures)):
                 found[printable(name)] = returned(figures, dict[str, int], compiler, "figures")
     return found

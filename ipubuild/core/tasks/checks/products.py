@@ -1,23 +1,30 @@
 """A target's stages and delivered files, by digest. Verdicts and their logs are no part of either."""
 
+import stat
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from ipubuild.core.declare.inputs import Merged
 from ipubuild.core.declare.stage import Command, Output, Stage, verdicts_among
 from ipubuild.core.declare.target import Target
 from ipubuild.core.declare.walk import mentioned
+from ipubuild.core.engine.build import Engine
 from ipubuild.core.files import environment_of
 from ipubuild.core.key.content import FileContent, blob_of, files_of
 from ipubuild.core.masking import Mask
+from ipubuild.core.observed import stamp_of
 from ipubuild.core.run.secrecy import SHORTEST, Secrets
 from ipubuild.core.store.records import Record
 from ipubuild.core.store.store import Store
 from ipubuild.core.tasks.context import Context
 
 ONLY_VERDICTS = "it delivers nothing but verdicts"
+T = TypeVar("T")
+_COPIES = WeakKeyDictionary[Engine, dict[FileContent, Path]]()  # A task makes several Products of one target.
 
 
 class Products:
@@ -64,7 +71,26 @@ class Products:
 
     def path(self, file: FileContent) -> Path:
         """A copy to read, which lasts until the cache closes."""
-        return self.engine.load(file, Path)
+        if file not in (copies := _COPIES.setdefault(self.engine, {})):
+            copies[file] = self.engine.load(file, Path)
+        return copies[file]
+
+    def read(self, name: str, reader: Callable[[Path], T]) -> T:
+        """`reader` gets the file in build/T/ if that has the right bytes throughout, and else a copy."""
+        file, delivered = self.files[name], self.project.root / "build" / self.target.name / name
+        if stamp := self._stamp_if_same(delivered, file):
+            found = reader(delivered)
+            if self._stamp_if_same(delivered, file) == stamp:
+                return found
+        return reader(self.path(file))
+
+    def _stamp_if_same(self, path: Path, file: FileContent) -> str:
+        with suppress(OSError):
+            status, wanted = path.lstat(), blob_of(file)
+            may_be = stat.S_ISREG(status.st_mode) and status.st_size == wanted.size
+            if may_be and self.engine.workspace.hasher.digest(str(path), status) == wanted.digest:
+                return stamp_of(status)
+        return ""
 
 
 def without_verdicts(outputs: Any) -> Any:

@@ -1,6 +1,7 @@
 """Gathers the report's parts and writes the page."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from ipubuild.core.declare.compiler import Chart, returned
@@ -70,8 +71,8 @@ def _gather(context: Context, tasks: Mapping[str, str], gated: Sequence[Outcome]
 
 def _charted(context: Context, products: Products) -> tuple[str, Chart] | None:
     for compiler in context.project.compilers:
-        file = products.files.get(name := f"{products.target.name}{compiler.suffix}")
-        if file and (chart := compiler.chart(context, products.path(file))):
+        name = f"{products.target.name}{compiler.suffix}"
+        if name in products.files and (chart := products.read(name, partial(compiler.chart, context))):
             if not isinstance(chart, Chart):
                 raise BuildError(f"{type(compiler).__name__}.chart must return a Chart, or None.")
             returned([dict(chart.figures), chart.sections], tuple[dict[str, Any], str], compiler, "chart")
