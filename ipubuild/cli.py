@@ -5,7 +5,6 @@ import json
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib.metadata import distributions, version
 from pathlib import Path
 
 from ipubuild.core.errors import BuildError
@@ -35,14 +34,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return _FAULT
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import distributions, version
+
+        names = "ipubuild", "ipubuild-core"
+        print(", ".join(f"{name} {version(name)}" for name in names if any(distributions(name=name))))
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="ipubuild",
         description="Starts projects and works with packages. Builds are doit tasks: see `doit list`.",
     )
-    names = "ipubuild", "ipubuild-core"
-    versions = [f"{name} {version(name)}" for name in names if any(distributions(name=name))]
-    parser.add_argument("--version", action="version", version=", ".join(versions))
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version, and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     init = commands.add_parser("init", help="write a working project")

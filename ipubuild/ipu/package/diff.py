@@ -9,14 +9,12 @@ from attrs import evolve
 
 from ipubuild.core.changes import contents, of_bytes, of_figures
 from ipubuild.core.errors import BuildError, and_more
-from ipubuild.ipu.package import changes
+from ipubuild.ipu.package import changes, costs
 from ipubuild.ipu.package.changes import Change, tile_ranges
 from ipubuild.ipu.package.program import Package
 from ipubuild.ipu.package.read import read
-from ipubuild.ipu.package.summary import summary
 
 MOST = 5  # Changes shown in each section.
-FIGURES = ("modelled_cycles", "peak_tile_bytes")
 
 
 def diff(a: Path, b: Path, most: int | None = MOST) -> list[str]:
@@ -45,8 +43,11 @@ def diff(a: Path, b: Path, most: int | None = MOST) -> list[str]:
 
 
 def figures(package: Package) -> dict[str, int]:
-    facts = summary(package)
-    return {name: facts[name] for name in FIGURES}
+    program = package.program
+    return {
+        "modelled_cycles": costs.modelled_cycles(program),
+        "peak_tile_bytes": int(costs.memory(program).max()),
+    }
 
 
 def sections(found: Mapping[str, list[Change]], most: int | None = MOST) -> Iterator[str]:

@@ -11,8 +11,9 @@ from ipubuild.core import codec
 from ipubuild.core.errors import BuildError
 from ipubuild.ipu.chip.chip import Ints
 from ipubuild.ipu.package import version1
-from ipubuild.ipu.package.file import HEADER, MAGIC, VERSION, Index
+from ipubuild.ipu.package.file import HEADER, MAGIC, VERSION, Index, Section
 from ipubuild.ipu.package.form import check_blobs, check_form, check_operations
+from ipubuild.ipu.package.parallel import on_every_core
 from ipubuild.ipu.package.program import Package, Program
 
 T = TypeVar("T")
@@ -47,11 +48,11 @@ def _read(path: Path) -> Package:
     index = _decoded(data[HEADER.size : at], Index, "index")
     blobs = []
     named = [(f"its weights {name!r} are", section) for name, section in sorted(index.weights.items())]
-    for subject, section in [("its program is", index.program), *named]:
-        blobs.append(blob := np.asarray(data[at : at + section.size]))
-        if len(blob) != section.size or blake3(blob.data).hexdigest() != section.digest:
-            raise BuildError(f"{subject} cut short or damaged.")
+    subjects, sections = zip(("its program is", index.program), *named, strict=True)
+    for section in sections:
+        blobs.append(np.asarray(data[at : at + section.size]))
         at += section.size
+    on_every_core(_verify, blobs, sections, subjects)
     if at != len(data):
         raise BuildError(f"it has {len(data) - at} bytes past its end.")
     weights = dict(zip(sorted(index.weights), blobs[1:], strict=True))
@@ -61,6 +62,11 @@ def _read(path: Path) -> Package:
     check_blobs(program.room().weights, {name: len(blob) for name, blob in weights.items()})
     described = index.preparation, index.kernels, index.operations, index.generated
     return Package(program, index.code, weights, *described, version)
+
+
+def _verify(blob: Ints, section: Section, subject: str) -> None:
+    if len(blob) != section.size or blake3(blob.data).hexdigest() != section.digest:
+        raise BuildError(f"{subject} cut short or damaged.")
 
 
 def _decoded(data: Ints, kind: type[T], name: str, is_version1: bool = False) -> T:

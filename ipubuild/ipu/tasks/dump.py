@@ -23,14 +23,10 @@ from ipubuild.ipu.compiler.low import dump as low_dump
 from ipubuild.ipu.compiler.low.ir import Low
 from ipubuild.ipu.compiler.mid import dump as mid_dump
 from ipubuild.ipu.compiler.mid.ir import Mid
-from ipubuild.ipu.compiler.plan import planner
-from ipubuild.ipu.compiler.plan.lower.walk import Lowered
-from ipubuild.ipu.compiler.plan.recipe import parse
 from ipubuild.ipu.package import changes, diff
 from ipubuild.ipu.package.program import Program
 from ipubuild.ipu.package.read import read
 from ipubuild.ipu.package.summary import describe
-from ipubuild.ipu.stages.plan import Planning
 
 # By the stage's function, and the name of the output.
 _LISTINGS: dict[tuple[str, str], tuple[Any, Callable[[Any], str]]] = {
@@ -54,7 +50,7 @@ def run(context: Context) -> None:
     name = _LEVELS.get(name, name)
     node = _as_delivered(context, name)
     if member and name == "plan" and isinstance(node, Stage):
-        context.say(_after_pass(engine.load(node.args, Planning), member))
+        context.say(_after_pass(context, node, member))
         return
     if member:
         members = engine.members(node) if isinstance(node, Family) else {}
@@ -90,8 +86,14 @@ def _as_delivered(context: Context, name: str) -> Node:
     return next((visit.node for visit in walk(members) if visit.node.name == f"{leaner}/{name}"), node)
 
 
-def _after_pass(planning: Planning, name: str) -> str:
+def _after_pass(context: Context, plan: Stage, name: str) -> str:
     """It runs the passes again, so that it can show those before one that fails."""
+    from ipubuild.ipu.compiler.plan import planner  # It takes as long to import as the rest of a dump.
+    from ipubuild.ipu.compiler.plan.lower.walk import Lowered
+    from ipubuild.ipu.compiler.plan.recipe import parse
+    from ipubuild.ipu.stages.plan import Planning
+
+    planning = context.engine.load(plan.args, Planning)
     recipe, names = parse(planning.recipe), []
     with suppress(BuildError):
         recipe = planning.planned(drop_stale=True).recipe
