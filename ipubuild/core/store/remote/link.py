@@ -5,8 +5,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from concurrent.futures import Future, wait
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -90,16 +90,6 @@ class Link:
     def abandon(self) -> None:
         """Ends every wait at once, on whatever thread."""
         self.fault = "the build was interrupted"
-
-    @contextmanager
-    def pool(self) -> Iterator[ThreadPoolExecutor]:
-        """Threads for many requests, which Ctrl-C does not wait for."""
-        with ThreadPoolExecutor(THREADS) as pool:
-            try:
-                yield pool
-            except KeyboardInterrupt:
-                self.abandon()
-                raise
 
     def map(self, function: Callable[[U], T], items: Iterable[U]) -> list[T]:
         """Calls a function that makes requests for each item, on a few threads, and stops at an error.

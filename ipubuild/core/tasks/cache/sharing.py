@@ -23,7 +23,7 @@ from ipubuild.core.units import AGES, SIZES, quantity
 
 def push(context: Context) -> None:
     cache, store = context.cache, context.cache.store
-    with required_remote(context) as remote, remote.link.pool() as threads:
+    with required_remote(context) as remote:
         remote.results.revocations()
         remote.link.check(writing=True)
         forecast = context.engine.forecast("nothing")
@@ -33,7 +33,8 @@ def push(context: Context) -> None:
         checkout = Checkout(context.engine.history.checkout, current, {stage.name for stage in private})
         names = {done.key: stage.name for stage, done in forecast.hits.items() if stage not in private}
 
-        def send(key: Key, pool: str) -> str | None:
+        def send(entry: tuple[Key, str]) -> str | None:
+            key, pool = entry
             store.lease.hold([key])
             if not (record := store.records.find(key, pool)) or not is_offered(record, checkout):
                 return None
@@ -42,7 +43,7 @@ def push(context: Context) -> None:
 
         files = [path for path in store.records.files() if cache.shares(path.parent.name)]
         pools = {Key(path.name): path.parent.name for path in files}
-        counts = Counter(filter(None, threads.map(send, pools, pools.values())))
+        counts = Counter(filter(None, remote.link.map(send, pools.items())))
         outcomes = ", ".join(f"{count} {outcome}" for outcome, count in sorted(counts.items())) or "none"
         context.say(f"Results: {outcomes}. Uploaded {decimal(remote.link.uploaded_bytes)}.")
         if notice := unshared.notice(forecast.hits.values(), cache):
