@@ -12,17 +12,22 @@ from pathlib import Path
 DOIT = [sys.executable, "-m", "doit"]
 
 
+def isolated(environment):
+    """Variables under which a command sees no store of the developer's or team's."""
+    inherited = {name: text for name, text in os.environ.items() if not name.startswith("IPUBUILD_")}
+    inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed tool has its bytecode.
+    return inherited | dict(environment)
+
+
 def timed(command, folder, environment=(), **options):
     return timed_output(command, folder, environment, **options)[0]
 
 
 def timed_output(command, folder, environment=(), **options):
-    """Seconds from start to exit, and all that it printed. It sees no store of the developer's or team's."""
-    inherited = {name: text for name, text in os.environ.items() if not name.startswith("IPUBUILD_")}
-    inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed tool has its bytecode.
+    """Seconds from start to exit, and all that it printed."""
     started = time.monotonic()
     done = subprocess.run(
-        command, cwd=folder, env=inherited | dict(environment), capture_output=True, text=True, **options
+        command, cwd=folder, env=isolated(environment), capture_output=True, text=True, **options
     )
     seconds = time.monotonic() - started
     if done.returncode:

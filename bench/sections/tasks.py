@@ -2,16 +2,45 @@
 
 import re
 import shutil
+import subprocess
+import sys
+import time
 import tomllib
 from collections import defaultdict
+from functools import partial
 from statistics import median
 
-from bench.measure import heading, row, timed, timed_output
+from bench.measure import heading, isolated, row, timed, timed_output
 from bench.release import CHECKOUT, ROOT, release
 from bench.sections.history import GIT
 from ipubuild.ipu.chip.chip import TILES
 
 CACHE = ("cache:stats", "cache:verify", "cache:push", "cache:verify-remote")
+
+
+def with_fewer_tiles(text, fewer):
+    tiles = tomllib.loads(text).get("tiles", TILES)
+    return f"tiles = {tiles - fewer}\n" + re.sub(r"(?m)^tiles *=.*", "", text)
+
+
+def watched(command, project, edit):
+    """Seconds from an edit to the end of the build that it starts."""
+    settings = {"env": isolated({"PYTHONUNBUFFERED": "1"}), "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=project, stderr=subprocess.STDOUT, **settings) as watch:
+
+        def until_built():
+            if "is done" not in next((line for line in watch.stdout if "Watching for changes" in line), ""):
+                sys.exit(f"{' '.join(command)} failed.")
+            return time.monotonic()
+
+        try:
+            until_built()
+            time.sleep(0.5)  # It is then waiting for events, as it would be for a user's edit.
+            started = time.monotonic()
+            edit()
+            return until_built() - started
+        finally:
+            watch.terminate()
 
 
 def timings(root, version, rule):
@@ -24,11 +53,19 @@ def timings(root, version, rule):
         shutil.copy(file, project / "rules")
     shutil.copy(ROOT / "examples/cc/dodo.py", project)
     (project / ".gitignore").write_text("build\ncache\n.doit*\n__pycache__\n")
-    package = f"build/{name}/{name}.ipupkg"
+    package, entry = f"build/{name}/{name}.ipupkg", f"entry={name}/package"
+    text = (rule_file := project / "rules" / rule.name).read_text()
 
     def doit(task, *words, environment=()):
         target = "" if task.startswith("cache:") else f":{name}"
         return task, timed([*version.doit, task + target, *words], project, environment)
+
+    def cli(command, *words):
+        return f"ipubuild {command}", timed([*version.cli, command, *words], project)
+
+    def empty():
+        for folder in "build", "cache":
+            shutil.rmtree(project / folder, ignore_errors=True)
 
     def commit():
         timed(["git", "add", "."], project)
@@ -41,23 +78,37 @@ def timings(root, version, rule):
     first = commit()
     yield from map(doit, ["check", "explain", "log", "report", "repro"])
     yield doit("dump", "stage=plan")
+    yield doit("debug", "stage=plan", "profile=build/plan.prof")
     yield doit("compare", "base=HEAD")
-    yield "ipubuild inspect", timed([*version.cli, "inspect", package], project)
-    yield "ipubuild diff", timed([*version.cli, "diff", package, package], project)
+    yield cli("inspect", package)
+    yield cli("diff", package, package)
+    yield cli("init", root / "new")
+    yield cli("keygen", root / "signing.key")
     yield from (doit(task, environment=remote) for task in CACHE)
-    for folder in "build", "cache":
-        shutil.rmtree(project / folder)
+    yield doit("cache:show", entry, environment=remote)
+    yield "explain against=team", doit("explain", "against=team", environment=remote)[1]
+    doit("validate")  # The release's lock does not.
+    yield doit("diagnose")
+    edit = partial(rule_file.write_text, with_fewer_tiles(text, 2))
+    yield "watch, from a change of tiles", watched([*version.doit, f"watch:{name}"], project, edit)
+    rule_file.write_text(text)
+    empty()
+    yield doit("cache:pull", environment=remote)
+    empty()
     yield "build, in a fresh clone", doit("build", environment=remote)[1]
     yield doit("cache:gc")
     if version is CHECKOUT:  # The release has none of these.
         commit()
-        tiles = tomllib.loads(text := rule.read_text()).get("tiles", TILES)
-        (project / "rules" / rule.name).write_text(
-            f"tiles = {tiles - 1}\n" + re.sub(r"(?m)^tiles *=.*", "", text)
-        )
+        rule_file.write_text(with_fewer_tiles(text, 1))
         commit()
         yield from map(doit, ["fit", "history"])
         yield doit("bisect", f"good={first}")
+        rule_file.write_text(text)
+    yield "list", timed([*version.doit, "list"], project)
+    for command in "info", "clean", "forget":
+        yield command, timed([*version.doit, command, f"build:{name}"], project)
+    yield doit("cache:evict", f"entry={name}/schedule")
+    yield doit("cache:revoke", entry, environment=remote)
 
 
 def run(folder, options):
