@@ -42,6 +42,10 @@ class Done:
     def outputs(self) -> Tree:
         return self.record.outputs
 
+    def as_kept(self) -> "Done":
+        """Returns it as the next build will find it."""
+        return Done(self.stage, "local", UNCHANGED, self.record)
+
     def verdict(self, with_summary: bool = True) -> str:
         """A verdict in words, saying so if it is an earlier one."""
         record = self.record

@@ -138,3 +138,13 @@ def test_narrow_builds_do_not_lengthen_a_snapshot_s_life(folder):
     os.utime(file, (earlier := int(time.time()) - 3600, earlier))
     folder.write({"c.in": "echo >two"})
     assert keyed(folder) == {"c"} and keyed(folder) == set() and file.stat().st_mtime == earlier
+
+
+def test_verdicts_are_repeated_and_an_edit_can_fail_one(folder):
+    built(folder, RULE + shell("judge", "grep -q ah both", needs=["both"], pool="verdict"))
+    folder.write({"c.in": "echo >two"})
+    time.sleep(0.06)
+    said = folder.doit("build:t")
+    assert "t/judge: passed" in said and said.endswith('["c", "judge"]\n')
+    folder.write({"a.in": "A"})
+    assert keyed(folder, status=1) == {"a", "both", "judge"} and folder.rows["judge"]["passed"] is False

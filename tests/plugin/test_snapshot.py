@@ -13,7 +13,7 @@ import onnx
 import pytest
 from checkpoints import save_siglip
 from onnx_models import encoder
-from projects import CHAIN, DODO, chain_output, install, shell
+from projects import CHAIN, DODO, Folder, chain_output, install, shell
 
 import ipubuild
 from ipubuild.core.plugin.snapshot import LIFETIME
@@ -61,14 +61,28 @@ def once_built(chain):
     return chain
 
 
-def test_it_follows_a_build_and_says_and_writes_what_a_full_no_op_does(chain):
+@pytest.mark.parametrize("trace", [True, False])
+def test_it_follows_a_build_and_says_and_writes_what_a_full_no_op_does(chain, trace):
+    judge = shell("judge", "echo fine", needs=["twice"], pool="verdict", trace=trace)
+    chain.write({"rules/t.toml": CHAIN + judge})
     built = once_built(chain)
     quick, report = built.doit("build:t").splitlines(), built.read("build/last-run.json")
     shutil.rmtree(built.root / "build/.snapshots")
     full = built.doit("build:t").splitlines()
     assert (quick.pop(), full.pop()) == ("quickly", "in full")
-    assert [line.partition(", in ")[0] for line in quick] == [line.partition(", in ")[0] for line in full]
+    assert quick[0].startswith("t/judge: passed") and quick[:-1] == full[:-1]
+    assert quick[-1].partition(", in ")[0] == full[-1].partition(", in ")[0]
     assert json.loads(report) == json.loads(built.read("build/last-run.json"))
+
+
+@pytest.mark.parametrize("trace", [True, False])
+def test_a_failure_in_another_checkout_of_the_store_overturns_its_pass(tmp_path, trace):
+    rule = shell("judge", "test -z $FLAKE", pool="verdict", trace=trace, secrets=["FLAKE"])
+    files = {"rules/t.toml": rule, "cache/policy.toml": f'store = "{tmp_path}/store"'}
+    ours, theirs = (once_built(Folder(tmp_path / name, files)) for name in ("ours", "theirs"))
+    assert build(ours)
+    theirs.doit("-a", "build:t", status=1, FLAKE="for-sure")
+    assert "t/judge: FAILED" in ours.doit("build:t", status=1)
 
 
 def replace_record(folder):
@@ -183,6 +197,7 @@ def every_kind_of_rule(folder, top):
     rule += (
         f'[stage.named]\nrun = ["tool"]\noutputs = ["n"]\nscratch = "s"\ntools = {{ sdk = "{top}/sdk" }}\n'
     )
+    rule += shell("judge", "test -e out", needs=["all"], pool="verdict", subject=["out"])
     target = (
         'Target("py", {"out": Stage("py/s", "own.work:read", {"data": Files("src"), "tool": Tool("sh")})})'
     )

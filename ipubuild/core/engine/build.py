@@ -183,7 +183,7 @@ class Engine:
         self._states.reopen({done.stage for done in self.results().values() if self._steps.is_outdated(done)})
 
     def is_all_kept(self) -> bool:
-        """Whether the next build would keep every result, and say nothing of any."""
+        """Whether the next build would keep every result, and warn of none."""
         return all(map(self._steps.is_kept, self.results().values()))
 
     def take_as_read(self, standing: Standing) -> None:

@@ -8,15 +8,14 @@ from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from ipubuild.core.declare.stage import Node, Stage
-from ipubuild.core.events import UNCHANGED, Done
+from ipubuild.core.events import Done
 from ipubuild.core.store.blob import Key, Tree, tree_from_json, tree_to_json
 
 Saved = Mapping[str, list[Any]]  # By a stage's name: its row in a no-op's report, and its outputs.
 
 
 def saved_form(done: Done) -> list[Any]:
-    row = Done(done.stage, "local", UNCHANGED, done.record).row()
-    return [row, tree_to_json(done.outputs, with_inline=False)]
+    return [done.as_kept().row(), tree_to_json(done.outputs, with_inline=False)]
 
 
 class Standing:
@@ -31,8 +30,12 @@ class Standing:
         return bool(self._stages)
 
     def admit(self, node: Node, needs: Iterable[Node]) -> bool:
-        """Says whether a node stands. Offer each after its needs, and offer no member of a family."""
-        if isinstance(node, Stage) and node.name in self._unedited and all(map(self.__contains__, needs)):
+        """Says whether a node stands. Offer each after its needs, and offer no member of a family.
+
+        A verdict never does, as each build repeats it.
+        """
+        is_unedited = isinstance(node, Stage) and not node.is_verdict and node.name in self._unedited
+        if is_unedited and all(map(self.__contains__, needs)):
             self._stages[node] = self._unedited[node.name]
         return node in self._stages
 

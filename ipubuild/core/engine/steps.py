@@ -21,7 +21,7 @@ from ipubuild.core.key.working_folder import TOP
 from ipubuild.core.run import logs
 from ipubuild.core.run.locks import Locks
 from ipubuild.core.store.blobs import CANNOT_WRITE, MissingBlob
-from ipubuild.core.store.records import DOUBT
+from ipubuild.core.store.records import DOUBT, Record
 
 if TYPE_CHECKING:
     from ipubuild.core.engine.launch import Launcher
@@ -112,19 +112,19 @@ class Steps:
         return True
 
     def is_kept(self, done: Done) -> bool:
-        """Looks up again a result that is new here, as the next build will. A verdict is always repeated."""
+        """Looks up again a result that is new here, as the next build will."""
         stage = done.stage
-        if stage.is_verdict or DOUBT in done.record.manifest:
+        if done.record.passed is False or DOUBT in done.record.manifest:
             return False
         if done.outcome == "local" and done.reason == UNCHANGED:
             return True
         with suppress(BuildError, OSError, Unsettled):
-            if stage.trace:
+            if stage.trace or stage.is_verdict:
                 found = self._lookup.find(stage, self.job(stage), remote=False)
                 record = found.record if isinstance(found, Done) else None
             else:
                 record = self._store.records.use(done.key, stage.pool)
-            return record is not None and (record.key, record.created) == (done.key, done.record.created)
+            return record is not None and _identity(record) == _identity(done.record)
         return False
 
     def announce(self, done: Done) -> None:
@@ -234,6 +234,10 @@ class Steps:
             list(walk(family, self.outputs_of, members_of, skip=self.states))
         is_whole = all(member in self.states for member in members.values())
         return Entry(State.DONE if is_whole else State.OPEN, members=members)
+
+
+def _identity(record: Record) -> tuple[object, ...]:
+    return record.key, record.created, record.contradicted
 
 
 def _work(job: Job) -> str:

@@ -54,7 +54,7 @@ def carry_out(
         if snapshot and no_op is not None:
             report = {"stages": [row for row, _ in no_op.values()]} | NO_TRAFFIC
             outputs = [outputs for _, outputs in no_op.values()] if tasks.may_narrow else []
-            snapshot.save(tasks.delivered, report, outputs)
+            snapshot.save(tasks.said_by_a_no_op(), report, outputs)
         return status
     except BuildError as error:
         raise InvalidDodoFile(str(error)) from None

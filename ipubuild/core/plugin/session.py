@@ -80,8 +80,6 @@ class Session:
     def task_ended(self, name: str, has_changed_files: bool, failure: str | None) -> None:
         if failure is not None:
             self.failed_tasks[name] = failure
-        if has_changed_files and not name.startswith("build:"):
-            observed.give_up()
         self.project.has_run_tasks |= has_changed_files
         with self._opening:
             if self._context and has_changed_files:

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any
 from ipubuild.core import observed
 from ipubuild.core.errors import BuildError
 from ipubuild.core.files import write_atomically
+from ipubuild.core.output import printable
 from ipubuild.core.plugin.doit_internals import Invocation
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ class Snapshot:
             if _digest(body) != checksum:
                 return False
             noted, outputs, report = body.split(b"\n", 2)
-            targets, count, notes = json.loads(noted)
+            lines, count, notes = json.loads(noted)
             if (edited := observed.drop_changed(notes)) is None:
                 return False
             if edited:
@@ -81,18 +82,17 @@ class Snapshot:
                 write_atomically(LAST_RUN, report.decode(), durable=False)
         except (OSError, ValueError, LookupError, BuildError):
             return False
-        lines = [f"build/{name}/ is up to date." for name in targets]
         lines += [f"Stages: {count} kept, in {time.monotonic() - started:.2f} s."] if count else []
-        print(*lines, sep="\n", file=self._invocation.stream(), flush=True)
+        print(printable("\n".join(lines)), file=self._invocation.stream(), flush=True)
         return True
 
-    def save(self, targets: list[str], report: dict[str, Any], outputs: list[Any]) -> None:
-        """`report` is a no-op's last-run.json. Given their `outputs`, its stages can outlast an edit."""
+    def save(self, said: list[str], report: dict[str, Any], outputs: list[Any]) -> None:
+        """A no-op prints `said`, and writes `report`. Given their `outputs`, stages can outlast an edit."""
         _observe_own_code()
         observed.is_dir(LAST_RUN.parent)
         if (notes := observed.notes()) is None:
             return
-        lines = [targets, len(report["stages"]), notes], outputs, report
+        lines = [said, len(report["stages"]), notes], outputs, report
         body = "".join(f"{json.dumps(line)}\n" for line in lines)
         with suppress(BuildError, OSError):
             write_atomically(_FOLDER / ".gitignore", "*\n", durable=False)  # build/ may hold sources too.

@@ -13,7 +13,7 @@ from ipubuild.core.declare.walk import Members, mentioned, walk
 from ipubuild.core.engine.deliver import STALE, Delivery, clean
 from ipubuild.core.engine.policy import PULL
 from ipubuild.core.errors import BuildError, listed, prefixed, suggestion
-from ipubuild.core.events import UNCHANGED, StageFailed
+from ipubuild.core.events import UNCHANGED, Done, StageFailed
 from ipubuild.core.plugin.doit_internals import OwnTask
 from ipubuild.core.plugin.order import Order
 from ipubuild.core.plugin.reports import Reports
@@ -38,7 +38,7 @@ class Tasks:
         self.needed: set[str] = set()  # The tasks that the command asks for, with all that they depend on.
         self.builders: list[str] = []  # Tasks that may make any target's stages.
         self.asking: set[str] = set()  # Tasks that only say what builds did or would do.
-        self.delivered: list[str] = []  # The targets whose folders have been found or brought up to date.
+        self._delivered: list[str] = []  # The targets whose folders have been found or brought up to date.
         self.order = Order(session, self.ordinary, self.own)
         self.reports = Reports(session, self.targets)
         self._conclusions: list[OwnTask] = []  # Deliveries and checks, which speak for the stages' bytes.
@@ -143,6 +143,10 @@ class Tasks:
     def may_narrow(self) -> bool:
         """Whether an edit can reach stages only through their needs, and all are there to be delivered."""
         return not self.order.awaited and self.session.only_delivers
+
+    def said_by_a_no_op(self) -> list[str]:
+        passes = [done.as_kept() for done in self.session.engine.results().values() if done.record.passed]
+        return [*map(_pass, passes), *map(_up_to_date, self._delivered)]
 
     def owner(self, task: str) -> Target | None:
         """Returns a task's target. A stage goes by its name, as a target built on it may have added it."""
@@ -331,8 +335,7 @@ class Tasks:
         if done.record.passed is False:
             raise BuildError(f"{done.verdict()}\n{self.session.project.how_to_debug(stage)}")
         if done.record.passed:
-            is_old_log = isinstance(stage.function, Command) and done.reason == UNCHANGED
-            self.session.console.say(done.verdict(with_summary=not is_old_log))
+            self.session.console.say(_pass(done))
         return done.log
 
     def _look_up(self, value: Any) -> None:
@@ -349,24 +352,35 @@ class Tasks:
         if not self.session.invocation.runs:
             steps = [step for step in self.session.forecast.of_target(target) if step.fate != "kept"]
             return f"{steps[0].name} {steps[0].fate}: {steps[0].reason}" if steps else ""
-        self.delivered.append(target.name)
+        self._delivered.append(target.name)
         if self.session.invocation.always:
             return STALE
         if not (delivery := self.session.engine.delivery(target)).is_current():
             self._due[target.name] = delivery
             return STALE
-        self.session.console.remark(f"build/{target.name}/ is up to date.")
+        self.session.console.remark(_up_to_date(target.name))
         return ""
 
     def _deliver(self, target: Target) -> None:
         written = self.session.engine.deliver(target, self._due.pop(target.name, None))
-        names, where = listed(written, 1), f"build/{target.name}/"
+        names = listed(written, 1)
         self._written.update([f"build:{target.name}"] if names else [])
-        self.session.console.remark(f"Wrote {where}{names}" if names else f"{where} is up to date.")
+        self.session.console.remark(
+            f"Wrote build/{target.name}/{names}" if names else _up_to_date(target.name)
+        )
 
     def _clean(self, target: str, stream: TextIO, dry_run: bool) -> None:
         for name in clean(self.session.project.root / "build" / target, dry_run):
             stream.write(f"build:{target} - removing file 'build/{target}/{name}'\n")
+
+
+def _pass(done: Done) -> str:
+    is_old_log = isinstance(done.stage.function, Command) and done.reason == UNCHANGED
+    return done.verdict(with_summary=not is_old_log)
+
+
+def _up_to_date(target: str) -> str:
+    return f"build/{target}/ is up to date."
 
 
 def _fail(error: BaseException) -> None:
