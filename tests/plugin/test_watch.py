@@ -138,3 +138,12 @@ def test_its_build_ends_with_it(folder, tmp_path):
     watch.terminate()
     assert "Traceback" not in watch.communicate(timeout=60)[0]
     assert not is_alive(int((tmp_path / "pid").read_text()))
+
+
+def test_it_goes_on_watching_the_stages_that_a_narrow_build_does_not_key(folder):
+    rule = "".join(shell(name, f"cp {name} {name}.o", inputs=[name], outputs=[f"{name}.o"]) for name in "ab")
+    folder.write({"rules/t.toml": rule, "a": "", "b": ""})
+    with watching(folder, "watch:t") as after:
+        for name, text in "a1", "a2", "b3":
+            assert after(lambda name=name, text=text: folder.write({name: text})) == name
+            assert folder.read(f"build/t/{name}.o") == text

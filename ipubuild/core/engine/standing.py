@@ -29,6 +29,10 @@ class Standing:
     def __bool__(self) -> bool:
         return bool(self._stages)
 
+    @property
+    def may_admit(self) -> bool:
+        return bool(self._unedited)
+
     def admit(self, node: Node, needs: Iterable[Node]) -> bool:
         """Says whether a node stands. Offer each after its needs, and offer no member of a family.
 

@@ -35,7 +35,7 @@ _OUTCOMES = {"ran": "ran", "local": "kept", "remote": "fetched", "failed": "fail
 
 class Session:
     def __init__(self, project: Project, invocation: Invocation, standing: Standing) -> None:
-        self.standing = standing
+        self.standing, self._is_narrow = standing, standing.may_admit
         self.project = project
         self.invocation = invocation
         self.concerns_targets = False
@@ -93,7 +93,7 @@ class Session:
 
     def next_no_op(self) -> Saved | None:
         """Returns the stages that the same command would now keep, provided that it would do nothing."""
-        if not self._context or self._watcher or self._is_throwaway or observed.notes() is None:
+        if not self._context or self._is_throwaway or observed.notes() is None:
             return None
         return self.engine.as_saved() if self.concerns_targets and self.engine.is_all_kept() else None
 
@@ -106,7 +106,7 @@ class Session:
                 from ipubuild.core.tasks import watch
 
                 files = [file for task in self.invocation.tasks().values() for file in task.file_dep]
-                watch.report(self._open(), Path(self._watcher), files)
+                watch.report(self._open(), Path(self._watcher), files, self._is_narrow)
 
     def _open(self, is_early: bool = False) -> Context:
         """On first use, so that `doit list` and ordinary tasks leave the store alone.

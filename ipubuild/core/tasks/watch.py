@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 from ipubuild.core.engine import watching
 from ipubuild.core.errors import listed, prefixed
@@ -33,16 +34,19 @@ def run(context: Context) -> None:
         return {name: watching.state(name, generated) for name in names}
 
     seen: dict[str, str] = {}
-    with stepping_aside():
+    # The builds have its name in their environment. So they use each other's snapshots, and no earlier one.
+    with stepping_aside(), tempfile.NamedTemporaryFile(prefix="ipubuild-watch-") as report:
         while True:
             patterns = states(watching.pattern_name(root, pattern) for pattern in ALWAYS)
             files = [str(root / name) for names in patterns.values() for name in names.split("\0") if name]
             always = patterns | states(files)
             before = states(seen) | always
-            has_failed, found = _build([*context.doit, *words], root)
+            has_failed, is_whole, found = _build([*context.doit, *words], root, report)
             before = states(found.keys() - before.keys()) | before
-            # A failed build may not have come to all that it depends on.
-            seen = {name: before[name] for name in (before if has_failed else [*always, *found])}
+            # A failed build may not have come to all that it depends on, and a narrow one need not.
+            seen = {
+                name: before[name] for name in ([*always, *found] if is_whole and not has_failed else before)
+            }
             seen |= {name: state for name, state in found.items() if state is not None}
             context.say(
                 f"build:{context.target_name} {'FAILED' if has_failed else 'is done'}. Watching for changes."
@@ -52,19 +56,18 @@ def run(context: Context) -> None:
             context.say(f"\nChanged: {listed([_shown(name) for name in names], 3)}")
 
 
-def report(context: Context, file: Path, others: Iterable[str]) -> None:
+def report(context: Context, file: Path, others: Iterable[str], is_narrow: bool) -> None:
     """At the end of a watched build. `others` are files on which it depended, unknown to the engine."""
     modules = [getattr(module, "__file__", None) or "" for module in list(sys.modules.values())]
     own = [path for path in modules if path.startswith(f"{context.root}/") and "-packages/" not in path]
     names = [*own, *(str(context.root / name) for name in others if not name.startswith("build/"))]
     names += [watching.pattern_name(context.root, pattern) for pattern in context.project.globs]
     with suppress(FileNotFoundError), file.open("r+") as stream:  # The watch may have ended.
-        json.dump(dict.fromkeys(names) | watching.snapshot(context.engine.workspace), stream)
+        json.dump([not is_narrow, dict.fromkeys(names) | watching.snapshot(context.engine.workspace)], stream)
 
 
-def _build(command: list[str], root: Path) -> tuple[bool, watching.Snapshot]:
-    """Whether it failed, and what it looked at."""
-
+def _build(command: list[str], root: Path, report: IO[bytes]) -> tuple[bool, bool, watching.Snapshot]:
+    """Returns whether it failed, whether it keyed every stage, and what it looked at."""
     reading = threading.Lock()
 
     def stop() -> None:
@@ -75,13 +78,14 @@ def _build(command: list[str], root: Path) -> tuple[bool, watching.Snapshot]:
         process.wait()
         report.close()
 
-    with tempfile.NamedTemporaryFile(prefix="ipubuild-watch-") as report:
-        process = subprocess.Popen(command, cwd=root, env=os.environ | {WATCH_REPORT: report.name})
-        atexit.register(stop)  # Ctrl-C ends a task's thread without running its `finally`.
-        process.wait()
-        with reading:
-            atexit.unregister(stop)
-            return process.returncode != 0, json.loads(report.read() or "{}")
+    report.truncate(report.seek(0))
+    process = subprocess.Popen(command, cwd=root, env=os.environ | {WATCH_REPORT: report.name})
+    atexit.register(stop)  # Ctrl-C ends a task's thread without running its `finally`.
+    process.wait()
+    with reading:
+        atexit.unregister(stop)
+        is_whole, found = json.loads(report.read() or "[false, {}]")
+        return process.returncode != 0, is_whole, found
 
 
 def _wait(seen: Mapping[str, str], generated: set[Path]) -> list[str]:
