@@ -3,12 +3,13 @@
 It calls the checks itself. As doit tasks they could be ignored, or cut short by another's failure.
 """
 
+import threading
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ipubuild.core.declare.stage import verdicts_among
+from ipubuild.core.declare.stage import Stage, verdicts_among
 from ipubuild.core.declare.target import Target
 from ipubuild.core.errors import BuildError
 from ipubuild.core.files import write_atomically
@@ -55,8 +56,11 @@ def run(context: Context) -> None:
             is_misspelt = isinstance(error, NoRevision) or not context.variables["base"]
             summary, *details = str(error).splitlines()
             faults.append(Outcome("error" if is_misspelt else "skipped", summary, details, check="base"))
+        ahead = threading.Thread(target=_judge_ahead, args=(context, names), daemon=True)
+        ahead.start()
         for name in names:
             _add_target(replace(context, target_name=name), name, base, report)
+        ahead.join()
     faults += [] if context.target_name else _orphans(context)
     if all(outcome.status == "skipped" for outcome in report.outcomes):
         why = "every one was skipped" if names else "the project has no target"
@@ -74,6 +78,21 @@ def run(context: Context) -> None:
     if bad := [outcome.name for outcome in report.outcomes if outcome.is_bad]:
         raise BuildError(f"{ending} At fault: {', '.join(bad)}.")
     context.say(ending)
+
+
+def _judge_ahead(context: Context, names: list[str]) -> None:
+    """Fills the core that `repro` leaves idle. The checks will meet any failure again, and report it.
+
+    A user's own stages wait for their turn, as they may time something or need all the memory.
+    """
+    for name in names if context.jobs > 1 else ():
+        with suppress(BuildError, OSError):
+            target = context.project.target(name)
+            stages = [node for node, *_ in context.engine.graph(target.judged) if isinstance(node, Stage)]
+            if all(each.is_built_in for each in stages) and not opt_outs.skipped(
+                "validate", name, target.settings
+            ):
+                context.engine.settle(target.judged)
 
 
 def _add_target(context: Context, name: str, base: Path | Revision | None, report: formats.Report) -> None:
