@@ -88,6 +88,16 @@ def test_tasks_that_write_inputs_run_first(folder):
         (folder.root / "in.txt").unlink()
 
 
+def test_only_the_compiler_s_targets_are_judged_ahead_of_their_turn(folder):
+    model = 'graph = "mlp"\nprecision = "fp16"\ntiles = 4\n'
+    model += "config = { tokens = 4, width = 16, hidden = 16, layers = 1 }"
+    later = shell("card", "true", pool="verdict")
+    folder.write({"in.txt": "a", "rules/a.toml": CHAIN, "rules/b.toml": later, "rules/m.toml": model})
+    said = folder.doit("-n", "2", "gate", status=1)  # Nothing has a lock.
+    assert said.index("run   m/") < said.index("repro:a passed") < said.index("run   b/card")
+    assert statuses(folder)["validate:m"] == "passed"
+
+
 def test_an_exit_with_status_0_is_an_error():
     assert outcome_of("check", "t", lambda: exec("raise SystemExit(0)")).is_bad
 
