@@ -8,7 +8,6 @@ MODULES = (
     "numpy",
     "ziglang",
     "wasmtime",
-    "ml_dtypes",
     "PIL",
     "safetensors",
     "huggingface_hub",

@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 from checkpoints import SIZES
@@ -109,3 +110,12 @@ def test_rows_and_columns_of_zeros_change_no_error():
     y[0, 10:30, 5:9], y[1, 20:40, 7:11] = WEIGHT[:20, :4], WEIGHT[:20, 4:8]
     assert product_errors(x, y) == pytest.approx(product_errors(x[..., 10:40], y[:, 10:40, 5:11]), rel=1e-6)
     assert not product_errors(x, 0 * y).any()
+
+
+@pytest.mark.parametrize("scale", [-16, -3, 0, 15])
+def test_rounding_is_that_of_ml_dtypes_at_every_tie_and_beside_it(scale):
+    tops = np.arange(1 << 16, dtype=np.uint32) << 16
+    values = np.stack([tops, tops + 1, tops - 1]).view(np.float32).T
+    with np.errstate(all="ignore"):
+        codes = np.clip(values * 2.0**-scale, -240, 240).astype(ml_dtypes.float8_e4m3fnuz)
+        np.testing.assert_array_equal(calibration.rounded(values, scale), codes.astype("f4") * 2.0**scale)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,7 +10,8 @@ from ipubuild.ipu.compiler.graph.inputs import scaled
 from ipubuild.ipu.models.reference.fp32 import Array, Read, evaluate
 
 SCALES = range(-16, 16)
-_LARGEST = 240
+_LARGEST, _LEAST_NORMAL = 240, 2**-7
+_EXPONENT = 0x7F800000  # Of an FP32.
 _TIE = 1.001
 _RUN = 1 << 16  # Values binned at a time, so that temporaries stay in the cache.
 
@@ -44,8 +44,13 @@ def choose(errors: NDArray[np.float64]) -> int:
 
 def rounded(values: Array, scale: int) -> Array:
     """What is left of `values` after a trip through F143."""
-    codes = np.clip(values * 2.0**-scale, -_LARGEST, _LARGEST).astype(ml_dtypes.float8_e4m3fnuz)
-    return np.asarray(codes, np.float32) * np.float32(2.0**scale)
+    kept: Array = np.clip(values, -_LARGEST * 2.0**scale, _LARGEST * 2.0**scale, dtype=np.float32)
+    large = (kept.view(np.uint32) & _EXPONENT).view(np.float32)
+    np.maximum(large, _LEAST_NORMAL * 2.0**scale, out=large)
+    large *= 1.5 * 2**20  # Beside this, FP32 has room for only three bits of a value's mantissa.
+    kept += large
+    kept -= large
+    return kept
 
 
 def _histogram(left: Array, right: Array) -> NDArray[np.float64]:
