@@ -9,8 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import tomli
-
 from ipubuild.core.errors import BuildError, suggestion
 from ipubuild.core.files import TOO_DEEP, check_depth, read_file
 
@@ -118,6 +116,8 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def parse_toml(content: bytes, shown: str) -> dict[str, Any]:
+    import tomli  # Stages use this module too, and read no TOML.
+
     with _reading(shown):
         text = content.decode("utf-8-sig")
         try:
