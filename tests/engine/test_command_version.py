@@ -13,7 +13,7 @@ CODE_OF_VERSION = {
     "1": "80fff87bda3096f5",
     "2": "8dd24693c8f5b6aa",
     "3": "8a2559724e0aef5b",
-    "4": "628b2fbe61cd72ba",
+    "4": "78757836443f97c9",
 }
 
 CORE = Path(ipubuild.__file__).parent / "core"

@@ -1,6 +1,6 @@
 """The processes that run Python stages. Each stage gets a fresh one, for the price of a fork.
 
-server, one for each environment (has imported cattrs, and numpy unless the stages' keys lack it)
+server, one for each environment (has imported the worker, cattrs, and numpy unless the stages' keys lack it)
   template, one for each body of code (may have imported that code)
     supervisor, one for each run (traces the worker, and says how it ended once all its processes have gone)
       worker
@@ -24,11 +24,12 @@ from typing import Any
 from ipubuild.core.processes import descendants, supervisor
 from ipubuild.core.processes.server import fork, run_server, serve
 from ipubuild.core.run import environment
-from ipubuild.core.run.imports import Imports
+from ipubuild.core.run.imports import Imports, preload
 
 PRELOADED = ("attrs", "blake3", "cattrs", "cattrs.gen", "zstandard")
 NUMPY = ("numpy", "numpy.typing")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
+WORKER = "ipubuild.core.run.worker"
 
 
 def main(control: int) -> None:
@@ -36,6 +37,7 @@ def main(control: int) -> None:
     for name in (*PRELOADED, *(NUMPY if os.environ.pop(environment.WITH_NUMPY, "") else ())):
         with suppress(ModuleNotFoundError):
             importlib.import_module(name)
+    preload(WORKER)
     environment.vary_environment()
     supervisor.prepare()
     run_server(control, _template)
@@ -52,7 +54,7 @@ def _template(control: int, _: list[int]) -> None:
     with Connection(os.dup(control)) as build:
         ahead, variables, *settings = build.recv()
     imports = Imports(*settings)
-    worker = importlib.import_module("ipubuild.core.run.worker")
+    worker = importlib.import_module(WORKER)
     answer = partial(_supervise, partial(worker.work, imports))
     imports.start()
     if variables:

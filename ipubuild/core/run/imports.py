@@ -3,8 +3,9 @@
 import re
 import sys
 import sysconfig
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
 from pathlib import Path
@@ -18,6 +19,8 @@ from ipubuild.core.trace.messages import NO_MODULE, tell, untraced
 
 KEPT = ("ipubuild.core.processes.", "ipubuild.core.trace.")  # A supervisor sends and receives their classes.
 SITES = {"site-packages", "dist-packages"}
+
+_preloaded: dict[str, tuple[str, str]] = {}  # Module name to path and digest.
 
 
 class Installed:
@@ -51,9 +54,9 @@ class Imports:
         self.edited: set[str] = set()
         self._before: set[str] = set()
         self._is_traced, self._is_telling = is_traced, False
-        for name in [name for name in sys.modules if name.partition(".")[0] == "ipubuild" or name in sources]:
-            if not name.startswith(KEPT):
-                del sys.modules[name]
+        loaded = [name for name in sources if name in sys.modules and not name.startswith(KEPT)]
+        if not _preloaded or any(_preloaded.get(name) != sources[name] for name in loaded):
+            _purge(sources)
         sys.meta_path.insert(0, self)
         sys.path.insert(0, root)
 
@@ -103,6 +106,38 @@ class Imports:
         names = sorted(sys.modules.keys() - self._before - self.sources.keys())
         files = {name: getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in names}
         return {name: Path(file) for name, file in files.items() if file}
+
+
+def preload(*names: str) -> None:
+    """Imports modules of ipubuild's in a server. A template keeps them, unless its key has other sources."""
+    if not _preloaded:
+        _purge(())
+    sys.meta_path.insert(0, finder := _Preloading())
+    for name in names:
+        import_module(name)
+    sys.meta_path.remove(finder)
+
+
+def _purge(others: Container[str]) -> None:
+    for name in [name for name in sys.modules if name.partition(".")[0] == "ipubuild" or name in others]:
+        if not name.startswith(KEPT):
+            del sys.modules[name]
+
+
+class _Preloading:
+    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
+        if name.partition(".")[0] != "ipubuild":
+            return None
+        if (spec := PathFinder.find_spec(name, path)) and isinstance(spec.loader, SourceFileLoader):
+            spec.loader = _NotingLoader(name, spec.loader.path)
+        return spec
+
+
+class _NotingLoader(SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType:
+        source = Path(self.path).read_bytes()
+        _preloaded[fullname] = self.path, blake3(source).hexdigest()
+        return kept_code(self.path, source)
 
 
 class _Absent:
