@@ -1,3 +1,4 @@
+import functools
 import shutil
 
 import pytest
@@ -35,13 +36,20 @@ def browser():
         yield driver.chromium.launch(executable_path=chromium, args=offline)
 
 
+@pytest.fixture(scope="module")
+def window(browser):
+    """Gives the window that has these options. A new one costs three times as much as a tab."""
+    return functools.cache(browser.new_context)
+
+
 @pytest.fixture
-def visit(browser):
+def visit(window):
     """Opens a report. The test fails if its script throws, or its policy blocks anything."""
     pages, faults = [], []
 
     def opened(project, stem, width=1280, **options):
-        pages.append(page := browser.new_page(viewport={"width": width, "height": 800}, **options))
+        pages.append(page := window(**options).new_page())
+        page.set_viewport_size({"width": width, "height": 800})
         page.on("pageerror", faults.append)
         page.on("console", faults.append)
         page.goto((project.root / f"build/{stem}.report.html").as_uri())
