@@ -18,6 +18,7 @@ def running(folder, *arguments, **environment):
         "text": True,
         "start_new_session": True,
     }
+    environment["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"  # It samples every thread's stack.
     with subprocess.Popen(command, cwd=folder, env=os.environ | environment, **options) as process:
         try:
             yield process
