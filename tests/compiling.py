@@ -1,15 +1,10 @@
 """Compiles a graph with no store or doit, and compares the simulator's answer with numpy's."""
 
 import functools
-import os
-import pickle
-from pathlib import Path
 
 import numpy as np
 from attrs import evolve, frozen
-from filelock import FileLock
 
-from ipubuild.core.store.blob import digest_of
 from ipubuild.ipu.compiler import folding, weights
 from ipubuild.ipu.compiler.backend.place import place
 from ipubuild.ipu.compiler.backend.schedule import schedule
@@ -34,14 +29,7 @@ SO400M = siglip.graph(image_size=384, patch_size=14, **_SIZES)
 
 @functools.cache
 def _object(kernel):
-    """The workers of one test run compile each kernel once between them."""
-    if not (folder := os.environ.get("IPUBUILD_TEST_KERNELS")):
-        return toolchain.compile_kernel(kernel, sources_of(kernel.source.file))
-    file = Path(folder, digest_of(repr((kernel.name, kernel.source, toolchain.defines(kernel))).encode()))
-    with FileLock(f"{file}.lock"):
-        if not file.exists():
-            file.write_bytes(pickle.dumps(toolchain.compile_kernel(kernel, sources_of(kernel.source.file))))
-        return pickle.loads(file.read_bytes())
+    return toolchain.compile_kernel(kernel, sources_of(kernel.source.file))
 
 
 @functools.cache

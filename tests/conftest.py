@@ -6,6 +6,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+import warm
 from cards import Carded
 from projects import CHAIN, Folder
 
@@ -13,6 +14,7 @@ import ipubuild
 from ipubuild.core.key import closure, syntax
 from ipubuild.core.run.imports import kept_code
 from ipubuild.core.store.streams import file_digest
+from ipubuild.ipu.kernels import toolchain
 
 
 @pytest.hookimpl(tryfirst=True)  # Before pytest-xdist starts its workers.
@@ -29,6 +31,19 @@ def pytest_sessionstart(session):
         for path in top.rglob("*.py"):
             kept_code(str(path), source := path.read_bytes())
             closure.analysed(source, path, ".".join(path.parent.relative_to(top.parent).parts), analyser)
+
+
+@pytest.fixture(scope="session", autouse=sys.platform == "linux")
+def _warm_pythons():
+    with pytest.MonkeyPatch.context() as patch, warm.pythons(patch):
+        patch.setattr(toolchain, "zig", warm.remembering(toolchain.zig))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _new_processes(request, monkeypatch):
+    if request.node.get_closest_marker("new_processes") or request.path.name == "test_snapshot.py":
+        monkeypatch.delenv(warm.VARIABLE, raising=False)
 
 
 @pytest.fixture(autouse=True)

@@ -15,6 +15,7 @@ from pathlib import Path
 from textwrap import dedent
 
 import pytest
+import warm
 
 from ipubuild.core.rules.project import load_project
 from ipubuild.core.tasks.context import opened
@@ -123,7 +124,7 @@ class Folder:
     def copy_source(self):
         """Gives the project a copy of ipubuild to edit, which `python -m doit` then imports."""
         source = Path(find_spec("ipubuild").origin).parent
-        shutil.copytree(source, self.root / "ipubuild", ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(source, self.root / "ipubuild")
 
     def blobs(self):
         return sorted(self.store.glob("blobs/*/*"))
@@ -143,11 +144,14 @@ class Folder:
 
     def doit(self, *arguments, status=0, **environment):
         """Returns all that it printed."""
-        done = self._launch(subprocess.run, arguments, environment, timeout=120)
+        done = self.run(*arguments, **environment)
         assert done.returncode == status, done.stdout
         if (self.root / "build/last-run.json").exists():
             self._keep(json.loads(self.read("build/last-run.json")))
         return done.stdout
+
+    def run(self, *arguments, **environment):
+        return self._launch(warm.run, arguments, environment, timeout=120)
 
     def restricted(self, calls, *arguments, wait=True, **environment):
         """Runs doit where these system calls are refused, as Docker refuses `unshare`."""

@@ -61,6 +61,7 @@ def test_a_very_long_expression_has_a_fingerprint():
     assert one.fingerprint != other.fingerprint
 
 
+@pytest.mark.new_processes
 def test_a_stale_pyc_is_not_run(folder):
     folder.write({"work.py": WORK, "helper.py": "FACTOR = 2"})
     helper = folder.root / "helper.py"
@@ -145,6 +146,7 @@ def test_a_package_that_imports_its_modules_by_name_is_keyed_on_all_of_them(fold
         assert (folder.build(target), folder.read("build/t/o")) == (ran, value)
 
 
+@pytest.mark.new_processes
 def test_a_stage_that_breaks_the_rules_fails_and_nothing_is_kept(folder):
     files = {"secret.txt": "", "in.txt": "", "helper.py": "FACTOR = 2", "late.py": "VALUE = 1"}
     folder.write({"faulty.py": FAULTY} | files)
@@ -267,6 +269,7 @@ def test_a_build_promotes_a_candidate_without_running_it(folder):
     assert {path.parent.name for path in folder.store.glob("records/*/*")} == {"candidate", "program"}
 
 
+@pytest.mark.new_processes
 def test_the_bytecode_of_ipubuilds_own_stages_is_used_only_for_the_same_source(folder):
     folder.copy_source()
     dodo = DODO.replace(

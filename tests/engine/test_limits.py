@@ -11,6 +11,8 @@ from ipubuild import BuildError, Stage, Target
 from ipubuild.core import host
 from ipubuild.core.engine import launch
 
+pytestmark = pytest.mark.new_processes
+
 
 @pytest.fixture(autouse=True)
 def _no_pause(monkeypatch):

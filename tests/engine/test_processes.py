@@ -17,6 +17,8 @@ from ipubuild.core.processes.supervisor import Setup, _hung_up
 from ipubuild.core.run.runner import _resource
 from ipubuild.core.store import lease
 
+pytestmark = pytest.mark.new_processes
+
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
 DODO = """
 from ipubuild import *

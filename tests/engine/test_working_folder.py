@@ -36,6 +36,7 @@ def test_the_policy_moves_the_folder_but_not_into_the_project(folder, tmp_path):
         folder.build()
 
 
+@pytest.mark.new_processes
 def test_modes_are_the_same_under_any_umask(folder):
     folder.write({"src/a": "", "src/b": ""})
     (folder.root / "src/b").chmod(0o700)

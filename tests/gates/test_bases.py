@@ -30,10 +30,13 @@ def doit(request):
     """Runs doit with or without namespaces, and returns its status and what it said."""
     if request.param == "mounted" and subprocess.run(["unshare", "-rm", "true"]).returncode:
         pytest.skip("needs a mount namespace")
-    before = partial(refuse, [KNOWN["unshare"]]) if request.param == "unmounted" else None
 
     def run(folder, *words, **environment):
-        done = folder._launch(subprocess.run, words, environment, preexec_fn=before, timeout=120)
+        if run.is_mounted:
+            done = folder.run(*words, **environment)
+        else:
+            refusing = partial(refuse, [KNOWN["unshare"]])
+            done = folder._launch(subprocess.run, words, environment, preexec_fn=refusing, timeout=120)
         return done.returncode, done.stdout
 
     run.is_mounted = request.param == "mounted"

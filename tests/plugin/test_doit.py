@@ -98,6 +98,7 @@ def test_a_slip_is_refused_before_anything_runs(chain, arguments, message):
     assert not (chain.root / "build").exists()
 
 
+@pytest.mark.new_processes
 def test_an_unknown_doit_is_refused(chain):
     chain.write({"dodo.py": f"import doit\ndoit.__version__ = (0, 38, 0)\ndel doit.task\n{DODO}"})
     said = chain.doit("build:t", status=3)
@@ -143,6 +144,7 @@ def task_ship():
     assert ".  ship" in folder.doit()
 
 
+@pytest.mark.new_processes
 def test_a_no_op_imports_nothing_heavy(tmp_path):
     folder = Folder(shutil.copytree(EXAMPLES / "words", tmp_path / "words"))
     folder.doit("build:words")
@@ -269,6 +271,7 @@ def task_ask():
 
 
 @pytest.mark.parametrize("words", ["act", "clean act", "ask"])
+@pytest.mark.new_processes
 def test_ordinary_tasks_have_their_garbage_collected_and_their_files_flushed(folder, words):
     folder.write({"dodo.py": UNTIDY + DODO})
     folder.doit(*words.split())

@@ -6,6 +6,8 @@ import pytest
 from clusters import read_until
 from projects import DODO
 
+pytestmark = pytest.mark.new_processes
+
 TASK = """
 def task_work():
     return {"actions": [work]}

@@ -11,6 +11,8 @@ from projects import DODO, Folder, chain_output, shell
 
 from ipubuild import BuildError, Stage, Target
 
+pytestmark = pytest.mark.new_processes
+
 ODD = os.fsdecode(b"caf\xe9")
 STRICT = {"PYTHONIOENCODING": "utf-8:strict"}  # As in a locale such as en_US.UTF-8.
 DOIT = ("-m", "doit")

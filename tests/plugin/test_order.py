@@ -174,6 +174,7 @@ def test_a_question_leaves_the_last_run_s_report(chain, task):
     assert chain.read("build/last-run.json") == before
 
 
+@pytest.mark.new_processes
 def test_a_file_that_the_dodo_leaves_open_keeps_its_data(chain):
     chain.write({"dodo.py": DODO + "notes = open('notes', 'w')\nnotes.write('kept')"})
     chain.doit("build:t")

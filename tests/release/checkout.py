@@ -9,6 +9,7 @@ import sys
 import tarfile
 from pathlib import Path
 
+import warm
 from projects import Folder
 
 STORE, REMOTE = "cache/kept", "team-cache"
@@ -44,16 +45,21 @@ class Checkout(Folder):
         self.write({name: self.read(name).replace(old, new)})
 
     def ipubuild(self, *arguments, status=0):
-        return self._run(Path(sys.executable).with_name("ipubuild"), arguments, status)
+        return self._run(warm.run, Path(sys.executable).with_name("ipubuild"), arguments, status)
 
     def python(self, *arguments):
-        return self._run(sys.executable, arguments, 0)
+        return self._run(subprocess.run, sys.executable, arguments, 0)
 
-    def _run(self, program, arguments, status):
-        done = subprocess.run(
-            [program, *arguments], cwd=self.path, capture_output=True, text=True, timeout=120
+    def _run(self, how, program, arguments, status):
+        done = how(
+            [program, *arguments],
+            cwd=self.path,
+            env=os.environ,
+            stdout=subprocess.PIPE,
+            text=True,
+            timeout=120,
         )
-        assert done.returncode == status, done.stdout + done.stderr
+        assert done.returncode == status, done.stdout
         return done.stdout
 
     def unpack(self, archive):

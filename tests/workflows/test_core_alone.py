@@ -14,6 +14,8 @@ from ipubuild.core.key import syntax
 from ipubuild.core.key.libraries import normalised
 from ipubuild.ipu import registration, requirements
 
+pytestmark = pytest.mark.new_processes
+
 ROOT = Path(__file__).parents[2]
 WHOLE, CORE = (
     tomllib.loads((ROOT / folder / "pyproject.toml").read_text()) for folder in (".", "ipubuild-core")
