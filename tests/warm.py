@@ -1,4 +1,4 @@
-"""Forks doit and a build's servers from Pythons that have done the imports, which outlast most builds.
+"""Forks doit and a build's servers from Pythons that have done the imports, since those take longest.
 
 A fork has the folder, variables and streams that a new process would have. But it does not descend from its
 caller, it has modules that a new one would lack, and it does not collect its garbage at exit. So a test of

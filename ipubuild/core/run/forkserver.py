@@ -28,8 +28,8 @@ from ipubuild.core.run.imports import Imports, preload
 
 PRELOADED = ("attrs", "blake3", "cattrs", "cattrs.gen", "zstandard")
 NUMPY = ("numpy", "numpy.typing")
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
 WORKER = "ipubuild.core.run.worker"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
 
 
 def main(control: int) -> None:
