@@ -19,7 +19,6 @@ from projects import Folder, install, is_alive, shape, shell, wait_until
 from ipubuild import BuildError, Files, Stage, Target
 from ipubuild.core import observed
 from ipubuild.core.declare.walk import walk
-from ipubuild.core.engine.standing import Standing
 from ipubuild.core.store import leads, upkeep
 from ipubuild.core.store.blob import leaves
 from ipubuild.core.store.disk import remove
@@ -195,7 +194,7 @@ class Checkout(Folder):
         observed.begin(notes)
         with self.environment(), self.open(space["python"], space["far"]) as context:
             failure, self.written = "", set()
-            context.engine.take_as_read(standing := Standing(unedited))
+            standing = context.engine.take_as_read(unedited or {})
             for node, needs, *_ in walk(list(map(context.project.outputs, names))):
                 standing.admit(node, needs)
             try:

@@ -25,6 +25,7 @@ Name = str | Path
 Answers = dict[str, str]  # By the name of a probe and its arguments, with null characters between.
 Notes = dict[str, tuple[dict[str, None], Answers]]  # For each part: the stages that read it, and its answers.
 WHOLE = ""  # The part that every stage reads.
+_UNNOTED = "*"  # In place of a part, for questions that only lead to the answer to another.
 SECOND = 10**9
 OF_THE_SHELL = ("OLDPWD", "SHLVL", "_")  # A snapshot holds to all variables but these, which never stay.
 
@@ -102,7 +103,7 @@ def is_settled(status: os.stat_result) -> bool:
 
 
 def _note(question: tuple[str, ...], answer: str) -> None:
-    if (noted := _notes) is None:
+    if (noted := _notes) is None or _part.get() == _UNNOTED:
         return
     text = "\0".join(question)
     if text.count("\0") >= len(question) or noted[_part.get()][1].setdefault(text, answer) != answer:
@@ -153,6 +154,17 @@ def _names(folder: Name, pattern: str) -> list[str]:
     with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
         return sorted(fnmatch.filter(os.listdir(folder), pattern))  # noqa: PTH208
     return []
+
+
+def _files(top: str, pattern: str, *generated: str) -> list[str]:
+    """Only the matches count, and nothing that the search passes."""
+    from ipubuild.core import globs
+
+    token = _part.set(_UNNOTED)
+    try:
+        return globs.files(Path(top), pattern, set(map(Path, generated)))
+    finally:
+        _part.reset(token)
 
 
 def _which(program: str, path: Name) -> str | None:
@@ -212,6 +224,7 @@ is_link: Callable[[Name], bool] = _probe("link", os.path.islink)  # No edit to a
 real: Callable[[Name], str] = _probe("real", os.path.realpath)
 entries = _probe("entries", _entries)  # For each name in a folder: "link", "folder" or "file".
 names = _probe("names", _names)  # Those in a folder that match a pattern.
+files = _probe("files", _files)  # Those that a glob matches, in a folder and not in the generated ones.
 which = _probe("which", _which)
 module = _probe("module", _module)  # Where a top-level module or package is, trying one more folder first.
 home = _probe("home", _home)  # As the list of users has it.
@@ -254,7 +267,17 @@ def stored(path: Name, data: bytes) -> None:
 def forget(probe: str, path: Name) -> None:
     """The build has changed it, so an earlier answer no longer counts."""
     if (noted := _notes) is not None:
-        noted[WHOLE][1].pop(f"{probe}\0{path}", None)
+        noted[_part.get()][1].pop(f"{probe}\0{path}", None)
+
+
+def stop_renewing(names: set[str]) -> None:
+    """These files of the store are no longer in use."""
+    if names and (noted := _notes) is not None:
+        answers = noted[WHOLE][1]
+        for question in [
+            each for each in answers if each.startswith("renew") and each.rpartition("/")[2] in names
+        ]:
+            del answers[question]
 
 
 def mode(look: Callable[[Name], os.stat_result], path: Name) -> int:

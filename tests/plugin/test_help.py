@@ -71,7 +71,7 @@ def test_every_variable_of_a_built_in_task_has_an_example_and_a_description(fold
     project = load_project(folder.root, {}, (), [Ipu()])
     tasks = Tasks(
         SimpleNamespace(
-            standing=Standing(), project=project, invocation=invocation, imports=lambda module: {module}
+            standing=Standing({}), project=project, invocation=invocation, imports=lambda module: {module}
         )
     )
     for name in project.names():

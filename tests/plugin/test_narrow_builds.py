@@ -5,6 +5,7 @@ import os
 import shutil
 import time
 
+import pytest
 from projects import DODO, Folder, shape, shell
 
 COUNTS = """
@@ -148,3 +149,48 @@ def test_verdicts_are_repeated_and_an_edit_can_fail_one(folder):
     assert "t/judge: passed" in said and said.endswith('["c", "judge"]\n')
     folder.write({"a.in": "A"})
     assert keyed(folder, status=1) == {"a", "both", "judge"} and folder.rows["judge"]["passed"] is False
+
+
+def test_failures_and_other_commands_leave_the_next_build_narrow(folder):
+    built(folder, **{"rules/u.toml": RULE})
+    folder.write({"c.in": "false"})
+    assert keyed(folder, status=1) == {"c"}
+    folder.write({"c.in": "echo >two"})
+    keyed(folder, "build:u")
+    keyed(folder, "explain:t")
+    assert keyed(folder) == {"c"}
+    folder.doit("forget", "t/a")
+    assert keyed(folder) == {"a", "both"} and folder.ran() == {"a"}
+    assert keyed(folder) == set()
+
+
+@pytest.mark.parametrize("pattern", ["*.in", ["a.in", "b.in"]])
+def test_only_the_matches_of_a_foreach_concern_the_whole_build(folder, pattern):
+    built(folder, shell("each", "cp {file} {stem}", foreach=pattern, outputs=["{stem}"]))
+    folder.write({"a.in": "A", ".a.in.swp": "", "a.in~": ""})
+    assert keyed(folder) == {"each/a.in"}
+    folder.write({"d.in": "d"})
+    keyed(folder)
+    assert (folder.root / "build/t/d").exists() == (pattern == "*.in")
+
+
+def test_a_superseded_result_is_no_longer_renewed(folder):
+    old = folder.store / "records/program" / built(folder).rows["c"]["key"]
+    folder.write({"c.in": "echo >two"})
+    keyed(folder)
+    os.utime(old, (1, 1))
+    assert keyed(folder) == set() and old.stat().st_mtime == 1
+
+
+@pytest.mark.parametrize("link, leads_to", [("both", "../build/t/both"), ("t", "../build/t")])
+def test_a_delivery_that_was_read_too_soon_through_a_link_is_an_error(folder, link, leads_to):
+    rule = shell("d", "cat $(find links -name both) >d", inputs=["links"], outputs=["d"])
+    (built(folder, **{"rules/early.toml": rule}).root / "links").mkdir()
+    (folder.root / "links" / link).symlink_to(leads_to)
+    for _ in range(2):
+        keyed(folder, "-n", "1", "build:early", "build:t")
+    folder.write({"a.in": "A"})
+    assert 'after = ["build:t"]' in folder.doit("-n", "1", "build:early", "build:t", status=1)
+    folder.write({"a.in": "a", "rules/early.toml": rule + 'after = ["build:t"]'})
+    keyed(folder, "-n", "1", "build:early", "build:t")
+    assert folder.read("build/early/d") == "ahbh"

@@ -147,3 +147,12 @@ def test_it_goes_on_watching_the_stages_that_a_narrow_build_does_not_key(folder)
         for name, text in "a1", "a2", "b3":
             assert after(lambda name=name, text=text: folder.write({name: text})) == name
             assert folder.read(f"build/t/{name}.o") == text
+
+
+@pytest.mark.parametrize("edit", ["echo 2 >{}/src/a", "echo 2 >{}/src/b"])
+def test_an_edit_while_a_stage_runs_starts_another_build(folder, edit):
+    script = f"cat src/* >o; grep -q 2 o || {edit.format(folder.root)}; sleep 0.06"
+    folder.write({"rules/t.toml": shell("s", script, inputs=["src"], outputs=["o"]), "src/a": ""})
+    with watching(folder, "watch:t") as after:
+        after(lambda: None)
+        assert folder.read("build/t/o") == "2\n"

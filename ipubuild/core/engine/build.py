@@ -186,9 +186,13 @@ class Engine:
         """Whether the next build would keep every result, and warn of none."""
         return all(map(self._steps.is_kept, self.results().values()))
 
-    def take_as_read(self, standing: Standing) -> None:
-        """Call it before any stage is settled."""
-        self._states.standing = standing
+    def take_as_read(self, unedited: Saved) -> Standing:
+        """Lets these stages stand, unless other commands have touched them. Settle no stage before it."""
+        untouched = {
+            name: saved for name, saved in unedited.items() if self.history.is_at(name, saved[0]["key"])
+        }
+        self._states.standing = Standing(untouched)
+        return self._states.standing
 
     def unread(self) -> Saved:
         """Returns the standing stages that the build has had no cause to settle."""

@@ -19,8 +19,8 @@ def saved_form(done: Done) -> list[Any]:
 
 
 class Standing:
-    def __init__(self, unedited: Saved | None = None) -> None:
-        self._unedited = unedited or {}
+    def __init__(self, unedited: Saved) -> None:
+        self._unedited = unedited
         self._stages: dict[Node, list[Any]] = {}
 
     def __contains__(self, node: object) -> bool:
@@ -28,10 +28,6 @@ class Standing:
 
     def __bool__(self) -> bool:
         return bool(self._stages)
-
-    @property
-    def may_admit(self) -> bool:
-        return bool(self._unedited)
 
     def admit(self, node: Node, needs: Iterable[Node]) -> bool:
         """Says whether a node stands. Offer each after its needs, and offer no member of a family.

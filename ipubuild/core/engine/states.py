@@ -63,7 +63,7 @@ class States:
 
     def __init__(self, outputs_of: OutputsOf, records: Records) -> None:
         self.withdrawn: dict[Node, None] = {}  # What must be settled again, in the order of the graph.
-        self.standing = Standing()  # These are OPEN until a stage reads them.
+        self.standing = Standing({})  # These are OPEN until a stage reads them.
         self._withdrawals = 0
         self._outputs_of, self._records = outputs_of, records
         self._entries: dict[Node, Entry] = {}

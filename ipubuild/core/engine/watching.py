@@ -18,7 +18,7 @@ def pattern_name(top: Path, pattern: str, exclude: Iterable[str] = ()) -> str:
 
 def snapshot(workspace: Workspace) -> Snapshot:
     hasher, delivered = workspace.hasher, f"{workspace.root}/build/"
-    stamps = dict(hasher.stamps).items()
+    stamps = (hasher.stamps | dict.fromkeys(hasher.changed_meanwhile, "changed")).items()
     seen = {path: stamp for path, stamp in stamps if path.startswith("/") and not path.startswith(delivered)}
     for search, found in dict(hasher.matches).items():
         seen[pattern_name(*search)] = _names(found)

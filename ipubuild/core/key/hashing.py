@@ -3,6 +3,8 @@
 import os
 import stat
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar, cast
 
@@ -38,7 +40,9 @@ class Hasher:
         self._generated = set(map(observed.resolved, generated))
         # All that it was asked for, as it last found them: what `watch:T` looks out for.
         self.stamps: dict[str, str | None] = {}
-        self.matches: dict[Search, list[globs.Found]] = {}
+        self.matches: dict[Search, list[globs.Found]] = {}  # As it first found them.
+        self.first_found: dict[tuple[str, str], object] = {}  # The content of each file of the project's.
+        self.changed_meanwhile: set[str] = set()  # Those that it has since found otherwise.
 
     def file(self, path: Path) -> LocalFile:
         status, digest = self._read(FILES, path, file_digest)
@@ -102,20 +106,44 @@ class Hasher:
             listing = described(path, is_file=True)
         return digest_of(canonical(listing)), files
 
+    def links_into(self, folder: Path) -> dict[str, str]:
+        """Returns the files of a folder that it has read through links, each with its real name there."""
+        real_folder, inside = cache(os.path.realpath), f"{os.path.realpath(folder)}/"
+        found = {}
+        for _, name in list(self.first_found):
+            parent, _, last = name.rpartition("/")
+            real = os.path.realpath(name) if os.path.islink(name) else f"{real_folder(parent)}/{last}"  # noqa: PTH114
+            if real.startswith(inside) and not name.startswith(f"{folder}/"):
+                found[name] = real[len(inside) :]
+        return found
+
+    def has_changed(self, name: str) -> bool:
+        """Whether a file that it has read is not as it was then."""
+        with suppress(OSError):
+            return name in self.changed_meanwhile or stamp_of(Path(name).stat()) != self.stamps[name]
+        return True
+
     def shown(self, path: Path) -> str:
         return str(path.relative_to(self._root) if path.is_relative_to(self._root) else path)
 
     def _read(self, section: str, path: Path, work_out: Callable[[Path], T]) -> tuple[os.stat_result, T]:
-        self.stamps[str(path)] = ""
+        name, found = str(path), None
+        self.stamps[name] = ""
         try:
             status = observed.stat(path)
             if not stat.S_ISREG(status.st_mode):
                 raise BuildError(f"{self.shown(path)} is not a file.")
-            found = self._remembered(section, str(path), status, work_out)
+            found = self._remembered(section, name, status, work_out)
             self._require_alike(path, lambda twin: twin.is_file() and work_out(twin) == found)
             return status, found
         except OSError as error:
             raise BuildError(f"Cannot read {self.shown(path)}: {error.strerror}.") from None
+        finally:
+            if (
+                name.startswith(f"{self._root}/")
+                and self.first_found.setdefault((section, name), found) != found
+            ):
+                self.changed_meanwhile.add(name)
 
     def _remembered(
         self, section: str, name: str, status: os.stat_result, work_out: Callable[[Path], T]
@@ -137,16 +165,17 @@ class Hasher:
         def search(folder: Path) -> list[globs.Found]:
             return globs.matches_but(folder, pattern, self._generated, exclude)
 
-        self.matches[top, pattern, exclude] = []
+        found: list[globs.Found] = []
         try:
             if not (found := search(top)) and not is_optional:
                 but = ", apart from what is excluded" if exclude else ""
                 raise BuildError(f"No file matches {self.shown(top / globs.unquoted(pattern))}{but}.")
             self._require_alike(top, lambda twin: _names(search(twin)) == _names(found))
-            self.matches[top, pattern, exclude] = found
             return found
         except OSError as error:
             raise BuildError(f"Cannot read {self.shown(Path(error.filename))}: {error.strerror}.") from None
+        finally:
+            self.matches.setdefault((top, pattern, exclude), found)
 
     def _require_alike(self, path: Path, is_alike: Callable[[Path], bool]) -> None:
         if (

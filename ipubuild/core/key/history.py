@@ -98,6 +98,11 @@ class History:
             self.forget(members)
             self.set(FORGOTTEN, family.name, None)
 
+    def is_at(self, name: str, key: Key) -> bool:
+        """Whether a stage last had this key, and has neither failed nor been forgotten since."""
+        has_key = (self.get(ARRIVALS, name) or {}).get("key") == key
+        return has_key and not self.get(FORGOTTEN, name) and not self.get(FAILURES, name)
+
     def forced(self, stage: Stage) -> str:
         """Why the stage must run whatever the store holds, if it must."""
         if self.always:

@@ -13,7 +13,6 @@ from doit.exceptions import InvalidDodoFile
 from ipubuild.core import observed
 from ipubuild.core.declare.compiler import Compiler
 from ipubuild.core.declare.target import Target
-from ipubuild.core.engine.standing import Standing
 from ipubuild.core.errors import BuildError
 from ipubuild.core.output import print_error
 from ipubuild.core.plugin.console import Console
@@ -46,7 +45,7 @@ def carry_out(
             for task in invocation.tasks().values()
             for file in task.targets
         }
-        session = Session(project, invocation, Standing(snapshot.unedited if snapshot else None))
+        session = Session(project, invocation, snapshot.unedited if snapshot else {})
         with _interruptible(session.console), closing(session):
             status = _run(tasks := Tasks(session), execute)
             is_known = snapshot and snapshot.opaque.isdisjoint(project.in_use())

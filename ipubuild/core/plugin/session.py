@@ -34,8 +34,9 @@ _OUTCOMES = {"ran": "ran", "local": "kept", "remote": "fetched", "failed": "fail
 
 
 class Session:
-    def __init__(self, project: Project, invocation: Invocation, standing: Standing) -> None:
-        self.standing, self._is_narrow = standing, standing.may_admit
+    def __init__(self, project: Project, invocation: Invocation, unedited: Saved) -> None:
+        """`unedited` has the stages that a snapshot vouches for."""
+        self._unedited = unedited
         self.project = project
         self.invocation = invocation
         self.concerns_targets = False
@@ -52,7 +53,7 @@ class Session:
             lambda: invocation.stream() if is_ours else sys.stdout, not is_ours, invocation.verbosity == 2
         )
         self._context: Context | None = None
-        self._is_ready = False
+        self._is_ready = self._is_closed = False
         self._watcher = os.environ.pop(WATCH_REPORT, None)
         self._is_throwaway = bool(os.environ.pop(THROWAWAY, None))
         self._opening = threading.Lock()
@@ -66,6 +67,12 @@ class Session:
     @property
     def withdrawals(self) -> int:
         return self._context.engine.withdrawals() if self._context else 0
+
+    @cached_property
+    def standing(self) -> Standing:
+        return (
+            self._open(is_early=True).engine.take_as_read(self._unedited) if self._unedited else Standing({})
+        )
 
     @cached_property
     def forecast(self) -> "Forecast":
@@ -98,6 +105,7 @@ class Session:
         return self.engine.as_saved() if self.concerns_targets and self.engine.is_all_kept() else None
 
     def close(self) -> None:
+        self._is_closed = True
         self.console.close()
         with self._closing:
             if self._context:
@@ -106,7 +114,12 @@ class Session:
                 from ipubuild.core.tasks import watch
 
                 files = [file for task in self.invocation.tasks().values() for file in task.file_dep]
-                watch.report(self._open(), Path(self._watcher), files, self._is_narrow)
+                watch.report(self._open(), Path(self._watcher), files, bool(self._unedited))
+
+    def _say(self, text: str) -> None:
+        """After Ctrl-C, a task's thread goes on for a moment, and finds that all it needs has gone."""
+        if not self._is_closed:
+            self.console.say(text)
 
     def _open(self, is_early: bool = False) -> Context:
         """On first use, so that `doit list` and ordinary tasks leave the store alone.
@@ -116,11 +129,11 @@ class Session:
         with self._opening:
             if not self._context:
                 opening = opened(self.project, self.console, self.invocation.jobs, self.invocation.always)
-                self._context = replace(self._closing.enter_context(opening), say=self.console.say)
-                self._context.engine.take_as_read(self.standing)
+                self._context = replace(self._closing.enter_context(opening), say=self._say)
             if not is_early and not self._is_ready:
                 self._is_ready = True
                 workspace = self._context.engine.workspace
+                workspace.hasher.first_found.clear()  # No key has what was read to put the tasks in order.
                 workspace.is_throwaway = self._is_throwaway
                 workspace.from_empty = self.from_empty or workspace.is_throwaway
                 if self.scheduler is not None:

@@ -56,6 +56,7 @@ class Snapshot:
         self.notes: observed.Notes | None = None
         self.unedited: dict[str, list[Any]] = {}
         self._keyed_at: float | None = None
+        self._old_keys: set[str] = set()
 
     def replay(self) -> bool:
         """If nothing has changed, says and writes what a full no-op would, and returns True."""
@@ -74,7 +75,8 @@ class Snapshot:
             if (edited := observed.drop_changed(notes)) is None:
                 return False
             if edited:
-                pairs = zip(json.loads(report)["stages"], json.loads(outputs), strict=False)
+                pairs = zip(rows := json.loads(report)["stages"], json.loads(outputs), strict=False)
+                self._old_keys = {row["key"] for row in rows}
                 self.unedited = {row["name"]: [row, made] for row, made in pairs if row["name"] not in edited}
                 self.notes, self._keyed_at = (notes, keyed_at) if self.unedited else (None, None)
                 return False
@@ -92,12 +94,13 @@ class Snapshot:
         observed.is_dir(LAST_RUN.parent)
         if (notes := observed.notes()) is None:
             return
+        observed.stop_renewing(self._old_keys - {row["key"] for row in report["stages"]})
         lines = [said, len(report["stages"]), notes], outputs, report
         body = "".join(f"{json.dumps(line)}\n" for line in lines)
         with suppress(BuildError, OSError):
             write_atomically(_FOLDER / ".gitignore", "*\n", durable=False)  # build/ may hold sources too.
             write_atomically(self._file, f"{self._given} {_digest(body.encode())}\n{body}", durable=False)
-            if self._keyed_at:  # Or what no stage needs any more would pile up, and be renewed for ever.
+            if self._keyed_at:  # Or what no stage needs any more would pile up.
                 os.utime(self._file, (self._keyed_at, self._keyed_at))
             for other in _FOLDER.iterdir():
                 if time.time() - other.stat().st_mtime > LIFETIME:

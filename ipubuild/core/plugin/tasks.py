@@ -3,7 +3,8 @@
 import pkgutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, TextIO
 
 from ipubuild.core.declare.inputs import Sections
@@ -142,7 +143,7 @@ class Tasks:
     @property
     def may_narrow(self) -> bool:
         """Whether an edit can reach stages only through their needs, and all are there to be delivered."""
-        return not self.order.awaited and self.session.only_delivers
+        return not self.order.awaited and self.session.only_delivers and not self._links_into_build
 
     def said_by_a_no_op(self) -> list[str]:
         passes = [done.as_kept() for done in self.session.engine.results().values() if done.record.passed]
@@ -180,7 +181,7 @@ class Tasks:
                     work()
                 except BuildError as error:
                     errors[str(error)] = None
-        return [*errors, *(self._overtaken() if self._written else ())]
+        return [*errors, *(self._overtaken() if self._written else ()), *self._read_too_soon()]
 
     def forget(self, name: str) -> None:
         if inputs := self.inputs.get(name):
@@ -193,6 +194,20 @@ class Tasks:
         for name, task in (self.ordinary | stages).items():
             if name in self.needed and (stale := self._written.intersection(task.task_dep)):
                 yield f"{name} came after {min(stale)}, whose files have changed since. Run doit again."
+
+    @cached_property
+    def _links_into_build(self) -> dict[str, str]:
+        return self.session.engine.workspace.hasher.links_into(self.session.project.root / "build")
+
+    def _read_too_soon(self) -> Iterator[str]:
+        """No stage waits for a delivery that only a link inside one of its folders leads to."""
+        for link, real in self._links_into_build.items() if self._delivered else ():
+            hasher, target = self.session.engine.workspace.hasher, real.partition("/")[0]
+            if target in self._delivered and hasher.has_changed(link):
+                yield (
+                    f"{hasher.shown(Path(link))} leads to build/{real}, which was written after a stage "
+                    f'had read it. Give that stage after = ["build:{target}"].'
+                )
 
     def _add(self, task: OwnTask, inputs: Any = (), variables: Sequence[str] = ()) -> OwnTask:
         if self.own.setdefault(task.name, task) is not task:

@@ -15,7 +15,7 @@ def files(root: Path, patterns: Sequence[str], targets: Iterable[str] = ()) -> l
     """In the order of the patterns, and then of their names. Those among ordinary tasks' `targets` count."""
     coming = [path for path in targets if globs.is_like_a_file(path) and not observed.lexists(path)]
     coming = [os.path.relpath(path, root) for path in coming if path.startswith(f"{root}/")]
-    generated = {observed.resolved(root / "build"), observed.resolved(load_policy(root).store)}
+    generated = observed.real(root / "build"), observed.real(load_policy(root).store)
     names: list[str] = []
     if not patterns:
         raise BuildError("it has no pattern.")
@@ -23,7 +23,7 @@ def files(root: Path, patterns: Sequence[str], targets: Iterable[str] = ()) -> l
         if not pattern or not is_inside(pattern):
             raise BuildError(f"{pattern!r} must be relative, with no '..'.")
         with prefixed(f"cannot look for {pattern}", OSError):
-            found = globs.files(root, pattern, generated)
+            found = observed.files(root, pattern, *generated)
         parts = Path(pattern).parts
         found += [
             name

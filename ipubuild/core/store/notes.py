@@ -8,6 +8,9 @@ from ipubuild.core import observed
 from ipubuild.core.store.blob import digest_of
 from ipubuild.core.store.lease import Lease
 
+# A part and its reader, which is no stage. A narrow build reads the history itself, to see what has changed.
+_HISTORY = "history", "*"
+
 
 def read_note(lease: Lease, name: str) -> dict[str, Any]:
     return decoded(encoded_note(lease, name))
@@ -19,7 +22,8 @@ def encoded_note(lease: Lease, name: str, *, is_observed: bool = False) -> bytes
     with suppress(FileNotFoundError):
         data = path.read_bytes()
     if is_observed:
-        observed.stored(path, data)
+        with observed.apart(*_HISTORY):
+            observed.stored(path, data)
     return data
 
 
@@ -34,5 +38,6 @@ def write_note(lease: Lease, name: str, content: dict[str, Any], *, is_observed:
     with suppress(OSError):
         lease.disk.write(path := lease.disk.root / name, data, lease.folder, durable=False)
         if is_observed:
-            observed.forget("stored", path)
-            observed.stored(path, data)
+            with observed.apart(*_HISTORY):
+                observed.forget("stored", path)
+                observed.stored(path, data)
