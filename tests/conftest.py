@@ -42,7 +42,7 @@ def _warm_pythons():
 
 @pytest.fixture(autouse=True)
 def _new_processes(request, monkeypatch):
-    if request.node.get_closest_marker("new_processes") or request.path.name == "test_snapshot.py":
+    if request.node.get_closest_marker("new_processes"):
         monkeypatch.delenv(warm.VARIABLE, raising=False)
 
 

@@ -44,7 +44,7 @@ def test_a_trace_finds_no_fact_that_their_keys_lack(folder, monkeypatch):
             assert done.record.may_be_shared or not stage.shared, done.record.manifest.get("doubt")
             for fact in facts.read_set(done.record.manifest, job):
                 kind, _, name = fact.partition(" ")
-                top = "tomli" if name.endswith("__mypyc") else name.partition(".")[0]
+                top = name.partition(".")[0]
                 is_keyed = (
                     kind in ("import", "distribution")
                     and f"library {DISTRIBUTIONS.get(top, top)}" in job.manifest

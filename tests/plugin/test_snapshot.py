@@ -21,6 +21,7 @@ from ipubuild.core.processes.programs import Programs
 from ipubuild.core.processes.supervisor import Setup
 from ipubuild.init import init
 
+pytestmark = pytest.mark.new_processes  # They tell a quick no-op by what it has imported.
 TELLS = """
 import atexit, sys
 atexit.register(lambda: print("in full" if "ipubuild.core.engine.build" in sys.modules else "quickly"))
