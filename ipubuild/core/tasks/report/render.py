@@ -1,5 +1,6 @@
 """Fills in the page's templates. Whatever they are given reaches the page as text."""
 
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -12,6 +13,11 @@ MOST = 3  # Of the diagnostics in folded output.
 
 def render(template: str, package: str = __package__, **parts: Any) -> str:
     """Another package's templates may use the macros of these."""
+    return _templates(package).get_template(template).render(parts)
+
+
+@cache
+def _templates(package: str) -> jinja2.Environment:
     loaders = [jinja2.PackageLoader(each, "templates") for each in (package, __package__)]
     templates = jinja2.Environment(
         loader=jinja2.ChoiceLoader(loaders),
@@ -26,7 +32,7 @@ def render(template: str, package: str = __package__, **parts: Any) -> str:
     templates.filters["lines"] = lines
     templates.filters["folded"] = folded
     templates.filters["kind"] = logs.kind_of
-    return templates.get_template(template).render(parts)
+    return templates
 
 
 def lines(output: str) -> list[str]:
