@@ -49,6 +49,12 @@ def files(top: Path, pattern: str, generated: Container[Path]) -> list[str]:
     return [each.name for each in matches(top, pattern, generated) if not each.real]
 
 
+# As `files`. A snapshot then has only the matches, so that an editor's swap file does not outdate it.
+noted_files = observed.as_one(
+    "files", lambda top, pattern, *generated: files(Path(top), pattern, set(map(Path, generated)))
+)
+
+
 def would_match(parts: Sequence[str], names: Sequence[str]) -> tuple[bool, list[str]]:
     """Says whether a pattern would take in a path, were it there. Both are split at their slashes.
 

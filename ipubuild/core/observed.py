@@ -134,6 +134,19 @@ def _probe(name: str, ask: Callable[..., T], describe: Callable[[T], str] = asci
     return noting
 
 
+def as_one(name: str, search: Callable[..., T]) -> Callable[..., T]:
+    """Returns a probe for which only the answer counts, and none of the questions that lead to it."""
+
+    def quietly(*arguments: Name) -> T:
+        token = _part.set(_UNNOTED)
+        try:
+            return search(*arguments)
+        finally:
+            _part.reset(token)
+
+    return _probe(name, quietly)
+
+
 def _status(status: os.stat_result) -> str:
     """A folder's times are left out, as `entries` tells of what it holds."""
     if modes.S_ISDIR(status.st_mode):
@@ -154,17 +167,6 @@ def _names(folder: Name, pattern: str) -> list[str]:
     with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
         return sorted(fnmatch.filter(os.listdir(folder), pattern))  # noqa: PTH208
     return []
-
-
-def _files(top: str, pattern: str, *generated: str) -> list[str]:
-    """Only the matches count, and nothing that the search passes."""
-    from ipubuild.core import globs
-
-    token = _part.set(_UNNOTED)
-    try:
-        return globs.files(Path(top), pattern, set(map(Path, generated)))
-    finally:
-        _part.reset(token)
 
 
 def _which(program: str, path: Name) -> str | None:
@@ -224,7 +226,6 @@ is_link: Callable[[Name], bool] = _probe("link", os.path.islink)  # No edit to a
 real: Callable[[Name], str] = _probe("real", os.path.realpath)
 entries = _probe("entries", _entries)  # For each name in a folder: "link", "folder" or "file".
 names = _probe("names", _names)  # Those in a folder that match a pattern.
-files = _probe("files", _files)  # Those that a glob matches, in a folder and not in the generated ones.
 which = _probe("which", _which)
 module = _probe("module", _module)  # Where a top-level module or package is, trying one more folder first.
 home = _probe("home", _home)  # As the list of users has it.

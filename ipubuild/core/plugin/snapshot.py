@@ -17,7 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ipubuild.core import observed
+from ipubuild.core import globs, observed  # noqa: F401  # Each has probes that a snapshot may name.
 from ipubuild.core.errors import BuildError
 from ipubuild.core.files import write_atomically
 from ipubuild.core.output import printable

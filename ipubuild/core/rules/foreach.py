@@ -23,7 +23,7 @@ def files(root: Path, patterns: Sequence[str], targets: Iterable[str] = ()) -> l
         if not pattern or not is_inside(pattern):
             raise BuildError(f"{pattern!r} must be relative, with no '..'.")
         with prefixed(f"cannot look for {pattern}", OSError):
-            found = observed.files(root, pattern, *generated)
+            found = globs.noted_files(root, pattern, *generated)
         parts = Path(pattern).parts
         found += [
             name
