@@ -1,5 +1,6 @@
 import os
 import random
+import shutil
 import stat
 import time
 from pathlib import Path
@@ -237,3 +238,15 @@ def test_no_file_of_a_session_is_open_when_its_folder_is_removed(folder, monkeyp
         add(store, "program", "a")
     assert open_files[store.lease.folder] == []
     assert not store.lease.folder.exists()
+
+
+def test_a_folder_that_another_build_makes_in_place_of_a_removed_one_stays(tmp_path, monkeypatch):
+    def and_then_another(path, rmtree=shutil.rmtree, **options):
+        rmtree(path, **options)
+        (path / "theirs").mkdir(parents=True)
+
+    (place := tmp_path / "place").mkdir()
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "rmtree", and_then_another)
+        remove(place)
+    assert (place / "theirs").exists()

@@ -20,21 +20,25 @@ def remove(path: Path) -> None:
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
-    with suppress(RecursionError):
-        shutil.rmtree(path, ignore_errors=True)
-    if not path.exists():
-        return
+    with suppress(OSError, RecursionError):
+        shutil.rmtree(path)
+        return  # A folder that is there now is another build's.
     # Each folder moves to the top before it is emptied, so no path grows long.
     folders = [path]
     for folder in folders:
+        children = []
         with suppress(OSError):
             folder.chmod(0o700)
-            for child in list(folder.iterdir()):
+        with suppress(OSError):
+            children = list(folder.iterdir())
+        for child in children:
+            with suppress(OSError):
                 if child.is_symlink() or not child.is_dir():
                     child.unlink()
                 else:
+                    folders.append(child)
                     child.chmod(0o700)
-                    folders.append(child.rename(path / unique_name()))
+                    folders[-1] = child.rename(path / unique_name())
     for folder in reversed(folders):
         with suppress(OSError):
             folder.rmdir()
