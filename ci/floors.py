@@ -39,6 +39,7 @@ TESTS = {
     "threadpoolctl": "models/test_parallel.py",
     "time-machine": "gates/test_repro.py::test_inputs_outside_the_project_are_found_and_nothing_is_left",
     "tokenizers": "models/test_texts.py",
+    "tomli": "workflows/test_user_files.py::test_deep_toml_is_refused",
     "urllib3": "remote/test_sharing.py::test_credentials_are_sent",
     "wasmtime": "release/test_packages.py",
     "watchfiles": "plugin/test_watch.py::test_it_builds_again_after_each_kind_of_change",
